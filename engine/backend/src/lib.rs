@@ -1,0 +1,110 @@
+//! What a backend implements, and the passes that all of them share.
+
+mod extents;
+pub mod fuse;
+mod program;
+pub mod sample;
+mod tensor;
+
+use std::sync::Arc;
+
+pub use extents::Extents;
+use plugin_api::{Blueprint, Result, Rows, WeightFormat, WeightId};
+pub use program::Program;
+pub use tensor::{Dtype, Tensor};
+
+/// The positions in one page of a KV cache.
+pub const PAGE_POSITIONS: usize = 16;
+
+/// A device. It is shared by every stage that is placed on it.
+pub trait Backend: Send + Sync {
+    /// For logs: "cpu (8 threads, AVX2)".
+    fn describe(&self) -> String;
+
+    fn executor(&self, setup: Setup) -> Box<dyn Executor>;
+}
+
+#[derive(Clone)]
+pub struct Setup {
+    pub model: Arc<Blueprint>,
+    pub precision: Precision,
+    pub functions: Functions,
+}
+
+/// Runs a plugin's CPU function, by its op's name, on one sequence's inputs.
+pub type Functions = Arc<dyn Fn(&str, Vec<Rows>) -> Result<Rows> + Send + Sync>;
+
+/// One stage's programs and weights on a device, and the storage behind its lanes and pages. The host decides which
+/// lanes and pages are whose.
+pub trait Executor: Send {
+    /// Programs are numbered from 0, in the order in which they are compiled.
+    fn compile(&mut self, program: Arc<Program>, weights: &dyn Weights) -> Result<()>;
+
+    /// The outputs of each sequence. A fault in one sequence must not change the others' results.
+    fn run(&mut self, program: usize, batch: &[Sequence]) -> Vec<Result<Vec<Rows>>>;
+
+    /// The lane's next user must find its histories zeroed.
+    fn clear_lane(&mut self, lane: usize);
+}
+
+pub trait Weights {
+    fn get(&self, id: WeightId) -> Result<Tensor>;
+}
+
+/// One sequence of a batch. Its inputs have been checked against the program.
+pub struct Sequence<'a> {
+    pub lane: usize,
+    pub inputs: &'a [Rows],
+    pub extents: &'a Extents,
+    /// For each of the model's caches. Each covers what the call reads and writes.
+    pub pages: &'a [PageTable],
+}
+
+/// Where one lane's positions are in one cache's pages.
+#[derive(Clone, Debug, Default)]
+pub struct PageTable {
+    /// How many leading pages a window has freed.
+    pub dropped: usize,
+    pub pages: Vec<usize>,
+}
+
+impl PageTable {
+    #[inline]
+    pub fn page_of(&self, position: usize) -> usize {
+        self.pages[position / PAGE_POSITIONS - self.dropped]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Precision {
+    /// The backend's choice.
+    #[default]
+    Auto,
+    F32,
+    Bf16,
+    Q8,
+}
+
+impl Precision {
+    pub const NAMES: [&str; 4] = ["auto", "f32", "bf16", "q8"];
+    pub const ALL: [Self; 4] = [Self::Auto, Self::F32, Self::Bf16, Self::Q8];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|precision| precision.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
+    /// The format of a program's matrices, on a backend whose own choice is `auto`.
+    pub fn format(self, auto: WeightFormat, lowest_tolerated: WeightFormat) -> WeightFormat {
+        let asked = match self {
+            Self::Auto => auto,
+            Self::F32 => WeightFormat::F32,
+            Self::Bf16 => WeightFormat::Bf16,
+            Self::Q8 => WeightFormat::Q8,
+        };
+        asked.max(lowest_tolerated)
+    }
+}

@@ -1,0 +1,122 @@
+//! Brings a program's weights into the forms that the kernels read. Ops that name the same weight share it.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use descant_backend::fuse::{Plan, Step};
+use descant_backend::{Program, Setup, Tensor, Weights};
+use plugin_api::op::Op;
+use plugin_api::{Result, WeightFormat, WeightId};
+
+use crate::Cpu;
+use crate::arena::Arena;
+use crate::matmul::Matrix;
+
+pub struct Compiled {
+    pub program: Arc<Program>,
+    pub plan: Plan,
+    pub format: WeightFormat,
+}
+
+/// A weight as a product uses it.
+pub enum Packed {
+    /// One matrix for each group.
+    Groups(Vec<Matrix>),
+    /// One input for each output: `[tap][channel]`.
+    Depthwise(Vec<f32>),
+}
+
+#[derive(Default)]
+pub struct WeightBank {
+    arena: Arena,
+    /// By weight, format and number of groups.
+    packed: HashMap<(WeightId, WeightFormat, usize), Packed>,
+    /// Left as they are: gathers touch few rows of a mapped table.
+    tables: HashMap<WeightId, Tensor>,
+    vectors: HashMap<WeightId, Vec<f32>>,
+}
+
+impl WeightBank {
+    pub fn compile(
+        &mut self,
+        cpu: &Cpu,
+        setup: &Setup,
+        program: Arc<Program>,
+        weights: &dyn Weights,
+    ) -> Result<Compiled> {
+        let plan = Plan::new(&setup.model, &program);
+        let format = setup.precision.format(WeightFormat::Q8, program.traits.lowest_format);
+        for step in &plan.steps {
+            self.load_step(cpu, &program.nodes[step.node].op, step, format, weights)?;
+        }
+        Ok(Compiled { program, plan, format })
+    }
+
+    fn load_step(
+        &mut self,
+        cpu: &Cpu,
+        op: &Op,
+        step: &Step,
+        format: WeightFormat,
+        weights: &dyn Weights,
+    ) -> Result<()> {
+        let mut vectors = match op {
+            Op::Gather { tables } => {
+                for &id in tables {
+                    if let Entry::Vacant(entry) = self.tables.entry(id) {
+                        entry.insert(weights.get(id)?);
+                    }
+                }
+                Vec::new()
+            }
+            Op::Linear { weight, bias } => {
+                self.pack(cpu, (*weight, format, 1), weights)?;
+                Vec::from_iter(*bias)
+            }
+            Op::Conv1d(conv) => {
+                self.pack(cpu, (conv.weight, format, conv.groups), weights)?;
+                Vec::from_iter(conv.bias)
+            }
+            _ => op.weights(),
+        };
+        vectors.extend(step.snake.iter().flat_map(|snake| [snake.frequency, snake.gain]).chain(step.scale));
+        for id in vectors {
+            if let Entry::Vacant(entry) = self.vectors.entry(id) {
+                entry.insert(weights.get(id)?.to_floats());
+            }
+        }
+        Ok(())
+    }
+
+    fn pack(&mut self, cpu: &Cpu, key: (WeightId, WeightFormat, usize), weights: &dyn Weights) -> Result<()> {
+        let Entry::Vacant(entry) = self.packed.entry(key) else { return Ok(()) };
+        let (id, format, groups) = key;
+        let weight = weights.get(id)?;
+        entry.insert(match weight.shape[..] {
+            [outputs, 1, taps] if outputs == groups => {
+                let values = weight.to_floats();
+                Packed::Depthwise((0..taps).flat_map(|tap| values.iter().skip(tap).step_by(taps)).copied().collect())
+            }
+            _ => {
+                let each = weight.shape[0] / groups;
+                let pack =
+                    |group| Matrix::pack(cpu, &mut self.arena, &weight, group * each..(group + 1) * each, format);
+                Packed::Groups((0..groups).map(pack).collect::<Result<_>>()?)
+            }
+        });
+        Ok(())
+    }
+
+    pub fn packed(&self, id: WeightId, format: WeightFormat, groups: usize) -> &Packed {
+        &self.packed[&(id, format, groups)]
+    }
+
+    pub fn table(&self, id: WeightId) -> &Tensor {
+        &self.tables[&id]
+    }
+
+    pub fn vector(&self, id: WeightId) -> &[f32] {
+        &self.vectors[&id]
+    }
+}

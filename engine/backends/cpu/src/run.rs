@@ -1,0 +1,224 @@
+//! Walks a compiled program's steps over one batch.
+
+use std::sync::Arc;
+
+use descant_backend::fuse::Step;
+use descant_backend::{Executor, PAGE_POSITIONS, PageTable, Precision, Program, Sequence, Setup, Weights};
+use plugin_api::blueprint::Cache;
+use plugin_api::op::{Attention, Op};
+use plugin_api::{Error, Result, Rows, Value};
+
+use crate::Cpu;
+use crate::compile::{Compiled, WeightBank};
+use crate::kv::{self, Span, Store};
+use crate::ops::{self, Histories, Product, Scratch, View};
+
+pub struct CpuExecutor {
+    cpu: Cpu,
+    setup: Setup,
+    bank: WeightBank,
+    programs: Vec<Compiled>,
+    /// Values, packed across the batch. Ids are held as their bits. They only grow, so a steady call allocates little.
+    buffers: Vec<Vec<f32>>,
+    state: State,
+}
+
+struct State {
+    caches: Vec<Box<dyn Store>>,
+    histories: Histories,
+    scratch: Scratch,
+}
+
+impl CpuExecutor {
+    pub fn new(cpu: Cpu, setup: Setup) -> Self {
+        let caches =
+            setup.model.caches.iter().map(|&cache| kv::store(cache, setup.precision == Precision::F32)).collect();
+        let state = State { caches, histories: Histories::new(&setup.model), scratch: Scratch::default() };
+        Self { cpu, setup, bank: WeightBank::default(), programs: Vec::new(), buffers: Vec::new(), state }
+    }
+}
+
+impl Executor for CpuExecutor {
+    fn compile(&mut self, program: Arc<Program>, weights: &dyn Weights) -> Result<()> {
+        let compiled = self.bank.compile(&self.cpu, &self.setup, program, weights)?;
+        self.buffers.resize(self.buffers.len().max(compiled.plan.buffers), Vec::new());
+        self.programs.push(compiled);
+        Ok(())
+    }
+
+    fn run(&mut self, program: usize, batch: &[Sequence]) -> Vec<Result<Vec<Rows>>> {
+        let compiled = &self.programs[program];
+        let call = Call { cpu: &self.cpu, setup: &self.setup, bank: &self.bank, compiled, batch };
+        let mut faults = vec![None; batch.len()];
+        for step in &compiled.plan.steps {
+            let len = call.len(step.output);
+            if len == 0 {
+                continue;
+            }
+            let slot = compiled.plan.buffer_of[step.output.0];
+            let mut out = std::mem::take(&mut self.buffers[slot]);
+            if out.len() < len {
+                out = vec![0.0; len];
+            }
+            call.step(step, &self.buffers, &mut self.state, &mut out[..len], &mut faults);
+            self.buffers[slot] = out;
+        }
+
+        let mut results: Vec<_> = faults.into_iter().map(|fault| fault.map_or(Ok(Vec::new()), Err)).collect();
+        for &output in &compiled.program.outputs {
+            for (result, part) in results.iter_mut().zip(call.parts(output, &self.buffers)) {
+                if let Ok(outputs) = result {
+                    outputs.push(part.to_rows());
+                }
+            }
+        }
+        results
+    }
+
+    fn clear_lane(&mut self, lane: usize) {
+        self.state.histories.clear(lane);
+    }
+}
+
+struct Call<'a> {
+    cpu: &'a Cpu,
+    setup: &'a Setup,
+    bank: &'a WeightBank,
+    compiled: &'a Compiled,
+    batch: &'a [Sequence<'a>],
+}
+
+impl Call<'_> {
+    fn len(&self, value: Value) -> usize {
+        let rows: usize = self.batch.iter().map(|sequence| sequence.extents.rows[value.0]).sum();
+        rows * self.compiled.program.shapes[value.0].channels
+    }
+
+    fn view<'b>(&self, value: Value, buffers: &'b [Vec<f32>]) -> View<'b> {
+        let values = &buffers[self.compiled.plan.buffer_of[value.0]][..self.len(value)];
+        View { values, shape: self.compiled.program.shapes[value.0] }
+    }
+
+    /// Each sequence's rows of a value.
+    fn parts<'b>(&self, value: Value, buffers: &'b [Vec<f32>]) -> impl Iterator<Item = View<'b>> {
+        let View { mut values, shape } = self.view(value, buffers);
+        self.batch.iter().map(move |sequence| {
+            let part;
+            (part, values) = values.split_at(sequence.extents.rows[value.0] * shape.channels);
+            View { values: part, shape }
+        })
+    }
+
+    /// Products and attention take the whole batch at once. The other ops are cheap, and go sequence by sequence.
+    fn step(
+        &self,
+        step: &Step,
+        buffers: &[Vec<f32>],
+        state: &mut State,
+        out: &mut [f32],
+        faults: &mut [Option<Error>],
+    ) {
+        match &self.compiled.program.nodes[step.node].op {
+            op @ (Op::Linear { .. } | Op::Conv1d(_)) => {
+                let residual = step.residual.map(|residual| self.view(residual, buffers).values);
+                let product = Product::new(self.bank, &self.setup.model, self.compiled.format, op, step, residual);
+                let x = self.view(step.inputs[0], buffers);
+                let rows = self
+                    .batch
+                    .iter()
+                    .map(|s| (s.lane, s.extents.rows[step.inputs[0].0], s.extents.rows[step.output.0]));
+                product.run(self.cpu, x, rows, &mut state.histories, &mut state.scratch, out);
+            }
+            Op::Attention(attention) => self.attention(attention, step, buffers, state, out),
+            _ => {
+                let mut parts: Vec<_> = step.inputs.iter().map(|&input| self.parts(input, buffers)).collect();
+                let (channels, mut rest) = (self.compiled.program.shapes[step.output.0].channels, out);
+                for (sequence, fault) in self.batch.iter().zip(faults) {
+                    let inputs: Vec<_> = parts.iter_mut().filter_map(Iterator::next).collect();
+                    let out;
+                    (out, rest) = rest.split_at_mut(sequence.extents.rows[step.output.0] * channels);
+                    if !out.is_empty()
+                        && let Err(error) = self.sequence_step(step, sequence, &inputs, &mut state.histories, out)
+                    {
+                        // Zeros are harmless as floats and as ids, so the rest of the batch goes on.
+                        out.fill(0.0);
+                        fault.get_or_insert(error);
+                    }
+                }
+            }
+        }
+    }
+
+    fn sequence_step(
+        &self,
+        step: &Step,
+        sequence: &Sequence,
+        inputs: &[View],
+        histories: &mut Histories,
+        out: &mut [f32],
+    ) -> Result<()> {
+        let (cpu, bank, program) = (self.cpu, self.bank, &self.compiled.program);
+        match &program.nodes[step.node].op {
+            Op::Input(_) => {
+                let index = program.inputs.partition_point(|(value, _)| value.0 < step.node);
+                ops::copy_rows(&sequence.inputs[index], out)?;
+            }
+            Op::Constant(weight) => out.copy_from_slice(bank.vector(*weight)),
+            Op::Gather { tables } => ops::gather(tables.iter().map(|&id| bank.table(id)), inputs[0], out)?,
+            Op::Norm(norm) => {
+                let [weight, bias] = [norm.weight, norm.bias].map(|id| id.map(|id| bank.vector(id)));
+                ops::norm(cpu, norm, weight, bias, inputs[0], out);
+            }
+            Op::Glu(function) => ops::glu(cpu, *function, inputs[0], out),
+            Op::Snake(snake) => {
+                ops::snake(cpu, bank.vector(snake.frequency), bank.vector(snake.gain), inputs[0].values, out)
+            }
+            Op::Unary(function) => ops::unary(cpu, *function, inputs[0], out),
+            Op::Binary(function) => ops::binary(cpu, *function, inputs[0], inputs[1], out),
+            Op::Positions { .. } => ops::positions(sequence.extents.starts[step.node], out),
+            Op::Angles { frequencies, columns } => ops::angles(bank.vector(*frequencies), columns, inputs[0], out),
+            Op::Rope { heads, pairing } => ops::rope(cpu, *heads, *pairing, inputs[0], inputs[1], out),
+            Op::Reduce { how, over } => ops::reduce(*how, *over, inputs[0], out),
+            Op::Slice { start, len } => ops::slice(*start..start + len, inputs[0], out),
+            Op::Concat => ops::concat(inputs, out),
+            Op::PadRows { before, edge, .. } => ops::pad_rows(*before, *edge, inputs[0], out),
+            Op::Delay(history) => ops::delay(histories.get(sequence.lane, *history), inputs[0], out),
+            Op::Regroup(regroup) => ops::regroup(cpu, regroup, inputs[0], out),
+            Op::TakeRows(take) => ops::take_rows(*take, inputs[0], out),
+            Op::Sample => ops::sample(inputs, out)?,
+            Op::Custom { name, .. } => {
+                let result = (self.setup.functions)(name, inputs.iter().copied().map(View::to_rows).collect())?;
+                let shape = program.shapes[step.node];
+                let copied = result.check(shape.kind, shape.channels).and_then(|()| ops::copy_rows(&result, out));
+                copied.map_err(|error| error.within(format!("the custom op `{name}`")))?;
+            }
+            Op::Linear { .. } | Op::Conv1d(_) | Op::Attention(_) => unreachable!("these take the whole batch"),
+        }
+        Ok(())
+    }
+
+    fn attention(&self, op: &Attention, step: &Step, buffers: &[Vec<f32>], state: &mut State, out: &mut [f32]) {
+        let inputs = std::array::from_fn(|input| self.view(step.inputs[input], buffers).values);
+        let rows = |sequence: &Sequence| sequence.extents.rows[step.node];
+        if let Some((cache, layer)) = op.cache {
+            let spans = self.batch.iter().map(|sequence| Span {
+                table: &sequence.pages[cache.0],
+                start: sequence.extents.starts[step.node],
+                rows: rows(sequence),
+            });
+            return state.caches[cache.0].attend(self.cpu, op, layer, &spans.collect::<Vec<_>>(), inputs, out);
+        }
+        // With no cache, the keys live in pages of their own for the length of the op.
+        let mut unused = 0..;
+        let table = |sequence| PageTable {
+            dropped: 0,
+            pages: unused.by_ref().take(rows(sequence).div_ceil(PAGE_POSITIONS)).collect(),
+        };
+        let tables: Vec<_> = self.batch.iter().map(table).collect();
+        let spans =
+            self.batch.iter().zip(&tables).map(|(sequence, table)| Span { table, start: 0, rows: rows(sequence) });
+        let heads = self.compiled.program.shapes[step.inputs[1].0].channels / op.head_size;
+        let cache = Cache { layers: 1, heads, head_size: op.head_size, call_local: true };
+        kv::store(cache, true).attend(self.cpu, op, 0, &spans.collect::<Vec<_>>(), inputs, out);
+    }
+}

@@ -1,0 +1,4 @@
+//! Audio and text files.
+
+pub mod text;
+pub mod wav;

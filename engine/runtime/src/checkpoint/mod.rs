@@ -1,0 +1,92 @@
+//! A checkpoint's files, in a folder or on the hub.
+
+mod recipes;
+mod safetensors;
+mod table;
+mod tokenizer;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use descant_hub::{Repo, Settings};
+use plugin_api::describe::Signature;
+pub use recipes::WeightLoader;
+pub use table::WeightTable;
+pub use tokenizer::Tokenizer;
+
+pub struct Checkpoint {
+    name: String,
+    /// `None` for a folder, whose path is the name.
+    repo: Option<Repo>,
+}
+
+pub(crate) fn is_hub_id(name: &str) -> bool {
+    Repo::new(name, &Settings { offline: true, ..Settings::from_env() }).is_some()
+}
+
+impl Checkpoint {
+    /// A folder wins over a hub id of the same name.
+    pub fn open(name: &str) -> Result<Self> {
+        let path = Path::new(name);
+        if path.is_dir() {
+            return Ok(Self { name: name.into(), repo: None });
+        }
+        if path.exists() {
+            bail!("{name} is a file; give the checkpoint's folder, the one that holds config.json");
+        }
+        match Repo::new(name, &Settings::from_env()) {
+            Some(repo) => Ok(Self { name: name.into(), repo: Some(repo) }),
+            None => bail!("the checkpoint {name:?} is neither a folder nor a hub id such as owner/model"),
+        }
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.repo.is_none()
+    }
+
+    /// A file's path on this machine, after downloading it if need be.
+    pub fn file(&self, name: &str) -> Result<Option<PathBuf>> {
+        match &self.repo {
+            Some(repo) if !Path::new(name).is_absolute() => repo.file(name),
+            _ => Ok(Some(Path::new(&self.name).join(name)).filter(|path| path.is_file())),
+        }
+    }
+
+    /// Says that a file is missing.
+    pub fn lacks(&self, name: &str) -> String {
+        match &self.repo {
+            Some(repo) if repo.is_offline() => format!("{name} is not in the cache; start once with the hub in reach"),
+            Some(_) => format!("the hub has no {name} under the name {self}, and there is no such folder"),
+            None => format!("{} is missing", Path::new(&self.name).join(name).display()),
+        }
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<String>> {
+        let read = |path: PathBuf| descant_media::text::read(&path).with_context(|| path.display().to_string());
+        self.file(name)?.map(read).transpose()
+    }
+
+    pub fn required_text(&self, name: &str) -> Result<String> {
+        self.text(name)?.with_context(|| self.lacks(name))
+    }
+
+    pub fn json_string(&self, name: &str, pointer: &str) -> Result<Option<String>> {
+        let Some(text) = self.text(name)? else { return Ok(None) };
+        let json: serde_json::Value =
+            serde_json::from_str(&text).with_context(|| format!("{self}: {name} is not JSON"))?;
+        Ok(json.pointer(pointer).and_then(|value| value.as_str()).map(String::from))
+    }
+
+    pub fn matches(&self, signature: &Signature) -> Result<bool> {
+        Ok(match &signature.holds {
+            Some((pointer, wanted)) => self.json_string(&signature.file, pointer)?.as_ref() == Some(wanted),
+            None => self.file(&signature.file)?.is_some(),
+        })
+    }
+}
+
+impl std::fmt::Display for Checkpoint {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.name)
+    }
+}

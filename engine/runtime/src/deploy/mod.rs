@@ -1,0 +1,234 @@
+//! The deploy file. The plugin fixes the stages; this file places them. `docs/configuration.md` lists the keys.
+
+mod source;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use descant_backend::Precision;
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer, de};
+use source::Source;
+pub use source::unknown;
+
+/// Those that a file may name, whether or not this build has them. A GPU's name may end in `:N`.
+const BACKENDS: [&str; 6] = ["auto", "cpu", "reference", "cuda", "wgpu", "onnx"];
+const MAX_THREADS: usize = 1024;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Deploy {
+    pub server: Server,
+    /// The first answers requests that name none.
+    pub models: IndexMap<String, ModelConfig>,
+    #[serde(skip)]
+    pub(crate) source: Source,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Server {
+    pub listen: Listen,
+    pub threads: Option<Threads>,
+    pub plugin_dirs: Vec<PathBuf>,
+    pub voices_dir: Option<PathBuf>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelConfig {
+    /// A folder or a hub id.
+    pub checkpoint: String,
+    /// A name or a library's path. Left out, it is detected.
+    pub plugin: Option<String>,
+    #[serde(default, deserialize_with = "precision")]
+    pub precision: Option<Precision>,
+    pub backend: Option<Backends>,
+    #[serde(default)]
+    pub options: serde_json::Map<String, serde_json::Value>,
+    #[serde(default)]
+    pub weights: WeightOverrides,
+    #[serde(default)]
+    pub stages: IndexMap<String, StageConfig>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct StageConfig {
+    #[serde(deserialize_with = "precision")]
+    pub precision: Option<Precision>,
+    pub backend: Option<Backends>,
+    pub max_requests: Option<NonZeroUsize>,
+    pub max_waiting: Option<usize>,
+    pub max_batch_rows: Option<NonZeroUsize>,
+    pub initial_chunk_frames: Option<NonZeroUsize>,
+    pub max_chunk_frames: Option<NonZeroUsize>,
+}
+
+/// For fine-tunes that were saved under other names.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct WeightOverrides {
+    /// By the plugin's name for the file.
+    pub files: BTreeMap<String, String>,
+    /// From the prefix that the plugin expects to the one in the file.
+    pub rename: BTreeMap<String, String>,
+}
+
+/// The command line's flags, which win over the file.
+#[derive(Default)]
+pub struct Overrides {
+    /// The name of one of the file's models, or else a checkpoint.
+    pub model: Option<String>,
+    pub precision: Option<Precision>,
+    pub backend: Option<Backends>,
+    pub threads: Option<Threads>,
+    pub voices_dir: Option<PathBuf>,
+}
+
+impl Deploy {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = descant_media::text::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Self::parse(path, text)
+    }
+
+    /// `path` names the file in errors, and its paths are relative to it.
+    pub fn parse(path: &Path, text: String) -> Result<Self> {
+        let source = Source::new(path, text);
+        let mut deploy: Self = source.parse()?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let server = &mut deploy.server;
+        server.plugin_dirs.iter_mut().chain(&mut server.voices_dir).for_each(|path| *path = resolve(folder, path));
+        for model in deploy.models.values_mut() {
+            let mut rebase = |name: &mut String| *name = resolve(folder, Path::new(name)).to_string_lossy().into();
+            model.plugin.iter_mut().filter(|plugin| crate::plugin::is_path(plugin)).for_each(&mut rebase);
+            let is_hub_id = crate::checkpoint::is_hub_id(&model.checkpoint) && !folder.join(&model.checkpoint).exists();
+            if !is_hub_id {
+                rebase(&mut model.checkpoint);
+            }
+        }
+        Ok(Self { source, ..deploy })
+    }
+
+    pub fn with(mut self, flags: Overrides) -> Result<Self> {
+        if let Some(name) = flags.model {
+            if self.models.contains_key(&name) {
+                self.models.retain(|key, _| *key == name);
+            } else if self.models.len() > 1 {
+                bail!("--model: {}", unknown("model", &name, self.models.keys()));
+            } else if let Some((_, only)) = self.models.first_mut() {
+                only.checkpoint = name;
+            } else {
+                self.models.insert(name.clone(), ModelConfig { checkpoint: name, ..ModelConfig::default() });
+            }
+        }
+        self.server.threads = flags.threads.or(self.server.threads);
+        self.server.voices_dir = flags.voices_dir.or(self.server.voices_dir);
+        for model in self.models.values_mut() {
+            let stages = model.stages.values_mut().map(|stage| (&mut stage.precision, &mut stage.backend));
+            for (precision, backend) in stages.chain([(&mut model.precision, &mut model.backend)]) {
+                *precision = flags.precision.or(*precision);
+                *backend = flags.backend.clone().or(backend.take());
+            }
+        }
+        Ok(self)
+    }
+
+    /// By default, as many as this process may use.
+    pub fn threads(&self) -> usize {
+        self.server
+            .threads
+            .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |threads| threads.0)
+    }
+}
+
+fn resolve(folder: &Path, path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => folder.join(path),
+    }
+}
+
+pub fn parse_precision(name: &str) -> Result<Precision, String> {
+    Precision::named(name).ok_or_else(|| unknown("precision", name, Precision::NAMES))
+}
+
+fn precision<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Precision>, D::Error> {
+    parse_precision(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+/// `HOST:PORT`.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Listen(pub String);
+
+impl Default for Listen {
+    fn default() -> Self {
+        Self("127.0.0.1:8000".into())
+    }
+}
+
+impl TryFrom<String> for Listen {
+    type Error = String;
+
+    fn try_from(address: String) -> Result<Self, String> {
+        match address.rsplit_once(':') {
+            Some((host, port)) if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() => {
+                Ok(Self(address))
+            }
+            _ => Err(format!("{address:?} is no address to listen on; write HOST:PORT, such as \"127.0.0.1:8000\"")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Threads(usize);
+
+impl TryFrom<i64> for Threads {
+    type Error = String;
+
+    fn try_from(count: i64) -> Result<Self, String> {
+        let valid = usize::try_from(count).ok().filter(|count| (1..=MAX_THREADS).contains(count));
+        valid.map(Self).ok_or(format!("threads must be from 1 to {MAX_THREADS}, not {count}"))
+    }
+}
+
+/// In order of preference. Never empty.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "OneOrMany")]
+pub struct Backends(pub(crate) Vec<String>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a backend's name, such as \"cpu\", or a list of names")]
+enum OneOrMany {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Backends {
+    pub fn new(names: Vec<String>) -> Result<Self, String> {
+        let is_valid = |name: &str| match name.split_once(':') {
+            Some((kind, index)) => ["cuda", "wgpu"].contains(&kind) && index.parse::<u32>().is_ok(),
+            None => BACKENDS.contains(&name),
+        };
+        match names.iter().find(|name| !is_valid(name)) {
+            Some(name) => Err(unknown("backend", name, BACKENDS)),
+            None if names.is_empty() => Err("the list of backends is empty; try \"auto\"".into()),
+            None => Ok(Self(names)),
+        }
+    }
+}
+
+impl TryFrom<OneOrMany> for Backends {
+    type Error = String;
+
+    fn try_from(names: OneOrMany) -> Result<Self, String> {
+        match names {
+            OneOrMany::One(name) => Self::new(vec![name]),
+            OneOrMany::Many(names) => Self::new(names),
+        }
+    }
+}

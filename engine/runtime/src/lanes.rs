@@ -1,0 +1,157 @@
+//! Who owns which lane and which page of each KV cache. The backend holds the bytes behind these numbers.
+
+use descant_backend::{PAGE_POSITIONS, PageTable};
+use plugin_api::op::Sight;
+use plugin_api::{Blueprint, CacheId};
+
+/// Hands out small numbers, reusing freed ones first, so that storage grows only to the most ever in use.
+#[derive(Default)]
+struct Numbers {
+    free: Vec<usize>,
+    issued: usize,
+}
+
+impl Numbers {
+    fn take(&mut self) -> usize {
+        self.free.pop().unwrap_or_else(|| {
+            self.issued += 1;
+            self.issued - 1
+        })
+    }
+
+    fn in_use(&self) -> usize {
+        self.issued - self.free.len()
+    }
+}
+
+struct CachePages {
+    numbers: Numbers,
+    call_local: bool,
+    /// Of the ops that read it.
+    sights: Vec<Sight>,
+}
+
+/// By cache.
+#[derive(Clone, Default)]
+pub struct Lane {
+    pub lengths: Vec<usize>,
+    pub tables: Vec<PageTable>,
+}
+
+pub struct Lanes {
+    caches: Vec<CachePages>,
+    numbers: Numbers,
+    lanes: Vec<Lane>,
+}
+
+impl Lanes {
+    pub fn new(model: &Blueprint) -> Self {
+        let pages = |call_local| CachePages { numbers: Numbers::default(), call_local, sights: Vec::new() };
+        let caches = model.caches.iter().map(|cache| pages(cache.call_local)).collect();
+        Self { caches, numbers: Numbers::default(), lanes: Vec::new() }
+    }
+
+    /// Keeps in the cache what an op with this sight can see.
+    pub fn keep_visible(&mut self, cache: CacheId, sight: Sight) {
+        let sights = &mut self.caches[cache.0].sights;
+        if !sights.contains(&sight) {
+            sights.push(sight);
+        }
+    }
+
+    pub fn open(&mut self) -> usize {
+        let (lane, caches) = (self.numbers.take(), self.caches.len());
+        self.lanes.resize(self.numbers.issued, Lane::default());
+        self.lanes[lane] = Lane { lengths: vec![0; caches], tables: vec![PageTable::default(); caches] };
+        lane
+    }
+
+    pub fn close(&mut self, lane: usize) {
+        for (cache, table) in self.caches.iter_mut().zip(std::mem::take(&mut self.lanes[lane]).tables) {
+            cache.numbers.free.extend(table.pages);
+        }
+        self.numbers.free.push(lane);
+    }
+
+    pub fn get(&self, lane: usize) -> &Lane {
+        &self.lanes[lane]
+    }
+
+    /// Before a call: gives the lane the pages for these lengths.
+    pub fn grow(&mut self, lane: usize, lengths: &[usize]) {
+        let lane = &mut self.lanes[lane];
+        lane.lengths.copy_from_slice(lengths);
+        for ((cache, table), length) in self.caches.iter_mut().zip(&mut lane.tables).zip(lengths) {
+            table.pages.resize_with(length.div_ceil(PAGE_POSITIONS) - table.dropped, || cache.numbers.take());
+        }
+    }
+
+    /// After a call: frees the pages that no later query can see.
+    pub fn trim(&mut self, lane: usize) {
+        let lane = &mut self.lanes[lane];
+        for ((cache, table), length) in self.caches.iter_mut().zip(&mut lane.tables).zip(&mut lane.lengths) {
+            if cache.call_local {
+                cache.numbers.free.append(&mut table.pages);
+                *length = 0;
+            } else if let Some(oldest) = cache.sights.iter().map(|sight| sight.keys(*length, *length).start).min() {
+                cache.numbers.free.extend(table.pages.drain(..oldest / PAGE_POSITIONS - table.dropped));
+                table.dropped = oldest / PAGE_POSITIONS;
+            }
+        }
+    }
+
+    pub fn lanes_in_use(&self) -> usize {
+        self.numbers.in_use()
+    }
+
+    pub fn pages_in_use(&self) -> usize {
+        self.caches.iter().map(|cache| cache.numbers.in_use()).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use plugin_api::blueprint::Cache;
+    use plugin_api::random::Stream;
+
+    use super::*;
+
+    #[test]
+    fn pages_are_never_shared_or_lost_and_a_window_stays_bounded() {
+        const WINDOW: usize = 20;
+        let mut model = Blueprint::default();
+        let caches =
+            [false, false, true].map(|call_local| model.cache(Cache { layers: 1, heads: 1, head_size: 2, call_local }));
+        let mut lanes = Lanes::new(&model);
+        for (cache, sight) in caches.into_iter().zip([Sight::CAUSAL, Sight::window(WINDOW), Sight::CAUSAL]) {
+            lanes.keep_visible(cache, sight);
+        }
+        let mut draws = (0..).map(|index| Stream::named("lanes").uniform(index));
+        let mut below = |bound: usize| (draws.next().unwrap() * bound as f32) as usize;
+        let mut open = Vec::new();
+        for _ in 0..3_000 {
+            match below(10) {
+                _ if open.is_empty() => open.push(lanes.open()),
+                0 => open.push(lanes.open()),
+                1 => lanes.close(open.swap_remove(below(open.len()))),
+                _ => {
+                    let (lane, rows) = (open[below(open.len())], 1 + below(40));
+                    let before = lanes.get(lane).lengths.clone();
+                    lanes.grow(lane, &before.iter().map(|length| length + rows).collect::<Vec<_>>());
+                    let windowed = &lanes.get(lane).tables[1];
+                    assert!(windowed.dropped * PAGE_POSITIONS <= before[1].saturating_sub(WINDOW - 1));
+                    lanes.trim(lane);
+                    let tables = &lanes.get(lane).tables;
+                    assert!(tables[0].dropped == 0 && tables[1].pages.len() <= 3 && tables[2].pages.is_empty());
+                }
+            }
+            let held = open.iter().flat_map(|&lane| lanes.get(lane).tables.iter().enumerate());
+            let held: Vec<_> =
+                held.flat_map(|(cache, table)| table.pages.iter().map(move |page| (cache, page))).collect();
+            assert_eq!(held.iter().collect::<HashSet<_>>().len(), held.len());
+            assert_eq!((lanes.pages_in_use(), lanes.lanes_in_use()), (held.len(), open.len()));
+        }
+    }
+}

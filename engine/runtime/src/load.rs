@@ -1,0 +1,253 @@
+//! From a deploy file to loaded models. Everything that can be wrong is found before any weight is packed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use descant_backend::{Precision, Program, Setup};
+use plugin_api::{Blueprint, ErrorKind, Fields, PortId, PortKind, ProgramId, StageId};
+
+use crate::checkpoint::{Checkpoint, WeightLoader, WeightTable};
+use crate::deploy::{Deploy, ModelConfig, unknown};
+use crate::engine::Devices;
+use crate::plugin::{Finder, Instance, Plugin};
+use crate::schedule::{Callable, Limits, Stage};
+use crate::{BackendKind, Model, Parts, Runner};
+
+/// Checks a deployment without loading weights or using the network, and gives a line about each model.
+pub fn check(deploy: &Deploy, parts: &Parts) -> Result<Vec<String>> {
+    let loader = Loader::new(deploy, parts)?;
+    let line = |(name, config): (&String, &ModelConfig)| {
+        if loader.checkpoint(name)?.is_folder() {
+            let plugin = loader.check(name)?.plugin;
+            return Ok(format!("{name}: {} fits the plugin {}", config.checkpoint, plugin.description.name));
+        }
+        // With no files to tell the family by, the settings have to suit one of the plugins.
+        let plugins = match loader.named_plugin(name)? {
+            Some(plugin) => vec![plugin],
+            None => loader.finder.all().collect(),
+        };
+        let outcomes = plugins.iter().map(|plugin| loader.settings(name, plugin));
+        outcomes.reduce(|first, next| first.or_else(|error| next.or(Err(error)))).context("no plugin was found")??;
+        Ok(format!(
+            "{name}: the settings are valid; {} is a hub id, and its files are checked at start",
+            config.checkpoint
+        ))
+    };
+    deploy.models.iter().map(line).collect()
+}
+
+pub(crate) struct Loader<'a> {
+    deploy: &'a Deploy,
+    parts: &'a Parts,
+    finder: Finder<'a>,
+}
+
+/// A model's part of the deploy file, checked against its plugin.
+struct Settings<'a> {
+    options: Fields,
+    stages: HashMap<String, Placement<'a>>,
+}
+
+struct Placement<'a> {
+    backend: &'a BackendKind,
+    precision: Precision,
+    limits: Limits,
+}
+
+/// A model that lacks only its packed weights.
+pub(crate) struct Checked<'a> {
+    name: &'a str,
+    config: &'a ModelConfig,
+    plugin: Plugin,
+    instance: Arc<Instance>,
+    blueprint: Arc<Blueprint>,
+    placements: Vec<Placement<'a>>,
+    programs: Vec<Program>,
+    table: WeightTable,
+    text_port: PortId,
+    reply_port: PortId,
+}
+
+impl<'a> Loader<'a> {
+    pub fn new(deploy: &'a Deploy, parts: &'a Parts) -> Result<Self> {
+        if deploy.models.is_empty() {
+            return Err(deploy
+                .source
+                .at(&["models"], "there is no model; add [models.NAME] with a `checkpoint`, or pass --model"));
+        }
+        if let Some(missing) = deploy.server.plugin_dirs.iter().find(|folder| !folder.is_dir()) {
+            return Err(deploy.source.at(&["server", "plugin_dirs"], format!("{} is not a folder", missing.display())));
+        }
+        Ok(Self { deploy, parts, finder: Finder::new(&deploy.server.plugin_dirs, &parts.linked_plugins) })
+    }
+
+    fn mistake(&self, model: &str, keys: &[&str], message: impl std::fmt::Display) -> Error {
+        self.deploy.source.at(&[&["models", model], keys].concat(), format!("{message:#}"))
+    }
+
+    fn checkpoint(&self, name: &str) -> Result<Checkpoint> {
+        Checkpoint::open(&self.deploy.models[name].checkpoint)
+            .map_err(|error| self.mistake(name, &["checkpoint"], error))
+    }
+
+    fn named_plugin(&self, name: &str) -> Result<Option<Plugin>> {
+        let found = self.deploy.models[name].plugin.as_ref().map(|plugin| self.finder.named(plugin));
+        found.transpose().map_err(|error| self.mistake(name, &["plugin"], error))
+    }
+
+    pub fn check(&self, name: &'a str) -> Result<Checked<'a>> {
+        let (config, checkpoint) = (&self.deploy.models[name], Arc::new(self.checkpoint(name)?));
+        let plugin = self.named_plugin(name)?.map_or_else(|| self.finder.detect(&checkpoint), Ok)?;
+        let Settings { options, mut stages } = self.settings(name, &plugin)?;
+        let description = &plugin.description;
+        tracing::info!("{name}: the plugin {}, from {}", description.name, plugin.origin);
+
+        let (instance, blueprint) = plugin.load(checkpoint.clone(), &options).map_err(|error| match &error.kind {
+            ErrorKind::Invalid { field } => self.mistake(name, &["options", field], &error),
+            _ => anyhow!("cannot load {checkpoint}: {error}"),
+        })?;
+        let table = WeightTable::open(&checkpoint, &blueprint, &description.weight_files, &config.weights)?;
+        let unusable = || format!("the plugin {} cannot run {checkpoint}", description.name);
+        let (text_port, reply_port) = route(&blueprint).with_context(unusable)?;
+        let programs = blueprint.programs.iter().map(|program| {
+            Program::new(&blueprint, &program.graph, program.traits)
+                .with_context(|| format!("program `{}`", program.name))
+        });
+        let programs = programs.collect::<Result<_>>().with_context(unusable)?;
+        let placements = blueprint.stages.iter().map(|stage| {
+            stages.remove(&stage.name).with_context(|| format!("it did not describe the stage `{}`", stage.name))
+        });
+        let placements = placements.collect::<Result<_>>().with_context(unusable)?;
+        let blueprint = Arc::new(blueprint);
+        Ok(Checked { name, config, plugin, instance, blueprint, placements, programs, table, text_port, reply_port })
+    }
+
+    fn settings(&self, name: &str, plugin: &Plugin) -> Result<Settings<'a>> {
+        let (config, description) = (&self.deploy.models[name], &plugin.description);
+        let known = |what, table: &[&str], given: Vec<&String>, valid: Vec<&String>| {
+            let stranger = given.into_iter().find(|key| !valid.contains(key));
+            stranger
+                .map_or(Ok(()), |key| Err(self.mistake(name, &[table, &[key]].concat(), unknown(what, key, &valid))))
+        };
+        known("stage", &["stages"], config.stages.keys().collect(), description.stages.iter().collect())?;
+        known(
+            "option",
+            &["options"],
+            config.options.keys().collect(),
+            description.options.iter().map(|o| &o.name).collect(),
+        )?;
+        known(
+            "weight file",
+            &["weights", "files"],
+            config.weights.files.keys().collect(),
+            description.weight_files.keys().collect(),
+        )?;
+
+        let mut options = Fields::default();
+        for (field, value) in
+            description.options.iter().filter_map(|field| Some((field, config.options.get(&field.name)?)))
+        {
+            let value = field.check(value).map_err(|error| self.mistake(name, &["options", &field.name], error))?;
+            options.0.insert(field.name.clone(), value);
+        }
+        let stages = description.stages.iter().map(|stage| Ok((stage.clone(), self.place(name, stage)?)));
+        Ok(Settings { options, stages: stages.collect::<Result<_>>()? })
+    }
+
+    fn place(&self, name: &str, stage: &str) -> Result<Placement<'a>> {
+        let model = &self.deploy.models[name];
+        let config = model.stages.get(stage).cloned().unwrap_or_default();
+        let wanted = config.backend.clone().or(model.backend.clone()).map_or(vec!["auto".into()], |list| list.0);
+        let kinds = &self.parts.backends;
+        let find = |wanted: &String| kinds.iter().find(|kind| wanted == "auto" || wanted == kind.name);
+        let Some((skipped, backend)) = wanted.iter().enumerate().find_map(|(at, name)| Some((at, find(name)?))) else {
+            let available: Vec<_> = kinds.iter().map(|kind| kind.name).collect();
+            let message = format!("this build has no {} backend; it has {}", wanted.join(" or "), available.join(", "));
+            let keys = if config.backend.is_some() { &["stages", stage, "backend"][..] } else { &["backend"] };
+            return Err(self.mistake(name, keys, message));
+        };
+        if skipped > 0 {
+            tracing::warn!(
+                "{name}: {stage} falls to {}: this build has no {}",
+                backend.name,
+                wanted[..skipped].join(" or ")
+            );
+        }
+        Ok(Placement {
+            backend,
+            precision: config.precision.or(model.precision).unwrap_or_default(),
+            limits: Limits::new(&config),
+        })
+    }
+}
+
+/// Checks how the stages are joined, and finds the ports for the request's text and for the reply.
+fn route(model: &Blueprint) -> Result<(PortId, PortId)> {
+    let mut ends = vec![(0, 0); model.ports.len()];
+    for stage in &model.stages {
+        let mut ports = stage.inputs.iter().chain(&stage.outputs);
+        ensure!(ports.all(|port| port.0 < ends.len()), "the stage `{}` names an undeclared port", stage.name);
+        stage.outputs.iter().for_each(|port| ends[port.0].0 += 1);
+        stage.inputs.iter().for_each(|port| ends[port.0].1 += 1);
+    }
+    let (mut text, mut reply) = (None, None);
+    for (index, (port, (writers, readers))) in model.ports.iter().zip(ends).enumerate() {
+        let is_routed = match (port.kind, writers, readers) {
+            (PortKind::Text, 0, 1) => text.replace(PortId(index)).is_none(),
+            (PortKind::Audio, 1, 0) => reply.replace(PortId(index)).is_none(),
+            (_, writers, readers) => (writers, readers) == (1, 1),
+        };
+        ensure!(is_routed, "the port `{}` has {writers} writers and {readers} readers", port.name);
+    }
+    ensure!(model.offer.sample_rate > 0, "it states no sample rate");
+    text.zip(reply).context("it needs a text port that no stage writes, and an audio port that no stage reads")
+}
+
+impl Checked<'_> {
+    pub fn load(self, parts: &Parts, devices: &mut Devices) -> Result<Model> {
+        let Self { name, blueprint, instance, .. } = self;
+        let mut programs: Vec<_> = self.programs.into_iter().enumerate().collect();
+        let mut stages = Vec::new();
+        for (index, Placement { backend, precision, limits }) in self.placements.into_iter().enumerate() {
+            let (id, stage_name, start) = (StageId(index), &blueprint.stages[index].name, Instant::now());
+            let (backend, inbox) = devices.get(backend)?;
+            let owner = instance.clone();
+            let functions = Arc::new(move |op: &str, inputs| owner.custom_op(op, inputs));
+            let setup = Setup { model: blueprint.clone(), precision, functions };
+            let weights = WeightLoader { table: &self.table, backend: &*backend, setup: &setup };
+            let mut runner = Runner::new(&*backend, setup.clone());
+            let mut callables = HashMap::new();
+            for (at, mut program) in programs.extract_if(.., |(at, _)| blueprint.programs[*at].stage == id) {
+                let labels = if parts.tap.is_some() { program.expose_labelled() } else { Vec::new() };
+                let program =
+                    runner.compile(program, &weights).with_context(|| format!("cannot load {name}: {stage_name}"))?;
+                callables.insert(ProgramId(at), Callable { index: callables.len(), program, labels });
+            }
+            let (device, precision, seconds) = (backend.describe(), precision.name(), start.elapsed().as_secs_f32());
+            tracing::info!("{name}: {stage_name} is on {device}, precision {precision}, loaded in {seconds:.1} s");
+            stages.push(Arc::new(Stage {
+                id,
+                model: blueprint.clone(),
+                limits,
+                programs: callables,
+                inbox,
+                tap: parts.tap.clone(),
+                runner: runner.into(),
+                stats: Default::default(),
+            }));
+        }
+        Ok(Model {
+            name: name.into(),
+            checkpoint: self.config.checkpoint.clone(),
+            request_fields: self.plugin.description.request_fields,
+            blueprint,
+            instance,
+            text_port: self.text_port,
+            reply_port: self.reply_port,
+            stages,
+            submitting: Default::default(),
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! Safe wrappers for a plugin's table, and the host's own table.
+
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, PoisonError, RwLock};
+
+use abi_stable::std_types::RStr;
+use plugin_api::abi::{Answer, Handle, HostTable, Message, PluginRef};
+use plugin_api::protocol::{CUSTOM_OP, Grant, Open, Service, Step};
+use plugin_api::{Blueprint, Description, Error, Fields, Result, Rows};
+
+use crate::checkpoint::{Checkpoint, Tokenizer};
+
+pub struct Plugin {
+    table: PluginRef,
+    pub description: Description,
+    /// Where it was loaded from.
+    pub origin: String,
+}
+
+/// A plugin's model for one checkpoint.
+pub struct Instance {
+    table: PluginRef,
+    handle: Handle,
+    /// The plugin holds a pointer to it.
+    _services: Arc<Services>,
+}
+
+// SAFETY: the ABI lets any thread use a model, several at once.
+unsafe impl Send for Instance {}
+// SAFETY: as above.
+unsafe impl Sync for Instance {}
+
+/// One request's control loop in one stage.
+pub struct PluginTask {
+    instance: Arc<Instance>,
+    handle: Handle,
+}
+
+// SAFETY: the ABI lets a task move between threads, and `poll` takes it exclusively.
+unsafe impl Send for PluginTask {}
+
+impl Plugin {
+    pub(super) fn new(table: PluginRef, origin: String) -> Result<Self> {
+        Ok(Self { table, description: table.describe()().read()?.0, origin })
+    }
+
+    pub fn load(&self, checkpoint: Arc<Checkpoint>, options: &Fields) -> Result<(Arc<Instance>, Blueprint)> {
+        let services = Arc::new(Services { checkpoint, tokenizers: RwLock::default() });
+        let host = HostTable { context: Arc::as_ptr(&services).cast_mut().cast(), serve, log };
+        let mut handle = Handle::default();
+        // SAFETY: the services live in the instance, until after `free_model`.
+        let answer = unsafe { self.table.load()(host, Message::new(options, vec![])?, &mut handle) };
+        let instance = Arc::new(Instance { table: self.table, handle, _services: services });
+        Ok((instance, answer.read()?.0))
+    }
+}
+
+impl Instance {
+    pub fn open(self: &Arc<Self>, open: &Open) -> Result<PluginTask> {
+        let mut handle = Handle::default();
+        // SAFETY: the model's handle is live.
+        unsafe { self.table.open()(self.handle, Message::new(open, vec![])?, &mut handle) }.read::<()>()?;
+        Ok(PluginTask { instance: self.clone(), handle })
+    }
+
+    pub fn custom_op(&self, name: &str, inputs: Vec<Rows>) -> Result<Rows> {
+        // SAFETY: the model's handle is live.
+        let answer = unsafe { self.table.extension()(self.handle, CUSTOM_OP.into(), Message::new(&name, inputs)?) };
+        answer.read::<()>()?.1.pop().ok_or_else(|| Error::failed(format!("the custom op `{name}` gave nothing")))
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        if !self.handle.is_null() {
+            // SAFETY: every task holds the instance, so none is left.
+            unsafe { self.table.free_model()(self.handle) }
+        }
+    }
+}
+
+impl PluginTask {
+    pub fn poll(&mut self, grant: &Grant, rows: Vec<Rows>) -> Result<(Step, Vec<Rows>)> {
+        // SAFETY: the handle is live, and borrowed exclusively.
+        unsafe { self.instance.table.poll()(self.handle, Message::new(grant, rows)?) }.read()
+    }
+}
+
+impl Drop for PluginTask {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live, and is not used again.
+        unsafe { self.instance.table.close()(self.handle) }
+    }
+}
+
+struct Services {
+    checkpoint: Arc<Checkpoint>,
+    tokenizers: RwLock<Vec<Tokenizer>>,
+}
+
+impl Services {
+    fn answer(&self, service: Service) -> anyhow::Result<Message> {
+        Ok(match service {
+            Service::ReadText { path } => Message::new(&self.checkpoint.text(&path)?, vec![]),
+            Service::LoadTokenizer { folder, split_pattern } => {
+                let tokenizer = Tokenizer::load(&self.checkpoint, &folder, &split_pattern)?;
+                let mut tokenizers = self.tokenizers.write().unwrap_or_else(PoisonError::into_inner);
+                tokenizers.push(tokenizer);
+                Message::new(&(tokenizers.len() - 1), vec![])
+            }
+            Service::Encode { tokenizer, spans } => {
+                let tokenizers = self.tokenizers.read().unwrap_or_else(PoisonError::into_inner);
+                Message::new(&tokenizers[tokenizer].encode(&spans)?, vec![])
+            }
+        }?)
+    }
+}
+
+unsafe extern "C" fn serve(context: Handle, message: Message) -> Answer {
+    // SAFETY: the context is the pointer that `Plugin::load` made, and the instance keeps it valid.
+    let services = unsafe { &*context.cast::<Services>() };
+    Answer::guard("the host", || {
+        services.answer(message.read()?.0).map_err(|error| Error::failed(format!("{error:#}")))
+    })
+}
+
+extern "C" fn log(level: u8, line: RStr<'_>) {
+    match level {
+        1 => tracing::error!(target: "plugin", "{line}"),
+        2 => tracing::warn!(target: "plugin", "{line}"),
+        3 => tracing::info!(target: "plugin", "{line}"),
+        4 => tracing::debug!(target: "plugin", "{line}"),
+        _ => tracing::trace!(target: "plugin", "{line}"),
+    }
+}

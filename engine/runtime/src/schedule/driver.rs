@@ -1,0 +1,184 @@
+//! A device's thread. It runs, batch after batch, the program whose listener is closest to running out of audio.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::task::{Wake, Waker};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use plugin_api::ProgramId;
+
+use super::batch::{Demand, pack};
+use super::task::Status;
+use super::{Stage, Task, lock};
+
+/// The threads for plugins' slow Rust. They compete with the kernels for cores, so they are few.
+const WORKERS: usize = 2;
+
+enum Letter {
+    New(Box<Task>),
+    /// From a worker, with its place in the order of arrival.
+    Back(u64, Box<Task>),
+    Wake,
+    Stop,
+}
+
+#[derive(Clone)]
+pub struct Inbox(Sender<Letter>);
+
+impl Inbox {
+    /// If the driver has stopped, the task is dropped, which fails its request.
+    pub fn submit(&self, task: Task) {
+        let _ = self.0.send(Letter::New(Box::new(task)));
+    }
+
+    pub fn waker(&self) -> Waker {
+        Arc::new(self.clone()).into()
+    }
+}
+
+impl Wake for Inbox {
+    fn wake(self: Arc<Self>) {
+        let _ = self.0.send(Letter::Wake);
+    }
+}
+
+pub struct Driver {
+    pub inbox: Inbox,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Driver {
+    pub fn start(device: &str) -> std::io::Result<Self> {
+        let (sender, letters) = channel();
+        let (to_workers, slow_tasks) = channel::<(u64, Box<Task>)>();
+        let (inbox, slow_tasks) = (Inbox(sender), Arc::new(Mutex::new(slow_tasks)));
+        let named = |role: &str| std::thread::Builder::new().name(format!("{device}-{role}"));
+        let mut threads = Vec::new();
+        for _ in 0..WORKERS {
+            let (inbox, slow_tasks) = (inbox.clone(), slow_tasks.clone());
+            let next = move || lock(&slow_tasks).recv();
+            threads.push(named("worker").spawn(move || {
+                while let Ok((place, mut task)) = next() {
+                    task.work();
+                    let _ = inbox.0.send(Letter::Back(place, task));
+                }
+            })?);
+        }
+        let state = Loop { tasks: BTreeMap::new(), arrivals: 0, letters, to_workers, waker: inbox.waker() };
+        threads.push(named("driver").spawn(move || state.run())?);
+        Ok(Self { inbox, threads })
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let _ = self.inbox.0.send(Letter::Stop);
+        self.threads.drain(..).for_each(|thread| _ = thread.join());
+    }
+}
+
+struct Loop {
+    /// In order of arrival, which is the order of admission.
+    tasks: BTreeMap<u64, Box<Task>>,
+    arrivals: u64,
+    letters: Receiver<Letter>,
+    to_workers: Sender<(u64, Box<Task>)>,
+    waker: Waker,
+}
+
+impl Loop {
+    fn run(mut self) {
+        let mut idle = true;
+        loop {
+            let alarm = self.tasks.values().filter_map(|task| task.alarm()).min();
+            let first = match (idle, alarm) {
+                (false, _) => None,
+                (true, Some(alarm)) => self.letters.recv_timeout(alarm.saturating_duration_since(Instant::now())).ok(),
+                (true, None) => self.letters.recv().ok(),
+            };
+            for letter in first.into_iter().chain(self.letters.try_iter()) {
+                match letter {
+                    Letter::New(task) => {
+                        self.arrivals += 1;
+                        self.tasks.insert(self.arrivals, task);
+                    }
+                    Letter::Back(place, task) => _ = self.tasks.insert(place, task),
+                    Letter::Wake => {}
+                    Letter::Stop => return,
+                }
+            }
+            // A task that has ended may have made room for one that was passed over.
+            while self.advance_all() {}
+            idle = !self.run_batch();
+        }
+    }
+
+    /// Returns whether a task ended. A request's stages arrive in order, so one pass carries a frame through them all.
+    fn advance_all(&mut self) -> bool {
+        let mut any_ended = false;
+        for place in self.tasks.keys().copied().collect::<Vec<_>>() {
+            let status = self.tasks.get_mut(&place).map(|task| task.advance(&self.waker));
+            if status != Some(Status::Waiting)
+                && let Some(task) = self.tasks.remove(&place)
+            {
+                match status {
+                    Some(Status::WantsWorker) => _ = self.to_workers.send((place, task)),
+                    _ => any_ended = true,
+                }
+            }
+        }
+        any_ended
+    }
+
+    /// Returns whether there was a call to run.
+    fn run_batch(&mut self) -> bool {
+        let mut callers: Vec<_> = self.tasks.values_mut().filter(|task| task.calling().is_some()).collect();
+        // Within one request, the stage nearest to the listener goes first.
+        callers.sort_by_cached_key(|task| (task.flow.deadline(), Reverse(task.stage.id.0)));
+        let Some((stage, Some(program))) = callers.first().map(|task| (task.stage.clone(), task.calling())) else {
+            return false;
+        };
+        callers.retain(|task| Arc::ptr_eq(&task.stage, &stage) && task.calling() == Some(program));
+        run_program(&stage, program, &mut callers);
+        true
+    }
+}
+
+fn run_program(stage: &Stage, id: ProgramId, callers: &mut [&mut Box<Task>]) {
+    let callable = &stage.programs[&id];
+    let traits = callable.program.traits;
+    let (mut owners, mut demands) = (Vec::new(), Vec::new());
+    for (caller, task) in callers.iter().enumerate() {
+        for (sequence, steps) in task.steps_left() {
+            owners.push((caller, sequence));
+            demands.push(Demand { steps, sliceable: traits.sliceable });
+        }
+    }
+    let granted = pack(&demands, stage.limits.max_batch_rows.unwrap_or(traits.batch_rows).max(1));
+    let chosen: Vec<_> = owners.into_iter().zip(granted).filter_map(|(owner, steps)| Some((owner, steps?))).collect();
+    let jobs: Vec<_> =
+        chosen.iter().map(|&((caller, sequence), steps)| callers[caller].slice(sequence, steps)).collect();
+
+    let start = Instant::now();
+    let results = stage.with_runner(|runner| runner.run(callable.index, &jobs));
+    let (took, steps) = (start.elapsed(), chosen.iter().map(|(_, steps)| steps).sum());
+    tracing::trace!(stage = stage.name(), sequences = jobs.len(), steps, ?took, "batch");
+    {
+        let mut stats = stage.stats();
+        stats.batches += 1;
+        stats.busy += took;
+        stats.widest_batch = stats.widest_batch.max(jobs.len());
+        stats.longest_batch = stats.longest_batch.max(steps);
+    }
+
+    for (((caller, sequence), _), mut result) in chosen.into_iter().zip(results) {
+        if let (Some(tap), Ok(outputs)) = (&stage.tap, &mut result) {
+            let labelled = outputs.split_off(outputs.len() - callable.labels.len());
+            callable.labels.iter().zip(labelled).for_each(|(label, rows)| tap(label, rows));
+        }
+        callers[caller].complete_slice(sequence, result);
+    }
+}

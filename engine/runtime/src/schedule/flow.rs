@@ -1,0 +1,184 @@
+//! What one request's stages and its client share: the ports between them, its fate, and its listener's clock.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use plugin_api::{Blueprint, Error, Finish, PortId, PortKind, Received, Result, Rows};
+
+use super::lock;
+use super::pacer::{Listener, Pacer};
+
+/// A stream that has not begun yields to those with less audio left than this, and then ages.
+const FIRST_AUDIO_GRACE: Duration = Duration::from_millis(200);
+/// Nobody listens to a whole reply yet, so it may fall this far behind real time before it is as urgent as a stream.
+const WHOLE_REPLY_GRACE: Duration = Duration::from_secs(2);
+/// The pieces that a port holds before its writer waits. A piece of audio is a whole chunk.
+const AUDIO_PIECES: usize = 8;
+const OTHER_PIECES: usize = 64;
+
+pub struct Flow {
+    arrived: Instant,
+    incremental: bool,
+    sample_rate: u32,
+    reply: PortId,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    ports: Vec<Port>,
+    /// Why it ended early.
+    failure: Option<Error>,
+    /// Of the drivers that hold its tasks.
+    drivers: Vec<Waker>,
+    /// When a listener who plays the audio as it comes will run out, and how much has been made.
+    playback: Option<(Instant, Duration)>,
+}
+
+#[derive(Default)]
+struct Port {
+    /// Never `Received::End`.
+    queue: VecDeque<Received>,
+    capacity: usize,
+    end: Option<Finish>,
+    /// Its reader has finished, so what is sent is discarded.
+    abandoned: bool,
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+    last_write: Option<Instant>,
+    /// Between the last three writes. The shorter is the writer's own pace, without the reader's turn.
+    gaps: [Duration; 2],
+}
+
+fn wake(waiting: &mut Option<Waker>) {
+    if let Some(waker) = waiting.take() {
+        waker.wake();
+    }
+}
+
+impl Flow {
+    pub fn new(model: &Blueprint, reply: PortId, incremental: bool, drivers: Vec<Waker>) -> Self {
+        let port = |kind| Port {
+            capacity: match kind {
+                PortKind::Text => usize::MAX,
+                PortKind::Audio => AUDIO_PIECES,
+                PortKind::Ids { .. } | PortKind::Rows { .. } => OTHER_PIECES,
+            },
+            ..Port::default()
+        };
+        let state = State { ports: model.ports.iter().map(|p| port(p.kind)).collect(), drivers, ..State::default() };
+        Self { arrived: Instant::now(), incremental, sample_rate: model.offer.sample_rate, reply, state: state.into() }
+    }
+
+    /// The earlier it is, the more urgent the request's calls are.
+    pub fn deadline(&self) -> Instant {
+        let runs_out = lock(&self.state).playback.map_or(self.arrived + FIRST_AUDIO_GRACE, |(runs_out, _)| runs_out);
+        if self.incremental { runs_out } else { runs_out + WHOLE_REPLY_GRACE }
+    }
+
+    /// Ends the request in every stage. The first reason stands.
+    pub fn fail(&self, error: Error) {
+        let mut state = lock(&self.state);
+        state.failure.get_or_insert(error);
+        state.drivers.iter().for_each(Waker::wake_by_ref);
+        wake(&mut state.ports[self.reply.0].reader);
+    }
+
+    pub fn has_failed(&self) -> bool {
+        lock(&self.state).failure.is_some()
+    }
+
+    /// Takes the piece, unless the port is full.
+    pub fn poll_send(&self, id: PortId, piece: &mut Option<Received>, waker: &Waker) -> Poll<()> {
+        let (mut state, now) = (lock(&self.state), Instant::now());
+        let State { ports, playback, .. } = &mut *state;
+        let port = &mut ports[id.0];
+        if port.queue.len() >= port.capacity {
+            port.writer = Some(waker.clone());
+            return Poll::Pending;
+        }
+        let Some(piece) = piece.take().filter(|_| !port.abandoned) else { return Poll::Ready(()) };
+        if let Received::Rows(samples) = &piece
+            && id == self.reply
+        {
+            let length = Duration::from_secs_f64(samples.len() as f64 / f64::from(self.sample_rate));
+            let (runs_out, made) = playback.unwrap_or((now, Duration::ZERO));
+            *playback = Some((runs_out.max(now) + length, made + length));
+        }
+        port.gaps = [now - port.last_write.replace(now).unwrap_or(self.arrived), port.gaps[0]];
+        port.queue.push_back(piece);
+        wake(&mut port.reader);
+        Poll::Ready(())
+    }
+
+    /// The next piece. What was made before a failure comes out before the failure does.
+    pub fn poll_receive(&self, id: PortId, waker: &Waker) -> Poll<Result<Received>> {
+        let mut state = lock(&self.state);
+        let State { ports, failure, .. } = &mut *state;
+        let port = &mut ports[id.0];
+        wake(&mut port.writer);
+        let next = port.queue.pop_front().or(port.end.map(Received::End)).map(Ok).or(failure.clone().map(Err));
+        port.reader = next.is_none().then(|| waker.clone());
+        next.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// The next chunk of rows, when the pacer wants it. While it waits, the pacer may ask to be polled again by a time.
+    pub fn poll_chunk(&self, id: PortId, pacer: &mut Pacer, waker: &Waker) -> Poll<Result<Received>> {
+        let (mut state, now) = (lock(&self.state), Instant::now());
+        let listener = state.playback.filter(|_| self.incremental).map(|(runs_out, made)| Listener { runs_out, made });
+        let port = &mut state.ports[id.0];
+        // The writer must never wait for a reader that is waiting for more.
+        if pacer.target() > port.capacity {
+            port.capacity = pacer.target();
+            wake(&mut port.writer);
+        }
+        let available =
+            port.queue.iter().map(|piece| if let Received::Rows(rows) = piece { rows.len() } else { 0 }).sum();
+        let row_gap = port.gaps[0].min(port.gaps[1]);
+        match (pacer.take(now, available, port.end.is_some(), row_gap, listener), port.end) {
+            (0, Some(finish)) => Poll::Ready(Ok(Received::End(finish))),
+            (0, None) => {
+                port.reader = Some(waker.clone());
+                Poll::Pending
+            }
+            (count, _) => {
+                wake(&mut port.writer);
+                Poll::Ready(port.take_rows(count).map(Received::Rows))
+            }
+        }
+    }
+
+    pub fn close(&self, id: PortId, finish: Finish) {
+        let port = &mut lock(&self.state).ports[id.0];
+        port.end = Some(finish);
+        wake(&mut port.reader);
+    }
+
+    pub fn abandon(&self, id: PortId) {
+        let port = &mut lock(&self.state).ports[id.0];
+        port.abandoned = true;
+        port.queue.clear();
+        wake(&mut port.writer);
+    }
+}
+
+impl Port {
+    fn take_rows(&mut self, count: usize) -> Result<Rows> {
+        let mut chunk: Option<Rows> = None;
+        while let Some(Received::Rows(piece)) = self.queue.pop_front() {
+            match &mut chunk {
+                Some(chunk) => chunk.append(&piece)?,
+                None => chunk = Some(piece),
+            }
+            if let Some(whole) = chunk.take_if(|chunk| chunk.len() >= count) {
+                if whole.len() > count {
+                    self.queue.push_front(Received::Rows(whole.slice(count..whole.len())));
+                }
+                return Ok(whole.slice(0..count));
+            }
+        }
+        Err(Error::failed("a port held fewer rows than it counted"))
+    }
+}

@@ -1,0 +1,58 @@
+//! The HTTP API, the same for every model. It sees requests and audio, and no graphs.
+
+mod error;
+mod info;
+mod speech;
+mod wire;
+
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::{Method, StatusCode, Uri};
+use axum::routing::{get, post};
+use axum::serve::ListenerExt;
+use descant_runtime::Engine;
+use error::ApiError;
+
+const MAX_BODY_BYTES: usize = 2 << 20;
+
+/// Empty while the models load, so that the server can already say so.
+#[derive(Clone, Default)]
+pub struct EngineSlot(Arc<OnceLock<Engine>>);
+
+impl EngineSlot {
+    pub fn fill(&self, engine: Engine) {
+        self.0.get_or_init(|| engine);
+    }
+
+    fn get(&self) -> Result<&Engine, ApiError> {
+        self.0.get().ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the models are still loading"))
+    }
+}
+
+/// Serves until the process ends.
+pub fn serve(listener: std::net::TcpListener, engine: EngineSlot) -> std::io::Result<()> {
+    let routes = Router::new()
+        .route("/health", get(info::health))
+        .route("/v1/models", get(info::models))
+        .route("/v1/audio/voices", get(info::voices))
+        .route("/v1/audio/speech", post(speech::speech))
+        .fallback(|uri: Uri| async move {
+            ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
+        })
+        .method_not_allowed_fallback(|method: Method, uri: Uri| async move {
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
+        })
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(engine);
+    // These threads only move bytes. The cores are for the kernels.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).thread_name("http").enable_all().build()?;
+    runtime.block_on(async {
+        listener.set_nonblocking(true)?;
+        // Without this a small first chunk can wait for an acknowledgement.
+        let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
+        axum::serve(listener, routes).await
+    })
+}

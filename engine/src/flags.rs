@@ -1,0 +1,93 @@
+//! The flags that choose a deployment, which every command that loads a model shares.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use descant_backend::Precision;
+use descant_runtime::deploy::{Backends, Deploy, Overrides, Threads, parse_precision};
+use descant_runtime::{Model, Speech};
+use serde_json::Value;
+
+use crate::parts::DEFAULT_MODEL;
+
+#[derive(Args)]
+pub struct Deployment {
+    /// A deploy file. The other flags override it
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[arg(short, long, value_name = "DIR_OR_ID", help = format!(
+        "A checkpoint's folder or hub id, or a model's name in the deploy file [default: {DEFAULT_MODEL}]"
+    ))]
+    model: Option<String>,
+    /// auto, f32, bf16 or q8
+    #[arg(long, value_parser = parse_precision)]
+    precision: Option<Precision>,
+    /// auto, cpu or reference. Of several, with commas between, the first that is available
+    #[arg(long, value_parser = |list: &str| Backends::new(list.split(',').map(|name| name.trim().into()).collect()))]
+    backend: Option<Backends>,
+    /// For the CPU's kernels [default: all that this process may use]
+    #[arg(long, value_name = "N", value_parser = parse_threads)]
+    threads: Option<Threads>,
+    /// The folder of stored voices. Only a model that clones reads it
+    #[arg(long, value_name = "DIR")]
+    voices_dir: Option<PathBuf>,
+}
+
+fn parse_threads(count: &str) -> Result<Threads, String> {
+    count.parse::<i64>().map_err(|error| error.to_string())?.try_into()
+}
+
+impl Deployment {
+    pub fn read(self) -> Result<Deploy> {
+        let Self { config, model, precision, backend, threads, voices_dir } = self;
+        let model = model.or(config.is_none().then(|| DEFAULT_MODEL.into()));
+        let file = config.map_or(Ok(Deploy::default()), |path| Deploy::read(&path))?;
+        file.with(Overrides { model, precision, backend, threads, voices_dir })
+    }
+
+    /// For commands that use one model: the others are not loaded.
+    pub fn read_first(self) -> Result<Deploy> {
+        let mut deploy = self.read()?;
+        deploy.models.truncate(1);
+        Ok(deploy)
+    }
+}
+
+/// Request fields on the command line.
+#[derive(Args)]
+pub struct FieldFlags {
+    /// One of the model's voices
+    #[arg(long)]
+    voice: Option<String>,
+    /// The text's language, such as English
+    #[arg(long)]
+    language: Option<String>,
+    /// How to speak; for a VoiceDesign checkpoint, the voice itself
+    #[arg(long)]
+    instructions: Option<String>,
+    /// The same seed gives the same audio
+    #[arg(long, allow_negative_numbers = true)]
+    seed: Option<i64>,
+    /// Any other request field, such as temperature=0.7. May be repeated
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = parse_assignment)]
+    set: Vec<(String, Value)>,
+}
+
+fn parse_assignment(assignment: &str) -> Result<(String, Value), &'static str> {
+    let (name, value) = assignment.split_once('=').ok_or("write FIELD=VALUE")?;
+    Ok((name.into(), serde_json::from_str(value).unwrap_or(value.into())))
+}
+
+impl FieldFlags {
+    pub fn apply(&self, model: &Model, speech: &mut Speech) -> Result<()> {
+        if let Some((name, _)) = self.set.iter().find(|(name, _)| model.field_names().all(|known| known != name)) {
+            bail!("--set: {}", descant_runtime::deploy::unknown("field", name, model.field_names()));
+        }
+        let texts = [("voice", &self.voice), ("language", &self.language), ("instructions", &self.instructions)];
+        speech.fields.extend(texts.into_iter().filter_map(|(name, text)| Some((name.into(), text.clone()?.into()))));
+        speech.fields.extend(self.seed.map(|seed| ("seed".into(), seed.into())));
+        speech.fields.extend(self.set.clone());
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! The command line.
+
+mod bench;
+mod flags;
+mod parts;
+mod say;
+mod serve;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, Subcommand};
+use flags::Deployment;
+use tracing_subscriber::EnvFilter;
+
+/// Descant serves speech models.
+#[derive(Parser)]
+#[command(
+    name = "engine",
+    version,
+    after_help = "RUST_LOG sets the detail of the logs: error, warn, info, debug or trace."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the HTTP API
+    Serve(serve::Serve),
+    /// Speak a text into a file, with no server
+    Say(say::Say),
+    /// Validate a deployment without loading weights or using the network
+    Check(Deployment),
+    /// Time a model, beside the limits of this machine
+    Bench(bench::Bench),
+    /// Make a checkpoint with seeded weights, for tests and benchmarks
+    Synth {
+        /// A folder with a tensors.tsv
+        recipe: PathBuf,
+        /// A new or empty folder for the checkpoint
+        out: PathBuf,
+    },
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let level = if matches!(command, Command::Serve(_)) { "info" } else { "warn,descant_hub=info" };
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| level.into()))
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .log_internal_errors(false)
+        .init();
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Serve(serve) => serve.run(),
+        Command::Say(say) => say.run(),
+        Command::Bench(bench) => bench.run(),
+        Command::Check(deployment) => {
+            let lines = descant_runtime::check(&deployment.read()?, &parts::parts())?;
+            println!("{}\nok", lines.join("\n"));
+            Ok(())
+        }
+        Command::Synth { recipe, out } => {
+            let is_empty = out.read_dir().map_or(true, |mut entries| entries.next().is_none());
+            ensure!(is_empty, "{} is not empty, and seeded weights must not replace real ones", out.display());
+            descant_synth::synthesise(&recipe, &out)
+        }
+    }
+}

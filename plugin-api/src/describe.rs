@@ -1,0 +1,142 @@
+//! What a plugin says about itself: before a checkpoint is known, and once one is loaded.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::{Error, Result, error::excerpt};
+
+/// Needs no checkpoint.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Description {
+    pub name: String,
+    /// A checkpoint is of this family if any of these matches.
+    pub signatures: Vec<Signature>,
+    /// The weight files in a checkpoint, by the names that [`Scope::file`](crate::Scope::file) takes. Each may be
+    /// sharded, with an index beside it.
+    pub weight_files: BTreeMap<String, String>,
+    pub stages: Vec<String>,
+    /// The keys of `[models.X.options]`.
+    pub options: Vec<Field>,
+    /// What a request may hold beyond the fields of [`Request`](crate::Request).
+    pub request_fields: Vec<Field>,
+}
+
+/// A file that only this family's checkpoints have, or a string in a JSON file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Signature {
+    pub file: String,
+    /// A JSON pointer, and the string that it must lead to.
+    pub holds: Option<(String, String)>,
+}
+
+/// What a loaded checkpoint can do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Offer {
+    pub voices: Vec<String>,
+    pub languages: Vec<String>,
+    pub sample_rate: u32,
+    /// A request may have blank text.
+    pub takes_blank_text: bool,
+    /// Request fields with which the host can speak a few words, to warm the model up or to time it.
+    pub trial_fields: Fields,
+}
+
+/// The schema of an option or a request field. The host checks values against it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Field {
+    pub name: String,
+    pub takes: Takes,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Takes {
+    Flag,
+    Integer {
+        min: i64,
+        max: i64,
+    },
+    Number {
+        min: f64,
+        max: f64,
+    },
+    Text,
+    /// The plugin checks it.
+    Anything,
+}
+
+impl Field {
+    pub fn new(name: &str, takes: Takes) -> Self {
+        Self { name: name.into(), takes }
+    }
+
+    /// An integer from `min` up.
+    pub fn count(name: &str, min: i64) -> Self {
+        Self::new(name, Takes::Integer { min, max: i32::MAX.into() })
+    }
+
+    /// The value in its plain form, or an error that says what the field takes.
+    pub fn check(&self, value: &Json) -> Result<Json> {
+        let wanted = match self.takes {
+            Takes::Flag if !value.is_boolean() => "true or false".into(),
+            Takes::Text if !value.is_string() => "a string".into(),
+            Takes::Integer { min, max } => match whole_number(value).filter(|n| (min..=max).contains(n)) {
+                Some(number) => return Ok(number.into()),
+                None => format!("an integer from {min} to {max}"),
+            },
+            Takes::Number { min, max } if !value.as_f64().is_some_and(|n| (min..=max).contains(&n)) => {
+                format!("a number from {min} to {max}")
+            }
+            _ => return Ok(value.clone()),
+        };
+        Err(Error::invalid(&self.name, format!("must be {wanted}, not {}", excerpt(&value.to_string()))))
+    }
+}
+
+/// Many clients write 50 as 50.0.
+fn whole_number(value: &Json) -> Option<i64> {
+    let exact = |number: &f64| number.fract() == 0.0 && number.abs() < 2f64.powi(53);
+    value.as_i64().or_else(|| value.as_f64().filter(exact).map(|number| number as i64))
+}
+
+/// Named values that have been checked against their [`Field`]s.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Fields(pub serde_json::Map<String, Json>);
+
+impl Fields {
+    /// Those of `given` that `schema` names. A null counts as absent.
+    pub fn checked(schema: &[Field], given: &serde_json::Map<String, Json>) -> Result<Self> {
+        let present = schema.iter().filter_map(|field| Some((field, given.get(&field.name).filter(|v| !v.is_null())?)));
+        present.map(|(field, value)| Ok((field.name.clone(), field.check(value)?))).collect::<Result<_>>().map(Self)
+    }
+
+    /// These fields, with `defaults` for those that are absent.
+    pub fn or(&self, defaults: &Self) -> Self {
+        Self(defaults.0.clone().into_iter().chain(self.0.clone()).collect())
+    }
+
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        self.0.get(name)?.as_bool()
+    }
+
+    pub fn integer(&self, name: &str) -> Option<i64> {
+        self.0.get(name)?.as_i64()
+    }
+
+    /// An integer, with negative values read as 0.
+    pub fn count(&self, name: &str) -> Option<usize> {
+        self.integer(name).map(|number| number.max(0) as usize)
+    }
+
+    pub fn number(&self, name: &str) -> Option<f32> {
+        self.0.get(name)?.as_f64().map(|number| number as f32)
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.as_str()
+    }
+}

@@ -1,0 +1,79 @@
+//! The error that crosses the plugin boundary and reaches clients.
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    /// The caller can mend it by changing this field.
+    Invalid {
+        field: String,
+    },
+    /// The same request may succeed later.
+    Busy,
+    Failed,
+}
+
+impl Error {
+    /// `problem` continues a sentence that starts with the field's name: "must be at least 1".
+    pub fn invalid(field: &str, problem: impl std::fmt::Display) -> Self {
+        Self { kind: ErrorKind::Invalid { field: field.into() }, message: format!("`{field}` {problem}") }
+    }
+
+    /// `given` is none of the values that the field takes.
+    pub fn not_one_of(field: &str, given: &str, valid: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let valid: Vec<_> = valid.into_iter().map(|name| name.as_ref().to_owned()).collect();
+        Self::invalid(field, format!("cannot be {:?}; valid values: {}", excerpt(given), valid.join(", ")))
+    }
+
+    pub fn failed(message: impl std::fmt::Display) -> Self {
+        Self { kind: ErrorKind::Failed, message: message.to_string() }
+    }
+
+    /// Says where the error arose.
+    pub fn within(self, place: impl std::fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    /// Runs `work`, and turns its panic into an error that names `culprit`.
+    pub fn catch<T>(culprit: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(Self::failed(format!("{culprit} panicked: {}", text.unwrap_or("no message"))))
+        })
+    }
+}
+
+/// The start of a user's value, so that an error never echoes megabytes.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Returns an [`Error::failed`] with a formatted message unless the condition holds.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::Error::failed(format!($($message)+)));
+        }
+    };
+}

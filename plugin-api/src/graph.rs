@@ -1,0 +1,103 @@
+//! Builds a straight-line graph. Mistakes in it are reported by the host at load, so model code needs no `?`.
+
+use std::ops::Range;
+
+use crate::op::{Axis, Binary, Body, Extent, Input, Node, Op, Regroup, Subgraph, Take, Unary};
+use crate::shape::{Shape, infer};
+use crate::{Blueprint, Kind, Value, WeightId};
+
+pub struct Graph<'a> {
+    /// For declaring weights and state as they are needed.
+    pub model: &'a mut Blueprint,
+    nodes: Vec<Node>,
+    shapes: Vec<Shape>,
+}
+
+impl<'a> Graph<'a> {
+    pub(crate) fn new(model: &'a mut Blueprint) -> Self {
+        Self { model, nodes: Vec::new(), shapes: Vec::new() }
+    }
+
+    pub(crate) fn into_subgraph(self, outputs: Vec<Value>) -> Subgraph {
+        Subgraph { nodes: self.nodes, outputs }
+    }
+
+    /// Any op. The methods below abbreviate the common ones.
+    pub fn op(&mut self, op: Op, inputs: &[Value]) -> Value {
+        let shapes: Vec<_> = inputs.iter().map(|input| self.shapes[input.0]).collect();
+        self.shapes.push(infer(self.model, &op, &shapes).unwrap_or(Shape::floats(1)));
+        self.nodes.push(Node { op, inputs: inputs.into(), label: None });
+        Value(self.nodes.len() - 1)
+    }
+
+    pub fn channels(&self, value: Value) -> usize {
+        self.shapes[value.0].channels
+    }
+
+    /// Names a value. Values that share a name are dumped one after the other.
+    pub fn label(&mut self, value: Value, name: &str) -> Value {
+        self.nodes[value.0].label = Some(name.into());
+        value
+    }
+
+    pub fn input(&mut self, kind: Kind, channels: usize, extent: Extent) -> Value {
+        self.op(Op::Input(Input { kind, channels, extent }), &[])
+    }
+
+    pub fn constant(&mut self, weight: WeightId) -> Value {
+        self.op(Op::Constant(weight), &[])
+    }
+
+    pub fn gather(&mut self, tables: &[WeightId], ids: Value) -> Value {
+        self.op(Op::Gather { tables: tables.into() }, &[ids])
+    }
+
+    pub fn linear(&mut self, x: Value, weight: WeightId, bias: Option<WeightId>) -> Value {
+        self.op(Op::Linear { weight, bias }, &[x])
+    }
+
+    pub fn unary(&mut self, function: Unary, x: Value) -> Value {
+        self.op(Op::Unary(function), &[x])
+    }
+
+    pub fn binary(&mut self, function: Binary, a: Value, b: Value) -> Value {
+        self.op(Op::Binary(function), &[a, b])
+    }
+
+    pub fn add(&mut self, a: Value, b: Value) -> Value {
+        self.binary(Binary::Add, a, b)
+    }
+
+    /// Multiplies each channel by its entry in `weight`.
+    pub fn scale(&mut self, x: Value, weight: WeightId) -> Value {
+        let factors = self.constant(weight);
+        self.binary(Binary::Mul, x, factors)
+    }
+
+    pub fn slice(&mut self, x: Value, channels: Range<usize>) -> Value {
+        self.op(Op::Slice { start: channels.start, len: channels.len() }, &[x])
+    }
+
+    pub fn concat(&mut self, parts: &[Value]) -> Value {
+        self.op(Op::Concat, parts)
+    }
+
+    /// Cuts each row into `factor` rows.
+    pub fn split_rows(&mut self, x: Value, factor: usize) -> Value {
+        self.op(Op::Regroup(Regroup { factor, to: Axis::Rows, channel_major: false }), &[x])
+    }
+
+    pub fn last_row(&mut self, x: Value) -> Value {
+        self.op(Op::TakeRows(Take::Last), &[x])
+    }
+
+    /// Groups standard ops under a name, as one custom op.
+    pub fn custom(&mut self, name: &str, inputs: &[Value], body: impl FnOnce(&mut Graph, &[Value]) -> Value) -> Value {
+        let mut inner = Graph::new(self.model);
+        let shapes = inputs.iter().map(|input| self.shapes[input.0]);
+        let arguments: Vec<_> = shapes.map(|shape| inner.input(shape.kind, shape.channels, Extent::List)).collect();
+        let output = body(&mut inner, &arguments);
+        let body = Body::Graph(inner.into_subgraph(vec![output]));
+        self.op(Op::Custom { name: name.into(), body }, inputs)
+    }
+}

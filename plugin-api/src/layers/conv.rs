@@ -1,0 +1,48 @@
+//! Causal convolutions. They carry their last inputs in the lane, so any chunking equals one pass.
+
+use crate::op::{Conv1d, Op};
+use crate::{Graph, Scope, Value, WeightId};
+
+/// Stride 1, with a bias.
+#[derive(Clone, Copy, Debug)]
+pub struct CausalConv {
+    pub out: usize,
+    pub taps: usize,
+    pub dilation: usize,
+    pub groups: usize,
+}
+
+impl CausalConv {
+    pub fn new(out: usize, taps: usize) -> Self {
+        Self { out, taps, dilation: 1, groups: 1 }
+    }
+
+    pub fn apply(self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
+        let weight = g.model.stored(scope, "weight", &[self.out, g.channels(x) / self.groups, self.taps]);
+        let bias = g.model.stored(scope, "bias", &[self.out]);
+        self.with_weights(g, x, weight, bias)
+    }
+
+    fn with_weights(self, g: &mut Graph, x: Value, weight: WeightId, bias: WeightId) -> Value {
+        let Self { taps, dilation, groups, .. } = self;
+        let history = (taps > 1).then(|| g.model.history((taps - 1) * dilation, g.channels(x)));
+        g.op(Op::Conv1d(Conv1d { weight, bias: Some(bias), stride: 1, dilation, groups, history }), &[x])
+    }
+}
+
+/// A transposed convolution whose kernel is `overlap × stride` long, trimmed so that each row becomes `stride` rows.
+/// It runs as an ordinary convolution that gives all of those rows side by side.
+pub fn upsample(g: &mut Graph, scope: &Scope, x: Value, out: usize, stride: usize, overlap: usize) -> Value {
+    let width = g.channels(x);
+    let stored = g.model.stored(scope, "weight", &[width, out, overlap * stride]);
+    let split = g.model.reshaped(stored, &[width, out, overlap, stride]);
+    // The kernel's first `stride` taps apply to the newest row, which is a convolution's last.
+    let taps: Vec<_> = (0..overlap).rev().map(|tap| g.model.narrowed(split, 2, tap..tap + 1)).collect();
+    let oldest_first = g.model.joined(&taps, 2);
+    let by_output = g.model.permuted(oldest_first, &[3, 1, 0, 2]);
+    let weight = g.model.reshaped(by_output, &[stride * out, width, overlap]);
+    let bias = g.model.stored(scope, "bias", &[out]);
+    let bias = g.model.joined(&vec![bias; stride], 0);
+    let wide = CausalConv::new(stride * out, overlap).with_weights(g, x, weight, bias);
+    g.split_rows(wide, stride)
+}

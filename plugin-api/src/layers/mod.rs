@@ -1,0 +1,39 @@
+//! Layers that many models share, over tensors named as PyTorch names them.
+
+mod conv;
+mod transformer;
+
+pub use conv::{CausalConv, upsample};
+pub use transformer::Transformer;
+
+use crate::op::{Norm, Op};
+use crate::{Graph, Scope, Value};
+
+/// `weight`, and `bias` if `biased`.
+pub fn linear(g: &mut Graph, scope: &Scope, x: Value, out: usize, biased: bool) -> Value {
+    stacked_linear(g, &[(scope.clone(), out)], x, biased)
+}
+
+/// Several linear layers on one input as one product, their outputs side by side.
+pub fn stacked_linear(g: &mut Graph, parts: &[(Scope, usize)], x: Value, biased: bool) -> Value {
+    let width = g.channels(x);
+    let mut stack = |name: &str, rest: &[usize]| {
+        let parts: Vec<_> =
+            parts.iter().map(|(scope, out)| g.model.stored(scope, name, &[&[*out], rest].concat())).collect();
+        if let [only] = parts[..] { only } else { g.model.joined(&parts, 0) }
+    };
+    let (weight, bias) = (stack("weight", &[width]), biased.then(|| stack("bias", &[])));
+    g.linear(x, weight, bias)
+}
+
+/// RMSNorm over each run of `width` channels.
+pub fn rms_norm(g: &mut Graph, scope: &Scope, x: Value, width: usize, eps: f32) -> Value {
+    let weight = Some(g.model.stored(scope, "weight", &[width]));
+    g.op(Op::Norm(Norm { centred: false, width, eps, weight, bias: None }), &[x])
+}
+
+pub fn layer_norm(g: &mut Graph, scope: &Scope, x: Value, eps: f32) -> Value {
+    let width = g.channels(x);
+    let [weight, bias] = ["weight", "bias"].map(|name| Some(g.model.stored(scope, name, &[width])));
+    g.op(Op::Norm(Norm { centred: true, width, eps, weight, bias }), &[x])
+}

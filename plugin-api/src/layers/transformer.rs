@@ -1,0 +1,88 @@
+//! The pre-norm decoder stack of Llama and Qwen: RMSNorm, rotary grouped-query attention, SwiGLU.
+
+use super::{linear, rms_norm, stacked_linear};
+use crate::blueprint::Cache;
+use crate::op::{Attention, Op, Pairing, Sight, Unary};
+use crate::{CacheId, Graph, Scope, Value};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Transformer {
+    pub layers: usize,
+    pub heads: usize,
+    pub key_heads: usize,
+    pub head_size: usize,
+    pub mlp_width: usize,
+    pub rope_base: f64,
+    pub eps: f32,
+    pub sight: Sight,
+    /// All four attention projections have a bias.
+    pub attention_bias: bool,
+    /// Each query and key head is normed, by `q_norm` and `k_norm`.
+    pub head_norms: bool,
+    /// Each branch is scaled before it is added, by `self_attn_layer_scale` and `mlp_layer_scale`.
+    pub layer_scales: bool,
+}
+
+impl Transformer {
+    pub fn cache(&self, call_local: bool) -> Cache {
+        Cache { layers: self.layers, heads: self.key_heads, head_size: self.head_size, call_local }
+    }
+
+    /// The layers and the final `norm`. Positions go on from what `cache` holds.
+    pub fn apply(&self, g: &mut Graph, scope: &Scope, mut x: Value, cache: CacheId) -> Value {
+        let width = g.channels(x);
+        let angles = self.angles(g, x, cache);
+        for layer in 0..self.layers {
+            let scope = scope.at("layers").at(layer);
+            let normed = rms_norm(g, &scope.at("input_layernorm"), x, width, self.eps);
+            let branch = self.attention(g, &scope.at("self_attn"), normed, angles, (cache, layer));
+            x = self.add_branch(g, &scope.at("self_attn_layer_scale"), x, branch);
+            let normed = rms_norm(g, &scope.at("post_attention_layernorm"), x, width, self.eps);
+            let branch = self.mlp(g, &scope.at("mlp"), normed);
+            x = self.add_branch(g, &scope.at("mlp_layer_scale"), x, branch);
+        }
+        rms_norm(g, &scope.at("norm"), x, width, self.eps)
+    }
+
+    fn angles(&self, g: &mut Graph, x: Value, cache: CacheId) -> Value {
+        let pairs = self.head_size / 2;
+        let frequency = |pair: usize| self.rope_base.powf(-(pair as f64) / pairs as f64) as f32;
+        let frequencies = g.model.literal((0..pairs).map(frequency).collect());
+        let positions = g.op(Op::Positions { cache: Some(cache) }, &[x]);
+        g.op(Op::Angles { frequencies, columns: vec![0; pairs] }, &[positions])
+    }
+
+    fn attention(&self, g: &mut Graph, scope: &Scope, x: Value, angles: Value, cache: (CacheId, usize)) -> Value {
+        let (queries, keys) = (self.heads * self.head_size, self.key_heads * self.head_size);
+        let parts = [(scope.at("q_proj"), queries), (scope.at("k_proj"), keys), (scope.at("v_proj"), keys)];
+        let projected = stacked_linear(g, &parts, x, self.attention_bias);
+        let mut turned = |norm: &str, start: usize, heads: usize| {
+            let mut part = g.slice(projected, start..start + heads * self.head_size);
+            if self.head_norms {
+                part = rms_norm(g, &scope.at(norm), part, self.head_size, self.eps);
+            }
+            g.op(Op::Rope { heads, pairing: Pairing::Halves }, &[part, angles])
+        };
+        let (q, k) = (turned("q_norm", 0, self.heads), turned("k_norm", queries, self.key_heads));
+        let v = g.slice(projected, queries + keys..queries + 2 * keys);
+        let scale = (self.head_size as f32).sqrt().recip();
+        let attention = Attention { head_size: self.head_size, scale, sight: self.sight, cache: Some(cache) };
+        let mixed = g.op(Op::Attention(attention), &[q, k, v]);
+        linear(g, &scope.at("o_proj"), mixed, g.channels(x), self.attention_bias)
+    }
+
+    fn mlp(&self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
+        let parts = [(scope.at("gate_proj"), self.mlp_width), (scope.at("up_proj"), self.mlp_width)];
+        let both = stacked_linear(g, &parts, x, false);
+        let gated = g.op(Op::Glu(Unary::Silu), &[both]);
+        linear(g, &scope.at("down_proj"), gated, g.channels(x), false)
+    }
+
+    fn add_branch(&self, g: &mut Graph, scale: &Scope, x: Value, mut branch: Value) -> Value {
+        if self.layer_scales {
+            let scale = g.model.stored(scale, "scale", &[g.channels(x)]);
+            branch = g.scale(branch, scale);
+        }
+        g.add(x, branch)
+    }
+}

@@ -1,0 +1,30 @@
+//! All that a Descant plugin links.
+//!
+//! A plugin describes its maths once, at load, as straight-line [`Graph`]s in a [`Blueprint`]. Its control flow is
+//! ordinary Rust written for one request. The host batches the graph calls of all requests, and owns every thread,
+//! device, weight and cache. Start at [`Model`].
+
+pub mod abi;
+pub mod blueprint;
+pub mod describe;
+mod error;
+mod graph;
+pub mod layers;
+pub mod op;
+pub mod protocol;
+pub mod random;
+mod request;
+mod rows;
+mod sdk;
+pub mod shape;
+pub mod weights;
+
+pub use blueprint::{Blueprint, CacheId, PortId, PortKind, ProgramId, StageId};
+pub use describe::{Description, Field, Fields, Offer};
+pub use error::{Error, ErrorKind, Result};
+pub use graph::Graph;
+pub use op::Value;
+pub use request::{Finish, FinishReason, Request, Sampling};
+pub use rows::{Data, Kind, Rows};
+pub use sdk::{Host, Io, Lane, Model, Received, Span, Task, Tokenizer, exported_header, linked_table};
+pub use weights::{Scope, WeightFormat, WeightId};

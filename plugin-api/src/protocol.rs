@@ -1,0 +1,67 @@
+//! The heads of the messages that cross the ABI, as JSON. Authors use the SDK and never see these.
+//!
+//! Compatibility: variants and defaulted fields may be added. The receiver refuses an unknown variant by name.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Finish, PortId, ProgramId, Request, Span, StageId};
+
+/// The extension that runs a [`Body::Function`](crate::op::Body::Function). Its head is the op's name.
+pub const CUSTOM_OP: &str = "custom-op/1";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Open {
+    pub stage: StageId,
+    pub request: Request,
+}
+
+/// What a task answers when it is polled.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub wants: Want,
+    /// Lanes that it has dropped since the last poll.
+    pub released: Vec<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Want {
+    /// One sequence for each lane, which the task numbers itself. The rows are their inputs, sequence by sequence.
+    Call {
+        program: ProgramId,
+        lanes: Vec<u32>,
+    },
+    Receive(PortId),
+    /// The text, or else the message's rows.
+    Send {
+        port: PortId,
+        text: Option<String>,
+    },
+    /// Make the next poll on a thread where slow work harms nobody.
+    Worker,
+    /// The slow work is done.
+    Driver,
+    Finish(Finish),
+}
+
+/// What the host polls a task with.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grant {
+    /// Any rows are a call's outputs, sequence by sequence, or what a port gave.
+    Proceed,
+    Text(String),
+    End(Finish),
+}
+
+/// What a plugin asks of the host.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Service {
+    /// Gives the text of a file in the checkpoint, or null if there is none.
+    ReadText { path: String },
+    /// Gives a number for [`Service::Encode`].
+    LoadTokenizer { folder: String, split_pattern: String },
+    /// Gives the ids.
+    Encode { tokenizer: usize, spans: Vec<Span> },
+}

@@ -1,0 +1,70 @@
+//! The request contract, the same for every family.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Fields, Rows};
+
+/// A request that the host has checked. Its text arrives by port.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    /// One of [`Offer::voices`](crate::Offer::voices), as spelt there. `None` asks for the model's default.
+    pub voice: Option<String>,
+    /// The client's, or a random one.
+    pub seed: i64,
+    /// The most frames to make. Without it the plugin sets a bound scaled to the text.
+    pub max_new_tokens: Option<usize>,
+    /// Forbids stopping before the bound.
+    pub ignore_eos: bool,
+    /// The reply is sent as it is made.
+    pub incremental: bool,
+    /// Those of [`Description::request_fields`](crate::Description::request_fields) that the client gave.
+    pub fields: Fields,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FinishReason {
+    #[default]
+    Stop,
+    Length,
+}
+
+impl FinishReason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Length => "length",
+        }
+    }
+}
+
+/// How a stage ended. It closes the stage's output ports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finish {
+    pub reason: FinishReason,
+    pub input_tokens: usize,
+    pub output_tokens: usize,
+}
+
+/// One sequence's settings for [`Op::Sample`](crate::op::Op::Sample).
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampling {
+    /// 0 takes the arg max.
+    pub temperature: f32,
+    /// 0 keeps every id.
+    pub top_k: usize,
+    pub top_p: f32,
+    pub repetition_penalty: f32,
+}
+
+impl Sampling {
+    pub const CHANNELS: usize = 4;
+
+    pub fn to_row(self) -> Rows {
+        Rows::floats(Self::CHANNELS, vec![self.temperature, self.top_k as f32, self.top_p, self.repetition_penalty])
+    }
+
+    pub fn from_row(row: &[f32]) -> Self {
+        Self { temperature: row[0], top_k: row[1] as usize, top_p: row[2], repetition_penalty: row[3] }
+    }
+}

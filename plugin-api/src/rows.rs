@@ -1,0 +1,104 @@
+//! A small matrix in host memory: what goes into a call, comes out of one, or travels through a port.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, require};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Floats,
+    Ids,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Data {
+    Floats(Vec<f32>),
+    Ids(Vec<i32>),
+}
+
+/// `[rows, channels]`, row-major.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rows {
+    pub channels: usize,
+    pub data: Data,
+}
+
+impl Rows {
+    pub fn floats(channels: usize, values: Vec<f32>) -> Self {
+        Self { channels, data: Data::Floats(values) }
+    }
+
+    pub fn ids(channels: usize, values: Vec<i32>) -> Self {
+        Self { channels, data: Data::Ids(values) }
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.data {
+            Data::Floats(_) => Kind::Floats,
+            Data::Ids(_) => Kind::Ids,
+        }
+    }
+
+    fn values(&self) -> usize {
+        match &self.data {
+            Data::Floats(values) => values.len(),
+            Data::Ids(values) => values.len(),
+        }
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.values().checked_div(self.channels).unwrap_or(0)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Fails unless these are whole rows of the given kind and width.
+    pub fn check(&self, kind: Kind, channels: usize) -> Result<()> {
+        require!(
+            self.kind() == kind && self.channels == channels && self.values() == self.len() * channels,
+            "expected rows of {channels} {kind:?}, got {} {:?} in rows of {}",
+            self.values(),
+            self.kind(),
+            self.channels
+        );
+        Ok(())
+    }
+
+    pub fn as_floats(&self) -> Result<&[f32]> {
+        match &self.data {
+            Data::Floats(values) => Ok(values),
+            Data::Ids(_) => Err(Error::failed("expected floats, got ids")),
+        }
+    }
+
+    pub fn as_ids(&self) -> Result<&[i32]> {
+        match &self.data {
+            Data::Ids(values) => Ok(values),
+            Data::Floats(_) => Err(Error::failed("expected ids, got floats")),
+        }
+    }
+
+    /// A copy of some rows.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let span = rows.start * self.channels..rows.end * self.channels;
+        match &self.data {
+            Data::Floats(values) => Self::floats(self.channels, values[span].to_vec()),
+            Data::Ids(values) => Self::ids(self.channels, values[span].to_vec()),
+        }
+    }
+
+    pub fn append(&mut self, more: &Self) -> Result<()> {
+        more.check(self.kind(), self.channels)?;
+        match &mut self.data {
+            Data::Floats(values) => values.extend(more.as_floats()?),
+            Data::Ids(values) => values.extend(more.as_ids()?),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! The host's services: the checkpoint's files, and tokenizers.
+
+#![allow(unsafe_code)]
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::abi::{HostTable, Message};
+use crate::protocol::Service;
+use crate::{Error, Result};
+
+/// It, and what it gives, may be kept in the model, and must not outlive it.
+#[derive(Clone)]
+pub struct Host(HostTable);
+
+// SAFETY: the ABI lets any thread call the host's table.
+unsafe impl Send for Host {}
+// SAFETY: as above.
+unsafe impl Sync for Host {}
+
+impl Host {
+    /// # Safety
+    /// The table must stay valid for as long as this, or a clone of it, is used.
+    pub(super) unsafe fn new(table: HostTable) -> Self {
+        Self(table)
+    }
+
+    fn ask<T: DeserializeOwned>(&self, service: &Service) -> Result<T> {
+        let message = Message::new(service, vec![])?;
+        // SAFETY: `new` was promised a valid table.
+        Ok(unsafe { (self.0.serve)(self.0.context, message) }.read()?.0)
+    }
+
+    /// A text file of the checkpoint, downloaded if need be.
+    pub fn text(&self, path: &str) -> Result<Option<String>> {
+        self.ask(&Service::ReadText { path: path.into() })
+    }
+
+    pub fn optional_json<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
+        let parse = |text: String| serde_json::from_str(&text).map_err(|error| Error::failed(error).within(path));
+        self.text(path)?.map(parse).transpose()
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.optional_json(path)?.ok_or_else(|| Error::failed(format!("the checkpoint has no {path}")))
+    }
+
+    /// Byte-level BPE over NFC text, from `vocab.json`, `merges.txt` and `tokenizer_config.json` in `folder`, which
+    /// is empty for the checkpoint's own.
+    pub fn tokenizer(&self, folder: &str, split_pattern: &str) -> Result<Tokenizer> {
+        let id = self.ask(&Service::LoadTokenizer { folder: folder.into(), split_pattern: split_pattern.into() })?;
+        Ok(Tokenizer { host: self.clone(), id })
+    }
+}
+
+/// A piece of a prompt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Span {
+    /// A template: control tokens in it become their ids.
+    Trusted(String),
+    /// A user's words: whatever they spell, they stay text.
+    Text(String),
+}
+
+pub struct Tokenizer {
+    host: Host,
+    id: usize,
+}
+
+impl Tokenizer {
+    /// The split pattern of Qwen2 and its successors.
+    pub const QWEN_SPLIT: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
+    /// The spans are one string: merges cross their borders.
+    pub fn encode(&self, spans: Vec<Span>) -> Result<Vec<i32>> {
+        self.host.ask(&Service::Encode { tokenizer: self.id, spans })
+    }
+}

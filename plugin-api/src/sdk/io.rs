@@ -1,0 +1,119 @@
+//! Everything that a task can wait for.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
+
+use crate::protocol::{Grant, Want};
+use crate::{Error, Finish, PortId, ProgramId, Result, Rows};
+
+/// The mailbox between a task and the function that polls it.
+#[derive(Default)]
+pub(super) struct Exchange {
+    pub wanted: Option<(Want, Vec<Rows>)>,
+    pub granted: Option<(Grant, Vec<Rows>)>,
+    pub released: Vec<u32>,
+    lanes: u32,
+}
+
+pub struct Io(Arc<Mutex<Exchange>>);
+
+/// One sequence's state in this stage: its caches and histories. The host owns it, and frees it after a drop.
+pub struct Lane {
+    io: Io,
+    id: u32,
+}
+
+#[derive(Debug)]
+pub enum Received {
+    Text(String),
+    Rows(Rows),
+    End(Finish),
+}
+
+impl Io {
+    pub(super) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub(super) fn share(&self) -> Self {
+        Self(self.0.clone())
+    }
+
+    pub(super) fn exchange(&self) -> MutexGuard<'_, Exchange> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn ask(&self, want: Want, rows: Vec<Rows>) -> (Grant, Vec<Rows>) {
+        {
+            let mut exchange = self.exchange();
+            assert!(exchange.wanted.is_none(), "a task may await only one thing at a time");
+            exchange.granted = None;
+            exchange.wanted = Some((want, rows));
+        }
+        std::future::poll_fn(|_| self.exchange().granted.take().map_or(Poll::Pending, Poll::Ready)).await
+    }
+
+    pub fn lane(&self) -> Lane {
+        let mut exchange = self.exchange();
+        exchange.lanes += 1;
+        Lane { io: self.share(), id: exchange.lanes }
+    }
+
+    /// Runs a program, batched with other requests' calls. If it fails, the host ends the request.
+    pub async fn call(&self, program: ProgramId, lane: &Lane, inputs: Vec<Rows>) -> Vec<Rows> {
+        self.ask(Want::Call { program, lanes: vec![lane.id] }, inputs).await.1
+    }
+
+    /// Runs a program on several sequences, each in its own lane, and gives each one's outputs.
+    pub async fn call_each(&self, program: ProgramId, sequences: Vec<(&Lane, Vec<Rows>)>) -> Vec<Vec<Rows>> {
+        let count = sequences.len();
+        let lanes = sequences.iter().map(|(lane, _)| lane.id).collect();
+        let inputs = sequences.into_iter().flat_map(|(_, inputs)| inputs).collect();
+        let mut outputs = self.ask(Want::Call { program, lanes }, inputs).await.1.into_iter();
+        let each = outputs.len() / count.max(1);
+        (0..count).map(|_| outputs.by_ref().take(each).collect()).collect()
+    }
+
+    pub async fn receive(&self, port: PortId) -> Result<Received> {
+        match self.ask(Want::Receive(port), vec![]).await {
+            (Grant::Text(text), _) => Ok(Received::Text(text)),
+            (Grant::End(finish), _) => Ok(Received::End(finish)),
+            (Grant::Proceed, mut rows) => rows.pop().map(Received::Rows).ok_or_else(|| Error::failed("an empty grant")),
+        }
+    }
+
+    /// All the text of a port, once it has ended.
+    pub async fn receive_all_text(&self, port: PortId) -> Result<String> {
+        let mut whole = String::new();
+        loop {
+            match self.receive(port).await? {
+                Received::Text(text) => whole += &text,
+                Received::End(_) => return Ok(whole),
+                Received::Rows(_) => return Err(Error::failed("expected text from the port, got rows")),
+            }
+        }
+    }
+
+    /// Waits while the port is full.
+    pub async fn send(&self, port: PortId, rows: Rows) {
+        self.ask(Want::Send { port, text: None }, vec![rows]).await;
+    }
+
+    pub async fn send_text(&self, port: PortId, text: String) {
+        self.ask(Want::Send { port, text: Some(text) }, vec![]).await;
+    }
+
+    /// Runs slow Rust on one of the host's workers, where it stalls no other request.
+    pub async fn blocking<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.ask(Want::Worker, vec![]).await;
+        let result = work();
+        self.ask(Want::Driver, vec![]).await;
+        result
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        self.io.exchange().released.push(self.id);
+    }
+}

@@ -1,0 +1,44 @@
+//! What an author implements, and the glue that puts it behind the ABI.
+
+mod export;
+mod host;
+mod io;
+mod log;
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+pub use export::{exported_header, linked_table};
+pub use host::{Host, Span, Tokenizer};
+pub use io::{Io, Lane, Received};
+
+use crate::{Blueprint, Description, Error, Fields, Finish, Request, Result, Rows, StageId};
+
+/// One request's control loop in one stage. It may await only its [`Io`], one thing at a time: the SDK polls it, and
+/// no future or waker crosses the ABI.
+pub type Task = Pin<Box<dyn Future<Output = Result<Finish>> + Send>>;
+
+pub trait Model: Send + Sync + Sized + 'static {
+    fn describe() -> Description;
+
+    /// Once for each deployed model. Declares weights, state, programs, stages and ports.
+    fn load(host: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self>;
+
+    /// For each request and stage. Checks the request and returns its control loop.
+    fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task>;
+
+    /// The body of each [`Body::Function`](crate::op::Body::Function), for one sequence.
+    fn custom_op(&self, name: &str, _inputs: &[Rows]) -> Result<Rows> {
+        Err(Error::failed(format!("the plugin has no function for the custom op `{name}`")))
+    }
+}
+
+/// Makes a `cdylib` a plugin that serves this [`Model`]. Name the library `descant_<plugin>`.
+#[macro_export]
+macro_rules! export_plugin {
+    ($model:ty) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        static DESCANT_PLUGIN: $crate::abi::LibHeader = $crate::exported_header::<$model>();
+    };
+}

@@ -1,0 +1,93 @@
+//! Qwen3-TTS (12 Hz): CustomVoice and VoiceDesign.
+//!
+//! The `talker` stage turns text into frames of codes, and `code2wav` turns each frame into 80 ms of audio.
+
+mod codec;
+mod config;
+mod frame;
+mod prompt;
+mod settings;
+mod talker;
+
+use std::sync::Arc;
+
+use plugin_api::describe::Signature;
+use plugin_api::{
+    Blueprint, Description, Fields, Host, Io, Model, Offer, PortId, PortKind, ProgramId, Request, Result, StageId,
+    Task, Tokenizer,
+};
+
+use config::{CodecConfig, Config, TaskType};
+use settings::Settings;
+
+/// The names of the two weight files.
+const TALKER_FILE: &str = "talker";
+const CODEC_FILE: &str = "codec";
+
+pub struct Qwen3Tts {
+    config: Config,
+    /// The checkpoint's generation settings, under the deployment's options.
+    defaults: Fields,
+    tokenizer: Tokenizer,
+    talker: StageId,
+    frame: ProgramId,
+    decode: ProgramId,
+    text: PortId,
+    codes: PortId,
+    audio: PortId,
+}
+
+impl Model for Qwen3Tts {
+    fn describe() -> Description {
+        let holds = Some(("/model_type".into(), "qwen3_tts".into()));
+        let files = [(TALKER_FILE, "model.safetensors"), (CODEC_FILE, "speech_tokenizer/model.safetensors")];
+        Description {
+            name: "qwen3-tts".into(),
+            signatures: vec![Signature { file: "config.json".into(), holds }],
+            weight_files: files.map(|(name, path)| (name.into(), path.into())).into(),
+            stages: vec!["talker".into(), "code2wav".into()],
+            options: settings::options(),
+            request_fields: settings::request_fields(),
+        }
+    }
+
+    fn load(host: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self> {
+        let config: Config = host.json("config.json")?;
+        config.check()?;
+        let codec: CodecConfig = host.json("speech_tokenizer/config.json")?;
+        codec.check(config.talker_config.num_code_groups)?;
+        let defaults = settings::defaults(&config, host.optional_json("generation_config.json")?, options)?;
+
+        let text = blueprint.port("text", PortKind::Text);
+        let codes = blueprint.port("codes", PortKind::Ids { channels: config.talker_config.num_code_groups });
+        let audio = blueprint.port("audio", PortKind::Audio);
+        let talker = blueprint.stage("talker", &[text], &[codes]);
+        let code2wav = blueprint.stage("code2wav", &[codes], &[audio]);
+        let frame = frame::program(blueprint, talker, &config.talker_config);
+        let decode = codec::program(blueprint, code2wav, &codec.decoder_config);
+
+        let mut trial_fields = Fields::default();
+        if config.tts_model_type == TaskType::VoiceDesign && defaults.text("instructions").is_none() {
+            trial_fields.0.insert("instructions".into(), "A calm voice.".into());
+        }
+        blueprint.offer = Offer {
+            voices: config.voices(),
+            languages: config.languages(),
+            sample_rate: codec.output_sample_rate,
+            takes_blank_text: false,
+            trial_fields,
+        };
+        tracing::info!("Qwen3-TTS {} {}", config.tts_model_size, config.tts_model_type.name());
+        let tokenizer = host.tokenizer("", Tokenizer::QWEN_SPLIT)?;
+        Ok(Self { config, defaults, tokenizer, talker, frame, decode, text, codes, audio })
+    }
+
+    fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task> {
+        if stage == self.talker {
+            let settings = Settings::new(&self.config, &self.defaults, &request)?;
+            Ok(Box::pin(async move { self.talk(io, settings).await }))
+        } else {
+            Ok(Box::pin(async move { self.decode(io).await }))
+        }
+    }
+}
