@@ -1,1 +1,15 @@
+//! Tests of the whole engine. They are one binary, because each binary costs a link.
 
+mod checkpoints;
+mod command_line;
+mod conformance;
+mod deploy_files;
+mod determinism;
+mod downloads;
+mod http;
+mod ops;
+mod plugins;
+mod precision;
+mod scheduling;
+mod support;
+mod vectors;

@@ -22,6 +22,11 @@ pub trait Backend: Send + Sync {
     fn describe(&self) -> String;
 
     fn executor(&self, setup: Setup) -> Box<dyn Executor>;
+
+    /// The steps to pack into one batch, unless the deployment says otherwise. `None` leaves it to each program.
+    fn batch_rows(&self) -> Option<usize> {
+        None
+    }
 }
 
 #[derive(Clone)]

@@ -210,9 +210,10 @@ impl Checked<'_> {
         let Self { name, blueprint, instance, .. } = self;
         let mut programs: Vec<_> = self.programs.into_iter().enumerate().collect();
         let mut stages = Vec::new();
-        for (index, Placement { backend, precision, limits }) in self.placements.into_iter().enumerate() {
+        for (index, Placement { backend, precision, mut limits }) in self.placements.into_iter().enumerate() {
             let (id, stage_name, start) = (StageId(index), &blueprint.stages[index].name, Instant::now());
             let (backend, inbox) = devices.get(backend)?;
+            limits.max_batch_rows = limits.max_batch_rows.or(backend.batch_rows());
             let owner = instance.clone();
             let functions = Arc::new(move |op: &str, inputs| owner.custom_op(op, inputs));
             let setup = Setup { model: blueprint.clone(), precision, functions };

@@ -22,6 +22,11 @@ impl Backend for Reference {
         "reference (candle, f32)".into()
     }
 
+    /// Candle's sums depend on the number of rows. Step by step, a seed gives the same bits under any load.
+    fn batch_rows(&self) -> Option<usize> {
+        Some(1)
+    }
+
     fn executor(&self, setup: Setup) -> Box<dyn Executor> {
         Box::new(Interpreter { setup, programs: Vec::new(), weights: HashMap::new(), lanes: HashMap::new() })
     }

@@ -1,0 +1,70 @@
+//! The engine computes the same function as the model's publisher.
+
+use serde_json::json;
+
+use crate::support::*;
+
+/// Every case goes three times, all at once, so that they batch: twice whole and once streamed.
+fn check_audio(backend: &str) {
+    for recipe in RECIPES {
+        let (checkpoint, cases) = (Folder::checkpoint(recipe), cases(recipe));
+        let server = Server::start(&["--model", checkpoint.path(), "--precision", "f32", "--backend", backend]);
+        let ways = [json!({}), json!({"response_format": "pcm"}), json!({"stream": true, "stream_format": "audio"})];
+        concurrently(cases.iter().flat_map(|case| ways.iter().map(move |way| (case, way))), |(case, way)| {
+            let reply = server.speak(&with(&case.request, way.clone()));
+            let snr = snr(&case.stored["audio"].values, &reply.samples());
+            assert!(snr >= case.min_snr_db, "{} {way}: {snr:.1} dB", case.name);
+            if way.get("stream").is_none() {
+                assert_eq!(reply.header("x-finish-reason"), case.finish_reason, "{}", case.name);
+            }
+        });
+    }
+}
+
+#[test]
+fn every_case_sounds_right_on_the_cpu() {
+    check_audio("cpu");
+}
+
+#[test]
+fn every_case_sounds_right_on_the_reference_backend() {
+    check_audio("reference");
+}
+
+/// f32 rounding alone gives over 110 dB.
+const INTERMEDIATE_DB: f64 = 100.0;
+
+/// A stored tensor holds the first rows and the first channels of a value.
+fn assert_close(place: &str, stored: &Tensor, made: &[Vec<f32>]) {
+    let channels = *stored.shape.last().unwrap();
+    let made: Vec<_> = made.iter().flat_map(|row| &row[..channels]).copied().take(stored.values.len()).collect();
+    let snr = snr(&stored.values, &made);
+    assert!(snr >= INTERMEDIATE_DB, "{place}: {snr:.1} dB");
+}
+
+#[test]
+fn every_stored_intermediate_matches() {
+    for (recipe, backend) in RECIPES.into_iter().flat_map(|recipe| [(recipe, "cpu"), (recipe, "reference")]) {
+        let checkpoint = Folder::checkpoint(recipe);
+        let engine = Probed::load(checkpoint.path(), &format!("precision = 'f32'\nbackend = '{backend}'"));
+        for case in cases(recipe) {
+            let (made, prompt_rows) = (engine.record(&case.request), case.stored["prompt"].shape[0]);
+            for (name, stored) in &case.stored {
+                let place = format!("{} on {backend}: {name}", case.name);
+                match name.as_str() {
+                    // The tests above check the audio, and `vectors` the ids.
+                    "audio" | "text_ids" | "instruct_ids" => {}
+                    "codes" => assert_eq!(stored.values, made["codes"].concat(), "{place}"),
+                    "prompt" => assert_close(&place, stored, &made["talker_input"]),
+                    // The queue's rows come one with each frame, so a short reply uses only the first.
+                    "trailing" => {
+                        let fed = &made["text_side"][prompt_rows..];
+                        let used = stored.values.iter().copied().take(fed.len() * stored.shape[1]).collect();
+                        assert_close(&place, &Tensor { values: used, ..stored.clone() }, fed);
+                    }
+                    _ => assert_close(&place, stored, &made[name]),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Checkpoints by hub id, from a mock hub on loopback.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::support::*;
+
+const ID: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice";
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+const TOKEN: &str = "hf_test";
+
+#[derive(Default)]
+struct Behaviour {
+    /// Of the talker's file, only the bytes before this offset get through.
+    cut_at: Option<usize>,
+    corrupt: bool,
+    refuse: bool,
+    /// Each GET of a file's bytes: its name and its first byte.
+    served: Vec<(String, usize)>,
+}
+
+/// As on the real hub, a small file redirects within the site, and a large one to storage.
+struct Hub {
+    address: String,
+    files: Folder,
+    home: Folder,
+    behaviour: Mutex<Behaviour>,
+}
+
+impl Hub {
+    fn start() -> Arc<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = format!("http://{}", listener.local_addr().unwrap());
+        let hub = Arc::new(Self {
+            address,
+            files: Folder::checkpoint("tiny-custom"),
+            home: Folder::empty(),
+            behaviour: Mutex::default(),
+        });
+        let weak = Arc::downgrade(&hub);
+        std::thread::spawn(move || {
+            listener.incoming().map_while(|socket| weak.upgrade().map(|hub| hub.answer(socket.unwrap()))).count()
+        });
+        hub
+    }
+
+    fn behaviour(&self) -> MutexGuard<'_, Behaviour> {
+        self.behaviour.lock().unwrap()
+    }
+
+    fn answer(&self, mut socket: TcpStream) {
+        let lines: Vec<_> =
+            BufReader::new(&socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let header =
+            |name: &str| lines.iter().find_map(|line| Some(line.to_lowercase().strip_prefix(name)?.to_owned()));
+        let [method, path, _] = lines[0].split(' ').collect::<Vec<_>>()[..] else { panic!("{lines:?}") };
+        let mut behaviour = self.behaviour();
+        let mut send = |status: &str, headers: String, length: usize, body: &[u8]| {
+            let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n");
+            let _ = socket.write_all(&[head.as_bytes(), if method == "GET" { body } else { b"" }].concat());
+        };
+
+        let resolved = path.strip_prefix(&format!("/{ID}/resolve/")).map(|rest| rest.split_once('/').unwrap().1);
+        if behaviour.refuse || resolved.is_some() && header("authorization: bearer ").as_deref() != Some(TOKEN) {
+            return send("403 Forbidden", String::new(), 0, b"");
+        }
+        let Some(name) = resolved.or(path.strip_prefix("/bytes/")) else {
+            return send("404 Not Found", "X-Error-Code: RepoNotFound\r\n".into(), 0, b"");
+        };
+        let Ok(mut bytes) = std::fs::read(self.files.join(name)) else {
+            return send("404 Not Found", "X-Error-Code: EntryNotFound\r\n".into(), 0, b"");
+        };
+        let (hash, size, commit) = (hex(&Sha256::digest(&bytes)), bytes.len(), format!("X-Repo-Commit: {COMMIT}\r\n"));
+        if resolved.is_some() && name.ends_with(".safetensors") {
+            let headers = format!(
+                "{commit}X-Linked-Etag: \"{hash}\"\r\nX-Linked-Size: {size}\r\nLocation: {}/bytes/{name}\r\n",
+                self.address
+            );
+            return send("302 Found", headers, 0, b"");
+        } else if resolved.is_some() {
+            return send("307 Temporary Redirect", format!("Location: /bytes/{name}\r\n"), 0, b"");
+        }
+
+        let start: usize = header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
+        behaviour.served.extend((method == "GET").then(|| (name.into(), start)));
+        if name == TALKER {
+            bytes[size - 1] ^= u8::from(behaviour.corrupt);
+            bytes.truncate(behaviour.cut_at.unwrap_or(size));
+        }
+        let status = if start > 0 { "206 Partial Content" } else { "200 OK" };
+        send(status, format!("{commit}ETag: W/\"{}\"\r\n", &hash[..40]), size - start, &bytes[start..]);
+    }
+
+    fn point_here(&self, mut command: Command) -> Command {
+        command
+            .env_remove("HF_HUB_OFFLINE")
+            .env("HF_ENDPOINT", &self.address)
+            .env("HF_HOME", self.home.path())
+            .env("HF_TOKEN", TOKEN);
+        command
+    }
+
+    /// With no `--model`, so it asks for the default.
+    fn say(&self) -> Command {
+        self.point_here(say_hello(&[]))
+    }
+
+    fn expected(&self) -> Vec<u8> {
+        succeeds(&mut say_hello(&["--model", self.files.path()]))
+    }
+}
+
+#[test]
+fn a_model_is_downloaded_once_into_the_usual_cache_and_then_works_without_the_hub() {
+    let hub = Hub::start();
+    let expected = hub.expected();
+    assert_mentions(&fails(hub.say().env("HF_HUB_OFFLINE", "1")), &["not in the cache", "HF_HUB_OFFLINE"]);
+    assert!(hub.behaviour().served.is_empty());
+
+    // Two at once must not spoil each other's files.
+    assert!(concurrently(0..2, |_| succeeds(&mut hub.say())) == [&expected[..]; 2]);
+    let cached = format!("hub/models--{}", ID.replace('/', "--"));
+    assert_eq!(hub.home.read(&format!("{cached}/refs/main")), COMMIT.as_bytes());
+    assert!(hub.home.read(&format!("{cached}/snapshots/{COMMIT}/{CODEC}")) == hub.files.read(CODEC));
+    assert!(
+        Path::new(&hub.home.join(&format!("{cached}/blobs/{}", hex(&Sha256::digest(hub.files.read(TALKER))))))
+            .is_file()
+    );
+    assert_eq!(hub.behaviour().served.len(), 8, "each needed file once, and no other");
+
+    assert!(succeeds(&mut hub.say()) == expected);
+    assert!(succeeds(hub.say().env("HF_HUB_OFFLINE", "1")) == expected);
+    hub.behaviour().refuse = true;
+    assert!(succeeds(&mut hub.say()) == expected);
+    assert_eq!(hub.behaviour().served.len(), 8);
+}
+
+#[test]
+fn a_broken_download_resumes_and_a_corrupt_one_is_not_kept() {
+    let hub = Hub::start();
+    hub.behaviour().corrupt = true;
+    assert_mentions(&fails(&mut hub.say()), &[TALKER, "checksum"]);
+    *hub.behaviour() = Behaviour { cut_at: Some(100_000), ..Behaviour::default() };
+    assert_mentions(&fails(&mut hub.say()), &[TALKER, "resumes from byte 100000"]);
+    *hub.behaviour() = Behaviour::default();
+    assert!(succeeds(&mut hub.say()) == hub.expected());
+    assert_eq!(hub.behaviour().served, [(TALKER.into(), 100_000)]);
+}
+
+#[test]
+fn a_refused_download_says_what_to_do_instead() {
+    let hub = Hub::start();
+    assert_mentions(&fails(hub.say().env_remove("HF_TOKEN")), &[ID, "403", "HF_TOKEN", "HF_ENDPOINT", "--model"]);
+    assert_mentions(&fails(hub.say().args(["--model", "nobody/nothing"])), &["nobody/nothing", "404", "no folder"]);
+    hub.home.write("token", format!("{TOKEN}\n"));
+    assert!(succeeds(hub.say().env_remove("HF_TOKEN")) == hub.expected());
+}
+
+#[test]
+fn health_is_503_until_the_model_is_loaded() {
+    let hub = Hub::start();
+    let held = hub.behaviour();
+    let server = Server::spawn(hub.point_here(engine(&["serve"])));
+    assert_eq!((server.get("/health").status, server.get("/health").json()), (503, json!({"status": "starting"})));
+    let early = server.speak(&json!({"input": "Hi"}));
+    assert!(early.error(503, None).contains("loading") && early.header("retry-after") == "1");
+    drop(held);
+    server.wait_until_ready();
+    assert_eq!(server.get("/health").status, 200);
+    assert_mentions(&server.log(), &["spoken"]);
+}

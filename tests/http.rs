@@ -1,0 +1,171 @@
+//! The HTTP API, from a client's side.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn serve(recipe: &str) -> (Server, Folder) {
+    let checkpoint = Folder::checkpoint(recipe);
+    (Server::start(&["--model", checkpoint.path()]), checkpoint)
+}
+
+fn hello() -> Value {
+    json!({"input": "Hello.", "seed": 3, "max_new_tokens": 5, "extra_params": {"ignore_eos": true}})
+}
+
+#[test]
+fn the_server_describes_itself() {
+    let (server, checkpoint) = serve("tiny-custom");
+    assert_eq!((server.get("/health").status, server.get("/health").json()), (200, json!({"status": "healthy"})));
+    let models = server.get("/v1/models").json();
+    assert_eq!((&models["object"], &models["data"][0]["id"]), (&json!("list"), &json!(checkpoint.path())));
+    let voices = server.get("/v1/audio/voices").json();
+    assert_eq!(voices["voices"], json!(["ada", "old_tom", "lan", "default"]));
+    assert_eq!(voices["languages"], json!(["Auto", "Chinese", "English", "German"]));
+    server.get("/v1/audio/voices?model=other").error(404, Some("model"));
+    server.get("/nowhere").error(404, None);
+    server.get(SPEECH).error(405, None);
+}
+
+#[test]
+fn every_format_and_transport_carries_the_same_samples() {
+    let (server, _checkpoint) = serve("tiny-custom");
+    let whole = server.speak(&hello());
+    let (header, pcm) = whole.body.split_at(44);
+    assert_eq!((whole.header("content-type"), whole.header("x-finish-reason")), ("audio/wav", "length"));
+    assert_eq!((pcm.len(), &header[40..]), (2 * 5 * FRAME, &(pcm.len() as u32).to_le_bytes()[..]));
+
+    let streamed = server.speak(&with(&hello(), json!({"stream_format": "audio"})));
+    assert_eq!((streamed.header("transfer-encoding"), &streamed.body[40..44]), ("chunked", &[0xFF; 4][..]));
+    assert!(streamed.body[44..] == *pcm && !streamed.cut);
+    for way in [json!({"response_format": "pcm"}), json!({"response_format": "PCM", "stream_format": "audio"})] {
+        let reply = server.speak(&with(&hello(), way));
+        assert!(reply.body == pcm && reply.header("content-type") == "audio/pcm");
+    }
+}
+
+#[test]
+fn other_spellings_of_a_request_give_the_same_reply() {
+    let (server, checkpoint) = serve("tiny-custom");
+    let plain = with(&hello(), json!({"voice": "old_tom", "top_k": 5}));
+    let expected = server.speak(&plain).samples();
+    for spelling in [
+        json!({"voice": "OLD_Tom"}),
+        json!({"voice": {"id": "old_tom"}}),
+        json!({"voice": null, "speaker": "old_tom"}),
+        json!({"top_k": 40, "extra_params": {"top_k": 5.0, "ignore_eos": true, "top_p": null}}),
+        json!({"model": checkpoint.path(), "task_type": "CustomVoice", "language": "AUTO", "unheard_of": [1]}),
+        json!({"speed": 1.0, "sample_rate": 24000, "stream": false, "instructions": "", "language": null}),
+        json!({"ref_audio": null, "ref_text": "", "references": [], "x_vector_only_mode": false}),
+    ] {
+        assert!(server.speak(&with(&plain, spelling.clone())).samples() == expected, "{spelling}");
+    }
+    assert!(server.post(SPEECH, format!("\u{feff}{plain:#}\r\n").as_bytes()).samples() == expected);
+    let first_voice = server.speak(&with(&plain, json!({"voice": "ada"}))).samples();
+    assert!(
+        first_voice != expected && server.speak(&with(&plain, json!({"voice": "default"}))).samples() == first_voice
+    );
+}
+
+#[test]
+fn a_bad_field_is_a_400_that_names_it_and_what_it_takes() {
+    let (server, _checkpoint) = serve("tiny-custom");
+    let expected = server.speak(&hello()).samples();
+    for (field, value, hint) in [
+        ("input", json!(" \n\t\u{200b}"), "blank"),
+        ("input", json!(null), "missing"),
+        ("input", json!(["a"]), "a string"),
+        ("input", json!("7".repeat(40_000)), "32768"),
+        ("voice", json!("alloy"), "ada, old_tom, lan, default"),
+        ("voice", json!(7), "a string"),
+        ("language", json!("en"), "Auto, Chinese, English, German"),
+        ("language", json!("river_dialect"), "Auto"),
+        ("task_type", json!("VoiceDesign"), "CustomVoice"),
+        ("ref_audio", json!("data:audio/wav;base64,AAAA"), "CustomVoice"),
+        ("speaker_embedding", json!([0.5]), "CustomVoice"),
+        ("instructions", json!("é".repeat(501)), "500"),
+        ("response_format", json!("mp3"), "wav, pcm"),
+        ("stream_format", json!("sse"), "audio"),
+        ("speed", json!(1.5), "must be 1"),
+        ("sample_rate", json!(8000), "24000"),
+        ("max_new_tokens", json!(0), "from 1"),
+        ("max_new_tokens", json!(2.5), "an integer"),
+        ("seed", json!("7"), "an integer"),
+        ("temperature", json!(-1), "from 0"),
+        ("subtalker_top_p", json!(1.5), "to 1"),
+        ("initial_codec_chunk_frames", json!(-1), "from 0"),
+        ("extra_params", json!("hot"), "an object"),
+    ] {
+        for stream_format in [json!(null), json!("audio")] {
+            let request = with(&with(&hello(), json!({"stream_format": stream_format})), json!({field: value}));
+            assert_mentions(&server.speak(&request).error(400, Some(field)), &[field, hint]);
+        }
+    }
+    server.speak(&with(&hello(), json!({"stream": true}))).error(400, Some("stream_format"));
+    server.speak(&with(&hello(), json!({"model": "other"}))).error(404, Some("model"));
+    assert!(server.speak(&with(&hello(), json!({"voice": "x".repeat(100_000)}))).body.len() < 500);
+    for body in [&b""[..], b"{\"input\": ", b"[]", b"\xff\xff", &b"[".repeat(100_000)] {
+        assert_mentions(&server.post(SPEECH, body).error(400, None), &["JSON"]);
+    }
+    server.post(SPEECH, &vec![b' '; (2 << 20) + 1]).error(413, None);
+    assert!(server.speak(&hello()).samples() == expected);
+}
+
+#[test]
+fn voice_design_needs_a_description_and_has_no_voices() {
+    let (server, _checkpoint) = serve("tiny-design");
+    server.speak(&hello()).error(400, Some("instructions"));
+    let described = with(&hello(), json!({"instructions": "A young man."}));
+    assert_eq!(server.speak(&described).samples().len(), 5 * FRAME);
+    server.speak(&with(&described, json!({"voice": "ada"}))).error(400, Some("voice"));
+    assert_mentions(
+        &server.speak(&with(&described, json!({"task_type": "Base"}))).error(400, Some("task_type")),
+        &["VoiceDesign"],
+    );
+}
+
+#[test]
+fn a_client_that_hangs_up_cancels_its_request() {
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let config = checkpoint.write("deploy.toml", "[models.tts]\ncheckpoint = '.'\nstages.talker.max_requests = 1");
+    let mut command = engine(&["serve", "--config", &config]);
+    command.env("RUST_LOG", "info,plugin=debug");
+    let server = Server::spawn(command);
+    server.wait_until_ready();
+    for (round, stream_format) in [json!("audio"), json!(null)].into_iter().enumerate() {
+        let started = server.log().matches("prompt built").count();
+        let body = with(&hello(), json!({"max_new_tokens": 30_000, "stream_format": stream_format})).to_string();
+        let mut socket = TcpStream::connect(&server.address).unwrap();
+        write!(socket, "POST {SPEECH} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+        eventually("the request starts", || server.log().matches("prompt built").count() > started);
+        if round == 0 {
+            socket.read_exact(&mut [0; 1000]).unwrap();
+        }
+        drop(socket);
+        eventually("the request is cancelled", || server.log().matches("cancelled").count() > round);
+        // The only place is free again.
+        assert_eq!(server.speak(&hello()).samples().len(), 5 * FRAME);
+    }
+}
+
+#[test]
+fn a_non_finite_logit_fails_only_its_own_request() {
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let (old_tom, width) = (1026, 64);
+    checkpoint.edit_tensors(TALKER, |t| {
+        t.get_mut("talker.model.codec_embedding.weight").unwrap().values[old_tom * width] = f32::NAN
+    });
+    for flags in [["--precision", "f32"], ["--precision", "q8"], ["--backend", "reference"]] {
+        let server = Server::start(&[&["--model", checkpoint.path()], &flags[..]].concat());
+        let expected = server.speak(&hello()).samples();
+        concurrently(["ada", "old_tom"].repeat(4), |voice| {
+            match (voice, server.speak(&with(&hello(), json!({"voice": voice})))) {
+                ("ada", reply) => assert!(reply.samples() == expected, "{flags:?}"),
+                (_, reply) => assert_mentions(&reply.error(500, None), &["talker", "not finite"]),
+            }
+        });
+    }
+}

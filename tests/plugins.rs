@@ -1,0 +1,131 @@
+//! Finding, loading and surviving plugins.
+
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+
+use serde_json::json;
+
+use crate::support::*;
+
+/// Cargo builds the libraries of a test's dependencies beside the test.
+fn library(name: &str) -> Vec<u8> {
+    std::fs::read(std::env::current_exe().unwrap().with_file_name(file_name(name))).unwrap()
+}
+
+fn file_name(name: &str) -> String {
+    format!("{DLL_PREFIX}{name}{DLL_SUFFIX}")
+}
+
+/// A deploy file in which the toy family is found in `plugin_dirs` and detected. `more` continues its table.
+fn toy_deployment(folder: &Folder, more: &str) -> String {
+    folder.write(&format!("plugins/{}", file_name("descant_toy")), library("toy_plugin"));
+    folder.write("toy/toy.txt", "");
+    folder.write("deploy.toml", format!("server.plugin_dirs = ['plugins']\n[models.toy]\ncheckpoint = 'toy'\n{more}"))
+}
+
+fn spelt(text: &str) -> Vec<f32> {
+    text.bytes().flat_map(|byte| [f32::from(byte) / 256.0; 4]).collect()
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_engine_maps_its_plugin_or_the_copy_that_a_config_names() {
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let (built, request) = (file_name("descant_qwen3_tts"), json!({"input": "Hi", "seed": 1, "max_new_tokens": 3}));
+    let server = Server::start(&["--model", checkpoint.path()]);
+    assert!(server.mapped_files().contains(&built));
+
+    let copy = checkpoint.write("elsewhere/copy.so", library("descant_qwen3_tts"));
+    let config = checkpoint.write("deploy.toml", "[models.tts]\ncheckpoint = '.'\nplugin = 'elsewhere/copy.so'");
+    let other = Server::start(&["--config", &config]);
+    assert!(other.mapped_files().contains(&copy) && !other.mapped_files().contains(&built));
+    assert!(other.speak(&request).samples() == server.speak(&request).samples());
+}
+
+#[test]
+fn a_binary_with_no_library_beside_it_still_speaks() {
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    // A link, because a copy that is still open for writing in another thread's child cannot be run.
+    let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let alone = home.path().join("engine");
+    std::fs::hard_link(env!("CARGO_BIN_EXE_engine"), &alone).unwrap();
+    let server = Server::spawn(command(alone.to_str().unwrap(), &["serve", "--model", checkpoint.path()]));
+    server.wait_until_ready();
+    assert_mentions(&server.log(), &["from the engine itself", "Qwen3-TTS 0b6 CustomVoice"]);
+    assert_eq!(server.speak(&json!({"input": "Hi", "max_new_tokens": 2})).samples().len(), 2 * FRAME);
+}
+
+#[test]
+fn several_plugins_and_models_share_one_process() {
+    let (folder, custom, design) =
+        (Folder::empty(), Folder::checkpoint("tiny-custom"), Folder::checkpoint("tiny-design"));
+    let table = |name: &str, at: &Folder| format!("[models.{name}]\ncheckpoint = {:?}\nprecision = 'f32'\n", at.path());
+    let config = toy_deployment(&folder, &(table("custom", &custom) + &table("design", &design)));
+    let server = Server::start(&["--config", &config]);
+    let ids: Vec<_> =
+        server.get("/v1/models").json()["data"].as_array().unwrap().iter().map(|m| m["id"].clone()).collect();
+    assert_eq!(ids, ["toy", "custom", "design"]);
+
+    concurrently(["custom", "design", "toy"].repeat(2), |model| {
+        if model == "toy" {
+            let text = "The first model is the default. ".repeat(9);
+            return assert_eq!(server.speak(&json!({"input": text})).samples(), spelt(&text));
+        }
+        let case = cases(&format!("tiny-{model}")).remove(0);
+        let audio = server.speak(&with(&case.request, json!({"model": model}))).samples();
+        assert!(snr(&case.stored["audio"].values, &audio) >= case.min_snr_db);
+    });
+}
+
+#[test]
+fn a_plugins_logs_appear_in_the_spans_of_the_request_and_stage() {
+    let folder = Folder::empty();
+    let server = Server::start(&["--config", &toy_deployment(&folder, "")]);
+    server.speak(&json!({"input": "secret"})).samples();
+    assert_mentions(
+        &server.log(),
+        &[r#"request{id=1 model="toy"}:stage{name="spell"}: plugin: spelling on_a_worker=true"#],
+    );
+    assert!(!server.log().contains("secret"));
+}
+
+#[test]
+fn a_plugins_fault_fails_one_request() {
+    for backend in ["cpu", "reference"] {
+        let folder = Folder::empty();
+        let server = Server::start(&["--config", &toy_deployment(&folder, ""), "--backend", backend]);
+        let faults = [
+            (json!({"input": "a", "panic_in_open": true}), "the plugin panicked: asked to"),
+            (json!({"input": "a!"}), "spell: the plugin panicked"),
+            (json!({"input": "a#"}), "sound: the plugin panicked: asked to"),
+            (json!({"input": "a?"}), "not finite"),
+            (json!({"input": "a%"}), "letters: expected rows of 1"),
+        ];
+        let good = "abc".repeat(200);
+        concurrently(faults.iter().flat_map(|fault| [Some(fault), None]), |fault| match fault {
+            Some((request, hint)) => assert_mentions(&server.speak(request).error(500, None), &[hint]),
+            None => assert_eq!(server.speak(&json!({"input": good})).samples(), spelt(&good)),
+        });
+        let late = server.speak(&json!({"input": good.repeat(200) + "!", "stream_format": "audio"}));
+        assert!(late.status == 200 && late.cut, "a stream that fails must not look whole");
+        assert_eq!(server.get("/health").status, 200);
+    }
+}
+
+#[test]
+fn what_is_no_working_plugin_is_refused_at_load() {
+    let folder = Folder::empty();
+    let refusal = |more: &str| fails(&mut engine(&["check", "--config", &toy_deployment(&folder, more)]));
+    folder.write("text.so", "not a library");
+    assert_mentions(&refusal("plugin = './text.so'"), &["deploy.toml:4:", "text.so", "not a library"]);
+    assert_mentions(&refusal("plugin = './absent.so'"), &["deploy.toml:4:", "absent.so"]);
+    assert_mentions(&refusal("plugin = 'qwen3_tts'"), &["did you mean `qwen3-tts`", "toy"]);
+    assert_mentions(&refusal("options.misshapen = true"), &["program `sound`", "`level`", "is given [1 ids]"]);
+
+    let mut stranger = library("toy_plugin");
+    let symbol = plugin_api::abi::HEADER_SYMBOL.as_bytes();
+    let places: Vec<_> =
+        stranger.windows(symbol.len()).enumerate().filter(|(_, bytes)| *bytes == symbol).map(|(at, _)| at).collect();
+    places.into_iter().for_each(|at| stranger[at] = b'X');
+    folder.write("stranger.so", stranger);
+    assert_mentions(&refusal("plugin = './stranger.so'"), &["stranger.so"]);
+}

@@ -1,0 +1,201 @@
+//! Batching, slicing, chunking, deadlines, admission and cancellation.
+
+use std::sync::{Arc, Condvar, Mutex};
+
+use descant_runtime::{Engine, Event, Reply, StageStats};
+use plugin_api::{ErrorKind, FinishReason, Rows};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn frames(count: usize) -> Value {
+    json!({"input": "Tea?", "seed": 1, "max_new_tokens": count, "ignore_eos": true})
+}
+
+fn stats(engine: &Engine, stage: &str) -> StageStats {
+    engine.models()[0].stats().find(|(name, _)| *name == stage).unwrap().1
+}
+
+fn assert_drains(engine: &Engine) {
+    let gauges = |stats: StageStats| stats.waiting + stats.running + stats.lanes + stats.pages;
+    eventually("every gauge returns to 0", || engine.models()[0].stats().all(|(_, stats)| gauges(stats) == 0));
+}
+
+/// An engine whose driver can be held after a talker step, so that a test decides what is waiting at the next.
+struct Gated {
+    engine: Engine,
+    gate: Arc<(Mutex<Gate>, Condvar)>,
+    _checkpoint: Folder,
+}
+
+#[derive(Default)]
+struct Gate {
+    closed: bool,
+    holding: bool,
+    /// The rows of each sequence of each talker step.
+    rows: Vec<usize>,
+}
+
+impl Gated {
+    fn new(settings: &str) -> Self {
+        let (checkpoint, gate) = (Folder::checkpoint("tiny-custom"), Arc::<(Mutex<Gate>, Condvar)>::default());
+        let shared = gate.clone();
+        let tap = move |label: &str, rows: Rows| {
+            if label == "talker_input" {
+                let mut gate = shared.0.lock().unwrap();
+                gate.rows.push(rows.len());
+                gate.holding = true;
+                shared.1.wait_while(gate, |gate| gate.closed).unwrap().holding = false;
+            }
+        };
+        let engine = load(checkpoint.path(), settings, Some(Arc::new(tap)));
+        gate.0.lock().unwrap().rows.clear();
+        Self { engine, gate, _checkpoint: checkpoint }
+    }
+
+    /// Starts `first`, and runs `meanwhile` while the driver is held after its first step.
+    fn hold<T>(&self, first: &Value, meanwhile: impl FnOnce() -> T) -> (Reply, T) {
+        self.gate.0.lock().unwrap().closed = true;
+        let reply = start(&self.engine, first, true);
+        eventually("the driver reaches the gate", || self.gate.0.lock().unwrap().holding);
+        let result = meanwhile();
+        self.gate.0.lock().unwrap().closed = false;
+        self.gate.1.notify_all();
+        (reply, result)
+    }
+}
+
+#[test]
+fn eight_requests_share_one_talker_step() {
+    let gated = Gated::new("stages.talker.max_batch_rows = 1024");
+    let before = stats(&gated.engine, "talker").batches;
+    let (first, mut replies) =
+        gated.hold(&frames(20), || Vec::from_iter((0..7).map(|_| start(&gated.engine, &frames(20), true))));
+    replies.push(first);
+    assert_eq!(concurrently(replies, |reply| reply.collect().unwrap().0.len()), [20 * FRAME; 8]);
+    let talker = stats(&gated.engine, "talker");
+    assert_eq!(talker.widest_batch, 8);
+    assert_eq!(talker.batches - before, 21, "160 frames: one step alone, and then all together");
+    assert_drains(&gated.engine);
+}
+
+#[test]
+fn a_long_prefill_is_sliced_and_a_playing_stream_goes_on_beside_it() {
+    let gated = Gated::new("stages.talker.max_batch_rows = 32");
+    let long = with(&frames(1), json!({"input": "The gulls follow it out to the light. ".repeat(30)}));
+    let (stream, other) = gated.hold(&frames(8), || start(&gated.engine, &long, false));
+    concurrently([stream, other], |reply| reply.collect().unwrap());
+    assert!(stats(&gated.engine, "talker").longest_batch <= 32);
+    let rows = gated.gate.0.lock().unwrap().rows.clone();
+    let frames_made_first = rows[..rows.len() - 1].iter().filter(|&&rows| rows == 1).count();
+    assert!(frames_made_first >= 7 && rows.iter().sum::<usize>() > 300, "{rows:?}");
+}
+
+#[test]
+fn a_stream_goes_before_a_whole_reply_that_came_first() {
+    // Each prompt fills a batch, and its length tells it from the other.
+    let gated = Gated::new("stages.talker.max_batch_rows = 20");
+    let prompt = |digits: usize| with(&frames(1), json!({"input": "7".repeat(digits)}));
+    let (first, (whole, stream)) =
+        gated.hold(&frames(1), || (start(&gated.engine, &prompt(10), false), start(&gated.engine, &prompt(5), true)));
+    concurrently([first, whole, stream], |reply| reply.collect().unwrap());
+    assert_eq!(
+        gated.gate.0.lock().unwrap().rows[1..],
+        [15, 5, 15],
+        "the stream's prompt, then the other in two slices"
+    );
+}
+
+fn chunk_frames(mut reply: Reply) -> Vec<usize> {
+    std::iter::from_fn(|| {
+        if let Event::Audio(samples) = reply.wait().unwrap() { Some(samples.len() / FRAME) } else { None }
+    })
+    .collect()
+}
+
+#[test]
+fn chunks_start_as_asked_and_grow_to_the_limit() {
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let engine = load(checkpoint.path(), "stages.code2wav.max_chunk_frames = 6", None);
+    let chunks = |count, first: usize| {
+        chunk_frames(start(&engine, &with(&frames(count), json!({"initial_codec_chunk_frames": first})), true))
+    };
+    // A busy machine may shrink a later chunk, so only what must hold is checked. The pacer's own tests have the rest.
+    let grown = chunks(100, 0);
+    assert!(
+        grown[0] == 1 && grown.iter().max() == Some(&6) && grown.windows(2).all(|pair| pair[1] <= 2 * pair[0]),
+        "{grown:?}"
+    );
+    assert_eq!(chunks(12, 5)[0], 5);
+    assert_eq!(chunks(90, 80)[0], 80, "more than a port holds");
+    assert_eq!(chunks(4, 1000), [4]);
+}
+
+#[test]
+fn a_client_that_stops_reading_delays_nobody_and_leaving_frees_its_lanes() {
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let engine = load(checkpoint.path(), "", None);
+    let stalled = start(&engine, &frames(30_000), true);
+    // It would take its turn beside this one, were it not held up by its full ports.
+    assert_eq!(speak(&engine, &frames(400)).len(), 400 * FRAME);
+    eventually("only the stalled request is left", || stats(&engine, "talker").lanes == 1);
+    assert!((1..=12).contains(&stats(&engine, "talker").pages), "it ran on: {:?}", stats(&engine, "talker"));
+    drop(stalled);
+    assert_drains(&engine);
+}
+
+#[test]
+fn requests_beyond_the_limit_wait_in_order_and_beyond_the_queue_are_refused() {
+    let gated = Gated::new("stages.talker = { max_requests = 1, max_waiting = 3 }\nstages.code2wav.max_requests = 1");
+    let (first, mut replies) = gated.hold(&frames(70), || {
+        let waiting = Vec::from_iter((0..3).map(|_| start(&gated.engine, &frames(70), false)));
+        let refused = gated.engine.models()[0].speak(speech(&frames(1), false)).err();
+        (waiting, refused)
+    });
+    assert_eq!(replies.1.take().map(|error| error.kind), Some(ErrorKind::Busy));
+    drop(replies.0.remove(1));
+    for reply in [first].into_iter().chain(replies.0) {
+        assert_eq!(reply.collect().unwrap().0.len(), 70 * FRAME);
+    }
+    assert_eq!(stats(&gated.engine, "talker").widest_batch, 1);
+    assert_drains(&gated.engine);
+}
+
+#[test]
+fn stages_on_different_devices_give_the_same_speech() {
+    let (checkpoint, case) = (Folder::checkpoint("tiny-custom"), cases("tiny-custom").remove(3));
+    for stage in ["talker", "code2wav"] {
+        let engine = load(checkpoint.path(), &format!("precision = 'f32'\nstages.{stage}.backend = 'reference'"), None);
+        let audio = start(&engine, &case.request, true).collect().unwrap().0;
+        assert!(snr(&case.stored["audio"].values, &audio) > 100.0);
+        assert_drains(&engine);
+    }
+}
+
+#[test]
+fn a_runaway_ends_at_a_bound_scaled_to_the_text_and_never_passes_the_context() {
+    let checkpoint = Folder::checkpoint("tiny-odd");
+    checkpoint.edit_json("config.json", |config| config["talker_config"]["max_position_embeddings"] = 600.into());
+    let engine = load(checkpoint.path(), "", None);
+    let finish =
+        |text: &str| start(&engine, &json!({"input": text, "ignore_eos": true}), false).collect().map(|reply| reply.1);
+    let (short, long, longest) =
+        (finish("Hi").unwrap(), finish(&"7".repeat(30)).unwrap(), finish(&"7".repeat(100)).unwrap());
+    assert_eq!((short.reason, short.output_tokens), (FinishReason::Length, 192));
+    assert_eq!((long.input_tokens, long.output_tokens), (30, 360));
+    assert_eq!(longest.output_tokens, 600 - 110, "the prompt has ten rows beside the text");
+    assert_mentions(&finish(&"7".repeat(2000)).unwrap_err().message, &["`input` is too long", "600"]);
+}
+
+#[test]
+fn the_end_can_be_put_off() {
+    let (checkpoint, case) = (
+        Folder::checkpoint("tiny-design"),
+        cases("tiny-design").into_iter().find(|c| c.name.ends_with("at-two")).unwrap(),
+    );
+    let engine = load(checkpoint.path(), "precision = 'f32'", None);
+    let made = |fields| speak(&engine, &with(&case.request, fields)).len() / FRAME;
+    assert_eq!(made(json!({})), 2);
+    assert!(made(json!({"min_tokens": 5})) >= 5);
+    assert_eq!(made(json!({"ignore_eos": true})), 40);
+}

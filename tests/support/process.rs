@@ -1,0 +1,167 @@
+//! The built binary, driven as a user would drive it.
+
+use std::io::{Read, Write};
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+use ureq::Agent;
+use ureq::http::HeaderMap;
+
+use super::{Folder, eventually};
+
+pub const SPEECH: &str = "/v1/audio/speech";
+
+/// It cannot reach a hub or a proxy, unless the test points it at its own.
+pub fn command(binary: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(binary);
+    command.args(arguments).env_clear().env("HF_HUB_OFFLINE", "1").env("HF_HOME", "/nonexistent");
+    command
+}
+
+pub fn engine(arguments: &[&str]) -> Command {
+    command(env!("CARGO_BIN_EXE_engine"), arguments)
+}
+
+pub struct Exit {
+    pub code: Option<i32>,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+}
+
+pub fn run(command: &mut Command, stdin: &[u8]) -> Exit {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // A command that fails early may never read it.
+    let _ = child.stdin.take().unwrap().write_all(stdin);
+    let output = child.wait_with_output().unwrap();
+    Exit { code: output.status.code(), stdout: output.stdout, stderr: String::from_utf8_lossy(&output.stderr).into() }
+}
+
+/// Gives its standard output.
+#[track_caller]
+pub fn succeeds(command: &mut Command) -> Vec<u8> {
+    let exit = run(command, b"");
+    assert_eq!(exit.code, Some(0), "{}", exit.stderr);
+    exit.stdout
+}
+
+/// Gives its error. A panic or a signal is not an orderly failure.
+#[track_caller]
+pub fn fails(command: &mut Command) -> String {
+    let exit = run(command, b"");
+    assert!(matches!(exit.code, Some(1 | 2)), "exit {:?}: {}", exit.code, exit.stderr);
+    exit.stderr
+}
+
+/// `engine say` with a fixed request, writing WAV to standard output.
+pub fn say_hello(flags: &[&str]) -> Command {
+    engine(&[&["say", "Hello there.", "--seed", "1", "--set", "max_new_tokens=3", "-o", "-"], flags].concat())
+}
+
+pub struct Server {
+    child: Child,
+    folder: Folder,
+    pub address: String,
+    agent: Agent,
+}
+
+pub struct Response {
+    pub status: u16,
+    headers: HeaderMap,
+    pub body: Vec<u8>,
+    /// The connection ended before the body did.
+    pub cut: bool,
+}
+
+impl Server {
+    pub fn start(flags: &[&str]) -> Self {
+        let server = Self::spawn(engine(&[&["serve"], flags].concat()));
+        server.wait_until_ready();
+        server
+    }
+
+    /// Returns as soon as it listens.
+    pub fn spawn(mut command: Command) -> Self {
+        let folder = Folder::empty();
+        let log = std::fs::File::create(folder.join("log")).unwrap();
+        let child = command.args(["--listen", "127.0.0.1:0"]).stderr(log).spawn().unwrap();
+        let agent = Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
+        let mut server = Self { child, folder, address: String::new(), agent };
+        let address = |log: String| Some(log.split_once("listening on http://")?.1.split_once('\n')?.0.to_owned());
+        eventually("the engine listens", || address(server.live_log()).is_some());
+        server.address = address(server.log()).unwrap();
+        server
+    }
+
+    pub fn wait_until_ready(&self) {
+        eventually("the engine is ready", || self.live_log().contains(": ready"));
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&self.folder.read("log")).into()
+    }
+
+    fn live_log(&self) -> String {
+        let log = self.log();
+        assert!(!log.lines().any(|line| line.starts_with("error: ")), "{log}");
+        log
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn mapped_files(&self) -> String {
+        std::fs::read_to_string(format!("/proc/{}/maps", self.child.id())).unwrap()
+    }
+
+    pub fn get(&self, route: &str) -> Response {
+        Response::read(self.agent.get(format!("http://{}{route}", self.address)).call().unwrap())
+    }
+
+    pub fn post(&self, route: &str, body: &[u8]) -> Response {
+        Response::read(self.agent.post(format!("http://{}{route}", self.address)).send(body).unwrap())
+    }
+
+    pub fn speak(&self, request: &Value) -> Response {
+        self.post(SPEECH, request.to_string().as_bytes())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Response {
+    fn read(response: ureq::http::Response<ureq::Body>) -> Self {
+        let ((head, reader), mut body) = (response.into_parts(), Vec::new());
+        let cut = reader.into_reader().read_to_end(&mut body).is_err();
+        Self { status: head.status.as_u16(), headers: head.headers, body, cut }
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
+    /// Of a whole, successful WAV or PCM reply.
+    #[track_caller]
+    pub fn samples(&self) -> Vec<f32> {
+        assert_eq!((self.status, self.cut), (200, false), "{}", String::from_utf8_lossy(&self.body));
+        let pcm = if self.header("content-type") == "audio/wav" { &self.body[44..] } else { &self.body };
+        pcm.as_chunks().0.iter().map(|&raw| f32::from(i16::from_le_bytes(raw)) / 32768.0).collect()
+    }
+
+    /// Checks the status and OpenAI's shape, and gives the message.
+    #[track_caller]
+    pub fn error(&self, status: u16, param: Option<&str>) -> String {
+        assert_eq!(self.status, status, "{:.300}", String::from_utf8_lossy(&self.body));
+        let error = &self.json()["error"];
+        assert_eq!(error["param"].as_str(), param, "{error}");
+        assert_eq!(error["type"], if status < 500 { "invalid_request_error" } else { "server_error" });
+        assert!(error.get("code").is_some());
+        error["message"].as_str().unwrap().into()
+    }
+}

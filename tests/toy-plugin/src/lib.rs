@@ -1,0 +1,105 @@
+//! A second family for the tests. It needs no weights, and "speaks" each byte `b` as four samples of `b / 256`.
+//! Some bytes make it misbehave.
+
+use std::sync::Arc;
+
+use plugin_api::blueprint::Traits;
+use plugin_api::describe::{Signature, Takes};
+use plugin_api::op::{Body, Extent, Op, Unary};
+use plugin_api::{
+    Blueprint, Description, Field, Fields, Finish, Host, Io, Kind, Model, PortId, PortKind, ProgramId, Received,
+    Request, Result, Rows, StageId, Task, WeightFormat,
+};
+
+plugin_api::export_plugin!(Toy);
+
+const PANIC_IN_TASK: u8 = b'!';
+const PANIC_IN_CUSTOM_OP: u8 = b'#';
+const NOT_FINITE: u8 = b'?';
+const WRONG_WIDTH: u8 = b'%';
+
+struct Toy {
+    spell: StageId,
+    sound: ProgramId,
+    text: PortId,
+    letters: PortId,
+    audio: PortId,
+}
+
+impl Model for Toy {
+    fn describe() -> Description {
+        Description {
+            name: "toy".into(),
+            signatures: vec![Signature { file: "toy.txt".into(), holds: None }],
+            stages: vec!["spell".into(), "sound".into()],
+            options: vec![Field::new("misshapen", Takes::Flag)],
+            request_fields: vec![Field::new("panic_in_open", Takes::Flag)],
+            ..Description::default()
+        }
+    }
+
+    fn load(_: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self> {
+        let text = blueprint.port("text", PortKind::Text);
+        let letters = blueprint.port("letters", PortKind::Ids { channels: 1 });
+        let audio = blueprint.port("audio", PortKind::Audio);
+        let spell = blueprint.stage("spell", &[text], &[letters]);
+        let stage = blueprint.stage("sound", &[letters], &[audio]);
+        let traits = Traits { lowest_format: WeightFormat::F32, sliceable: true, batch_rows: 4 };
+        let sound = blueprint.program(stage, "sound", traits, |g| {
+            let ids = g.input(Kind::Ids, 1, Extent::Steps);
+            let body = Body::Function { kind: Kind::Floats, channels: 1 };
+            let level = g.op(Op::Custom { name: "level".into(), body }, &[ids]);
+            let scaled = if options.flag("misshapen") == Some(true) { ids } else { level };
+            let level = g.unary(Unary::Affine { scale: 1.0 / 256.0, shift: 0.0 }, scaled);
+            g.label(level, "level");
+            let wide = g.concat(&[level; 4]);
+            vec![g.split_rows(wide, 4)]
+        });
+        blueprint.offer.sample_rate = 8_000;
+        Ok(Self { spell, sound, text, letters, audio })
+    }
+
+    fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task> {
+        assert!(request.fields.flag("panic_in_open").is_none(), "asked to");
+        Ok(if stage == self.spell { Box::pin(self.spell(io)) } else { Box::pin(self.sound(io)) })
+    }
+
+    fn custom_op(&self, _: &str, inputs: &[Rows]) -> Result<Rows> {
+        let level = |&id: &i32| match id as u8 {
+            PANIC_IN_CUSTOM_OP => panic!("asked to"),
+            NOT_FINITE => f32::INFINITY,
+            byte => byte.into(),
+        };
+        Ok(Rows::floats(1, inputs[0].as_ids()?.iter().map(level).collect()))
+    }
+}
+
+impl Toy {
+    async fn spell(self: Arc<Self>, io: Io) -> Result<Finish> {
+        let text = io.receive_all_text(self.text).await?;
+        let thread = io.blocking(|| std::thread::current().id()).await;
+        tracing::info!(on_a_worker = thread != std::thread::current().id(), "spelling");
+        for byte in text.bytes() {
+            assert_ne!(byte, PANIC_IN_TASK, "asked to");
+            let width = if byte == WRONG_WIDTH { 2 } else { 1 };
+            io.send(self.letters, Rows::ids(width, vec![byte.into(); width])).await;
+        }
+        Ok(Finish { output_tokens: text.len(), ..Finish::default() })
+    }
+
+    /// Each chunk runs as two sequences of one call, and the second's result is used.
+    async fn sound(self: Arc<Self>, io: Io) -> Result<Finish> {
+        let lane = io.lane();
+        loop {
+            let letters = match io.receive(self.letters).await? {
+                Received::Rows(letters) => letters,
+                Received::End(finish) => return Ok(finish),
+                Received::Text(_) => unreachable!("the port carries ids"),
+            };
+            let spare = io.lane();
+            let sequences = vec![(&spare, vec![Rows::ids(1, vec![0; 3])]), (&lane, vec![letters])];
+            let samples = io.call_each(self.sound, sequences).await.remove(1).remove(0);
+            io.send(self.audio, samples).await;
+        }
+    }
+}
