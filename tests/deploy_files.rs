@@ -45,6 +45,11 @@ fn a_mistake_is_shown_with_its_file_its_line_and_a_suggestion() {
         &["empty.toml", "[models.NAME]"],
     );
     assert_mentions(&fails(&mut engine(&["serve", "--config", "absent.toml"])), &["absent.toml"]);
+
+    // `conf/absent` has the form of a hub id, and is not one.
+    checkpoint.write("conf/deploy.toml", "[models.tts]\ncheckpoint = 'absent'");
+    let error = fails(engine(&["check", "--config", "conf/deploy.toml"]).current_dir(checkpoint.path()));
+    assert_mentions(&error, &["deploy.toml:2:", "neither a folder nor a hub id"]);
 }
 
 #[test]

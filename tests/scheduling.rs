@@ -34,6 +34,8 @@ struct Gate {
     holding: bool,
     /// The rows of each sequence of each talker step.
     rows: Vec<usize>,
+    /// For each chunk of audio, how long `rows` was when it was decoded.
+    decoded_after: Vec<usize>,
 }
 
 impl Gated {
@@ -41,15 +43,18 @@ impl Gated {
         let (checkpoint, gate) = (Folder::checkpoint("tiny-custom"), Arc::<(Mutex<Gate>, Condvar)>::default());
         let shared = gate.clone();
         let tap = move |label: &str, rows: Rows| {
-            if label == "talker_input" {
-                let mut gate = shared.0.lock().unwrap();
+            let mut gate = shared.0.lock().unwrap();
+            if label == "codes" {
+                let steps = gate.rows.len();
+                gate.decoded_after.push(steps);
+            } else if label == "talker_input" {
                 gate.rows.push(rows.len());
                 gate.holding = true;
                 shared.1.wait_while(gate, |gate| gate.closed).unwrap().holding = false;
             }
         };
         let engine = load(checkpoint.path(), settings, Some(Arc::new(tap)));
-        gate.0.lock().unwrap().rows.clear();
+        *gate.0.lock().unwrap() = Gate::default();
         Self { engine, gate, _checkpoint: checkpoint }
     }
 
@@ -83,12 +88,24 @@ fn eight_requests_share_one_talker_step() {
 fn a_long_prefill_is_sliced_and_a_playing_stream_goes_on_beside_it() {
     let gated = Gated::new("stages.talker.max_batch_rows = 32");
     let long = with(&frames(1), json!({"input": "The gulls follow it out to the light. ".repeat(30)}));
-    let (stream, other) = gated.hold(&frames(8), || start(&gated.engine, &long, false));
+    let (stream, other) = gated.hold(&frames(8), || {
+        let other = start(&gated.engine, &long, true);
+        // Its first audio is now overdue, which must not let it keep the device.
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        other
+    });
     concurrently([stream, other], |reply| reply.collect().unwrap());
     assert!(stats(&gated.engine, "talker").longest_batch <= 32);
-    let rows = gated.gate.0.lock().unwrap().rows.clone();
-    let frames_made_first = rows[..rows.len() - 1].iter().filter(|&&rows| rows == 1).count();
-    assert!(frames_made_first >= 7 && rows.iter().sum::<usize>() > 300, "{rows:?}");
+    let Gate { rows, decoded_after, .. } = std::mem::take(&mut *gated.gate.0.lock().unwrap());
+    let last_slice = rows.iter().rposition(|&rows| rows > 1).unwrap();
+    assert!(
+        rows.iter().sum::<usize>() > 300 && rows[..last_slice].iter().filter(|&&rows| rows == 1).count() == 7,
+        "{rows:?}"
+    );
+    assert!(
+        decoded_after[1] < last_slice,
+        "the stream's second chunk waited for the whole prefill: {rows:?} {decoded_after:?}"
+    );
 }
 
 #[test]

@@ -31,7 +31,7 @@ pub fn check(deploy: &Deploy, parts: &Parts) -> Result<Vec<String>> {
         let outcomes = plugins.iter().map(|plugin| loader.settings(name, plugin));
         outcomes.reduce(|first, next| first.or_else(|error| next.or(Err(error)))).context("no plugin was found")??;
         Ok(format!(
-            "{name}: the settings are valid; {} is a hub id, and its files are checked at start",
+            "{name}: the settings are valid; {} is no folder, so it is fetched from the hub and checked at start",
             config.checkpoint
         ))
     };

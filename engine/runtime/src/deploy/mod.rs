@@ -98,7 +98,9 @@ impl Deploy {
     pub fn parse(path: &Path, text: String) -> Result<Self> {
         let source = Source::new(path, text);
         let mut deploy: Self = source.parse()?;
-        let folder = path.parent().unwrap_or(Path::new(""));
+        // Absolute, so that no folder can be mistaken for a hub id.
+        let path = std::path::absolute(path)?;
+        let folder = path.parent().unwrap_or(&path);
         let server = &mut deploy.server;
         server.plugin_dirs.iter_mut().chain(&mut server.voices_dir).for_each(|path| *path = resolve(folder, path));
         for model in deploy.models.values_mut() {

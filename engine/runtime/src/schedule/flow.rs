@@ -33,6 +33,8 @@ struct State {
     failure: Option<Error>,
     /// Of the drivers that hold its tasks.
     drivers: Vec<Waker>,
+    /// When a slice of a long call last ran for it.
+    last_slice: Option<Instant>,
     /// When a listener who plays the audio as it comes will run out, and how much has been made.
     playback: Option<(Instant, Duration)>,
 }
@@ -74,8 +76,16 @@ impl Flow {
 
     /// The earlier it is, the more urgent the request's calls are.
     pub fn deadline(&self) -> Instant {
-        let runs_out = lock(&self.state).playback.map_or(self.arrived + FIRST_AUDIO_GRACE, |(runs_out, _)| runs_out);
+        let state = lock(&self.state);
+        let waiting_since = state.last_slice.unwrap_or(self.arrived);
+        let runs_out = state.playback.map_or(waiting_since + FIRST_AUDIO_GRACE, |(runs_out, _)| runs_out);
         if self.incremental { runs_out } else { runs_out + WHOLE_REPLY_GRACE }
+    }
+
+    /// Restarts the wait for the first audio. Otherwise a long prefill, once overdue, would stay the most urgent until
+    /// it ended, and the streams that are playing would run dry.
+    pub fn had_a_slice(&self) {
+        lock(&self.state).last_slice = Some(Instant::now());
     }
 
     /// Ends the request in every stage. The first reason stands.

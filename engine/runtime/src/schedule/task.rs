@@ -221,6 +221,9 @@ impl Task {
         let State::Calling(_, sequences) = &mut self.state else { return };
         let sequence = &mut sequences[index];
         sequence.complete = sequence.steps_done == sequence.steps;
+        if !sequence.complete {
+            self.flow.had_a_slice();
+        }
         let joined = result.and_then(|outputs| match sequence.outputs.is_empty() {
             true => {
                 sequence.outputs = outputs;
