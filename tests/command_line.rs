@@ -8,7 +8,7 @@ use crate::support::*;
 fn say_gives_the_servers_audio_wherever_the_text_comes_from() {
     let (checkpoint, folder) = (Folder::checkpoint("tiny-custom"), Folder::empty());
     let request =
-        json!({"input": "Grüße\nthere.", "voice": "lan", "language": "German", "seed": -4, "max_new_tokens": 4});
+        json!({"input": "Grüße\nout there.", "voice": "lan", "language": "German", "seed": -4, "max_new_tokens": 4});
     let expected = Server::start(&["--model", checkpoint.path()]).speak(&request).body;
 
     let flags = [
@@ -24,9 +24,10 @@ fn say_gives_the_servers_audio_wherever_the_text_comes_from() {
         "--set",
         "max_new_tokens=4",
     ];
-    let saved = "\u{feff}Grüße\r\nthere.\r\n";
+    let saved = "\u{feff}Grüße \t\r\nout\u{a0}there.\r\n\r\n";
     let file = folder.write("text.txt", saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
-    for (source, stdin) in [(&["Grüße\nthere."][..], ""), (&["--file", &file], ""), (&[], saved), (&["-"], saved)] {
+    for (source, stdin) in [(&["Grüße\nout there."][..], ""), (&["--file", &file], ""), (&[], saved), (&["-"], saved)]
+    {
         let exit = run(engine(&flags).args(source).args(["-o", &folder.join("out.wav")]), stdin.as_bytes());
         assert!(exit.code == Some(0) && folder.read("out.wav") == expected, "{source:?}: {}", exit.stderr);
         std::fs::remove_file(folder.join("out.wav")).unwrap();

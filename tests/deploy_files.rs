@@ -13,6 +13,12 @@ fn every_shipped_file_is_valid() {
 }
 
 #[test]
+fn the_default_address_is_loopback() {
+    let address: std::net::SocketAddr = descant_runtime::deploy::Deploy::default().server.listen.0.parse().unwrap();
+    assert!(address.ip().is_loopback());
+}
+
+#[test]
 fn a_mistake_is_shown_with_its_file_its_line_and_a_suggestion() {
     let checkpoint = Folder::checkpoint("tiny-custom");
     for (rest, line, hint) in [

@@ -73,7 +73,7 @@ impl Say {
             }
         };
         ensure!(!text.trim().is_empty(), "the text is blank");
-        Ok(text.trim().into())
+        Ok(text::without_stray_spaces(&text))
     }
 }
 

@@ -30,6 +30,13 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+/// Drops what editors leave behind unseen, and a tokenizer would take as meant: spaces around the text and at the ends
+/// of lines, and no-break spaces in place of plain ones.
+pub fn without_stray_spaces(text: &str) -> String {
+    let lines: Vec<_> = text.trim().lines().map(str::trim_end).collect();
+    lines.join("\n").replace(['\u{a0}', '\u{202f}'], " ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::decode;
