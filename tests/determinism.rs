@@ -1,5 +1,7 @@
 //! With a seed, sampled output is the same to the bit however the work is cut up.
 
+use std::sync::{Arc, Mutex};
+
 use descant_backend::Precision;
 use serde_json::{Value, json};
 
@@ -30,14 +32,21 @@ fn alone_batched_streamed_sliced_and_on_any_threads_the_bits_are_the_same() {
     for (recipe, precision) in ["tiny-instruct", "tiny-odd"].into_iter().flat_map(|r| Precision::NAMES.map(|p| (r, p)))
     {
         let checkpoint = Folder::checkpoint(recipe);
-        let engine = |more: &str| load(checkpoint.path(), &format!("precision = '{precision}'\n{more}"), None);
-        let alone = engine("[server]\nthreads = 1");
+        let engine = |more: &str, tap| load(checkpoint.path(), &format!("precision = '{precision}'\n{more}"), tap);
+        let alone = engine("[server]\nthreads = 1", None);
         let expected: Vec<_> = requests().iter().map(|request| bits(speak(&alone, request))).collect();
 
         let sliced = "stages.talker.max_batch_rows = 7\nstages.code2wav = { max_batch_rows = 3, max_chunk_frames = 5 }";
-        for (settings, streamed) in [("[server]\nthreads = 3", false), ("", true), (sliced, true)] {
-            let engine = engine(settings);
+        for (settings, streamed) in
+            [("stages.code2wav.max_batch_rows = 40\n[server]\nthreads = 3", false), ("", true), (sliced, true)]
+        {
+            // The driver is held at its first step until every request has arrived, so that they must meet.
+            let gate = Arc::new(Mutex::new(()));
+            let passed = gate.clone();
+            let engine = engine(settings, Some(Arc::new(move |_: &str, _| drop(passed.lock()))));
+            let closed = gate.lock();
             let replies: Vec<_> = requests().iter().map(|request| start(&engine, request, streamed)).collect();
+            drop(closed);
             let together = concurrently(replies, |reply| bits(reply.collect().unwrap().0));
             assert!(together == expected, "{recipe} at {precision}, {settings:?}, streamed: {streamed}");
             assert!(engine.models()[0].stats().all(|(_, stats)| stats.widest_batch > 1), "nothing was batched");
