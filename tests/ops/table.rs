@@ -5,10 +5,12 @@ use plugin_api::op::*;
 use plugin_api::random::Stream;
 use plugin_api::{Graph, Kind, WeightId};
 
+type Build = dyn Fn(&mut Graph, Value) -> Value;
+
 pub struct Case {
     pub name: String,
     pub channels: usize,
-    pub build: Box<dyn Fn(&mut Graph, Value) -> Value>,
+    pub build: Box<Build>,
     /// Any chunking, in multiples of `row_multiple`, gives the same result.
     pub streams: bool,
     pub row_multiple: usize,

@@ -29,7 +29,8 @@ pub fn full_checkpoint(test: &str) -> Option<String> {
     let folder = std::env::var("DESCANT_QWEN3_TTS").ok();
     if folder.is_none() {
         // Written past the test harness, which hides what a passing test prints.
-        writeln!(std::io::stderr(), "skipped {test}: set DESCANT_QWEN3_TTS to a 0.6B CustomVoice folder").unwrap();
+        let notice = format!("skipped {test}: set DESCANT_QWEN3_TTS to a 0.6B CustomVoice folder\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
     }
     folder
 }

@@ -67,22 +67,23 @@ impl Task {
     /// Moves on until it has to wait.
     pub fn advance(&mut self, waker: &Waker) -> Status {
         while !self.flow.has_failed() {
-            let moved = match &mut self.state {
+            match &mut self.state {
                 State::Over => break,
                 State::WantsWorker => return Status::WantsWorker,
-                State::Calling(..) => false,
-                State::Granted(..) => self.admit() && self.poll(),
-                State::Sending(port, piece) => {
-                    let sent = self.flow.poll_send(*port, piece, waker).is_ready();
-                    if sent {
-                        self.state = PROCEED;
-                    }
-                    sent
-                }
-                &mut State::Receiving(port) => self.receive(port, waker),
-            };
-            if !moved {
-                return Status::Waiting;
+                State::Calling(..) => return Status::Waiting,
+                State::Granted(..) => match self.admit() {
+                    true => self.poll(),
+                    false => return Status::Waiting,
+                },
+                State::Sending(port, piece) => match self.flow.poll_send(*port, piece, waker) {
+                    Poll::Ready(()) => self.state = PROCEED,
+                    Poll::Pending => return Status::Waiting,
+                },
+                &mut State::Receiving(port) => match self.receive(port, waker) {
+                    Poll::Ready(Ok(received)) => self.state = grant(received),
+                    Poll::Ready(Err(error)) => self.fail(error),
+                    Poll::Pending => return Status::Waiting,
+                },
             }
         }
         Status::Over
@@ -111,24 +112,16 @@ impl Task {
         self.admitted
     }
 
-    fn receive(&mut self, port: PortId, waker: &Waker) -> bool {
+    fn receive(&mut self, port: PortId, waker: &Waker) -> Poll<Result<Received>> {
         let is_paced = matches!(self.stage.model.ports[port.0].kind, PortKind::Ids { .. } | PortKind::Rows { .. });
-        let received = match self.pacer.as_mut().filter(|_| is_paced) {
+        match self.pacer.as_mut().filter(|_| is_paced) {
             Some(pacer) => self.flow.poll_chunk(port, pacer, waker),
             None => self.flow.poll_receive(port, waker),
-        };
-        match received {
-            Poll::Pending => return false,
-            Poll::Ready(Ok(Received::Text(text))) => self.state = State::Granted(Grant::Text(text), Vec::new()),
-            Poll::Ready(Ok(Received::Rows(rows))) => self.state = State::Granted(Grant::Proceed, vec![rows]),
-            Poll::Ready(Ok(Received::End(finish))) => self.state = State::Granted(Grant::End(finish), Vec::new()),
-            Poll::Ready(Err(error)) => self.fail(error),
         }
-        true
     }
 
-    /// Always moves on, to the next wait or to the end.
-    fn poll(&mut self) -> bool {
+    /// Runs the plugin's loop to its next wait, or to its end.
+    fn poll(&mut self) {
         if let State::Granted(grant, rows) = std::mem::replace(&mut self.state, State::Over) {
             let _entered = self.span.clone().entered();
             match self.plugin.poll(&grant, rows).and_then(|(step, rows)| self.accept(step, rows)) {
@@ -136,7 +129,6 @@ impl Task {
                 Err(error) => self.fail(error),
             }
         }
-        true
     }
 
     fn fail(&mut self, error: Error) {
@@ -237,6 +229,14 @@ impl Task {
             self.state =
                 State::Granted(Grant::Proceed, sequences.drain(..).flat_map(|sequence| sequence.outputs).collect());
         }
+    }
+}
+
+fn grant(received: Received) -> State {
+    match received {
+        Received::Text(text) => State::Granted(Grant::Text(text), Vec::new()),
+        Received::Rows(rows) => State::Granted(Grant::Proceed, vec![rows]),
+        Received::End(finish) => State::Granted(Grant::End(finish), Vec::new()),
     }
 }
 

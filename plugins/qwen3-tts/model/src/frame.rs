@@ -66,9 +66,7 @@ pub fn program(blueprint: &mut Blueprint, stage: StageId, config: &TalkerConfig)
         let draw = g.slice(draws, 0..1);
         let first = g.op(Op::Sample, &[logits, talker_sampling, draw, penalised, forbidden]);
 
-        let frame =
-            predict(g, &scope.at("code_predictor"), config, &tables, [hidden, first, predictor_sampling, draws]);
-        vec![g.label(frame, "frame")]
+        vec![predict(g, &scope.at("code_predictor"), config, &tables, [hidden, first, predictor_sampling, draws])]
     })
 }
 
