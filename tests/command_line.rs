@@ -45,7 +45,7 @@ fn a_refused_say_leaves_the_old_file_alone() {
         (&["Hi", "-o", &old, "--voice", "eve"], "ada, old_tom, lan"),
         (&["Hi", "-o", &new, "--set", "temprature=1"], "did you mean `temperature`?"),
         (&["Hi", "-o", &new, "--precision", "q4"], "auto, f32, bf16, q8"),
-        (&["Hi", "-o", &new, "--backend", "cuda"], "it has cpu, reference"),
+        (&["Hi", "-o", &new, "--backend", "cuda"], "cannot use cuda"),
         (&["Hi", "-o", &folder.join("out.mp3")], ".wav and .pcm"),
         (&["Hi", "-o", &folder.join("absent/out.wav")], "absent/out.wav"),
         (&["--file", &folder.join("absent.txt"), "-o", &old], "absent.txt"),
@@ -62,8 +62,8 @@ fn bench_reports_every_figure_on_a_checkpoint_from_synth() {
     succeeds(engine(&["synth"]).arg(&recipe).arg(folder.path()));
     assert_mentions(&fails(engine(&["synth"]).arg(&recipe).arg(folder.path())), &["not empty"]);
 
-    let report =
-        succeeds(&mut engine(&["bench", "--model", folder.path(), "--frames", "4", "--rounds", "1", "--json"]));
+    let flags = "--frames 4 --rounds 1 --json --streams 1,3 --rate 200 --requests 5".split(' ');
+    let report = succeeds(engine(&["bench", "--model", folder.path()]).args(flags));
     let report: Value = serde_json::from_slice(&report).unwrap();
     let figures = [
         "/rtf",
@@ -72,7 +72,14 @@ fn bench_reports_every_figure_on_a_checkpoint_from_synth() {
         "/stage_ms_per_frame/code2wav",
         "/bandwidth_gb_per_s",
         "/gflop_per_s",
+        "/traffic/1/audio_s_per_s",
+        "/traffic/2/first_audio_p50_ms",
+        "/traffic/2/first_audio_p95_ms",
     ];
+    let counts = |name: &str| [0, 1, 2].map(|at| report["traffic"][at][name].as_u64().unwrap());
+    assert_eq!((counts("requests"), counts("refused")), ([1, 3, 5], [0; 3]));
+    assert!(counts("streams_with_underruns").iter().zip(counts("underruns")).all(|(&streams, gaps)| streams <= gaps));
+    assert_mentions(&fails(&mut engine(&["bench", "--rate", "0"])), &["--rate", "from 0.001"]);
     for figure in figures.into_iter().chain(cfg!(target_os = "linux").then_some("/peak_memory_gib")) {
         assert!(
             report.pointer(figure).and_then(Value::as_f64).is_some_and(|value| value > 0.0),

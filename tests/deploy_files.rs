@@ -25,7 +25,12 @@ fn a_mistake_is_shown_with_its_file_its_line_and_a_suggestion() {
         ("precison = 'f32'", 3, "did you mean `precision`?"),
         ("precision = 'bf17'", 3, "did you mean `bf16`?"),
         ("backend = ['cuda:0', 'cpuu']", 3, "did you mean `cpu`?"),
-        ("backend = 'cuda:0'", 3, "it has cpu, reference"),
+        ("backend = 'onnx'", 3, "it has cuda, wgpu, cpu"),
+        ("backend = 'cuda:one'", 3, "did you mean `cuda`?"),
+        ("stages.talker.kernels = 'plugins'", 3, "did you mean `plugin`?"),
+        ("stages.talker.buckets = [1, 0]", 3, "such as [1, 2, 4, 8]"),
+        ("[devices.cuda]\nmemory = 6", 4, "such as \"6 GiB\""),
+        ("[devices.cdua]", 3, "did you mean `cuda`?"),
         ("backend = 3", 3, "such as \"cpu\""),
         ("\n[sever]", 4, "did you mean `server`?"),
         ("[server]\nlisten = '8000'", 4, "127.0.0.1:8000"),
@@ -71,11 +76,7 @@ fn a_file_as_windows_saves_it_is_read_and_flags_win_over_it() {
     assert!(succeeds(&mut say_hello(&["--config", &config, "--precision", "bf16"])) == by_flags("bf16"));
 
     let server = Server::start(&["--config", &config, "--threads", "3", "--voices-dir", "voices"]);
-    let placed = [
-        "talker falls to cpu: this build has no cuda:0 or wgpu",
-        "talker is on cpu (3 threads",
-        "precision f32",
-        "precision auto",
-    ];
+    let placed =
+        ["cannot use cuda:0", "cannot use wgpu", "talker is on cpu (3 threads", "precision f32", "precision auto"];
     assert_mentions(&server.log(), &placed);
 }

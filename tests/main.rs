@@ -6,6 +6,7 @@ mod conformance;
 mod deploy_files;
 mod determinism;
 mod downloads;
+mod gpu;
 mod http;
 mod ops;
 mod plugins;

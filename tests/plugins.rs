@@ -16,13 +16,13 @@ fn file_name(name: &str) -> String {
 }
 
 /// A deploy file in which the toy family is found in `plugin_dirs` and detected. `more` continues its table.
-fn toy_deployment(folder: &Folder, more: &str) -> String {
+pub fn toy_deployment(folder: &Folder, more: &str) -> String {
     folder.write(&format!("plugins/{}", file_name("descant_toy")), library("toy_plugin"));
     folder.write("toy/toy.txt", "");
     folder.write("deploy.toml", format!("server.plugin_dirs = ['plugins']\n[models.toy]\ncheckpoint = 'toy'\n{more}"))
 }
 
-fn spelt(text: &str) -> Vec<f32> {
+pub fn spelt(text: &str) -> Vec<f32> {
     text.bytes().flat_map(|byte| [f32::from(byte) / 256.0; 4]).collect()
 }
 
@@ -48,8 +48,7 @@ fn a_binary_with_no_library_beside_it_still_speaks() {
     let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let alone = home.path().join("engine");
     std::fs::hard_link(env!("CARGO_BIN_EXE_engine"), &alone).unwrap();
-    let server = Server::spawn(command(alone.to_str().unwrap(), &["serve", "--model", checkpoint.path()]));
-    server.wait_until_ready();
+    let server = Server::ready(command(alone.to_str().unwrap(), &["serve", "--model", checkpoint.path()]));
     assert_mentions(&server.log(), &["from the engine itself", "Qwen3-TTS 0b6 CustomVoice"]);
     assert_eq!(server.speak(&json!({"input": "Hi", "max_new_tokens": 2})).samples().len(), 2 * FRAME);
 }

@@ -74,7 +74,7 @@ fn q8_logits_err_only_as_much_as_rounding_explains() {
 
 #[test]
 fn both_bounds_hold_at_full_size() {
-    let Some(folder) = full_checkpoint("the precision bounds at full size") else { return };
+    let Some(folder) = full_checkpoint() else { return };
     check_codec(&folder, 80);
     let copy = Folder::empty();
     for file in [

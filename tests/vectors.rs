@@ -114,7 +114,7 @@ fn control_tokens_in_a_users_text_stay_text() {
 
 #[test]
 fn the_real_vocabulary_tokenises_as_stored() {
-    let Some(folder) = full_checkpoint("the real vocabulary's vectors") else { return };
+    let Some(folder) = full_checkpoint() else { return };
     let tokenizer = tokenizer(&folder);
     for vector in vectors("vectors/tokenizer.jsonl") {
         let ids = tokenizer.encode(&[Span::Trusted(vector["text"].as_str().unwrap().into())]).unwrap();

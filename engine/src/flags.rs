@@ -23,8 +23,9 @@ pub struct Deployment {
     /// auto, f32, bf16 or q8
     #[arg(long, value_parser = parse_precision)]
     precision: Option<Precision>,
-    /// auto, cpu or reference. Of several, with commas between, the first that is available
-    #[arg(long, value_parser = |list: &str| Backends::new(list.split(',').map(|name| name.trim().into()).collect()))]
+    /// auto, cuda, wgpu, cpu or reference; a GPU also by number, as cuda:1. Of several, with commas between, the
+    /// first that works
+    #[arg(long, value_parser = parse_backends)]
     backend: Option<Backends>,
     /// For the CPU's kernels [default: all that this process may use]
     #[arg(long, value_name = "N", value_parser = parse_threads)]
@@ -32,6 +33,10 @@ pub struct Deployment {
     /// The folder of stored voices. Only a model that clones reads it
     #[arg(long, value_name = "DIR")]
     voices_dir: Option<PathBuf>,
+}
+
+pub fn parse_backends(list: &str) -> Result<Backends, String> {
+    Backends::new(list.split(',').map(|name| name.trim().into()).collect())
 }
 
 fn parse_threads(count: &str) -> Result<Threads, String> {

@@ -1,10 +1,14 @@
 //! The command line.
 
 mod bench;
+mod conform;
+mod devices;
 mod flags;
 mod parts;
 mod say;
+mod selftest;
 mod serve;
+mod tally;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -37,6 +41,12 @@ enum Command {
     Check(Deployment),
     /// Time a model, beside the limits of this machine
     Bench(bench::Bench),
+    /// List the GPUs and the CPU, and say why a backend has no device
+    Devices,
+    /// Compare every op on a backend with the reference, and time it
+    Selftest(selftest::Selftest),
+    /// Run stored cases on a backend, and compare their audio
+    Conform(conform::Conform),
     /// Make a checkpoint with seeded weights, for tests and benchmarks
     Synth {
         /// A folder with a tensors.tsv
@@ -47,6 +57,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[allow(unsafe_code)]
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() && std::env::var_os("MESA_VK_DEVICE_SELECT").is_none() {
+        // With no desktop, Mesa's layer that looks for the screen's GPU prints errors that mean nothing.
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     let command = Cli::parse().command;
     let level = if matches!(command, Command::Serve(_)) { "info" } else { "warn,descant_hub=info" };
     tracing_subscriber::fmt()
@@ -55,29 +71,29 @@ fn main() -> ExitCode {
         .with_ansi(std::io::stderr().is_terminal())
         .log_internal_errors(false)
         .init();
-    match run(command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    run(command).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
-fn run(command: Command) -> Result<()> {
+fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Serve(serve) => serve.run(),
-        Command::Say(say) => say.run(),
-        Command::Bench(bench) => bench.run(),
+        Command::Serve(serve) => serve.run()?,
+        Command::Say(say) => say.run()?,
+        Command::Bench(bench) => bench.run()?,
+        Command::Devices => devices::run()?,
+        Command::Selftest(selftest) => return Ok(selftest.run()?.finish()),
+        Command::Conform(conform) => return Ok(conform.run()?.finish()),
         Command::Check(deployment) => {
             let lines = descant_runtime::check(&deployment.read()?, &parts::parts())?;
             println!("{}\nok", lines.join("\n"));
-            Ok(())
         }
         Command::Synth { recipe, out } => {
             let is_empty = out.read_dir().map_or(true, |mut entries| entries.next().is_none());
             ensure!(is_empty, "{} is not empty, and seeded weights must not replace real ones", out.display());
-            descant_synth::synthesise(&recipe, &out)
+            descant_synth::synthesise(&recipe, &out)?;
         }
     }
+    Ok(ExitCode::SUCCESS)
 }

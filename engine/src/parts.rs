@@ -1,10 +1,10 @@
-//! The only file of the engine that names a model or a backend.
+//! The only file of the engine that names a model or links a backend.
 
 use std::sync::Arc;
 
 use descant_cpu::{Cpu, Isa};
 use descant_reference::Reference;
-use descant_runtime::{BackendKind, Parts};
+use descant_runtime::{GpuKind, Parts};
 
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice";
 
@@ -14,9 +14,16 @@ pub fn cpu(threads: usize) -> Cpu {
 
 pub fn parts() -> Parts {
     Parts {
-        backends: vec![
-            BackendKind { name: "cpu", open: |threads| Arc::new(cpu(threads)) },
-            BackendKind { name: "reference", open: |_| Arc::new(Reference) },
+        cpu: |threads| Arc::new(cpu(threads)),
+        reference: |_| Arc::new(Reference),
+        gpus: vec![
+            GpuKind { name: "cuda", is_plausible: || true, list: descant_cuda::list, open: descant_cuda::open },
+            GpuKind {
+                name: "wgpu",
+                is_plausible: descant_wgpu::is_plausible,
+                list: descant_wgpu::list,
+                open: descant_wgpu::open,
+            },
         ],
         linked_plugins: vec![plugin_api::linked_table::<qwen3_tts_model::Qwen3Tts>()],
         tap: None,

@@ -40,7 +40,7 @@ pub struct Plugin {
     pub close: unsafe extern "C" fn(Handle),
     /// Once, after the model's last task is closed.
     pub free_model: unsafe extern "C" fn(Handle),
-    /// Any thread. Takes a model and an extension's name, which holds its version.
+    /// Any thread. Takes a model, or null, and an extension's name, which holds its version.
     #[sabi(last_prefix_field)]
     pub extension: unsafe extern "C" fn(Handle, RStr<'_>, Message) -> Answer,
 }

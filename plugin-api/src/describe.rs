@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use crate::{Error, Result, error::excerpt};
+use crate::{Blueprint, Error, Result, error::excerpt};
 
 /// Needs no checkpoint.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +22,10 @@ pub struct Description {
     pub options: Vec<Field>,
     /// What a request may hold beyond the fields of [`Request`](crate::Request).
     pub request_fields: Vec<Field>,
+    /// A small program for each custom op and each way in which it is used, with which the host tests the op's kernels.
+    /// Each takes one input of floats with [`Extent::Steps`](crate::op::Extent::Steps). That input and the stored
+    /// weights are seeded noise.
+    pub examples: Blueprint,
 }
 
 /// A file that only this family's checkpoints have, or a string in a JSON file.

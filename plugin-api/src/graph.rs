@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::kernel::Kernel;
 use crate::op::{Axis, Binary, Body, Extent, Input, Node, Op, Regroup, Subgraph, Take, Unary};
 use crate::shape::{Shape, infer};
 use crate::{Blueprint, Kind, Value, WeightId};
@@ -26,7 +27,7 @@ impl<'a> Graph<'a> {
     pub fn op(&mut self, op: Op, inputs: &[Value]) -> Value {
         let shapes: Vec<_> = inputs.iter().map(|input| self.shapes[input.0]).collect();
         self.shapes.push(infer(self.model, &op, &shapes).unwrap_or(Shape::floats(1)));
-        self.nodes.push(Node { op, inputs: inputs.into(), label: None });
+        self.nodes.push(Node { op, inputs: inputs.into(), label: None, kernel: None });
         Value(self.nodes.len() - 1)
     }
 
@@ -99,5 +100,11 @@ impl<'a> Graph<'a> {
         let output = body(&mut inner, &arguments);
         let body = Body::Graph(inner.into_subgraph(vec![output]));
         self.op(Op::Custom { name: name.into(), body }, inputs)
+    }
+
+    /// Gives the custom op that made `value` its GPU source.
+    pub fn with_kernel(&mut self, value: Value, kernel: Kernel) -> Value {
+        self.nodes[value.0].kernel = Some(Box::new(kernel));
+        value
     }
 }

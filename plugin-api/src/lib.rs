@@ -9,6 +9,7 @@ pub mod blueprint;
 pub mod describe;
 mod error;
 mod graph;
+pub mod kernel;
 pub mod layers;
 pub mod op;
 pub mod protocol;

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::blueprint::HistoryId;
+use crate::kernel::Kernel;
 use crate::{CacheId, Kind, WeightId};
 
 /// The output of the node with this index.
@@ -25,6 +26,9 @@ pub struct Node {
     /// The plugin's name for the value, for errors and for dumping intermediates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
+    /// Only for [`Op::Custom`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<Box<Kernel>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -273,7 +277,7 @@ pub enum Take {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Body {
-    /// Standard ops, whose inputs are the custom op's. A backend with no kernel of that name inlines them.
+    /// Standard ops, whose inputs are the custom op's. A backend that has no [`Kernel`] for the op inlines them.
     Graph(Subgraph),
     /// [`Model::custom_op`](crate::Model::custom_op), on the CPU, for each sequence. It gives as many rows as its
     /// first input has.

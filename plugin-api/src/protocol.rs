@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Finish, PortId, ProgramId, Request, Span, StageId};
 
-/// The extension that runs a [`Body::Function`](crate::op::Body::Function). Its head is the op's name.
+/// The extension that runs a [`Body::Function`](crate::op::Body::Function). Its head is the op's name, and it
+/// takes no model.
 pub const CUSTOM_OP: &str = "custom-op/1";
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The kind and width of each op's output. The builder and the host's checks share these rules.
 
 use crate::blueprint::HistoryId;
+use crate::kernel::Kernel;
 use crate::op::{Attention, Axis, Body, Conv1d, Op, Reduction, Subgraph};
 use crate::{Blueprint, Error, Kind, Result, Sampling, WeightId, require};
 
@@ -118,7 +119,11 @@ pub fn infer_all(model: &Blueprint, graph: &Subgraph) -> Result<Vec<Shape>> {
     for (index, node) in graph.nodes.iter().enumerate() {
         let inputs: Option<Vec<Shape>> = node.inputs.iter().map(|input| shapes.get(input.0).copied()).collect();
         let inputs = inputs.ok_or_else(|| Error::failed("it reads a value that comes later"));
-        let shape = inputs.and_then(|inputs| infer(model, &node.op, &inputs)).map_err(|error| {
+        let shape = inputs.and_then(|inputs| {
+            node.kernel.iter().try_for_each(|kernel| kernel_fits(model, kernel, &node.op, &inputs))?;
+            infer(model, &node.op, &inputs)
+        });
+        let shape = shape.map_err(|error| {
             let op: String = format!("{:?}", node.op).chars().take_while(|c| c.is_alphanumeric()).collect();
             let next_label = graph.nodes[index..].iter().find_map(|node| node.label.as_ref());
             let place = if node.label.is_some() { "named" } else { "before" };
@@ -136,6 +141,30 @@ fn signature(model: &Blueprint, body: &Subgraph) -> Result<(Vec<Shape>, Shape)> 
     require!(body.outputs.len() == 1, "its body must have one output");
     let inputs = body.nodes.iter().zip(&shapes).filter(|(node, _)| matches!(node.op, Op::Input(_)));
     Ok((inputs.map(|(_, shape)| *shape).collect(), shapes[body.outputs[0].0]))
+}
+
+fn kernel_fits(model: &Blueprint, kernel: &Kernel, op: &Op, inputs: &[Shape]) -> Result<()> {
+    require!(matches!(op, Op::Custom { .. }) && !inputs.is_empty(), "only a custom op with inputs can have a kernel");
+    require!(
+        kernel.inputs.len() == inputs.len(),
+        "its kernel names {} of {} inputs",
+        kernel.inputs.len(),
+        inputs.len()
+    );
+    let mut weights = kernel.vectors.iter().map(|(_, weight)| weight).chain(&kernel.matrix);
+    require!(weights.all(|weight| weight.0 < model.weights.len()), "its kernel names an undeclared weight");
+    if let Some(shape) = kernel.matrix.map(|matrix| model.shape_of(matrix)) {
+        require!(matches!(shape.len(), 2 | 3) && !shape.contains(&0), "its kernel's matrix is {shape:?}");
+    }
+    if let Some(history) = kernel.history {
+        let fits = Shape::floats(history_of(model, history)?.channels) == inputs[0];
+        require!(fits, "its kernel's history is not as wide as its first input");
+    }
+    for shader in kernel.cuda.iter().chain(&kernel.wgsl) {
+        let fits = (1..=1024).contains(&shader.threads) && shader.tile_rows > 0 && shader.tile_channels > 0;
+        require!(fits, "its kernel needs 1 to 1024 threads, and tiles that are not empty");
+    }
+    Ok(())
 }
 
 fn convolution(model: &Blueprint, conv: &Conv1d) -> Result<(Vec<Shape>, Shape)> {

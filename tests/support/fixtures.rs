@@ -24,15 +24,10 @@ pub fn fixture(path: &str) -> PathBuf {
 }
 
 /// A checkpoint with the real sizes and vocabulary, if `DESCANT_QWEN3_TTS` names one.
-pub fn full_checkpoint(test: &str) -> Option<String> {
-    use std::io::Write;
-    let folder = std::env::var("DESCANT_QWEN3_TTS").ok();
-    if folder.is_none() {
-        // Written past the test harness, which hides what a passing test prints.
-        let notice = format!("skipped {test}: set DESCANT_QWEN3_TTS to a 0.6B CustomVoice folder\n");
-        std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    }
-    folder
+pub fn full_checkpoint() -> Option<String> {
+    std::env::var("DESCANT_QWEN3_TTS")
+        .inspect_err(|_| super::say_skipped("set DESCANT_QWEN3_TTS to a 0.6B CustomVoice folder"))
+        .ok()
 }
 
 /// A folder that lasts as long as this does.

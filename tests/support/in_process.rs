@@ -7,20 +7,29 @@ use std::sync::{Arc, Mutex};
 use descant_cpu::{Cpu, Isa};
 use descant_reference::Reference;
 use descant_runtime::deploy::Deploy;
-use descant_runtime::{BackendKind, Engine, Parts, Reply, Speech, Tap};
+use descant_runtime::{Engine, Parts, Reply, Speech, Tap};
 use plugin_api::{Data, Rows};
 use serde_json::Value;
 
+/// With no GPU.
+pub fn parts() -> Parts {
+    Parts {
+        cpu: |threads| Arc::new(Cpu::new(threads, Isa::detect())),
+        reference: |_| Arc::new(Reference),
+        gpus: Vec::new(),
+        linked_plugins: vec![plugin_api::linked_table::<qwen3_tts_model::Qwen3Tts>()],
+        tap: None,
+    }
+}
+
 /// `settings` is TOML that continues the model's table, which is `[models.tts]`.
-pub fn load(checkpoint: &str, settings: &str, tap: Option<Tap>) -> Engine {
+pub fn load_with(checkpoint: &str, settings: &str, parts: &Parts) -> Engine {
     let text = format!("[models.tts]\ncheckpoint = {checkpoint:?}\n{settings}");
-    let backends = vec![
-        BackendKind { name: "cpu", open: |threads| Arc::new(Cpu::new(threads, Isa::detect())) },
-        BackendKind { name: "reference", open: |_| Arc::new(Reference) },
-    ];
-    let linked_plugins = vec![plugin_api::linked_table::<qwen3_tts_model::Qwen3Tts>()];
-    Engine::load(&Deploy::parse(Path::new("test.toml"), text).unwrap(), &Parts { backends, linked_plugins, tap })
-        .unwrap()
+    Engine::load(&Deploy::parse(Path::new("test.toml"), text).unwrap(), parts).unwrap()
+}
+
+pub fn load(checkpoint: &str, settings: &str, tap: Option<Tap>) -> Engine {
+    load_with(checkpoint, settings, &Parts { tap, ..parts() })
 }
 
 pub fn speech(request: &Value, incremental: bool) -> Speech {

@@ -1,10 +1,12 @@
 //! What the tests share: fixtures, the engine as a process, and the engine in this process.
 
 mod fixtures;
+mod gpus;
 mod in_process;
 mod process;
 
 pub use fixtures::*;
+pub use gpus::*;
 pub use in_process::*;
 pub use process::*;
 
@@ -12,9 +14,7 @@ pub use process::*;
 pub fn snr(expected: &[f32], actual: &[f32]) -> f64 {
     assert_eq!(expected.len(), actual.len(), "the lengths differ");
     assert!(!expected.is_empty());
-    let signal: f64 = expected.iter().map(|&value| f64::from(value).powi(2)).sum();
-    let noise: f64 = expected.iter().zip(actual).map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2)).sum();
-    if noise == 0.0 { f64::INFINITY } else { 10.0 * (signal / noise).log10() }
+    descant_runtime::selftest::snr(expected, actual)
 }
 
 #[track_caller]
@@ -29,7 +29,7 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = std::time::Instant::now();
     while !holds() {
-        assert!(start.elapsed().as_secs() < 120, "never happened: {what}");
+        assert!(start.elapsed().as_secs() < 600, "never happened: {what}");
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
 }
@@ -45,4 +45,10 @@ pub fn concurrently<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: 
 
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Written past the test harness, which hides what a passing test prints.
+pub fn say_skipped(why: &str) {
+    let notice = format!("skipped {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
 }

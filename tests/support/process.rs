@@ -11,10 +11,11 @@ use super::{Folder, eventually};
 
 pub const SPEECH: &str = "/v1/audio/speech";
 
-/// It cannot reach a hub or a proxy, unless the test points it at its own.
+/// It cannot reach a hub, a proxy or a GPU, unless the test points it at its own.
 pub fn command(binary: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(binary);
     command.args(arguments).env_clear().env("HF_HUB_OFFLINE", "1").env("HF_HOME", "/nonexistent");
+    command.env("CUDA_VISIBLE_DEVICES", "").env("WGPU_BACKEND", "none");
     command
 }
 
@@ -74,7 +75,11 @@ pub struct Response {
 
 impl Server {
     pub fn start(flags: &[&str]) -> Self {
-        let server = Self::spawn(engine(&[&["serve"], flags].concat()));
+        Self::ready(engine(&[&["serve"], flags].concat()))
+    }
+
+    pub fn ready(command: Command) -> Self {
+        let server = Self::spawn(command);
         server.wait_until_ready();
         server
     }

@@ -1,114 +1,199 @@
-//! Turns a program into the steps that a fast backend runs, and gives each value a buffer.
+//! Turns a program into the steps that a fast backend runs.
 //!
-//! A product (a linear layer or a convolution) absorbs the snake before it and the activation, scale and residual
-//! after it, in that order, where nothing else reads the values in between.
+//! A product (a linear layer or a convolution) absorbs the snake or norm before it, and the activation or gate, the
+//! scale and the residual after it, in that order. Attention absorbs the norms and rope of its queries and keys.
+//! Nothing is absorbed that another op reads.
 
-use plugin_api::op::{Axis, Binary, Extent, Op, Snake, Unary};
+use plugin_api::op::{Axis, Binary, Extent, Norm, Op, Pairing, Snake, Unary};
 use plugin_api::{Blueprint, Value, WeightId};
 
 use crate::Program;
+
+/// The fusions that not every backend has.
+#[derive(Clone, Debug, Default)]
+pub struct Fusions {
+    pub snake: bool,
+    /// A whole row's RMSNorm, before a linear layer.
+    pub norm: bool,
+    pub gate: bool,
+    pub rope: bool,
+    /// Those of [`Program::customs`] that run as their kernels.
+    pub kernels: Vec<usize>,
+}
 
 #[derive(Clone, Debug)]
 pub struct Step {
     /// The node whose op it runs.
     pub node: usize,
+    /// One of [`Program::customs`], which it runs instead.
+    pub kernel: Option<usize>,
     pub inputs: Vec<Value>,
     pub output: Value,
     pub snake: Option<Snake>,
+    pub norm: Option<Norm>,
     pub activation: Option<Unary>,
+    /// The activation is of the first half of the outputs, and multiplies the second half.
+    pub gated: bool,
     pub scale: Option<WeightId>,
     pub residual: Option<Value>,
+    pub rope: Option<Rope>,
+}
+
+/// What attention does to every head of its queries and keys.
+#[derive(Clone, Copy, Debug)]
+pub struct Rope {
+    /// RMSNorms, before the turn: the queries', then the keys'.
+    pub norms: [Option<Norm>; 2],
+    pub pairing: Pairing,
+    pub angles: Value,
 }
 
 impl Step {
-    fn reads(&self) -> impl Iterator<Item = Value> {
-        self.inputs.iter().copied().chain(self.residual)
+    fn plain(node: usize, inputs: &[Value]) -> Self {
+        Self {
+            node,
+            kernel: None,
+            inputs: inputs.into(),
+            output: Value(node),
+            snake: None,
+            norm: None,
+            activation: None,
+            gated: false,
+            scale: None,
+            residual: None,
+            rope: None,
+        }
+    }
+
+    pub fn reads(&self) -> impl Iterator<Item = Value> {
+        self.inputs.iter().copied().chain(self.residual).chain(self.rope.map(|rope| rope.angles))
     }
 }
 
-pub struct Plan {
-    pub steps: Vec<Step>,
-    /// For each value that a step gives. A step never writes a buffer that it reads.
-    pub buffer_of: Vec<usize>,
-    pub buffers: usize,
+pub fn steps(model: &Blueprint, program: &Program, fusions: &Fusions) -> Vec<Step> {
+    let mut steps: Vec<_> =
+        program.nodes.iter().enumerate().map(|(at, node)| Some(Step::plain(at, &node.inputs))).collect();
+    for &index in &fusions.kernels {
+        let custom = &program.customs[index];
+        steps[custom.body.clone()].fill(None);
+        steps[custom.output.0] = Some(Step { kernel: Some(index), ..Step::plain(custom.output.0, &custom.inputs) });
+    }
+    let mut readers = vec![0; steps.len()];
+    steps
+        .iter()
+        .flatten()
+        .flat_map(|step| &step.inputs)
+        .chain(&program.outputs)
+        .for_each(|value| readers[value.0] += 1);
+
+    let mut fuser = Fuser { model, program, fusions, steps, readers, classes: row_classes(model, program) };
+    for index in 0..program.nodes.len() {
+        let plain = fuser.steps[index].clone().filter(|step| step.kernel.is_none());
+        if let Some(fused) = plain.and_then(|step| fuser.fuse(step)) {
+            fuser.steps[index] = Some(fused);
+        }
+    }
+    drop_unread(program, fuser.steps)
 }
 
-impl Plan {
-    pub fn new(model: &Blueprint, program: &Program) -> Self {
-        let steps = drop_unread(program, fuse(model, program));
-        let mut last_read = vec![None; program.nodes.len()];
-        for (at, step) in steps.iter().enumerate() {
-            step.reads().for_each(|value| last_read[value.0] = Some(at));
-        }
-        program.outputs.iter().for_each(|output| last_read[output.0] = None);
+struct Fuser<'a> {
+    model: &'a Blueprint,
+    program: &'a Program,
+    fusions: &'a Fusions,
+    /// The one that gives each value, if it was not absorbed.
+    steps: Vec<Option<Step>>,
+    readers: Vec<usize>,
+    classes: Vec<usize>,
+}
 
-        let (mut buffer_of, mut buffers, mut free) = (vec![usize::MAX; program.nodes.len()], 0, Vec::new());
-        for (at, step) in steps.iter().enumerate() {
-            // The buffer freed last is the one most likely to be in cache.
-            buffer_of[step.output.0] = free.pop().unwrap_or_else(|| {
-                buffers += 1;
-                buffers - 1
-            });
-            for value in step.reads() {
-                if last_read[value.0].take_if(|last| *last == at).is_some() {
-                    free.push(buffer_of[value.0]);
+impl<'a> Fuser<'a> {
+    /// The op and the step that give a value, if its reader may absorb them.
+    fn source(&self, value: Value) -> Option<(&'a Op, &Step)> {
+        let step = self.steps[value.0].as_ref().filter(|step| self.readers[value.0] == 1 && step.kernel.is_none())?;
+        Some((&self.program.nodes[step.node].op, step))
+    }
+
+    fn absorb_product(&mut self, value: Value, accepts: impl Fn(&Step) -> bool) -> Option<Step> {
+        let (op, step) = self.source(value)?;
+        let accepted = matches!(op, Op::Linear { .. } | Op::Conv1d(_)) && step.residual.is_none() && accepts(step);
+        self.steps[value.0].take_if(|_| accepted)
+    }
+
+    /// Gives the input of the step that made the value.
+    fn absorb(&mut self, value: Value) -> Value {
+        self.steps[value.0].take().map_or(value, |step| step.inputs[0])
+    }
+
+    fn rms_norm(&self, value: Value, width: usize) -> Option<Norm> {
+        match self.source(value)?.0 {
+            Op::Norm(norm) if !norm.centred && norm.bias.is_none() && norm.width == width => Some(*norm),
+            _ => None,
+        }
+    }
+
+    fn fuse(&mut self, step: Step) -> Option<Step> {
+        let (program, output) = (self.program, step.output);
+        let is_bare = |step: &Step| step.scale.is_none() && step.activation.is_none();
+        match (&program.nodes[step.node].op, &step.inputs[..]) {
+            (op @ (Op::Linear { .. } | Op::Conv1d(_)), &[x]) => match self.source(x)?.0 {
+                Op::Snake(snake) if self.fusions.snake => {
+                    Some(Step { inputs: vec![self.absorb(x)], snake: Some(*snake), ..step })
                 }
-            }
-        }
-        Self { steps, buffer_of, buffers }
-    }
-}
-
-/// The step that gives each value, if it was not absorbed.
-fn fuse(model: &Blueprint, program: &Program) -> Vec<Option<Step>> {
-    let mut readers = vec![0; program.nodes.len()];
-    program.nodes.iter().flat_map(|node| &node.inputs).chain(&program.outputs).for_each(|value| readers[value.0] += 1);
-    let row_class = row_classes(model, program);
-    let is_product = |node: usize| matches!(program.nodes[node].op, Op::Linear { .. } | Op::Conv1d(_));
-
-    let mut steps: Vec<Option<Step>> = Vec::new();
-    for (index, node) in program.nodes.iter().enumerate() {
-        let output = Value(index);
-        let inputs = node.inputs.clone();
-        let plain = Step { node: index, inputs, output, snake: None, activation: None, scale: None, residual: None };
-        let mut absorb = |value: Value, accepts: &dyn Fn(&Step) -> bool| {
-            steps[value.0].take_if(|step| readers[value.0] == 1 && accepts(step))
-        };
-        let takes_residual = |step: &Step| is_product(step.node) && step.residual.is_none();
-        let takes_scale = |step: &Step| takes_residual(step) && step.scale.is_none();
-        let fused = match (&node.op, &node.inputs[..]) {
-            (Op::Linear { .. } | Op::Conv1d(_), &[x]) => match program.nodes[x.0].op {
-                Op::Snake(snake) => absorb(x, &|_| true).map(|before| Step {
-                    inputs: before.inputs,
-                    snake: Some(snake),
-                    ..plain.clone()
-                }),
+                Op::Norm(_) if self.fusions.norm && matches!(op, Op::Linear { .. }) => {
+                    let norm = Some(self.rms_norm(x, program.shapes[x.0].channels)?);
+                    Some(Step { inputs: vec![self.absorb(x)], norm, ..step })
+                }
                 _ => None,
             },
-            (Op::Unary(function), &[x]) => absorb(x, &|step| takes_scale(step) && step.activation.is_none())
-                .map(|step| Step { output, activation: Some(*function), ..step }),
+            (Op::Unary(function), &[x]) => {
+                Some(Step { output, activation: Some(*function), ..self.absorb_product(x, is_bare)? })
+            }
+            (Op::Glu(function), &[x]) if self.fusions.gate => {
+                let is_linear = |step: &Step| matches!(program.nodes[step.node].op, Op::Linear { .. });
+                let product = self.absorb_product(x, |step| is_bare(step) && is_linear(step))?;
+                Some(Step { output, activation: Some(*function), gated: true, ..product })
+            }
             (Op::Binary(Binary::Mul), &[x, factors]) => match program.nodes[factors.0].op {
-                Op::Constant(weight) if model.shape_of(weight) == [program.shapes[index].channels] => {
-                    absorb(x, &takes_scale).map(|step| Step { output, scale: Some(weight), ..step })
+                Op::Constant(weight) if self.model.shape_of(weight) == [program.shapes[output.0].channels] => {
+                    Some(Step { output, scale: Some(weight), ..self.absorb_product(x, |step| step.scale.is_none())? })
                 }
                 _ => None,
             },
             (Op::Binary(Binary::Add), &[a, b])
-                if row_class[a.0] == row_class[b.0] && program.shapes[a.0] == program.shapes[b.0] =>
+                if self.classes[a.0] == self.classes[b.0] && program.shapes[a.0] == program.shapes[b.0] =>
             {
                 [(b, a), (a, b)].into_iter().find_map(|(product, other)| {
-                    absorb(product, &takes_residual).map(|step| Step { output, residual: Some(other), ..step })
+                    Some(Step { output, residual: Some(other), ..self.absorb_product(product, |_| true)? })
+                })
+            }
+            (Op::Attention(attention), &[q, k, v]) if self.fusions.rope => {
+                let size = attention.head_size;
+                let (pairing, angles) = self.turn(q, size).filter(|turn| self.turn(k, size) == Some(*turn))?;
+                let [(q, q_norm), (k, k_norm)] = [q, k].map(|turned| {
+                    let heads = self.absorb(turned);
+                    self.rms_norm(heads, size).map_or((heads, None), |norm| (self.absorb(heads), Some(norm)))
+                });
+                Some(Step {
+                    inputs: vec![q, k, v],
+                    rope: Some(Rope { norms: [q_norm, k_norm], pairing, angles }),
+                    ..step
                 })
             }
             _ => None,
-        };
-        steps.push(Some(fused.unwrap_or(plain)));
+        }
     }
-    steps
+
+    /// The pairing and the angles, if the value is a rope of whole heads, and of all of them.
+    fn turn(&self, value: Value, head_size: usize) -> Option<(Pairing, Value)> {
+        let (Op::Rope { heads, pairing }, step) = self.source(value)? else { return None };
+        let channels = |value: Value| self.program.shapes[value.0].channels;
+        let is_whole = channels(step.inputs[1]) == head_size && heads * head_size == channels(value);
+        is_whole.then_some((*pairing, step.inputs[1]))
+    }
 }
 
-/// Values of one class have equally many rows in every call.
-fn row_classes(model: &Blueprint, program: &Program) -> Vec<usize> {
+/// For each value, the first that has equally many rows in every call.
+pub fn row_classes(model: &Blueprint, program: &Program) -> Vec<usize> {
     let mut classes: Vec<usize> = Vec::new();
     let mut steps_class = None;
     for (index, node) in program.nodes.iter().enumerate() {
@@ -137,7 +222,7 @@ fn drop_unread(program: &Program, steps: Vec<Option<Step>>) -> Vec<Step> {
     let mut kept = Vec::new();
     for step in steps.into_iter().rev().flatten() {
         let has_state = matches!(program.nodes[step.node].op, Op::Attention(_) | Op::Conv1d(_) | Op::Delay(_));
-        if needed[step.output.0] || has_state {
+        if needed[step.output.0] || has_state || step.kernel.is_some() {
             step.reads().for_each(|value| needed[value.0] = true);
             kept.push(step);
         }

@@ -4,14 +4,16 @@ mod extents;
 pub mod fuse;
 mod program;
 pub mod sample;
+mod slots;
 mod tensor;
 
 use std::sync::Arc;
 
 pub use extents::Extents;
 use plugin_api::{Blueprint, Result, Rows, WeightFormat, WeightId};
-pub use program::Program;
-pub use tensor::{Dtype, Tensor};
+pub use program::{Custom, Program};
+pub use slots::Slots;
+pub use tensor::{Dtype, Tensor, q8_scale};
 
 /// The positions in one page of a KV cache.
 pub const PAGE_POSITIONS: usize = 16;
@@ -23,10 +25,45 @@ pub trait Backend: Send + Sync {
 
     fn executor(&self, setup: Setup) -> Box<dyn Executor>;
 
-    /// The steps to pack into one batch, unless the deployment says otherwise. `None` leaves it to each program.
-    fn batch_rows(&self) -> Option<usize> {
+    /// The steps to pack into one batch of a program that asks for `wanted`, unless the deployment says otherwise.
+    fn batch_rows(&self, wanted: usize) -> usize {
+        wanted
+    }
+
+    /// The requests that a stage runs at once, unless the deployment says otherwise.
+    fn max_requests(&self) -> usize {
+        64
+    }
+
+    /// The bytes that it holds on a GPU. `None` if it works in the process's own memory.
+    fn device_memory(&self) -> Option<usize> {
         None
     }
+}
+
+/// A device that is present, but not yet opened.
+pub struct Found {
+    /// The N of `cuda:N`.
+    pub index: usize,
+    pub description: String,
+    /// Whether `auto` should prefer it to the CPU.
+    pub automatic: bool,
+}
+
+/// Why a backend has no device.
+pub struct Absent {
+    /// The cause, and how to mend it.
+    pub reason: String,
+    /// There seems to be such a device, but it does not work.
+    pub is_fault: bool,
+}
+
+/// What a device may use.
+#[derive(Clone, Copy)]
+pub struct Resources {
+    pub threads: usize,
+    /// In bytes, on a GPU. `None` leaves it to the backend.
+    pub memory: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -34,6 +71,23 @@ pub struct Setup {
     pub model: Arc<Blueprint>,
     pub precision: Precision,
     pub functions: Functions,
+    pub gpu: GpuSettings,
+}
+
+#[derive(Clone)]
+pub struct GpuSettings {
+    /// Run a custom op's own kernel, not its body.
+    pub plugin_kernels: bool,
+    /// The sizes to which a batch's sequences and steps are rounded up, ascending.
+    pub buckets: Vec<usize>,
+    /// Replay each call as one captured graph.
+    pub capture: bool,
+}
+
+impl Default for GpuSettings {
+    fn default() -> Self {
+        Self { plugin_kernels: true, buckets: (0..10).map(|power| 1 << power).collect(), capture: true }
+    }
 }
 
 /// Runs a plugin's CPU function, by its op's name, on one sequence's inputs.
@@ -80,7 +134,7 @@ impl PageTable {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Precision {
     /// The backend's choice.
     #[default]

@@ -1,4 +1,5 @@
 //! Audio and text files.
 
+pub mod playback;
 pub mod text;
 pub mod wav;

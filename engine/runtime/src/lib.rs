@@ -1,17 +1,21 @@
 //! The host. It loads plugins and checkpoints, places each stage on a device, and schedules every request's calls.
-//! It names no model and no backend: the binary passes those in as [`Parts`].
+//! It links no model and no backend: the binary passes those in as [`Parts`].
 
 pub mod checkpoint;
 pub mod deploy;
+mod devices;
 mod engine;
 mod lanes;
 mod load;
 mod model;
+mod placement;
 mod plugin;
 mod runner;
 mod schedule;
+pub mod selftest;
 
-pub use engine::{BackendKind, Engine, Parts, Tap};
+pub use devices::{Device, Devices, GpuKind};
+pub use engine::{Engine, Parts, Tap};
 pub use load::check;
 pub use model::{Model, Speech};
 pub use runner::{Job, Runner};

@@ -1,19 +1,17 @@
 //! From a deploy file to loaded models. Everything that can be wrong is found before any weight is packed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use descant_backend::{Precision, Program, Setup};
+use descant_backend::Program;
 use plugin_api::{Blueprint, ErrorKind, Fields, PortId, PortKind, ProgramId, StageId};
 
-use crate::checkpoint::{Checkpoint, WeightLoader, WeightTable};
-use crate::deploy::{Deploy, ModelConfig, unknown};
-use crate::engine::Devices;
+use crate::checkpoint::{Checkpoint, WeightTable};
+use crate::deploy::{Backends, Deploy, ModelConfig, StageConfig, unknown};
+use crate::placement::{Placer, Wanted};
 use crate::plugin::{Finder, Instance, Plugin};
-use crate::schedule::{Callable, Limits, Stage};
-use crate::{BackendKind, Model, Parts, Runner};
+use crate::{Model, Parts};
 
 /// Checks a deployment without loading weights or using the network, and gives a line about each model.
 pub fn check(deploy: &Deploy, parts: &Parts) -> Result<Vec<String>> {
@@ -45,15 +43,9 @@ pub(crate) struct Loader<'a> {
 }
 
 /// A model's part of the deploy file, checked against its plugin.
-struct Settings<'a> {
+struct Settings {
     options: Fields,
-    stages: HashMap<String, Placement<'a>>,
-}
-
-struct Placement<'a> {
-    backend: &'a BackendKind,
-    precision: Precision,
-    limits: Limits,
+    stages: HashMap<String, StageConfig>,
 }
 
 /// A model that lacks only its packed weights.
@@ -63,7 +55,7 @@ pub(crate) struct Checked<'a> {
     plugin: Plugin,
     instance: Arc<Instance>,
     blueprint: Arc<Blueprint>,
-    placements: Vec<Placement<'a>>,
+    stages: Vec<StageConfig>,
     programs: Vec<Program>,
     table: WeightTable,
     text_port: PortId,
@@ -77,6 +69,11 @@ impl<'a> Loader<'a> {
                 .source
                 .at(&["models"], "there is no model; add [models.NAME] with a `checkpoint`, or pass --model"));
         }
+        Self::for_plugins(deploy, parts)
+    }
+
+    /// The deployment need have no model.
+    pub fn for_plugins(deploy: &'a Deploy, parts: &'a Parts) -> Result<Self> {
         if let Some(missing) = deploy.server.plugin_dirs.iter().find(|folder| !folder.is_dir()) {
             return Err(deploy.source.at(&["server", "plugin_dirs"], format!("{} is not a folder", missing.display())));
         }
@@ -100,7 +97,7 @@ impl<'a> Loader<'a> {
     pub fn check(&self, name: &'a str) -> Result<Checked<'a>> {
         let (config, checkpoint) = (&self.deploy.models[name], Arc::new(self.checkpoint(name)?));
         let plugin = self.named_plugin(name)?.map_or_else(|| self.finder.detect(&checkpoint), Ok)?;
-        let Settings { options, mut stages } = self.settings(name, &plugin)?;
+        let Settings { options, stages: mut configs } = self.settings(name, &plugin)?;
         let description = &plugin.description;
         tracing::info!("{name}: the plugin {}, from {}", description.name, plugin.origin);
 
@@ -116,15 +113,15 @@ impl<'a> Loader<'a> {
                 .with_context(|| format!("program `{}`", program.name))
         });
         let programs = programs.collect::<Result<_>>().with_context(unusable)?;
-        let placements = blueprint.stages.iter().map(|stage| {
-            stages.remove(&stage.name).with_context(|| format!("it did not describe the stage `{}`", stage.name))
+        let stages = blueprint.stages.iter().map(|stage| {
+            configs.remove(&stage.name).with_context(|| format!("it did not describe the stage `{}`", stage.name))
         });
-        let placements = placements.collect::<Result<_>>().with_context(unusable)?;
+        let stages = stages.collect::<Result<_>>().with_context(unusable)?;
         let blueprint = Arc::new(blueprint);
-        Ok(Checked { name, config, plugin, instance, blueprint, placements, programs, table, text_port, reply_port })
+        Ok(Checked { name, config, plugin, instance, blueprint, stages, programs, table, text_port, reply_port })
     }
 
-    fn settings(&self, name: &str, plugin: &Plugin) -> Result<Settings<'a>> {
+    fn settings(&self, name: &str, plugin: &Plugin) -> Result<Settings> {
         let (config, description) = (&self.deploy.models[name], &plugin.description);
         let known = |what, table: &[&str], given: Vec<&String>, valid: Vec<&String>| {
             let stranger = given.into_iter().find(|key| !valid.contains(key));
@@ -152,34 +149,32 @@ impl<'a> Loader<'a> {
             let value = field.check(value).map_err(|error| self.mistake(name, &["options", &field.name], error))?;
             options.0.insert(field.name.clone(), value);
         }
-        let stages = description.stages.iter().map(|stage| Ok((stage.clone(), self.place(name, stage)?)));
+        let stages = description.stages.iter().map(|stage| Ok((stage.clone(), self.stage_config(name, stage)?)));
         Ok(Settings { options, stages: stages.collect::<Result<_>>()? })
     }
 
-    fn place(&self, name: &str, stage: &str) -> Result<Placement<'a>> {
+    /// Whether a device is present is not asked here: a file may be checked on another machine.
+    fn stage_config(&self, name: &str, stage: &str) -> Result<StageConfig> {
         let model = &self.deploy.models[name];
-        let config = model.stages.get(stage).cloned().unwrap_or_default();
-        let wanted = config.backend.clone().or(model.backend.clone()).map_or(vec!["auto".into()], |list| list.0);
-        let kinds = &self.parts.backends;
-        let find = |wanted: &String| kinds.iter().find(|kind| wanted == "auto" || wanted == kind.name);
-        let Some((skipped, backend)) = wanted.iter().enumerate().find_map(|(at, name)| Some((at, find(name)?))) else {
-            let available: Vec<_> = kinds.iter().map(|kind| kind.name).collect();
+        let own = model.stages.get(stage).cloned().unwrap_or_default();
+        let keys = if own.backend.is_some() { &["stages", stage, "backend"][..] } else { &["backend"] };
+        let backend = own.backend.clone().or(model.backend.clone());
+        let available: Vec<_> =
+            self.parts.gpus.iter().map(|kind| kind.name).chain(["cpu", "reference", "auto"]).collect();
+        if let Some(Backends(wanted)) = &backend
+            && !wanted.iter().any(|name| available.iter().any(|kind| name.starts_with(kind)))
+        {
             let message = format!("this build has no {} backend; it has {}", wanted.join(" or "), available.join(", "));
-            let keys = if config.backend.is_some() { &["stages", stage, "backend"][..] } else { &["backend"] };
             return Err(self.mistake(name, keys, message));
-        };
-        if skipped > 0 {
-            tracing::warn!(
-                "{name}: {stage} falls to {}: this build has no {}",
-                backend.name,
-                wanted[..skipped].join(" or ")
-            );
         }
-        Ok(Placement {
-            backend,
-            precision: config.precision.or(model.precision).unwrap_or_default(),
-            limits: Limits::new(&config),
-        })
+        Ok(StageConfig { backend, precision: own.precision.or(model.precision), ..own })
+    }
+
+    /// Every plugin that the deployment names or could find, each once.
+    pub fn plugins(&self) -> Result<Vec<Plugin>> {
+        let named: Vec<_> = self.deploy.models.keys().map(|name| self.named_plugin(name)).collect::<Result<_>>()?;
+        let (all, mut seen) = (named.into_iter().flatten().chain(self.finder.all()), HashSet::new());
+        Ok(all.filter(|plugin| seen.insert(plugin.description.name.clone())).collect())
     }
 }
 
@@ -206,38 +201,22 @@ fn route(model: &Blueprint) -> Result<(PortId, PortId)> {
 }
 
 impl Checked<'_> {
-    pub fn load(self, parts: &Parts, devices: &mut Devices) -> Result<Model> {
+    pub fn load(self, placer: &mut Placer) -> Result<Model> {
         let Self { name, blueprint, instance, .. } = self;
-        let mut programs: Vec<_> = self.programs.into_iter().enumerate().collect();
+        let mut programs: Vec<_> = (0..).map(ProgramId).zip(self.programs).collect();
         let mut stages = Vec::new();
-        for (index, Placement { backend, precision, mut limits }) in self.placements.into_iter().enumerate() {
-            let (id, stage_name, start) = (StageId(index), &blueprint.stages[index].name, Instant::now());
-            let (backend, inbox) = devices.get(backend)?;
-            limits.max_batch_rows = limits.max_batch_rows.or(backend.batch_rows());
-            let owner = instance.clone();
-            let functions = Arc::new(move |op: &str, inputs| owner.custom_op(op, inputs));
-            let setup = Setup { model: blueprint.clone(), precision, functions };
-            let weights = WeightLoader { table: &self.table, backend: &*backend, setup: &setup };
-            let mut runner = Runner::new(&*backend, setup.clone());
-            let mut callables = HashMap::new();
-            for (at, mut program) in programs.extract_if(.., |(at, _)| blueprint.programs[*at].stage == id) {
-                let labels = if parts.tap.is_some() { program.expose_labelled() } else { Vec::new() };
-                let program =
-                    runner.compile(program, &weights).with_context(|| format!("cannot load {name}: {stage_name}"))?;
-                callables.insert(ProgramId(at), Callable { index: callables.len(), program, labels });
-            }
-            let (device, precision, seconds) = (backend.describe(), precision.name(), start.elapsed().as_secs_f32());
-            tracing::info!("{name}: {stage_name} is on {device}, precision {precision}, loaded in {seconds:.1} s");
-            stages.push(Arc::new(Stage {
+        for (id, config) in (0..).map(StageId).zip(self.stages) {
+            let programs = programs.extract_if(.., |(program, _)| blueprint.programs[program.0].stage == id).collect();
+            let (plugin, blueprint, table) = (&self.plugin, &blueprint, &self.table);
+            stages.push(Arc::new(placer.place(Wanted {
+                model_name: name,
+                plugin,
+                blueprint,
+                table,
                 id,
-                model: blueprint.clone(),
-                limits,
-                programs: callables,
-                inbox,
-                tap: parts.tap.clone(),
-                runner: runner.into(),
-                stats: Default::default(),
-            }));
+                config,
+                programs,
+            })?));
         }
         Ok(Model {
             name: name.into(),

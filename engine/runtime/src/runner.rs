@@ -34,16 +34,15 @@ impl Runner {
     }
 
     /// Programs are numbered from 0, in the order in which they are compiled.
-    pub fn compile(&mut self, program: Program, weights: &dyn Weights) -> Result<Arc<Program>> {
+    pub fn compile(&mut self, program: Arc<Program>, weights: &dyn Weights) -> Result<()> {
         for node in &program.nodes {
             if let Op::Attention(Attention { cache: Some((cache, _)), sight, .. }) = node.op {
                 self.lanes.keep_visible(cache, sight);
             }
         }
-        let program = Arc::new(program);
         self.executor.compile(program.clone(), weights)?;
-        self.programs.push(program.clone());
-        Ok(program)
+        self.programs.push(program);
+        Ok(())
     }
 
     pub fn open_lane(&mut self) -> usize {

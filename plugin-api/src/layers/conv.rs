@@ -1,7 +1,7 @@
 //! Causal convolutions. They carry their last inputs in the lane, so any chunking equals one pass.
 
 use crate::op::{Conv1d, Op};
-use crate::{Graph, Scope, Value, WeightId};
+use crate::{Blueprint, Graph, Scope, Value, WeightId};
 
 /// Stride 1, with a bias.
 #[derive(Clone, Copy, Debug)]
@@ -18,15 +18,21 @@ impl CausalConv {
     }
 
     pub fn apply(self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
-        let weight = g.model.stored(scope, "weight", &[self.out, g.channels(x) / self.groups, self.taps]);
-        let bias = g.model.stored(scope, "bias", &[self.out]);
-        self.with_weights(g, x, weight, bias)
+        let conv = self.declare(g.model, scope, g.channels(x));
+        g.op(Op::Conv1d(conv), &[x])
     }
 
-    fn with_weights(self, g: &mut Graph, x: Value, weight: WeightId, bias: WeightId) -> Value {
+    /// Declares its weights and its history, for an input of `width` channels.
+    pub fn declare(self, model: &mut Blueprint, scope: &Scope, width: usize) -> Conv1d {
+        let weight = model.stored(scope, "weight", &[self.out, width / self.groups, self.taps]);
+        let bias = model.stored(scope, "bias", &[self.out]);
+        self.with_weights(model, width, weight, bias)
+    }
+
+    fn with_weights(self, model: &mut Blueprint, width: usize, weight: WeightId, bias: WeightId) -> Conv1d {
         let Self { taps, dilation, groups, .. } = self;
-        let history = (taps > 1).then(|| g.model.history((taps - 1) * dilation, g.channels(x)));
-        g.op(Op::Conv1d(Conv1d { weight, bias: Some(bias), stride: 1, dilation, groups, history }), &[x])
+        let history = (taps > 1).then(|| model.history((taps - 1) * dilation, width));
+        Conv1d { weight, bias: Some(bias), stride: 1, dilation, groups, history }
     }
 }
 
@@ -43,6 +49,7 @@ pub fn upsample(g: &mut Graph, scope: &Scope, x: Value, out: usize, stride: usiz
     let weight = g.model.reshaped(by_output, &[stride * out, width, overlap]);
     let bias = g.model.stored(scope, "bias", &[out]);
     let bias = g.model.joined(&vec![bias; stride], 0);
-    let wide = CausalConv::new(stride * out, overlap).with_weights(g, x, weight, bias);
+    let conv = CausalConv::new(stride * out, overlap).with_weights(g.model, width, weight, bias);
+    let wide = g.op(Op::Conv1d(conv), &[x]);
     g.split_rows(wide, stride)
 }

@@ -116,12 +116,10 @@ unsafe extern "C" fn free<T>(handle: Handle) {
     });
 }
 
-unsafe extern "C" fn extension<M: Model>(model: Handle, name: RStr<'_>, message: Message) -> Answer {
-    // SAFETY: the host passes a live handle from `load`.
-    let model = unsafe { &*model.cast::<Arc<M>>() };
+unsafe extern "C" fn extension<M: Model>(_model: Handle, name: RStr<'_>, message: Message) -> Answer {
     Answer::guard(CULPRIT, || {
         require!(name == CUSTOM_OP, "the plugin has no extension `{name}`");
         let (op, inputs): (String, _) = message.read()?;
-        Message::new(&(), vec![model.custom_op(&op, &inputs)?])
+        Message::new(&(), vec![M::custom_op(&op, &inputs)?])
     })
 }

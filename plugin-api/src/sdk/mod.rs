@@ -27,8 +27,9 @@ pub trait Model: Send + Sync + Sized + 'static {
     /// For each request and stage. Checks the request and returns its control loop.
     fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task>;
 
-    /// The body of each [`Body::Function`](crate::op::Body::Function), for one sequence.
-    fn custom_op(&self, name: &str, _inputs: &[Rows]) -> Result<Rows> {
+    /// The body of each [`Body::Function`](crate::op::Body::Function), for one sequence. Like a kernel, it knows only
+    /// its inputs, so the host can test it with no checkpoint.
+    fn custom_op(name: &str, _inputs: &[Rows]) -> Result<Rows> {
         Err(Error::failed(format!("the plugin has no function for the custom op `{name}`")))
     }
 }

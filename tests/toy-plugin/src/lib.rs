@@ -1,6 +1,8 @@
 //! A second family for the tests. It needs no weights, and "speaks" each byte `b` as four samples of `b / 256`.
 //! Some bytes make it misbehave.
 
+mod reverse;
+
 use std::sync::Arc;
 
 use plugin_api::blueprint::Traits;
@@ -34,6 +36,7 @@ impl Model for Toy {
             stages: vec!["spell".into(), "sound".into()],
             options: vec![Field::new("misshapen", Takes::Flag)],
             request_fields: vec![Field::new("panic_in_open", Takes::Flag)],
+            examples: reverse::examples(),
             ..Description::default()
         }
     }
@@ -64,7 +67,10 @@ impl Model for Toy {
         Ok(if stage == self.spell { Box::pin(self.spell(io)) } else { Box::pin(self.sound(io)) })
     }
 
-    fn custom_op(&self, _: &str, inputs: &[Rows]) -> Result<Rows> {
+    fn custom_op(name: &str, inputs: &[Rows]) -> Result<Rows> {
+        if name == reverse::NAME {
+            return reverse::function(&inputs[0]);
+        }
         let level = |&id: &i32| match id as u8 {
             PANIC_IN_CUSTOM_OP => panic!("asked to"),
             NOT_FINITE => f32::INFINITY,

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use descant_backend::fuse::{Plan, Step};
-use descant_backend::{Program, Setup, Tensor, Weights};
+use descant_backend::fuse::{self, Fusions, Step};
+use descant_backend::{Program, Setup, Slots, Tensor, Weights};
 use plugin_api::op::Op;
 use plugin_api::{Result, WeightFormat, WeightId};
 
@@ -15,7 +15,8 @@ use crate::matmul::Matrix;
 
 pub struct Compiled {
     pub program: Arc<Program>,
-    pub plan: Plan,
+    pub steps: Vec<Step>,
+    pub slots: Slots,
     pub format: WeightFormat,
 }
 
@@ -45,12 +46,15 @@ impl WeightBank {
         program: Arc<Program>,
         weights: &dyn Weights,
     ) -> Result<Compiled> {
-        let plan = Plan::new(&setup.model, &program);
+        let steps = fuse::steps(&setup.model, &program, &Fusions { snake: true, ..Fusions::default() });
+        let uses: Vec<_> =
+            steps.iter().map(|step| step.reads().chain([step.output]).map(|value| value.0).collect()).collect();
+        let slots = Slots::assign(program.nodes.len(), &uses, program.outputs.iter().map(|output| output.0));
         let format = setup.precision.format(WeightFormat::Q8, program.traits.lowest_format);
-        for step in &plan.steps {
+        for step in &steps {
             self.load_step(cpu, &program.nodes[step.node].op, step, format, weights)?;
         }
-        Ok(Compiled { program, plan, format })
+        Ok(Compiled { program, steps, slots, format })
     }
 
     fn load_step(

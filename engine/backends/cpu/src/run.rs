@@ -41,7 +41,7 @@ impl CpuExecutor {
 impl Executor for CpuExecutor {
     fn compile(&mut self, program: Arc<Program>, weights: &dyn Weights) -> Result<()> {
         let compiled = self.bank.compile(&self.cpu, &self.setup, program, weights)?;
-        self.buffers.resize(self.buffers.len().max(compiled.plan.buffers), Vec::new());
+        self.buffers.resize(self.buffers.len().max(compiled.slots.count), Vec::new());
         self.programs.push(compiled);
         Ok(())
     }
@@ -50,12 +50,12 @@ impl Executor for CpuExecutor {
         let compiled = &self.programs[program];
         let call = Call { cpu: &self.cpu, setup: &self.setup, bank: &self.bank, compiled, batch };
         let mut faults = vec![None; batch.len()];
-        for step in &compiled.plan.steps {
+        for step in &compiled.steps {
             let len = call.len(step.output);
             if len == 0 {
                 continue;
             }
-            let slot = compiled.plan.buffer_of[step.output.0];
+            let slot = compiled.slots.of[step.output.0];
             let mut out = std::mem::take(&mut self.buffers[slot]);
             if out.len() < len {
                 out = vec![0.0; len];
@@ -95,7 +95,7 @@ impl Call<'_> {
     }
 
     fn view<'b>(&self, value: Value, buffers: &'b [Vec<f32>]) -> View<'b> {
-        let values = &buffers[self.compiled.plan.buffer_of[value.0]][..self.len(value)];
+        let values = &buffers[self.compiled.slots.of[value.0]][..self.len(value)];
         View { values, shape: self.compiled.program.shapes[value.0] }
     }
 

@@ -23,8 +23,8 @@ impl Backend for Reference {
     }
 
     /// Candle's sums depend on the number of rows. Step by step, a seed gives the same bits under any load.
-    fn batch_rows(&self) -> Option<usize> {
-        Some(1)
+    fn batch_rows(&self, _: usize) -> usize {
+        1
     }
 
     fn executor(&self, setup: Setup) -> Box<dyn Executor> {

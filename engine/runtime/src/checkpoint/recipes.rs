@@ -3,6 +3,7 @@
 use descant_backend::{Backend, Dtype, Precision, Program, Setup, Tensor, Weights};
 use plugin_api::blueprint::Traits;
 use plugin_api::op::Subgraph;
+use plugin_api::random::Stream;
 use plugin_api::weights::{Recipe, Weight};
 use plugin_api::{Error, Result, WeightFormat, WeightId, require};
 
@@ -10,7 +11,8 @@ use super::WeightTable;
 use crate::{Job, Runner};
 
 pub struct WeightLoader<'a> {
-    pub table: &'a WeightTable,
+    /// With none, the stored weights are seeded noise.
+    pub table: Option<&'a WeightTable>,
     /// It evaluates the computed weights.
     pub backend: &'a dyn Backend,
     pub setup: &'a Setup,
@@ -24,9 +26,12 @@ impl Weights for WeightLoader<'_> {
             self.get(*of)
         };
         let mut tensor = match recipe {
-            Recipe::Stored { file, name } => {
-                self.table.tensor(file, name, shape).map_err(|error| Error::failed(format!("{name}: {error:#}")))?
-            }
+            Recipe::Stored { file, name } => match self.table {
+                Some(table) => {
+                    table.tensor(file, name, shape).map_err(|error| Error::failed(format!("{name}: {error:#}")))?
+                }
+                None => noise(name, shape),
+            },
             Recipe::Literal(values) => Tensor::from_floats(vec![values.len()], values),
             Recipe::Reshape(of) => source(of)?,
             Recipe::Concat { parts, axis } => concat(parts.iter().map(source).collect::<Result<_>>()?, *axis, shape)?,
@@ -45,7 +50,7 @@ impl WeightLoader<'_> {
     fn compute(&self, graph: &Subgraph) -> Result<Tensor> {
         let traits = Traits { lowest_format: WeightFormat::F32, sliceable: false, batch_rows: 1 };
         let mut runner = Runner::new(self.backend, Setup { precision: Precision::F32, ..self.setup.clone() });
-        runner.compile(Program::new(&self.setup.model, graph, traits)?, self)?;
+        runner.compile(Program::new(&self.setup.model, graph, traits)?.into(), self)?;
         let job = Job { lane: runner.open_lane(), inputs: Vec::new(), is_final: true };
         let outputs = runner.run(0, &[job]).remove(0).map_err(|error| {
             let sources = graph.nodes.iter().flat_map(|node| node.op.weights()).filter_map(|id| self.stored_name(id));
@@ -62,6 +67,13 @@ impl WeightLoader<'_> {
             _ => None,
         }
     }
+}
+
+/// Scaled so that a product keeps the size of its input.
+fn noise(name: &str, shape: &[usize]) -> Tensor {
+    let (stream, scale) = (Stream::named(name), (shape.iter().skip(1).product::<usize>() as f32).sqrt().recip());
+    let values: Vec<_> = (0..shape.iter().product()).map(|at| scale * (2.0 * stream.uniform(at) - 1.0)).collect();
+    Tensor::from_floats(shape.into(), &values)
 }
 
 /// The bytes in one run of `axis` and all the axes after it. Fails unless the other axes are those of `shape`.

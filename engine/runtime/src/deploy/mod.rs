@@ -1,6 +1,7 @@
 //! The deploy file. The plugin fixes the stages; this file places them. `docs/configuration.md` lists the keys.
 
 mod source;
+mod values;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
@@ -12,10 +13,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, de};
 use source::Source;
 pub use source::unknown;
-
-/// Those that a file may name, whether or not this build has them. A GPU's name may end in `:N`.
-const BACKENDS: [&str; 6] = ["auto", "cpu", "reference", "cuda", "wgpu", "onnx"];
-const MAX_THREADS: usize = 1024;
+pub use values::{Backends, Buckets, Bytes, Kernels, Listen, Threads};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -23,6 +21,8 @@ pub struct Deploy {
     pub server: Server,
     /// The first answers requests that name none.
     pub models: IndexMap<String, ModelConfig>,
+    /// By a GPU's name, or by its backend's for all of that kind.
+    pub devices: IndexMap<String, DeviceConfig>,
     #[serde(skip)]
     pub(crate) source: Source,
 }
@@ -34,6 +34,12 @@ pub struct Server {
     pub threads: Option<Threads>,
     pub plugin_dirs: Vec<PathBuf>,
     pub voices_dir: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeviceConfig {
+    pub memory: Option<Bytes>,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,6 +71,9 @@ pub struct StageConfig {
     pub max_batch_rows: Option<NonZeroUsize>,
     pub initial_chunk_frames: Option<NonZeroUsize>,
     pub max_chunk_frames: Option<NonZeroUsize>,
+    pub kernels: Kernels,
+    pub buckets: Option<Buckets>,
+    pub capture: Option<bool>,
 }
 
 /// For fine-tunes that were saved under other names.
@@ -98,6 +107,11 @@ impl Deploy {
     pub fn parse(path: &Path, text: String) -> Result<Self> {
         let source = Source::new(path, text);
         let mut deploy: Self = source.parse()?;
+        if let Some(name) = deploy.devices.keys().find(|name| !values::is_gpu(name)) {
+            return Err(
+                source.at(&["devices", name], unknown("GPU", name, values::GPUS) + ", each also as in \"cuda:0\"")
+            );
+        }
         // Absolute, so that no folder can be mistaken for a hub id.
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);
@@ -159,78 +173,4 @@ pub fn parse_precision(name: &str) -> Result<Precision, String> {
 
 fn precision<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Precision>, D::Error> {
     parse_precision(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
-}
-
-/// `HOST:PORT`.
-#[derive(Clone, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Listen(pub String);
-
-impl Default for Listen {
-    fn default() -> Self {
-        Self("127.0.0.1:8000".into())
-    }
-}
-
-impl TryFrom<String> for Listen {
-    type Error = String;
-
-    fn try_from(address: String) -> Result<Self, String> {
-        match address.rsplit_once(':') {
-            Some((host, port)) if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() => {
-                Ok(Self(address))
-            }
-            _ => Err(format!("{address:?} is no address to listen on; write HOST:PORT, such as \"127.0.0.1:8000\"")),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "i64")]
-pub struct Threads(usize);
-
-impl TryFrom<i64> for Threads {
-    type Error = String;
-
-    fn try_from(count: i64) -> Result<Self, String> {
-        let valid = usize::try_from(count).ok().filter(|count| (1..=MAX_THREADS).contains(count));
-        valid.map(Self).ok_or(format!("threads must be from 1 to {MAX_THREADS}, not {count}"))
-    }
-}
-
-/// In order of preference. Never empty.
-#[derive(Clone, Deserialize)]
-#[serde(try_from = "OneOrMany")]
-pub struct Backends(pub(crate) Vec<String>);
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a backend's name, such as \"cpu\", or a list of names")]
-enum OneOrMany {
-    One(String),
-    Many(Vec<String>),
-}
-
-impl Backends {
-    pub fn new(names: Vec<String>) -> Result<Self, String> {
-        let is_valid = |name: &str| match name.split_once(':') {
-            Some((kind, index)) => ["cuda", "wgpu"].contains(&kind) && index.parse::<u32>().is_ok(),
-            None => BACKENDS.contains(&name),
-        };
-        match names.iter().find(|name| !is_valid(name)) {
-            Some(name) => Err(unknown("backend", name, BACKENDS)),
-            None if names.is_empty() => Err("the list of backends is empty; try \"auto\"".into()),
-            None => Ok(Self(names)),
-        }
-    }
-}
-
-impl TryFrom<OneOrMany> for Backends {
-    type Error = String;
-
-    fn try_from(names: OneOrMany) -> Result<Self, String> {
-        match names {
-            OneOrMany::One(name) => Self::new(vec![name]),
-            OneOrMany::Many(names) => Self::new(names),
-        }
-    }
 }

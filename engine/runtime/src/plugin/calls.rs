@@ -5,6 +5,7 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use abi_stable::std_types::RStr;
+use descant_backend::Functions;
 use plugin_api::abi::{Answer, Handle, HostTable, Message, PluginRef};
 use plugin_api::protocol::{CUSTOM_OP, Grant, Open, Service, Step};
 use plugin_api::{Blueprint, Description, Error, Fields, Result, Rows};
@@ -45,6 +46,17 @@ impl Plugin {
         Ok(Self { table, description: table.describe()().read()?.0, origin })
     }
 
+    /// Its custom ops' CPU functions, which need no model.
+    pub fn functions(&self) -> Functions {
+        let table = self.table;
+        Arc::new(move |name, inputs| {
+            // SAFETY: this extension takes no model.
+            let answer =
+                unsafe { table.extension()(Handle::default(), CUSTOM_OP.into(), Message::new(&name, inputs)?) };
+            answer.read::<()>()?.1.pop().ok_or_else(|| Error::failed(format!("the custom op `{name}` gave nothing")))
+        })
+    }
+
     pub fn load(&self, checkpoint: Arc<Checkpoint>, options: &Fields) -> Result<(Arc<Instance>, Blueprint)> {
         let services = Arc::new(Services { checkpoint, tokenizers: RwLock::default() });
         let host = HostTable { context: Arc::as_ptr(&services).cast_mut().cast(), serve, log };
@@ -62,12 +74,6 @@ impl Instance {
         // SAFETY: the model's handle is live.
         unsafe { self.table.open()(self.handle, Message::new(open, vec![])?, &mut handle) }.read::<()>()?;
         Ok(PluginTask { instance: self.clone(), handle })
-    }
-
-    pub fn custom_op(&self, name: &str, inputs: Vec<Rows>) -> Result<Rows> {
-        // SAFETY: the model's handle is live.
-        let answer = unsafe { self.table.extension()(self.handle, CUSTOM_OP.into(), Message::new(&name, inputs)?) };
-        answer.read::<()>()?.1.pop().ok_or_else(|| Error::failed(format!("the custom op `{name}` gave nothing")))
     }
 }
 

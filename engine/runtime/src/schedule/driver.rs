@@ -157,7 +157,7 @@ fn run_program(stage: &Stage, id: ProgramId, callers: &mut [&mut Box<Task>]) {
             demands.push(Demand { steps, sliceable: traits.sliceable });
         }
     }
-    let granted = pack(&demands, stage.limits.max_batch_rows.unwrap_or(traits.batch_rows).max(1));
+    let granted = pack(&demands, callable.batch_rows);
     let chosen: Vec<_> = owners.into_iter().zip(granted).filter_map(|(owner, steps)| Some((owner, steps?))).collect();
     let jobs: Vec<_> =
         chosen.iter().map(|&((caller, sequence), steps)| callers[caller].slice(sequence, steps)).collect();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use descant_backend::Program;
+use descant_backend::{Backend, Program};
 use plugin_api::{Blueprint, ProgramId, StageId};
 
 use super::{Inbox, lock};
@@ -29,23 +29,24 @@ pub struct Callable {
     pub program: Arc<Program>,
     /// Of the outputs that follow the plugin's own, for the tap.
     pub labels: Vec<String>,
+    /// The most steps in one batch.
+    pub batch_rows: usize,
 }
 
 pub struct Limits {
     pub max_requests: usize,
     pub max_waiting: usize,
-    /// `None` leaves it to each program.
-    pub max_batch_rows: Option<usize>,
+
     pub initial_chunk_frames: usize,
     pub max_chunk_frames: usize,
 }
 
 impl Limits {
-    pub fn new(config: &StageConfig) -> Self {
+    pub fn new(config: &StageConfig, backend: &dyn Backend) -> Self {
         Self {
-            max_requests: config.max_requests.map_or(64, usize::from),
+            max_requests: config.max_requests.map_or(backend.max_requests(), usize::from),
             max_waiting: config.max_waiting.unwrap_or(1024),
-            max_batch_rows: config.max_batch_rows.map(usize::from),
+
             initial_chunk_frames: config.initial_chunk_frames.map_or(1, usize::from),
             max_chunk_frames: config.max_chunk_frames.map_or(8, usize::from),
         }

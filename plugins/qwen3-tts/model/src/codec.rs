@@ -3,13 +3,14 @@
 
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::{CausalConv, Transformer, layer_norm, linear, upsample};
-use plugin_api::op::{Binary, Extent, Op, Sight, Snake, Unary};
+use plugin_api::op::{Binary, Extent, Sight, Unary};
 use plugin_api::{
     Blueprint, Error, Finish, Graph, Io, Kind, ProgramId, Received, Result, Rows, Scope, StageId, Value, WeightFormat,
     WeightId,
 };
 
 use crate::config::DecoderConfig;
+use crate::snake::{snake, snake_conv};
 use crate::{CODEC_FILE, Qwen3Tts};
 
 impl Qwen3Tts {
@@ -60,7 +61,7 @@ pub fn program(blueprint: &mut Blueprint, stage: StageId, config: &DecoderConfig
             }
         }
         let last = config.upsample_rates.len() + 1;
-        vec![snake_conv(g, &scope.at(last), &scope.at(last + 1), CausalConv::new(1, 7), x)]
+        vec![snake_conv(g, &scope.at(last), &scope.at(last + 1), CausalConv::new(1, 7), x, None)]
     })
 }
 
@@ -119,34 +120,8 @@ fn block(g: &mut Graph, scope: &Scope, x: Value, stride: usize) -> Value {
     let mut x = upsample(g, &scope.at("1.conv"), x, width, stride, 2);
     for (unit, dilation) in [(2, 1), (3, 3), (4, 9)] {
         let (unit, wide) = (scope.at(unit), CausalConv { dilation, ..CausalConv::new(width, 7) });
-        let y = snake_conv(g, &unit.at("act1"), &unit.at("conv1"), wide, x);
-        let y = snake_conv(g, &unit.at("act2"), &unit.at("conv2"), CausalConv::new(width, 1), y);
-        x = g.add(x, y);
+        let y = snake_conv(g, &unit.at("act1"), &unit.at("conv1"), wide, x, None);
+        x = snake_conv(g, &unit.at("act2"), &unit.at("conv2"), CausalConv::new(width, 1), y, Some(x));
     }
     x
-}
-
-fn snake_conv(g: &mut Graph, activation: &Scope, weights: &Scope, conv: CausalConv, x: Value) -> Value {
-    g.custom("snake_conv", &[x], |g, inputs| {
-        let activated = snake(g, activation, inputs[0]);
-        conv.apply(g, &weights.at("conv"), activated)
-    })
-}
-
-/// The checkpoint holds the logarithms of the frequency and of the divisor.
-fn snake(g: &mut Graph, scope: &Scope, x: Value) -> Value {
-    let shape = [g.channels(x)];
-    let [alpha, beta] = ["alpha", "beta"].map(|name| g.model.stored(scope, name, &shape));
-    let frequency = g.model.computed(&shape, |g| {
-        let alpha = g.constant(alpha);
-        g.unary(Unary::Exp, alpha)
-    });
-    let gain = g.model.computed(&shape, |g| {
-        let beta = g.constant(beta);
-        let divisor = g.unary(Unary::Exp, beta);
-        let divisor = g.unary(Unary::Affine { scale: 1.0, shift: 1e-9 }, divisor);
-        let ones = g.unary(Unary::Affine { scale: 0.0, shift: 1.0 }, beta);
-        g.binary(Binary::Div, ones, divisor)
-    });
-    g.op(Op::Snake(Snake { frequency, gain }), &[x])
 }

@@ -7,6 +7,7 @@ mod config;
 mod frame;
 mod prompt;
 mod settings;
+mod snake;
 mod talker;
 
 use std::sync::Arc;
@@ -48,6 +49,7 @@ impl Model for Qwen3Tts {
             stages: vec!["talker".into(), "code2wav".into()],
             options: settings::options(),
             request_fields: settings::request_fields(),
+            examples: snake::examples(),
         }
     }
 

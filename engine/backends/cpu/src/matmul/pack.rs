@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use descant_backend::Tensor;
+use descant_backend::{Tensor, q8_scale};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use plugin_api::{Result, WeightFormat};
@@ -95,11 +95,7 @@ fn q8_panel(rows: &[f32], width: usize, panel: &mut [u8]) {
         for (values, block) in row.chunks(BLOCK).zip(panel.as_chunks_mut::<BLOCK_BYTES>().0) {
             let mut padded = [0.0; BLOCK];
             padded[..values.len()].copy_from_slice(values);
-            // Rounded up, so that the largest weight still fits, even where f16 is coarse.
-            let exact = math::largest_magnitude(&padded) / 127.0;
-            let nearest = f16::from_f32(exact);
-            let scale = if nearest.to_f32() < exact { f16::from_bits(nearest.to_bits() + 1) } else { nearest };
-            let inverse = if exact == 0.0 { 0.0 } else { scale.to_f32().recip() };
+            let (scale, inverse) = q8_scale(math::largest_magnitude(&padded));
             let mut levels = [0; BLOCK];
             for (level, value) in levels.iter_mut().zip(padded) {
                 *level = (value * inverse + math::ROUNDER).to_bits() as u8;

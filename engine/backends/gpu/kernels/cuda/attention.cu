@@ -1,0 +1,81 @@
+// Replaces one row's queries by what they attend to, for `HEADS` heads that share their keys. Each team of `TEAM` lanes
+// keeps a running softmax over its share of the keys, and the teams are merged at the end.
+
+constexpr int TEAMS = THREADS / TEAM;
+constexpr float LOWEST = -3e38f;
+
+DEVICE void load_piece(const Args& a, int piece, float (&out)[8]) {
+    if (EXACT) load_eight((const float*)(a.cache + 2 * piece), out);
+    else unpack_bf16(a.cache[piece], out);
+}
+
+KERNEL {
+    __shared__ float team_tops[TEAMS][HEADS], team_totals[TEAMS][HEADS], team_sums[TEAMS][HEADS][8 * TEAM];
+    const int row = blockIdx.x / (QUERY_HEADS / HEADS), first_head = blockIdx.x % (QUERY_HEADS / HEADS) * HEADS;
+    if (row >= total_rows(a, a.out_view)) return;
+    const int team = threadIdx.x / TEAM, member = threadIdx.x % TEAM;
+    const int key_piece = first_head / (QUERY_HEADS / KEY_HEADS) * PIECES + min(member, PIECES - 1);
+    float* out = a.out + at(a.out_view, row) + first_head * HEAD_SIZE;
+
+    const Place place = place_of(a, a.out_view, row);
+    const int first_new = listed(a, a.starts + place.sequence), block = (first_new + place.index) / BLOCK;
+    const int start = BACK < 0 ? 0 : max(block - BACK, 0) * BLOCK, held = first_new + place.rows;
+    const int end = AHEAD < 0 ? held : min(held, (block + AHEAD + 1) * BLOCK);
+
+    float queries[HEADS][8], sums[HEADS][8] = {}, tops[HEADS], totals[HEADS] = {};
+#pragma unroll
+    for (int head = 0; head < HEADS; head++) {
+        tops[head] = LOWEST;
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            queries[head][i] = 8 * member + i < HEAD_SIZE ? SCALE * out[head * HEAD_SIZE + 8 * member + i] : 0.0f;
+        }
+    }
+
+    for (int first = start; first < end; first += TEAMS * DEPTH) {
+        float keys[DEPTH][8], values[DEPTH][8];
+#pragma unroll
+        for (int step = 0; step < DEPTH; step++) {
+            const int piece = first_piece(a, place.sequence, min(first + step * TEAMS + team, end - 1)) + key_piece;
+            load_piece(a, piece, keys[step]);
+            load_piece(a, piece + KEY_HEADS * PIECES, values[step]);
+        }
+#pragma unroll
+        for (int turn = 0; turn < DEPTH * HEADS; turn++) {
+            const int step = turn / HEADS, head = turn % HEADS;
+            float score = 0.0f;
+#pragma unroll
+            for (int i = 0; i < 8; i++) score = fmaf(queries[head][i], keys[step][i], score);
+            score = sum_across<TEAM>(score);
+            if (first + step * TEAMS + team < end) {
+                const float top = fmaxf(tops[head], score), fade = __expf(tops[head] - top),
+                            weight = __expf(score - top);
+                tops[head] = top;
+                totals[head] = fmaf(totals[head], fade, weight);
+#pragma unroll
+                for (int i = 0; i < 8; i++) sums[head][i] = fmaf(sums[head][i], fade, weight * values[step][i]);
+            }
+        }
+    }
+
+#pragma unroll
+    for (int head = 0; head < HEADS; head++) {
+        if (member == 0) team_tops[team][head] = tops[head], team_totals[team][head] = totals[head];
+#pragma unroll
+        for (int i = 0; i < 8; i++) team_sums[team][head][8 * member + i] = sums[head][i];
+    }
+    __syncthreads();
+
+    const int busy_teams = min(TEAMS, end - start);
+    for (int cell = threadIdx.x; cell < HEADS * HEAD_SIZE; cell += THREADS) {
+        const int head = cell / HEAD_SIZE;
+        float top = LOWEST, total = 0.0f, sum = 0.0f;
+        for (int other = 0; other < busy_teams; other++) top = fmaxf(top, team_tops[other][head]);
+        for (int other = 0; other < busy_teams; other++) {
+            const float weight = __expf(team_tops[other][head] - top);
+            total = fmaf(team_totals[other][head], weight, total);
+            sum = fmaf(team_sums[other][head][cell % HEAD_SIZE], weight, sum);
+        }
+        out[cell] = sum / total;
+    }
+}

@@ -1,0 +1,80 @@
+// Replaces one query head of one row by what it attends to, with a running softmax over tiles of keys. A thread scores
+// one key of a tile. Then each team of `PIECES` threads sums its share of the values.
+
+const TEAMS = THREADS / PIECES;
+const LOWEST = -3e38f;
+
+var<workgroup> query: array<f32, 8 * PIECES>;
+var<workgroup> scores: array<f32, THREADS>;
+var<workgroup> pieces: array<i32, THREADS>;
+var<workgroup> team_sums: array<array<vec4f, 2>, THREADS>;
+var<workgroup> team_totals: array<f32, THREADS>;
+
+fn load_piece(piece: i32) -> Eight {
+    if EXACT {
+        return Eight(bitcast<vec4f>(cache[2 * piece]), bitcast<vec4f>(cache[2 * piece + 1]));
+    }
+    return unpack_bf16(cache[piece]);
+}
+
+fn query_from(i: i32) -> vec4f { return vec4f(query[i], query[i + 1], query[i + 2], query[i + 3]); }
+
+fn kernel(block: i32, thread: i32) {
+    let row = block / QUERY_HEADS;
+    let head = block % QUERY_HEADS;
+    if row >= total_rows(a.out_view) {
+        return;
+    }
+    let first_channel = at(a.out_view, row) + head * HEAD_SIZE;
+    for (var i = thread; i < 8 * PIECES; i += THREADS) {
+        query[i] = select(0.0, SCALE * out[first_channel + min(i, HEAD_SIZE - 1)], i < HEAD_SIZE);
+    }
+    let place = place_of(a.out_view, row);
+    let first_new = table[a.starts + place.sequence];
+    let own_block = (first_new + place.index) / BLOCK;
+    let start = select(max(own_block - BACK, 0) * BLOCK, 0, BACK < 0);
+    let held = first_new + place.rows;
+    let end = select(min(held, (own_block + AHEAD + 1) * BLOCK), held, AHEAD < 0);
+
+    var top = LOWEST;
+    var total = 0.0;
+    var sum = Eight();
+    for (var first = start; first < end; first += THREADS) {
+        let count = min(THREADS, end - first);
+        workgroupBarrier();
+        if thread < count {
+            let key = first_piece(place.sequence, first + thread) + head / (QUERY_HEADS / KEY_HEADS) * PIECES;
+            var score = 0.0;
+            for (var piece = 0; piece < PIECES; piece++) {
+                let eight = load_piece(key + piece);
+                score += dot(eight.low, query_from(8 * piece)) + dot(eight.high, query_from(8 * piece + 4));
+            }
+            scores[thread] = score;
+            pieces[thread] = key + KEY_HEADS * PIECES;
+        }
+        workgroupBarrier();
+
+        let earlier_top = top;
+        for (var key = 0; key < count; key++) { top = max(top, scores[key]); }
+        let fade = exp(max(earlier_top - top, -100.0));
+        total *= fade;
+        sum = Eight(sum.low * fade, sum.high * fade);
+        for (var key = thread / PIECES; key < count; key += TEAMS) {
+            let weight = exp(scores[key] - top);
+            let value = load_piece(pieces[key] + thread % PIECES);
+            total += weight;
+            sum = Eight(sum.low + weight * value.low, sum.high + weight * value.high);
+        }
+    }
+    team_sums[thread] = array(sum.low, sum.high);
+    team_totals[thread] = total;
+    workgroupBarrier();
+
+    for (var i = thread; i < HEAD_SIZE; i += THREADS) {
+        var merged = vec2f();
+        for (var member = i / 8; member < TEAMS * PIECES; member += PIECES) {
+            merged += vec2f(team_sums[member][i / 4 % 2][i % 4], team_totals[member]);
+        }
+        out[first_channel + i] = merged.x / merged.y;
+    }
+}

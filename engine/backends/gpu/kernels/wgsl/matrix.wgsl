@@ -1,0 +1,47 @@
+// A thread's products with the kernel's packed matrix. `src/pack.rs` has the layout.
+
+const CHUNKS_PER_TAP = (WIDTH + 31) / 32;
+
+// Eight inputs of four outputs, an output to a column.
+struct Weights { low: mat4x4f, high: mat4x4f }
+
+fn levels(word: u32) -> vec4f {
+    return vec4f((vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u)) - 128.0;
+}
+
+// `index` counts a tile's pieces: four for each output.
+fn fetch_piece(tile: i32, index: i32) -> Eight {
+    if FORMAT == F32 {
+        let first = tile * 128 + 2 * index;
+        return Eight(bitcast<vec4f>(matrix[first]), bitcast<vec4f>(matrix[first + 1]));
+    }
+    if FORMAT == Q8 {
+        let both = matrix[tile * 34 + (index >> 1u)];
+        let words = select(both.xy, both.zw, (index & 1) != 0);
+        let scales = unpack2x16float(matrix[tile * 34 + 32 + (index >> 5u)][(index >> 3u) & 3]);
+        let scale = select(scales.x, scales.y, (index & 4) != 0);
+        return Eight(scale * levels(words.x), scale * levels(words.y));
+    }
+    let words = matrix[tile * 64 + index];
+    if FORMAT == BF16 {
+        return unpack_bf16(words);
+    }
+    let low = vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
+    return Eight(low, vec4f(unpack2x16float(words.z), unpack2x16float(words.w)));
+}
+
+// For 4 outputs and 8 inputs, both from a multiple of that.
+fn fetch_weights(first_output: i32, tap: i32, first_input: i32) -> Weights {
+    let tile = ((first_output >> 4u) * TAPS + tap) * CHUNKS_PER_TAP + (first_input >> 5u);
+    let index = (first_output & 15) * 4 + ((first_input >> 3u) & 3);
+    let w0 = fetch_piece(tile, index);
+    let w1 = fetch_piece(tile, index + 4);
+    let w2 = fetch_piece(tile, index + 8);
+    let w3 = fetch_piece(tile, index + 12);
+    return Weights(mat4x4f(w0.low, w1.low, w2.low, w3.low), mat4x4f(w0.high, w1.high, w2.high, w3.high));
+}
+
+// Inputs beyond the width must be zero.
+fn multiply(weights: Weights, inputs: Eight) -> vec4f {
+    return inputs.low * weights.low + inputs.high * weights.high;
+}

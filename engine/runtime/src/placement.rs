@@ -1,0 +1,122 @@
+//! Loads each stage on the first of its backends that works.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use descant_backend::{GpuSettings, Precision, Program, Setup};
+use plugin_api::{Blueprint, ProgramId, StageId};
+
+use crate::checkpoint::{WeightLoader, WeightTable};
+use crate::deploy::{Backends, Deploy, Kernels, StageConfig};
+use crate::devices::{Device, Devices};
+use crate::plugin::Plugin;
+use crate::schedule::{Callable, Driver, Inbox, Limits, Stage};
+use crate::{Parts, Runner, selftest};
+
+pub struct Placer<'a> {
+    parts: &'a Parts,
+    devices: Devices<'a>,
+    drivers: Vec<(Device, Driver)>,
+    /// By device, plugin, precision, and whether kernels and capture are on.
+    checks: HashMap<(String, String, Precision, [bool; 2]), plugin_api::Result<()>>,
+}
+
+/// A stage that is yet to be placed.
+pub struct Wanted<'a> {
+    pub model_name: &'a str,
+    pub plugin: &'a Plugin,
+    pub blueprint: &'a Arc<Blueprint>,
+    pub table: &'a WeightTable,
+    pub id: StageId,
+    /// With the model's settings where it has none of its own.
+    pub config: StageConfig,
+    pub programs: Vec<(ProgramId, Program)>,
+}
+
+impl<'a> Placer<'a> {
+    /// A list of backends of which none opens is an error now, before a checkpoint is downloaded.
+    pub fn new(deploy: &'a Deploy, parts: &'a Parts) -> Result<Self> {
+        let mut devices = Devices::new(deploy, parts);
+        for model in deploy.models.values() {
+            let own: Vec<_> = model.stages.values().filter_map(|stage| stage.backend.as_ref()).collect();
+            // Until the plugin is known, the stages' own lists may be all that are used.
+            for wanted in if own.is_empty() { Vec::from_iter(&model.backend) } else { own } {
+                devices.first_that_works(wanted, |_, _| Ok(()))?;
+            }
+        }
+        Ok(Self { parts, devices, drivers: Vec::new(), checks: HashMap::new() })
+    }
+
+    pub fn into_drivers(self) -> Vec<(Device, Driver)> {
+        self.drivers
+    }
+
+    pub fn place(&mut self, wanted: Wanted) -> Result<Stage> {
+        let Wanted { model_name, plugin, blueprint, table, id, config, mut programs } = wanted;
+        let (stage_name, start, precision) =
+            (&blueprint.stages[id.0].name, Instant::now(), config.precision.unwrap_or_default());
+        let gpu = GpuSettings {
+            plugin_kernels: config.kernels == Kernels::Plugin,
+            buckets: config.buckets.clone().map_or(GpuSettings::default().buckets, |buckets| buckets.0),
+            capture: config.capture.unwrap_or(true),
+        };
+        let setup = Setup { model: blueprint.clone(), precision, functions: plugin.functions(), gpu };
+        let expose =
+            |(_, program): &mut (_, Program)| self.parts.tap.as_ref().map_or(Vec::new(), |_| program.expose_labelled());
+        let labels: Vec<_> = programs.iter_mut().map(expose).collect();
+        let programs: Vec<_> = programs.into_iter().map(|(id, program)| (id, Arc::new(program))).collect();
+
+        let load = |devices: &mut Devices, device: Device| {
+            let host = if device.is_gpu { devices.cpu()? } else { device.clone() }.backend;
+            if device.is_gpu {
+                let key = (
+                    device.name.clone(),
+                    plugin.origin.clone(),
+                    precision,
+                    [setup.gpu.plugin_kernels, setup.gpu.capture],
+                );
+                let check = || selftest::check_at_load(&*device.backend, &*host, plugin, &setup);
+                self.checks.entry(key).or_insert_with(check).clone()?;
+            }
+            let weights = WeightLoader { table: Some(table), backend: &*host, setup: &setup };
+            let mut runner = Runner::new(&*device.backend, setup.clone());
+            for (_, program) in &programs {
+                runner
+                    .compile(program.clone(), &weights)
+                    .with_context(|| format!("cannot load {model_name}: {stage_name}"))?;
+            }
+            Ok((device, runner))
+        };
+        let (device, runner) =
+            self.devices.first_that_works(config.backend.as_ref().unwrap_or(&Backends::auto()), load)?;
+        let (backend, seconds) = (&*device.backend, start.elapsed().as_secs_f32());
+        let (place, precision) = (backend.describe(), precision.name());
+        tracing::info!("{model_name}: {stage_name} is on {place}, precision {precision}, loaded in {seconds:.1} s");
+
+        let callable = |(index, ((id, program), labels)): (usize, ((_, Arc<Program>), _))| {
+            let batch_rows =
+                config.max_batch_rows.map_or(backend.batch_rows(program.traits.batch_rows).max(1), usize::from);
+            (id, Callable { index, program, labels, batch_rows })
+        };
+        Ok(Stage {
+            id,
+            model: blueprint.clone(),
+            limits: Limits::new(&config, backend),
+            programs: programs.into_iter().zip(labels).enumerate().map(callable).collect(),
+            inbox: self.inbox(&device)?,
+            tap: self.parts.tap.clone(),
+            runner: runner.into(),
+            stats: Default::default(),
+        })
+    }
+
+    fn inbox(&mut self, device: &Device) -> Result<Inbox> {
+        if let Some((_, driver)) = self.drivers.iter().find(|(known, _)| known.name == device.name) {
+            return Ok(driver.inbox.clone());
+        }
+        self.drivers.push((device.clone(), Driver::start(&device.name)?));
+        self.inbox(device)
+    }
+}

@@ -1,0 +1,110 @@
+//! `engine conform`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use descant_backend::Precision;
+use descant_runtime::deploy::{Backends, Deploy, Overrides};
+use descant_runtime::selftest::snr;
+use descant_runtime::{Engine, Reply, Speech};
+use safetensors::{Dtype, SafeTensors};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::flags::parse_backends;
+use crate::tally::Tally;
+
+#[derive(Args)]
+pub struct Conform {
+    /// A folder with `cases` and `recipes`
+    kit: PathBuf,
+    /// The backend to test, as `engine devices` names it
+    #[arg(long, default_value = "auto", value_parser = parse_backends)]
+    backend: Backends,
+    /// Run only the cases whose names hold this
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    only: String,
+}
+
+#[derive(Deserialize)]
+struct Case {
+    recipe: String,
+    request: Request,
+    min_snr_db: f64,
+    #[serde(skip)]
+    path: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Request {
+    input: String,
+    #[serde(default)]
+    extra_params: Map<String, Value>,
+    #[serde(flatten)]
+    fields: Map<String, Value>,
+}
+
+impl Conform {
+    /// A recipe's cases run all at once, so that they batch, and every other one is streamed.
+    pub fn run(self) -> Result<Tally> {
+        let mut tally = Tally::default();
+        for (recipe, cases) in self.cases()? {
+            let checkpoint = tempfile::tempdir()?;
+            descant_synth::synthesise(&self.kit.join("recipes").join(&recipe), checkpoint.path())?;
+            let flags = Overrides {
+                model: Some(checkpoint.path().to_string_lossy().into()),
+                precision: Some(Precision::F32),
+                backend: Some(self.backend.clone()),
+                ..Overrides::default()
+            };
+            let engine = Engine::load(&Deploy::default().with(flags)?, &crate::parts::parts())?;
+            let start = |(index, Case { request, .. }): (usize, &Case)| {
+                let fields = request.fields.clone().into_iter().chain(request.extra_params.clone()).collect();
+                engine.models()[0].speak(Speech { text: request.input.clone(), fields, incremental: index % 2 == 0 })
+            };
+            let replies: Vec<_> = cases.iter().enumerate().map(start).collect();
+            for (case, reply) in cases.iter().zip(replies) {
+                tally.record(&name_of(&case.path), reply.map_err(Into::into).and_then(|reply| judge(case, reply)));
+            }
+        }
+        Ok(tally)
+    }
+
+    /// By recipe.
+    fn cases(&self) -> Result<BTreeMap<String, Vec<Case>>> {
+        let folder = self.kit.join("cases");
+        let entries = fs::read_dir(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
+        let mut paths: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+        paths.retain(|path| path.extension().is_some_and(|kind| kind == "json") && name_of(path).contains(&self.only));
+        paths.sort();
+        ensure!(!paths.is_empty(), "no case in {} has {:?} in its name", folder.display(), self.only);
+        let mut cases = BTreeMap::<_, Vec<_>>::new();
+        for path in paths {
+            let read = || anyhow::Ok(serde_json::from_str::<Case>(&descant_media::text::read(&path)?)?);
+            let case = read().with_context(|| format!("cannot read {}", path.display()))?;
+            cases.entry(case.recipe.clone()).or_default().push(Case { path, ..case });
+        }
+        Ok(cases)
+    }
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into()
+}
+
+fn judge(case: &Case, reply: Reply) -> Result<String> {
+    let path = case.path.with_extension("safetensors");
+    let stored = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let audio = SafeTensors::deserialize(&stored)?.tensor("audio")?;
+    ensure!(audio.dtype() == Dtype::F32, "its audio is not F32");
+    let expected: Vec<_> =
+        audio.data().as_chunks().0.iter().map(|&raw| f32::from_le_bytes(raw).clamp(-1.0, 1.0)).collect();
+    let (actual, _) = reply.collect()?;
+    ensure!(actual.len() == expected.len(), "{} samples, not {}", actual.len(), expected.len());
+    let (snr, needed) = (snr(&expected, &actual), case.min_snr_db);
+    ensure!(snr >= needed, "{snr:.1} dB, and it needs {needed}");
+    Ok(format!("{snr:.1} dB"))
+}

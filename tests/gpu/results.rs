@@ -1,0 +1,149 @@
+//! Both backends compute what the reference does.
+
+use super::*;
+
+/// A test for each kind of device.
+macro_rules! on_both {
+    ($check:ident) => {
+        mod $check {
+            #[test]
+            fn on_emulated_cuda() {
+                super::Gpu::emulated().into_iter().for_each(super::$check);
+            }
+
+            #[test]
+            fn on_wgpu() {
+                super::Gpu::wgpu().into_iter().for_each(super::$check);
+            }
+        }
+    };
+}
+
+/// Gives the report.
+fn passes(command: &mut Command) -> String {
+    let exit = run(command, b"");
+    let report = String::from_utf8(exit.stdout).unwrap();
+    let passed = report.lines().filter(|line| line.starts_with("ok ")).count();
+    assert!(exit.code == Some(0) && passed > 0, "{report}{}", exit.stderr);
+    assert!(report.ends_with(&format!("\n{passed} passed, 0 failed\n")) && !report.contains("bits depend"), "{report}");
+    report
+}
+
+on_both!(every_op_passes_the_self_test);
+fn every_op_passes_the_self_test(gpu: Gpu) {
+    let report = passes(&mut gpu.engine(&["selftest", "--backend", gpu.name()]));
+    assert!(report.starts_with(gpu.name()));
+    for case in descant_runtime::selftest::cases() {
+        assert_mentions(&report, &[&format!("ok    {} [f32]: ", case.name)]);
+    }
+    assert_mentions(&report, &["ok    qwen3-tts: snake_conv, dilated [q8]", " dB, ", " ms\n"]);
+}
+
+#[test]
+fn narrow_weights_pass_without_tensor_cores() {
+    let Some(gpu) = Gpu::emulated() else { return };
+    for cases in ["linear, 45", "gate", "snake"] {
+        let report = passes(gpu.engine(&["selftest", "--backend", "cuda", "--only", cases]).env("EMULATED_GPUS", "75"));
+        assert_mentions(&report, &["sm_75", "[bf16]", "[q8]"]);
+    }
+}
+
+#[test]
+fn the_self_test_fails_on_a_device_that_computes_wrongly() {
+    let Some(gpu) = Gpu::emulated() else { return };
+    let exit = run(gpu.engine(&["selftest", "--only", "linear, 45"]).env("EMULATED_FAULT", "mma"), b"");
+    assert_mentions(
+        &String::from_utf8_lossy(&exit.stdout),
+        &["FAIL  (linear, 45, 131) [bf16]", "1 passed, 2 failed\n"],
+    );
+    assert_eq!(exit.code, Some(1));
+}
+
+on_both!(stored_cases_match_in_one_batch);
+fn stored_cases_match_in_one_batch(gpu: Gpu) {
+    let site = Site::new(&format!("precision = 'f32'\nbackend = '{}'", gpu.name()));
+    let (server, cases) = (site.serve(gpu, &[("RUST_LOG", "info,descant_runtime=trace")]), short_cases());
+    // Whether requests meet depends on when they arrive.
+    eventually("both stages batch two requests", || {
+        let ways = [json!({}), json!({"stream_format": "audio"})];
+        concurrently(cases.iter().zip(ways), |(case, way)| {
+            case.assert_is(&server.speak(&with(&case.request, way)).samples())
+        });
+        ["talker", "code2wav"].iter().all(|stage| server.log().contains(&format!("stage=\"{stage}\" sequences=2")))
+    });
+}
+
+on_both!(a_seed_gives_the_same_bits_alone_and_batched);
+fn a_seed_gives_the_same_bits_alone_and_batched(gpu: Gpu) {
+    let site = Site::new(&format!("backend = '{}'", gpu.name()));
+    let server = site.serve(gpu, &[]);
+    let requests =
+        [1, 2, 3].map(|seed| json!({"input": "Hello. ".repeat(seed), "seed": seed, "max_new_tokens": 3, "top_p": 0.9}));
+    let alone = requests.each_ref().map(|request| server.speak(request).samples());
+    let together = concurrently(&requests, |request| {
+        server.speak(&with(request, json!({"stream": true, "stream_format": "audio"}))).samples()
+    });
+    assert!(together == alone && alone[0] != alone[1]);
+}
+
+on_both!(a_damaged_weight_is_an_error_and_never_silence);
+fn a_damaged_weight_is_an_error_and_never_silence(gpu: Gpu) {
+    for (precision, tensor) in [("bf16", "self_attn.v_proj"), ("q8", "mlp.down_proj")] {
+        let site =
+            Site::new(&format!("precision = '{precision}'\nstages.talker.backend = '{}'\nbackend = 'cpu'", gpu.name()));
+        let name = format!("talker.model.layers.0.{tensor}.weight");
+        site.0.edit_tensors(TALKER, |tensors| tensors.get_mut(&name).unwrap().values[5] = f32::from_bits(0x7fff_ffff));
+        assert_mentions(&fails(&mut site.command(gpu, &["say", "Hi", "-o", "-"])), &["not finite"]);
+    }
+}
+
+#[test]
+fn the_talker_runs_on_the_cpu_and_the_codec_on_wgpu() {
+    let Some(gpu) = Gpu::wgpu() else { return };
+    let site = Site::new(
+        "precision = 'f32'\nstages.talker.backend = 'cpu'\nstages.code2wav.backend = ['cuda:0', 'wgpu', 'cpu']",
+    );
+    let server = site.serve(gpu, &[]);
+    assert_mentions(&server.log(), &["talker is on cpu", "code2wav is on wgpu:0"]);
+    concurrently(short_cases(), |case| case.assert_is(&server.speak(&case.request).samples()));
+}
+
+#[test]
+fn conform_runs_a_kit_and_fails_a_case_whose_audio_differs() {
+    let kit = Folder::empty();
+    for name in ["right", "wrong"] {
+        for kind in ["json", "safetensors"] {
+            kit.write(
+                &format!("cases/{name}.{kind}"),
+                std::fs::read(fixture(&format!("cases/tiny-design-eos.{kind}"))).unwrap(),
+            );
+        }
+        kit.edit_json(&format!("cases/{name}.json"), |case| case["recipe"] = json!(fixture("recipes/tiny-design")));
+    }
+    kit.edit_tensors("cases/wrong.safetensors", |tensors| tensors.get_mut("audio").unwrap().values[100] += 0.5);
+    let exit = run(&mut engine(&["conform", kit.path()]), b"");
+    assert_mentions(&String::from_utf8_lossy(&exit.stdout), &["ok    right", "FAIL  wrong", "1 passed, 1 failed"]);
+    assert_eq!(exit.code, Some(1));
+}
+
+on_both!(a_plugins_kernel_is_tested_against_its_function);
+fn a_plugins_kernel_is_tested_against_its_function(gpu: Gpu) {
+    let folder = Folder::empty();
+    let config = crate::plugins::toy_deployment(&folder, &format!("backend = ['{}', 'cpu']", gpu.name()));
+    let selftest = || gpu.engine(&["selftest", "--backend", gpu.name(), "--config", &config, "--only", "toy"]);
+    assert_mentions(&passes(&mut selftest()), &["toy: reverse"]);
+
+    for (flaw, cause) in [("0", "dB"), ("unheard_of", "unheard_of")] {
+        let exit = run(selftest().env("TOY_KERNEL_FLAW", flaw), b"");
+        assert_mentions(&String::from_utf8_lossy(&exit.stdout), &["FAIL  toy: reverse", cause, "0 passed, 1 failed"]);
+        let mut serve = gpu.engine(&["serve", "--config", &config]);
+        serve.env("TOY_KERNEL_FLAW", flaw);
+        assert_mentions(&Server::ready(serve).log(), &[cause, "set kernels = \"host\"", "sound is on cpu"]);
+    }
+
+    // Its other custom op has no kernel, so the call stops for the plugin's function.
+    let server = Server::ready(gpu.engine(&["serve", "--config", &config]));
+    assert_mentions(&server.log(), &[&format!("sound is on {}", gpu.name())]);
+    server.speak(&json!({"input": "a#"})).error(500, None);
+    assert_eq!(server.speak(&json!({"input": "abcde"})).samples(), crate::plugins::spelt("abcde"));
+}
