@@ -51,7 +51,7 @@ fn a_damaged_file_is_named_with_its_cause() {
     }
     assert_mentions(
         &refusal(|at| at.edit_json("config.json", |c| c["tts_model_type"] = "base".into())),
-        &["Base", "CustomVoice"],
+        &["speaker_encoder.blocks.0.conv.weight is missing"],
     );
 }
 

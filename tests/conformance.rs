@@ -6,7 +6,7 @@ use crate::support::*;
 
 /// Every case goes three times, all at once, so that they batch: twice whole and once streamed.
 fn check_audio(backend: &str) {
-    for recipe in RECIPES {
+    for recipe in RECIPES.into_iter().chain(["tiny-base"]) {
         let (checkpoint, cases) = (Folder::checkpoint(recipe), cases(recipe));
         let server = Server::start(&["--model", checkpoint.path(), "--precision", "f32", "--backend", backend]);
         let ways = [json!({}), json!({"response_format": "pcm"}), json!({"stream": true, "stream_format": "audio"})];
@@ -44,17 +44,28 @@ fn assert_close(place: &str, stored: &Tensor, made: &[Vec<f32>]) {
 
 #[test]
 fn every_stored_intermediate_matches() {
-    for (recipe, backend) in RECIPES.into_iter().flat_map(|recipe| [(recipe, "cpu"), (recipe, "reference")]) {
+    for (recipe, backend) in
+        RECIPES.into_iter().chain(["tiny-base"]).flat_map(|recipe| [(recipe, "cpu"), (recipe, "reference")])
+    {
         let checkpoint = Folder::checkpoint(recipe);
-        let engine = Probed::load(checkpoint.path(), &format!("precision = 'f32'\nbackend = '{backend}'"));
+        let uncached = "stages = { talker.cache_memory = '0 MB', code2wav.cache_memory = '0 MB' }";
+        let engine = Probed::load(checkpoint.path(), &format!("precision = 'f32'\nbackend = '{backend}'\n{uncached}"));
         for case in cases(recipe) {
             let (made, prompt_rows) = (engine.record(&case.request), case.stored["prompt"].shape[0]);
             for (name, stored) in &case.stored {
                 let place = format!("{} on {backend}: {name}", case.name);
                 match name.as_str() {
                     // The tests above check the audio, and `vectors` the ids.
-                    "audio" | "text_ids" | "instruct_ids" => {}
-                    "codes" => assert_eq!(stored.values, made["codes"].concat(), "{place}"),
+                    "audio" | "text_ids" | "instruct_ids" | "ref_ids" => {}
+                    "speaker_embedding" if case.request.get("speaker_embedding").is_some() => {}
+                    // These are of a reference's first frames, which are never made into sound.
+                    "dec_upsampled" | "dec_block" if made.contains_key("ref_codes") => {}
+                    "codes" => assert_eq!(
+                        stored.values,
+                        made["codes"][made.get("ref_codes").map_or(0, Vec::len)..].concat(),
+                        "{place}"
+                    ),
+                    "ref_codes" => assert_eq!(stored.values, made[name].concat(), "{place}"),
                     "prompt" => assert_close(&place, stored, &made["talker_input"]),
                     // The queue's rows come one with each frame, so a short reply uses only the first.
                     "trailing" => {

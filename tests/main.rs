@@ -1,6 +1,7 @@
 //! Tests of the whole engine. They are one binary, because each binary costs a link.
 
 mod checkpoints;
+mod cloning;
 mod command_line;
 mod conformance;
 mod deploy_files;
@@ -14,3 +15,4 @@ mod precision;
 mod scheduling;
 mod support;
 mod vectors;
+mod voices;

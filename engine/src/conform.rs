@@ -14,7 +14,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::flags::parse_backends;
+use crate::flags::{inline_clip, parse_backends};
 use crate::tally::Tally;
 
 #[derive(Args)]
@@ -62,12 +62,22 @@ impl Conform {
             };
             let engine = Engine::load(&Deploy::default().with(flags)?, &crate::parts::parts())?;
             let start = |(index, Case { request, .. }): (usize, &Case)| {
-                let fields = request.fields.clone().into_iter().chain(request.extra_params.clone()).collect();
-                engine.models()[0].speak(Speech { text: request.input.clone(), fields, incremental: index % 2 == 0 })
+                let fields = request.fields.clone().into_iter().chain(request.extra_params.clone());
+                let with_media =
+                    |(name, value): (String, Value)| match value.as_str().filter(|text| text.starts_with("@media/")) {
+                        Some(path) => Ok((name, inline_clip(&self.kit.join(&path[1..]))?.into())),
+                        None => Ok((name, value)),
+                    };
+                let fields = fields.map(with_media).collect::<Result<_>>()?;
+                anyhow::Ok(engine.models()[0].speak(Speech {
+                    text: request.input.clone(),
+                    fields,
+                    incremental: index % 2 == 0,
+                })?)
             };
             let replies: Vec<_> = cases.iter().enumerate().map(start).collect();
             for (case, reply) in cases.iter().zip(replies) {
-                tally.record(&name_of(&case.path), reply.map_err(Into::into).and_then(|reply| judge(case, reply)));
+                tally.record(&name_of(&case.path), reply.and_then(|reply| judge(case, reply)));
             }
         }
         Ok(tally)

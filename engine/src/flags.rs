@@ -1,15 +1,17 @@
 //! The flags that choose a deployment, which every command that loads a model shares.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use base64::prelude::*;
 use clap::Args;
 use descant_backend::Precision;
 use descant_runtime::deploy::{Backends, Deploy, Overrides, Threads, parse_precision};
+use descant_runtime::voices::Store;
 use descant_runtime::{Model, Speech};
 use serde_json::Value;
 
-use crate::parts::DEFAULT_MODEL;
+use crate::parts::{CLONING_MODEL, DEFAULT_MODEL};
 
 #[derive(Args)]
 pub struct Deployment {
@@ -30,7 +32,7 @@ pub struct Deployment {
     /// For the CPU's kernels [default: all that this process may use]
     #[arg(long, value_name = "N", value_parser = parse_threads)]
     threads: Option<Threads>,
-    /// The folder of stored voices. Only a model that clones reads it
+    /// The folder of stored voices [default: ~/.local/share/descant/voices]
     #[arg(long, value_name = "DIR")]
     voices_dir: Option<PathBuf>,
 }
@@ -45,15 +47,22 @@ fn parse_threads(count: &str) -> Result<Threads, String> {
 
 impl Deployment {
     pub fn read(self) -> Result<Deploy> {
+        self.read_or(DEFAULT_MODEL)
+    }
+
+    pub fn read_or(self, default_model: &str) -> Result<Deploy> {
         let Self { config, model, precision, backend, threads, voices_dir } = self;
-        let model = model.or(config.is_none().then(|| DEFAULT_MODEL.into()));
+        let model = model.or(config.is_none().then(|| default_model.into()));
         let file = config.map_or(Ok(Deploy::default()), |path| Deploy::read(&path))?;
         file.with(Overrides { model, precision, backend, threads, voices_dir })
     }
 
-    /// For commands that use one model: the others are not loaded.
-    pub fn read_first(self) -> Result<Deploy> {
-        let mut deploy = self.read()?;
+    /// For commands that use one model: the others are not loaded. If none is named, a voice to clone gets one that can.
+    pub fn read_first(self, fields: &FieldFlags) -> Result<Deploy> {
+        let store = Store::new(self.voices_dir.clone().unwrap_or(Deploy::default().voices_dir()));
+        let is_stored = fields.voice.as_ref().is_some_and(|name| !matches!(store.get(name), Ok(None)));
+        let mut deploy =
+            self.read_or(if is_stored || fields.ref_audio.is_some() { CLONING_MODEL } else { DEFAULT_MODEL })?;
         deploy.models.truncate(1);
         Ok(deploy)
     }
@@ -62,9 +71,15 @@ impl Deployment {
 /// Request fields on the command line.
 #[derive(Args)]
 pub struct FieldFlags {
-    /// One of the model's voices
+    /// One of the model's voices, or a stored one
     #[arg(long)]
     voice: Option<String>,
+    /// A clip of the voice to clone
+    #[arg(long, value_name = "FILE_OR_URL")]
+    ref_audio: Option<PathBuf>,
+    /// The clip's transcript
+    #[arg(long, value_name = "TEXT")]
+    ref_text: Option<String>,
     /// The text's language, such as English
     #[arg(long)]
     language: Option<String>,
@@ -84,12 +99,43 @@ fn parse_assignment(assignment: &str) -> Result<(String, Value), &'static str> {
     Ok((name.into(), serde_json::from_str(value).unwrap_or(value.into())))
 }
 
+/// A URL as it is. A file is the user's own, so it is read here, wherever it is.
+pub fn inline_clip(clip: &Path) -> Result<String> {
+    match clip
+        .to_str()
+        .filter(|text| ["http://", "https://", "data:", "file:"].iter().any(|scheme| text.starts_with(scheme)))
+    {
+        Some(url) => Ok(url.into()),
+        None => Ok(format!("data:;base64,{}", BASE64_STANDARD.encode(read_clip(clip)?))),
+    }
+}
+
+pub fn read_clip(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
 impl FieldFlags {
+    /// What can be wrong with them before a model is loaded.
+    pub fn check(&self) -> Result<()> {
+        self.ref_audio.iter().try_for_each(|clip| inline_clip(clip).map(drop).context("--ref-audio"))
+    }
+
     pub fn apply(&self, model: &Model, speech: &mut Speech) -> Result<()> {
         if let Some((name, _)) = self.set.iter().find(|(name, _)| model.field_names().all(|known| known != name)) {
             bail!("--set: {}", descant_runtime::deploy::unknown("field", name, model.field_names()));
         }
-        let texts = [("voice", &self.voice), ("language", &self.language), ("instructions", &self.instructions)];
+        if self.voice.is_some() || self.ref_audio.is_some() {
+            // A benchmark's request starts with a voice of the model's choosing.
+            speech.fields.remove("speaker_embedding");
+        }
+        let ref_audio = self.ref_audio.as_deref().map(|clip| inline_clip(clip).context("--ref-audio")).transpose()?;
+        let texts = [
+            ("ref_audio", &ref_audio),
+            ("ref_text", &self.ref_text),
+            ("voice", &self.voice),
+            ("language", &self.language),
+            ("instructions", &self.instructions),
+        ];
         speech.fields.extend(texts.into_iter().filter_map(|(name, text)| Some((name.into(), text.clone()?.into()))));
         speech.fields.extend(self.seed.map(|seed| ("seed".into(), seed.into())));
         speech.fields.extend(self.set.clone());

@@ -9,6 +9,7 @@ mod say;
 mod selftest;
 mod serve;
 mod tally;
+mod voices;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -37,6 +38,9 @@ enum Command {
     Serve(serve::Serve),
     /// Speak a text into a file, with no server
     Say(say::Say),
+    /// Add, list and remove stored voices
+    #[command(subcommand)]
+    Voices(voices::VoicesCommand),
     /// Validate a deployment without loading weights or using the network
     Check(Deployment),
     /// Time a model, beside the limits of this machine
@@ -81,6 +85,7 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Serve(serve) => serve.run()?,
         Command::Say(say) => say.run()?,
+        Command::Voices(voices) => voices.run()?,
         Command::Bench(bench) => bench.run()?,
         Command::Devices => devices::run()?,
         Command::Selftest(selftest) => return Ok(selftest.run()?.finish()),

@@ -7,6 +7,8 @@ use descant_reference::Reference;
 use descant_runtime::{GpuKind, Parts};
 
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice";
+pub const DESIGN_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign";
+pub const CLONING_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-Base";
 
 pub fn cpu(threads: usize) -> Cpu {
     Cpu::new(threads, Isa::detect())

@@ -31,10 +31,10 @@ impl Serve {
         if !address.ip().is_loopback() {
             tracing::warn!("there is no authentication: anyone who can reach {address} can use this server");
         }
-        let slot = EngineSlot::default();
+        let (slot, max_clip_bytes) = (EngineSlot::default(), deploy.max_media_bytes());
         let server = std::thread::spawn({
             let slot = slot.clone();
-            move || descant_server::serve(listener, slot)
+            move || descant_server::serve(listener, slot, max_clip_bytes)
         });
         slot.fill(Engine::load(&deploy, &crate::parts::parts())?);
         tracing::info!("ready");

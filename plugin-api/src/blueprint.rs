@@ -107,7 +107,7 @@ impl Blueprint {
         PortId(self.ports.len() - 1)
     }
 
-    /// A stage that writes audio gets its ids and rows in growing chunks, paced by the host.
+    /// A stage that writes audio gets the ids or rows of its first input in growing chunks, paced by the host.
     pub fn stage(&mut self, name: &str, inputs: &[PortId], outputs: &[PortId]) -> StageId {
         self.stages.push(Stage { name: name.into(), inputs: inputs.into(), outputs: outputs.into() });
         StageId(self.stages.len() - 1)

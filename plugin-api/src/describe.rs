@@ -47,6 +47,34 @@ pub struct Offer {
     pub takes_blank_text: bool,
     /// Request fields with which the host can speak a few words, to warm the model up or to time it.
     pub trial_fields: Fields,
+    /// It makes a voice from the description in `instructions`.
+    pub designs_voices: bool,
+    /// `None` if it cannot clone a voice.
+    pub cloning: Option<Cloning>,
+}
+
+/// What a model takes as a [`Reference`](crate::Reference). The host fetches, decodes and checks it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cloning {
+    pub sample_rate: u32,
+    pub min_seconds: f32,
+    pub max_seconds: f32,
+    pub max_clips: usize,
+    /// The size of an embedding that can stand for a clip.
+    pub embedding_size: Option<usize>,
+    pub profiles: Option<Profiles>,
+    /// The stored voice of a request that brings none.
+    pub default_voice: Option<String>,
+}
+
+/// The precomputed voices of vLLM-Omni that fit a model.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Profiles {
+    /// As their manifest names it.
+    pub model_type: String,
+    pub code_groups: usize,
+    pub codebook_size: usize,
 }
 
 /// The schema of an option or a request field. The host checks values against it.

@@ -31,6 +31,19 @@ pub enum Want {
     Call {
         program: ProgramId,
         lanes: Vec<u32>,
+        /// More steps will follow in another call, so no slice of this one is final.
+        #[serde(default)]
+        is_prefix: bool,
+    },
+    /// Cache the message's rows, and a copy of the lane.
+    Keep {
+        key: String,
+        lane: Option<u32>,
+    },
+    /// Granted with the rows, once the lane has become a copy of the one that was kept.
+    Recall {
+        key: String,
+        lane: Option<u32>,
     },
     Receive(PortId),
     /// The text, or else the message's rows.
@@ -53,6 +66,8 @@ pub enum Grant {
     Proceed,
     Text(String),
     End(Finish),
+    /// Nothing is cached under the key.
+    Missing,
 }
 
 /// What a plugin asks of the host.

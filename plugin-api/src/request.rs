@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fields, Rows};
+use crate::{Fields, Result, Rows};
 
 /// A request that the host has checked. Its text arrives by port.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,8 +17,48 @@ pub struct Request {
     pub ignore_eos: bool,
     /// The reply is sent as it is made.
     pub incremental: bool,
+    /// The voices to clone, within the model's [`Cloning`](crate::describe::Cloning) limits.
+    #[serde(default)]
+    pub references: Vec<Reference>,
     /// Those of [`Description::request_fields`](crate::Description::request_fields) that the client gave.
     pub fields: Fields,
+}
+
+/// A clip, or what an encoder has made of one. Whatever was not given is empty.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reference {
+    /// The request field that brought it, for errors. For a stored voice it is `voice`.
+    pub field: String,
+    /// Of the samples, the embedding and the codes: a key for what is derived from them.
+    pub hash: String,
+    pub transcript: Option<String>,
+    /// Mono, at the rate that the model asked for.
+    #[serde(skip)]
+    pub samples: Vec<f32>,
+    #[serde(skip)]
+    pub embedding: Vec<f32>,
+    /// Frame after frame.
+    #[serde(skip)]
+    pub codes: Vec<i32>,
+}
+
+impl Request {
+    /// What travels beside its JSON.
+    pub fn bulk(&self) -> Vec<Rows> {
+        let rows = |Reference { samples, embedding, codes, .. }: &Reference| {
+            [Rows::floats(1, samples.clone()), Rows::floats(1, embedding.clone()), Rows::ids(1, codes.clone())]
+        };
+        self.references.iter().flat_map(rows).collect()
+    }
+
+    pub(crate) fn with_bulk(mut self, bulk: &[Rows]) -> Result<Self> {
+        for (reference, [samples, embedding, codes]) in self.references.iter_mut().zip(bulk.as_chunks().0) {
+            reference.samples = samples.as_floats()?.into();
+            reference.embedding = embedding.as_floats()?.into();
+            reference.codes = codes.as_ids()?.into();
+        }
+        Ok(self)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -38,7 +38,7 @@ impl Device for Collector {
     fn zero(&self, _: &(), _: usize, _: usize) -> Result<()> {
         Ok(())
     }
-    fn copy(&self, _: &(), _: &(), _: usize) -> Result<()> {
+    fn copy(&self, _: (&(), usize), _: (&(), usize), _: usize) -> Result<()> {
         Ok(())
     }
     fn read(&self, _: &(), _: &mut [u8]) -> Result<()> {

@@ -86,6 +86,27 @@ fn a_seed_gives_the_same_bits_alone_and_batched(gpu: Gpu) {
     assert!(together == alone && alone[0] != alone[1]);
 }
 
+on_both!(a_clone_matches_its_case_and_its_cached_self);
+fn a_clone_matches_its_case_and_its_cached_self(gpu: Gpu) {
+    let (checkpoint, case) = (Folder::checkpoint("tiny-base"), case("icl-long-text", "tiny-base"));
+    let server = Server::ready(gpu.engine(&[
+        "serve",
+        "--model",
+        checkpoint.path(),
+        "--precision",
+        "f32",
+        "--backend",
+        gpu.name(),
+    ]));
+    let short = Short {
+        request: with(&case.request, json!({"max_new_tokens": 3})),
+        audio: case.stored["audio"].values[..3 * FRAME].into(),
+    };
+    let missed = server.speak(&short.request).samples();
+    short.assert_is(&missed);
+    concurrently(0..2, |_| assert!(server.speak(&short.request).samples() == missed));
+}
+
 on_both!(a_damaged_weight_is_an_error_and_never_silence);
 fn a_damaged_weight_is_an_error_and_never_silence(gpu: Gpu) {
     for (precision, tensor) in [("bf16", "self_attn.v_proj"), ("q8", "mlp.down_proj")] {

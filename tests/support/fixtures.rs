@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use base64::prelude::*;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// Those that need no reference.
 pub const RECIPES: [&str; 4] = ["tiny-custom", "tiny-design", "tiny-instruct", "tiny-odd"];
 pub const TALKER: &str = "model.safetensors";
 pub const CODEC: &str = "speech_tokenizer/model.safetensors";
@@ -124,7 +126,10 @@ pub fn cases(recipe: &str) -> Vec<Case> {
     let mut paths: Vec<_> = fs::read_dir(fixture("cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     let read = |path: &PathBuf| {
-        let json: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+        let mut json: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+        if let Some(clip) = json["request"]["ref_audio"].as_str() {
+            json["request"]["ref_audio"] = data_url(&fs::read(fixture(&clip[1..])).unwrap()).into();
+        }
         (json["recipe"] == recipe).then(|| Case {
             name: path.file_stem().unwrap().to_string_lossy().into(),
             request: json["request"].clone(),
@@ -136,6 +141,14 @@ pub fn cases(recipe: &str) -> Vec<Case> {
     let cases: Vec<_> = paths.iter().filter(|path| path.extension().unwrap() == "json").filter_map(read).collect();
     assert!(!cases.is_empty(), "no case uses {recipe}");
     cases
+}
+
+pub fn case(name: &str, recipe: &str) -> Case {
+    cases(recipe).into_iter().find(|case| case.name == format!("{recipe}-{name}")).unwrap()
+}
+
+pub fn data_url(file: &[u8]) -> String {
+    format!("data:audio/wav;base64,{}", BASE64_STANDARD.encode(file))
 }
 
 /// `base`, with the fields of `more` added or replaced.

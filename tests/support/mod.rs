@@ -1,10 +1,12 @@
 //! What the tests share: fixtures, the engine as a process, and the engine in this process.
 
+mod clips;
 mod fixtures;
 mod gpus;
 mod in_process;
 mod process;
 
+pub use clips::*;
 pub use fixtures::*;
 pub use gpus::*;
 pub use in_process::*;

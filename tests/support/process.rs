@@ -10,12 +10,26 @@ use ureq::http::HeaderMap;
 use super::{Folder, eventually};
 
 pub const SPEECH: &str = "/v1/audio/speech";
+pub const VOICES: &str = "/v1/audio/voices";
+
+pub fn form(parts: &[(&str, &[u8])]) -> Vec<u8> {
+    let part = |&(name, bytes): &(&str, &[u8])| {
+        let file = if name == "audio_sample" { "; filename=\"clip.bin\"" } else { "" };
+        [
+            format!("--cut-here\r\nContent-Disposition: form-data; name=\"{name}\"{file}\r\n\r\n").as_bytes(),
+            bytes,
+            b"\r\n",
+        ]
+        .concat()
+    };
+    parts.iter().flat_map(part).chain(*b"--cut-here--\r\n").collect()
+}
 
 /// It cannot reach a hub, a proxy or a GPU, unless the test points it at its own.
 pub fn command(binary: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(binary);
     command.args(arguments).env_clear().env("HF_HUB_OFFLINE", "1").env("HF_HOME", "/nonexistent");
-    command.env("CUDA_VISIBLE_DEVICES", "").env("WGPU_BACKEND", "none");
+    command.env("CUDA_VISIBLE_DEVICES", "").env("WGPU_BACKEND", "none").env("XDG_DATA_HOME", "/nonexistent");
     command
 }
 
@@ -122,6 +136,16 @@ impl Server {
 
     pub fn post(&self, route: &str, body: &[u8]) -> Response {
         Response::read(self.agent.post(format!("http://{}{route}", self.address)).send(body).unwrap())
+    }
+
+    /// As a multipart form. `audio_sample` is a file.
+    pub fn upload(&self, parts: &[(&str, &[u8])]) -> Response {
+        let request = self.agent.post(format!("http://{}{VOICES}", self.address));
+        Response::read(request.content_type("multipart/form-data; boundary=cut-here").send(form(parts)).unwrap())
+    }
+
+    pub fn delete(&self, route: &str) -> Response {
+        Response::read(self.agent.delete(format!("http://{}{route}", self.address)).call().unwrap())
     }
 
     pub fn speak(&self, request: &Value) -> Response {

@@ -10,7 +10,7 @@ mod tensor;
 use std::sync::Arc;
 
 pub use extents::Extents;
-use plugin_api::{Blueprint, Result, Rows, WeightFormat, WeightId};
+use plugin_api::{Blueprint, CacheId, Result, Rows, WeightFormat, WeightId};
 pub use program::{Custom, Program};
 pub use slots::Slots;
 pub use tensor::{Dtype, Tensor, q8_scale};
@@ -102,8 +102,18 @@ pub trait Executor: Send {
     /// The outputs of each sequence. A fault in one sequence must not change the others' results.
     fn run(&mut self, program: usize, batch: &[Sequence]) -> Vec<Result<Vec<Rows>>>;
 
+    /// Gives the unused lane `to` the histories of `from`, and makes the copies of pages that it needs.
+    fn copy_lane(&mut self, from: usize, to: usize, pages: &[PageCopy]) -> Result<()>;
+
     /// The lane's next user must find its histories zeroed.
     fn clear_lane(&mut self, lane: usize);
+}
+
+#[derive(Clone, Copy)]
+pub struct PageCopy {
+    pub cache: CacheId,
+    pub from: usize,
+    pub to: usize,
 }
 
 pub trait Weights {

@@ -13,6 +13,7 @@ use crate::devices::{Device, GpuKind, OpenHost};
 use crate::load::Loader;
 use crate::placement::Placer;
 use crate::schedule::Driver;
+use crate::voices::Voices;
 
 /// Gets every labelled value of every call, on the driver's thread. Labelled values are not fused away.
 pub type Tap = Arc<dyn Fn(&str, Rows) + Send + Sync>;
@@ -34,6 +35,7 @@ pub struct Engine {
     // Dropped first, so that no task outlives its model.
     drivers: Vec<(Device, Driver)>,
     models: Vec<Model>,
+    pub voices: Arc<Voices>,
 }
 
 impl Engine {
@@ -42,8 +44,9 @@ impl Engine {
         let (loader, mut placer) = (Loader::new(deploy, parts)?, Placer::new(deploy, parts)?);
         // Every model is checked before the first is packed, so that a mistake in the last shows early.
         let checked: Vec<_> = deploy.models.keys().map(|name| loader.check(name)).collect::<Result<_>>()?;
-        let models = checked.into_iter().map(|model| model.load(&mut placer)).collect::<Result<_>>()?;
-        let engine = Self { drivers: placer.into_drivers(), models };
+        let voices = Arc::new(Voices::new(deploy));
+        let models = checked.into_iter().map(|model| model.load(&mut placer, &voices)).collect::<Result<_>>()?;
+        let engine = Self { drivers: placer.into_drivers(), models, voices };
         for model in &engine.models {
             let spoken = model.speak(model.trial("Hello.", 2)).and_then(|reply| reply.collect());
             spoken.with_context(|| format!("the model {} failed to speak its warm-up", model.name))?;

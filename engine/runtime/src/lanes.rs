@@ -1,26 +1,35 @@
 //! Who owns which lane and which page of each KV cache. The backend holds the bytes behind these numbers.
 
-use descant_backend::{PAGE_POSITIONS, PageTable};
+use std::collections::BTreeSet;
+
+use descant_backend::{PAGE_POSITIONS, PageCopy, PageTable};
 use plugin_api::op::Sight;
 use plugin_api::{Blueprint, CacheId};
 
-/// Hands out small numbers, reusing freed ones first, so that storage grows only to the most ever in use.
+/// Hands out the lowest free number, so that storage grows only to the most ever in use. A number may be shared.
 #[derive(Default)]
 struct Numbers {
-    free: Vec<usize>,
-    issued: usize,
+    free: BTreeSet<usize>,
+    holders: Vec<usize>,
 }
 
 impl Numbers {
     fn take(&mut self) -> usize {
-        self.free.pop().unwrap_or_else(|| {
-            self.issued += 1;
-            self.issued - 1
-        })
+        let number = self.free.pop_first().unwrap_or(self.holders.len());
+        self.holders.resize(self.holders.len().max(number + 1), 0);
+        self.holders[number] = 1;
+        number
+    }
+
+    fn release(&mut self, numbers: impl IntoIterator<Item = usize>) {
+        for number in numbers {
+            self.holders[number] -= 1;
+            self.free.extend((self.holders[number] == 0).then_some(number));
+        }
     }
 
     fn in_use(&self) -> usize {
-        self.issued - self.free.len()
+        self.holders.len() - self.free.len()
     }
 }
 
@@ -61,16 +70,31 @@ impl Lanes {
 
     pub fn open(&mut self) -> usize {
         let (lane, caches) = (self.numbers.take(), self.caches.len());
-        self.lanes.resize(self.numbers.issued, Lane::default());
+        self.lanes.resize(self.numbers.holders.len(), Lane::default());
         self.lanes[lane] = Lane { lengths: vec![0; caches], tables: vec![PageTable::default(); caches] };
         lane
     }
 
+    /// A new lane with the same contents. Full pages never change, so they are shared; the others are to be copied.
+    pub fn fork(&mut self, from: usize) -> (usize, Vec<PageCopy>) {
+        let (to, mut lane, mut copies) = (self.open(), self.lanes[from].clone(), Vec::new());
+        for (index, (cache, table)) in self.caches.iter_mut().zip(&mut lane.tables).enumerate() {
+            let full = lane.lengths[index] / PAGE_POSITIONS - table.dropped;
+            table.pages[..full].iter().for_each(|&page| cache.numbers.holders[page] += 1);
+            for page in &mut table.pages[full..] {
+                let from = std::mem::replace(page, cache.numbers.take());
+                copies.push(PageCopy { cache: CacheId(index), from, to: *page });
+            }
+        }
+        self.lanes[to] = lane;
+        (to, copies)
+    }
+
     pub fn close(&mut self, lane: usize) {
         for (cache, table) in self.caches.iter_mut().zip(std::mem::take(&mut self.lanes[lane]).tables) {
-            cache.numbers.free.extend(table.pages);
+            cache.numbers.release(table.pages);
         }
-        self.numbers.free.push(lane);
+        self.numbers.release([lane]);
     }
 
     pub fn get(&self, lane: usize) -> &Lane {
@@ -91,10 +115,10 @@ impl Lanes {
         let lane = &mut self.lanes[lane];
         for ((cache, table), length) in self.caches.iter_mut().zip(&mut lane.tables).zip(&mut lane.lengths) {
             if cache.call_local {
-                cache.numbers.free.append(&mut table.pages);
+                cache.numbers.release(table.pages.drain(..));
                 *length = 0;
             } else if let Some(oldest) = cache.sights.iter().map(|sight| sight.keys(*length, *length).start).min() {
-                cache.numbers.free.extend(table.pages.drain(..oldest / PAGE_POSITIONS - table.dropped));
+                cache.numbers.release(table.pages.drain(..oldest / PAGE_POSITIONS - table.dropped));
                 table.dropped = oldest / PAGE_POSITIONS;
             }
         }
@@ -111,7 +135,7 @@ impl Lanes {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashSet;
+    use std::collections::HashMap;
 
     use plugin_api::blueprint::Cache;
     use plugin_api::random::Stream;
@@ -119,7 +143,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pages_are_never_shared_or_lost_and_a_window_stays_bounded() {
+    fn only_full_pages_are_shared_none_is_lost_and_a_window_stays_bounded() {
         const WINDOW: usize = 20;
         let mut model = Blueprint::default();
         let caches =
@@ -135,7 +159,8 @@ mod tests {
             match below(10) {
                 _ if open.is_empty() => open.push(lanes.open()),
                 0 => open.push(lanes.open()),
-                1 => lanes.close(open.swap_remove(below(open.len()))),
+                1 => open.push(lanes.fork(open[below(open.len())]).0),
+                2 | 3 => lanes.close(open.swap_remove(below(open.len()))),
                 _ => {
                     let (lane, rows) = (open[below(open.len())], 1 + below(40));
                     let before = lanes.get(lane).lengths.clone();
@@ -147,10 +172,16 @@ mod tests {
                     assert!(tables[0].dropped == 0 && tables[1].pages.len() <= 3 && tables[2].pages.is_empty());
                 }
             }
-            let held = open.iter().flat_map(|&lane| lanes.get(lane).tables.iter().enumerate());
-            let held: Vec<_> =
-                held.flat_map(|(cache, table)| table.pages.iter().map(move |page| (cache, page))).collect();
-            assert_eq!(held.iter().collect::<HashSet<_>>().len(), held.len());
+            // For each page, whether it is full in each lane that holds it.
+            let mut held = HashMap::<_, Vec<bool>>::new();
+            for lane in open.iter().map(|&lane| lanes.get(lane)) {
+                for (cache, table) in lane.tables.iter().enumerate() {
+                    for (end, page) in (table.dropped + 1..).zip(&table.pages) {
+                        held.entry((cache, page)).or_default().push(end * PAGE_POSITIONS <= lane.lengths[cache]);
+                    }
+                }
+            }
+            assert!(held.values().all(|holders| holders.len() == 1 || holders.iter().all(|&is_full| is_full)));
             assert_eq!((lanes.pages_in_use(), lanes.lanes_in_use()), (held.len(), open.len()));
         }
     }

@@ -7,12 +7,14 @@ mod devices;
 mod engine;
 mod lanes;
 mod load;
+mod lru;
 mod model;
 mod placement;
 mod plugin;
 mod runner;
 mod schedule;
 pub mod selftest;
+pub mod voices;
 
 pub use devices::{Device, Devices, GpuKind};
 pub use engine::{Engine, Parts, Tap};

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use descant_backend::Program;
-use plugin_api::{Blueprint, ErrorKind, Fields, PortId, PortKind, ProgramId, StageId};
+use plugin_api::{Blueprint, ErrorKind, Fields, PortId, PortKind, ProgramId, Reference, StageId};
 
 use crate::checkpoint::{Checkpoint, WeightTable};
 use crate::deploy::{Backends, Deploy, ModelConfig, StageConfig, unknown};
 use crate::placement::{Placer, Wanted};
 use crate::plugin::{Finder, Instance, Plugin};
+use crate::voices::{Voices, profiles};
 use crate::{Model, Parts};
 
 /// Checks a deployment without loading weights or using the network, and gives a line about each model.
@@ -60,6 +61,7 @@ pub(crate) struct Checked<'a> {
     table: WeightTable,
     text_port: PortId,
     reply_port: PortId,
+    profiles: Vec<(String, Reference)>,
 }
 
 impl<'a> Loader<'a> {
@@ -74,8 +76,15 @@ impl<'a> Loader<'a> {
 
     /// The deployment need have no model.
     pub fn for_plugins(deploy: &'a Deploy, parts: &'a Parts) -> Result<Self> {
-        if let Some(missing) = deploy.server.plugin_dirs.iter().find(|folder| !folder.is_dir()) {
-            return Err(deploy.source.at(&["server", "plugin_dirs"], format!("{} is not a folder", missing.display())));
+        let server = &deploy.server;
+        for (key, folders) in [
+            ("plugin_dirs", &server.plugin_dirs[..]),
+            ("allowed_media_dirs", &server.allowed_media_dirs),
+            ("custom_voice_dir", server.custom_voice_dir.as_slice()),
+        ] {
+            if let Some(missing) = folders.iter().find(|folder| !folder.is_dir()) {
+                return Err(deploy.source.at(&["server", key], format!("{} is not a folder", missing.display())));
+            }
         }
         Ok(Self { deploy, parts, finder: Finder::new(&deploy.server.plugin_dirs, &parts.linked_plugins) })
     }
@@ -117,8 +126,28 @@ impl<'a> Loader<'a> {
             configs.remove(&stage.name).with_context(|| format!("it did not describe the stage `{}`", stage.name))
         });
         let stages = stages.collect::<Result<_>>().with_context(unusable)?;
-        let blueprint = Arc::new(blueprint);
-        Ok(Checked { name, config, plugin, instance, blueprint, stages, programs, table, text_port, reply_port })
+        let (profiles, blueprint) = (self.profiles(&blueprint)?, Arc::new(blueprint));
+        Ok(Checked {
+            name,
+            config,
+            plugin,
+            instance,
+            blueprint,
+            stages,
+            programs,
+            table,
+            text_port,
+            reply_port,
+            profiles,
+        })
+    }
+
+    /// The voices folder may itself be one of vLLM-Omni's.
+    fn profiles(&self, blueprint: &Blueprint) -> Result<Vec<(String, Reference)>> {
+        let Some(cloning) = &blueprint.offer.cloning else { return Ok(Vec::new()) };
+        let own = Some(self.deploy.voices_dir()).filter(|folder| folder.join(profiles::MANIFEST).exists());
+        let folder = self.deploy.server.custom_voice_dir.clone().or(own);
+        folder.map_or(Ok(Vec::new()), |folder| profiles::load(&folder, cloning))
     }
 
     fn settings(&self, name: &str, plugin: &Plugin) -> Result<Settings> {
@@ -201,7 +230,7 @@ fn route(model: &Blueprint) -> Result<(PortId, PortId)> {
 }
 
 impl Checked<'_> {
-    pub fn load(self, placer: &mut Placer) -> Result<Model> {
+    pub fn load(self, placer: &mut Placer, voices: &Arc<Voices>) -> Result<Model> {
         let Self { name, blueprint, instance, .. } = self;
         let mut programs: Vec<_> = (0..).map(ProgramId).zip(self.programs).collect();
         let mut stages = Vec::new();
@@ -227,6 +256,8 @@ impl Checked<'_> {
             text_port: self.text_port,
             reply_port: self.reply_port,
             stages,
+            library: voices.clone(),
+            profiles: self.profiles,
             submitting: Default::default(),
         })
     }

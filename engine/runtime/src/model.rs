@@ -8,12 +8,13 @@ use std::task::Waker;
 use plugin_api::describe::Takes;
 use plugin_api::protocol::Open;
 use plugin_api::{
-    Blueprint, Error, ErrorKind, Field, Fields, Finish, Offer, PortId, PortKind, Received, Request, Result,
+    Blueprint, Error, ErrorKind, Field, Fields, Finish, Offer, PortId, PortKind, Received, Reference, Request, Result,
 };
 use serde_json::{Map, Value as Json};
 
 use crate::plugin::Instance;
 use crate::schedule::{Flow, Pacer, Reply, Stage, StageStats, Task, lock};
+use crate::voices::{About, REFERENCE_FIELDS, Voices, folded, take_inline, too_terse};
 
 /// A request as any front end makes it.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +49,9 @@ pub struct Model {
     pub(crate) text_port: PortId,
     pub(crate) reply_port: PortId,
     pub(crate) stages: Vec<Arc<Stage>>,
+    pub(crate) library: Arc<Voices>,
+    /// Precomputed voices, by name.
+    pub(crate) profiles: Vec<(String, Reference)>,
     /// Every stage must admit requests in the same order, or each could be full of those that another keeps waiting.
     pub(crate) submitting: Mutex<()>,
 }
@@ -59,7 +63,7 @@ impl Model {
 
     /// The names that [`Speech::fields`] can hold.
     pub fn field_names(&self) -> impl Iterator<Item = &str> {
-        COMMON_FIELDS.iter().chain(&self.request_fields).map(|field| field.name.as_str())
+        COMMON_FIELDS.iter().chain(&self.request_fields).map(|field| field.name.as_str()).chain(REFERENCE_FIELDS)
     }
 
     pub fn stats(&self) -> impl Iterator<Item = (&str, StageStats)> {
@@ -77,27 +81,35 @@ impl Model {
         Speech { text: text.into(), fields, incremental: true }
     }
 
-    /// Checks the request and starts it. It does not block.
+    /// Checks the request and starts it. It blocks while a voice to clone is fetched and decoded.
     pub fn speak(&self, speech: Speech) -> Result<Reply> {
         let id = REQUESTS.fetch_add(1, Ordering::Relaxed);
         let span = tracing::info_span!("request", id, model = self.name);
         span.in_scope(|| self.start(speech, &span).inspect_err(|error| tracing::info!("refused: {error}")))
     }
 
-    fn start(&self, speech: Speech, span: &tracing::Span) -> Result<Reply> {
+    fn start(&self, mut speech: Speech, span: &tracing::Span) -> Result<Reply> {
         let is_blank =
             speech.text.chars().all(|c| c.is_whitespace() || c.is_control() || matches!(c, '\u{200b}' | '\u{feff}'));
         if is_blank && !self.offer().takes_blank_text {
             return Err(Error::invalid("input", "is blank: give the text to speak"));
         }
         let common = Fields::checked(&*COMMON_FIELDS, &speech.fields)?;
+        let fields = Fields::checked(&self.request_fields, &speech.fields)?;
+        let (voice, references) = self.voice(common.text("voice"), &mut speech.fields)?;
+        let warning = self.offer().cloning.as_ref().and_then(|cloning| {
+            references
+                .iter()
+                .find_map(|clip| too_terse(clip.transcript.as_ref()?, clip.samples.len(), cloning.sample_rate))
+        });
         let request = Request {
-            voice: self.voice(common.text("voice"))?,
+            voice,
+            references,
             seed: common.integer("seed").unwrap_or_else(|| RandomState::new().hash_one(0) as i64),
             max_new_tokens: common.count("max_new_tokens"),
             ignore_eos: common.flag("ignore_eos").unwrap_or(false),
             incremental: speech.incremental,
-            fields: Fields::checked(&self.request_fields, &speech.fields)?,
+            fields,
         };
         let open = |stage: &Arc<Stage>| self.instance.open(&Open { stage: stage.id, request: request.clone() });
         let loops: Vec<_> = self.stages.iter().map(open).collect::<Result<_>>()?;
@@ -119,22 +131,54 @@ impl Model {
             let pacer = self.pacer(stage, speech.incremental, first_chunk);
             stage.inbox.submit(Task::new(stage.clone(), flow.clone(), plugin, pacer, span));
         }
-        Ok(Reply::new(flow, self.reply_port, span.clone()))
+        Ok(Reply::new(flow, self.reply_port, span.clone(), warning))
     }
 
-    fn voice(&self, asked: Option<&str>) -> Result<Option<String>> {
-        let voices = &self.offer().voices;
-        let Some(asked) = asked.map(str::trim) else { return Ok(None) };
-        match voices.iter().find(|voice| voice.to_lowercase() == asked.to_lowercase()) {
-            Some(voice) => Ok(Some(voice.clone())),
-            None if asked.is_empty() || asked.eq_ignore_ascii_case("default") => Ok(None),
-            None => Err(Error::not_one_of("voice", asked, self.voices())),
+    /// A built-in voice, or references to clone. What the request brings wins over a name.
+    fn voice(&self, asked: Option<&str>, fields: &mut Map<String, Json>) -> Result<(Option<String>, Vec<Reference>)> {
+        let (offer, inline) = (self.offer(), take_inline(fields)?);
+        let transcript = inline.transcript.clone();
+        let brought = match (&offer.cloning, inline.field) {
+            (Some(cloning), _) => inline.resolve(&self.library, cloning)?,
+            (None, Some(field)) => {
+                return Err(Error::invalid(field, "is for cloning a voice, which this model cannot do"));
+            }
+            (None, None) => Vec::new(),
+        };
+        let asked = asked.filter(|asked| !matches!(&*folded(asked), "" | "default"));
+        let asked = asked.or(offer.cloning.as_ref().and_then(|cloning| cloning.default_voice.as_deref()));
+        let Some(asked) = asked.filter(|_| brought.is_empty()) else { return Ok((None, brought)) };
+        if let Some(voice) = offer.voices.iter().find(|voice| folded(voice) == folded(asked)) {
+            return Ok((Some(voice.clone()), Vec::new()));
         }
+
+        let profile = self.profiles.iter().find(|(name, _)| *name == folded(asked));
+        let found = match (profile, &offer.cloning) {
+            (Some((_, profile)), _) => Some(profile.clone()),
+            (None, Some(cloning)) => self.library.stored(asked, cloning)?,
+            (None, None) if self.library.store.get(asked).is_ok_and(|voice| voice.is_some()) => {
+                return Err(Error::invalid("voice", "is a stored voice, and this model cannot clone one"));
+            }
+            (None, None) => None,
+        };
+        let unknown = || Error::not_one_of("voice", asked, self.voices(&self.library.store.list().unwrap_or_default()));
+        let found = found.ok_or_else(unknown)?;
+        Ok((None, vec![Reference { transcript: transcript.or(found.transcript.clone()), ..found }]))
     }
 
-    /// The values that `voice` takes.
-    pub fn voices(&self) -> Vec<&str> {
-        self.offer().voices.iter().map(String::as_str).chain(["default"]).collect()
+    /// One that came with the checkpoint or the deployment, and that no stored voice can replace.
+    pub(crate) fn has_own_voice(&self, name: &str) -> bool {
+        self.voices(&[]).iter().any(|voice| folded(voice) == folded(name))
+    }
+
+    /// The values that `voice` takes, given the voices that are stored.
+    pub fn voices<'a>(&'a self, stored: &'a [About]) -> Vec<&'a str> {
+        let own = self.offer().voices.iter().chain(self.profiles.iter().map(|(name, _)| name));
+        let stored = stored
+            .iter()
+            .map(|about| &about.name)
+            .filter(|name| self.offer().cloning.is_some() && !self.has_own_voice(name));
+        own.chain(stored).map(String::as_str).chain(["default"]).collect()
     }
 
     fn pacer(&self, stage: &Stage, incremental: bool, first_chunk: Option<usize>) -> Option<Pacer> {

@@ -11,9 +11,12 @@ use plugin_api::{Blueprint, ProgramId, StageId};
 use crate::checkpoint::{WeightLoader, WeightTable};
 use crate::deploy::{Backends, Deploy, Kernels, StageConfig};
 use crate::devices::{Device, Devices};
+use crate::lru::Lru;
 use crate::plugin::Plugin;
 use crate::schedule::{Callable, Driver, Inbox, Limits, Stage};
 use crate::{Parts, Runner, selftest};
+
+const DEFAULT_CACHE_BYTES: usize = 256 << 20;
 
 pub struct Placer<'a> {
     parts: &'a Parts,
@@ -82,6 +85,7 @@ impl<'a> Placer<'a> {
             }
             let weights = WeightLoader { table: Some(table), backend: &*host, setup: &setup };
             let mut runner = Runner::new(&*device.backend, setup.clone());
+            runner.kept = Lru::new(config.cache_memory.map_or(DEFAULT_CACHE_BYTES, |bytes| bytes.0));
             for (_, program) in &programs {
                 runner
                     .compile(program.clone(), &weights)

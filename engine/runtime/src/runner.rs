@@ -2,17 +2,22 @@
 
 use std::sync::Arc;
 
-use descant_backend::{Backend, Executor, Extents, Program, Sequence, Setup, Weights};
+use descant_backend::{Backend, Executor, Extents, PAGE_POSITIONS, Precision, Program, Sequence, Setup, Weights};
 use plugin_api::op::{Attention, Op};
-use plugin_api::{Blueprint, Error, Result, Rows, require};
+use plugin_api::{Blueprint, Error, ErrorKind, Result, Rows, require};
 
 use crate::lanes::Lanes;
+use crate::lru::Lru;
 
 pub struct Runner {
     model: Arc<Blueprint>,
     executor: Box<dyn Executor>,
     programs: Vec<Arc<Program>>,
     pub(crate) lanes: Lanes,
+    /// The bytes of a key or a value.
+    kv_bytes: usize,
+    /// What plugins have kept: rows, and a lane that no request uses.
+    pub(crate) kept: Lru<(Vec<Rows>, Option<usize>)>,
 }
 
 /// One sequence of a batch. No two share a lane.
@@ -28,6 +33,8 @@ impl Runner {
         Self {
             model: setup.model.clone(),
             lanes: Lanes::new(&setup.model),
+            kv_bytes: if setup.precision == Precision::F32 { 4 } else { 2 },
+            kept: Lru::new(0),
             executor: backend.executor(setup),
             programs: Vec::new(),
         }
@@ -54,6 +61,40 @@ impl Runner {
         self.lanes.close(lane);
     }
 
+    fn fork(&mut self, from: usize) -> Result<usize> {
+        let (to, pages) = self.lanes.fork(from);
+        Error::catch("the backend", || self.executor.copy_lane(from, to, &pages))
+            .map(|()| to)
+            .inspect_err(|_| self.close_lane(to))
+    }
+
+    /// Keeping is an offer, so a lane that there is no room to copy is not an error.
+    pub(crate) fn keep(&mut self, key: String, lane: Option<usize>, rows: Vec<Rows>) {
+        let Ok(copy) = lane.map(|lane| self.fork(lane)).transpose() else { return };
+        let bytes = copy.map_or(0, |lane| self.lane_bytes(lane))
+            + rows.iter().map(|rows| 4 * rows.len() * rows.channels).sum::<usize>();
+        let dropped = self.kept.insert(key, (rows, copy), bytes);
+        self.close_kept(dropped);
+    }
+
+    /// With a new lane, if one was kept.
+    pub(crate) fn recall(&mut self, key: &str) -> Option<(Vec<Rows>, Option<usize>)> {
+        let (rows, lane) = self.kept.get(key)?.clone();
+        Some((rows, lane.map(|lane| self.fork(lane)).transpose().ok()?))
+    }
+
+    fn close_kept(&mut self, dropped: Vec<(Vec<Rows>, Option<usize>)>) {
+        dropped.into_iter().filter_map(|(_, lane)| lane).for_each(|lane| self.close_lane(lane));
+    }
+
+    /// At most: shared pages count in full, and so do the histories of other stages.
+    fn lane_bytes(&self, lane: usize) -> usize {
+        let tables = self.model.caches.iter().zip(&self.lanes.get(lane).tables);
+        let values = tables.map(|(cache, table)| table.pages.len() * 2 * cache.layers * cache.heads * cache.head_size);
+        let histories = self.model.histories.iter().map(|history| 4 * history.rows * history.channels);
+        values.sum::<usize>() * PAGE_POSITIONS * self.kv_bytes + histories.sum::<usize>()
+    }
+
     /// Each job's outputs. A job that fails does not harm the others, and leaves its lane fit only to be closed.
     pub fn run(&mut self, index: usize, jobs: &[Job]) -> Vec<Result<Vec<Rows>>> {
         let program = &self.programs[index];
@@ -71,7 +112,13 @@ impl Runner {
         });
         let batch: Vec<_> = batch.collect();
         let results = Error::catch("the backend", || Ok(self.executor.run(index, &batch)));
-        let mut results = results.unwrap_or_else(|error| vec![Err(error); batch.len()]).into_iter();
+        let results = results.unwrap_or_else(|error| vec![Err(error); batch.len()]);
+        if results.iter().any(|result| result.as_ref().is_err_and(|error| error.kind == ErrorKind::Busy)) {
+            // The device is out of memory, which requests need more than the cache does.
+            let dropped = self.kept.clear();
+            self.close_kept(dropped);
+        }
+        let mut results = results.into_iter();
 
         jobs.iter().for_each(|job| self.lanes.trim(job.lane));
         let result = |prepared: Result<Extents>| {

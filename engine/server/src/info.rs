@@ -1,16 +1,15 @@
 //! The routes that describe the server.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use axum::Json;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::EngineSlot;
-use crate::error::{ApiError, find_model};
+use crate::error::ApiError;
 
 pub async fn health(State(engine): State<EngineSlot>) -> (StatusCode, Json<Value>) {
     match engine.get() {
@@ -26,12 +25,4 @@ pub async fn models(State(engine): State<EngineSlot>) -> Result<Json<Value>, Api
     let data =
         models.map(|model| json!({"id": model.name, "object": "model", "created": *CREATED, "owned_by": "descant"}));
     Ok(Json(json!({"object": "list", "data": data.collect::<Vec<_>>()})))
-}
-
-pub async fn voices(
-    State(engine): State<EngineSlot>,
-    Query(query): Query<HashMap<String, String>>,
-) -> Result<Json<Value>, ApiError> {
-    let model = find_model(engine.get()?, query.get("model").map(String::as_str))?;
-    Ok(Json(json!({"voices": model.voices(), "uploaded_voices": [], "languages": model.offer().languages})))
 }

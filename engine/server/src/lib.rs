@@ -3,6 +3,7 @@
 mod error;
 mod info;
 mod speech;
+mod voices;
 mod wire;
 
 use std::sync::{Arc, OnceLock};
@@ -10,11 +11,12 @@ use std::sync::{Arc, OnceLock};
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{Method, StatusCode, Uri};
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use axum::serve::ListenerExt;
 use descant_runtime::Engine;
 use error::ApiError;
 
+/// Apart from any clips.
 const MAX_BODY_BYTES: usize = 2 << 20;
 
 /// Empty while the models load, so that the server can already say so.
@@ -29,14 +31,25 @@ impl EngineSlot {
     fn get(&self) -> Result<&Engine, ApiError> {
         self.0.get().ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the models are still loading"))
     }
+
+    /// For work that fetches, decodes or uses the disk, which must stay off the network's threads.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Engine) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let slot = self.clone();
+        let done = tokio::task::spawn_blocking(move || work(slot.get()?)).await;
+        done.unwrap_or_else(|_| Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the request's handler panicked")))
+    }
 }
 
 /// Serves until the process ends.
-pub fn serve(listener: std::net::TcpListener, engine: EngineSlot) -> std::io::Result<()> {
+pub fn serve(listener: std::net::TcpListener, engine: EngineSlot, max_clip_bytes: usize) -> std::io::Result<()> {
     let routes = Router::new()
         .route("/health", get(info::health))
         .route("/v1/models", get(info::models))
-        .route("/v1/audio/voices", get(info::voices))
+        .route("/v1/audio/voices", get(voices::list).post(voices::add))
+        .route("/v1/audio/voices/{name}", delete(voices::remove))
         .route("/v1/audio/speech", post(speech::speech))
         .fallback(|uri: Uri| async move {
             ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
@@ -44,7 +57,7 @@ pub fn serve(listener: std::net::TcpListener, engine: EngineSlot) -> std::io::Re
         .method_not_allowed_fallback(|method: Method, uri: Uri| async move {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
         })
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(DefaultBodyLimit::max(max_clip_bytes.saturating_add(2 * MAX_BODY_BYTES)))
         .with_state(engine);
     // These threads only move bytes. The cores are for the kernels.
     let runtime =

@@ -1,13 +1,12 @@
 //! `POST /v1/audio/speech`. When a client leaves, its handler or its body is dropped, and with it the reply, which
 //! cancels the request.
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::State;
-use axum::extract::rejection::BytesRejection;
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use descant_media::wav::{Format, pcm16};
-use descant_runtime::{Event, Reply};
+use descant_runtime::{Engine, Event, Reply};
 use futures_util::{StreamExt, stream};
 use plugin_api::Error;
 
@@ -15,26 +14,39 @@ use crate::error::{ApiError, find_model};
 use crate::wire::SpeechBody;
 use crate::{EngineSlot, MAX_BODY_BYTES};
 
-pub async fn speech(
-    State(engine): State<EngineSlot>,
-    body: Result<Bytes, BytesRejection>,
-) -> Result<Response, ApiError> {
-    let body = body.map_err(|rejection| match rejection.status() {
-        status @ StatusCode::PAYLOAD_TOO_LARGE => {
-            ApiError::new(status, format!("the body exceeds {MAX_BODY_BYTES} bytes"))
-        }
-        status => ApiError::new(status, rejection.body_text()),
-    })?;
-    let SpeechBody { model, format, sample_rate, speech } = SpeechBody::parse(&body)?;
-    let model = find_model(engine.get()?, model.as_deref())?;
-    let rate = model.offer().sample_rate;
-    if sample_rate.is_some_and(|asked| asked != i64::from(rate)) {
-        return Err(Error::invalid("sample_rate", format!("must be {rate}, the model's own")).into());
-    }
-    let incremental = speech.incremental;
-    let reply = model.speak(speech)?;
+pub async fn speech(State(engine): State<EngineSlot>, body: Body) -> Result<Response, ApiError> {
+    let body = read_body(engine.get()?, body).await?;
+    let (reply, format, rate, incremental) = engine
+        .blocking(move |engine| {
+            let SpeechBody { model, format, sample_rate, speech } = SpeechBody::parse(&body)?;
+            let model = find_model(engine, model.as_deref())?;
+            let (rate, incremental) = (model.offer().sample_rate, speech.incremental);
+            if sample_rate.is_some_and(|asked| asked != i64::from(rate)) {
+                return Err(Error::invalid("sample_rate", format!("must be {rate}, the model's own")).into());
+            }
+            Ok((model.speak(speech)?, format, rate, incremental))
+        })
+        .await?;
+    let warning = AppendHeaders(reply.warning.clone().map(|warning| ("x-warning", warning)));
     let response = if incremental { streamed(reply, format, rate).await? } else { whole(reply, format, rate).await? };
-    Ok(([(header::CONTENT_TYPE, format.media_type())], [("x-sample-rate", rate)], response).into_response())
+    Ok(([(header::CONTENT_TYPE, format.media_type())], [("x-sample-rate", rate)], warning, response).into_response())
+}
+
+/// There is room for a clip, in base64, only if some model can use one.
+async fn read_body(engine: &Engine, body: Body) -> Result<Vec<u8>, ApiError> {
+    let clones = engine.models().iter().any(|model| model.offer().cloning.is_some());
+    let limit =
+        if clones { (engine.voices.policy.max_bytes / 3).saturating_mul(4) } else { 0 }.saturating_add(MAX_BODY_BYTES);
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    while let Some(chunk) = chunks.next().await {
+        bytes.extend(
+            chunk.map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, format!("the body is cut short: {error}")))?,
+        );
+        if bytes.len() > limit {
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body exceeds {limit} bytes")));
+        }
+    }
+    Ok(bytes)
 }
 
 async fn whole(mut reply: Reply, format: Format, rate: u32) -> Result<Response, Error> {

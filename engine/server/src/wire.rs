@@ -42,6 +42,9 @@ impl SpeechBody {
         ];
         let own = Fields::checked(&schema, &fields)?;
         let text = own.text("input").ok_or_else(|| Error::invalid("input", "is missing: give the text to speak"))?;
+        if text.len() > crate::MAX_BODY_BYTES {
+            return Err(Error::invalid("input", format!("must be at most {} bytes", crate::MAX_BODY_BYTES)));
+        }
         let format = own.text("response_format").unwrap_or("wav");
         let format =
             Format::named(format).ok_or_else(|| Error::not_one_of("response_format", format, Format::NAMES))?;

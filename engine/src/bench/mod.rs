@@ -61,7 +61,7 @@ struct Round {
 
 impl Bench {
     pub fn run(self) -> Result<()> {
-        let (deploy, start) = (self.deployment.read_first()?, Instant::now());
+        let (deploy, start) = (self.deployment.read_first(&self.fields)?, Instant::now());
         let engine = Engine::load(&deploy, &parts::parts())?;
         let (model, load_s) = (&engine.models()[0], start.elapsed().as_secs_f64());
         let mut speech = model.trial(&self.text, self.frames.get());

@@ -3,18 +3,19 @@
 use crate::op::{Conv1d, Op};
 use crate::{Blueprint, Graph, Scope, Value, WeightId};
 
-/// Stride 1, with a bias.
+/// With a bias. A call's rows must be a multiple of the stride.
 #[derive(Clone, Copy, Debug)]
 pub struct CausalConv {
     pub out: usize,
     pub taps: usize,
+    pub stride: usize,
     pub dilation: usize,
     pub groups: usize,
 }
 
 impl CausalConv {
     pub fn new(out: usize, taps: usize) -> Self {
-        Self { out, taps, dilation: 1, groups: 1 }
+        Self { out, taps, stride: 1, dilation: 1, groups: 1 }
     }
 
     pub fn apply(self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
@@ -30,9 +31,10 @@ impl CausalConv {
     }
 
     fn with_weights(self, model: &mut Blueprint, width: usize, weight: WeightId, bias: WeightId) -> Conv1d {
-        let Self { taps, dilation, groups, .. } = self;
-        let history = (taps > 1).then(|| model.history((taps - 1) * dilation, width));
-        Conv1d { weight, bias: Some(bias), stride: 1, dilation, groups, history }
+        let Self { taps, stride, dilation, groups, .. } = self;
+        let rows = (taps.saturating_sub(1) * dilation + 1).saturating_sub(stride);
+        let history = (rows > 0).then(|| model.history(rows, width));
+        Conv1d { weight, bias: Some(bias), stride, dilation, groups, history }
     }
 }
 

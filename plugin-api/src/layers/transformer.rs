@@ -1,6 +1,6 @@
 //! The pre-norm decoder stack of Llama and Qwen: RMSNorm, rotary grouped-query attention, SwiGLU.
 
-use super::{linear, rms_norm, stacked_linear};
+use super::{layer_norm, linear, rms_norm, stacked_linear};
 use crate::blueprint::Cache;
 use crate::op::{Attention, Op, Pairing, Sight, Unary};
 use crate::{CacheId, Graph, Scope, Value};
@@ -21,6 +21,8 @@ pub struct Transformer {
     pub head_norms: bool,
     /// Each branch is scaled before it is added, by `self_attn_layer_scale` and `mlp_layer_scale`.
     pub layer_scales: bool,
+    /// The older block: LayerNorm, and `fc2(gelu(fc1(x)))` with no gate.
+    pub classic: bool,
 }
 
 impl Transformer {
@@ -28,20 +30,29 @@ impl Transformer {
         Cache { layers: self.layers, heads: self.key_heads, head_size: self.head_size, call_local }
     }
 
-    /// The layers and the final `norm`. Positions go on from what `cache` holds.
-    pub fn apply(&self, g: &mut Graph, scope: &Scope, mut x: Value, cache: CacheId) -> Value {
-        let width = g.channels(x);
+    /// The layers and the final `norm`.
+    pub fn apply(&self, g: &mut Graph, scope: &Scope, x: Value, cache: CacheId) -> Value {
+        let x = self.apply_layers(g, scope, x, cache);
+        self.norm(g, &scope.at("norm"), x)
+    }
+
+    /// Positions go on from what `cache` holds.
+    pub fn apply_layers(&self, g: &mut Graph, scope: &Scope, mut x: Value, cache: CacheId) -> Value {
         let angles = self.angles(g, x, cache);
         for layer in 0..self.layers {
             let scope = scope.at("layers").at(layer);
-            let normed = rms_norm(g, &scope.at("input_layernorm"), x, width, self.eps);
+            let normed = self.norm(g, &scope.at("input_layernorm"), x);
             let branch = self.attention(g, &scope.at("self_attn"), normed, angles, (cache, layer));
             x = self.add_branch(g, &scope.at("self_attn_layer_scale"), x, branch);
-            let normed = rms_norm(g, &scope.at("post_attention_layernorm"), x, width, self.eps);
+            let normed = self.norm(g, &scope.at("post_attention_layernorm"), x);
             let branch = self.mlp(g, &scope.at("mlp"), normed);
             x = self.add_branch(g, &scope.at("mlp_layer_scale"), x, branch);
         }
-        rms_norm(g, &scope.at("norm"), x, width, self.eps)
+        x
+    }
+
+    fn norm(&self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
+        if self.classic { layer_norm(g, scope, x, self.eps) } else { rms_norm(g, scope, x, g.channels(x), self.eps) }
     }
 
     fn angles(&self, g: &mut Graph, x: Value, cache: CacheId) -> Value {
@@ -72,6 +83,11 @@ impl Transformer {
     }
 
     fn mlp(&self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
+        if self.classic {
+            let wide = linear(g, &scope.at("fc1"), x, self.mlp_width, false);
+            let wide = g.unary(Unary::Gelu, wide);
+            return linear(g, &scope.at("fc2"), wide, g.channels(x), false);
+        }
         let parts = [(scope.at("gate_proj"), self.mlp_width), (scope.at("up_proj"), self.mlp_width)];
         let both = stacked_linear(g, &parts, x, false);
         let gated = g.op(Op::Glu(Unary::Silu), &[both]);

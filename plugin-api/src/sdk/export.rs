@@ -81,9 +81,9 @@ unsafe extern "C" fn open<M: Model>(model: Handle, message: Message, handle: &mu
     // SAFETY: the host passes a live handle from `load`.
     let model = unsafe { &*model.cast::<Arc<M>>() };
     Answer::guard(CULPRIT, || {
-        let (Open { stage, request }, _) = message.read()?;
+        let (Open { stage, request }, bulk) = message.read()?;
         let io = Io::new();
-        let task = model.clone().open(stage, request, io.share())?;
+        let task = model.clone().open(stage, request.with_bulk(&bulk)?, io.share())?;
         *handle = into_handle(Running { task, io });
         Message::new(&(), vec![])
     })

@@ -61,7 +61,24 @@ impl Io {
 
     /// Runs a program, batched with other requests' calls. If it fails, the host ends the request.
     pub async fn call(&self, program: ProgramId, lane: &Lane, inputs: Vec<Rows>) -> Vec<Rows> {
-        self.ask(Want::Call { program, lanes: vec![lane.id] }, inputs).await.1
+        self.ask(Want::Call { program, lanes: vec![lane.id], is_prefix: false }, inputs).await.1
+    }
+
+    /// Feeds the first steps of a longer call: what follows a [`Take::Last`](crate::op::Take::Last) does not run.
+    pub async fn call_prefix(&self, program: ProgramId, lane: &Lane, inputs: Vec<Rows>) {
+        self.ask(Want::Call { program, lanes: vec![lane.id], is_prefix: true }, inputs).await;
+    }
+
+    /// Offers rows and a lane's present state to this stage's cache, which drops what was used longest ago. The key must
+    /// name all that they depend on.
+    pub async fn keep(&self, key: &str, lane: Option<&Lane>, rows: Vec<Rows>) {
+        self.ask(Want::Keep { key: key.into(), lane: lane.map(|lane| lane.id) }, rows).await;
+    }
+
+    /// The rows that were kept, if they still are. The lane, which must be unused, then goes on from the state kept.
+    pub async fn recall(&self, key: &str, lane: Option<&Lane>) -> Option<Vec<Rows>> {
+        let (grant, rows) = self.ask(Want::Recall { key: key.into(), lane: lane.map(|lane| lane.id) }, vec![]).await;
+        matches!(grant, Grant::Proceed).then_some(rows)
     }
 
     /// Runs a program on several sequences, each in its own lane, and gives each one's outputs.
@@ -69,7 +86,7 @@ impl Io {
         let count = sequences.len();
         let lanes = sequences.iter().map(|(lane, _)| lane.id).collect();
         let inputs = sequences.into_iter().flat_map(|(_, inputs)| inputs).collect();
-        let mut outputs = self.ask(Want::Call { program, lanes }, inputs).await.1.into_iter();
+        let mut outputs = self.ask(Want::Call { program, lanes, is_prefix: false }, inputs).await.1.into_iter();
         let each = outputs.len() / count.max(1);
         (0..count).map(|_| outputs.by_ref().take(each).collect()).collect()
     }
@@ -78,7 +95,7 @@ impl Io {
         match self.ask(Want::Receive(port), vec![]).await {
             (Grant::Text(text), _) => Ok(Received::Text(text)),
             (Grant::End(finish), _) => Ok(Received::End(finish)),
-            (Grant::Proceed, mut rows) => rows.pop().map(Received::Rows).ok_or_else(|| Error::failed("an empty grant")),
+            (_, mut rows) => rows.pop().map(Received::Rows).ok_or_else(|| Error::failed("an empty grant")),
         }
     }
 

@@ -50,6 +50,8 @@ pub trait Store: Send {
     /// Writes the new keys and values into `layer`, then attends. New keys are read back as stored, so the result
     /// does not depend on which call brought them.
     fn attend(&mut self, cpu: &Cpu, op: &Attention, layer: usize, spans: &[Span], inputs: Projections, out: &mut [f32]);
+
+    fn copy_page(&mut self, from: usize, to: usize);
 }
 
 pub fn store(cache: Cache, exact: bool) -> Box<dyn Store> {
@@ -97,6 +99,11 @@ impl<T: Stored> Pages<T> {
 }
 
 impl<T: Stored> Store for Pages<T> {
+    fn copy_page(&mut self, from: usize, to: usize) {
+        self.pages.resize(self.pages.len().max(from.max(to) + 1), Vec::new());
+        self.pages[to] = self.pages[from].clone();
+    }
+
     fn attend(
         &mut self,
         cpu: &Cpu,

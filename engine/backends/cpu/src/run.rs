@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use descant_backend::fuse::Step;
-use descant_backend::{Executor, PAGE_POSITIONS, PageTable, Precision, Program, Sequence, Setup, Weights};
+use descant_backend::{Executor, PAGE_POSITIONS, PageCopy, PageTable, Precision, Program, Sequence, Setup, Weights};
 use plugin_api::blueprint::Cache;
 use plugin_api::op::{Attention, Op};
 use plugin_api::{Error, Result, Rows, Value};
@@ -73,6 +73,12 @@ impl Executor for CpuExecutor {
             }
         }
         results
+    }
+
+    fn copy_lane(&mut self, from: usize, to: usize, pages: &[PageCopy]) -> Result<()> {
+        self.state.histories.copy(from, to);
+        pages.iter().for_each(|page| self.state.caches[page.cache.0].copy_page(page.from, page.to));
+        Ok(())
     }
 
     fn clear_lane(&mut self, lane: usize) {

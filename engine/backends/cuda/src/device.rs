@@ -60,7 +60,7 @@ impl Device for Cuda {
         self.context.zero(buffer, offset, bytes)
     }
 
-    fn copy(&self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<()> {
+    fn copy(&self, from: (&Buffer, usize), to: (&Buffer, usize), bytes: usize) -> Result<()> {
         self.context.copy(from, to, bytes)
     }
 

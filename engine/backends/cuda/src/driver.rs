@@ -214,8 +214,8 @@ impl Context {
         unsafe { call!(cuMemsetD8Async(to, 0, bytes, stream.0)) }
     }
 
-    pub fn copy(&self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<()> {
-        let (stream, from, to) = (self.enter()?, from.span(0, bytes)?, to.span(0, bytes)?);
+    pub fn copy(&self, from: (&Buffer, usize), to: (&Buffer, usize), bytes: usize) -> Result<()> {
+        let (stream, from, to) = (self.enter()?, from.0.span(from.1, bytes)?, to.0.span(to.1, bytes)?);
         // SAFETY: the spans are checked.
         unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream.0)) }
     }

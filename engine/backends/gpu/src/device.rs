@@ -51,8 +51,8 @@ pub trait Device: Send + Sync + Sized + 'static {
     fn allocate(&self, bytes: usize) -> Result<Self::Buffer>;
     fn write(&self, buffer: &Self::Buffer, offset: usize, bytes: &[u8]) -> Result<()>;
     fn zero(&self, buffer: &Self::Buffer, offset: usize, bytes: usize) -> Result<()>;
-    /// From the start of one to the start of the other.
-    fn copy(&self, from: &Self::Buffer, to: &Self::Buffer, bytes: usize) -> Result<()>;
+    /// Each is a buffer and an offset. The buffers may be the same, but the spans do not overlap.
+    fn copy(&self, from: (&Self::Buffer, usize), to: (&Self::Buffer, usize), bytes: usize) -> Result<()>;
     fn read(&self, buffer: &Self::Buffer, out: &mut [u8]) -> Result<()>;
 
     /// Several threads call it at once.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use descant_backend::{Executor, Program, Sequence, Setup, Weights};
+use descant_backend::{Executor, PageCopy, Program, Sequence, Setup, Weights};
 use plugin_api::{Error, ErrorKind, Result, Rows, require};
 
 use crate::memory::Held;
@@ -200,6 +200,12 @@ impl<D: Device> Executor for GpuExecutor<D> {
             Err(error) => Err(error),
         };
         results.unwrap_or_else(|error| vec![Err(error); batch.len()])
+    }
+
+    fn copy_lane(&mut self, from: usize, to: usize, pages: &[PageCopy]) -> Result<()> {
+        let copied = self.state.copy_lane(&self.gpu, &self.setup, from, to, pages);
+        self.forget_stale_recordings();
+        copied
     }
 
     fn clear_lane(&mut self, lane: usize) {

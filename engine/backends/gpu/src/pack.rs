@@ -97,7 +97,12 @@ impl Matrix {
             let chunks = (0..self.taps).flat_map(|tap| row.chunks(CHUNK * self.taps).map(move |chunk| &chunk[tap..]));
             for (chunk, tile) in chunks.zip(panel.chunks_exact_mut(self.tile_bytes())) {
                 let mut values = [0.0; CHUNK];
-                values.iter_mut().zip(chunk.iter().step_by(self.taps)).for_each(|(value, &given)| *value = given);
+                match self.taps {
+                    1 => values[..chunk.len()].copy_from_slice(chunk),
+                    taps => {
+                        values.iter_mut().zip(chunk.iter().step_by(taps)).for_each(|(value, &given)| *value = given)
+                    }
+                }
                 write_line(self.format, &values, line, tile);
             }
         }

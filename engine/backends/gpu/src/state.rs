@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use descant_backend::{PAGE_POSITIONS, Precision, Sequence, Setup};
+use descant_backend::{PAGE_POSITIONS, PageCopy, Precision, Sequence, Setup};
 use plugin_api::blueprint::{History, HistoryId};
 use plugin_api::{CacheId, Result};
 
@@ -91,19 +91,53 @@ impl<D: Device> State<D> {
         slots.into_iter().enumerate().try_for_each(|(slot, bytes)| self.grow(gpu, Pool::Slot(slot), bytes, bytes))?;
 
         if plan.lists.iter().any(|list| matches!(list, List::Bases(_))) {
-            let lanes = batch.iter().map(|sequence| sequence.lane + 1).max().unwrap_or(0);
-            self.grow(gpu, Pool::Histories, lanes * self.lanes.bytes(), 2 * lanes * self.lanes.bytes())?;
+            self.hold_lanes(gpu, batch.iter().map(|sequence| sequence.lane + 1).max().unwrap_or(0))?;
         }
         for list in &plan.lists {
             let List::Pages(id) = *list else { continue };
-            let (cache, exact) = (setup.model.caches[id.0], setup.precision == Precision::F32);
-            let page = PAGE_POSITIONS * position_bytes(cache.heads, cache.head_size, exact);
             let pages = batch.iter().flat_map(|sequence| &sequence.pages[id.0].pages).max().map_or(0, |last| last + 1);
-            // The layers grow together, so the spare room is what all of them can have.
-            let held = self.pools.get(&Pool::Cache(id, 0)).map_or(0, Held::bytes);
-            let affordable = held + (gpu.budget.limit() - gpu.budget.used()) / (2 * cache.layers);
-            let roomy = (FIRST_PAGES.max(pages + pages / 2) * page).min(affordable);
-            (0..cache.layers).try_for_each(|layer| self.grow(gpu, Pool::Cache(id, layer), pages * page, roomy))?;
+            self.hold_pages(gpu, setup, id, pages)?;
+        }
+        Ok(())
+    }
+
+    fn hold_lanes(&mut self, gpu: &Shared<D>, lanes: usize) -> Result<()> {
+        self.grow(gpu, Pool::Histories, lanes * self.lanes.bytes(), 2 * lanes * self.lanes.bytes())
+    }
+
+    /// Gives the bytes of a page in one layer.
+    fn hold_pages(&mut self, gpu: &Shared<D>, setup: &Setup, id: CacheId, pages: usize) -> Result<usize> {
+        let (cache, exact) = (setup.model.caches[id.0], setup.precision == Precision::F32);
+        let page = PAGE_POSITIONS * position_bytes(cache.heads, cache.head_size, exact);
+        // The layers grow together, so the spare room is what all of them can have.
+        let held = self.pools.get(&Pool::Cache(id, 0)).map_or(0, Held::bytes);
+        let affordable = held + (gpu.budget.limit() - gpu.budget.used()) / (2 * cache.layers);
+        let roomy = (FIRST_PAGES.max(pages + pages / 2) * page).min(affordable);
+        (0..cache.layers).try_for_each(|layer| self.grow(gpu, Pool::Cache(id, layer), pages * page, roomy))?;
+        Ok(page)
+    }
+
+    pub fn copy_lane(
+        &mut self,
+        gpu: &Shared<D>,
+        setup: &Setup,
+        from: usize,
+        to: usize,
+        pages: &[PageCopy],
+    ) -> Result<()> {
+        self.lanes.in_use.insert(to);
+        let copy = |state: &Self, pool, from: usize, to: usize, bytes: usize| {
+            gpu.device.copy((state.buffer(pool), from * bytes), (state.buffer(pool), to * bytes), bytes)
+        };
+        if let Some(heads) = self.lanes.heads.get(&from).cloned() {
+            self.hold_lanes(gpu, to + 1)?;
+            self.lanes.heads.insert(to, heads);
+            copy(self, Pool::Histories, from, to, self.lanes.bytes())?;
+        }
+        for &PageCopy { cache, from, to } in pages {
+            let bytes = self.hold_pages(gpu, setup, cache, to + 1)?;
+            (0..setup.model.caches[cache.0].layers)
+                .try_for_each(|layer| copy(self, Pool::Cache(cache, layer), from, to, bytes))?;
         }
         Ok(())
     }
@@ -120,7 +154,7 @@ impl<D: Device> State<D> {
         let larger = gpu.allocate(roomy).or_else(|_| gpu.allocate(needed))?;
         let kept = self.pools.get(&pool).map_or(0, Held::bytes);
         if kept > 0 {
-            gpu.device.copy(self.buffer(pool), &larger.buffer, kept)?;
+            gpu.device.copy((self.buffer(pool), 0), (&larger.buffer, 0), kept)?;
         }
         if pool == Pool::Histories {
             gpu.device.zero(&larger.buffer, kept, larger.bytes() - kept)?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use candle_core::{DType, Device, Tensor};
 use descant_backend::sample::sample;
-use descant_backend::{Backend, Executor, Program, Sequence, Setup, Weights};
+use descant_backend::{Backend, Executor, PageCopy, Program, Sequence, Setup, Weights};
 use plugin_api::blueprint::HistoryId;
 use plugin_api::op::{Attention, Op};
 use plugin_api::shape::Shape;
@@ -39,7 +39,7 @@ struct Interpreter {
     lanes: HashMap<usize, Lane>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Lane {
     histories: HashMap<HistoryId, Tensor>,
     /// Every key and value so far, by cache and layer.
@@ -69,6 +69,11 @@ impl Executor for Interpreter {
             walk.run(&self.programs[program], sequence).map_err(Error::failed)
         };
         batch.iter().map(run).collect()
+    }
+
+    fn copy_lane(&mut self, from: usize, to: usize, _: &[PageCopy]) -> Result<()> {
+        self.lanes.insert(to, self.lanes.get(&from).cloned().unwrap_or_default());
+        Ok(())
     }
 
     fn clear_lane(&mut self, lane: usize) {

@@ -160,10 +160,18 @@ impl Device for Wgpu {
         self.with_pending(|pending| self.commands(pending).clear_buffer(buffer, offset as u64, Some(bytes as u64)))
     }
 
-    /// Waited for, so that a cache that grows frees each old layer before it takes the next new one.
-    fn copy(&self, from: &Buffer, to: &Buffer, bytes: usize) -> Result<()> {
+    fn copy(&self, (from, source): (&Buffer, usize), (to, target): (&Buffer, usize), bytes: usize) -> Result<()> {
+        let [source, target, size] = [source, target, bytes].map(|count| count as u64);
         self.with_pending(|pending| {
-            self.commands(pending).copy_buffer_to_buffer(from, 0, to, 0, bytes as u64);
+            if from == to {
+                // wgpu does not copy within a buffer.
+                let between = self.buffer(bytes, BufferUsages::COPY_SRC | BufferUsages::COPY_DST);
+                self.commands(pending).copy_buffer_to_buffer(from, source, &between, 0, size);
+                self.commands(pending).copy_buffer_to_buffer(&between, 0, to, target, size);
+                return Ok(());
+            }
+            // Waited for, so that a cache that grows frees each old layer before it takes the next new one.
+            self.commands(pending).copy_buffer_to_buffer(from, source, to, target, size);
             self.submit(pending);
             self.wait(pending)
         })?

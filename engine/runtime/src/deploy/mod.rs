@@ -4,7 +4,7 @@ mod source;
 mod values;
 
 use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -34,6 +34,11 @@ pub struct Server {
     pub threads: Option<Threads>,
     pub plugin_dirs: Vec<PathBuf>,
     pub voices_dir: Option<PathBuf>,
+    pub custom_voice_dir: Option<PathBuf>,
+    pub allowed_media_dirs: Vec<PathBuf>,
+    pub allowed_media_hosts: Vec<String>,
+    pub max_media_size: Option<Bytes>,
+    pub media_timeout_seconds: Option<NonZeroU16>,
 }
 
 #[derive(Deserialize)]
@@ -71,6 +76,7 @@ pub struct StageConfig {
     pub max_batch_rows: Option<NonZeroUsize>,
     pub initial_chunk_frames: Option<NonZeroUsize>,
     pub max_chunk_frames: Option<NonZeroUsize>,
+    pub cache_memory: Option<Bytes>,
     pub kernels: Kernels,
     pub buckets: Option<Buckets>,
     pub capture: Option<bool>,
@@ -116,7 +122,11 @@ impl Deploy {
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);
         let server = &mut deploy.server;
-        server.plugin_dirs.iter_mut().chain(&mut server.voices_dir).for_each(|path| *path = resolve(folder, path));
+        let lists = server.plugin_dirs.iter_mut().chain(&mut server.allowed_media_dirs);
+        lists
+            .chain(&mut server.voices_dir)
+            .chain(&mut server.custom_voice_dir)
+            .for_each(|path| *path = resolve(folder, path));
         for model in deploy.models.values_mut() {
             let mut rebase = |name: &mut String| *name = resolve(folder, Path::new(name)).to_string_lossy().into();
             model.plugin.iter_mut().filter(|plugin| crate::plugin::is_path(plugin)).for_each(&mut rebase);
@@ -150,6 +160,16 @@ impl Deploy {
             }
         }
         Ok(self)
+    }
+
+    pub fn max_media_bytes(&self) -> usize {
+        self.server.max_media_size.map_or(64 << 20, |bytes| bytes.0)
+    }
+
+    pub fn voices_dir(&self) -> PathBuf {
+        let data = std::env::var_os("XDG_DATA_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let data = data.unwrap_or(std::env::home_dir().unwrap_or_default().join(".local/share"));
+        self.server.voices_dir.clone().unwrap_or(data.join("descant/voices"))
     }
 
     /// By default, as many as this process may use.

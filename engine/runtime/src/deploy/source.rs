@@ -28,6 +28,7 @@ impl Source {
                 _ => error
                     .message()
                     .replace("a nonzero usize", "a whole number from 1 up")
+                    .replace("a nonzero u16", "a whole number from 1 to 65535")
                     .replace("usize", "a whole number"),
             };
             self.at_offset(error.span().map(|span| span.start), message)

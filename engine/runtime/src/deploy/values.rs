@@ -149,7 +149,7 @@ impl TryFrom<toml::Value> for Bytes {
                 ("gib", 1024f64.powi(3)),
             ];
             let (_, factor) = units.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?;
-            Some(number.trim().parse::<f64>().ok()? * factor).filter(|bytes| *bytes >= 1.0)
+            Some(number.trim().parse::<f64>().ok()? * factor).filter(|bytes| *bytes >= 0.0)
         };
         let bytes = value.as_str().and_then(parse).map(|bytes| Self(bytes as usize));
         bytes.ok_or(format!("{value} is no amount of memory; write it with a unit, such as \"6 GiB\" or \"512 MB\""))
@@ -167,6 +167,6 @@ mod tests {
             ["6 GiB", "1.5gb", " 512MiB ", "2 kB"].map(bytes),
             [6 << 30, 1_500_000_000, 512 << 20, 2000].map(Some)
         );
-        assert_eq!(["", "6", "GiB", "-1 GiB", "0 GiB", "6 G", "1,5 GB", "nan GB", "90%"].map(bytes), [None; 9]);
+        assert_eq!(["", "6", "GiB", "-1 GiB", "6 GiBs", "6 G", "1,5 GB", "nan GB", "90%"].map(bytes), [None; 9]);
     }
 }

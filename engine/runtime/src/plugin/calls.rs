@@ -72,7 +72,8 @@ impl Instance {
     pub fn open(self: &Arc<Self>, open: &Open) -> Result<PluginTask> {
         let mut handle = Handle::default();
         // SAFETY: the model's handle is live.
-        unsafe { self.table.open()(self.handle, Message::new(open, vec![])?, &mut handle) }.read::<()>()?;
+        unsafe { self.table.open()(self.handle, Message::new(open, open.request.bulk())?, &mut handle) }
+            .read::<()>()?;
         Ok(PluginTask { instance: self.clone(), handle })
     }
 }

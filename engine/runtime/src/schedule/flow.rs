@@ -82,8 +82,8 @@ impl Flow {
         if self.incremental { runs_out } else { runs_out + WHOLE_REPLY_GRACE }
     }
 
-    /// Restarts the wait for the first audio. Otherwise a long prefill, once overdue, would stay the most urgent until
-    /// it ended, and the streams that are playing would run dry.
+    /// Restarts the wait for the first audio. Otherwise a long prefill or encoding, once overdue, would stay the most
+    /// urgent until it ended, and the streams that are playing would run dry.
     pub fn had_a_slice(&self) {
         lock(&self.state).last_slice = Some(Instant::now());
     }

@@ -18,6 +18,8 @@ pub enum Event {
 }
 
 pub struct Reply {
+    /// Something about the request that its sender should know.
+    pub warning: Option<String>,
     flow: Arc<Flow>,
     port: PortId,
     span: Span,
@@ -27,8 +29,8 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub(crate) fn new(flow: Arc<Flow>, port: PortId, span: Span) -> Self {
-        Self { flow, port, span, started: Instant::now(), first_audio: None, ended: false }
+    pub(crate) fn new(flow: Arc<Flow>, port: PortId, span: Span, warning: Option<String>) -> Self {
+        Self { warning, flow, port, span, started: Instant::now(), first_audio: None, ended: false }
     }
 
     pub fn poll_next(&mut self, context: &mut Context) -> Poll<Result<Event>> {

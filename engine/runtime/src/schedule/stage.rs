@@ -53,13 +53,16 @@ impl Limits {
     }
 }
 
-/// The first four are of this moment, and the rest are since the load.
+/// The first five are of this moment, and the rest are since the load.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct StageStats {
     pub waiting: usize,
     pub running: usize,
+    /// Those of requests.
     pub lanes: usize,
+    /// With those of the cache.
     pub pages: usize,
+    pub cached_bytes: usize,
     pub batches: usize,
     /// The most sequences, and the most steps, that one batch has held.
     pub widest_batch: usize,
@@ -81,7 +84,8 @@ impl Stage {
         let mut runner = lock(&self.runner);
         let result = work(&mut runner);
         let mut stats = self.stats();
-        (stats.lanes, stats.pages) = (runner.lanes.lanes_in_use(), runner.lanes.pages_in_use());
+        stats.lanes = runner.lanes.lanes_in_use() - runner.kept.values().filter(|(_, lane)| lane.is_some()).count();
+        (stats.pages, stats.cached_bytes) = (runner.lanes.pages_in_use(), runner.kept.bytes());
         result
     }
 }

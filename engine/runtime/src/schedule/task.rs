@@ -24,7 +24,16 @@ pub struct Task {
     /// From the plugin's numbers to the runner's.
     lanes: HashMap<u32, usize>,
     admitted: bool,
+    progress: Progress,
     state: State,
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    New,
+    /// It has called, but has nothing to show yet.
+    Preparing,
+    Sending,
 }
 
 enum State {
@@ -47,6 +56,8 @@ pub struct Sequence {
     /// Joined across slices.
     outputs: Vec<Rows>,
     complete: bool,
+    /// Its last slice is not final.
+    is_prefix: bool,
 }
 
 #[derive(PartialEq)]
@@ -61,7 +72,17 @@ impl Task {
     pub fn new(stage: Arc<Stage>, flow: Arc<Flow>, plugin: PluginTask, pacer: Option<Pacer>, request: &Span) -> Self {
         let span = tracing::info_span!(parent: request, "stage", name = stage.name());
         stage.stats().waiting += 1;
-        Self { stage, flow, plugin, span, pacer, lanes: HashMap::new(), admitted: false, state: PROCEED }
+        Self {
+            stage,
+            flow,
+            plugin,
+            span,
+            pacer,
+            lanes: HashMap::new(),
+            admitted: false,
+            progress: Progress::New,
+            state: PROCEED,
+        }
     }
 
     /// Moves on until it has to wait.
@@ -113,7 +134,8 @@ impl Task {
     }
 
     fn receive(&mut self, port: PortId, waker: &Waker) -> Poll<Result<Received>> {
-        let is_paced = matches!(self.stage.model.ports[port.0].kind, PortKind::Ids { .. } | PortKind::Rows { .. });
+        let is_paced = matches!(self.stage.model.ports[port.0].kind, PortKind::Ids { .. } | PortKind::Rows { .. })
+            && self.stage.model.stages[self.stage.id.0].inputs.first() == Some(&port);
         match self.pacer.as_mut().filter(|_| is_paced) {
             Some(pacer) => self.flow.poll_chunk(port, pacer, waker),
             None => self.flow.poll_receive(port, waker),
@@ -143,7 +165,20 @@ impl Task {
         }
         let ports = &self.stage.model.stages[self.stage.id.0];
         Ok(match step.wants {
-            Want::Call { program, lanes } => State::Calling(program, self.sequences(program, &lanes, rows)?),
+            Want::Call { program, lanes, is_prefix } => {
+                match self.progress {
+                    Progress::New => self.progress = Progress::Preparing,
+                    Progress::Preparing => self.flow.had_a_slice(),
+                    Progress::Sending => {}
+                }
+                State::Calling(program, self.sequences(program, &lanes, rows, is_prefix)?)
+            }
+            Want::Keep { key, lane } => {
+                let lane = lane.and_then(|lane| self.lanes.get(&lane).copied());
+                self.stage.with_runner(|runner| runner.keep(key, lane, rows));
+                PROCEED
+            }
+            Want::Recall { key, lane } => self.recall(&key, lane)?,
             Want::Receive(port) => {
                 require!(ports.inputs.contains(&port), "port {} is not one of its inputs", port.0);
                 State::Receiving(port)
@@ -152,6 +187,7 @@ impl Task {
                 require!(ports.outputs.contains(&port), "port {} is not one of its outputs", port.0);
                 let port_is = &self.stage.model.ports[port.0];
                 let piece = piece(port_is.kind, text, rows.pop()).map_err(|error| error.within(&port_is.name))?;
+                self.progress = Progress::Sending;
                 State::Sending(port, piece)
             }
             Want::Worker => State::WantsWorker,
@@ -163,13 +199,26 @@ impl Task {
         })
     }
 
+    fn recall(&mut self, key: &str, lane: Option<u32>) -> Result<State> {
+        require!(lane.is_none_or(|lane| !self.lanes.contains_key(&lane)), "it recalls into a lane that it has used");
+        let Some((rows, copy)) = self.stage.with_runner(|runner| runner.recall(key)) else {
+            return Ok(State::Granted(Grant::Missing, Vec::new()));
+        };
+        match (lane, copy) {
+            (Some(lane), Some(copy)) => _ = self.lanes.insert(lane, copy),
+            (None, Some(copy)) => self.stage.with_runner(|runner| runner.close_lane(copy)),
+            (_, None) => {}
+        }
+        Ok(State::Granted(Grant::Proceed, rows))
+    }
+
     fn finish(&self, finish: Finish) {
         let ports = &self.stage.model.stages[self.stage.id.0];
         ports.inputs.iter().for_each(|&port| self.flow.abandon(port));
         ports.outputs.iter().for_each(|&port| self.flow.close(port, finish));
     }
 
-    fn sequences(&mut self, id: ProgramId, lanes: &[u32], rows: Vec<Rows>) -> Result<Vec<Sequence>> {
+    fn sequences(&mut self, id: ProgramId, lanes: &[u32], rows: Vec<Rows>, is_prefix: bool) -> Result<Vec<Sequence>> {
         let program =
             &self.stage.programs.get(&id).ok_or_else(|| Error::failed("it called another stage's program"))?.program;
         let (name, each) = (&self.stage.model.programs[id.0].name, program.inputs.len());
@@ -181,7 +230,7 @@ impl Task {
             let inputs: Vec<_> = rows.by_ref().take(each).collect();
             let steps = program.steps(&inputs).map_err(|error| error.within(name))?;
             let lane = *self.lanes.entry(*lane).or_insert_with(|| self.stage.with_runner(|runner| runner.open_lane()));
-            Ok(Sequence { lane, inputs, steps, steps_done: 0, outputs: Vec::new(), complete: false })
+            Ok(Sequence { lane, inputs, steps, steps_done: 0, outputs: Vec::new(), complete: false, is_prefix })
         };
         lanes.iter().map(sequence).collect()
     }
@@ -205,7 +254,7 @@ impl Task {
         let range = sequence.steps_done..sequence.steps_done + steps;
         sequence.steps_done = range.end;
         let inputs = self.stage.programs[program].program.slice_inputs(&sequence.inputs, range);
-        Job { lane: sequence.lane, inputs, is_final: sequence.steps_done == sequence.steps }
+        Job { lane: sequence.lane, inputs, is_final: sequence.steps_done == sequence.steps && !sequence.is_prefix }
     }
 
     /// Takes the result of [`Self::slice`]'s job.

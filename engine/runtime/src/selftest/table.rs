@@ -97,6 +97,7 @@ const STACK: Transformer = Transformer {
     attention_bias: false,
     head_norms: true,
     layer_scales: false,
+    classic: false,
 };
 
 /// The input is faint, or the residual would drown the branches' errors.

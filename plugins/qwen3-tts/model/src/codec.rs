@@ -3,7 +3,7 @@
 
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::{CausalConv, Transformer, layer_norm, linear, upsample};
-use plugin_api::op::{Binary, Extent, Sight, Unary};
+use plugin_api::op::{Binary, Extent, Op, Sight, Unary};
 use plugin_api::{
     Blueprint, Error, Finish, Graph, Io, Kind, ProgramId, Received, Result, Rows, Scope, StageId, Value, WeightFormat,
     WeightId,
@@ -13,16 +13,42 @@ use crate::config::DecoderConfig;
 use crate::snake::{snake, snake_conv};
 use crate::{CODEC_FILE, Qwen3Tts};
 
+const TAPS: usize = 7;
+const DILATIONS: [usize; 3] = [1, 3, 9];
+
+pub struct Decoder {
+    /// Frames of codes in, one sample to a row out.
+    decode: ProgramId,
+    /// Only the steps at the frame rate, for a reference's frames that nobody will hear.
+    prime: Option<ProgramId>,
+    /// The frames that the later steps remember.
+    reach: usize,
+}
+
 impl Qwen3Tts {
-    pub(crate) async fn decode(&self, io: Io) -> Result<Finish> {
-        let lane = io.lane();
+    /// `primed` is the cache's key for the state after a reference, if the speech goes on from one.
+    pub(crate) async fn decode(&self, io: Io, primed: Option<String>) -> Result<Finish> {
+        let (decoder, lane) = (&self.decoder, io.lane());
+        if let Some((key, prime)) = primed.zip(decoder.prime)
+            && io.recall(&key, Some(&lane)).await.is_none()
+        {
+            let Received::Rows(codes) = io.receive(self.reference).await? else {
+                return Err(Error::failed("the reference's codes did not come"));
+            };
+            let unheard = codes.len().saturating_sub(decoder.reach);
+            if unheard > 0 {
+                io.call(prime, &lane, vec![codes.slice(0..unheard)]).await;
+            }
+            io.call(decoder.decode, &lane, vec![codes.slice(unheard..codes.len())]).await;
+            io.keep(&key, Some(&lane), Vec::new()).await;
+        }
         loop {
             let codes = match io.receive(self.codes).await? {
                 Received::Rows(codes) => codes,
                 Received::End(finish) => return Ok(finish),
                 Received::Text(_) => return Err(Error::failed("expected codes, got text")),
             };
-            let wave = io.call(self.decode, &lane, vec![codes]).await.remove(0);
+            let wave = io.call(decoder.decode, &lane, vec![codes]).await.remove(0);
             // Clamped here and not in the graph, where it would hide an infinite sample from the host's check.
             let samples = wave.as_floats()?.iter().map(|sample| sample.clamp(-1.0, 1.0)).collect();
             io.send(self.audio, Rows::floats(1, samples)).await;
@@ -30,39 +56,70 @@ impl Qwen3Tts {
     }
 }
 
-/// Frames of codes in, one sample to a row out.
-pub fn program(blueprint: &mut Blueprint, stage: StageId, config: &DecoderConfig) -> ProgramId {
-    let traits = Traits { lowest_format: WeightFormat::F16, sliceable: true, batch_rows: 8 };
-    blueprint.program(stage, "decode", traits, |g| {
+impl Decoder {
+    pub fn new(blueprint: &mut Blueprint, stage: StageId, config: &DecoderConfig, clones: bool) -> Self {
         let scope = Scope::file(CODEC_FILE).at("decoder");
-        let codes = g.input(Kind::Ids, config.num_quantizers, Extent::Steps);
-        g.label(codes, "codes");
-        let first = dequantise(g, &scope.at("quantizer.rvq_first"), config, codes, 0..1);
-        let rest = dequantise(g, &scope.at("quantizer.rvq_rest"), config, codes, 1..config.num_quantizers);
-        let mut x = g.add(first, rest);
+        let sight = Sight::window(config.sliding_window);
+        let stack = Transformer { sight, head_norms: false, layer_scales: true, ..config.stack.transformer() };
+        // The two programs share this state.
+        let cache = blueprint.cache(stack.cache(false));
+        let conv =
+            CausalConv::new(config.latent_dim, 3).declare(blueprint, &scope.at("pre_conv.conv"), config.codebook_dim);
+        let latents = |g: &mut Graph| {
+            let codes = g.input(Kind::Ids, config.num_quantizers, Extent::Steps);
+            g.label(codes, "codes");
+            let first = dequantise(g, &scope.at("quantizer.rvq_first"), config, codes, 0..1);
+            let rest = dequantise(g, &scope.at("quantizer.rvq_rest"), config, codes, 1..config.num_quantizers);
+            let x = g.add(first, rest);
+            let x = g.op(Op::Conv1d(conv), &[x]);
+            g.label(x, "dec_conv");
+            let scope = scope.at("pre_transformer");
+            let x = linear(g, &scope.at("input_proj"), x, config.stack.hidden_size, true);
+            let x = stack.apply(g, &scope, x, cache);
+            let x = linear(g, &scope.at("output_proj"), x, config.latent_dim, true);
+            g.label(x, "dec_transformer")
+        };
+        let traits = Traits { lowest_format: WeightFormat::F16, sliceable: true, batch_rows: 8 };
+        let decode = blueprint.program(stage, "decode", traits, |g| {
+            let x = latents(g);
+            vec![samples(g, &scope, config, x)]
+        });
+        let prime = clones.then(|| {
+            blueprint.program(stage, "prime", Traits { batch_rows: 64, ..traits }, |g| {
+                latents(g);
+                Vec::new()
+            })
+        });
+        Self { decode, prime, reach: reach(config) }
+    }
+}
 
-        x = CausalConv::new(config.latent_dim, 3).apply(g, &scope.at("pre_conv.conv"), x);
-        g.label(x, "dec_conv");
-        x = transformer(g, &scope.at("pre_transformer"), config, x);
-        g.label(x, "dec_transformer");
-        for (index, &stride) in config.upsampling_ratios.iter().enumerate() {
-            let scope = scope.at("upsample").at(index);
-            x = upsample(g, &scope.at("0.conv"), x, config.latent_dim, stride, 1);
-            x = conv_next(g, &scope.at(1), x);
-        }
-        g.label(x, "dec_upsampled");
+/// How many frames back the convolutions of [`samples`] see.
+fn reach(config: &DecoderConfig) -> usize {
+    let units: usize = DILATIONS.iter().map(|dilation| (TAPS - 1) * dilation).sum();
+    // From the last sample back to the frames, in each step's own rows.
+    let blocks = config.upsample_rates.iter().rev().fold(TAPS - 1, |rows, stride| (rows + units).div_ceil(*stride) + 1);
+    config.upsampling_ratios.iter().rev().fold(blocks + TAPS - 1, |rows, stride| (rows + TAPS - 1).div_ceil(*stride))
+}
 
-        let scope = scope.at("decoder");
-        x = CausalConv::new(config.decoder_dim, 7).apply(g, &scope.at("0.conv"), x);
-        for (index, &stride) in config.upsample_rates.iter().enumerate() {
-            x = block(g, &scope.at(index + 1).at("block"), x, stride);
-            if index == 0 {
-                g.label(x, "dec_block");
-            }
+fn samples(g: &mut Graph, scope: &Scope, config: &DecoderConfig, mut x: Value) -> Value {
+    for (index, &stride) in config.upsampling_ratios.iter().enumerate() {
+        let scope = scope.at("upsample").at(index);
+        x = upsample(g, &scope.at("0.conv"), x, config.latent_dim, stride, 1);
+        x = conv_next(g, &scope.at(1), x);
+    }
+    g.label(x, "dec_upsampled");
+
+    let scope = scope.at("decoder");
+    x = CausalConv::new(config.decoder_dim, TAPS).apply(g, &scope.at("0.conv"), x);
+    for (index, &stride) in config.upsample_rates.iter().enumerate() {
+        x = block(g, &scope.at(index + 1).at("block"), x, stride);
+        if index == 0 {
+            g.label(x, "dec_block");
         }
-        let last = config.upsample_rates.len() + 1;
-        vec![snake_conv(g, &scope.at(last), &scope.at(last + 1), CausalConv::new(1, 7), x, None)]
-    })
+    }
+    let last = config.upsample_rates.len() + 1;
+    snake_conv(g, &scope.at(last), &scope.at(last + 1), CausalConv::new(1, TAPS), x, None)
 }
 
 fn dequantise(
@@ -73,7 +130,9 @@ fn dequantise(
     groups: std::ops::Range<usize>,
 ) -> Value {
     let shape = [config.codebook_size, config.codebook_dim / 2];
-    let tables: Vec<_> = (0..groups.len()).map(|layer| codebook(g, &scope.at("vq.layers").at(layer), shape)).collect();
+    let tables: Vec<_> = (0..groups.len())
+        .map(|layer| codebook(g, &scope.at("vq.layers").at(layer).at("_codebook"), "embedding_sum", shape))
+        .collect();
     let codes = g.slice(codes, groups);
     let words = g.gather(&tables, codes);
     let projection = g.model.stored(scope, "output_proj.weight", &[config.codebook_dim, shape[1], 1]);
@@ -81,9 +140,10 @@ fn dequantise(
     g.linear(words, projection, None)
 }
 
-fn codebook(g: &mut Graph, scope: &Scope, shape: [usize; 2]) -> WeightId {
-    let sums = g.model.stored(scope, "_codebook.embedding_sum", &shape);
-    let usage = g.model.stored(scope, "_codebook.cluster_usage", &shape[..1]);
+/// The checkpoint holds each word times its usage, under the name `sums`.
+pub fn codebook(g: &mut Graph, scope: &Scope, sums: &str, shape: [usize; 2]) -> WeightId {
+    let sums = g.model.stored(scope, sums, &shape);
+    let usage = g.model.stored(scope, "cluster_usage", &shape[..1]);
     let usage = g.model.reshaped(usage, &[shape[0], 1]);
     g.model.computed(&shape, |g| {
         let (sums, usage) = (g.constant(sums), g.constant(usage));
@@ -92,18 +152,9 @@ fn codebook(g: &mut Graph, scope: &Scope, shape: [usize; 2]) -> WeightId {
     })
 }
 
-fn transformer(g: &mut Graph, scope: &Scope, config: &DecoderConfig, x: Value) -> Value {
-    let sight = Sight::window(config.sliding_window);
-    let stack = Transformer { sight, head_norms: false, layer_scales: true, ..config.stack.transformer() };
-    let cache = g.model.cache(stack.cache(false));
-    let x = linear(g, &scope.at("input_proj"), x, config.stack.hidden_size, true);
-    let x = stack.apply(g, scope, x, cache);
-    linear(g, &scope.at("output_proj"), x, config.latent_dim, true)
-}
-
 fn conv_next(g: &mut Graph, scope: &Scope, x: Value) -> Value {
     let width = g.channels(x);
-    let y = CausalConv { groups: width, ..CausalConv::new(width, 7) }.apply(g, &scope.at("dwconv.conv"), x);
+    let y = CausalConv { groups: width, ..CausalConv::new(width, TAPS) }.apply(g, &scope.at("dwconv.conv"), x);
     let y = layer_norm(g, &scope.at("norm"), y, 1e-6);
     let y = linear(g, &scope.at("pwconv1"), y, 4 * width, true);
     let y = g.unary(Unary::Gelu, y);
@@ -118,8 +169,8 @@ fn block(g: &mut Graph, scope: &Scope, x: Value, stride: usize) -> Value {
     let width = g.channels(x) / 2;
     let x = snake(g, &scope.at(0), x);
     let mut x = upsample(g, &scope.at("1.conv"), x, width, stride, 2);
-    for (unit, dilation) in [(2, 1), (3, 3), (4, 9)] {
-        let (unit, wide) = (scope.at(unit), CausalConv { dilation, ..CausalConv::new(width, 7) });
+    for (unit, dilation) in (2..).zip(DILATIONS) {
+        let (unit, wide) = (scope.at(unit), CausalConv { dilation, ..CausalConv::new(width, TAPS) });
         let y = snake_conv(g, &unit.at("act1"), &unit.at("conv1"), wide, x, None);
         x = snake_conv(g, &unit.at("act2"), &unit.at("conv2"), CausalConv::new(width, 1), y, Some(x));
     }

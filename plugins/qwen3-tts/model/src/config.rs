@@ -83,6 +83,7 @@ pub struct StackConfig {
     num_key_value_heads: usize,
     head_dim: Option<usize>,
     rope_theta: f64,
+    #[serde(alias = "norm_eps")]
     rms_norm_eps: f32,
     #[serde(default)]
     attention_bias: bool,
@@ -121,17 +122,16 @@ fn id_of(table: &Option<Names>, name: &str) -> Option<i32> {
 impl Config {
     pub fn check(&self) -> Result<()> {
         let talker = &self.talker_config;
-        require!(
-            self.tts_model_type != TaskType::Base,
-            "this is a Base checkpoint, which only clones voices, and cloning is not supported; \
-             use a CustomVoice or VoiceDesign checkpoint"
-        );
         require!(talker.num_code_groups >= 2, "config.json: num_code_groups must be at least 2");
         require!(talker.vocab_size > CONTROL_IDS, "config.json: the talker's vocab_size must exceed {CONTROL_IDS}");
         let has_voices = self.tts_model_type != TaskType::CustomVoice || !self.voices().is_empty();
         require!(has_voices, "config.json: a CustomVoice checkpoint must list its speakers in spk_id");
-        talker.stack.check().map_err(|error| error.within("config.json: talker_config"))?;
-        talker.code_predictor_config.stack.check().map_err(|error| error.within("config.json: code_predictor_config"))
+        talker.stack.check("silu").map_err(|error| error.within("config.json: talker_config"))?;
+        talker
+            .code_predictor_config
+            .stack
+            .check("silu")
+            .map_err(|error| error.within("config.json: code_predictor_config"))
     }
 
     pub fn voices(&self) -> Vec<String> {
@@ -160,9 +160,13 @@ impl Config {
         self.talker_config.spk_is_dialect.as_ref()?.get(voice)?.as_str()
     }
 
-    /// The small CustomVoice checkpoint was not trained on instructions.
+    /// The Base and the small CustomVoice checkpoints were not trained on instructions.
     pub fn follows_instructions(&self) -> bool {
-        self.tts_model_type == TaskType::VoiceDesign || self.tts_model_size != "0b6"
+        match self.tts_model_type {
+            TaskType::CustomVoice => self.tts_model_size != "0b6",
+            TaskType::VoiceDesign => true,
+            TaskType::Base => false,
+        }
     }
 }
 
@@ -173,14 +177,14 @@ impl CodecConfig {
         require!(codebooks == code_groups, "{file}: it has {codebooks} codebooks, but the talker makes {code_groups}");
         let mut rates = decoder.upsample_rates.iter().chain(&decoder.upsampling_ratios);
         require!(rates.all(|&rate| rate > 0) && self.output_sample_rate > 0, "{file}: a rate is 0");
-        decoder.stack.check().map_err(|error| error.within(file))
+        decoder.stack.check("silu").map_err(|error| error.within(file))
     }
 }
 
 impl StackConfig {
-    fn check(&self) -> Result<()> {
-        let activation = self.hidden_act.as_deref().unwrap_or("silu");
-        require!(activation == "silu", "hidden_act is {activation:?}, and only \"silu\" is supported");
+    pub fn check(&self, supported: &str) -> Result<()> {
+        let activation = self.hidden_act.as_deref().unwrap_or(supported);
+        require!(activation == supported, "hidden_act is {activation:?}, and only {supported:?} is supported");
         require!(self.num_attention_heads > 0, "num_attention_heads is 0");
         Ok(())
     }
@@ -199,6 +203,7 @@ impl StackConfig {
             attention_bias: self.attention_bias,
             head_norms: true,
             layer_scales: false,
+            classic: false,
         }
     }
 }

@@ -20,12 +20,14 @@ pub struct Inputs {
     pub draws: Vec<f32>,
     pub penalised: Vec<i32>,
     pub forbidden: Vec<[i32; 2]>,
+    /// Added to the rows. Only a Base checkpoint takes it: it is zero except where the speaker's embedding goes.
+    pub speaker: Option<Rows>,
 }
 
 impl Inputs {
     pub fn into_rows(self) -> Vec<Rows> {
         let groups = self.draws.len();
-        vec![
+        let rows = [
             Rows::ids(1, self.text),
             Rows::ids(groups, self.codes),
             self.talker.to_row(),
@@ -33,11 +35,12 @@ impl Inputs {
             Rows::floats(groups, self.draws),
             Rows::ids(1, self.penalised),
             Rows::ids(2, self.forbidden.concat()),
-        ]
+        ];
+        rows.into_iter().chain(self.speaker).collect()
     }
 }
 
-pub fn program(blueprint: &mut Blueprint, stage: StageId, config: &TalkerConfig) -> ProgramId {
+pub fn program(blueprint: &mut Blueprint, stage: StageId, config: &TalkerConfig, clones: bool) -> ProgramId {
     let traits = Traits { lowest_format: WeightFormat::Q8, sliceable: true, batch_rows: 64 };
     blueprint.program(stage, "frame", traits, |g| {
         let groups = config.num_code_groups;
@@ -53,7 +56,11 @@ pub fn program(blueprint: &mut Blueprint, stage: StageId, config: &TalkerConfig)
         let tables = code_tables(g, &scope, config);
         let text = embed_text(g, &scope, config, text);
         let codes = g.gather(&tables, codes);
-        let x = g.add(text, codes);
+        let mut x = g.add(text, codes);
+        if clones {
+            let speaker = g.input(Kind::Floats, config.stack.hidden_size, Extent::Steps);
+            x = g.add(x, speaker);
+        }
         g.label(x, "talker_input");
 
         let talker = config.stack.transformer();

@@ -1,7 +1,8 @@
-//! Qwen3-TTS (12 Hz): CustomVoice and VoiceDesign.
+//! Qwen3-TTS (12 Hz): CustomVoice, VoiceDesign and Base.
 //!
 //! The `talker` stage turns text into frames of codes, and `code2wav` turns each frame into 80 ms of audio.
 
+mod cloning;
 mod codec;
 mod config;
 mod frame;
@@ -18,6 +19,8 @@ use plugin_api::{
     Task, Tokenizer,
 };
 
+use cloning::Encoders;
+use codec::Decoder;
 use config::{CodecConfig, Config, TaskType};
 use settings::Settings;
 
@@ -32,9 +35,12 @@ pub struct Qwen3Tts {
     tokenizer: Tokenizer,
     talker: StageId,
     frame: ProgramId,
-    decode: ProgramId,
+    decoder: Decoder,
+    encoders: Option<Encoders>,
     text: PortId,
     codes: PortId,
+    /// The codes from which the speech goes on, in one piece.
+    reference: PortId,
     audio: PortId,
 }
 
@@ -61,16 +67,22 @@ impl Model for Qwen3Tts {
         let defaults = settings::defaults(&config, host.optional_json("generation_config.json")?, options)?;
 
         let text = blueprint.port("text", PortKind::Text);
-        let codes = blueprint.port("codes", PortKind::Ids { channels: config.talker_config.num_code_groups });
+        let frames = PortKind::Ids { channels: config.talker_config.num_code_groups };
+        let (codes, reference) = (blueprint.port("codes", frames), blueprint.port("reference", frames));
         let audio = blueprint.port("audio", PortKind::Audio);
-        let talker = blueprint.stage("talker", &[text], &[codes]);
-        let code2wav = blueprint.stage("code2wav", &[codes], &[audio]);
-        let frame = frame::program(blueprint, talker, &config.talker_config);
-        let decode = codec::program(blueprint, code2wav, &codec.decoder_config);
+        let talker = blueprint.stage("talker", &[text], &[codes, reference]);
+        let code2wav = blueprint.stage("code2wav", &[codes, reference], &[audio]);
+        let clones = config.tts_model_type == TaskType::Base;
+        let frame = frame::program(blueprint, talker, &config.talker_config, clones);
+        let decoder = Decoder::new(blueprint, code2wav, &codec.decoder_config, clones);
+        let encoders = clones.then(|| Encoders::load(host, blueprint, talker, &config)).transpose()?;
 
         let mut trial_fields = Fields::default();
         if config.tts_model_type == TaskType::VoiceDesign && defaults.text("instructions").is_none() {
             trial_fields.0.insert("instructions".into(), "A calm voice.".into());
+        }
+        if clones {
+            trial_fields.0.insert("speaker_embedding".into(), vec![0.0; config.talker_config.stack.hidden_size].into());
         }
         blueprint.offer = Offer {
             voices: config.voices(),
@@ -78,18 +90,21 @@ impl Model for Qwen3Tts {
             sample_rate: codec.output_sample_rate,
             takes_blank_text: false,
             trial_fields,
+            designs_voices: config.tts_model_type == TaskType::VoiceDesign,
+            cloning: clones.then(|| Encoders::offer(&config, &codec.decoder_config, options)),
         };
         tracing::info!("Qwen3-TTS {} {}", config.tts_model_size, config.tts_model_type.name());
         let tokenizer = host.tokenizer("", Tokenizer::QWEN_SPLIT)?;
-        Ok(Self { config, defaults, tokenizer, talker, frame, decode, text, codes, audio })
+        Ok(Self { config, defaults, tokenizer, talker, frame, decoder, encoders, text, codes, reference, audio })
     }
 
     fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task> {
+        let settings = Settings::new(&self.config, &self.defaults, request)?;
         if stage == self.talker {
-            let settings = Settings::new(&self.config, &self.defaults, &request)?;
             Ok(Box::pin(async move { self.talk(io, settings).await }))
         } else {
-            Ok(Box::pin(async move { self.decode(io).await }))
+            let primed = settings.voice.filter(|voice| voice.transcript.is_some()).map(|voice| voice.key("primed"));
+            Ok(Box::pin(async move { self.decode(io, primed).await }))
         }
     }
 }

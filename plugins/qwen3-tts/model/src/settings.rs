@@ -4,10 +4,10 @@ use plugin_api::describe::Takes;
 use plugin_api::{Error, Field, Fields, Request, Result, Sampling};
 use serde_json::{Map, Value as Json};
 
+use crate::cloning::Voice;
 use crate::config::{Config, TaskType};
 
 const DEFAULT_MAX_INSTRUCTIONS: usize = 500;
-const CLONING_FIELDS: [&str; 5] = ["ref_audio", "ref_text", "references", "speaker_embedding", "x_vector_only_mode"];
 
 /// The publisher's names, which `generation_config.json` uses too.
 fn sampler_fields() -> Vec<Field> {
@@ -46,7 +46,7 @@ pub fn options() -> Vec<Field> {
 pub fn request_fields() -> Vec<Field> {
     let mut fields = shared_fields();
     fields.push(Field::new("task_type", Takes::Text));
-    fields.extend(CLONING_FIELDS.map(|name| Field::new(name, Takes::Anything)));
+    fields.push(Field::new("x_vector_only_mode", Takes::Flag));
     fields
 }
 
@@ -61,7 +61,10 @@ pub fn defaults(config: &Config, generation: Option<Map<String, Json>>, options:
 }
 
 pub struct Settings {
+    /// A built-in voice.
     pub speaker: Option<i32>,
+    /// A cloned one.
+    pub voice: Option<Voice>,
     /// `None` lets the model choose.
     pub language: Option<i32>,
     pub instructions: Option<String>,
@@ -76,7 +79,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(config: &Config, defaults: &Fields, request: &Request) -> Result<Self> {
+    pub fn new(config: &Config, defaults: &Fields, mut request: Request) -> Result<Self> {
         let fields = request.fields.or(defaults);
         check_task(config.tts_model_type, &fields)?;
         let voice = voice(config, request.voice.as_deref().or(fields.text("voice")))?;
@@ -101,11 +104,13 @@ impl Settings {
                 repetition_penalty,
             }
         };
+        let clones = config.tts_model_type == TaskType::Base;
         Ok(Self {
+            voice: clones.then(|| Voice::of(&mut request)).transpose()?,
             speaker: voice.and_then(|voice| config.speaker_id(&voice)),
             language: config.language_id(&language),
             instructions: instructions.filter(|_| config.follows_instructions()),
-            whole_text: fields.flag("non_streaming_mode").unwrap_or(true),
+            whole_text: fields.flag("non_streaming_mode").unwrap_or(!clones),
             talker: sampling("", "do_sample", fields.number("repetition_penalty").unwrap_or(1.05)),
             predictor: sampling("subtalker_", "subtalker_dosample", 1.0),
             seed: request.seed,
@@ -119,19 +124,17 @@ fn check_task(ours: TaskType, fields: &Fields) -> Result<()> {
     if let Some(asked) = fields.text("task_type").filter(|asked| !asked.eq_ignore_ascii_case(ours.name())) {
         return Err(Error::not_one_of("task_type", asked, [ours.name()]));
     }
-    // Forms send the fields that were left empty too.
-    let is_set = |value: &Json| *value != false && *value != "" && value.as_array().is_none_or(|list| !list.is_empty());
-    match CLONING_FIELDS.into_iter().find(|&name| fields.0.get(name).is_some_and(is_set)) {
-        Some(name) => {
-            Err(Error::invalid(name, format!("is for the Base task, and this checkpoint does only {}", ours.name())))
-        }
-        None => Ok(()),
-    }
+    let problem = format!("is for the Base task, and this checkpoint does only {}", ours.name());
+    let is_stray = ours != TaskType::Base && fields.flag("x_vector_only_mode") == Some(true);
+    if is_stray { Err(Error::invalid("x_vector_only_mode", problem)) } else { Ok(()) }
 }
 
 fn voice(config: &Config, asked: Option<&str>) -> Result<Option<String>> {
     let voices = config.voices();
-    let Some(asked) = asked.filter(|asked| *asked != "default") else { return Ok(voices.into_iter().next()) };
+    // A Base checkpoint's voices are stored ones, which the host finds.
+    let Some(asked) = asked.filter(|asked| *asked != "default" && config.tts_model_type != TaskType::Base) else {
+        return Ok(voices.into_iter().next());
+    };
     match voices.iter().find(|voice| voice.to_lowercase() == asked.to_lowercase()) {
         Some(voice) => Ok(Some(voice.clone())),
         None => Err(Error::not_one_of("voice", asked, voices.iter().map(String::as_str).chain(["default"]))),

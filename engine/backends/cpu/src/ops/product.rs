@@ -33,6 +33,13 @@ impl Histories {
         history
     }
 
+    pub fn copy(&mut self, from: usize, to: usize) {
+        if let Some(histories) = self.lanes.get(from).cloned() {
+            self.lanes.resize(self.lanes.len().max(to + 1), vec![Vec::new(); self.lens.len()]);
+            self.lanes[to] = histories;
+        }
+    }
+
     pub fn clear(&mut self, lane: usize) {
         self.lanes.get_mut(lane).into_iter().flatten().for_each(Vec::clear);
     }

@@ -1,0 +1,95 @@
+//! What a Base checkpoint makes of a reference: a speaker embedding, and for in-context cloning its codes.
+
+mod mimi;
+mod speaker;
+
+use mimi::Mimi;
+use plugin_api::describe::{Cloning, Profiles};
+use plugin_api::{Blueprint, Error, Fields, Host, Io, Reference, Request, Result, Rows, StageId};
+use speaker::Speaker;
+
+use crate::config::{Config, DecoderConfig};
+
+/// Both encoders' own.
+const SAMPLE_RATE: u32 = 24_000;
+
+pub struct Encoders {
+    speaker: Speaker,
+    mimi: Mimi,
+    groups: usize,
+}
+
+/// A request's voice.
+pub struct Voice {
+    reference: Reference,
+    /// With a transcript, the speech goes on from the reference's codes. Without one it has only the embedding.
+    pub transcript: Option<String>,
+}
+
+impl Voice {
+    pub fn of(request: &mut Request) -> Result<Self> {
+        let Some(reference) = request.references.pop() else {
+            let problem = "is missing: a Base checkpoint needs a clip, a `speaker_embedding` or a stored `voice`";
+            return Err(Error::invalid("ref_audio", problem));
+        };
+        let has_sound = !reference.samples.is_empty() || !reference.codes.is_empty();
+        let in_context = has_sound && request.fields.flag("x_vector_only_mode") != Some(true);
+        // A voice that was stored with no transcript was meant for its embedding.
+        if in_context && reference.transcript.is_none() && reference.field != "voice" {
+            let problem = "is missing: give the clip's transcript, or set `x_vector_only_mode` to clone without one";
+            return Err(Error::invalid("ref_text", problem));
+        }
+        Ok(Self { transcript: reference.transcript.clone().filter(|_| in_context), reference })
+    }
+
+    /// For the cache.
+    pub fn key(&self, what: &str) -> String {
+        format!("{what} {}", self.reference.hash)
+    }
+}
+
+impl Encoders {
+    pub fn load(host: &Host, blueprint: &mut Blueprint, stage: StageId, config: &Config) -> Result<Self> {
+        let (width, groups) = (config.talker_config.stack.hidden_size, config.talker_config.num_code_groups);
+        let speaker = Speaker::load(host, blueprint, stage, width)?;
+        Ok(Self { speaker, mimi: Mimi::load(host, blueprint, stage, groups)?, groups })
+    }
+
+    pub fn offer(config: &Config, decoder: &DecoderConfig, options: &Fields) -> Cloning {
+        let (code_groups, codebook_size) = (decoder.num_quantizers, decoder.codebook_size);
+        Cloning {
+            sample_rate: SAMPLE_RATE,
+            min_seconds: 1.0,
+            max_seconds: 30.0,
+            max_clips: 1,
+            embedding_size: Some(config.talker_config.stack.hidden_size),
+            profiles: Some(Profiles { model_type: "qwen3_tts".into(), code_groups, codebook_size }),
+            default_voice: options.text("voice").map(String::from),
+        }
+    }
+
+    pub async fn embedding(&self, io: &Io, voice: &Voice) -> Result<Rows> {
+        match &voice.reference {
+            Reference { embedding, .. } if !embedding.is_empty() => {
+                Ok(Rows::floats(embedding.len(), embedding.clone()))
+            }
+            Reference { samples, .. } => cached(io, &voice.key("embedding"), self.speaker.embed(io, samples)).await,
+        }
+    }
+
+    pub async fn codes(&self, io: &Io, voice: &Voice) -> Result<Rows> {
+        match &voice.reference {
+            Reference { codes, .. } if !codes.is_empty() => Ok(Rows::ids(self.groups, codes.clone())),
+            Reference { samples, .. } => cached(io, &voice.key("codes"), self.mimi.encode(io, samples)).await,
+        }
+    }
+}
+
+async fn cached(io: &Io, key: &str, compute: impl Future<Output = Result<Rows>>) -> Result<Rows> {
+    if let Some(rows) = io.recall(key, None).await.and_then(|mut kept| kept.pop()) {
+        return Ok(rows);
+    }
+    let rows = compute.await?;
+    io.keep(key, None, vec![rows.clone()]).await;
+    Ok(rows)
+}
