@@ -168,7 +168,8 @@ fn every_way_of_bringing_the_same_samples_gives_the_same_speech() {
     {
         assert!(server.speak(&with(&request, json!({"ref_audio": source}))).samples() == expected, "{source:.60}");
     }
-    let listed = json!({"ref_audio": null, "ref_text": "", "voice": "alloy", "references": [{"audio_path": bare, "text": request["ref_text"]}]});
+    let listed = json!({"ref_audio": null, "ref_text": "", "voice": "alloy",
+                        "references": [{"audio_path": bare, "text": request["ref_text"]}]});
     assert!(server.speak(&with(&request, listed)).samples() == expected);
 
     let flags =

@@ -20,7 +20,8 @@ fn serve(checkpoint: &Folder, voices: &str) -> Server {
 #[track_caller]
 fn assert_speaks_as(server: &Server, voice: Value, name: &str) {
     let case = case(name, "tiny-base");
-    let named = json!({"voice": voice, "ref_audio": null, "ref_text": null, "x_vector_only_mode": null, "speaker_embedding": null});
+    let named = json!({"voice": voice, "ref_audio": null, "ref_text": null,
+                       "x_vector_only_mode": null, "speaker_embedding": null});
     let snr = snr(&case.stored["audio"].values, &server.speak(&with(&case.request, named)).samples());
     assert!(snr >= case.min_snr_db, "{name}: {snr:.1} dB");
 }
@@ -118,11 +119,13 @@ fn a_refused_or_broken_upload_leaves_the_old_voice_whole_and_no_name_leaves_the_
         server.upload(&[("name", name.as_bytes()), ("audio_sample", &clip)]).error(400, Some("name"));
     }
     server.delete(&format!("{VOICES}/..%2Foutside")).error(404, None);
+    server.delete(&format!("{VOICES}/%ff")).error(400, Some("name"));
     assert_mentions(&server.post(VOICES, b"{}").error(400, None), &["multipart"]);
 
     let body = form(&[("name", b"gulls"), ("audio_sample", &wav(24_000, &sound(1, 90_000)))]);
     let head = format!(
-        "POST {VOICES} HTTP/1.1\r\nHost: x\r\nContent-Type: multipart/form-data; boundary=cut-here\r\nContent-Length: {}\r\n\r\n",
+        "POST {VOICES} HTTP/1.1\r\nHost: x\r\nContent-Type: multipart/form-data; boundary=cut-here\r\n\
+         Content-Length: {}\r\n\r\n",
         body.len()
     );
     std::net::TcpStream::connect(&server.address)
@@ -159,8 +162,9 @@ fn a_writer_that_is_killed_at_any_moment_leaves_a_whole_voice() {
 #[test]
 fn a_file_of_format_1_opens_and_a_damaged_or_newer_one_is_named() {
     let checkpoint = Folder::checkpoint("tiny-base");
-    let header = r#"{"name":"Gulls","created_at":1798192800,"consent":null,"transcript":"The gulls follow it.","description":null,
-        "media_type":"audio/wav","clip_bytes":50266,"clip_sha256":"92e6d2bf06ecb137c8756eeaf6370f0cb88bc7b77dce8981069547e1f4752300","embedding":[]}"#;
+    let header = r#"{"name":"Gulls","created_at":1798192800,"consent":null,"transcript":"The gulls follow it.",
+        "description":null,"media_type":"audio/wav","clip_bytes":50266,
+        "clip_sha256":"92e6d2bf06ecb137c8756eeaf6370f0cb88bc7b77dce8981069547e1f4752300","embedding":[]}"#;
     let file = |version, name: &str| {
         [format!("descant-voice {version}\n{}\n", header.replace('\n', "").replace("Gulls", name)).as_bytes(), &clip()]
             .concat()

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 
 use axum::Json;
 use axum::extract::multipart::{Field, MultipartError, MultipartRejection};
+use axum::extract::rejection::PathRejection;
 use axum::extract::{Multipart, Path, Query, State};
 use axum::http::StatusCode;
+use descant_runtime::Engine;
 use descant_runtime::voices::{About, NewVoice};
 use plugin_api::Error;
 use serde_json::{Value, json};
@@ -31,13 +33,13 @@ pub async fn list(
     State(engine): State<EngineSlot>,
     Query(query): Query<HashMap<String, String>>,
 ) -> Result<Json<Value>, ApiError> {
-    engine
-        .blocking(move |engine| {
-            let (model, stored) = (find_model(engine, query.get("model").map(String::as_str))?, engine.voices.store.list()?);
-            let uploaded: Vec<_> = stored.iter().map(described).collect();
-            Ok(Json(json!({"voices": model.voices(&stored), "uploaded_voices": uploaded, "languages": model.offer().languages})))
-        })
-        .await
+    let list = move |engine: &Engine| {
+        let model = find_model(engine, query.get("model").map(String::as_str))?;
+        let stored = engine.voices.store.list()?;
+        let (names, uploaded) = (model.voices(&stored), Vec::from_iter(stored.iter().map(described)));
+        Ok(Json(json!({"voices": names, "uploaded_voices": uploaded, "languages": model.offer().languages})))
+    };
+    engine.blocking(list).await
 }
 
 pub async fn add(
@@ -51,22 +53,24 @@ pub async fn add(
     let (about, warning) = engine.blocking(|engine| Ok(engine.voices.add(voice, engine.models())?)).await?;
     let mut body = json!({
         "success": true, "voice": described(&about),
-        "id": about.name, "object": "audio.voice", "name": about.name, "type": "audio_sample", "created_at": about.created_at,
+        "id": about.name, "object": "audio.voice", "name": about.name, "type": "audio_sample",
+        "created_at": about.created_at,
     });
     warning.into_iter().for_each(|warning| body["warning"] = warning.into());
     Ok(Json(body))
 }
 
-pub async fn remove(State(engine): State<EngineSlot>, Path(name): Path<String>) -> Result<Json<Value>, ApiError> {
-    engine
-        .blocking(move |engine| {
-            if !engine.voices.store.remove(&name)? {
-                return Err(ApiError::new(StatusCode::NOT_FOUND, format!("there is no stored voice \"{name:.60}\"")));
-            }
-            let message = format!("the voice \"{name}\" is deleted");
-            Ok(Json(json!({"success": true, "message": message, "id": name, "object": "audio.voice.deleted", "deleted": true})))
-        })
-        .await
+pub async fn remove(
+    State(engine): State<EngineSlot>,
+    name: Result<Path<String>, PathRejection>,
+) -> Result<Json<Value>, ApiError> {
+    let Path(name) = name.map_err(|_| Error::invalid("name", "is not UTF-8"))?;
+    let doomed = name.clone();
+    if !engine.blocking(move |engine| Ok(engine.voices.store.remove(&doomed)?)).await? {
+        return Err(ApiError::new(StatusCode::NOT_FOUND, format!("there is no stored voice \"{name:.60}\"")));
+    }
+    let message = format!("the voice \"{name}\" is deleted");
+    Ok(Json(json!({"success": true, "message": message, "id": name, "object": "audio.voice.deleted", "deleted": true})))
 }
 
 fn malformed(error: MultipartError) -> ApiError {
