@@ -11,8 +11,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const UNCACHED: &str = "stages = { talker.cache_memory = '0 MB', code2wav.cache_memory = '0 MB' }";
-
 fn cached_bytes(engine: &Engine) -> Vec<usize> {
     engine.models()[0].stats().map(|(_, stats)| stats.cached_bytes).collect()
 }
@@ -178,6 +176,14 @@ fn every_way_of_bringing_the_same_samples_gives_the_same_speech() {
     say.args(["--ref-text", request["ref_text"].as_str().unwrap()])
         .args("--seed 5 --set max_new_tokens=4 --set ignore_eos=true".split(' '));
     assert!(succeeds(&mut say) == wav(24_000, &expected));
+    #[cfg(unix)]
+    {
+        let piped = say
+            .get_args()
+            .map(|flag| flag.to_str().unwrap())
+            .map(|flag| if flag.ends_with(".wav") { "/dev/stdin" } else { flag });
+        assert!(run(&mut engine(&piped.collect::<Vec<_>>()), &clip).stdout == wav(24_000, &expected));
+    }
 
     for name in ["sweep.m4a", "sweep.mp3", "sweep.webm", "sweep.ogg", "sweep.opus", "sweep.flac"] {
         let file = std::fs::read(repository().join("engine/media/fixtures").join(name)).unwrap();

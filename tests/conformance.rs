@@ -48,8 +48,7 @@ fn every_stored_intermediate_matches() {
         RECIPES.into_iter().chain(["tiny-base"]).flat_map(|recipe| [(recipe, "cpu"), (recipe, "reference")])
     {
         let checkpoint = Folder::checkpoint(recipe);
-        let uncached = "stages = { talker.cache_memory = '0 MB', code2wav.cache_memory = '0 MB' }";
-        let engine = Probed::load(checkpoint.path(), &format!("precision = 'f32'\nbackend = '{backend}'\n{uncached}"));
+        let engine = Probed::load(checkpoint.path(), &format!("precision = 'f32'\nbackend = '{backend}'\n{UNCACHED}"));
         for case in cases(recipe) {
             let (made, prompt_rows) = (engine.record(&case.request), case.stored["prompt"].shape[0]);
             for (name, stored) in &case.stored {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use base64::prelude::*;
 use clap::Args;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use descant_backend::Precision;
 use descant_runtime::deploy::{Backends, Deploy, Overrides, Threads, parse_precision};
 use descant_runtime::voices::Store;
@@ -75,8 +76,8 @@ pub struct FieldFlags {
     #[arg(long)]
     voice: Option<String>,
     /// A clip of the voice to clone
-    #[arg(long, value_name = "FILE_OR_URL")]
-    ref_audio: Option<PathBuf>,
+    #[arg(long, value_name = "FILE_OR_URL", value_parser = PathBufValueParser::new().try_map(parse_clip))]
+    ref_audio: Option<String>,
     /// The clip's transcript
     #[arg(long, value_name = "TEXT")]
     ref_text: Option<String>,
@@ -99,6 +100,11 @@ fn parse_assignment(assignment: &str) -> Result<(String, Value), &'static str> {
     Ok((name.into(), serde_json::from_str(value).unwrap_or(value.into())))
 }
 
+/// Read with the flags: once, as a pipe requires, and before any model loads.
+fn parse_clip(clip: PathBuf) -> Result<String, String> {
+    inline_clip(&clip).map_err(|error| format!("{error:#}"))
+}
+
 /// A URL as it is. A file is the user's own, so it is read here, wherever it is.
 pub fn inline_clip(clip: &Path) -> Result<String> {
     match clip
@@ -115,11 +121,6 @@ pub fn read_clip(path: &Path) -> Result<Vec<u8>> {
 }
 
 impl FieldFlags {
-    /// What can be wrong with them before a model is loaded.
-    pub fn check(&self) -> Result<()> {
-        self.ref_audio.iter().try_for_each(|clip| inline_clip(clip).map(drop).context("--ref-audio"))
-    }
-
     pub fn apply(&self, model: &Model, speech: &mut Speech) -> Result<()> {
         if let Some((name, _)) = self.set.iter().find(|(name, _)| model.field_names().all(|known| known != name)) {
             bail!("--set: {}", descant_runtime::deploy::unknown("field", name, model.field_names()));
@@ -128,9 +129,8 @@ impl FieldFlags {
             // A benchmark's request starts with a voice of the model's choosing.
             speech.fields.remove("speaker_embedding");
         }
-        let ref_audio = self.ref_audio.as_deref().map(|clip| inline_clip(clip).context("--ref-audio")).transpose()?;
         let texts = [
-            ("ref_audio", &ref_audio),
+            ("ref_audio", &self.ref_audio),
             ("ref_text", &self.ref_text),
             ("voice", &self.voice),
             ("language", &self.language),

@@ -34,7 +34,6 @@ impl Say {
     pub fn run(self) -> Result<()> {
         let text = self.read_text()?;
         let output = Output::check(&self.output)?;
-        self.fields.check()?;
         let engine = Engine::load(&self.deployment.read_first(&self.fields)?, &crate::parts::parts())?;
         let model = &engine.models()[0];
         let mut speech = Speech { text, ..Speech::default() };

@@ -48,7 +48,7 @@ pub struct Add {
     /// A clip of the voice
     #[arg(group = "source")]
     clip: Option<PathBuf>,
-    /// The clip, as `say` takes it
+    /// The same file, under the flag that `say` has
     #[arg(long, value_name = "FILE", group = "source")]
     ref_audio: Option<PathBuf>,
     #[arg(long, value_name = "TEXT", group = "source", help = format!(

@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 
 use super::data_url;
 
+/// Settings with which a model keeps nothing of a clip.
+pub const UNCACHED: &str = "stages = { talker.cache_memory = '0 MB', code2wav.cache_memory = '0 MB' }";
+
 /// Noise under a tone, both of which depend on the seed.
 pub fn sound(seed: i64, samples: usize) -> Vec<f32> {
     let (noise, pitch) = (Stream::seeded(seed, "clip"), 0.02 + 0.013 * seed as f32);

@@ -256,7 +256,7 @@ impl Checked<'_> {
             text_port: self.text_port,
             reply_port: self.reply_port,
             stages,
-            library: voices.clone(),
+            clones: voices.clone(),
             profiles: self.profiles,
             submitting: Default::default(),
         })

@@ -49,7 +49,7 @@ pub struct Model {
     pub(crate) text_port: PortId,
     pub(crate) reply_port: PortId,
     pub(crate) stages: Vec<Arc<Stage>>,
-    pub(crate) library: Arc<Voices>,
+    pub(crate) clones: Arc<Voices>,
     /// Precomputed voices, by name.
     pub(crate) profiles: Vec<(String, Reference)>,
     /// Every stage must admit requests in the same order, or each could be full of those that another keeps waiting.
@@ -139,7 +139,7 @@ impl Model {
         let (offer, inline) = (self.offer(), take_inline(fields)?);
         let transcript = inline.transcript.clone();
         let brought = match (&offer.cloning, inline.field) {
-            (Some(cloning), _) => inline.resolve(&self.library, cloning)?,
+            (Some(cloning), _) => inline.resolve(&self.clones, cloning)?,
             (None, Some(field)) => {
                 return Err(Error::invalid(field, "is for cloning a voice, which this model cannot do"));
             }
@@ -155,13 +155,13 @@ impl Model {
         let profile = self.profiles.iter().find(|(name, _)| *name == folded(asked));
         let found = match (profile, &offer.cloning) {
             (Some((_, profile)), _) => Some(profile.clone()),
-            (None, Some(cloning)) => self.library.stored(asked, cloning)?,
-            (None, None) if self.library.store.get(asked).is_ok_and(|voice| voice.is_some()) => {
+            (None, Some(cloning)) => self.clones.stored(asked, cloning)?,
+            (None, None) if self.clones.store.get(asked).is_ok_and(|voice| voice.is_some()) => {
                 return Err(Error::invalid("voice", "is a stored voice, and this model cannot clone one"));
             }
             (None, None) => None,
         };
-        let unknown = || Error::not_one_of("voice", asked, self.voices(&self.library.store.list().unwrap_or_default()));
+        let unknown = || Error::not_one_of("voice", asked, self.voices(&self.clones.store.list().unwrap_or_default()));
         let found = found.ok_or_else(unknown)?;
         Ok((None, vec![Reference { transcript: transcript.or(found.transcript.clone()), ..found }]))
     }

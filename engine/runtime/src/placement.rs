@@ -76,7 +76,8 @@ impl<'a> Placer<'a> {
             if device.is_gpu {
                 let key = (
                     device.name.clone(),
-                    plugin.origin.clone(),
+                    // The plugins that are linked in all have one origin.
+                    format!("{} {}", plugin.description.name, plugin.origin),
                     precision,
                     [setup.gpu.plugin_kernels, setup.gpu.capture],
                 );

@@ -18,7 +18,7 @@ type Strings = *const *const c_char;
 
 pub struct Nvrtc {
     /// Never closed: it has handlers that run at exit.
-    library: &'static Library,
+    symbols: &'static Library,
     path: PathBuf,
     version: [c_int; 2],
 }
@@ -69,7 +69,7 @@ impl Nvrtc {
         let (library, [mut major, mut minor]) = (&*Box::leak(Box::new(library)), [0; 2]);
         // SAFETY: the types are those of `nvrtc.h`, here and below.
         unsafe { call!(library, "nvrtcVersion"(&mut major => *mut c_int, &mut minor => *mut c_int))? };
-        Ok(Self { library, path: path.into(), version: [major, minor] })
+        Ok(Self { symbols: library, path: path.into(), version: [major, minor] })
     }
 
     fn suits(&self, arch: u32, driver: u32) -> Result<()> {
@@ -80,10 +80,10 @@ impl Nvrtc {
         );
         let mut count = 0;
         // SAFETY: it writes one integer.
-        unsafe { call!(self.library, "nvrtcGetNumSupportedArchs"(&mut count => *mut c_int))? };
+        unsafe { call!(self.symbols, "nvrtcGetNumSupportedArchs"(&mut count => *mut c_int))? };
         let mut archs = vec![0; count as usize];
         // SAFETY: it writes as many as it has just counted.
-        unsafe { call!(self.library, "nvrtcGetSupportedArchs"(archs.as_mut_ptr() => *mut c_int))? };
+        unsafe { call!(self.symbols, "nvrtcGetSupportedArchs"(archs.as_mut_ptr() => *mut c_int))? };
         require!(archs.contains(&(arch as c_int)), "{} cannot compile for sm_{arch}", self.describe());
         Ok(())
     }
@@ -104,7 +104,7 @@ impl Nvrtc {
             (c_string(&source.text)?, c_string(&source.name)?, format!("--gpu-architecture=sm_{arch}"));
         let options = OPTIONS.into_iter().chain([&*target]).map(c_string).collect::<Result<Vec<_>>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-        let (library, mut program) = (self.library, null_mut());
+        let (library, mut program) = (self.symbols, null_mut());
         // SAFETY: the strings outlive the program, which is destroyed once, after its last use.
         unsafe {
             call!(library, "nvrtcCreateProgram"(
@@ -134,9 +134,9 @@ impl Nvrtc {
         // SAFETY: the buffer has the size that the library has just given.
         unsafe {
             let code =
-                self.library.get::<Get<usize>>(format!("{getter}Size")).map_err(Error::failed)?(program, &mut size);
+                self.symbols.get::<Get<usize>>(format!("{getter}Size")).map_err(Error::failed)?(program, &mut size);
             let mut bytes = vec![0; size];
-            let get = self.library.get::<Get<u8>>(getter).map_err(Error::failed)?;
+            let get = self.symbols.get::<Get<u8>>(getter).map_err(Error::failed)?;
             require!(code == 0 && size > 0 && get(program, bytes.as_mut_ptr()) == 0, "{getter} failed");
             Ok(bytes)
         }

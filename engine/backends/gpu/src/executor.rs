@@ -114,21 +114,8 @@ impl<D: Device> GpuExecutor<D> {
         for recording in &self.recordings[&key] {
             device.replay(recording)?;
             if let Some(Work::Function { name, inputs, output }) = functions.next() {
-                let mut inputs: Vec<_> =
-                    inputs.iter().map(|input| self.download(loaded, layout, batch, input)).collect::<Result<_>>()?;
-                let mut words = Vec::new();
-                for (sequence, failure) in batch.iter().zip(&mut failures) {
-                    let (given, rows) =
-                        (inputs.iter_mut().filter_map(Iterator::next).collect(), sequence.extents.rows[output.class]);
-                    let end = words.len() + rows * output.shape.channels;
-                    match (rows > 0).then(|| self.function(name, given, output, rows)) {
-                        Some(Ok(result)) => words.extend(words_of(&result)),
-                        Some(Err(error)) => _ = failure.get_or_insert(error),
-                        None => {}
-                    }
-                    // Zeros are harmless as floats and as ids, so the rest of the batch goes on.
-                    words.resize(end, 0);
-                }
+                let inputs = inputs.iter().map(|input| self.download(loaded, layout, batch, input));
+                let words = self.function_on_each(name, inputs.collect::<Result<_>>()?, output, batch, &mut failures);
                 device.write(self.buffer(loaded, &output.store), 0, bytemuck::cast_slice::<i32, _>(&words))?;
             }
         }
@@ -138,6 +125,31 @@ impl<D: Device> GpuExecutor<D> {
         self.clean_faults = reply[..layout.sequences].iter().take_while(|&&fault| fault == 0).count();
         let results = layout.results(&loaded.plan.program, batch, &reply).into_iter().zip(failures);
         Ok(results.map(|(result, failure)| failure.map_or(result, Err)).collect())
+    }
+
+    /// The batch's output, packed. `inputs` yield each sequence's rows in turn.
+    fn function_on_each(
+        &self,
+        name: &str,
+        mut inputs: Vec<std::vec::IntoIter<Rows>>,
+        output: &View,
+        batch: &[Sequence],
+        failures: &mut [Option<Error>],
+    ) -> Vec<i32> {
+        let mut words = Vec::new();
+        for (sequence, failure) in batch.iter().zip(failures) {
+            let given = inputs.iter_mut().filter_map(Iterator::next).collect();
+            let rows = sequence.extents.rows[output.class];
+            let end = words.len() + rows * output.shape.channels;
+            match (rows > 0).then(|| self.function(name, given, output, rows)) {
+                Some(Ok(result)) => words.extend(words_of(&result)),
+                Some(Err(error)) => _ = failure.get_or_insert(error),
+                None => {}
+            }
+            // Zeros are harmless as floats and as ids, so the rest of the batch goes on.
+            words.resize(end, 0);
+        }
+        words
     }
 
     fn function(&self, name: &str, inputs: Vec<Rows>, output: &View, rows: usize) -> Result<Rows> {

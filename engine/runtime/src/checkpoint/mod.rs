@@ -1,7 +1,7 @@
 //! A checkpoint's files, in a folder or on the hub.
 
 mod recipes;
-mod safetensors;
+pub(crate) mod safetensors;
 mod table;
 mod tokenizer;
 

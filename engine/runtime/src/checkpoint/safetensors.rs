@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use descant_backend::{Dtype, Tensor};
 use safetensors::tensor::TensorInfo;
 
@@ -43,17 +43,22 @@ pub fn read_header(path: &Path) -> Result<HashMap<String, Entry>> {
     header.into_iter().filter(|(name, _)| name != "__metadata__").map(entry).collect()
 }
 
+pub fn float_type(dtype: safetensors::Dtype) -> Option<Dtype> {
+    match dtype {
+        safetensors::Dtype::F32 => Some(Dtype::F32),
+        safetensors::Dtype::F16 => Some(Dtype::F16),
+        safetensors::Dtype::BF16 => Some(Dtype::Bf16),
+        _ => None,
+    }
+}
+
 impl Entry {
     /// Its type, if it is whole and has this shape.
     pub fn check(&self, shape: &[usize]) -> Result<Dtype> {
         let TensorInfo { dtype, shape: found, data_offsets: (start, end) } = &self.info;
         ensure!(found == shape, "has the shape {found:?}, but the config implies {shape:?}");
-        let dtype = match dtype {
-            safetensors::Dtype::F32 => Dtype::F32,
-            safetensors::Dtype::F16 => Dtype::F16,
-            safetensors::Dtype::BF16 => Dtype::Bf16,
-            other => bail!("is {other:?}, but only F32, F16 and BF16 weights are supported"),
-        };
+        let dtype = float_type(*dtype)
+            .with_context(|| format!("is {dtype:?}, but only F32, F16 and BF16 weights are supported"))?;
         let bytes = shape.iter().try_fold(dtype.size(), |bytes, &size| bytes.checked_mul(size));
         ensure!(bytes.is_some() && end.checked_sub(*start) == bytes, "has offsets that do not fit its shape");
         let is_whole = self.data_start.saturating_add(*end as u64) <= self.file_len;

@@ -119,9 +119,9 @@ impl Voices {
     }
 
     /// The file as the model takes it, with no transcript yet.
-    fn clip(&self, field: &str, file: &[u8], cloning: &Cloning) -> Result<Reference> {
+    fn clip(&self, field: &str, file: &[u8], file_sha256: &str, cloning: &Cloning) -> Result<Reference> {
         let Cloning { sample_rate, min_seconds, max_seconds, .. } = *cloning;
-        let key = format!("{} {sample_rate} {min_seconds} {max_seconds}", sha256(&[file]));
+        let key = format!("{file_sha256} {sample_rate} {min_seconds} {max_seconds}");
         let known = lock(&self.decoded).get(&key).cloned();
         let clip = match known {
             Some(clip) => clip,
@@ -143,7 +143,7 @@ impl Voices {
         let reference = if clip.is_empty() {
             embedded("voice", about.embedding, cloning)
         } else {
-            self.clip("voice", &clip, cloning)
+            self.clip("voice", &clip, &about.clip_sha256, cloning)
         };
         Ok(Some(Reference { transcript: about.transcript, ..reference? }))
     }

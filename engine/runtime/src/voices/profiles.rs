@@ -11,6 +11,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 
 use super::store::folded;
+use crate::checkpoint::safetensors::float_type;
 
 pub const MANIFEST: &str = "custom_voice_manifest.json";
 
@@ -63,12 +64,7 @@ fn voice(
     let tensors = SafeTensors::deserialize(&bytes).with_context(|| format!("{file} is damaged"))?;
 
     let stored = tensors.tensor("speaker_embedding").context("it has no speaker_embedding")?;
-    let dtype = match stored.dtype() {
-        Dtype::F32 => descant_backend::Dtype::F32,
-        Dtype::F16 => descant_backend::Dtype::F16,
-        Dtype::BF16 => descant_backend::Dtype::Bf16,
-        other => bail!("its speaker_embedding is {other:?}"),
-    };
+    let dtype = float_type(stored.dtype()).with_context(|| format!("its speaker_embedding is {:?}", stored.dtype()))?;
     let embedding = Tensor::new(stored.shape().into(), dtype, stored.data().to_vec()).to_floats();
     let reference = super::embedded("voice", embedding, cloning)?;
     match mode.as_deref().map_or("xvec".into(), folded).as_str() {

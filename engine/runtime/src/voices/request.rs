@@ -5,7 +5,7 @@ use plugin_api::describe::{Cloning, Takes};
 use plugin_api::{Error, Field, Reference, Result};
 use serde_json::{Map, Value as Json};
 
-use super::{Voices, checked_text, embedded};
+use super::{Voices, checked_text, embedded, sha256};
 
 pub const REFERENCE_FIELDS: [&str; 4] = ["ref_audio", "speaker_embedding", "references", "ref_text"];
 
@@ -71,7 +71,7 @@ impl Inline {
             None => {
                 let resolve = |(field, source, transcript): (&str, String, _)| {
                     let file = fetch(&source, &voices.policy).map_err(|problem| Error::invalid(field, problem))?;
-                    Ok(Reference { transcript, ..voices.clip(field, &file, cloning)? })
+                    Ok(Reference { transcript, ..voices.clip(field, &file, &sha256(&[&file]), cloning)? })
                 };
                 self.clips.into_iter().map(resolve).collect()
             }
