@@ -1,0 +1,33 @@
+//! Indexes weight files without reading their data, and maps tensors one at a time, so that a packed weight's pages
+//! are released at once. No file is trusted, and nothing in one is ever run.
+
+mod entry;
+mod format;
+mod index;
+mod onnx;
+mod safetensors;
+mod source;
+#[cfg(test)]
+mod testing;
+mod torch;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::Result;
+
+pub use self::entry::Entry;
+use self::format::Format;
+pub use self::safetensors::float_type;
+use self::source::Source;
+
+/// The tensors of a safetensors, PyTorch or ONNX file, by name. The caller adds the path to errors.
+pub fn read_index(path: &Path) -> Result<HashMap<String, Entry>> {
+    let source = Source::open(path)?;
+    let bytes = source.map(0..source.len)?;
+    match Format::of(path, &bytes)? {
+        Format::Safetensors => safetensors::read_index(&source, &bytes),
+        Format::Torch => torch::read_index(&source, &bytes),
+        Format::Onnx => onnx::read_index(&source, &bytes, path),
+    }
+}
