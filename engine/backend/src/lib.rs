@@ -2,6 +2,7 @@
 
 mod extents;
 pub mod fuse;
+pub mod onnx;
 mod program;
 pub mod sample;
 mod slots;
