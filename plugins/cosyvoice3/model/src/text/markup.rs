@@ -1,0 +1,35 @@
+//! Finds the added tokens in a text as the tokenizer does: leftmost, then longest.
+
+use std::collections::{BTreeSet, HashSet};
+
+pub(super) struct Markup<'a> {
+    tokens: HashSet<&'a str>,
+    initials: BTreeSet<char>,
+    lengths: BTreeSet<usize>,
+}
+
+impl<'a> Markup<'a> {
+    pub(super) fn new(tokens: &[&'a str]) -> Self {
+        let tokens: HashSet<_> = tokens.iter().copied().filter(|token| !token.is_empty()).collect();
+        Self {
+            initials: tokens.iter().filter_map(|token| token.chars().next()).collect(),
+            lengths: tokens.iter().map(|token| token.len()).collect(),
+            tokens,
+        }
+    }
+
+    /// The text in the parts that are never cut: each is a markup token or one character.
+    pub(super) fn atoms<'t>(&self, mut text: &'t str) -> impl Iterator<Item = &'t str> {
+        std::iter::from_fn(move || {
+            let first = text.chars().next()?;
+            let token = self.initials.contains(&first).then(|| self.longest_prefix(text)).flatten();
+            let atom;
+            (atom, text) = text.split_at(token.map_or(first.len_utf8(), str::len));
+            Some(atom)
+        })
+    }
+
+    fn longest_prefix<'t>(&self, text: &'t str) -> Option<&'t str> {
+        self.lengths.iter().rev().filter_map(|&length| text.get(..length)).find(|prefix| self.tokens.contains(prefix))
+    }
+}
