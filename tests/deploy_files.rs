@@ -25,7 +25,7 @@ fn a_mistake_is_shown_with_its_file_its_line_and_a_suggestion() {
         ("precison = 'f32'", 3, "did you mean `precision`?"),
         ("precision = 'bf17'", 3, "did you mean `bf16`?"),
         ("backend = ['cuda:0', 'cpuu']", 3, "did you mean `cpu`?"),
-        ("backend = 'onnx'", 3, "it has cuda, wgpu, cpu"),
+        ("backend = 'onnx'", 3, "`talker` has graphs of its own"),
         ("backend = 'cuda:one'", 3, "did you mean `cuda`?"),
         ("stages.talker.kernels = 'plugins'", 3, "did you mean `plugin`?"),
         ("stages.talker.buckets = [1, 0]", 3, "such as [1, 2, 4, 8]"),

@@ -4,6 +4,7 @@ mod checkpoints;
 mod cloning;
 mod command_line;
 mod conformance;
+mod cosyvoice3;
 mod deploy_files;
 mod determinism;
 mod downloads;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Condvar, Mutex};
 
-use descant_runtime::{Engine, Event, Reply, StageStats};
+use descant_runtime::{Engine, Event, Reply};
 use plugin_api::{ErrorKind, FinishReason, Rows};
 use serde_json::{Value, json};
 
@@ -10,15 +10,6 @@ use crate::support::*;
 
 fn frames(count: usize) -> Value {
     json!({"input": "Tea?", "seed": 1, "max_new_tokens": count, "ignore_eos": true})
-}
-
-fn stats(engine: &Engine, stage: &str) -> StageStats {
-    engine.models()[0].stats().find(|(name, _)| *name == stage).unwrap().1
-}
-
-fn assert_drains(engine: &Engine) {
-    let gauges = |stats: StageStats| stats.waiting + stats.running + stats.lanes + stats.pages;
-    eventually("every gauge returns to 0", || engine.models()[0].stats().all(|(_, stats)| gauges(stats) == 0));
 }
 
 /// An engine whose driver can be held after a talker step, so that a test decides what is waiting at the next.

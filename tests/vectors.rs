@@ -14,7 +14,7 @@ fn vectors(name: &str) -> Vec<Value> {
 }
 
 fn tokenizer(folder: &str) -> Tokenizer {
-    Tokenizer::load(&Checkpoint::open(folder).unwrap(), "", plugin_api::Tokenizer::QWEN_SPLIT).unwrap()
+    Tokenizer::load(&Checkpoint::open(folder).unwrap(), "", plugin_api::Tokenizer::QWEN_SPLIT, &[]).unwrap()
 }
 
 #[test]

@@ -42,13 +42,15 @@ struct Case {
 struct Request {
     input: String,
     #[serde(default)]
+    stream: bool,
+    #[serde(default)]
     extra_params: Map<String, Value>,
     #[serde(flatten)]
     fields: Map<String, Value>,
 }
 
 impl Conform {
-    /// A recipe's cases run all at once, so that they batch, and every other one is streamed.
+    /// A recipe's cases run all at once, so that they batch. Each is streamed if its request says so.
     pub fn run(self) -> Result<Tally> {
         let mut tally = Tally::default();
         for (recipe, cases) in self.cases()? {
@@ -61,7 +63,7 @@ impl Conform {
                 ..Overrides::default()
             };
             let engine = Engine::load(&Deploy::default().with(flags)?, &crate::parts::parts())?;
-            let start = |(index, Case { request, .. }): (usize, &Case)| {
+            let start = |Case { request, .. }: &Case| {
                 let fields = request.fields.clone().into_iter().chain(request.extra_params.clone());
                 let with_media =
                     |(name, value): (String, Value)| match value.as_str().filter(|text| text.starts_with("@media/")) {
@@ -72,10 +74,10 @@ impl Conform {
                 anyhow::Ok(engine.models()[0].speak(Speech {
                     text: request.input.clone(),
                     fields,
-                    incremental: index % 2 == 0,
+                    incremental: request.stream,
                 })?)
             };
-            let replies: Vec<_> = cases.iter().enumerate().map(start).collect();
+            let replies: Vec<_> = cases.iter().map(start).collect();
             for (case, reply) in cases.iter().zip(replies) {
                 tally.record(&name_of(&case.path), reply.and_then(|reply| judge(case, reply)));
             }

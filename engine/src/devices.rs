@@ -27,6 +27,7 @@ pub fn run() -> Result<()> {
         }
     }
     println!("{}", devices.cpu()?.backend.describe());
+    println!("onnx: {}", descant_onnx::describe(&deploy.onnx_settings(&Default::default())));
     println!("auto is {}", devices.first_that_works(&Backends::auto(), |_, device| Ok(device.name))?);
     Ok(())
 }

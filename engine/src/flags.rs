@@ -8,7 +8,7 @@ use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use descant_backend::Precision;
 use descant_runtime::deploy::{Backends, Deploy, Overrides, Threads, parse_precision};
-use descant_runtime::voices::Store;
+use descant_runtime::voices::{REFERENCE_FIELDS, Store};
 use descant_runtime::{Model, Speech};
 use serde_json::Value;
 
@@ -126,8 +126,8 @@ impl FieldFlags {
             bail!("--set: {}", descant_runtime::deploy::unknown("field", name, model.field_names()));
         }
         if self.voice.is_some() || self.ref_audio.is_some() {
-            // A benchmark's request starts with a voice of the model's choosing.
-            speech.fields.remove("speaker_embedding");
+            // A benchmark's request starts with a voice of the engine's choosing.
+            speech.fields.retain(|name, _| !REFERENCE_FIELDS.contains(&name.as_str()));
         }
         let texts = [
             ("ref_audio", &self.ref_audio),

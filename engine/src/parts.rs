@@ -5,6 +5,7 @@ use std::sync::Arc;
 use descant_cpu::{Cpu, Isa};
 use descant_reference::Reference;
 use descant_runtime::{GpuKind, Parts};
+use plugin_api::linked_table;
 
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice";
 pub const DESIGN_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign";
@@ -27,7 +28,11 @@ pub fn parts() -> Parts {
                 open: descant_wgpu::open,
             },
         ],
-        linked_plugins: vec![plugin_api::linked_table::<qwen3_tts_model::Qwen3Tts>()],
+        onnx: descant_onnx::open,
+        linked_plugins: vec![
+            linked_table::<qwen3_tts_model::Qwen3Tts>(),
+            linked_table::<cosyvoice3_model::CosyVoice3>(),
+        ],
         tap: None,
     }
 }

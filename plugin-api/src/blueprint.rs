@@ -15,6 +15,8 @@ pub struct Blueprint {
     pub caches: Vec<Cache>,
     pub histories: Vec<History>,
     pub programs: Vec<Program>,
+    #[serde(default)]
+    pub networks: Vec<Network>,
     pub ports: Vec<Port>,
     /// In the order in which data flows.
     pub stages: Vec<Stage>,
@@ -30,6 +32,9 @@ pub struct HistoryId(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProgramId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NetworkId(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PortId(pub usize);
@@ -60,6 +65,14 @@ pub struct Program {
     pub stage: StageId,
     pub traits: Traits,
     pub graph: Subgraph,
+}
+
+/// An ONNX file. It runs on the `onnx` backend, one call at a time, wherever its stage's programs are.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Network {
+    pub stage: StageId,
+    /// A key of [`Description::weight_files`](crate::Description::weight_files).
+    pub file: String,
 }
 
 /// What the host may do with a program.
@@ -94,11 +107,16 @@ pub enum PortKind {
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Stage {
     pub name: String,
     pub inputs: Vec<PortId>,
     pub outputs: Vec<PortId>,
+    /// It gets its first input as that was sent, although it writes audio. For input that comes in bursts.
+    pub is_unpaced: bool,
+    /// What [`Io::keep`](crate::Io::keep) should have room for, where that is more than usual.
+    pub wanted_cache_bytes: Option<usize>,
 }
 
 impl Blueprint {
@@ -109,8 +127,18 @@ impl Blueprint {
 
     /// A stage that writes audio gets the ids or rows of its first input in growing chunks, paced by the host.
     pub fn stage(&mut self, name: &str, inputs: &[PortId], outputs: &[PortId]) -> StageId {
-        self.stages.push(Stage { name: name.into(), inputs: inputs.into(), outputs: outputs.into() });
+        self.stages.push(Stage {
+            name: name.into(),
+            inputs: inputs.into(),
+            outputs: outputs.into(),
+            ..Stage::default()
+        });
         StageId(self.stages.len() - 1)
+    }
+
+    pub fn network(&mut self, stage: StageId, file: &str) -> NetworkId {
+        self.networks.push(Network { stage, file: file.into() });
+        NetworkId(self.networks.len() - 1)
     }
 
     pub fn cache(&mut self, cache: Cache) -> CacheId {

@@ -14,8 +14,9 @@ pub struct Description {
     pub name: String,
     /// A checkpoint is of this family if any of these matches.
     pub signatures: Vec<Signature>,
-    /// The weight files in a checkpoint, by the names that [`Scope::file`](crate::Scope::file) takes. Each may be
-    /// sharded, with an index beside it.
+    /// The weight files in a checkpoint, by the names that [`Scope::file`](crate::Scope::file) takes: safetensors,
+    /// which may be sharded, torch pickles, or ONNX files, where `NODE.0` is the first initializer that a node reads.
+    /// Only those that a model uses are fetched.
     pub weight_files: BTreeMap<String, String>,
     pub stages: Vec<String>,
     /// The keys of `[models.X.options]`.
@@ -45,10 +46,13 @@ pub struct Offer {
     pub sample_rate: u32,
     /// A request may have blank text.
     pub takes_blank_text: bool,
-    /// Request fields with which the host can speak a few words, to warm the model up or to time it.
+    /// Request fields with which the host can speak a few words, to warm the model up or to time it. The host adds
+    /// a voice to clone.
     pub trial_fields: Fields,
     /// It makes a voice from the description in `instructions`.
     pub designs_voices: bool,
+    /// It honours [`Request::speed`](crate::Request::speed) in a whole reply.
+    pub has_native_speed: bool,
     /// `None` if it cannot clone a voice.
     pub cloning: Option<Cloning>,
 }
@@ -58,6 +62,8 @@ pub struct Offer {
 #[serde(default)]
 pub struct Cloning {
     pub sample_rate: u32,
+    /// The plugin resamples, so a clip comes at its own rate, and `sample_rate` is the least that it may have.
+    pub keeps_rate: bool,
     pub min_seconds: f32,
     pub max_seconds: f32,
     pub max_clips: usize,

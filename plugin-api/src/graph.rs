@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::kernel::Kernel;
-use crate::op::{Axis, Binary, Body, Extent, Input, Node, Op, Regroup, Subgraph, Take, Unary};
+use crate::op::{Axis, Binary, Body, Edge, Extent, Input, Node, Op, Regroup, Subgraph, Take, Unary};
 use crate::shape::{Shape, infer};
 use crate::{Blueprint, Kind, Value, WeightId};
 
@@ -90,6 +90,15 @@ impl<'a> Graph<'a> {
 
     pub fn last_row(&mut self, x: Value) -> Value {
         self.op(Op::TakeRows(Take::Last), &[x])
+    }
+
+    /// Adds rows of zeros.
+    pub fn pad_rows(&mut self, x: Value, before: usize, after: usize) -> Value {
+        self.op(Op::PadRows { before, after, edge: Edge::Zeros }, &[x])
+    }
+
+    pub fn trim_rows(&mut self, x: Value, start: usize, end: usize) -> Value {
+        self.op(Op::TakeRows(Take::Trim { start, end }), &[x])
     }
 
     /// Groups standard ops under a name, as one custom op.

@@ -16,12 +16,13 @@ pub mod op;
 pub mod protocol;
 pub mod random;
 mod request;
+pub mod resample;
 mod rows;
 mod sdk;
 pub mod shape;
 pub mod weights;
 
-pub use blueprint::{Blueprint, CacheId, PortId, PortKind, ProgramId, StageId};
+pub use blueprint::{Blueprint, CacheId, NetworkId, PortId, PortKind, ProgramId, StageId};
 pub use describe::{Description, Field, Fields, Offer};
 pub use error::{Error, ErrorKind, Result};
 pub use graph::Graph;

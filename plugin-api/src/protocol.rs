@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Finish, PortId, ProgramId, Request, Span, StageId};
+use crate::{CacheId, Finish, NetworkId, PortId, ProgramId, Request, Span, StageId};
 
 /// The extension that runs a [`Body::Function`](crate::op::Body::Function). Its head is the op's name, and it
 /// takes no model.
@@ -35,15 +35,27 @@ pub enum Want {
         #[serde(default)]
         is_prefix: bool,
     },
-    /// Cache the message's rows, and a copy of the lane.
+    /// Runs an ONNX file on the message's rows, which have these shapes.
+    Run {
+        network: NetworkId,
+        shapes: Vec<Vec<usize>>,
+    },
+    /// Cache the message's rows, and copies of the lanes.
     Keep {
         key: String,
-        lane: Option<u32>,
+        lanes: Vec<u32>,
     },
-    /// Granted with the rows, once the lane has become a copy of the one that was kept.
+    /// Granted with the rows, once the lanes have become copies of those that were kept.
     Recall {
         key: String,
-        lane: Option<u32>,
+        lanes: Vec<u32>,
+        /// If it is missing, this task will keep it, and others that claim it wait for that.
+        claims: bool,
+    },
+    /// Granted once the stage has room for this task to hold so many positions, over all its lanes.
+    Reserve {
+        cache: CacheId,
+        positions: usize,
     },
     Receive(PortId),
     /// The text, or else the message's rows.
@@ -76,8 +88,15 @@ pub enum Grant {
 pub enum Service {
     /// Gives the text of a file in the checkpoint, or null if there is none.
     ReadText { path: String },
+    /// Gives the shape of each tensor in a weight file, by name.
+    ListTensors { file: String },
     /// Gives a number for [`Service::Encode`].
-    LoadTokenizer { folder: String, split_pattern: String },
+    LoadTokenizer {
+        folder: String,
+        split_pattern: String,
+        #[serde(default)]
+        markup: Vec<String>,
+    },
     /// Gives the ids.
     Encode { tokenizer: usize, spans: Vec<Span> },
 }

@@ -11,6 +11,12 @@ pub struct Request {
     pub voice: Option<String>,
     /// The client's, or a random one.
     pub seed: i64,
+    /// The seed is the client's.
+    #[serde(default)]
+    pub is_seeded: bool,
+    /// Never 1, and only for a model with [`Offer::has_native_speed`](crate::Offer::has_native_speed).
+    #[serde(default)]
+    pub speed: Option<f32>,
     /// The most frames to make. Without it the plugin sets a bound scaled to the text.
     pub max_new_tokens: Option<usize>,
     /// Forbids stopping before the bound.
@@ -32,7 +38,12 @@ pub struct Reference {
     /// Of the samples, the embedding and the codes: a key for what is derived from them.
     pub hash: String,
     pub transcript: Option<String>,
-    /// Mono, at the rate that the model asked for.
+    /// The transcript came with a stored voice, not with the request.
+    #[serde(default)]
+    pub transcript_is_stored: bool,
+    #[serde(default)]
+    pub sample_rate: u32,
+    /// Mono.
     #[serde(skip)]
     pub samples: Vec<f32>,
     #[serde(skip)]

@@ -13,7 +13,16 @@ use plugin_api::Result;
 
 use super::*;
 
-const HOT: [&str; 5] = ["product", "snake_conv", "prepare_attention", "attention", "sample"];
+const HOT: [&str; 8] = [
+    "product",
+    "snake_conv",
+    "prepare_attention",
+    "attention",
+    "sample",
+    "repetition_aware_sample",
+    "harmonic_source",
+    "inverse_stft",
+];
 
 /// With whether they are for tensor cores.
 static SOURCES: Mutex<Vec<(bool, Source)>> = Mutex::new(Vec::new());
@@ -100,6 +109,9 @@ fn sources() -> HashSet<(bool, Source)> {
         let trial = Trial { backend: &*backend, oracle: &Reference, gpu: GpuSettings::default() };
         // They fail, since nothing is computed, but by then they are compiled.
         selftest::cases().iter().for_each(|case| drop(trial.run(case, descant_backend::Precision::Bf16)));
+    }
+    for cpu in [collector::<false>, collector::<true>] {
+        load_with(crate::cosyvoice3::checkpoint().path(), "", &Parts { cpu, ..parts() });
     }
     let mut seen: HashSet<_> = sources.iter().map(|(cores, source)| (*cores, source.name.clone())).collect();
     let others = std::mem::take(&mut *SOURCES.lock().unwrap()).into_iter();

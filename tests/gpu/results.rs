@@ -37,6 +37,9 @@ fn every_op_passes_the_self_test(gpu: Gpu) {
         assert_mentions(&report, &[&format!("ok    {} [f32]: ", case.name)]);
     }
     assert_mentions(&report, &["ok    qwen3-tts: snake_conv, dilated [q8]", " dB, ", " ms\n"]);
+    for op in ["repetition-aware sampling", "harmonic source", "inverse STFT"] {
+        assert_mentions(&report, &[&format!("ok    cosyvoice3: {op} [f32]")]);
+    }
 }
 
 #[test]
@@ -105,6 +108,23 @@ fn a_clone_matches_its_case_and_its_cached_self(gpu: Gpu) {
     let missed = server.speak(&short.request).samples();
     short.assert_is(&missed);
     concurrently(0..2, |_| assert!(server.speak(&short.request).samples() == missed));
+}
+
+on_both!(cosyvoice3_says_what_it_says_on_the_cpu);
+/// With two steps and a short clip, since an emulated device is slow.
+fn cosyvoice3_says_what_it_says_on_the_cpu(gpu: Gpu) {
+    let folder = crate::cosyvoice3::checkpoint();
+    let config =
+        folder.write("deploy.toml", "[models.tts]\ncheckpoint = '.'\nprecision = 'f32'\noptions.flow_steps = 2");
+    let [cpu, device] = ["cpu", gpu.name()]
+        .map(|backend| Server::ready(gpu.engine(&["serve", "--config", &config, "--backend", backend])));
+    let short = json!({"ref_audio": data_url(&wav(16_000, &sound(1, 6_000))), "max_new_tokens": 7});
+    let whole = with(&crate::cosyvoice3::request(1), short);
+    let streamed = with(&whole, json!({"stream_format": "audio"}));
+    concurrently([&whole, &streamed, &streamed], |request| {
+        let snr = snr(&cpu.speak(request).samples(), &device.speak(request).samples());
+        assert!(snr > 55.0, "{snr:.1} dB");
+    });
 }
 
 on_both!(a_damaged_weight_is_an_error_and_never_silence);

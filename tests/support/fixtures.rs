@@ -21,8 +21,57 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
+/// A family's recipes, cases, media and vectors.
+#[derive(Clone, Copy)]
+pub struct Kit(pub &'static str);
+
+/// The family on which the engine's own behaviour is tested.
+const QWEN: Kit = Kit("qwen3-tts");
+
+impl Kit {
+    pub fn path(self, path: &str) -> PathBuf {
+        repository().join("tests/fixtures").join(self.0).join(path)
+    }
+
+    pub fn checkpoint(self, recipe: &str) -> Folder {
+        let folder = Folder::empty();
+        descant_synth::synthesise(&self.path("recipes").join(recipe), folder.0.path()).unwrap();
+        folder
+    }
+
+    pub fn cases(self, recipe: &str) -> Vec<Case> {
+        let mut paths: Vec<_> = fs::read_dir(self.path("cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
+        paths.sort();
+        let read = |path: &PathBuf| {
+            let mut json: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+            (json["recipe"] == recipe).then(|| Case {
+                name: path.file_stem().unwrap().to_string_lossy().into(),
+                request: self.with_media(json["request"].take()),
+                min_snr_db: json["min_snr_db"].as_f64().unwrap(),
+                finish_reason: if json["notes"]["stop"] == "eos" { "stop" } else { "length" },
+                stored: read_tensors(&path.with_extension("safetensors")),
+            })
+        };
+        let cases: Vec<_> = paths.iter().filter(|path| path.extension().unwrap() == "json").filter_map(read).collect();
+        assert!(!cases.is_empty(), "no case uses {recipe}");
+        cases
+    }
+
+    /// Each `"@media/x.wav"` becomes that file.
+    pub fn with_media(self, value: Value) -> Value {
+        match value {
+            Value::String(path) if path.starts_with("@media/") => {
+                data_url(&fs::read(self.path(&path[1..])).unwrap()).into()
+            }
+            Value::Array(items) => items.into_iter().map(|item| self.with_media(item)).collect(),
+            Value::Object(fields) => fields.into_iter().map(|(name, field)| (name, self.with_media(field))).collect(),
+            other => other,
+        }
+    }
+}
+
 pub fn fixture(path: &str) -> PathBuf {
-    repository().join("tests/fixtures/qwen3-tts").join(path)
+    QWEN.path(path)
 }
 
 /// A checkpoint with the real sizes and vocabulary, if `DESCANT_QWEN3_TTS` names one.
@@ -41,9 +90,7 @@ impl Folder {
     }
 
     pub fn checkpoint(recipe: &str) -> Self {
-        let folder = Self::empty();
-        descant_synth::synthesise(&fixture("recipes").join(recipe), folder.0.path()).unwrap();
-        folder
+        QWEN.checkpoint(recipe)
     }
 
     pub fn path(&self) -> &str {
@@ -106,6 +153,7 @@ pub fn read_tensors(path: &Path) -> Tensors {
             Dtype::F32 => data.as_chunks().0.iter().map(|&raw| f32::from_le_bytes(raw)).collect(),
             Dtype::BF16 => data.as_chunks().0.iter().map(|&raw| half::bf16::from_le_bytes(raw).to_f32()).collect(),
             Dtype::I64 => data.as_chunks().0.iter().map(|&raw| i64::from_le_bytes(raw) as f32).collect(),
+            Dtype::I32 => data.as_chunks().0.iter().map(|&raw| i32::from_le_bytes(raw) as f32).collect(),
             other => panic!("{name} is {other:?}"),
         };
         (name, Tensor { shape: view.shape().into(), values })
@@ -123,24 +171,7 @@ pub struct Case {
 }
 
 pub fn cases(recipe: &str) -> Vec<Case> {
-    let mut paths: Vec<_> = fs::read_dir(fixture("cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
-    paths.sort();
-    let read = |path: &PathBuf| {
-        let mut json: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
-        if let Some(clip) = json["request"]["ref_audio"].as_str() {
-            json["request"]["ref_audio"] = data_url(&fs::read(fixture(&clip[1..])).unwrap()).into();
-        }
-        (json["recipe"] == recipe).then(|| Case {
-            name: path.file_stem().unwrap().to_string_lossy().into(),
-            request: json["request"].clone(),
-            min_snr_db: json["min_snr_db"].as_f64().unwrap(),
-            finish_reason: if json["notes"]["stop"] == "eos" { "stop" } else { "length" },
-            stored: read_tensors(&path.with_extension("safetensors")),
-        })
-    };
-    let cases: Vec<_> = paths.iter().filter(|path| path.extension().unwrap() == "json").filter_map(read).collect();
-    assert!(!cases.is_empty(), "no case uses {recipe}");
-    cases
+    QWEN.cases(recipe)
 }
 
 pub fn case(name: &str, recipe: &str) -> Case {

@@ -8,10 +8,10 @@ use sha2::{Digest, Sha256};
 
 use super::{engine, hex, repository, run, say_skipped, succeeds};
 
-/// A test that lacks a tool is skipped, unless `DESCANT_REQUIRE_GPU_TOOLS` is set.
+/// A test that lacks a tool is skipped, unless `DESCANT_REQUIRE_TOOLS` is set.
 pub fn needs<T>(tool: Option<T>, what: &str) -> Option<T> {
     if tool.is_none() {
-        assert!(std::env::var_os("DESCANT_REQUIRE_GPU_TOOLS").is_none(), "this test needs {what}");
+        assert!(std::env::var_os("DESCANT_REQUIRE_TOOLS").is_none(), "this test needs {what}");
         say_skipped(&format!("it needs {what}"));
     }
     tool

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 
 use descant_cpu::{Cpu, Isa};
 use descant_reference::Reference;
 use descant_runtime::deploy::Deploy;
-use descant_runtime::{Engine, Parts, Reply, Speech, Tap};
-use plugin_api::{Data, Rows};
+use descant_runtime::{Engine, Parts, Reply, Speech, StageStats, Tap};
+use plugin_api::{Data, Rows, linked_table};
 use serde_json::Value;
 
 /// With no GPU.
@@ -17,7 +17,11 @@ pub fn parts() -> Parts {
         cpu: |threads| Arc::new(Cpu::new(threads, Isa::detect())),
         reference: |_| Arc::new(Reference),
         gpus: Vec::new(),
-        linked_plugins: vec![plugin_api::linked_table::<qwen3_tts_model::Qwen3Tts>()],
+        onnx: descant_onnx::open,
+        linked_plugins: vec![
+            linked_table::<qwen3_tts_model::Qwen3Tts>(),
+            linked_table::<cosyvoice3_model::CosyVoice3>(),
+        ],
         tap: None,
     }
 }
@@ -46,7 +50,52 @@ pub fn speak(engine: &Engine, request: &Value) -> Vec<f32> {
     start(engine, request, false).collect().unwrap().0
 }
 
-/// Every labelled value's rows, in the order in which they were made. Ids become floats.
+pub fn stats(engine: &Engine, stage: &str) -> StageStats {
+    engine.models()[0].stats().find(|(name, _)| *name == stage).unwrap().1
+}
+
+/// Only what is cached may still hold pages.
+pub fn assert_drains(engine: &Engine) {
+    let gauges = |stats: StageStats| {
+        stats.waiting
+            + stats.running
+            + stats.lanes
+            + stats.reserved_bytes
+            + if stats.cached_bytes == 0 { stats.pages } else { 0 }
+    };
+    super::eventually("every gauge returns to 0", || engine.models()[0].stats().all(|(_, stats)| gauges(stats) == 0));
+}
+
+/// Holds a driver when it has made a labelled value, so that a test decides what is waiting at its next batch.
+#[derive(Clone, Default)]
+pub struct Latch(Arc<(Mutex<LatchState>, Condvar)>);
+
+/// The label to stop at, and whether it was reached.
+type LatchState = (Option<&'static str>, bool);
+
+impl Latch {
+    pub fn tap(&self) -> Option<Tap> {
+        let shared = self.0.clone();
+        Some(Arc::new(move |label: &str, _| {
+            let mut state = shared.0.lock().unwrap();
+            state.1 |= state.0 == Some(label);
+            drop(shared.1.wait_while(state, |state| state.0 == Some(label)));
+        }))
+    }
+
+    /// Runs `first`, and then `meanwhile` with the driver held at the label.
+    pub fn hold<A, B>(&self, label: &'static str, first: impl FnOnce() -> A, meanwhile: impl FnOnce() -> B) -> (A, B) {
+        *self.0.0.lock().unwrap() = (Some(label), false);
+        let started = first();
+        super::eventually("the driver reaches the latch", || self.0.0.lock().unwrap().1);
+        let result = meanwhile();
+        self.0.0.lock().unwrap().0 = None;
+        self.0.1.notify_all();
+        (started, result)
+    }
+}
+
+/// Every labelled value's rows, in the order in which they were made. Ids become floats. `reply` is the audio.
 pub type Recording = HashMap<String, Vec<Vec<f32>>>;
 
 /// An engine that records its intermediates.
@@ -71,7 +120,9 @@ impl Probed {
 
     pub fn record(&self, request: &Value) -> Recording {
         self.seen.lock().unwrap().clear();
-        speak(&self.engine, request);
-        std::mem::take(&mut self.seen.lock().unwrap())
+        let audio = start(&self.engine, request, request["stream"] == true).collect().unwrap().0;
+        let mut recording = std::mem::take(&mut *self.seen.lock().unwrap());
+        recording.insert("reply".into(), vec![audio]);
+        recording
     }
 }

@@ -7,6 +7,7 @@ mod program;
 pub mod sample;
 mod slots;
 mod tensor;
+pub mod work;
 
 use std::sync::Arc;
 
@@ -34,6 +35,14 @@ pub trait Backend: Send + Sync {
     /// The requests that a stage runs at once, unless the deployment says otherwise.
     fn max_requests(&self) -> usize {
         64
+    }
+
+    /// The format of matrices at the precision `auto`, where a program tolerates it.
+    fn auto_format(&self) -> WeightFormat;
+
+    /// The bytes that it may hold on a GPU. `None` if it works in the process's own memory.
+    fn memory_limit(&self) -> Option<usize> {
+        None
     }
 
     /// The bytes that it holds on a GPU. `None` if it works in the process's own memory.

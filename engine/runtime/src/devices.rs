@@ -97,6 +97,7 @@ impl<'a> Devices<'a> {
             ("auto", _) => return self.automatic(),
             ("cpu", _) => Candidate::Host("cpu", parts.cpu),
             ("reference", _) => Candidate::Host("reference", parts.reference),
+            ("onnx", _) => missing("it runs only ONNX files, and this stage has graphs of its own".into()),
             (_, None) => missing("this build does not have it".into()),
             (_, Some(gpu)) => match self.survey(gpu) {
                 Err(absent) => missing(absent.reason.clone()),

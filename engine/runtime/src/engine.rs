@@ -26,6 +26,8 @@ pub struct Parts {
     pub reference: OpenHost,
     /// In the order in which `auto` tries them.
     pub gpus: Vec<GpuKind>,
+    /// Opens an ONNX file.
+    pub onnx: descant_backend::onnx::Open,
     /// Plugins of last resort, for a binary that was installed without its libraries.
     pub linked_plugins: Vec<PluginRef>,
     pub tap: Option<Tap>,

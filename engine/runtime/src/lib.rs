@@ -8,6 +8,7 @@ mod engine;
 mod lanes;
 mod load;
 mod lru;
+mod memory;
 mod model;
 mod placement;
 mod plugin;

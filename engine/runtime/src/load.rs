@@ -1,13 +1,14 @@
 //! From a deploy file to loaded models. Everything that can be wrong is found before any weight is packed.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use descant_backend::Program;
 use plugin_api::{Blueprint, ErrorKind, Fields, PortId, PortKind, ProgramId, Reference, StageId};
 
-use crate::checkpoint::{Checkpoint, WeightTable};
+use crate::checkpoint::{Checkpoint, WeightFiles, WeightTable};
 use crate::deploy::{Backends, Deploy, ModelConfig, StageConfig, unknown};
 use crate::placement::{Placer, Wanted};
 use crate::plugin::{Finder, Instance, Plugin};
@@ -59,6 +60,8 @@ pub(crate) struct Checked<'a> {
     stages: Vec<StageConfig>,
     programs: Vec<Program>,
     table: WeightTable,
+    /// The file of each of its networks.
+    networks: Vec<PathBuf>,
     text_port: PortId,
     reply_port: PortId,
     profiles: Vec<(String, Reference)>,
@@ -104,17 +107,20 @@ impl<'a> Loader<'a> {
     }
 
     pub fn check(&self, name: &'a str) -> Result<Checked<'a>> {
-        let (config, checkpoint) = (&self.deploy.models[name], Arc::new(self.checkpoint(name)?));
+        let (config, checkpoint) = (&self.deploy.models[name], self.checkpoint(name)?);
         let plugin = self.named_plugin(name)?.map_or_else(|| self.finder.detect(&checkpoint), Ok)?;
         let Settings { options, stages: mut configs } = self.settings(name, &plugin)?;
         let description = &plugin.description;
         tracing::info!("{name}: the plugin {}, from {}", description.name, plugin.origin);
 
-        let (instance, blueprint) = plugin.load(checkpoint.clone(), &options).map_err(|error| match &error.kind {
+        let files = Arc::new(WeightFiles::new(checkpoint, &description.weight_files, &config.weights));
+        let checkpoint = &files.checkpoint;
+        let (instance, blueprint) = plugin.load(files.clone(), &options).map_err(|error| match &error.kind {
             ErrorKind::Invalid { field } => self.mistake(name, &["options", field], &error),
             _ => anyhow!("cannot load {checkpoint}: {error}"),
         })?;
-        let table = WeightTable::open(&checkpoint, &blueprint, &description.weight_files, &config.weights)?;
+        let table = WeightTable::open(&files, &blueprint)?;
+        let networks = blueprint.networks.iter().map(|network| files.path(&network.file)).collect::<Result<_>>()?;
         let unusable = || format!("the plugin {} cannot run {checkpoint}", description.name);
         let (text_port, reply_port) = route(&blueprint).with_context(unusable)?;
         let programs = blueprint.programs.iter().map(|program| {
@@ -126,6 +132,15 @@ impl<'a> Loader<'a> {
             configs.remove(&stage.name).with_context(|| format!("it did not describe the stage `{}`", stage.name))
         });
         let stages = stages.collect::<Result<_>>().with_context(unusable)?;
+        for (id, stage) in (0..).map(StageId).zip(&blueprint.stages) {
+            let (backends, keys) = self.backends(name, &stage.name);
+            let is_only_onnx = backends.is_some_and(|wanted| wanted.0.iter().all(|name| name == "onnx"));
+            if is_only_onnx && blueprint.programs.iter().any(|program| program.stage == id) {
+                let message =
+                    format!("onnx runs only ONNX files, and `{}` has graphs of its own; add \"auto\"", stage.name);
+                return Err(self.mistake(name, &keys, message));
+            }
+        }
         let (profiles, blueprint) = (self.profiles(&blueprint)?, Arc::new(blueprint));
         Ok(Checked {
             name,
@@ -136,6 +151,7 @@ impl<'a> Loader<'a> {
             stages,
             programs,
             table,
+            networks,
             text_port,
             reply_port,
             profiles,
@@ -182,21 +198,29 @@ impl<'a> Loader<'a> {
         Ok(Settings { options, stages: stages.collect::<Result<_>>()? })
     }
 
+    /// The stage's own list or else the model's, and the keys under which it stands.
+    fn backends<'s>(&self, name: &str, stage: &'s str) -> (Option<&'a Backends>, Vec<&'s str>) {
+        let model = &self.deploy.models[name];
+        match model.stages.get(stage).and_then(|own| own.backend.as_ref()) {
+            Some(own) => (Some(own), vec!["stages", stage, "backend"]),
+            None => (model.backend.as_ref(), vec!["backend"]),
+        }
+    }
+
     /// Whether a device is present is not asked here: a file may be checked on another machine.
     fn stage_config(&self, name: &str, stage: &str) -> Result<StageConfig> {
         let model = &self.deploy.models[name];
         let own = model.stages.get(stage).cloned().unwrap_or_default();
-        let keys = if own.backend.is_some() { &["stages", stage, "backend"][..] } else { &["backend"] };
-        let backend = own.backend.clone().or(model.backend.clone());
+        let (backend, keys) = self.backends(name, stage);
         let available: Vec<_> =
-            self.parts.gpus.iter().map(|kind| kind.name).chain(["cpu", "reference", "auto"]).collect();
-        if let Some(Backends(wanted)) = &backend
+            self.parts.gpus.iter().map(|kind| kind.name).chain(["cpu", "reference", "onnx", "auto"]).collect();
+        if let Some(Backends(wanted)) = backend
             && !wanted.iter().any(|name| available.iter().any(|kind| name.starts_with(kind)))
         {
             let message = format!("this build has no {} backend; it has {}", wanted.join(" or "), available.join(", "));
-            return Err(self.mistake(name, keys, message));
+            return Err(self.mistake(name, &keys, message));
         }
-        Ok(StageConfig { backend, precision: own.precision.or(model.precision), ..own })
+        Ok(StageConfig { backend: backend.cloned(), precision: own.precision.or(model.precision), ..own })
     }
 
     /// Every plugin that the deployment names or could find, each once.
@@ -245,6 +269,7 @@ impl Checked<'_> {
                 id,
                 config,
                 programs,
+                networks: &self.networks,
             })?));
         }
         Ok(Model {

@@ -14,7 +14,7 @@ use serde_json::{Map, Value as Json};
 
 use crate::plugin::Instance;
 use crate::schedule::{Flow, Pacer, Reply, Stage, StageStats, Task, lock};
-use crate::voices::{About, REFERENCE_FIELDS, Voices, folded, take_inline, too_terse};
+use crate::voices::{About, REFERENCE_FIELDS, Voices, folded, take_inline, too_terse, trial_voice};
 
 /// A request as any front end makes it.
 #[derive(Clone, Debug, Default)]
@@ -27,10 +27,11 @@ pub struct Speech {
 }
 
 /// The fields that mean the same in every family.
-static COMMON_FIELDS: LazyLock<[Field; 5]> = LazyLock::new(|| {
+static COMMON_FIELDS: LazyLock<[Field; 6]> = LazyLock::new(|| {
     [
         Field::new("voice", Takes::Text),
         Field::new("seed", Takes::Integer { min: i64::MIN, max: i64::MAX }),
+        Field::new("speed", Takes::Number { min: 0.25, max: 4.0 }),
         Field::count("max_new_tokens", 1),
         Field::new("ignore_eos", Takes::Flag),
         Field::count("initial_codec_chunk_frames", 0),
@@ -52,8 +53,8 @@ pub struct Model {
     pub(crate) clones: Arc<Voices>,
     /// Precomputed voices, by name.
     pub(crate) profiles: Vec<(String, Reference)>,
-    /// Every stage must admit requests in the same order, or each could be full of those that another keeps waiting.
-    pub(crate) submitting: Mutex<()>,
+    /// It counts the arrivals. Every stage must admit requests in the same order, or each could be full of those that another keeps waiting.
+    pub(crate) submitting: Mutex<u64>,
 }
 
 impl Model {
@@ -73,6 +74,7 @@ impl Model {
     /// A request for exactly `frames` frames, with whatever else the model needs to speak.
     pub fn trial(&self, text: &str, frames: usize) -> Speech {
         let mut fields = self.offer().trial_fields.0.clone();
+        fields.extend(self.offer().cloning.as_ref().map(trial_voice));
         fields.extend([
             ("max_new_tokens".into(), frames.into()),
             ("ignore_eos".into(), true.into()),
@@ -96,16 +98,17 @@ impl Model {
         }
         let common = Fields::checked(&*COMMON_FIELDS, &speech.fields)?;
         let fields = Fields::checked(&self.request_fields, &speech.fields)?;
+        let speed = self.speed(&common, speech.incremental)?;
         let (voice, references) = self.voice(common.text("voice"), &mut speech.fields)?;
-        let warning = self.offer().cloning.as_ref().and_then(|cloning| {
-            references
-                .iter()
-                .find_map(|clip| too_terse(clip.transcript.as_ref()?, clip.samples.len(), cloning.sample_rate))
-        });
+        let warning = references
+            .iter()
+            .find_map(|clip| too_terse(clip.transcript.as_ref()?, clip.samples.len(), clip.sample_rate));
         let request = Request {
             voice,
             references,
             seed: common.integer("seed").unwrap_or_else(|| RandomState::new().hash_one(0) as i64),
+            is_seeded: common.integer("seed").is_some(),
+            speed,
             max_new_tokens: common.count("max_new_tokens"),
             ignore_eos: common.flag("ignore_eos").unwrap_or(false),
             incremental: speech.incremental,
@@ -119,7 +122,8 @@ impl Model {
         let _ = flow.poll_send(self.text_port, &mut Some(Received::Text(speech.text)), Waker::noop());
         flow.close(self.text_port, Finish::default());
 
-        let _in_order = lock(&self.submitting);
+        let mut arrivals = lock(&self.submitting);
+        *arrivals += 1;
         if let Some(full) = self.stages.iter().find(|stage| is_full(stage)) {
             return Err(Error {
                 kind: ErrorKind::Busy,
@@ -129,9 +133,20 @@ impl Model {
         let first_chunk = common.count("initial_codec_chunk_frames").filter(|&frames| frames > 0);
         for (stage, plugin) in self.stages.iter().zip(loops) {
             let pacer = self.pacer(stage, speech.incremental, first_chunk);
-            stage.inbox.submit(Task::new(stage.clone(), flow.clone(), plugin, pacer, span));
+            stage.inbox.submit(Task::new(stage.clone(), flow.clone(), plugin, pacer, span, *arrivals));
         }
         Ok(Reply::new(flow, self.reply_port, span.clone(), warning))
+    }
+
+    /// Ignoring it would give a reply that is not what was asked for.
+    fn speed(&self, common: &Fields, incremental: bool) -> Result<Option<f32>> {
+        match common.number("speed").filter(|&speed| speed != 1.0) {
+            Some(_) if !self.offer().has_native_speed => {
+                Err(Error::invalid("speed", "must be 1: this model has no other speeds"))
+            }
+            Some(_) if incremental => Err(Error::invalid("speed", "must be 1 in a streamed reply")),
+            speed => Ok(speed),
+        }
     }
 
     /// A built-in voice, or references to clone. What the request brings wins over a name.
@@ -163,7 +178,8 @@ impl Model {
         };
         let unknown = || Error::not_one_of("voice", asked, self.voices(&self.clones.store.list().unwrap_or_default()));
         let found = found.ok_or_else(unknown)?;
-        Ok((None, vec![Reference { transcript: transcript.or(found.transcript.clone()), ..found }]))
+        let (transcript_is_stored, transcript) = (transcript.is_none(), transcript.or(found.transcript.clone()));
+        Ok((None, vec![Reference { transcript, transcript_is_stored, ..found }]))
     }
 
     /// One that came with the checkpoint or the deployment, and that no stored voice can replace.
@@ -182,13 +198,11 @@ impl Model {
     }
 
     fn pacer(&self, stage: &Stage, incremental: bool, first_chunk: Option<usize>) -> Option<Pacer> {
-        let mut outputs = self.blueprint.stages[stage.id.0].outputs.iter();
-        let limits = &stage.limits;
+        let (declared, limits) = (&self.blueprint.stages[stage.id.0], &stage.limits);
         let first =
             if incremental { first_chunk.unwrap_or(limits.initial_chunk_frames) } else { limits.max_chunk_frames };
-        outputs
-            .any(|port| self.blueprint.ports[port.0].kind == PortKind::Audio)
-            .then(|| Pacer::new(first, limits.max_chunk_frames))
+        let writes_audio = declared.outputs.iter().any(|port| self.blueprint.ports[port.0].kind == PortKind::Audio);
+        (writes_audio && !declared.is_unpaced).then(|| Pacer::new(first, limits.max_chunk_frames))
     }
 }
 

@@ -1,24 +1,27 @@
 //! Loads each stage on the first of its backends that works.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use descant_backend::{GpuSettings, Precision, Program, Setup};
-use plugin_api::{Blueprint, ProgramId, StageId};
+use descant_backend::onnx::Session;
+use descant_backend::{Backend, GpuSettings, Precision, Program, Setup};
+use plugin_api::{Blueprint, NetworkId, ProgramId, StageId};
 
 use crate::checkpoint::{WeightLoader, WeightTable};
 use crate::deploy::{Backends, Deploy, Kernels, StageConfig};
 use crate::devices::{Device, Devices};
 use crate::lru::Lru;
 use crate::plugin::Plugin;
-use crate::schedule::{Callable, Driver, Inbox, Limits, Stage};
+use crate::schedule::{Callable, Driver, Inbox, Limits, Room, Stage};
 use crate::{Parts, Runner, selftest};
 
 const DEFAULT_CACHE_BYTES: usize = 256 << 20;
 
 pub struct Placer<'a> {
+    deploy: &'a Deploy,
     parts: &'a Parts,
     devices: Devices<'a>,
     drivers: Vec<(Device, Driver)>,
@@ -36,6 +39,8 @@ pub struct Wanted<'a> {
     /// With the model's settings where it has none of its own.
     pub config: StageConfig,
     pub programs: Vec<(ProgramId, Program)>,
+    /// The files of all the model's networks.
+    pub networks: &'a [PathBuf],
 }
 
 impl<'a> Placer<'a> {
@@ -45,11 +50,12 @@ impl<'a> Placer<'a> {
         for model in deploy.models.values() {
             let own: Vec<_> = model.stages.values().filter_map(|stage| stage.backend.as_ref()).collect();
             // Until the plugin is known, the stages' own lists may be all that are used.
-            for wanted in if own.is_empty() { Vec::from_iter(&model.backend) } else { own } {
+            let lists = if own.is_empty() { Vec::from_iter(&model.backend) } else { own };
+            for wanted in lists.into_iter().filter(|wanted| !wanted.0.iter().any(|name| name == "onnx")) {
                 devices.first_that_works(wanted, |_, _| Ok(()))?;
             }
         }
-        Ok(Self { parts, devices, drivers: Vec::new(), checks: HashMap::new() })
+        Ok(Self { deploy, parts, devices, drivers: Vec::new(), checks: HashMap::new() })
     }
 
     pub fn into_drivers(self) -> Vec<(Device, Driver)> {
@@ -57,7 +63,8 @@ impl<'a> Placer<'a> {
     }
 
     pub fn place(&mut self, wanted: Wanted) -> Result<Stage> {
-        let Wanted { model_name, plugin, blueprint, table, id, config, mut programs } = wanted;
+        let Wanted { model_name, plugin, blueprint, table, id, config, mut programs, networks } = wanted;
+        let networks = self.open_networks(model_name, blueprint, id, &config, networks)?;
         let (stage_name, start, precision) =
             (&blueprint.stages[id.0].name, Instant::now(), config.precision.unwrap_or_default());
         let gpu = GpuSettings {
@@ -86,7 +93,8 @@ impl<'a> Placer<'a> {
             }
             let weights = WeightLoader { table: Some(table), backend: &*host, setup: &setup };
             let mut runner = Runner::new(&*device.backend, setup.clone());
-            runner.kept = Lru::new(config.cache_memory.map_or(DEFAULT_CACHE_BYTES, |bytes| bytes.0));
+            let wanted = blueprint.stages[id.0].wanted_cache_bytes.map(|bytes| bytes.min(memory(&*device.backend) / 4));
+            runner.kept = Lru::new(config.cache_memory.map(|bytes| bytes.0).or(wanted).unwrap_or(DEFAULT_CACHE_BYTES));
             for (_, program) in &programs {
                 runner
                     .compile(program.clone(), &weights)
@@ -94,11 +102,14 @@ impl<'a> Placer<'a> {
             }
             Ok((device, runner))
         };
-        let (device, runner) =
-            self.devices.first_that_works(config.backend.as_ref().unwrap_or(&Backends::auto()), load)?;
-        let (backend, seconds) = (&*device.backend, start.elapsed().as_secs_f32());
-        let (place, precision) = (backend.describe(), precision.name());
-        tracing::info!("{model_name}: {stage_name} is on {place}, precision {precision}, loaded in {seconds:.1} s");
+        // A stage with no programs needs only a driver.
+        let wanted = if programs.is_empty() { Some(Backends(vec!["cpu".into()])) } else { config.backend.clone() };
+        let (device, runner) = self.devices.first_that_works(&wanted.unwrap_or(Backends::auto()), load)?;
+        let backend = &*device.backend;
+        if !programs.is_empty() {
+            let (place, precision, seconds) = (backend.describe(), precision.name(), start.elapsed().as_secs_f32());
+            tracing::info!("{model_name}: {stage_name} is on {place}, precision {precision}, loaded in {seconds:.1} s");
+        }
 
         let callable = |(index, ((id, program), labels)): (usize, ((_, Arc<Program>), _))| {
             let batch_rows =
@@ -112,9 +123,31 @@ impl<'a> Placer<'a> {
             programs: programs.into_iter().zip(labels).enumerate().map(callable).collect(),
             inbox: self.inbox(&device)?,
             tap: self.parts.tap.clone(),
+            networks,
             runner: runner.into(),
+            claimed: Default::default(),
+            room: Room::new(config.lane_memory.map_or(memory(backend) / 3, |bytes| bytes.0)).into(),
             stats: Default::default(),
         })
+    }
+
+    fn open_networks(
+        &self,
+        model_name: &str,
+        blueprint: &Blueprint,
+        stage: StageId,
+        config: &StageConfig,
+        paths: &[PathBuf],
+    ) -> Result<HashMap<NetworkId, Box<dyn Session>>> {
+        let (settings, stage_name) = (self.deploy.onnx_settings(config), &blueprint.stages[stage.0].name);
+        let open = |(id, path): (NetworkId, &PathBuf)| {
+            let session =
+                (self.parts.onnx)(path, &settings).with_context(|| format!("cannot load {}", path.display()))?;
+            let name = path.file_name().unwrap_or_default().display();
+            tracing::info!("{model_name}: {stage_name} runs {name} on {}", session.describe());
+            Ok((id, session))
+        };
+        (0..).map(NetworkId).zip(paths).filter(|(id, _)| blueprint.networks[id.0].stage == stage).map(open).collect()
     }
 
     fn inbox(&mut self, device: &Device) -> Result<Inbox> {
@@ -124,4 +157,8 @@ impl<'a> Placer<'a> {
         self.drivers.push((device.clone(), Driver::start(&device.name)?));
         self.inbox(device)
     }
+}
+
+fn memory(backend: &dyn Backend) -> usize {
+    backend.memory_limit().unwrap_or_else(crate::memory::limit)
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use descant_backend::work::Work;
 use descant_backend::{Backend, Executor, Extents, PAGE_POSITIONS, Precision, Program, Sequence, Setup, Weights};
 use plugin_api::op::{Attention, Op};
-use plugin_api::{Blueprint, Error, ErrorKind, Result, Rows, require};
+use plugin_api::{Blueprint, CacheId, Error, ErrorKind, Result, Rows, WeightFormat, require};
 
 use crate::lanes::Lanes;
 use crate::lru::Lru;
@@ -14,10 +15,18 @@ pub struct Runner {
     executor: Box<dyn Executor>,
     programs: Vec<Arc<Program>>,
     pub(crate) lanes: Lanes,
-    /// The bytes of a key or a value.
-    kv_bytes: usize,
-    /// What plugins have kept: rows, and a lane that no request uses.
-    pub(crate) kept: Lru<(Vec<Rows>, Option<usize>)>,
+    precision: Precision,
+    auto_format: WeightFormat,
+    pub(crate) kept: Lru<Kept>,
+    /// Of the latest batch.
+    pub(crate) work: Work,
+}
+
+/// What a plugin has kept: rows, and lanes that no request uses.
+#[derive(Clone)]
+pub(crate) struct Kept {
+    pub rows: Vec<Rows>,
+    pub lanes: Vec<usize>,
 }
 
 /// One sequence of a batch. No two share a lane.
@@ -33,8 +42,10 @@ impl Runner {
         Self {
             model: setup.model.clone(),
             lanes: Lanes::new(&setup.model),
-            kv_bytes: if setup.precision == Precision::F32 { 4 } else { 2 },
+            precision: setup.precision,
+            auto_format: backend.auto_format(),
             kept: Lru::new(0),
+            work: Work::default(),
             executor: backend.executor(setup),
             programs: Vec::new(),
         }
@@ -61,38 +72,48 @@ impl Runner {
         self.lanes.close(lane);
     }
 
-    fn fork(&mut self, from: usize) -> Result<usize> {
-        let (to, pages) = self.lanes.fork(from);
-        Error::catch("the backend", || self.executor.copy_lane(from, to, &pages))
-            .map(|()| to)
-            .inspect_err(|_| self.close_lane(to))
+    /// All of them or none: there may be no room for the copies.
+    fn fork(&mut self, lanes: &[usize]) -> Option<Vec<usize>> {
+        let mut copies = Vec::new();
+        for &from in lanes {
+            let (to, pages) = self.lanes.fork(from);
+            copies.push(to);
+            if Error::catch("the backend", || self.executor.copy_lane(from, to, &pages)).is_err() {
+                copies.into_iter().for_each(|lane| self.close_lane(lane));
+                return None;
+            }
+        }
+        Some(copies)
     }
 
-    /// Keeping is an offer, so a lane that there is no room to copy is not an error.
-    pub(crate) fn keep(&mut self, key: String, lane: Option<usize>, rows: Vec<Rows>) {
-        let Ok(copy) = lane.map(|lane| self.fork(lane)).transpose() else { return };
-        let bytes = copy.map_or(0, |lane| self.lane_bytes(lane))
+    pub(crate) fn keep(&mut self, key: String, lanes: &[usize], rows: Vec<Rows>) {
+        let Some(lanes) = self.fork(lanes) else { return };
+        let bytes = lanes.iter().map(|&lane| self.lane_bytes(lane)).sum::<usize>()
             + rows.iter().map(|rows| 4 * rows.len() * rows.channels).sum::<usize>();
-        let dropped = self.kept.insert(key, (rows, copy), bytes);
+        let dropped = self.kept.insert(key, Kept { rows, lanes }, bytes);
         self.close_kept(dropped);
     }
 
-    /// With a new lane, if one was kept.
-    pub(crate) fn recall(&mut self, key: &str) -> Option<(Vec<Rows>, Option<usize>)> {
-        let (rows, lane) = self.kept.get(key)?.clone();
-        Some((rows, lane.map(|lane| self.fork(lane)).transpose().ok()?))
+    /// With new lanes, as many as are wanted.
+    pub(crate) fn recall(&mut self, key: &str, wanted_lanes: usize) -> Option<Kept> {
+        let Kept { rows, lanes } = self.kept.get(key)?.clone();
+        Some(Kept { rows, lanes: self.fork(lanes.get(..wanted_lanes)?)? })
     }
 
-    fn close_kept(&mut self, dropped: Vec<(Vec<Rows>, Option<usize>)>) {
-        dropped.into_iter().filter_map(|(_, lane)| lane).for_each(|lane| self.close_lane(lane));
+    fn close_kept(&mut self, dropped: Vec<Kept>) {
+        dropped.into_iter().flat_map(|kept| kept.lanes).for_each(|lane| self.close_lane(lane));
+    }
+
+    pub(crate) fn position_bytes(&self, cache: CacheId) -> usize {
+        let (cache, size) = (self.model.caches[cache.0], if self.precision == Precision::F32 { 4 } else { 2 });
+        2 * cache.layers * cache.heads * cache.head_size * size
     }
 
     /// At most: shared pages count in full, and so do the histories of other stages.
     fn lane_bytes(&self, lane: usize) -> usize {
-        let tables = self.model.caches.iter().zip(&self.lanes.get(lane).tables);
-        let values = tables.map(|(cache, table)| table.pages.len() * 2 * cache.layers * cache.heads * cache.head_size);
-        let histories = self.model.histories.iter().map(|history| 4 * history.rows * history.channels);
-        values.sum::<usize>() * PAGE_POSITIONS * self.kv_bytes + histories.sum::<usize>()
+        let tables = (0..).map(CacheId).zip(&self.lanes.get(lane).tables);
+        let pages = tables.map(|(cache, table)| table.pages.len() * PAGE_POSITIONS * self.position_bytes(cache));
+        pages.chain(self.model.histories.iter().map(|history| 4 * history.rows * history.channels)).sum()
     }
 
     /// Each job's outputs. A job that fails does not harm the others, and leaves its lane fit only to be closed.
@@ -111,6 +132,8 @@ impl Runner {
             Some(Sequence { lane: job.lane, inputs: &job.inputs, extents: extents.as_ref().ok()?, pages })
         });
         let batch: Vec<_> = batch.collect();
+        let format = self.precision.format(self.auto_format, program.traits.lowest_format);
+        self.work = Work::of(&self.model, program, format, batch.iter().map(|sequence| sequence.extents));
         let results = Error::catch("the backend", || Ok(self.executor.run(index, &batch)));
         let results = results.unwrap_or_else(|error| vec![Err(error); batch.len()]);
         if results.iter().any(|result| result.as_ref().is_err_and(|error| error.kind == ErrorKind::Busy)) {

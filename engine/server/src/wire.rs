@@ -36,7 +36,6 @@ impl SpeechBody {
             Field::new("response_format", Takes::Text),
             Field::new("stream", Takes::Flag),
             Field::new("stream_format", Takes::Text),
-            Field::new("speed", Takes::Number { min: 0.25, max: 4.0 }),
             Field::count("sample_rate", 1),
             Field::new("word_timestamps", Takes::Flag),
         ];
@@ -59,10 +58,7 @@ impl SpeechBody {
             }
             None => false,
         };
-        // Ignoring these would give a reply that is not what was asked for.
-        if own.number("speed").is_some_and(|speed| speed != 1.0) {
-            return Err(Error::invalid("speed", "must be 1: other speeds are not supported"));
-        }
+        // Ignoring it would give a reply that is not what was asked for.
         if own.flag("word_timestamps") == Some(true) {
             return Err(Error::invalid("word_timestamps", "must be false: timestamps are not supported"));
         }

@@ -1,5 +1,6 @@
 //! `engine bench`.
 
+mod round;
 mod traffic;
 
 use std::num::NonZeroUsize;
@@ -7,7 +8,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::Args;
-use descant_runtime::{Device, Engine, Event, Model, Speech};
+use descant_runtime::{Device, Engine};
+use round::{Round, StageFigures};
 use serde_json::json;
 use traffic::{Report, Traffic};
 
@@ -37,6 +39,9 @@ pub struct Bench {
     /// The requests that arrive at each rate
     #[arg(long, value_name = "N", default_value = "100", value_parser = clap::value_parser!(u16).range(1..=4096))]
     requests: u16,
+    /// Time whole replies instead of streamed ones
+    #[arg(long)]
+    whole: bool,
     /// Print one JSON object instead of a table
     #[arg(long)]
     json: bool,
@@ -52,25 +57,30 @@ fn percentile(mut figures: Vec<f64>, percent: usize) -> f64 {
     figures.get((figures.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or(f64::NAN)
 }
 
-struct Round {
-    rtf: f64,
-    first_audio_ms: f64,
-    /// For each stage.
-    ms_per_frame: Vec<f64>,
-}
-
 impl Bench {
     pub fn run(self) -> Result<()> {
         let (deploy, start) = (self.deployment.read_first(&self.fields)?, Instant::now());
         let engine = Engine::load(&deploy, &parts::parts())?;
         let (model, load_s) = (&engine.models()[0], start.elapsed().as_secs_f64());
         let mut speech = model.trial(&self.text, self.frames.get());
+        speech.incremental = !self.whole;
         self.fields.apply(model, &mut speech)?;
-        let rounds: Vec<_> = (0..self.rounds.get()).map(|_| round(model, speech.clone())).collect::<Result<_>>()?;
+        // A clip is encoded once, and the rounds time what follows that.
+        if model.offer().cloning.is_some() {
+            let mut first_use = speech.clone();
+            first_use.fields.insert("max_new_tokens".into(), 1.into());
+            model.speak(first_use)?.collect()?;
+        }
+        let rounds: Vec<_> =
+            (0..self.rounds.get()).map(|_| Round::run(model, speech.clone())).collect::<Result<_>>()?;
         let median = |figure: &dyn Fn(&Round) -> f64| percentile(rounds.iter().map(figure).collect(), 50);
         let (rtf, first_audio_ms) = (median(&|round| round.rtf), median(&|round| round.first_audio_ms));
-        let stages = model.stats().enumerate().map(|(at, (name, _))| (name, median(&|round| round.ms_per_frame[at])));
-        let stages: Vec<_> = stages.collect();
+        let stages = model.stats().enumerate().map(|(at, (name, _))| {
+            (name, StageFigures::median(&rounds.iter().map(|round| round.stages[at]).collect::<Vec<_>>()))
+        });
+        // Those that only recalled a voice have nothing to show.
+        let stages: Vec<_> = stages.filter(|(_, figures)| figures.ms_per_frame > 0.0).collect();
+        let tenths = [0, 1].map(|end| median(&|round| round.compute_in_tenths[end]));
         let memory = |device: &Device| device.backend.device_memory().map(|bytes| bytes as f64 / f64::from(1 << 30));
         let devices: Vec<_> = engine.devices().map(|device| (device.backend.describe(), memory(device))).collect();
         let streams = self.streams.iter().map(|&count| Traffic::Streams(count.into()));
@@ -83,12 +93,19 @@ impl Bench {
         let (gb_per_s, gflops) = (cpu.measure_bandwidth()? / 1e9, cpu.measure_flops() / 1e9);
 
         if self.json {
-            let stages: serde_json::Map<_, _> = stages.iter().map(|&(name, ms)| (name.into(), ms.into())).collect();
+            let by_stage = |figure: fn(&StageFigures) -> f64| {
+                serde_json::Map::from_iter(
+                    stages.iter().map(|(name, figures)| (name.to_string(), figure(figures).into())),
+                )
+            };
             let devices: Vec<_> =
                 devices.iter().map(|(name, gib)| json!({"device": name, "memory_gib": gib})).collect();
             let report = json!({
                 "model": model.name, "load_s": load_s, "rtf": rtf, "first_audio_ms": first_audio_ms,
-                "stage_ms_per_frame": stages, "peak_memory_gib": peak_gib,
+                "stage_ms_per_frame": by_stage(|stage| stage.ms_per_frame),
+                "stage_gflop_per_s": by_stage(|stage| stage.gflop_per_s),
+                "stage_step_gb_per_s": by_stage(|stage| stage.step_gb_per_s),
+                "compute_in_first_and_last_tenth": tenths, "peak_memory_gib": peak_gib,
                 "threads": threads, "bandwidth_gb_per_s": gb_per_s, "gflop_per_s": gflops,
                 "devices": devices, "traffic": traffic,
             });
@@ -102,7 +119,23 @@ impl Bench {
         println!("load         {load_s:.1} s");
         println!("RTF          {rtf:.3}");
         println!("first audio  {first_audio_ms:.0} ms");
-        stages.iter().for_each(|(name, ms)| println!("{name:12} {ms:.1} ms a frame"));
+        // The limits are the CPU's, and say nothing about a GPU.
+        let is_on_cpu = engine.devices().all(|device| !device.is_gpu);
+        let share = |figure: f64, limit: f64| {
+            if is_on_cpu { format!(" ({:.0}%)", 100.0 * figure / limit) } else { String::new() }
+        };
+        for (name, StageFigures { ms_per_frame, gflop_per_s, step_gb_per_s }) in stages {
+            let arithmetic = format!(", {gflop_per_s:.0} GFLOP/s{}", share(gflop_per_s, gflops));
+            let steps = format!("; its single steps read {step_gb_per_s:.1} GB/s{}", share(step_gb_per_s, gb_per_s));
+            let [arithmetic, steps] = [(arithmetic, gflop_per_s), (steps, step_gb_per_s)]
+                .map(|(text, figure)| if figure > 0.0 { text } else { String::new() });
+            println!("{name:12} {ms_per_frame:.1} ms a frame{arithmetic}{steps}");
+        }
+        if let [first, last] = tenths
+            && first.is_finite()
+        {
+            println!("drift        {first:.2} s of compute for each second in the first tenth, {last:.2} in the last");
+        }
         println!("peak memory  {}", peak_gib.map_or("not known on this system".into(), |gib| format!("{gib:.2} GiB")));
         println!("bandwidth    {gb_per_s:.0} GB/s on {threads} threads of the CPU");
         println!("arithmetic   {gflops:.0} GFLOP/s in f32 on them");
@@ -112,24 +145,6 @@ impl Bench {
         }
         Ok(())
     }
-}
-
-fn round(model: &Model, speech: Speech) -> Result<Round> {
-    let before: Vec<_> = model.stats().map(|(_, stats)| stats.busy).collect();
-    let (start, mut samples) = (Instant::now(), 0);
-    let mut reply = model.speak(speech)?;
-    let frames = loop {
-        match reply.wait()? {
-            Event::Audio(audio) => samples += audio.len(),
-            Event::Done(finish) => break finish.output_tokens as f64,
-        }
-    };
-    let busy = model.stats().zip(before).map(|((_, stats), before)| stats.busy - before);
-    Ok(Round {
-        rtf: start.elapsed().as_secs_f64() * f64::from(model.offer().sample_rate) / samples as f64,
-        first_audio_ms: reply.first_audio().map_or(f64::NAN, |time| time.as_secs_f64() * 1e3),
-        ms_per_frame: busy.map(|time| time.as_secs_f64() * 1e3 / frames).collect(),
-    })
 }
 
 fn peak_memory_gib() -> Option<f64> {

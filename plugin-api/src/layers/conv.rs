@@ -30,7 +30,8 @@ impl CausalConv {
         self.with_weights(model, width, weight, bias)
     }
 
-    fn with_weights(self, model: &mut Blueprint, width: usize, weight: WeightId, bias: WeightId) -> Conv1d {
+    /// Declares only its history.
+    pub fn with_weights(self, model: &mut Blueprint, width: usize, weight: WeightId, bias: WeightId) -> Conv1d {
         let Self { taps, stride, dilation, groups, .. } = self;
         let rows = (taps.saturating_sub(1) * dilation + 1).saturating_sub(stride);
         let history = (rows > 0).then(|| model.history(rows, width));

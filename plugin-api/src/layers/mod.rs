@@ -7,7 +7,7 @@ pub use conv::{CausalConv, upsample};
 pub use transformer::Transformer;
 
 use crate::op::{Norm, Op};
-use crate::{Graph, Scope, Value};
+use crate::{CacheId, Graph, Scope, Value};
 
 /// `weight`, and `bias` if `biased`.
 pub fn linear(g: &mut Graph, scope: &Scope, x: Value, out: usize, biased: bool) -> Value {
@@ -36,4 +36,12 @@ pub fn layer_norm(g: &mut Graph, scope: &Scope, x: Value, eps: f32) -> Value {
     let width = g.channels(x);
     let [weight, bias] = ["weight", "bias"].map(|name| Some(g.model.stored(scope, name, &[width])));
     g.op(Op::Norm(Norm { centred: true, width, eps, weight, bias }), &[x])
+}
+
+/// The usual rotary angles for the rows of `x`, whose positions go on from what the cache holds.
+pub fn angles(g: &mut Graph, x: Value, cache: Option<CacheId>, head_size: usize, base: f64) -> Value {
+    let pairs = head_size / 2;
+    let frequencies = g.model.literal((0..pairs).map(|pair| base.powf(-(pair as f64) / pairs as f64) as f32).collect());
+    let positions = g.op(Op::Positions { cache }, &[x]);
+    g.op(Op::Angles { frequencies, columns: vec![0; pairs] }, &[positions])
 }

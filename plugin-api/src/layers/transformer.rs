@@ -1,6 +1,6 @@
 //! The pre-norm decoder stack of Llama and Qwen: RMSNorm, rotary grouped-query attention, SwiGLU.
 
-use super::{layer_norm, linear, rms_norm, stacked_linear};
+use super::{angles, layer_norm, linear, rms_norm, stacked_linear};
 use crate::blueprint::Cache;
 use crate::op::{Attention, Op, Pairing, Sight, Unary};
 use crate::{CacheId, Graph, Scope, Value};
@@ -15,8 +15,10 @@ pub struct Transformer {
     pub rope_base: f64,
     pub eps: f32,
     pub sight: Sight,
-    /// All four attention projections have a bias.
+    /// The query, key and value projections have a bias.
     pub attention_bias: bool,
+    /// So has `o_proj`.
+    pub output_bias: bool,
     /// Each query and key head is normed, by `q_norm` and `k_norm`.
     pub head_norms: bool,
     /// Each branch is scaled before it is added, by `self_attn_layer_scale` and `mlp_layer_scale`.
@@ -38,7 +40,7 @@ impl Transformer {
 
     /// Positions go on from what `cache` holds.
     pub fn apply_layers(&self, g: &mut Graph, scope: &Scope, mut x: Value, cache: CacheId) -> Value {
-        let angles = self.angles(g, x, cache);
+        let angles = angles(g, x, Some(cache), self.head_size, self.rope_base);
         for layer in 0..self.layers {
             let scope = scope.at("layers").at(layer);
             let normed = self.norm(g, &scope.at("input_layernorm"), x);
@@ -53,14 +55,6 @@ impl Transformer {
 
     fn norm(&self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
         if self.classic { layer_norm(g, scope, x, self.eps) } else { rms_norm(g, scope, x, g.channels(x), self.eps) }
-    }
-
-    fn angles(&self, g: &mut Graph, x: Value, cache: CacheId) -> Value {
-        let pairs = self.head_size / 2;
-        let frequency = |pair: usize| self.rope_base.powf(-(pair as f64) / pairs as f64) as f32;
-        let frequencies = g.model.literal((0..pairs).map(frequency).collect());
-        let positions = g.op(Op::Positions { cache: Some(cache) }, &[x]);
-        g.op(Op::Angles { frequencies, columns: vec![0; pairs] }, &[positions])
     }
 
     fn attention(&self, g: &mut Graph, scope: &Scope, x: Value, angles: Value, cache: (CacheId, usize)) -> Value {
@@ -79,7 +73,7 @@ impl Transformer {
         let scale = (self.head_size as f32).sqrt().recip();
         let attention = Attention { head_size: self.head_size, scale, sight: self.sight, cache: Some(cache) };
         let mixed = g.op(Op::Attention(attention), &[q, k, v]);
-        linear(g, &scope.at("o_proj"), mixed, g.channels(x), self.attention_bias)
+        linear(g, &scope.at("o_proj"), mixed, g.channels(x), self.output_bias)
     }
 
     fn mlp(&self, g: &mut Graph, scope: &Scope, x: Value) -> Value {

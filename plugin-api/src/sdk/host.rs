@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::abi::{HostTable, Message};
@@ -44,11 +46,23 @@ impl Host {
         self.optional_json(path)?.ok_or_else(|| Error::failed(format!("the checkpoint has no {path}")))
     }
 
+    /// The shape of each tensor in one of [`Description::weight_files`](crate::Description::weight_files), for sizes
+    /// that no config states.
+    pub fn tensors(&self, file: &str) -> Result<BTreeMap<String, Vec<usize>>> {
+        self.ask(&Service::ListTensors { file: file.into() })
+    }
+
     /// Byte-level BPE over NFC text, from `vocab.json`, `merges.txt` and `tokenizer_config.json` in `folder`, which
     /// is empty for the checkpoint's own.
     pub fn tokenizer(&self, folder: &str, split_pattern: &str) -> Result<Tokenizer> {
-        let id = self.ask(&Service::LoadTokenizer { folder: folder.into(), split_pattern: split_pattern.into() })?;
-        Ok(Tokenizer { host: self.clone(), id })
+        self.tokenizer_with_markup(folder, split_pattern, &[])
+    }
+
+    /// Markup is tokens that users may write too. Those that the files lack take the next free ids, in order.
+    pub fn tokenizer_with_markup(&self, folder: &str, split_pattern: &str, markup: &[&str]) -> Result<Tokenizer> {
+        let markup = markup.iter().map(|&token| token.into()).collect();
+        let service = Service::LoadTokenizer { folder: folder.into(), split_pattern: split_pattern.into(), markup };
+        Ok(Tokenizer { host: self.clone(), id: self.ask(&service)? })
     }
 }
 
@@ -58,7 +72,7 @@ impl Host {
 pub enum Span {
     /// A template: control tokens in it become their ids.
     Trusted(String),
-    /// A user's words: whatever they spell, they stay text.
+    /// A user's words: whatever they spell, other than markup, they stay text.
     Text(String),
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 
 use crate::protocol::{Grant, Want};
-use crate::{Error, Finish, PortId, ProgramId, Result, Rows};
+use crate::{CacheId, Error, Finish, NetworkId, PortId, ProgramId, Result, Rows};
 
 /// The mailbox between a task and the function that polls it.
 #[derive(Default)]
@@ -69,16 +69,49 @@ impl Io {
         self.ask(Want::Call { program, lanes: vec![lane.id], is_prefix: true }, inputs).await;
     }
 
-    /// Offers rows and a lane's present state to this stage's cache, which drops what was used longest ago. The key must
-    /// name all that they depend on.
-    pub async fn keep(&self, key: &str, lane: Option<&Lane>, rows: Vec<Rows>) {
-        self.ask(Want::Keep { key: key.into(), lane: lane.map(|lane| lane.id) }, rows).await;
+    /// Runs an ONNX file on one of the host's workers. Each input comes with its shape, in the file's order. An
+    /// output's channels are its last axis.
+    pub async fn run(&self, network: NetworkId, inputs: Vec<(Vec<usize>, Rows)>) -> Vec<Rows> {
+        let (shapes, rows) = inputs.into_iter().unzip();
+        self.ask(Want::Run { network, shapes }, rows).await.1
     }
 
-    /// The rows that were kept, if they still are. The lane, which must be unused, then goes on from the state kept.
-    pub async fn recall(&self, key: &str, lane: Option<&Lane>) -> Option<Vec<Rows>> {
-        let (grant, rows) = self.ask(Want::Recall { key: key.into(), lane: lane.map(|lane| lane.id) }, vec![]).await;
+    /// Offers rows and some lanes' present state to this stage's cache, which drops what was used longest ago. The key
+    /// must name all that they depend on.
+    pub async fn keep(&self, key: &str, lanes: impl IntoIterator<Item = &Lane>, rows: Vec<Rows>) {
+        self.ask(Want::Keep { key: key.into(), lanes: numbers(lanes) }, rows).await;
+    }
+
+    /// The rows that were kept, if they still are. The lanes, which must be unused, then go on from the state kept.
+    pub async fn recall(&self, key: &str, lanes: impl IntoIterator<Item = &Lane>) -> Option<Vec<Rows>> {
+        self.look_up(key, numbers(lanes), false).await
+    }
+
+    /// Recalls, or else runs `make` and keeps what it gives and what it leaves in the lanes. Requests that want the
+    /// same key meanwhile wait for this one, so `make` must not wait for a port.
+    pub async fn cached(
+        &self,
+        key: &str,
+        lanes: &[Lane],
+        make: impl Future<Output = Result<Vec<Rows>>>,
+    ) -> Result<Vec<Rows>> {
+        if let Some(rows) = self.look_up(key, numbers(lanes), true).await {
+            return Ok(rows);
+        }
+        let rows = make.await?;
+        self.keep(key, lanes, rows.clone()).await;
+        Ok(rows)
+    }
+
+    async fn look_up(&self, key: &str, lanes: Vec<u32>, claims: bool) -> Option<Vec<Rows>> {
+        let (grant, rows) = self.ask(Want::Recall { key: key.into(), lanes, claims }, vec![]).await;
         matches!(grant, Grant::Proceed).then_some(rows)
+    }
+
+    /// Waits until the stage's `lane_memory` has room for this request to hold so many positions of a large cache,
+    /// over all its lanes. The room is the request's until the task ends, and asking for less changes nothing.
+    pub async fn reserve(&self, cache: CacheId, positions: usize) {
+        self.ask(Want::Reserve { cache, positions }, vec![]).await;
     }
 
     /// Runs a program on several sequences, each in its own lane, and gives each one's outputs.
@@ -111,6 +144,14 @@ impl Io {
         }
     }
 
+    /// The next rows of a port, which must not have ended.
+    pub async fn receive_rows(&self, port: PortId) -> Result<Rows> {
+        match self.receive(port).await? {
+            Received::Rows(rows) => Ok(rows),
+            _ => Err(Error::failed("expected rows from the port")),
+        }
+    }
+
     /// Waits while the port is full.
     pub async fn send(&self, port: PortId, rows: Rows) {
         self.ask(Want::Send { port, text: None }, vec![rows]).await;
@@ -127,6 +168,10 @@ impl Io {
         self.ask(Want::Driver, vec![]).await;
         result
     }
+}
+
+fn numbers<'a>(lanes: impl IntoIterator<Item = &'a Lane>) -> Vec<u32> {
+    lanes.into_iter().map(|lane| lane.id).collect()
 }
 
 impl Drop for Lane {

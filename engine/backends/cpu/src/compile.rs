@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use descant_backend::fuse::{self, Fusions, Step};
-use descant_backend::{Program, Setup, Slots, Tensor, Weights};
+use descant_backend::{Backend, Program, Setup, Slots, Tensor, Weights};
 use plugin_api::op::Op;
 use plugin_api::{Result, WeightFormat, WeightId};
 
@@ -50,7 +50,7 @@ impl WeightBank {
         let uses: Vec<_> =
             steps.iter().map(|step| step.reads().chain([step.output]).map(|value| value.0).collect()).collect();
         let slots = Slots::assign(program.nodes.len(), &uses, program.outputs.iter().map(|output| output.0));
-        let format = setup.precision.format(WeightFormat::Q8, program.traits.lowest_format);
+        let format = setup.precision.format(cpu.auto_format(), program.traits.lowest_format);
         for step in &steps {
             self.load_step(cpu, &program.nodes[step.node].op, step, format, weights)?;
         }

@@ -4,9 +4,9 @@
 //! one machine results are bit-identical alone or batched, however chunked, and on any number of threads.
 
 mod arena;
+mod attention;
 mod compile;
 mod isa;
-mod kv;
 pub mod limits;
 mod math;
 mod matmul;
@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use descant_backend::{Backend, Executor, Setup};
 pub use isa::Isa;
+use plugin_api::WeightFormat;
 use pool::{Disjoint, Pool};
 
 #[derive(Clone)]
@@ -56,6 +57,10 @@ impl Cpu {
 impl Backend for Cpu {
     fn describe(&self) -> String {
         format!("cpu ({} threads, {})", self.pool.threads(), self.isa.name())
+    }
+
+    fn auto_format(&self) -> WeightFormat {
+        WeightFormat::Q8
     }
 
     fn executor(&self, setup: Setup) -> Box<dyn Executor> {

@@ -1,5 +1,6 @@
 //! Walks a compiled program's steps over one batch.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use descant_backend::fuse::Step;
@@ -9,8 +10,8 @@ use plugin_api::op::{Attention, Op};
 use plugin_api::{Error, Result, Rows, Value};
 
 use crate::Cpu;
+use crate::attention::{Span, Store, store};
 use crate::compile::{Compiled, WeightBank};
-use crate::kv::{self, Span, Store};
 use crate::ops::{self, Histories, Product, Scratch, View};
 
 pub struct CpuExecutor {
@@ -25,15 +26,21 @@ pub struct CpuExecutor {
 
 struct State {
     caches: Vec<Box<dyn Store>>,
+    /// For attention with no cache, by its key heads and their size.
+    spare_pages: HashMap<(usize, usize), Box<dyn Store>>,
     histories: Histories,
     scratch: Scratch,
 }
 
 impl CpuExecutor {
     pub fn new(cpu: Cpu, setup: Setup) -> Self {
-        let caches =
-            setup.model.caches.iter().map(|&cache| kv::store(cache, setup.precision == Precision::F32)).collect();
-        let state = State { caches, histories: Histories::new(&setup.model), scratch: Scratch::default() };
+        let caches = setup.model.caches.iter().map(|&cache| store(cache, setup.precision == Precision::F32)).collect();
+        let state = State {
+            caches,
+            spare_pages: HashMap::new(),
+            histories: Histories::new(&setup.model),
+            scratch: Scratch::default(),
+        };
         Self { cpu, setup, bank: WeightBank::default(), programs: Vec::new(), buffers: Vec::new(), state }
     }
 }
@@ -225,6 +232,7 @@ impl Call<'_> {
             self.batch.iter().zip(&tables).map(|(sequence, table)| Span { table, start: 0, rows: rows(sequence) });
         let heads = self.compiled.program.shapes[step.inputs[1].0].channels / op.head_size;
         let cache = Cache { layers: 1, heads, head_size: op.head_size, call_local: true };
-        kv::store(cache, true).attend(self.cpu, op, 0, &spans.collect::<Vec<_>>(), inputs, out);
+        let pages = state.spare_pages.entry((heads, op.head_size)).or_insert_with(|| store(cache, true));
+        pages.attend(self.cpu, op, 0, &spans.collect::<Vec<_>>(), inputs, out);
     }
 }

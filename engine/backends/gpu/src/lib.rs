@@ -22,7 +22,7 @@ use std::time::Instant;
 use descant_backend::{Backend, Executor, Resources, Setup};
 pub use device::{Device, Language, Launch, Source, Traits};
 use memory::Budget;
-use plugin_api::{Error, Result};
+use plugin_api::{Error, Result, WeightFormat};
 
 pub struct Gpu<D: Device>(Arc<Shared<D>>);
 
@@ -57,6 +57,14 @@ impl<D: Device> Backend for Gpu<D> {
 
     fn max_requests(&self) -> usize {
         256
+    }
+
+    fn auto_format(&self) -> WeightFormat {
+        lower::AUTO_FORMAT
+    }
+
+    fn memory_limit(&self) -> Option<usize> {
+        Some(self.0.budget.limit())
     }
 
     fn device_memory(&self) -> Option<usize> {

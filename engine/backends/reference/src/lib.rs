@@ -27,6 +27,10 @@ impl Backend for Reference {
         1
     }
 
+    fn auto_format(&self) -> plugin_api::WeightFormat {
+        plugin_api::WeightFormat::F32
+    }
+
     fn executor(&self, setup: Setup) -> Box<dyn Executor> {
         Box::new(Interpreter { setup, programs: Vec::new(), weights: HashMap::new(), lanes: HashMap::new() })
     }

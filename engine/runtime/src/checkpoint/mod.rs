@@ -1,7 +1,7 @@
 //! A checkpoint's files, in a folder or on the hub.
 
+mod files;
 mod recipes;
-pub(crate) mod safetensors;
 mod table;
 mod tokenizer;
 
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use descant_hub::{Repo, Settings};
+pub use files::WeightFiles;
 use plugin_api::describe::Signature;
 pub use recipes::WeightLoader;
 pub use table::WeightTable;

@@ -1,8 +1,9 @@
-//! Byte-level BPE in which only a template can hold control tokens.
+//! Byte-level BPE in which only a template can hold control tokens, and a user's text only markup.
 
 use std::collections::HashMap;
 use std::path::Path;
 
+use aho_corasick::{AhoCorasick, MatchKind};
 use anyhow::{Context, Result, anyhow};
 use plugin_api::Span;
 use serde::Deserialize;
@@ -17,7 +18,21 @@ use super::Checkpoint;
 pub struct Tokenizer {
     /// It knows no control token.
     plain: tokenizers::Tokenizer,
-    controls: Vec<(String, i32)>,
+    in_templates: Tokens,
+    in_text: Tokens,
+}
+
+/// Tokens that are found before the BPE runs: the leftmost, and of those the longest.
+struct Tokens {
+    finder: AhoCorasick,
+    ids: Vec<i32>,
+}
+
+impl Tokens {
+    fn new<'a>(tokens: impl Iterator<Item = (&'a String, &'a i32)>) -> Result<Self> {
+        let (texts, ids): (Vec<_>, Vec<i32>) = tokens.filter(|(text, _)| !text.is_empty()).unzip();
+        Ok(Self { finder: AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(texts)?, ids })
+    }
 }
 
 #[derive(Deserialize)]
@@ -31,10 +46,24 @@ struct AddedToken {
 }
 
 impl Tokenizer {
-    pub fn load(checkpoint: &Checkpoint, folder: &str, split_pattern: &str) -> Result<Self> {
+    pub fn load(checkpoint: &Checkpoint, folder: &str, split_pattern: &str, markup: &[String]) -> Result<Self> {
         let read = |name| checkpoint.required_text(&Path::new(folder).join(name).to_string_lossy());
         let config: Config = serde_json::from_str(&read("tokenizer_config.json")?).context("tokenizer_config.json")?;
         let vocab: Vocab = serde_json::from_str(&read("vocab.json")?).context("vocab.json")?;
+        let mut controls: HashMap<_, _> =
+            config.added_tokens_decoder.into_iter().map(|(id, token)| (token.content, id)).collect();
+        let mut last_id = vocab.values().map(|&id| id as i32).chain(controls.values().copied()).max().unwrap_or(-1);
+        for token in markup {
+            controls.entry(token.clone()).or_insert_with(|| {
+                vocab.get(token).map_or_else(
+                    || {
+                        last_id += 1;
+                        last_id
+                    },
+                    |&id| id as i32,
+                )
+            });
+        }
         let merges = read("merges.txt")?;
         // Some published files have no version line, and their first line is a merge.
         let is_merge =
@@ -52,35 +81,28 @@ impl Tokenizer {
         let steps = vec![split.map_err(anyhow::Error::from_boxed)?.into(), ByteLevel::new(false, false, false).into()];
         plain.with_normalizer(Some(NFC)).map_err(anyhow::Error::from_boxed)?;
         plain.with_pre_tokenizer(Some(Sequence::new(steps)));
-        let controls = config.added_tokens_decoder.into_iter().map(|(id, token)| (token.content, id));
-        Ok(Self { plain, controls: controls.filter(|(content, _)| !content.is_empty()).collect() })
+        let in_text = Tokens::new(controls.iter().filter(|(token, _)| markup.contains(token)))?;
+        Ok(Self { plain, in_templates: Tokens::new(controls.iter())?, in_text })
     }
 
     pub fn encode(&self, spans: &[Span]) -> Result<Vec<i32>> {
         let (mut ids, mut pending) = (Vec::new(), String::new());
         for span in spans {
-            match span {
-                Span::Text(text) => pending += text,
-                Span::Trusted(template) => {
-                    let mut rest = template.as_str();
-                    while let Some((at, (control, id))) = self.first_control(rest) {
-                        pending += &rest[..at];
-                        self.encode_plain(&std::mem::take(&mut pending), &mut ids)?;
-                        ids.push(*id);
-                        rest = &rest[at + control.len()..];
-                    }
-                    pending += rest;
-                }
+            let (text, tokens) = match span {
+                Span::Text(text) => (text, &self.in_text),
+                Span::Trusted(template) => (template, &self.in_templates),
+            };
+            let mut done = 0;
+            for found in tokens.finder.find_iter(text) {
+                pending += &text[done..found.start()];
+                self.encode_plain(&std::mem::take(&mut pending), &mut ids)?;
+                ids.push(tokens.ids[found.pattern()]);
+                done = found.end();
             }
+            pending += &text[done..];
         }
         self.encode_plain(&pending, &mut ids)?;
         Ok(ids)
-    }
-
-    /// The leftmost, and of those the longest.
-    fn first_control(&self, text: &str) -> Option<(usize, &(String, i32))> {
-        let found = self.controls.iter().filter_map(|control| Some((text.find(&control.0)?, control)));
-        found.min_by_key(|(at, (content, _))| (*at, std::cmp::Reverse(content.len())))
     }
 
     fn encode_plain(&self, text: &str, ids: &mut Vec<i32>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The deploy file. The plugin fixes the stages; this file places them. `docs/configuration.md` lists the keys.
 
+mod onnx;
 mod source;
 mod values;
 
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use descant_backend::Precision;
 use indexmap::IndexMap;
+pub use onnx::{OnnxConfig, Providers};
 use serde::{Deserialize, Deserializer, de};
 use source::Source;
 pub use source::unknown;
@@ -23,6 +25,7 @@ pub struct Deploy {
     pub models: IndexMap<String, ModelConfig>,
     /// By a GPU's name, or by its backend's for all of that kind.
     pub devices: IndexMap<String, DeviceConfig>,
+    pub onnx: OnnxConfig,
     #[serde(skip)]
     pub(crate) source: Source,
 }
@@ -77,6 +80,8 @@ pub struct StageConfig {
     pub initial_chunk_frames: Option<NonZeroUsize>,
     pub max_chunk_frames: Option<NonZeroUsize>,
     pub cache_memory: Option<Bytes>,
+    pub lane_memory: Option<Bytes>,
+    pub onnx_providers: Option<Providers>,
     pub kernels: Kernels,
     pub buckets: Option<Buckets>,
     pub capture: Option<bool>,
@@ -126,6 +131,7 @@ impl Deploy {
         lists
             .chain(&mut server.voices_dir)
             .chain(&mut server.custom_voice_dir)
+            .chain(&mut deploy.onnx.library)
             .for_each(|path| *path = resolve(folder, path));
         for model in deploy.models.values_mut() {
             let mut rebase = |name: &mut String| *name = resolve(folder, Path::new(name)).to_string_lossy().into();

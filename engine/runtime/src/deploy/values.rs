@@ -53,10 +53,19 @@ impl TryFrom<i64> for Threads {
 pub struct Backends(pub(crate) Vec<String>);
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a backend's name, such as \"cpu\", or a list of names")]
-enum OneOrMany {
+#[serde(untagged, expecting = "expected a name, such as \"cpu\", or a list of names")]
+pub(super) enum OneOrMany {
     One(String),
     Many(Vec<String>),
+}
+
+impl OneOrMany {
+    pub fn into_list(self) -> Vec<String> {
+        match self {
+            Self::One(name) => vec![name],
+            Self::Many(names) => names,
+        }
+    }
 }
 
 impl Backends {
@@ -78,10 +87,7 @@ impl TryFrom<OneOrMany> for Backends {
     type Error = String;
 
     fn try_from(names: OneOrMany) -> Result<Self, String> {
-        match names {
-            OneOrMany::One(name) => Self::new(vec![name]),
-            OneOrMany::Many(names) => Self::new(names),
-        }
+        Self::new(names.into_list())
     }
 }
 

@@ -10,7 +10,7 @@ use plugin_api::abi::{Answer, Handle, HostTable, Message, PluginRef};
 use plugin_api::protocol::{CUSTOM_OP, Grant, Open, Service, Step};
 use plugin_api::{Blueprint, Description, Error, Fields, Result, Rows};
 
-use crate::checkpoint::{Checkpoint, Tokenizer};
+use crate::checkpoint::{Tokenizer, WeightFiles};
 
 pub struct Plugin {
     table: PluginRef,
@@ -57,8 +57,8 @@ impl Plugin {
         })
     }
 
-    pub fn load(&self, checkpoint: Arc<Checkpoint>, options: &Fields) -> Result<(Arc<Instance>, Blueprint)> {
-        let services = Arc::new(Services { checkpoint, tokenizers: RwLock::default() });
+    pub fn load(&self, files: Arc<WeightFiles>, options: &Fields) -> Result<(Arc<Instance>, Blueprint)> {
+        let services = Arc::new(Services { files, tokenizers: RwLock::default() });
         let host = HostTable { context: Arc::as_ptr(&services).cast_mut().cast(), serve, log };
         let mut handle = Handle::default();
         // SAFETY: the services live in the instance, until after `free_model`.
@@ -102,16 +102,17 @@ impl Drop for PluginTask {
 }
 
 struct Services {
-    checkpoint: Arc<Checkpoint>,
+    files: Arc<WeightFiles>,
     tokenizers: RwLock<Vec<Tokenizer>>,
 }
 
 impl Services {
     fn answer(&self, service: Service) -> anyhow::Result<Message> {
         Ok(match service {
-            Service::ReadText { path } => Message::new(&self.checkpoint.text(&path)?, vec![]),
-            Service::LoadTokenizer { folder, split_pattern } => {
-                let tokenizer = Tokenizer::load(&self.checkpoint, &folder, &split_pattern)?;
+            Service::ReadText { path } => Message::new(&self.files.checkpoint.text(&path)?, vec![]),
+            Service::ListTensors { file } => Message::new(&self.files.shapes(&file)?, vec![]),
+            Service::LoadTokenizer { folder, split_pattern, markup } => {
+                let tokenizer = Tokenizer::load(&self.files.checkpoint, &folder, &split_pattern, &markup)?;
                 let mut tokenizers = self.tokenizers.write().unwrap_or_else(PoisonError::into_inner);
                 tokenizers.push(tokenizer);
                 Message::new(&(tokenizers.len() - 1), vec![])

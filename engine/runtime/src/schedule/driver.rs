@@ -151,8 +151,8 @@ fn run_program(stage: &Stage, id: ProgramId, callers: &mut [&mut Box<Task>]) {
     let callable = &stage.programs[&id];
     let traits = callable.program.traits;
     let (mut owners, mut demands) = (Vec::new(), Vec::new());
-    for (caller, task) in callers.iter().enumerate() {
-        for (sequence, steps) in task.steps_left() {
+    for (caller, task) in callers.iter_mut().enumerate() {
+        for (sequence, steps) in task.call().steps_left() {
             owners.push((caller, sequence));
             demands.push(Demand { steps, sliceable: traits.sliceable });
         }
@@ -160,16 +160,21 @@ fn run_program(stage: &Stage, id: ProgramId, callers: &mut [&mut Box<Task>]) {
     let granted = pack(&demands, callable.batch_rows);
     let chosen: Vec<_> = owners.into_iter().zip(granted).filter_map(|(owner, steps)| Some((owner, steps?))).collect();
     let jobs: Vec<_> =
-        chosen.iter().map(|&((caller, sequence), steps)| callers[caller].slice(sequence, steps)).collect();
+        chosen.iter().map(|&((caller, sequence), steps)| callers[caller].call().slice(sequence, steps)).collect();
 
     let start = Instant::now();
-    let results = stage.with_runner(|runner| runner.run(callable.index, &jobs));
+    let (results, work) = stage.with_runner(|runner| (runner.run(callable.index, &jobs), runner.work));
     let (took, steps) = (start.elapsed(), chosen.iter().map(|(_, steps)| steps).sum());
     tracing::trace!(stage = stage.name(), sequences = jobs.len(), steps, ?took, "batch");
     {
         let mut stats = stage.stats();
         stats.batches += 1;
         stats.busy += took;
+        stats.operations += work.operations;
+        if steps == jobs.len() {
+            stats.stepping += took;
+            stats.stepping_bytes += work.weight_bytes;
+        }
         stats.widest_batch = stats.widest_batch.max(jobs.len());
         stats.longest_batch = stats.longest_batch.max(steps);
     }

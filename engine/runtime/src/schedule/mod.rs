@@ -2,10 +2,12 @@
 //! calls. A request's tasks meet in its [`Flow`].
 
 mod batch;
+mod call;
 mod driver;
 mod flow;
 mod pacer;
 mod reply;
+mod room;
 mod stage;
 mod task;
 
@@ -15,6 +17,7 @@ pub use driver::{Driver, Inbox};
 pub use flow::Flow;
 pub use pacer::Pacer;
 pub use reply::{Event, Reply};
+pub use room::Room;
 pub use stage::{Callable, Limits, Stage, StageStats};
 pub use task::Task;
 

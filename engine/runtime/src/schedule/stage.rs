@@ -1,14 +1,16 @@
 //! A loaded stage: what its tasks share.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use descant_backend::onnx::{Array, Session};
 use descant_backend::{Backend, Program};
-use plugin_api::{Blueprint, ProgramId, StageId};
+use plugin_api::{Blueprint, Error, NetworkId, ProgramId, Result, Rows, StageId};
 
-use super::{Inbox, lock};
+use super::{Inbox, Room, lock};
 use crate::deploy::StageConfig;
+use crate::runner::check_finite;
 use crate::{Runner, Tap};
 
 pub struct Stage {
@@ -16,10 +18,14 @@ pub struct Stage {
     pub model: Arc<Blueprint>,
     pub limits: Limits,
     pub programs: HashMap<ProgramId, Callable>,
+    pub networks: HashMap<NetworkId, Box<dyn Session>>,
     pub inbox: Inbox,
     pub tap: Option<Tap>,
     /// Held for a whole call, so only the driver should wait for it.
     pub runner: Mutex<Runner>,
+    /// The keys that some task is making, to keep.
+    pub claimed: Mutex<HashSet<String>>,
+    pub room: Mutex<Room>,
     pub stats: Mutex<StageStats>,
 }
 
@@ -53,7 +59,7 @@ impl Limits {
     }
 }
 
-/// The first five are of this moment, and the rest are since the load.
+/// The first six are of this moment, and the rest are since the load.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct StageStats {
     pub waiting: usize,
@@ -63,11 +69,17 @@ pub struct StageStats {
     /// With those of the cache.
     pub pages: usize,
     pub cached_bytes: usize,
+    pub reserved_bytes: usize,
     pub batches: usize,
     /// The most sequences, and the most steps, that one batch has held.
     pub widest_batch: usize,
     pub longest_batch: usize,
     pub busy: Duration,
+    /// Of its programs' products and attention.
+    pub operations: f64,
+    /// The time in batches of single steps, which are bound by memory, and the weights that they read.
+    pub stepping: Duration,
+    pub stepping_bytes: f64,
 }
 
 impl Stage {
@@ -79,12 +91,33 @@ impl Stage {
         lock(&self.stats)
     }
 
+    pub fn with_room<T>(&self, work: impl FnOnce(&mut Room) -> T) -> T {
+        let mut room = lock(&self.room);
+        let result = work(&mut room);
+        self.stats().reserved_bytes = room.reserved();
+        result
+    }
+
+    pub fn run_network(&self, id: NetworkId, shapes: Vec<Vec<usize>>, inputs: Vec<Rows>) -> Result<Vec<Rows>> {
+        let session = self.networks.get(&id).ok_or_else(|| Error::failed("it ran another stage's ONNX file"))?;
+        let inputs = shapes.into_iter().zip(inputs).map(|(shape, rows)| Array { shape, data: rows.data }).collect();
+        let start = Instant::now();
+        let outputs = Error::catch("the ONNX runtime", || session.run(inputs));
+        self.stats().busy += start.elapsed();
+        let rows = |Array { shape, data }| {
+            let rows = Rows { channels: shape.last().copied().unwrap_or(1), data };
+            check_finite(&rows).map(|()| rows)
+        };
+        let outputs = outputs.and_then(|outputs| outputs.into_iter().map(rows).collect());
+        outputs.map_err(|error| error.within(format!("the ONNX file `{}`", self.model.networks[id.0].file)))
+    }
+
     /// Uses the runner, and then brings the gauges up to date.
     pub fn with_runner<T>(&self, work: impl FnOnce(&mut Runner) -> T) -> T {
         let mut runner = lock(&self.runner);
         let result = work(&mut runner);
         let mut stats = self.stats();
-        stats.lanes = runner.lanes.lanes_in_use() - runner.kept.values().filter(|(_, lane)| lane.is_some()).count();
+        stats.lanes = runner.lanes.lanes_in_use() - runner.kept.values().map(|kept| kept.lanes.len()).sum::<usize>();
         (stats.pages, stats.cached_bytes) = (runner.lanes.pages_in_use(), runner.kept.bytes());
         result
     }

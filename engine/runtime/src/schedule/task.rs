@@ -6,11 +6,11 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use plugin_api::protocol::{Grant, Step, Want};
-use plugin_api::{Error, Finish, Kind, PortId, PortKind, ProgramId, Received, Result, Rows, require};
+use plugin_api::{Error, Finish, Kind, NetworkId, PortId, PortKind, ProgramId, Received, Result, Rows, require};
 use tracing::Span;
 
-use super::{Flow, Pacer, Stage};
-use crate::Job;
+use super::call::Call;
+use super::{Flow, Pacer, Stage, lock};
 use crate::plugin::PluginTask;
 use crate::runner::check_finite;
 
@@ -18,6 +18,10 @@ pub struct Task {
     pub stage: Arc<Stage>,
     pub flow: Arc<Flow>,
     plugin: PluginTask,
+    /// Its request's place in the model's order of arrival.
+    arrival: u64,
+    /// The keys that it has promised to keep.
+    claims: Vec<String>,
     span: Span,
     /// For a stage that writes audio.
     pacer: Option<Pacer>,
@@ -38,7 +42,15 @@ enum Progress {
 
 enum State {
     Granted(Grant, Vec<Rows>),
-    Calling(ProgramId, Vec<Sequence>),
+    Calling(Call),
+    Running(NetworkId, Vec<Vec<usize>>, Vec<Rows>),
+    Recalling {
+        key: String,
+        lanes: Vec<u32>,
+        claims: bool,
+    },
+    /// So many bytes.
+    Reserving(usize),
     Receiving(PortId),
     Sending(PortId, Option<Received>),
     WantsWorker,
@@ -46,19 +58,6 @@ enum State {
 }
 
 const PROCEED: State = State::Granted(Grant::Proceed, Vec::new());
-
-/// One sequence of a call, which may take several batches.
-pub struct Sequence {
-    lane: usize,
-    inputs: Vec<Rows>,
-    steps: usize,
-    steps_done: usize,
-    /// Joined across slices.
-    outputs: Vec<Rows>,
-    complete: bool,
-    /// Its last slice is not final.
-    is_prefix: bool,
-}
 
 #[derive(PartialEq)]
 pub enum Status {
@@ -69,13 +68,22 @@ pub enum Status {
 }
 
 impl Task {
-    pub fn new(stage: Arc<Stage>, flow: Arc<Flow>, plugin: PluginTask, pacer: Option<Pacer>, request: &Span) -> Self {
+    pub fn new(
+        stage: Arc<Stage>,
+        flow: Arc<Flow>,
+        plugin: PluginTask,
+        pacer: Option<Pacer>,
+        request: &Span,
+        arrival: u64,
+    ) -> Self {
         let span = tracing::info_span!(parent: request, "stage", name = stage.name());
         stage.stats().waiting += 1;
         Self {
             stage,
             flow,
             plugin,
+            arrival,
+            claims: Vec::new(),
             span,
             pacer,
             lanes: HashMap::new(),
@@ -90,7 +98,15 @@ impl Task {
         while !self.flow.has_failed() {
             match &mut self.state {
                 State::Over => break,
-                State::WantsWorker => return Status::WantsWorker,
+                State::WantsWorker | State::Running(..) => return Status::WantsWorker,
+                State::Recalling { key, claims: true, .. } if lock(&self.stage.claimed).contains(key) => {
+                    return Status::Waiting;
+                }
+                State::Recalling { .. } => self.recall(),
+                &mut State::Reserving(bytes) => match self.stage.with_room(|room| room.reserve(self.arrival, bytes)) {
+                    true => self.state = PROCEED,
+                    false => return Status::Waiting,
+                },
                 State::Calling(..) => return Status::Waiting,
                 State::Granted(..) => match self.admit() {
                     true => self.poll(),
@@ -110,11 +126,15 @@ impl Task {
         Status::Over
     }
 
-    /// Makes the poll that the plugin asked to have made on a worker.
+    /// On a worker: runs the ONNX file that it waits for, or makes the poll that the plugin asked to have made there.
     pub fn work(&mut self) {
-        self.state = PROCEED;
-        if !self.flow.has_failed() {
-            self.poll();
+        match std::mem::replace(&mut self.state, PROCEED) {
+            _ if self.flow.has_failed() => {}
+            State::Running(network, shapes, inputs) => match self.stage.run_network(network, shapes, inputs) {
+                Ok(outputs) => self.state = State::Granted(Grant::Proceed, outputs),
+                Err(error) => self.fail(error),
+            },
+            _ => self.poll(),
         }
     }
 
@@ -171,14 +191,26 @@ impl Task {
                     Progress::Preparing => self.flow.had_a_slice(),
                     Progress::Sending => {}
                 }
-                State::Calling(program, self.sequences(program, &lanes, rows, is_prefix)?)
+                State::Calling(self.call_to(program, &lanes, rows, is_prefix)?)
             }
-            Want::Keep { key, lane } => {
-                let lane = lane.and_then(|lane| self.lanes.get(&lane).copied());
-                self.stage.with_runner(|runner| runner.keep(key, lane, rows));
+            Want::Run { network, shapes } => State::Running(network, shapes, rows),
+            Want::Keep { key, lanes } => {
+                let lanes = self.own_lanes(&lanes);
+                self.give_up_claims(|claim| *claim == key);
+                self.stage.with_runner(|runner| runner.keep(key, &lanes, rows));
                 PROCEED
             }
-            Want::Recall { key, lane } => self.recall(&key, lane)?,
+            Want::Recall { key, lanes, claims } => {
+                require!(!lanes.iter().any(|lane| self.lanes.contains_key(lane)), "it recalls into a used lane");
+                require!(!claims || !self.claims.contains(&key), "it waits for what it has itself claimed");
+                State::Recalling { key, lanes, claims }
+            }
+            Want::Reserve { cache, positions } => {
+                require!(cache.0 < self.stage.model.caches.len(), "it reserves an undeclared cache");
+                State::Reserving(
+                    positions.saturating_mul(self.stage.with_runner(|runner| runner.position_bytes(cache))),
+                )
+            }
             Want::Receive(port) => {
                 require!(ports.inputs.contains(&port), "port {} is not one of its inputs", port.0);
                 State::Receiving(port)
@@ -199,17 +231,23 @@ impl Task {
         })
     }
 
-    fn recall(&mut self, key: &str, lane: Option<u32>) -> Result<State> {
-        require!(lane.is_none_or(|lane| !self.lanes.contains_key(&lane)), "it recalls into a lane that it has used");
-        let Some((rows, copy)) = self.stage.with_runner(|runner| runner.recall(key)) else {
-            return Ok(State::Granted(Grant::Missing, Vec::new()));
-        };
-        match (lane, copy) {
-            (Some(lane), Some(copy)) => _ = self.lanes.insert(lane, copy),
-            (None, Some(copy)) => self.stage.with_runner(|runner| runner.close_lane(copy)),
-            (_, None) => {}
+    fn recall(&mut self) {
+        let missing = State::Granted(Grant::Missing, Vec::new());
+        let State::Recalling { key, lanes, claims } = std::mem::replace(&mut self.state, missing) else { return };
+        if let Some(kept) = self.stage.with_runner(|runner| runner.recall(&key, lanes.len())) {
+            self.lanes.extend(lanes.into_iter().zip(kept.lanes));
+            self.state = State::Granted(Grant::Proceed, kept.rows);
+        } else if claims {
+            lock(&self.stage.claimed).insert(key.clone());
+            self.claims.push(key);
         }
-        Ok(State::Granted(Grant::Proceed, rows))
+    }
+
+    fn give_up_claims(&mut self, which: impl Fn(&String) -> bool) {
+        for key in self.claims.extract_if(.., |key| which(key)) {
+            lock(&self.stage.claimed).remove(&key);
+            self.stage.inbox.waker().wake();
+        }
     }
 
     fn finish(&self, finish: Finish) {
@@ -218,65 +256,41 @@ impl Task {
         ports.outputs.iter().for_each(|&port| self.flow.close(port, finish));
     }
 
-    fn sequences(&mut self, id: ProgramId, lanes: &[u32], rows: Vec<Rows>, is_prefix: bool) -> Result<Vec<Sequence>> {
-        let program =
-            &self.stage.programs.get(&id).ok_or_else(|| Error::failed("it called another stage's program"))?.program;
-        let (name, each) = (&self.stage.model.programs[id.0].name, program.inputs.len());
-        let distinct = lanes.iter().enumerate().all(|(at, lane)| !lanes[..at].contains(lane));
-        require!(distinct && !lanes.is_empty(), "a call to `{name}` needs a lane of its own for each sequence");
-        require!(rows.len() == each * lanes.len(), "`{name}` takes {each} inputs, not {}", rows.len() / lanes.len());
-        let mut rows = rows.into_iter();
-        let sequence = |lane: &u32| {
-            let inputs: Vec<_> = rows.by_ref().take(each).collect();
-            let steps = program.steps(&inputs).map_err(|error| error.within(name))?;
-            let lane = *self.lanes.entry(*lane).or_insert_with(|| self.stage.with_runner(|runner| runner.open_lane()));
-            Ok(Sequence { lane, inputs, steps, steps_done: 0, outputs: Vec::new(), complete: false, is_prefix })
-        };
-        lanes.iter().map(sequence).collect()
+    /// The runner's numbers for the plugin's lanes. Each is opened on its first use.
+    fn own_lanes(&mut self, lanes: &[u32]) -> Vec<usize> {
+        let open = || self.stage.with_runner(|runner| runner.open_lane());
+        lanes.iter().map(|lane| *self.lanes.entry(*lane).or_insert_with(open)).collect()
+    }
+
+    fn call_to(&mut self, id: ProgramId, lanes: &[u32], rows: Vec<Rows>, is_prefix: bool) -> Result<Call> {
+        let callable =
+            self.stage.programs.get(&id).ok_or_else(|| Error::failed("it called another stage's program"))?;
+        Call::new(id, callable.program.clone(), &self.own_lanes(lanes), rows, is_prefix)
+            .map_err(|error| error.within(&self.stage.model.programs[id.0].name))
     }
 
     /// The program that it waits for.
     pub fn calling(&self) -> Option<ProgramId> {
-        if let State::Calling(program, _) = self.state { Some(program) } else { None }
+        if let State::Calling(call) = &self.state { Some(call.id) } else { None }
     }
 
-    /// The index of each unfinished sequence of its call, and the steps that it has left.
-    pub fn steps_left(&self) -> impl Iterator<Item = (usize, usize)> {
-        let sequences = if let State::Calling(_, sequences) = &self.state { &sequences[..] } else { &[] };
-        let unfinished = sequences.iter().enumerate().filter(|(_, sequence)| !sequence.complete);
-        unfinished.map(|(index, sequence)| (index, sequence.steps - sequence.steps_done))
+    /// Only while it is [`Self::calling`].
+    pub fn call(&mut self) -> &mut Call {
+        let State::Calling(call) = &mut self.state else { unreachable!("it is not calling") };
+        call
     }
 
-    /// The next `steps` of one of its call's sequences.
-    pub fn slice(&mut self, index: usize, steps: usize) -> Job {
-        let State::Calling(program, sequences) = &mut self.state else { unreachable!("it is not calling") };
-        let sequence = &mut sequences[index];
-        let range = sequence.steps_done..sequence.steps_done + steps;
-        sequence.steps_done = range.end;
-        let inputs = self.stage.programs[program].program.slice_inputs(&sequence.inputs, range);
-        Job { lane: sequence.lane, inputs, is_final: sequence.steps_done == sequence.steps && !sequence.is_prefix }
-    }
-
-    /// Takes the result of [`Self::slice`]'s job.
+    /// Takes the result of a job that was sliced from one of its call's sequences.
     pub fn complete_slice(&mut self, index: usize, result: Result<Vec<Rows>>) {
-        let State::Calling(_, sequences) = &mut self.state else { return };
-        let sequence = &mut sequences[index];
-        sequence.complete = sequence.steps_done == sequence.steps;
-        if !sequence.complete {
-            self.flow.had_a_slice();
-        }
-        let joined = result.and_then(|outputs| match sequence.outputs.is_empty() {
-            true => {
-                sequence.outputs = outputs;
-                Ok(())
+        let State::Calling(call) = &mut self.state else { return };
+        match result.and_then(|outputs| call.join(index, outputs)) {
+            Ok(false) => self.flow.had_a_slice(),
+            Ok(true) => {
+                if let Some(outputs) = call.take_outputs() {
+                    self.state = State::Granted(Grant::Proceed, outputs);
+                }
             }
-            false => sequence.outputs.iter_mut().zip(&outputs).try_for_each(|(whole, part)| whole.append(part)),
-        });
-        if let Err(error) = joined {
-            self.fail(error);
-        } else if sequences.iter().all(|sequence| sequence.complete) {
-            self.state =
-                State::Granted(Grant::Proceed, sequences.drain(..).flat_map(|sequence| sequence.outputs).collect());
+            Err(error) => self.fail(error),
         }
     }
 }
@@ -311,6 +325,8 @@ impl Drop for Task {
         if !self.lanes.is_empty() {
             self.stage.with_runner(|runner| self.lanes.values().for_each(|&lane| runner.close_lane(lane)));
         }
+        self.give_up_claims(|_| true);
+        self.stage.with_room(|room| room.leave(self.arrival));
         let mut stats = self.stage.stats();
         *(if self.admitted { &mut stats.running } else { &mut stats.waiting }) -= 1;
     }

@@ -95,6 +95,7 @@ const STACK: Transformer = Transformer {
     eps: 1e-6,
     sight: Sight::CAUSAL,
     attention_bias: false,
+    output_bias: false,
     head_norms: true,
     layer_scales: false,
     classic: false,

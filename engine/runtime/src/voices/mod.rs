@@ -13,7 +13,8 @@ use descant_media::audio;
 use descant_media::fetch::Policy;
 use plugin_api::describe::Cloning;
 use plugin_api::{Error, Reference, Result};
-pub(crate) use request::{REFERENCE_FIELDS, take_inline};
+pub use request::REFERENCE_FIELDS;
+pub(crate) use request::{take_inline, trial_voice};
 use sha2::{Digest, Sha256};
 pub use store::{About, Store, check_name, folded};
 
@@ -120,17 +121,23 @@ impl Voices {
 
     /// The file as the model takes it, with no transcript yet.
     fn clip(&self, field: &str, file: &[u8], file_sha256: &str, cloning: &Cloning) -> Result<Reference> {
-        let Cloning { sample_rate, min_seconds, max_seconds, .. } = *cloning;
-        let key = format!("{file_sha256} {sample_rate} {min_seconds} {max_seconds}");
+        let Cloning { sample_rate, keeps_rate, min_seconds, max_seconds, .. } = *cloning;
+        let key = format!("{file_sha256} {sample_rate} {keeps_rate} {min_seconds} {max_seconds}");
         let known = lock(&self.decoded).get(&key).cloned();
         let clip = match known {
             Some(clip) => clip,
             None => {
                 let decoded = self.decode(field, file, (min_seconds, max_seconds))?;
-                let samples = audio::resample(&decoded.samples, decoded.rate, sample_rate);
+                let rate = if keeps_rate { decoded.rate } else { sample_rate };
+                if rate < sample_rate {
+                    let problem = format!("is sampled at {rate} Hz, and this model needs {sample_rate} Hz or more");
+                    return Err(Error::invalid(field, problem));
+                }
+                let samples = audio::resample(&decoded.samples, decoded.rate, rate);
                 let samples = samples.map_err(|problem| Error::invalid(field, problem))?;
-                let (hash, bytes) = (sha256(&[b"samples", bytemuck::cast_slice(&samples)]), 4 * samples.len());
-                let clip = Arc::new(Reference { hash, samples, ..Reference::default() });
+                let hash = sha256(&[b"samples", &rate.to_le_bytes(), bytemuck::cast_slice(&samples)]);
+                let bytes = 4 * samples.len();
+                let clip = Arc::new(Reference { hash, sample_rate: rate, samples, ..Reference::default() });
                 lock(&self.decoded).insert(key, clip.clone(), bytes);
                 clip
             }

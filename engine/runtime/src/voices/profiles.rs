@@ -4,6 +4,7 @@ use std::path::{Component, Path};
 
 use anyhow::{Context, Result, bail, ensure};
 use descant_backend::Tensor;
+use descant_formats::float_type;
 use indexmap::IndexMap;
 use plugin_api::Reference;
 use plugin_api::describe::{Cloning, Profiles};
@@ -11,7 +12,6 @@ use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 
 use super::store::folded;
-use crate::checkpoint::safetensors::float_type;
 
 pub const MANIFEST: &str = "custom_voice_manifest.json";
 

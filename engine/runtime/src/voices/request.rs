@@ -1,6 +1,8 @@
 //! The fields with which a request brings a voice of its own.
 
+use base64::prelude::*;
 use descant_media::fetch::fetch;
+use descant_media::wav::{Format, pcm16};
 use plugin_api::describe::{Cloning, Takes};
 use plugin_api::{Error, Field, Reference, Result};
 use serde_json::{Map, Value as Json};
@@ -54,6 +56,17 @@ pub fn take_inline(fields: &mut Map<String, Json>) -> Result<Inline> {
         inline.embedding = Some(numbers?);
     }
     Ok(inline)
+}
+
+/// The field that gives a trial the cheapest voice that the model takes.
+pub fn trial_voice(cloning: &Cloning) -> (String, Json) {
+    if let Some(size) = cloning.embedding_size {
+        return ("speaker_embedding".into(), vec![0.0; size].into());
+    }
+    let count = (cloning.min_seconds * cloning.sample_rate as f32) as usize + 1;
+    let chirp: Vec<_> = (0..count).map(|at| 0.3 * ((at * at) as f32 / count as f32).sin()).collect();
+    let file = Format::Wav.file(cloning.sample_rate, &pcm16(&chirp));
+    ("ref_audio".into(), format!("data:audio/wav;base64,{}", BASE64_STANDARD.encode(file)).into())
 }
 
 impl Inline {

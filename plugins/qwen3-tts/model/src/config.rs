@@ -201,6 +201,7 @@ impl StackConfig {
             eps: self.rms_norm_eps,
             sight: Sight::CAUSAL,
             attention_bias: self.attention_bias,
+            output_bias: self.attention_bias,
             head_norms: true,
             layer_scales: false,
             classic: false,

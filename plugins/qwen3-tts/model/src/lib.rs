@@ -81,14 +81,12 @@ impl Model for Qwen3Tts {
         if config.tts_model_type == TaskType::VoiceDesign && defaults.text("instructions").is_none() {
             trial_fields.0.insert("instructions".into(), "A calm voice.".into());
         }
-        if clones {
-            trial_fields.0.insert("speaker_embedding".into(), vec![0.0; config.talker_config.stack.hidden_size].into());
-        }
         blueprint.offer = Offer {
             voices: config.voices(),
             languages: config.languages(),
             sample_rate: codec.output_sample_rate,
             takes_blank_text: false,
+            has_native_speed: false,
             trial_fields,
             designs_voices: config.tts_model_type == TaskType::VoiceDesign,
             cloning: clones.then(|| Encoders::offer(&config, &codec.decoder_config, options)),

@@ -22,6 +22,8 @@ use crate::plan::{Base, Grid, List, Number, Plan, Store, View, Work};
 use crate::table::Bucket;
 use crate::{Source, Traits};
 
+pub const AUTO_FORMAT: WeightFormat = WeightFormat::Bf16;
+
 pub use attention::position_bytes;
 
 pub struct Lowering<'a> {
@@ -56,7 +58,7 @@ pub fn lower(traits: &Traits, setup: &Setup, program: Arc<Program>, weights: &dy
         model,
         program: &program,
         weights,
-        format: setup.precision.format(WeightFormat::Bf16, program.traits.lowest_format),
+        format: setup.precision.format(AUTO_FORMAT, program.traits.lowest_format),
         exact: setup.precision == Precision::F32,
         fewest_rows: Bucket::holding(&program, &[], 1, |_| 1).capacities(model, &program, &classes),
         same_start: attention::same_starts(&program, &classes),

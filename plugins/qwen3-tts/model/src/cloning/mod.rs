@@ -59,6 +59,7 @@ impl Encoders {
         let (code_groups, codebook_size) = (decoder.num_quantizers, decoder.codebook_size);
         Cloning {
             sample_rate: SAMPLE_RATE,
+            keeps_rate: false,
             min_seconds: 1.0,
             max_seconds: 30.0,
             max_clips: 1,
@@ -86,10 +87,5 @@ impl Encoders {
 }
 
 async fn cached(io: &Io, key: &str, compute: impl Future<Output = Result<Rows>>) -> Result<Rows> {
-    if let Some(rows) = io.recall(key, None).await.and_then(|mut kept| kept.pop()) {
-        return Ok(rows);
-    }
-    let rows = compute.await?;
-    io.keep(key, None, vec![rows.clone()]).await;
-    Ok(rows)
+    Ok(io.cached(key, &[], async { Ok(vec![compute.await?]) }).await?.remove(0))
 }

@@ -1,0 +1,169 @@
+//! CosyVoice3, which clones a voice from a clip.
+//!
+//! ```text
+//! clip ─ speaker ───────────────┐
+//! clip ─ tokenizer ─┬───────────┤
+//! text ─────────── talker ─── flow ─── hift ─ audio
+//!                      25 codes/s   50 mel frames/s
+//! ```
+
+mod clip;
+mod config;
+mod flow;
+mod hift;
+mod settings;
+mod talker;
+mod text;
+mod yaml;
+
+use std::sync::Arc;
+
+use plugin_api::describe::{Cloning, Signature};
+use plugin_api::op::{Body, Op};
+use plugin_api::{
+    Blueprint, Description, Error, Fields, Graph, Host, Io, Kind, Model, Offer, PortId, PortKind, Request, Result,
+    Rows, StageId, Task, Value,
+};
+
+use clip::{Speaker, SpeechTokenizer};
+use config::Config;
+use flow::Flow;
+use hift::Hift;
+use settings::Settings;
+use talker::Talker;
+
+const STAGES: [&str; 5] = ["speaker", "tokenizer", "talker", "flow", "hift"];
+
+/// The names of the weight files, which `[models.X.weights.files]` takes.
+mod files {
+    pub const SPEAKER: &str = "speaker";
+    pub const TOKENIZER: &str = "tokenizer";
+    pub const TALKER: &str = "talker";
+    pub const RL_TALKER: &str = "rl_talker";
+    pub const FLOW: &str = "flow";
+    pub const ESTIMATOR: &str = "estimator";
+    pub const HIFT: &str = "hift";
+
+    pub const PATHS: [(&str, &str); 7] = [
+        (SPEAKER, "campplus.onnx"),
+        (TOKENIZER, "speech_tokenizer_v3.onnx"),
+        (TALKER, "llm.pt"),
+        (RL_TALKER, "llm.rl.pt"),
+        (FLOW, "flow.pt"),
+        (ESTIMATOR, "flow.decoder.estimator.fp32.onnx"),
+        (HIFT, "hift.pt"),
+    ];
+}
+
+const LANGUAGES: [&str; 10] =
+    ["Auto", "Chinese", "English", "French", "German", "Italian", "Japanese", "Korean", "Russian", "Spanish"];
+
+pub struct CosyVoice3 {
+    options: Fields,
+    speaker: Speaker,
+    tokenizer: SpeechTokenizer,
+    talker: Talker,
+    flow: Flow,
+    hift: Hift,
+}
+
+#[derive(Clone, Copy)]
+struct Ports {
+    text: PortId,
+    /// One row.
+    speaker: PortId,
+    /// The clip's codes, in one piece.
+    talker_prompt: PortId,
+    flow_prompt: PortId,
+    /// With [`NEXT_PIECE`] between two pieces of the text.
+    codes: PortId,
+    /// Each frame has one more channel, which is 1 in the last frame of a piece.
+    mel: PortId,
+    audio: PortId,
+}
+
+const NEXT_PIECE: i32 = -1;
+
+impl Model for CosyVoice3 {
+    fn describe() -> Description {
+        let mut examples = Blueprint::default();
+        let stage = examples.stage("examples", &[], &[]);
+        talker::ras::examples(&mut examples, stage);
+        hift::source::example(&mut examples, stage);
+        hift::istft::example(&mut examples, stage);
+        Description {
+            name: "cosyvoice3".into(),
+            signatures: vec![Signature { file: config::FILE.into(), holds: None }],
+            weight_files: files::PATHS.map(|(name, path)| (name.into(), path.into())).into(),
+            stages: STAGES.map(String::from).into(),
+            options: settings::options(),
+            request_fields: settings::request_fields(),
+            examples,
+        }
+    }
+
+    fn load(host: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self> {
+        settings::check_options(options)?;
+        let config = Config::read(host)?;
+        let ids = PortKind::Ids { channels: 1 };
+        let ports = Ports {
+            text: blueprint.port("text", PortKind::Text),
+            speaker: blueprint.port("speaker", PortKind::Rows { channels: config.flow.spk_embed_dim }),
+            talker_prompt: blueprint.port("talker_prompt", ids),
+            flow_prompt: blueprint.port("flow_prompt", ids),
+            codes: blueprint.port("codes", ids),
+            mel: blueprint.port("mel", PortKind::Rows { channels: config.flow.output_size + 1 }),
+            audio: blueprint.port("audio", PortKind::Audio),
+        };
+        blueprint.offer = Offer {
+            languages: LANGUAGES.map(String::from).into(),
+            sample_rate: config.hift.sampling_rate,
+            has_native_speed: true,
+            cloning: Some(Cloning {
+                sample_rate: clip::ENCODER_RATE,
+                keeps_rate: true,
+                min_seconds: 0.25,
+                max_seconds: 30.0,
+                max_clips: 1,
+                default_voice: options.text("voice").map(String::from),
+                ..Cloning::default()
+            }),
+            ..Offer::default()
+        };
+        Ok(Self {
+            options: options.clone(),
+            speaker: Speaker::load(blueprint, ports),
+            tokenizer: SpeechTokenizer::load(host, &config, blueprint, ports)?,
+            talker: Talker::load(host, &config, options, blueprint, ports)?,
+            flow: Flow::load(&config, options, blueprint, ports),
+            hift: Hift::load(host, &config, blueprint, ports)?,
+        })
+    }
+
+    fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task> {
+        let settings = Settings::new(&self.options, request)?;
+        Ok(Box::pin(async move {
+            match STAGES[stage.0] {
+                "speaker" => self.speaker.run(&io, &settings.clip).await,
+                "tokenizer" => self.tokenizer.run(&io, &settings.clip).await,
+                "talker" => self.talker.run(&io, &settings).await,
+                "flow" => self.flow.run(&io, &settings).await,
+                _ => self.hift.run(&io, settings.seed).await,
+            }
+        }))
+    }
+
+    fn custom_op(name: &str, inputs: &[Rows]) -> Result<Rows> {
+        match (name, inputs) {
+            (talker::ras::NAME, [logits, settings, recent]) => talker::ras::function(logits, settings, recent),
+            (hift::source::NAME, [tones, noise, mix]) => hift::source::function(tones, noise, mix),
+            (hift::istft::NAME, [frames, earlier, window]) => hift::istft::function(frames, earlier, window),
+            _ => Err(Error::failed(format!("there is no custom op `{name}` with {} inputs", inputs.len()))),
+        }
+    }
+}
+
+/// A custom op whose body is in [`Model::custom_op`].
+fn function(g: &mut Graph, name: &str, inputs: &[Value], kind: Kind, channels: usize) -> Value {
+    g.op(Op::Custom { name: name.into(), body: Body::Function { kind, channels } }, inputs)
+}

@@ -1,0 +1,119 @@
+//! Request fields and deploy options, and what they come to for one request.
+
+use plugin_api::describe::Takes;
+use plugin_api::{Error, Field, Fields, Reference, Request, Result};
+
+const DEFAULT_MAX_INSTRUCTIONS: usize = 500;
+
+/// The options that take one of a few words. The first is the default.
+const CHOICES: [(&str, [&str; 2]); 3] =
+    [("talker", ["base", "rl"]), ("sampler", ["ras", "standard"]), ("estimator", ["native", "onnx"])];
+
+/// A deployment may give each of these a default, and a request may override it.
+pub fn request_fields() -> Vec<Field> {
+    let number = |name, min, max| Field::new(name, Takes::Number { min, max });
+    vec![
+        number("temperature", 0.0, 100.0),
+        Field::count("top_k", -1),
+        number("top_p", 0.0, 1.0),
+        number("repetition_penalty", 0.01, 100.0),
+        number("presence_penalty", -2.0, 2.0),
+        number("frequency_penalty", -2.0, 2.0),
+        Field::count("min_tokens", 0),
+        Field::new("language", Takes::Text),
+        Field::new("instructions", Takes::Text),
+    ]
+}
+
+pub fn options() -> Vec<Field> {
+    let mut fields = request_fields();
+    fields.extend(CHOICES.map(|(name, _)| Field::new(name, Takes::Text)));
+    fields.extend([
+        Field::new("flow_steps", Takes::Integer { min: 1, max: 100 }),
+        Field::new("voice", Takes::Text),
+        Field::count("max_instructions_length", 0),
+    ]);
+    fields
+}
+
+/// A bad default is an error at load, not in every request.
+pub fn check_options(options: &Fields) -> Result<()> {
+    for (name, valid) in CHOICES {
+        if let Some(given) = options.text(name).filter(|given| !valid.contains(given)) {
+            return Err(Error::not_one_of(name, given, valid));
+        }
+    }
+    instructions(options, options).map(drop)
+}
+
+pub enum Mode {
+    /// The speech goes on from the clip, whose transcript this is.
+    ZeroShot(String),
+    Instruct(String),
+    CrossLingual,
+}
+
+pub struct Settings {
+    pub clip: Reference,
+    pub mode: Mode,
+    /// Digits become English words.
+    pub spells_digits: bool,
+    /// The request's, over the deployment's.
+    pub fields: Fields,
+    pub seed: i64,
+    /// The same for all requests that give no seed, so that they share the flow's cache of a clip.
+    pub flow_seed: i64,
+    pub max_codes: Option<usize>,
+    pub ignore_eos: bool,
+    pub is_streamed: bool,
+    pub speed: Option<f32>,
+}
+
+impl Settings {
+    pub fn new(options: &Fields, mut request: Request) -> Result<Self> {
+        let missing =
+            || Error::invalid("ref_audio", "is missing: CosyVoice3 needs a clip to clone, or a stored `voice`");
+        let clip = request.references.pop().ok_or_else(missing)?;
+        if clip.samples.iter().all(|&sample| sample == clip.samples[0]) {
+            return Err(Error::invalid(&clip.field, "is silent: it must hold the voice to clone"));
+        }
+        let fields = request.fields.or(options);
+        let own_transcript = clip.transcript.clone().filter(|_| !clip.transcript_is_stored);
+        let mode = match (own_transcript, instructions(&fields, options)?) {
+            (Some(_), _) if instructions(&request.fields, options)?.is_some() => {
+                let problem = "cannot come with a transcript (`ref_text`): CosyVoice3 follows one or the other";
+                return Err(Error::invalid("instructions", problem));
+            }
+            (Some(transcript), _) => Mode::ZeroShot(transcript),
+            (None, Some(instructions)) => Mode::Instruct(instructions),
+            (None, None) => clip.transcript.clone().map_or(Mode::CrossLingual, Mode::ZeroShot),
+        };
+        let language = fields.text("language").unwrap_or_default().trim().to_lowercase();
+        Ok(Self {
+            clip,
+            mode,
+            spells_digits: matches!(
+                language.split(['-', '_', ' ']).next(),
+                Some("" | "auto" | "en" | "eng" | "english")
+            ),
+            fields,
+            seed: request.seed,
+            flow_seed: if request.is_seeded { request.seed } else { 0 },
+            max_codes: request.max_new_tokens,
+            ignore_eos: request.ignore_eos,
+            is_streamed: request.incremental,
+            speed: request.speed,
+        })
+    }
+}
+
+fn instructions(fields: &Fields, options: &Fields) -> Result<Option<String>> {
+    let limit = options.count("max_instructions_length").unwrap_or(DEFAULT_MAX_INSTRUCTIONS);
+    let given = fields.text("instructions").filter(|text| !text.trim().is_empty());
+    match given.map(|text| text.chars().count()) {
+        Some(length) if length > limit => {
+            Err(Error::invalid("instructions", format!("must be at most {limit} characters, not {length}")))
+        }
+        _ => Ok(given.map(String::from)),
+    }
+}

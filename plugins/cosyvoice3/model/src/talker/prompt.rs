@@ -1,0 +1,68 @@
+//! From a request's words to the talker's tokens.
+
+use plugin_api::{Error, Host, Result, Span, Tokenizer};
+
+use crate::config::QWEN_FOLDER;
+use crate::settings::{Mode, Settings};
+use crate::text::Rules;
+
+const SYSTEM: &str = "You are a helpful assistant.";
+const END_OF_PROMPT: &str = "<|endofprompt|>";
+
+/// It is repeated before every piece.
+const LONGEST_OWN_PROMPT: usize = 2048;
+
+/// Sound tags, English phonemes and pinyin. No checkpoint lists them: they are from the code of
+/// github.com/FunAudioLLM/CosyVoice (Apache-2.0), in its order.
+const MARKUP: &str = include_str!("../added_tokens.txt");
+
+pub struct Prompter {
+    tokenizer: Tokenizer,
+    markup: Vec<&'static str>,
+}
+
+pub struct Script {
+    /// What comes before each piece.
+    pub prompt: Vec<i32>,
+    /// Each is spoken on its own. There is at least one.
+    pub pieces: Vec<Vec<i32>>,
+}
+
+impl Prompter {
+    pub fn load(host: &Host) -> Result<Self> {
+        let markup: Vec<_> = MARKUP.split_whitespace().collect();
+        Ok(Self { tokenizer: host.tokenizer_with_markup(QWEN_FOLDER, Tokenizer::QWEN_SPLIT, &markup)?, markup })
+    }
+
+    /// A field that has its own end of the prompt is not wrapped.
+    pub fn script(&self, settings: &Settings, text: &str) -> Result<Script> {
+        let opening = format!("{SYSTEM}{END_OF_PROMPT}");
+        let (prompt, before_piece, text) = match &settings.mode {
+            Mode::ZeroShot(own) | Mode::Instruct(own) if own.contains(END_OF_PROMPT) => (own.clone(), "", text),
+            Mode::ZeroShot(transcript) => (opening + transcript, "", text),
+            Mode::Instruct(instructions) => (format!("{SYSTEM} {instructions}{END_OF_PROMPT}"), "", text),
+            Mode::CrossLingual => match text.find(END_OF_PROMPT).map(|at| text.split_at(at + END_OF_PROMPT.len())) {
+                Some((own, _)) if own.len() > LONGEST_OWN_PROMPT => {
+                    let problem = format!("must have at most {LONGEST_OWN_PROMPT} bytes up to its {END_OF_PROMPT}");
+                    return Err(Error::invalid("input", problem));
+                }
+                Some((own, spoken)) => (String::new(), own, spoken),
+                None => (String::new(), &*opening, text),
+            },
+        };
+        let encode = |text: String| self.tokenizer.encode(vec![Span::Text(text)]);
+        let rules = Rules {
+            markup: &self.markup,
+            // The publisher's cross-lingual text holds the end of the prompt, which turns its rules off.
+            rewrites: before_piece.is_empty(),
+            spells_digits: settings.spells_digits,
+            count_tokens: &|text| encode(text.into()).map_or(text.len(), |ids| ids.len()),
+        };
+        let pieces = rules.pieces(text);
+        if pieces.is_empty() {
+            return Err(Error::invalid("input", "has nothing to speak: it is only punctuation"));
+        }
+        let pieces = pieces.into_iter().map(|piece| encode(format!("{before_piece}{piece}"))).collect::<Result<_>>()?;
+        Ok(Script { prompt: encode(prompt)?, pieces })
+    }
+}
