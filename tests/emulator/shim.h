@@ -28,6 +28,8 @@ extern "C" float expf(float), expm1f(float), log1pf(float), tanhf(float), erff(f
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 #define __expf expf
 #define __sinf sinf
+inline float sinpif(float x) { return __builtin_sin(3.141592653589793 * x); }
+inline float cospif(float x) { return __builtin_cos(3.141592653589793 * x); }
 
 template <class T> T min(T a, T b) { return a < b ? a : b; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }

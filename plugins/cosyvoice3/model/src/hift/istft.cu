@@ -2,6 +2,8 @@
 
 KERNEL {
     constexpr int BINS = SIZE / 2 + 1, BEFORE = SIZE / CHANNELS - 1;
+    // `sinf` would use the stack, for the huge angles that it must allow for.
+    constexpr float PER_PI = 0.31830989f;
     const Tile tile = find_tile(a);
     const int row = threadIdx.x / TILE_CHANNELS, column = tile.channel + threadIdx.x % TILE_CHANNELS;
     if (row >= tile.rows || column >= CHANNELS) return;
@@ -16,9 +18,9 @@ KERNEL {
         float wave = 0.0f;
         for (int bin = 0; bin < BINS; bin++) {
             const float magnitude = exponential(bounded(frame[bin], -3e38f, 4.6051702f));
-            const float angle = sine(frame[BINS + bin]) + 6.2831853f / SIZE * (bin * sample % SIZE);
+            const float half_turns = PER_PI * sinpif(PER_PI * frame[BINS + bin]) + 2.0f / SIZE * (bin * sample % SIZE);
             // All but the first bin and the last stand for their mirror images too.
-            wave += (bin % (BINS - 1) == 0 ? 1.0f : 2.0f) * magnitude * cosine(angle);
+            wave += (bin % (BINS - 1) == 0 ? 1.0f : 2.0f) * magnitude * cospif(half_turns);
         }
         const float window = a.window[row_of(a.window_view, back) + column];
         sum += window * wave / SIZE, weight += window * window;

@@ -12,7 +12,7 @@ KERNEL {
 
     float sines = 0.0f, hiss = 0.0f;
     for (int harmonic = 0; harmonic < HARMONICS; harmonic++) {
-        sines += weights[harmonic] * sine(6.2831853f * tone[1 + harmonic]);
+        sines += weights[harmonic] * sinpif(2.0f * tone[1 + harmonic]);
         hiss += weights[harmonic] * noise[harmonic];
     }
     const float sine_gain = is_voiced ? amplitude : 0.0f;
