@@ -40,7 +40,8 @@ step devices 15 "$engine" devices
 step selftest 215 "$engine" selftest --backend "$backend"
 step cases 320 "$engine" conform "$kit" --backend "$backend"
 step cosyvoice3 370 "$engine" conform "$root/tests/fixtures/cosyvoice3" --backend "$backend"
-step synth 410 "$engine" synth "$kit/recipes/$recipe" "$scratch/model"
+step moss-tts 400 "$engine" conform "$root/tests/fixtures/moss-tts" --backend "$backend"
+step synth 435 "$engine" synth "$kit/recipes/$recipe" "$scratch/model"
 step bench 585 "$engine" bench --model "$scratch/model" --backend "$backend" --set non_streaming_mode=false "${traffic[@]}"
 
 if ((${#failed[@]} > 0)); then

@@ -10,6 +10,7 @@ mod determinism;
 mod downloads;
 mod gpu;
 mod http;
+mod moss_tts;
 mod ops;
 mod plugins;
 mod precision;

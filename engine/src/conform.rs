@@ -65,12 +65,7 @@ impl Conform {
             let engine = Engine::load(&Deploy::default().with(flags)?, &crate::parts::parts())?;
             let start = |Case { request, .. }: &Case| {
                 let fields = request.fields.clone().into_iter().chain(request.extra_params.clone());
-                let with_media =
-                    |(name, value): (String, Value)| match value.as_str().filter(|text| text.starts_with("@media/")) {
-                        Some(path) => Ok((name, inline_clip(&self.kit.join(&path[1..]))?.into())),
-                        None => Ok((name, value)),
-                    };
-                let fields = fields.map(with_media).collect::<Result<_>>()?;
+                let fields = fields.map(|(name, value)| Ok((name, self.with_media(value)?))).collect::<Result<_>>()?;
                 anyhow::Ok(engine.models()[0].speak(Speech {
                     text: request.input.clone(),
                     fields,
@@ -83,6 +78,18 @@ impl Conform {
             }
         }
         Ok(tally)
+    }
+
+    /// Each `"@media/x.wav"` becomes that file of the kit.
+    fn with_media(&self, value: Value) -> Result<Value> {
+        match value {
+            Value::String(path) if path.starts_with("@media/") => Ok(inline_clip(&self.kit.join(&path[1..]))?.into()),
+            Value::Array(items) => items.into_iter().map(|item| self.with_media(item)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(name, field)| Ok((name, self.with_media(field)?))).collect()
+            }
+            other => Ok(other),
+        }
     }
 
     /// By recipe.

@@ -23,7 +23,7 @@ pub struct Deployment {
         "A checkpoint's folder or hub id, or a model's name in the deploy file [default: {DEFAULT_MODEL}]"
     ))]
     model: Option<String>,
-    /// auto, f32, bf16 or q8
+    /// auto, f32, bf16, q8 or q4
     #[arg(long, value_parser = parse_precision)]
     precision: Option<Precision>,
     /// auto, cuda, wgpu, cpu or reference; a GPU also by number, as cuda:1. Of several, with commas between, the
@@ -63,7 +63,7 @@ impl Deployment {
         let store = Store::new(self.voices_dir.clone().unwrap_or(Deploy::default().voices_dir()));
         let is_stored = fields.voice.as_ref().is_some_and(|name| !matches!(store.get(name), Ok(None)));
         let mut deploy =
-            self.read_or(if is_stored || fields.ref_audio.is_some() { CLONING_MODEL } else { DEFAULT_MODEL })?;
+            self.read_or(if is_stored || !fields.ref_audio.is_empty() { CLONING_MODEL } else { DEFAULT_MODEL })?;
         deploy.models.truncate(1);
         Ok(deploy)
     }
@@ -75,9 +75,9 @@ pub struct FieldFlags {
     /// One of the model's voices, or a stored one
     #[arg(long)]
     voice: Option<String>,
-    /// A clip of the voice to clone
+    /// A clip of the voice to clone. For a dialogue, repeat it for each speaker
     #[arg(long, value_name = "FILE_OR_URL", value_parser = PathBufValueParser::new().try_map(parse_clip))]
-    ref_audio: Option<String>,
+    ref_audio: Vec<String>,
     /// The clip's transcript
     #[arg(long, value_name = "TEXT")]
     ref_text: Option<String>,
@@ -92,7 +92,7 @@ pub struct FieldFlags {
     seed: Option<i64>,
     /// Any other request field, such as temperature=0.7. May be repeated
     #[arg(long, value_name = "FIELD=VALUE", value_parser = parse_assignment)]
-    set: Vec<(String, Value)>,
+    pub set: Vec<(String, Value)>,
 }
 
 fn parse_assignment(assignment: &str) -> Result<(String, Value), &'static str> {
@@ -125,18 +125,25 @@ impl FieldFlags {
         if let Some((name, _)) = self.set.iter().find(|(name, _)| model.field_names().all(|known| known != name)) {
             bail!("--set: {}", descant_runtime::deploy::unknown("field", name, model.field_names()));
         }
-        if self.voice.is_some() || self.ref_audio.is_some() {
+        if self.voice.is_some() || !self.ref_audio.is_empty() {
             // A benchmark's request starts with a voice of the engine's choosing.
             speech.fields.retain(|name, _| !REFERENCE_FIELDS.contains(&name.as_str()));
         }
         let texts = [
-            ("ref_audio", &self.ref_audio),
             ("ref_text", &self.ref_text),
             ("voice", &self.voice),
             ("language", &self.language),
             ("instructions", &self.instructions),
         ];
         speech.fields.extend(texts.into_iter().filter_map(|(name, text)| Some((name.into(), text.clone()?.into()))));
+        match &self.ref_audio[..] {
+            [] => {}
+            [clip] => _ = speech.fields.insert("ref_audio".into(), clip.clone().into()),
+            clips => {
+                let clips = clips.iter().map(|clip| serde_json::json!({"audio_path": clip}));
+                speech.fields.insert("references".into(), clips.collect());
+            }
+        }
         speech.fields.extend(self.seed.map(|seed| ("seed".into(), seed.into())));
         speech.fields.extend(self.set.clone());
         Ok(())

@@ -32,6 +32,7 @@ pub fn parts() -> Parts {
         linked_plugins: vec![
             linked_table::<qwen3_tts_model::Qwen3Tts>(),
             linked_table::<cosyvoice3_model::CosyVoice3>(),
+            linked_table::<moss_tts_model::MossTts>(),
         ],
         tap: None,
     }

@@ -72,7 +72,8 @@ impl Say {
                     .context("cannot read standard input")?
             }
         };
-        ensure!(!text.trim().is_empty(), "the text is blank");
+        // A sound effect is described in a field, and has no text.
+        ensure!(!text.trim().is_empty() || !self.fields.set.is_empty(), "the text is blank");
         Ok(text::without_stray_spaces(&text))
     }
 }

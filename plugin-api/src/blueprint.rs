@@ -115,6 +115,8 @@ pub struct Stage {
     pub outputs: Vec<PortId>,
     /// It gets its first input as that was sent, although it writes audio. For input that comes in bursts.
     pub is_unpaced: bool,
+    /// It calls its programs only for a request with references, so the host may load them when the first comes.
+    pub is_for_references: bool,
     /// What [`Io::keep`](crate::Io::keep) should have room for, where that is more than usual.
     pub wanted_cache_bytes: Option<usize>,
 }

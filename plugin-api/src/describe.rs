@@ -67,6 +67,11 @@ pub struct Cloning {
     pub min_seconds: f32,
     pub max_seconds: f32,
     pub max_clips: usize,
+    /// It also speaks with no reference.
+    pub is_optional: bool,
+    /// A request may give a clip for each of `max_clips` speakers, and earlier turns up to `max_turns`.
+    pub takes_dialogue: bool,
+    pub max_turns: usize,
     /// The size of an embedding that can stand for a clip.
     pub embedding_size: Option<usize>,
     pub profiles: Option<Profiles>,
@@ -103,6 +108,8 @@ pub enum Takes {
         max: f64,
     },
     Text,
+    /// For an option: a hub id, or a folder, which the host resolves from the deploy file.
+    Checkpoint,
     /// The plugin checks it.
     Anything,
 }
@@ -121,7 +128,7 @@ impl Field {
     pub fn check(&self, value: &Json) -> Result<Json> {
         let wanted = match self.takes {
             Takes::Flag if !value.is_boolean() => "true or false".into(),
-            Takes::Text if !value.is_string() => "a string".into(),
+            Takes::Text | Takes::Checkpoint if !value.is_string() => "a string".into(),
             Takes::Integer { min, max } => match whole_number(value).filter(|n| (min..=max).contains(n)) {
                 Some(number) => return Ok(number.into()),
                 None => format!("an integer from {min} to {max}"),

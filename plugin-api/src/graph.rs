@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use crate::kernel::Kernel;
-use crate::op::{Axis, Binary, Body, Edge, Extent, Input, Node, Op, Regroup, Subgraph, Take, Unary};
+use crate::op::{Axis, Binary, Body, Conv1d, Edge, Extent, Input, Node, Op, Regroup, Subgraph, Take, Unary};
 use crate::shape::{Shape, infer};
-use crate::{Blueprint, Kind, Value, WeightId};
+use crate::{Blueprint, Kind, Value, WeightFormat, WeightId};
 
 pub struct Graph<'a> {
     /// For declaring weights and state as they are needed.
@@ -109,6 +109,24 @@ impl<'a> Graph<'a> {
         let output = body(&mut inner, &arguments);
         let body = Body::Graph(inner.into_subgraph(vec![output]));
         self.op(Op::Custom { name: name.into(), body }, inputs)
+    }
+
+    /// A custom op whose body is [`Model::custom_op`](crate::Model::custom_op).
+    pub fn function(&mut self, name: &str, inputs: &[Value], kind: Kind, channels: usize) -> Value {
+        self.op(Op::Custom { name: name.into(), body: Body::Function { kind, channels } }, inputs)
+    }
+
+    /// Keeps the matrices of the products that `build` adds in this format or a finer one, whatever the precision.
+    pub fn at_least<T>(&mut self, format: WeightFormat, build: impl FnOnce(&mut Self) -> T) -> T {
+        let first = self.nodes.len();
+        let built = build(self);
+        for node in &self.nodes[first..] {
+            if let Op::Linear { weight, .. } | Op::Conv1d(Conv1d { weight, .. }) = node.op {
+                let lowest = &mut self.model.weights[weight.0].lowest_format;
+                *lowest = (*lowest).max(Some(format));
+            }
+        }
+        built
     }
 
     /// Gives the custom op that made `value` its GPU source.

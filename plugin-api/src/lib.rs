@@ -27,7 +27,7 @@ pub use describe::{Description, Field, Fields, Offer};
 pub use error::{Error, ErrorKind, Result};
 pub use graph::Graph;
 pub use op::Value;
-pub use request::{Finish, FinishReason, Reference, Request, Sampling};
+pub use request::{Finish, FinishReason, Reference, Request, Role, Sampling};
 pub use rows::{Data, Kind, Rows};
 pub use sdk::{Host, Io, Lane, Model, Received, Span, Task, Tokenizer, exported_header, linked_table};
 pub use weights::{Scope, WeightFormat, WeightId};

@@ -88,6 +88,10 @@ pub enum Grant {
 pub enum Service {
     /// Gives the text of a file in the checkpoint, or null if there is none.
     ReadText { path: String },
+    /// Gives the last part of the checkpoint's path or hub id.
+    CheckpointName,
+    /// From now on, what is under `folder` is in another checkpoint.
+    Mount { folder: String, checkpoint: String },
     /// Gives the shape of each tensor in a weight file, by name.
     ListTensors { file: String },
     /// Gives a number for [`Service::Encode`].

@@ -26,6 +26,9 @@ pub struct Request {
     /// The voices to clone, within the model's [`Cloning`](crate::describe::Cloning) limits.
     #[serde(default)]
     pub references: Vec<Reference>,
+    /// `ref_text`, which is of all the speakers' clips together.
+    #[serde(default)]
+    pub transcript: Option<String>,
     /// Those of [`Description::request_fields`](crate::Description::request_fields) that the client gave.
     pub fields: Fields,
 }
@@ -35,6 +38,8 @@ pub struct Request {
 pub struct Reference {
     /// The request field that brought it, for errors. For a stored voice it is `voice`.
     pub field: String,
+    #[serde(default)]
+    pub role: Role,
     /// Of the samples, the embedding and the codes: a key for what is derived from them.
     pub hash: String,
     pub transcript: Option<String>,
@@ -51,6 +56,22 @@ pub struct Reference {
     /// Frame after frame.
     #[serde(skip)]
     pub codes: Vec<i32>,
+}
+
+/// What a reference is for. Speakers come first, in order, and then the earlier turns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Counted from 0. Some may have no clip.
+    Speaker(usize),
+    UserTurn,
+    AssistantTurn,
+}
+
+impl Default for Role {
+    fn default() -> Self {
+        Self::Speaker(0)
+    }
 }
 
 impl Request {

@@ -11,6 +11,7 @@ pub struct WeightId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WeightFormat {
+    Q4,
     Q8,
     Bf16,
     F16,
@@ -21,6 +22,9 @@ pub enum WeightFormat {
 pub struct Weight {
     pub shape: Vec<usize>,
     pub recipe: Recipe,
+    /// For a matrix that needs more than its program's [`Traits::lowest_format`](crate::blueprint::Traits).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lowest_format: Option<WeightFormat>,
 }
 
 /// A recipe names only weights that were declared before it.
@@ -73,7 +77,7 @@ impl Scope {
 /// Declaring the same weight again gives the same id, so an unrolled loop needs no bookkeeping.
 impl Blueprint {
     fn declare(&mut self, shape: Vec<usize>, recipe: Recipe) -> WeightId {
-        let weight = Weight { shape, recipe };
+        let weight = Weight { shape, recipe, lowest_format: None };
         *self.declared.entry(format!("{weight:?}")).or_insert_with(|| {
             self.weights.push(weight);
             WeightId(self.weights.len() - 1)
@@ -82,6 +86,15 @@ impl Blueprint {
 
     pub fn shape_of(&self, weight: WeightId) -> &[usize] {
         &self.weights[weight.0].shape
+    }
+
+    /// The format of one matrix, in a program whose matrices are in `usual`.
+    pub fn format_of(&self, weight: WeightId, usual: WeightFormat) -> WeightFormat {
+        let Weight { shape, lowest_format, .. } = &self.weights[weight.0];
+        // Integers are for products with one tap.
+        let has_taps = shape.get(2).is_some_and(|&taps| taps > 1);
+        let format = lowest_format.map_or(usual, |lowest| lowest.max(usual));
+        if has_taps && format <= WeightFormat::Q8 { WeightFormat::F16 } else { format }
     }
 
     /// The tensor `name` under `scope`. The host checks its shape.

@@ -9,11 +9,11 @@ use descant_gpu::{Device, Language, Launch, Source, Traits};
 use descant_reference::Reference;
 use descant_runtime::Parts;
 use descant_runtime::selftest::{self, Trial};
-use plugin_api::Result;
+use plugin_api::{Result, WeightFormat};
 
 use super::*;
 
-const HOT: [&str; 8] = [
+const HOT: [&str; 9] = [
     "product",
     "snake_conv",
     "prepare_attention",
@@ -22,6 +22,7 @@ const HOT: [&str; 8] = [
     "repetition_aware_sample",
     "harmonic_source",
     "inverse_stft",
+    "sample_heads",
 ];
 
 /// With whether they are for tensor cores.
@@ -113,9 +114,22 @@ fn sources() -> HashSet<(bool, Source)> {
     for cpu in [collector::<false>, collector::<true>] {
         load_with(crate::cosyvoice3::checkpoint().path(), "", &Parts { cpu, ..parts() });
     }
+    let mut others = std::mem::take(&mut *SOURCES.lock().unwrap());
+    for cpu in [collector::<false>, collector::<true>] {
+        load_with(
+            crate::moss_tts::KIT.checkpoint("tiny-realtime").path(),
+            "precision = 'q4'",
+            &Parts { cpu, ..parts() },
+        );
+    }
+    let is_q4 =
+        |(_, source): &(bool, Source)| source.text.contains(&format!("int FORMAT = {};", WeightFormat::Q4 as i32));
+    let (at_q4, rest): (Vec<_>, Vec<_>) = std::mem::take(&mut *SOURCES.lock().unwrap()).into_iter().partition(is_q4);
+    assert!(!at_q4.is_empty());
+    sources.extend(at_q4);
+    others.extend(rest);
     let mut seen: HashSet<_> = sources.iter().map(|(cores, source)| (*cores, source.name.clone())).collect();
-    let others = std::mem::take(&mut *SOURCES.lock().unwrap()).into_iter();
-    sources.extend(others.filter(|(cores, source)| seen.insert((*cores, source.name.clone()))));
+    sources.extend(others.into_iter().filter(|(cores, source)| seen.insert((*cores, source.name.clone()))));
     sources
 }
 

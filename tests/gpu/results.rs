@@ -37,6 +37,7 @@ fn every_op_passes_the_self_test(gpu: Gpu) {
         assert_mentions(&report, &[&format!("ok    {} [f32]: ", case.name)]);
     }
     assert_mentions(&report, &["ok    qwen3-tts: snake_conv, dilated [q8]", " dB, ", " ms\n"]);
+    assert_mentions(&report, &["ok    (linear, 45, 131) [q4]", "ok    moss-tts: heads that share a penalty [f32]"]);
     for op in ["repetition-aware sampling", "harmonic source", "inverse STFT"] {
         assert_mentions(&report, &[&format!("ok    cosyvoice3: {op} [f32]")]);
     }
@@ -57,7 +58,7 @@ fn the_self_test_fails_on_a_device_that_computes_wrongly() {
     let exit = run(gpu.engine(&["selftest", "--only", "linear, 45"]).env("EMULATED_FAULT", "mma"), b"");
     assert_mentions(
         &String::from_utf8_lossy(&exit.stdout),
-        &["FAIL  (linear, 45, 131) [bf16]", "1 passed, 2 failed\n"],
+        &["FAIL  (linear, 45, 131) [bf16]", "1 passed, 3 failed\n"],
     );
     assert_eq!(exit.code, Some(1));
 }
@@ -125,6 +126,24 @@ fn cosyvoice3_says_what_it_says_on_the_cpu(gpu: Gpu) {
         let snr = snr(&cpu.speak(request).samples(), &device.speak(request).samples());
         assert!(snr > 55.0, "{snr:.1} dB");
     });
+}
+
+on_both!(moss_tts_says_what_it_says_on_the_cpu);
+/// Sampled, and with a clip, so that the encoder is loaded while the server runs.
+fn moss_tts_says_what_it_says_on_the_cpu(gpu: Gpu) {
+    let kit = crate::moss_tts::KIT;
+    for recipe in ["tiny-voicegen", "tiny-realtime"] {
+        let folder = kit.checkpoint(recipe);
+        let [cpu, device] = ["cpu", gpu.name()].map(|backend| {
+            Server::ready(gpu.engine(&["serve", "--model", folder.path(), "--precision", "f32", "--backend", backend]))
+        });
+        concurrently([json!(null), kit.with_media(json!("@media/quiet.wav"))], |clip| {
+            let request = json!({"input": "Hi.", "instructions": "Warm.", "ref_audio": clip, "seed": 1,
+                "max_new_tokens": 2, "ignore_eos": true});
+            let snr = snr(&cpu.speak(&request).samples(), &device.speak(&request).samples());
+            assert!(snr > 65.0, "{recipe}: {snr:.1} dB");
+        });
+    }
 }
 
 on_both!(a_damaged_weight_is_an_error_and_never_silence);

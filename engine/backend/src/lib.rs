@@ -4,7 +4,9 @@ mod extents;
 pub mod fuse;
 pub mod onnx;
 mod program;
+pub mod quantise;
 pub mod sample;
+mod sharing;
 mod slots;
 mod tensor;
 pub mod work;
@@ -14,8 +16,9 @@ use std::sync::Arc;
 pub use extents::Extents;
 use plugin_api::{Blueprint, CacheId, Result, Rows, WeightFormat, WeightId};
 pub use program::{Custom, Program};
+pub use sharing::SharedWeights;
 pub use slots::Slots;
-pub use tensor::{Dtype, Tensor, q8_scale};
+pub use tensor::{Dtype, Tensor};
 
 /// The positions in one page of a KV cache.
 pub const PAGE_POSITIONS: usize = 16;
@@ -39,6 +42,11 @@ pub trait Backend: Send + Sync {
 
     /// The format of matrices at the precision `auto`, where a program tolerates it.
     fn auto_format(&self) -> WeightFormat;
+
+    /// The bytes of the weights that it has packed. What stages or models share counts once.
+    fn weight_bytes(&self) -> usize {
+        0
+    }
 
     /// The bytes that it may hold on a GPU. `None` if it works in the process's own memory.
     fn memory_limit(&self) -> Option<usize> {
@@ -128,6 +136,11 @@ pub struct PageCopy {
 
 pub trait Weights {
     fn get(&self, id: WeightId) -> Result<Tensor>;
+
+    /// Equal for two weights, of any models, only if their values are. `None` if that is not known.
+    fn identity(&self, _id: WeightId) -> Option<String> {
+        None
+    }
 }
 
 /// One sequence of a batch. Its inputs have been checked against the program.
@@ -162,11 +175,12 @@ pub enum Precision {
     F32,
     Bf16,
     Q8,
+    Q4,
 }
 
 impl Precision {
-    pub const NAMES: [&str; 4] = ["auto", "f32", "bf16", "q8"];
-    pub const ALL: [Self; 4] = [Self::Auto, Self::F32, Self::Bf16, Self::Q8];
+    pub const NAMES: [&str; 5] = ["auto", "f32", "bf16", "q8", "q4"];
+    pub const ALL: [Self; 5] = [Self::Auto, Self::F32, Self::Bf16, Self::Q8, Self::Q4];
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|precision| precision.name() == name)
@@ -183,6 +197,7 @@ impl Precision {
             Self::F32 => WeightFormat::F32,
             Self::Bf16 => WeightFormat::Bf16,
             Self::Q8 => WeightFormat::Q8,
+            Self::Q4 => WeightFormat::Q4,
         };
         asked.max(lowest_tolerated)
     }

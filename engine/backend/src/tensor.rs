@@ -59,13 +59,3 @@ impl Tensor {
         values
     }
 }
-
-/// The scale of a q8 block whose largest magnitude is given, and the factor that turns its weights into levels.
-#[inline(always)]
-pub fn q8_scale(largest: f32) -> (f16, f32) {
-    // Rounded up, so that the largest weight still fits, even where f16 is coarse.
-    let exact = largest / 127.0;
-    let nearest = f16::from_f32(exact);
-    let scale = if nearest.to_f32() < exact { f16::from_bits(nearest.to_bits() + 1) } else { nearest };
-    (scale, if exact == 0.0 { 0.0 } else { scale.to_f32().recip() })
-}

@@ -20,11 +20,6 @@ impl Work {
         format: WeightFormat,
         batch: impl Iterator<Item = &'a Extents> + Clone,
     ) -> Self {
-        let weight_size = match format {
-            WeightFormat::Q8 => 34.0 / 32.0,
-            WeightFormat::Bf16 | WeightFormat::F16 => 2.0,
-            WeightFormat::F32 => 4.0,
-        };
         let mut work = Self::default();
         for (index, node) in program.nodes.iter().enumerate() {
             match node.op {
@@ -32,7 +27,8 @@ impl Work {
                     let rows: usize = batch.clone().map(|extents| extents.rows[index]).sum();
                     let weights = model.shape_of(weight).iter().product::<usize>() as f64;
                     work.operations += 2.0 * weights * rows as f64;
-                    work.weight_bytes += if rows > 0 { weights * weight_size } else { 0.0 };
+                    work.weight_bytes +=
+                        if rows > 0 { weights * weight_size(model.format_of(weight, format)) } else { 0.0 };
                 }
                 Op::Attention(attention) => {
                     let keys_seen = batch.clone().flat_map(|extents| {
@@ -45,5 +41,14 @@ impl Work {
             }
         }
         work
+    }
+}
+
+fn weight_size(format: WeightFormat) -> f64 {
+    match format {
+        WeightFormat::Q4 => 18.0 / 32.0,
+        WeightFormat::Q8 => 34.0 / 32.0,
+        WeightFormat::Bf16 | WeightFormat::F16 => 2.0,
+        WeightFormat::F32 => 4.0,
     }
 }

@@ -35,6 +35,11 @@ impl Entry {
         &self.shape
     }
 
+    /// The same for two entries only if they are one tensor of one file, by whatever path.
+    pub fn identity(&self) -> String {
+        format!("{:?} {:?} {:?} {:?}", self.source.path, self.span, self.strides, self.dtype)
+    }
+
     /// Its type, if it is whole and has this shape.
     pub fn check(&self, shape: &[usize]) -> Result<Dtype> {
         ensure!(self.shape == shape, "has the shape {:?}, but the config implies {shape:?}", self.shape);

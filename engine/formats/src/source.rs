@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -11,6 +11,8 @@ use memmap2::{Mmap, MmapOptions};
 #[derive(Clone)]
 pub struct Source {
     file: Arc<File>,
+    /// With its links followed.
+    pub path: Arc<PathBuf>,
     pub len: u64,
 }
 
@@ -19,7 +21,11 @@ impl Source {
         // Opening a pipe would block.
         ensure!(path.metadata()?.is_file(), "it is not a file");
         let file = File::open(path)?;
-        Ok(Self { len: file.metadata()?.len(), file: Arc::new(file) })
+        Ok(Self {
+            len: file.metadata()?.len(),
+            file: Arc::new(file),
+            path: Arc::new(path.canonicalize().unwrap_or(path.into())),
+        })
     }
 
     pub fn map(&self, range: Range<u64>) -> Result<Mmap> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use descant_backend::Program;
+use plugin_api::describe::Takes;
 use plugin_api::{Blueprint, ErrorKind, Fields, PortId, PortKind, ProgramId, Reference, StageId};
 
 use crate::checkpoint::{Checkpoint, WeightFiles, WeightTable};
@@ -17,11 +18,20 @@ use crate::{Model, Parts};
 
 /// Checks a deployment without loading weights or using the network, and gives a line about each model.
 pub fn check(deploy: &Deploy, parts: &Parts) -> Result<Vec<String>> {
-    let loader = Loader::new(deploy, parts)?;
+    let loader = Loader { stays_local: true, ..Loader::new(deploy, parts)? };
+    let is_valid = |name: &str, remote: &str| {
+        format!(
+            "{name}: the settings are valid; {remote} is no folder, so it is fetched from the hub and checked at start"
+        )
+    };
     let line = |(name, config): (&String, &ModelConfig)| {
         if loader.checkpoint(name)?.is_folder() {
-            let plugin = loader.check(name)?.plugin;
-            return Ok(format!("{name}: {} fits the plugin {}", config.checkpoint, plugin.description.name));
+            return match loader.check(name) {
+                Ok(Checked { plugin, .. }) => {
+                    Ok(format!("{name}: {} fits the plugin {}", config.checkpoint, plugin.description.name))
+                }
+                Err(error) => error.downcast().map(|NeedsHub(remote)| is_valid(name, &remote)),
+            };
         }
         // With no files to tell the family by, the settings have to suit one of the plugins.
         let plugins = match loader.named_plugin(name)? {
@@ -30,15 +40,23 @@ pub fn check(deploy: &Deploy, parts: &Parts) -> Result<Vec<String>> {
         };
         let outcomes = plugins.iter().map(|plugin| loader.settings(name, plugin));
         outcomes.reduce(|first, next| first.or_else(|error| next.or(Err(error)))).context("no plugin was found")??;
-        Ok(format!(
-            "{name}: the settings are valid; {} is no folder, so it is fetched from the hub and checked at start",
-            config.checkpoint
-        ))
+        Ok(is_valid(name, &config.checkpoint))
     };
     deploy.models.iter().map(line).collect()
 }
 
+/// A checkpoint in a folder names another, which is on the hub.
+#[derive(Debug)]
+struct NeedsHub(String);
+
+impl std::fmt::Display for NeedsHub {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{} is on the hub", self.0)
+    }
+}
+
 pub(crate) struct Loader<'a> {
+    stays_local: bool,
     deploy: &'a Deploy,
     parts: &'a Parts,
     finder: Finder<'a>,
@@ -59,7 +77,7 @@ pub(crate) struct Checked<'a> {
     blueprint: Arc<Blueprint>,
     stages: Vec<StageConfig>,
     programs: Vec<Program>,
-    table: WeightTable,
+    table: Arc<WeightTable>,
     /// The file of each of its networks.
     networks: Vec<PathBuf>,
     text_port: PortId,
@@ -89,7 +107,12 @@ impl<'a> Loader<'a> {
                 return Err(deploy.source.at(&["server", key], format!("{} is not a folder", missing.display())));
             }
         }
-        Ok(Self { deploy, parts, finder: Finder::new(&deploy.server.plugin_dirs, &parts.linked_plugins) })
+        Ok(Self {
+            stays_local: false,
+            deploy,
+            parts,
+            finder: Finder::new(&deploy.server.plugin_dirs, &parts.linked_plugins),
+        })
     }
 
     fn mistake(&self, model: &str, keys: &[&str], message: impl std::fmt::Display) -> Error {
@@ -107,7 +130,8 @@ impl<'a> Loader<'a> {
     }
 
     pub fn check(&self, name: &'a str) -> Result<Checked<'a>> {
-        let (config, checkpoint) = (&self.deploy.models[name], self.checkpoint(name)?);
+        let (config, mut checkpoint) = (&self.deploy.models[name], self.checkpoint(name)?);
+        checkpoint.stays_local = self.stays_local;
         let plugin = self.named_plugin(name)?.map_or_else(|| self.finder.detect(&checkpoint), Ok)?;
         let Settings { options, stages: mut configs } = self.settings(name, &plugin)?;
         let description = &plugin.description;
@@ -115,11 +139,14 @@ impl<'a> Loader<'a> {
 
         let files = Arc::new(WeightFiles::new(checkpoint, &description.weight_files, &config.weights));
         let checkpoint = &files.checkpoint;
-        let (instance, blueprint) = plugin.load(files.clone(), &options).map_err(|error| match &error.kind {
-            ErrorKind::Invalid { field } => self.mistake(name, &["options", field], &error),
-            _ => anyhow!("cannot load {checkpoint}: {error}"),
+        let (instance, blueprint) = plugin.load(files.clone(), &options).map_err(|error| {
+            match (checkpoint.refused_mount.get(), &error.kind) {
+                (Some(remote), _) => Error::msg(NeedsHub(remote.clone())),
+                (_, ErrorKind::Invalid { field }) => self.mistake(name, &["options", field], &error),
+                _ => anyhow!("cannot load {checkpoint}: {error}"),
+            }
         })?;
-        let table = WeightTable::open(&files, &blueprint)?;
+        let table = Arc::new(WeightTable::open(&files, &blueprint)?);
         let networks = blueprint.networks.iter().map(|network| files.path(&network.file)).collect::<Result<_>>()?;
         let unusable = || format!("the plugin {} cannot run {checkpoint}", description.name);
         let (text_port, reply_port) = route(&blueprint).with_context(unusable)?;
@@ -192,6 +219,10 @@ impl<'a> Loader<'a> {
             description.options.iter().filter_map(|field| Some((field, config.options.get(&field.name)?)))
         {
             let value = field.check(value).map_err(|error| self.mistake(name, &["options", &field.name], error))?;
+            let value = match (&field.takes, value.as_str()) {
+                (Takes::Checkpoint, Some(name)) => self.deploy.checkpoint(name).into(),
+                _ => value,
+            };
             options.0.insert(field.name.clone(), value);
         }
         let stages = description.stages.iter().map(|stage| Ok((stage.clone(), self.stage_config(name, stage)?)));

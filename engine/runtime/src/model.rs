@@ -3,18 +3,16 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
-use std::task::Waker;
 
 use plugin_api::describe::Takes;
 use plugin_api::protocol::Open;
-use plugin_api::{
-    Blueprint, Error, ErrorKind, Field, Fields, Finish, Offer, PortId, PortKind, Received, Reference, Request, Result,
-};
+use plugin_api::{Blueprint, Error, ErrorKind, Field, Fields, Offer, PortId, PortKind, Reference, Request, Result};
 use serde_json::{Map, Value as Json};
 
+use crate::live::{LiveText, blank_text, is_blank};
 use crate::plugin::Instance;
 use crate::schedule::{Flow, Pacer, Reply, Stage, StageStats, Task, lock};
-use crate::voices::{About, REFERENCE_FIELDS, Voices, folded, take_inline, too_terse, trial_voice};
+use crate::voices::{Choice, DIALOGUE_FIELDS, REFERENCE_FIELDS, Voices, too_terse, trial_voice};
 
 /// A request as any front end makes it.
 #[derive(Clone, Debug, Default)]
@@ -64,7 +62,13 @@ impl Model {
 
     /// The names that [`Speech::fields`] can hold.
     pub fn field_names(&self) -> impl Iterator<Item = &str> {
-        COMMON_FIELDS.iter().chain(&self.request_fields).map(|field| field.name.as_str()).chain(REFERENCE_FIELDS)
+        let takes_dialogue = self.offer().cloning.as_ref().is_some_and(|cloning| cloning.takes_dialogue);
+        let voices = REFERENCE_FIELDS.into_iter().chain(DIALOGUE_FIELDS.into_iter().filter(move |_| takes_dialogue));
+        COMMON_FIELDS
+            .iter()
+            .chain(&self.request_fields)
+            .map(|field| field.name.as_str())
+            .chain(voices.map(|name| -> &str { name }))
     }
 
     pub fn stats(&self) -> impl Iterator<Item = (&str, StageStats)> {
@@ -74,7 +78,7 @@ impl Model {
     /// A request for exactly `frames` frames, with whatever else the model needs to speak.
     pub fn trial(&self, text: &str, frames: usize) -> Speech {
         let mut fields = self.offer().trial_fields.0.clone();
-        fields.extend(self.offer().cloning.as_ref().map(trial_voice));
+        fields.extend(self.offer().cloning.as_ref().filter(|cloning| !cloning.is_optional).map(trial_voice));
         fields.extend([
             ("max_new_tokens".into(), frames.into()),
             ("ignore_eos".into(), true.into()),
@@ -85,27 +89,37 @@ impl Model {
 
     /// Checks the request and starts it. It blocks while a voice to clone is fetched and decoded.
     pub fn speak(&self, speech: Speech) -> Result<Reply> {
-        let id = REQUESTS.fetch_add(1, Ordering::Relaxed);
-        let span = tracing::info_span!("request", id, model = self.name);
-        span.in_scope(|| self.start(speech, &span).inspect_err(|error| tracing::info!("refused: {error}")))
+        Ok(self.start(speech, false)?.0)
     }
 
-    fn start(&self, mut speech: Speech, span: &tracing::Span) -> Result<Reply> {
-        let is_blank =
-            speech.text.chars().all(|c| c.is_whitespace() || c.is_control() || matches!(c, '\u{200b}' | '\u{feff}'));
-        if is_blank && !self.offer().takes_blank_text {
-            return Err(Error::invalid("input", "is blank: give the text to speak"));
+    /// As [`Self::speak`], for a text of which only the start is known. A model that needs all of it waits for that.
+    pub fn speak_live(&self, speech: Speech) -> Result<(Reply, LiveText)> {
+        self.start(speech, true)
+    }
+
+    fn start(&self, speech: Speech, is_live: bool) -> Result<(Reply, LiveText)> {
+        let id = REQUESTS.fetch_add(1, Ordering::Relaxed);
+        let span = tracing::info_span!("request", id, model = self.name);
+        span.in_scope(|| self.submit(speech, is_live, &span).inspect_err(|error| tracing::info!("refused: {error}")))
+    }
+
+    fn submit(&self, mut speech: Speech, is_live: bool, span: &tracing::Span) -> Result<(Reply, LiveText)> {
+        let may_be_blank = self.offer().takes_blank_text;
+        if !is_live && !may_be_blank && is_blank(&speech.text) {
+            return Err(blank_text());
         }
         let common = Fields::checked(&*COMMON_FIELDS, &speech.fields)?;
         let fields = Fields::checked(&self.request_fields, &speech.fields)?;
         let speed = self.speed(&common, speech.incremental)?;
-        let (voice, references) = self.voice(common.text("voice"), &mut speech.fields)?;
+        let Choice { built_in: voice, references, transcript } =
+            self.choose(common.text("voice"), &mut speech.fields)?;
         let warning = references
             .iter()
             .find_map(|clip| too_terse(clip.transcript.as_ref()?, clip.samples.len(), clip.sample_rate));
         let request = Request {
             voice,
             references,
+            transcript,
             seed: common.integer("seed").unwrap_or_else(|| RandomState::new().hash_one(0) as i64),
             is_seeded: common.integer("seed").is_some(),
             speed,
@@ -116,11 +130,17 @@ impl Model {
         };
         let open = |stage: &Arc<Stage>| self.instance.open(&Open { stage: stage.id, request: request.clone() });
         let loops: Vec<_> = self.stages.iter().map(open).collect::<Result<_>>()?;
+        if !request.references.is_empty() {
+            self.stages.iter().try_for_each(|stage| stage.load_deferred())?;
+        }
 
         let drivers = self.stages.iter().map(|stage| stage.inbox.waker()).collect();
         let flow = Arc::new(Flow::new(&self.blueprint, self.reply_port, speech.incremental, drivers));
-        let _ = flow.poll_send(self.text_port, &mut Some(Received::Text(speech.text)), Waker::noop());
-        flow.close(self.text_port, Finish::default());
+        let mut text = LiveText::new(flow.clone(), self.text_port, may_be_blank);
+        text.push(speech.text);
+        if !is_live {
+            text.end();
+        }
 
         let mut arrivals = lock(&self.submitting);
         *arrivals += 1;
@@ -135,7 +155,7 @@ impl Model {
             let pacer = self.pacer(stage, speech.incremental, first_chunk);
             stage.inbox.submit(Task::new(stage.clone(), flow.clone(), plugin, pacer, span, *arrivals));
         }
-        Ok(Reply::new(flow, self.reply_port, span.clone(), warning))
+        Ok((Reply::new(flow, self.reply_port, span.clone(), warning), text))
     }
 
     /// Ignoring it would give a reply that is not what was asked for.
@@ -147,54 +167,6 @@ impl Model {
             Some(_) if incremental => Err(Error::invalid("speed", "must be 1 in a streamed reply")),
             speed => Ok(speed),
         }
-    }
-
-    /// A built-in voice, or references to clone. What the request brings wins over a name.
-    fn voice(&self, asked: Option<&str>, fields: &mut Map<String, Json>) -> Result<(Option<String>, Vec<Reference>)> {
-        let (offer, inline) = (self.offer(), take_inline(fields)?);
-        let transcript = inline.transcript.clone();
-        let brought = match (&offer.cloning, inline.field) {
-            (Some(cloning), _) => inline.resolve(&self.clones, cloning)?,
-            (None, Some(field)) => {
-                return Err(Error::invalid(field, "is for cloning a voice, which this model cannot do"));
-            }
-            (None, None) => Vec::new(),
-        };
-        let asked = asked.filter(|asked| !matches!(&*folded(asked), "" | "default"));
-        let asked = asked.or(offer.cloning.as_ref().and_then(|cloning| cloning.default_voice.as_deref()));
-        let Some(asked) = asked.filter(|_| brought.is_empty()) else { return Ok((None, brought)) };
-        if let Some(voice) = offer.voices.iter().find(|voice| folded(voice) == folded(asked)) {
-            return Ok((Some(voice.clone()), Vec::new()));
-        }
-
-        let profile = self.profiles.iter().find(|(name, _)| *name == folded(asked));
-        let found = match (profile, &offer.cloning) {
-            (Some((_, profile)), _) => Some(profile.clone()),
-            (None, Some(cloning)) => self.clones.stored(asked, cloning)?,
-            (None, None) if self.clones.store.get(asked).is_ok_and(|voice| voice.is_some()) => {
-                return Err(Error::invalid("voice", "is a stored voice, and this model cannot clone one"));
-            }
-            (None, None) => None,
-        };
-        let unknown = || Error::not_one_of("voice", asked, self.voices(&self.clones.store.list().unwrap_or_default()));
-        let found = found.ok_or_else(unknown)?;
-        let (transcript_is_stored, transcript) = (transcript.is_none(), transcript.or(found.transcript.clone()));
-        Ok((None, vec![Reference { transcript, transcript_is_stored, ..found }]))
-    }
-
-    /// One that came with the checkpoint or the deployment, and that no stored voice can replace.
-    pub(crate) fn has_own_voice(&self, name: &str) -> bool {
-        self.voices(&[]).iter().any(|voice| folded(voice) == folded(name))
-    }
-
-    /// The values that `voice` takes, given the voices that are stored.
-    pub fn voices<'a>(&'a self, stored: &'a [About]) -> Vec<&'a str> {
-        let own = self.offer().voices.iter().chain(self.profiles.iter().map(|(name, _)| name));
-        let stored = stored
-            .iter()
-            .map(|about| &about.name)
-            .filter(|name| self.offer().cloning.is_some() && !self.has_own_voice(name));
-        own.chain(stored).map(String::as_str).chain(["default"]).collect()
     }
 
     fn pacer(&self, stage: &Stage, incremental: bool, first_chunk: Option<usize>) -> Option<Pacer> {

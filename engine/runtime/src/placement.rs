@@ -10,10 +10,11 @@ use descant_backend::onnx::Session;
 use descant_backend::{Backend, GpuSettings, Precision, Program, Setup};
 use plugin_api::{Blueprint, NetworkId, ProgramId, StageId};
 
-use crate::checkpoint::{WeightLoader, WeightTable};
+use crate::checkpoint::WeightTable;
 use crate::deploy::{Backends, Deploy, Kernels, StageConfig};
 use crate::devices::{Device, Devices};
 use crate::lru::Lru;
+use crate::packing::Packing;
 use crate::plugin::Plugin;
 use crate::schedule::{Callable, Driver, Inbox, Limits, Room, Stage};
 use crate::{Parts, Runner, selftest};
@@ -34,7 +35,7 @@ pub struct Wanted<'a> {
     pub model_name: &'a str,
     pub plugin: &'a Plugin,
     pub blueprint: &'a Arc<Blueprint>,
-    pub table: &'a WeightTable,
+    pub table: &'a Arc<WeightTable>,
     pub id: StageId,
     /// With the model's settings where it has none of its own.
     pub config: StageConfig,
@@ -78,6 +79,7 @@ impl<'a> Placer<'a> {
         let labels: Vec<_> = programs.iter_mut().map(expose).collect();
         let programs: Vec<_> = programs.into_iter().map(|(id, program)| (id, Arc::new(program))).collect();
 
+        let is_deferred = blueprint.stages[id.0].is_for_references && !config.preload;
         let load = |devices: &mut Devices, device: Device| {
             let host = if device.is_gpu { devices.cpu()? } else { device.clone() }.backend;
             if device.is_gpu {
@@ -91,24 +93,24 @@ impl<'a> Placer<'a> {
                 let check = || selftest::check_at_load(&*device.backend, &*host, plugin, &setup);
                 self.checks.entry(key).or_insert_with(check).clone()?;
             }
-            let weights = WeightLoader { table: Some(table), backend: &*host, setup: &setup };
             let mut runner = Runner::new(&*device.backend, setup.clone());
             let wanted = blueprint.stages[id.0].wanted_cache_bytes.map(|bytes| bytes.min(memory(&*device.backend) / 4));
             runner.kept = Lru::new(config.cache_memory.map(|bytes| bytes.0).or(wanted).unwrap_or(DEFAULT_CACHE_BYTES));
-            for (_, program) in &programs {
-                runner
-                    .compile(program.clone(), &weights)
-                    .with_context(|| format!("cannot load {model_name}: {stage_name}"))?;
+            let programs = programs.iter().map(|(_, program)| program.clone()).collect();
+            let packing = Packing { programs, table: table.clone(), host, setup: setup.clone() };
+            if !is_deferred {
+                packing.run(&mut runner).with_context(|| format!("cannot load {model_name}: {stage_name}"))?;
             }
-            Ok((device, runner))
+            Ok((device, runner, packing))
         };
         // A stage with no programs needs only a driver.
         let wanted = if programs.is_empty() { Some(Backends(vec!["cpu".into()])) } else { config.backend.clone() };
-        let (device, runner) = self.devices.first_that_works(&wanted.unwrap_or(Backends::auto()), load)?;
+        let (device, runner, packing) = self.devices.first_that_works(&wanted.unwrap_or(Backends::auto()), load)?;
         let backend = &*device.backend;
         if !programs.is_empty() {
             let (place, precision, seconds) = (backend.describe(), precision.name(), start.elapsed().as_secs_f32());
-            tracing::info!("{model_name}: {stage_name} is on {place}, precision {precision}, loaded in {seconds:.1} s");
+            let when = if is_deferred { "for the first clip".into() } else { format!("in {seconds:.1} s") };
+            tracing::info!("{model_name}: {stage_name} is on {place}, precision {precision}, loaded {when}");
         }
 
         let callable = |(index, ((id, program), labels)): (usize, ((_, Arc<Program>), _))| {
@@ -125,6 +127,7 @@ impl<'a> Placer<'a> {
             tap: self.parts.tap.clone(),
             networks,
             runner: runner.into(),
+            deferred: is_deferred.then_some(packing).into(),
             claimed: Default::default(),
             room: Room::new(config.lane_memory.map_or(memory(backend) / 3, |bytes| bytes.0)).into(),
             stats: Default::default(),

@@ -63,6 +63,10 @@ impl Runner {
         Ok(())
     }
 
+    pub(crate) fn compiled(&self) -> usize {
+        self.programs.len()
+    }
+
     pub fn open_lane(&mut self) -> usize {
         self.lanes.open()
     }

@@ -6,8 +6,8 @@ mod transformer;
 pub use conv::{CausalConv, upsample};
 pub use transformer::Transformer;
 
-use crate::op::{Norm, Op};
-use crate::{CacheId, Graph, Scope, Value};
+use crate::op::{Binary, Norm, Op, Unary};
+use crate::{Blueprint, CacheId, Graph, Scope, Value, WeightId};
 
 /// `weight`, and `bias` if `biased`.
 pub fn linear(g: &mut Graph, scope: &Scope, x: Value, out: usize, biased: bool) -> Value {
@@ -24,6 +24,22 @@ pub fn stacked_linear(g: &mut Graph, parts: &[(Scope, usize)], x: Value, biased:
     };
     let (weight, bias) = (stack("weight", &[width]), biased.then(|| stack("bias", &[])));
     g.linear(x, weight, bias)
+}
+
+/// A convolution's weight and bias under PyTorch's `weight_norm`: `g × v / ‖v‖` for each output.
+pub fn weight_normed(model: &mut Blueprint, scope: &Scope, shape: [usize; 3]) -> (WeightId, WeightId) {
+    let (out, width) = (shape[0], shape[1] * shape[2]);
+    let gains = model.stored(scope, "parametrizations.weight.original0", &[out, 1, 1]);
+    let directions = model.stored(scope, "parametrizations.weight.original1", &shape);
+    let directions = model.reshaped(directions, &[out, width]);
+    let weight = model.computed(&shape, |g| {
+        let (directions, gains) = (g.constant(directions), g.constant(gains));
+        let unit_rms =
+            g.op(Op::Norm(Norm { centred: false, width, eps: 0.0, weight: None, bias: None }), &[directions]);
+        let gains = g.unary(Unary::Affine { scale: (width as f32).sqrt().recip(), shift: 0.0 }, gains);
+        g.binary(Binary::Mul, unit_rms, gains)
+    });
+    (weight, model.stored(scope, "bias", &[out]))
 }
 
 /// RMSNorm over each run of `width` channels.

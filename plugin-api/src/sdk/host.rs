@@ -46,14 +46,25 @@ impl Host {
         self.optional_json(path)?.ok_or_else(|| Error::failed(format!("the checkpoint has no {path}")))
     }
 
+    /// The last part of its path or hub id: a clue for when its files give none.
+    pub fn checkpoint_name(&self) -> Result<String> {
+        self.ask(&Service::CheckpointName)
+    }
+
+    /// Makes another checkpoint appear as a folder of this one: a codec that is published apart. It is a hub id, or a
+    /// folder's path from this checkpoint.
+    pub fn mount(&self, folder: &str, checkpoint: &str) -> Result<()> {
+        self.ask(&Service::Mount { folder: folder.into(), checkpoint: checkpoint.into() })
+    }
+
     /// The shape of each tensor in one of [`Description::weight_files`](crate::Description::weight_files), for sizes
     /// that no config states.
     pub fn tensors(&self, file: &str) -> Result<BTreeMap<String, Vec<usize>>> {
         self.ask(&Service::ListTensors { file: file.into() })
     }
 
-    /// Byte-level BPE over NFC text, from `vocab.json`, `merges.txt` and `tokenizer_config.json` in `folder`, which
-    /// is empty for the checkpoint's own.
+    /// Byte-level BPE over NFC text, from `tokenizer.json`, or else from `vocab.json`, `merges.txt` and
+    /// `tokenizer_config.json`. They are in `folder`, which is empty for the checkpoint's own.
     pub fn tokenizer(&self, folder: &str, split_pattern: &str) -> Result<Tokenizer> {
         self.tokenizer_with_markup(folder, split_pattern, &[])
     }

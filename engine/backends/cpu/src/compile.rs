@@ -1,4 +1,5 @@
-//! Brings a program's weights into the forms that the kernels read. Ops that name the same weight share it.
+//! Brings a program's weights into the forms that the kernels read. Ops that name the same weight share it, and so do
+//! stages and models.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use descant_backend::fuse::{self, Fusions, Step};
 use descant_backend::{Backend, Program, Setup, Slots, Tensor, Weights};
 use plugin_api::op::Op;
-use plugin_api::{Result, WeightFormat, WeightId};
+use plugin_api::{Blueprint, Result, WeightFormat, WeightId};
 
 use crate::Cpu;
 use crate::arena::Arena;
@@ -28,11 +29,20 @@ pub enum Packed {
     Depthwise(Vec<f32>),
 }
 
+impl Packed {
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Groups(matrices) => matrices.iter().map(Matrix::bytes).sum(),
+            Self::Depthwise(weights) => size_of_val(&weights[..]),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct WeightBank {
     arena: Arena,
     /// By weight, format and number of groups.
-    packed: HashMap<(WeightId, WeightFormat, usize), Packed>,
+    packed: HashMap<(WeightId, WeightFormat, usize), Arc<Packed>>,
     /// Left as they are: gathers touch few rows of a mapped table.
     tables: HashMap<WeightId, Tensor>,
     vectors: HashMap<WeightId, Vec<f32>>,
@@ -52,7 +62,7 @@ impl WeightBank {
         let slots = Slots::assign(program.nodes.len(), &uses, program.outputs.iter().map(|output| output.0));
         let format = setup.precision.format(cpu.auto_format(), program.traits.lowest_format);
         for step in &steps {
-            self.load_step(cpu, &program.nodes[step.node].op, step, format, weights)?;
+            self.load_step(cpu, &setup.model, &program.nodes[step.node].op, step, format, weights)?;
         }
         Ok(Compiled { program, steps, slots, format })
     }
@@ -60,6 +70,7 @@ impl WeightBank {
     fn load_step(
         &mut self,
         cpu: &Cpu,
+        model: &Blueprint,
         op: &Op,
         step: &Step,
         format: WeightFormat,
@@ -75,11 +86,11 @@ impl WeightBank {
                 Vec::new()
             }
             Op::Linear { weight, bias } => {
-                self.pack(cpu, (*weight, format, 1), weights)?;
+                self.pack(cpu, (*weight, model.format_of(*weight, format), 1), weights)?;
                 Vec::from_iter(*bias)
             }
             Op::Conv1d(conv) => {
-                self.pack(cpu, (conv.weight, format, conv.groups), weights)?;
+                self.pack(cpu, (conv.weight, model.format_of(conv.weight, format), conv.groups), weights)?;
                 Vec::from_iter(conv.bias)
             }
             _ => op.weights(),
@@ -96,19 +107,24 @@ impl WeightBank {
     fn pack(&mut self, cpu: &Cpu, key: (WeightId, WeightFormat, usize), weights: &dyn Weights) -> Result<()> {
         let Entry::Vacant(entry) = self.packed.entry(key) else { return Ok(()) };
         let (id, format, groups) = key;
-        let weight = weights.get(id)?;
-        entry.insert(match weight.shape[..] {
-            [outputs, 1, taps] if outputs == groups => {
-                let values = weight.to_floats();
-                Packed::Depthwise((0..taps).flat_map(|tap| values.iter().skip(tap).step_by(taps)).copied().collect())
-            }
-            _ => {
-                let each = weight.shape[0] / groups;
-                let pack =
-                    |group| Matrix::pack(cpu, &mut self.arena, &weight, group * each..(group + 1) * each, format);
-                Packed::Groups((0..groups).map(pack).collect::<Result<_>>()?)
-            }
-        });
+        let pack = || {
+            let weight = weights.get(id)?;
+            Ok(match weight.shape[..] {
+                [outputs, 1, taps] if outputs == groups => {
+                    let values = weight.to_floats();
+                    Packed::Depthwise(
+                        (0..taps).flat_map(|tap| values.iter().skip(tap).step_by(taps)).copied().collect(),
+                    )
+                }
+                _ => {
+                    let each = weight.shape[0] / groups;
+                    let pack =
+                        |group| Matrix::pack(cpu, &mut self.arena, &weight, group * each..(group + 1) * each, format);
+                    Packed::Groups((0..groups).map(pack).collect::<Result<_>>()?)
+                }
+            })
+        };
+        entry.insert(cpu.weights.get_or_pack(weights.identity(id), (format, groups), pack)?);
         Ok(())
     }
 

@@ -16,7 +16,7 @@ mod run;
 
 use std::sync::Arc;
 
-use descant_backend::{Backend, Executor, Setup};
+use descant_backend::{Backend, Executor, Setup, SharedWeights};
 pub use isa::Isa;
 use plugin_api::WeightFormat;
 use pool::{Disjoint, Pool};
@@ -25,6 +25,8 @@ use pool::{Disjoint, Pool};
 pub struct Cpu {
     pool: Arc<Pool>,
     isa: Isa,
+    /// By format and number of groups.
+    weights: Arc<SharedWeights<(WeightFormat, usize), compile::Packed>>,
 }
 
 /// Roughly in cycles. Less than this is not worth handing to another core.
@@ -32,7 +34,7 @@ const WORK_PER_TASK: usize = 8_000;
 
 impl Cpu {
     pub fn new(threads: usize, isa: Isa) -> Self {
-        Self { pool: Arc::new(Pool::new(threads)), isa }
+        Self { pool: Arc::new(Pool::new(threads)), isa, weights: Arc::default() }
     }
 
     /// Shares out the `unit`-long pieces of `out`, each of which costs about `cost` cycles. `work` gets the index of
@@ -61,6 +63,10 @@ impl Backend for Cpu {
 
     fn auto_format(&self) -> WeightFormat {
         WeightFormat::Q8
+    }
+
+    fn weight_bytes(&self) -> usize {
+        self.weights.bytes(compile::Packed::bytes)
     }
 
     fn executor(&self, setup: Setup) -> Box<dyn Executor> {

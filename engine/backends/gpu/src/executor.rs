@@ -18,7 +18,7 @@ pub struct GpuExecutor<D: Device> {
     /// By program and bucket: one for each run of launches between a plugin's functions.
     recordings: HashMap<(usize, Bucket), Vec<D::Recording>>,
     programs: Vec<Loaded<D>>,
-    weights: HashMap<Packed, Held<D>>,
+    weights: HashMap<Packed, Arc<Held<D>>>,
     state: State<D>,
     /// How many of the reply's first words are known to hold no fault.
     clean_faults: usize,
@@ -189,8 +189,9 @@ impl<D: Device> Executor for GpuExecutor<D> {
             if let Store::Weight(packed) = store
                 && !self.weights.contains_key(packed)
             {
-                let held = packed
-                    .with_bytes(&weights.get(packed.weight())?, self.gpu.threads, |bytes| self.gpu.upload(bytes))?;
+                let (gpu, id) = (&self.gpu, packed.weight());
+                let upload = || packed.with_bytes(&weights.get(id)?, gpu.threads, |bytes| gpu.upload(bytes));
+                let held = gpu.weights.get_or_pack(weights.identity(id), packed.form(), upload)?;
                 self.weights.insert(packed.clone(), held);
             }
         }

@@ -101,8 +101,8 @@ impl Kernel {
 
     pub fn source(&self, language: Language, threads: usize, more: &[(&str, Constant)]) -> Source {
         use WeightFormat::*;
-        let formats =
-            [("Q8", Q8), ("BF16", Bf16), ("F16", F16), ("F32", F32)].map(|(name, format)| (name, format.into()));
+        let formats = [("Q4", Q4), ("Q8", Q8), ("BF16", Bf16), ("F16", F16), ("F32", F32)]
+            .map(|(name, format)| (name, format.into()));
         let faults = FAULTS.iter().zip(1..).map(|((name, _), code)| (*name, Constant::Int(code)));
         let own = self.constants.iter().map(|(name, value)| (name.as_str(), *value));
         let mut text = String::new();

@@ -19,9 +19,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use descant_backend::{Backend, Executor, Resources, Setup};
+use descant_backend::{Backend, Executor, Resources, Setup, SharedWeights};
 pub use device::{Device, Language, Launch, Source, Traits};
-use memory::Budget;
+use memory::{Budget, Held};
+use pack::Packed;
 use plugin_api::{Error, Result, WeightFormat};
 
 pub struct Gpu<D: Device>(Arc<Shared<D>>);
@@ -29,6 +30,7 @@ pub struct Gpu<D: Device>(Arc<Shared<D>>);
 /// What the stages on one device share.
 struct Shared<D: Device> {
     kernels: Mutex<HashMap<Source, Arc<D::Kernel>>>,
+    weights: SharedWeights<Packed, Held<D>>,
     budget: Arc<Budget>,
     threads: usize,
     device: D,
@@ -37,7 +39,13 @@ struct Shared<D: Device> {
 impl<D: Device> Gpu<D> {
     pub fn new(device: D, resources: Resources) -> Self {
         let budget = Budget::new(resources.memory.unwrap_or(device.traits().memory));
-        Self(Arc::new(Shared { kernels: Mutex::default(), budget, threads: resources.threads, device }))
+        Self(Arc::new(Shared {
+            kernels: Mutex::default(),
+            weights: SharedWeights::default(),
+            budget,
+            threads: resources.threads,
+            device,
+        }))
     }
 }
 
@@ -61,6 +69,10 @@ impl<D: Device> Backend for Gpu<D> {
 
     fn auto_format(&self) -> WeightFormat {
         lower::AUTO_FORMAT
+    }
+
+    fn weight_bytes(&self) -> usize {
+        self.0.weights.bytes(Held::bytes)
     }
 
     fn memory_limit(&self) -> Option<usize> {

@@ -1,14 +1,16 @@
 //! Brings a weight into the layout that the kernels read.
 //!
 //! A matrix is `[panel][tap][chunk]` tiles, padded with zeros. A tile is 16 outputs by 32 inputs, row-major, so a warp
-//! reads it in whole lines. A q8 tile holds its levels plus 128, and then an f16 scale for each output.
+//! reads it in whole lines. A q8 tile holds its levels plus 128, and then an f16 scale for each output. A q4
+//! tile holds its levels plus 8, the first in a byte's low half, and then the same.
 
 use std::ops::Range;
 
-use descant_backend::{Tensor, q8_scale};
+use descant_backend::Tensor;
+use descant_backend::quantise::{q4_block, q8_scale};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use plugin_api::{Result, WeightFormat, WeightId};
+use plugin_api::{Blueprint, Result, WeightFormat, WeightId};
 
 pub const PANEL: usize = 16;
 pub const CHUNK: usize = 32;
@@ -40,10 +42,10 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    /// `shape` is `[out, in]` or `[out, in, taps]`.
-    pub fn new(weight: WeightId, shape: &[usize], groups: usize, format: WeightFormat) -> Self {
+    /// The weight is `[out, in]` or `[out, in, taps]`, and `format` is its program's.
+    pub fn new(model: &Blueprint, weight: WeightId, groups: usize, format: WeightFormat) -> Self {
+        let (shape, format) = (model.shape_of(weight), model.format_of(weight, format));
         let taps = shape.get(2).copied().unwrap_or(1);
-        let format = if format == WeightFormat::Q8 && taps > 1 { WeightFormat::F16 } else { format };
         Self { weight, format, width: shape[1], taps, groups, gated: false, outputs: 0..shape[0] / groups }
     }
 
@@ -58,6 +60,7 @@ impl Matrix {
 
     fn tile_bytes(&self) -> usize {
         match self.format {
+            WeightFormat::Q4 => TILE / 2 + 2 * PANEL,
             WeightFormat::Q8 => TILE + 2 * PANEL,
             WeightFormat::Bf16 | WeightFormat::F16 => 2 * TILE,
             WeightFormat::F32 => 4 * TILE,
@@ -119,6 +122,13 @@ fn write_line(format: WeightFormat, values: &[f32; CHUNK], line: usize, tile: &m
             narrow.convert_from_f32_slice(values);
             put(bytemuck::cast_slice(&narrow));
         }
+        WeightFormat::Q4 => {
+            let (scale, levels) = q4_block(values);
+            put(&std::array::from_fn::<_, { CHUNK / 2 }, _>(|at| {
+                (levels[2 * at] + 8) as u8 | ((levels[2 * at + 1] + 8) as u8) << 4
+            }));
+            tile[TILE / 2 + 2 * line..][..2].copy_from_slice(&scale.to_le_bytes());
+        }
         WeightFormat::Q8 => {
             // By their bits a NaN is the largest, so it reaches the scale.
             let largest = values.iter().fold(0, |largest, value| value.abs().to_bits().max(largest));
@@ -133,6 +143,15 @@ impl Packed {
     pub fn weight(&self) -> WeightId {
         match self {
             Self::Matrix(Matrix { weight, .. }) | Self::Table { weight, .. } => *weight,
+        }
+    }
+
+    /// Without the weight's id, which means nothing outside its model.
+    pub fn form(&self) -> Self {
+        let weight = WeightId(0);
+        match self.clone() {
+            Self::Matrix(matrix) => Self::Matrix(Matrix { weight, ..matrix }),
+            Self::Table { rows, .. } => Self::Table { weight, rows },
         }
     }
 

@@ -4,8 +4,10 @@ mod files;
 mod recipes;
 mod table;
 mod tokenizer;
+mod vocabulary;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use descant_hub::{Repo, Settings};
@@ -15,10 +17,19 @@ pub use recipes::WeightLoader;
 pub use table::WeightTable;
 pub use tokenizer::Tokenizer;
 
+use crate::schedule::lock;
+
+#[derive(Default)]
 pub struct Checkpoint {
     name: String,
     /// `None` for a folder, whose path is the name.
     repo: Option<Repo>,
+    /// Other checkpoints, by the folders that they stand for.
+    mounts: Mutex<Vec<(String, Arc<Checkpoint>)>>,
+    /// It may mount only folders.
+    pub(crate) stays_local: bool,
+    /// The hub id that it was then asked to mount.
+    pub(crate) refused_mount: OnceLock<String>,
 }
 
 pub(crate) fn is_hub_id(name: &str) -> bool {
@@ -30,13 +41,13 @@ impl Checkpoint {
     pub fn open(name: &str) -> Result<Self> {
         let path = Path::new(name);
         if path.is_dir() {
-            return Ok(Self { name: name.into(), repo: None });
+            return Ok(Self { name: name.into(), ..Self::default() });
         }
         if path.exists() {
             bail!("{name} is a file; give the checkpoint's folder, the one that holds config.json");
         }
         match Repo::new(name, &Settings::from_env()) {
-            Some(repo) => Ok(Self { name: name.into(), repo: Some(repo) }),
+            Some(repo) => Ok(Self { name: name.into(), repo: Some(repo), ..Self::default() }),
             None => bail!("the checkpoint {name:?} is neither a folder nor a hub id such as owner/model"),
         }
     }
@@ -45,8 +56,38 @@ impl Checkpoint {
         self.repo.is_none()
     }
 
+    /// A snapshot in the hub's cache is named by a commit, so it goes by the model's folder above it.
+    pub(crate) fn short_name(&self) -> String {
+        let path = Path::new(&self.name).canonicalize().unwrap_or(self.name.clone().into());
+        let named = path.parent().filter(|above| above.ends_with("snapshots")).and_then(Path::parent).unwrap_or(&path);
+        named.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    pub(crate) fn mount(&self, folder: &str, name: &str) -> Result<()> {
+        let beside = Some(Path::new(&self.name).join(name)).filter(|path| self.is_folder() && path.exists());
+        let other = Self::open(&beside.map_or(name.into(), |path| path.to_string_lossy().into_owned()))?;
+        if self.stays_local && !other.is_folder() {
+            bail!("{} is on the hub", self.refused_mount.get_or_init(|| name.into()));
+        }
+        lock(&self.mounts).push((format!("{folder}/"), other.into()));
+        Ok(())
+    }
+
+    /// The mounted checkpoint that holds a file, and its name there.
+    fn mounted<'a>(&self, name: &'a str) -> Option<(Arc<Self>, &'a str)> {
+        lock(&self.mounts).iter().find_map(|(folder, other)| Some((other.clone(), name.strip_prefix(folder)?)))
+    }
+
+    /// Where a file is, for errors.
+    pub(crate) fn place_of(&self, name: &str) -> String {
+        self.mounted(name).map_or_else(|| format!("{self}/{name}"), |(other, name)| other.place_of(name))
+    }
+
     /// A file's path on this machine, after downloading it if need be.
     pub fn file(&self, name: &str) -> Result<Option<PathBuf>> {
+        if let Some((other, name)) = self.mounted(name) {
+            return other.file(name);
+        }
         match &self.repo {
             Some(repo) if !Path::new(name).is_absolute() => repo.file(name),
             _ => Ok(Some(Path::new(&self.name).join(name)).filter(|path| path.is_file())),
@@ -55,6 +96,9 @@ impl Checkpoint {
 
     /// Says that a file is missing.
     pub fn lacks(&self, name: &str) -> String {
+        if let Some((other, name)) = self.mounted(name) {
+            return other.lacks(name);
+        }
         match &self.repo {
             Some(repo) if repo.is_offline() => format!("{name} is not in the cache; start once with the hub in reach"),
             Some(_) => format!("the hub has no {name} under the name {self}, and there is no such folder"),

@@ -20,7 +20,7 @@ pub struct WeightLoader<'a> {
 
 impl Weights for WeightLoader<'_> {
     fn get(&self, id: WeightId) -> Result<Tensor> {
-        let Weight { shape, recipe } = &self.setup.model.weights[id.0];
+        let Weight { shape, recipe, .. } = &self.setup.model.weights[id.0];
         let source = |of: &WeightId| {
             require!(of.0 < id.0, "weight {} is made from one that comes later", id.0);
             self.get(*of)
@@ -43,6 +43,23 @@ impl Weights for WeightLoader<'_> {
         require!(same_size, "a weight of {:?} cannot become {shape:?}", tensor.shape);
         tensor.shape.clone_from(shape);
         Ok(tensor)
+    }
+
+    fn identity(&self, id: WeightId) -> Option<String> {
+        let Weight { shape, recipe, .. } = &self.setup.model.weights[id.0];
+        let source = |of: &WeightId| if of.0 < id.0 { self.identity(*of) } else { None };
+        let origin = match recipe {
+            Recipe::Stored { file, name } => self.table?.identity(file, name)?,
+            Recipe::Reshape(of) => source(of)?,
+            Recipe::Concat { parts, axis } => {
+                format!("join {axis} {}", parts.iter().map(source).collect::<Option<String>>()?)
+            }
+            Recipe::Slice { of, axis, start } => format!("slice {axis} {start} {}", source(of)?),
+            Recipe::Permute { of, axes } => format!("permute {axes:?} {}", source(of)?),
+            // These are small, so a copy for each user costs little.
+            Recipe::Literal(_) | Recipe::Computed(_) => return None,
+        };
+        Some(format!("({shape:?} {origin})"))
     }
 }
 

@@ -31,9 +31,7 @@ impl WeightTable {
             // A failed download ends the load at once. A damaged file is reported beside the others.
             let shards = files.shards(file)?;
             let outcome = match files.index(&shards) {
-                Ok(entries) => {
-                    table.add(file, entries, &tensors, files).with_context(|| format!("{checkpoint}/{path}"))
-                }
+                Ok(entries) => table.add(file, entries, &tensors, files).with_context(|| checkpoint.place_of(path)),
                 Err(error) => {
                     Err(error.context(format!("cannot read {} and {} more tensors", tensors[0].0, tensors.len() - 1)))
                 }
@@ -71,6 +69,10 @@ impl WeightTable {
             report += &format!("\nIt has these unused ones, which `weights.rename` can map:{}", listed(&unused));
         }
         bail!(report)
+    }
+
+    pub(super) fn identity(&self, file: &str, name: &str) -> Option<String> {
+        self.0.get(&(file.into(), name.into())).map(Entry::identity)
     }
 
     pub(super) fn tensor(&self, file: &str, name: &str, shape: &[usize]) -> Result<Tensor> {

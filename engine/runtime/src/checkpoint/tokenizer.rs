@@ -1,19 +1,16 @@
 //! Byte-level BPE in which only a template can hold control tokens, and a user's text only markup.
 
-use std::collections::HashMap;
-use std::path::Path;
-
 use aho_corasick::{AhoCorasick, MatchKind};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use plugin_api::Span;
-use serde::Deserialize;
-use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::models::bpe::BPE;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 use tokenizers::{SplitDelimiterBehavior, normalizers::NFC};
 
 use super::Checkpoint;
+use super::vocabulary::Vocabulary;
 
 pub struct Tokenizer {
     /// It knows no control token.
@@ -35,23 +32,9 @@ impl Tokens {
     }
 }
 
-#[derive(Deserialize)]
-struct Config {
-    added_tokens_decoder: HashMap<i32, AddedToken>,
-}
-
-#[derive(Deserialize)]
-struct AddedToken {
-    content: String,
-}
-
 impl Tokenizer {
     pub fn load(checkpoint: &Checkpoint, folder: &str, split_pattern: &str, markup: &[String]) -> Result<Self> {
-        let read = |name| checkpoint.required_text(&Path::new(folder).join(name).to_string_lossy());
-        let config: Config = serde_json::from_str(&read("tokenizer_config.json")?).context("tokenizer_config.json")?;
-        let vocab: Vocab = serde_json::from_str(&read("vocab.json")?).context("vocab.json")?;
-        let mut controls: HashMap<_, _> =
-            config.added_tokens_decoder.into_iter().map(|(id, token)| (token.content, id)).collect();
+        let Vocabulary { vocab, merges, mut controls } = Vocabulary::read(checkpoint, folder)?;
         let mut last_id = vocab.values().map(|&id| id as i32).chain(controls.values().copied()).max().unwrap_or(-1);
         for token in markup {
             controls.entry(token.clone()).or_insert_with(|| {
@@ -64,19 +47,11 @@ impl Tokenizer {
                 )
             });
         }
-        let merges = read("merges.txt")?;
-        // Some published files have no version line, and their first line is a merge.
-        let is_merge =
-            |(line, number): &(&str, usize)| !(line.is_empty() || *number == 1 && line.starts_with("#version"));
-        let merges = merges.lines().zip(1..).filter(is_merge).map(|(line, number)| {
-            let (left, right) =
-                line.split_once(' ').with_context(|| format!("merges.txt: line {number} is not a pair"))?;
-            Ok((left.into(), right.into()))
-        });
-        let bpe = BPE::builder().vocab_and_merges(vocab, merges.collect::<Result<_>>()?).build();
+        let bpe = BPE::builder().vocab_and_merges(vocab, merges).build();
 
-        let mut plain =
-            tokenizers::Tokenizer::new(bpe.map_err(|error| anyhow!("merges.txt does not fit vocab.json: {error}"))?);
+        let mut plain = tokenizers::Tokenizer::new(
+            bpe.map_err(|error| anyhow!("the tokenizer's merges do not fit its vocabulary: {error}"))?,
+        );
         let split = Split::new(SplitPattern::Regex(split_pattern.into()), SplitDelimiterBehavior::Isolated, false);
         let steps = vec![split.map_err(anyhow::Error::from_boxed)?.into(), ByteLevel::new(false, false, false).into()];
         plain.with_normalizer(Some(NFC)).map_err(anyhow::Error::from_boxed)?;

@@ -28,6 +28,9 @@ pub struct Deploy {
     pub onnx: OnnxConfig,
     #[serde(skip)]
     pub(crate) source: Source,
+    /// The one that holds the file.
+    #[serde(skip)]
+    folder: PathBuf,
 }
 
 #[derive(Default, Deserialize)]
@@ -85,6 +88,7 @@ pub struct StageConfig {
     pub kernels: Kernels,
     pub buckets: Option<Buckets>,
     pub capture: Option<bool>,
+    pub preload: bool,
 }
 
 /// For fine-tunes that were saved under other names.
@@ -134,14 +138,17 @@ impl Deploy {
             .chain(&mut deploy.onnx.library)
             .for_each(|path| *path = resolve(folder, path));
         for model in deploy.models.values_mut() {
-            let mut rebase = |name: &mut String| *name = resolve(folder, Path::new(name)).to_string_lossy().into();
-            model.plugin.iter_mut().filter(|plugin| crate::plugin::is_path(plugin)).for_each(&mut rebase);
-            let is_hub_id = crate::checkpoint::is_hub_id(&model.checkpoint) && !folder.join(&model.checkpoint).exists();
-            if !is_hub_id {
-                rebase(&mut model.checkpoint);
+            for plugin in model.plugin.iter_mut().filter(|plugin| crate::plugin::is_path(plugin)) {
+                *plugin = resolve(folder, Path::new(plugin)).to_string_lossy().into();
             }
+            model.checkpoint = resolve_checkpoint(folder, &model.checkpoint);
         }
-        Ok(Self { source, ..deploy })
+        Ok(Self { source, folder: folder.into(), ..deploy })
+    }
+
+    /// A checkpoint that the file names in an option.
+    pub(crate) fn checkpoint(&self, name: &str) -> String {
+        resolve_checkpoint(&self.folder, name)
     }
 
     pub fn with(mut self, flags: Overrides) -> Result<Self> {
@@ -184,6 +191,11 @@ impl Deploy {
             .threads
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), |threads| threads.0)
     }
+}
+
+fn resolve_checkpoint(folder: &Path, name: &str) -> String {
+    let is_hub_id = crate::checkpoint::is_hub_id(name) && !folder.join(name).exists();
+    if is_hub_id { name.into() } else { resolve(folder, Path::new(name)).to_string_lossy().into() }
 }
 
 fn resolve(folder: &Path, path: &Path) -> PathBuf {

@@ -110,6 +110,10 @@ impl Services {
     fn answer(&self, service: Service) -> anyhow::Result<Message> {
         Ok(match service {
             Service::ReadText { path } => Message::new(&self.files.checkpoint.text(&path)?, vec![]),
+            Service::CheckpointName => Message::new(&self.files.checkpoint.short_name(), vec![]),
+            Service::Mount { folder, checkpoint } => {
+                Message::new(&self.files.checkpoint.mount(&folder, &checkpoint)?, vec![])
+            }
             Service::ListTensors { file } => Message::new(&self.files.shapes(&file)?, vec![]),
             Service::LoadTokenizer { folder, split_pattern, markup } => {
                 let tokenizer = Tokenizer::load(&self.files.checkpoint, &folder, &split_pattern, &markup)?;

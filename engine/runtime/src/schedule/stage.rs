@@ -10,6 +10,7 @@ use plugin_api::{Blueprint, Error, NetworkId, ProgramId, Result, Rows, StageId};
 
 use super::{Inbox, Room, lock};
 use crate::deploy::StageConfig;
+use crate::packing::Packing;
 use crate::runner::check_finite;
 use crate::{Runner, Tap};
 
@@ -23,6 +24,8 @@ pub struct Stage {
     pub tap: Option<Tap>,
     /// Held for a whole call, so only the driver should wait for it.
     pub runner: Mutex<Runner>,
+    /// Until its programs are first needed.
+    pub deferred: Mutex<Option<Packing>>,
     /// The keys that some task is making, to keep.
     pub claimed: Mutex<HashSet<String>>,
     pub room: Mutex<Room>,
@@ -89,6 +92,18 @@ impl Stage {
 
     pub fn stats(&self) -> MutexGuard<'_, StageStats> {
         lock(&self.stats)
+    }
+
+    /// Blocks, so it is not for a driver. No task uses the runner meanwhile, since each that would waits here first.
+    pub fn load_deferred(&self) -> Result<()> {
+        let (mut deferred, start) = (lock(&self.deferred), Instant::now());
+        if let Some(packing) = &*deferred {
+            let packed = Error::catch("the backend", || self.with_runner(|runner| packing.run(runner)));
+            packed.map_err(|error| error.within(format!("cannot load {}", self.name())))?;
+            tracing::info!("{} is loaded, in {:.1} s", self.name(), start.elapsed().as_secs_f32());
+            *deferred = None;
+        }
+        Ok(())
     }
 
     pub fn with_room<T>(&self, work: impl FnOnce(&mut Room) -> T) -> T {

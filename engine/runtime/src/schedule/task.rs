@@ -265,6 +265,8 @@ impl Task {
     fn call_to(&mut self, id: ProgramId, lanes: &[u32], rows: Vec<Rows>, is_prefix: bool) -> Result<Call> {
         let callable =
             self.stage.programs.get(&id).ok_or_else(|| Error::failed("it called another stage's program"))?;
+        let is_loaded = self.stage.with_runner(|runner| callable.index < runner.compiled());
+        require!(is_loaded, "it is declared to be for references, and this request has none");
         Call::new(id, callable.program.clone(), &self.own_lanes(lanes), rows, is_prefix)
             .map_err(|error| error.within(&self.stage.model.programs[id.0].name))
     }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use descant_backend::{Backend, Functions, Precision, Setup};
 use plugin_api::op::{Body, Op, Subgraph};
-use plugin_api::{Blueprint, Error, Result};
+use plugin_api::{Blueprint, Error, Result, WeightFormat};
 pub use table::cases;
 pub use trial::{Outcome, Trial, snr};
 
@@ -51,8 +51,14 @@ impl Case {
                 op => matches!(op, Op::Linear { .. } | Op::Conv1d(_) | Op::Attention(_)),
             })
         }
-        let all = &[Precision::F32, Precision::Bf16, Precision::Q8];
-        if rounds(&self.model.programs[self.program].graph) { all } else { &all[..1] }
+        let (all, program) =
+            (&[Precision::F32, Precision::Bf16, Precision::Q8, Precision::Q4], &self.model.programs[self.program]);
+        let is_q4 = |weight| self.model.format_of(weight, program.traits.lowest_format) == WeightFormat::Q4;
+        match rounds(&program.graph) {
+            true if trial::matrices(&program.graph.nodes).any(is_q4) => all,
+            true => &all[..3],
+            false => &all[..1],
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use super::{Calls, Case, LENGTHS};
 fn case(name: impl std::fmt::Debug, channels: usize, build: impl FnOnce(&mut Graph, Value) -> Value) -> Case {
     let (name, mut model) = (format!("{name:?}").replace('"', ""), Blueprint::default());
     let stage = model.stage("test", &[], &[]);
-    model.program(stage, &name, Traits { lowest_format: WeightFormat::Q8, sliceable: true, batch_rows: 1 }, |g| {
+    model.program(stage, &name, Traits { lowest_format: WeightFormat::Q4, sliceable: true, batch_rows: 1 }, |g| {
         let x = g.input(Kind::Floats, channels, Extent::Steps);
         vec![build(g, x)]
     });

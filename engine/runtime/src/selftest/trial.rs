@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use descant_backend::{Backend, GpuSettings, Precision, Program, Setup};
+use descant_backend::quantise::round_to_q4;
+use descant_backend::{Backend, GpuSettings, Precision, Program, Setup, Tensor, Weights};
+use plugin_api::op::{Conv1d, Node, Op};
 use plugin_api::random::Stream;
-use plugin_api::{Data, Error, Result, Rows, require};
+use plugin_api::{Data, Error, Result, Rows, WeightFormat, WeightId, require};
 
 use super::{Calls, Case};
 use crate::checkpoint::WeightLoader;
@@ -72,7 +74,10 @@ impl Trial<'_> {
         let declared = &case.model.programs[case.program];
         let program = std::sync::Arc::new(Program::new(&case.model, &declared.graph, declared.traits)?);
         let [(_, input)] = program.inputs[..] else { return Err(Error::failed("an example takes one input")) };
-        let runner = |backend, precision| {
+        let format = precision.format(self.backend.auto_format(), declared.traits.lowest_format);
+        let at_q4 = matrices(&program.nodes).filter(|&weight| case.model.format_of(weight, format) == WeightFormat::Q4);
+        let at_q4: Vec<_> = at_q4.collect();
+        let runner = |backend, precision, rounded: &[WeightId]| {
             let setup = Setup {
                 model: case.model.clone(),
                 precision,
@@ -80,17 +85,39 @@ impl Trial<'_> {
                 gpu: self.gpu.clone(),
             };
             let mut runner = Runner::new(backend, setup.clone());
-            runner
-                .compile(program.clone(), &WeightLoader { table: None, backend: self.oracle, setup: &setup })
-                .map(|()| runner)
+            let weights = Rounded(WeightLoader { table: None, backend: self.oracle, setup: &setup }, rounded);
+            runner.compile(program.clone(), &weights).map(|()| runner)
         };
         let noise = |&rows: &usize| {
             let stream = Stream::seeded(rows as i64, &case.name);
             Rows::floats(input.channels, (0..rows * input.channels).map(|at| stream.normal(at)).collect())
         };
         let inputs: Vec<_> = case.lengths.iter().map(noise).collect();
-        let expected = joined(run(&mut runner(self.oracle, Precision::F32)?, case, &inputs, |_| whole_call(case)))?;
-        Ok((runner(self.backend, precision)?, inputs, expected))
+        let expected =
+            joined(run(&mut runner(self.oracle, Precision::F32, &at_q4)?, case, &inputs, |_| whole_call(case)))?;
+        Ok((runner(self.backend, precision, &[])?, inputs, expected))
+    }
+}
+
+pub(super) fn matrices(nodes: &[Node]) -> impl Iterator<Item = WeightId> {
+    nodes.iter().filter_map(|node| match node.op {
+        Op::Linear { weight, .. } | Op::Conv1d(Conv1d { weight, .. }) => Some(weight),
+        _ => None,
+    })
+}
+
+/// Rounds some matrices to 4 bits for the oracle. That rounding is so coarse that it would hide a kernel's fault.
+struct Rounded<'a>(WeightLoader<'a>, &'a [WeightId]);
+
+impl Weights for Rounded<'_> {
+    fn get(&self, id: WeightId) -> Result<Tensor> {
+        let tensor = self.0.get(id)?;
+        if !self.1.contains(&id) {
+            return Ok(tensor);
+        }
+        let mut values = tensor.to_floats();
+        values.chunks_mut(tensor.shape[1]).for_each(round_to_q4);
+        Ok(Tensor::from_floats(tensor.shape, &values))
     }
 }
 
@@ -144,7 +171,7 @@ fn judge(expected: &[f32], actual: &[f32], precision: Precision) -> Result<f64> 
     let floor = match precision {
         Precision::F32 => 110.0,
         Precision::Bf16 => 44.0,
-        Precision::Q8 | Precision::Auto => 40.0,
+        Precision::Q8 | Precision::Q4 | Precision::Auto => 40.0,
     };
     require!(
         actual.len() == expected.len() && !actual.is_empty(),

@@ -2,6 +2,7 @@
 //!
 //! Fetching, decoding and the disk are slow, so all of this blocks.
 
+mod choice;
 pub(crate) mod profiles;
 mod request;
 mod store;
@@ -9,12 +10,13 @@ mod store;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+pub(crate) use choice::Choice;
 use descant_media::audio;
 use descant_media::fetch::Policy;
 use plugin_api::describe::Cloning;
 use plugin_api::{Error, Reference, Result};
-pub use request::REFERENCE_FIELDS;
-pub(crate) use request::{take_inline, trial_voice};
+pub(crate) use request::trial_voice;
+pub use request::{DIALOGUE_FIELDS, REFERENCE_FIELDS};
 use sha2::{Digest, Sha256};
 pub use store::{About, Store, check_name, folded};
 
@@ -109,7 +111,7 @@ impl Voices {
         }
         let decoded = audio::decode(file, longest).map_err(|problem| Error::invalid(field, problem))?;
         let seconds = decoded.samples.len() as f64 / f64::from(decoded.rate);
-        if seconds < f64::from(shortest) {
+        if (seconds as f32) < shortest {
             let seconds = (seconds * 1e3).floor() / 1e3;
             return Err(Error::invalid(
                 field,

@@ -19,10 +19,9 @@ mod yaml;
 use std::sync::Arc;
 
 use plugin_api::describe::{Cloning, Signature};
-use plugin_api::op::{Body, Op};
 use plugin_api::{
-    Blueprint, Description, Error, Fields, Graph, Host, Io, Kind, Model, Offer, PortId, PortKind, Request, Result,
-    Rows, StageId, Task, Value,
+    Blueprint, Description, Error, Fields, Host, Io, Model, Offer, PortId, PortKind, Request, Result, Rows, StageId,
+    Task,
 };
 
 use clip::{Speaker, SpeechTokenizer};
@@ -161,9 +160,4 @@ impl Model for CosyVoice3 {
             _ => Err(Error::failed(format!("there is no custom op `{name}` with {} inputs", inputs.len()))),
         }
     }
-}
-
-/// A custom op whose body is in [`Model::custom_op`].
-fn function(g: &mut Graph, name: &str, inputs: &[Value], kind: Kind, channels: usize) -> Value {
-    g.op(Op::Custom { name: name.into(), body: Body::Function { kind, channels } }, inputs)
 }

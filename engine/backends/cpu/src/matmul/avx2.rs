@@ -8,7 +8,7 @@ use std::arch::x86_64::*;
 
 use plugin_api::WeightFormat;
 
-use super::{BLOCK, BLOCK_BYTES, Element, Matrix, PANEL, Quantised, Sums, Tile, Windows};
+use super::{BLOCK, Element, Matrix, PANEL, Quantised, Sums, Tile, Windows, block_bytes};
 use crate::Isa;
 
 /// How far a lone pass prefetches ahead of itself.
@@ -47,15 +47,15 @@ pub fn floats<E: Element>(isa: Isa, matrix: &Matrix, x: Windows, tile: Tile, sum
     unsafe { kernel(matrix, x, tile, sums) }
 }
 
-pub fn integers(isa: Isa, matrix: &Matrix, x: &Quantised, tile: Tile, sums: &mut Sums) {
-    assert!(isa.has_avx2() && matrix.panel_bytes == x.row(tile.row).len() * BLOCK_BYTES);
+pub fn integers<const BITS: usize>(isa: Isa, matrix: &Matrix, x: &Quantised, tile: Tile, sums: &mut Sums) {
+    assert!(isa.has_avx2() && matrix.panel_bytes == x.row(tile.row).len() * block_bytes(BITS));
     let kernel = match (tile.rows, tile.panels) {
-        (1, 4) => integer_tile::<1, 4>,
-        (2, 2) => integer_tile::<2, 2>,
-        (1, 1) => integer_tile::<1, 1>,
-        (2, 1) => integer_tile::<2, 1>,
-        (3, 1) => integer_tile::<3, 1>,
-        (4, 1) => integer_tile::<4, 1>,
+        (1, 4) => integer_tile::<BITS, 1, 4>,
+        (2, 2) => integer_tile::<BITS, 2, 2>,
+        (1, 1) => integer_tile::<BITS, 1, 1>,
+        (2, 1) => integer_tile::<BITS, 2, 1>,
+        (3, 1) => integer_tile::<BITS, 3, 1>,
+        (4, 1) => integer_tile::<BITS, 4, 1>,
         shape => unreachable!("no kernel for a tile of {shape:?}"),
     };
     // SAFETY: the CPU has the features, and a panel has as many blocks as a row.
@@ -123,33 +123,30 @@ unsafe fn float_tile<E: Element, const ROWS: usize, const PANELS: usize>(
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
-unsafe fn integer_tile<const ROWS: usize, const PANELS: usize>(
+unsafe fn integer_tile<const BITS: usize, const ROWS: usize, const PANELS: usize>(
     matrix: &Matrix,
     x: &Quantised,
     tile: Tile,
     sums: &mut Sums,
 ) {
-    /// One prefetch for each cache line of a block.
-    const LINES: usize = BLOCK_BYTES.div_ceil(64);
     let rows: [_; ROWS] = std::array::from_fn(|row| x.row(tile.row + row).as_ptr());
     let panels = panels_of::<PANELS>(matrix, tile);
-    let (mut ahead, advance) = prefetch_plan(matrix, tile, BLOCK_BYTES);
-    let lines = if tile.pass.1 == 1 { LINES } else { advance.div_ceil(64) };
+    let (mut ahead, advance) = prefetch_plan(matrix, tile, block_bytes(BITS));
+    // One prefetch for each cache line of a block.
+    let lines = if tile.pass.1 == 1 { block_bytes(BITS).div_ceil(64) } else { advance.div_ceil(64) };
     *sums = Sums::default();
     // SAFETY: every read is inside block `index` of a panel or a row. A prefetch may name any address.
     unsafe {
-        for index in 0..matrix.panel_bytes / BLOCK_BYTES {
+        for index in 0..matrix.panel_bytes / block_bytes(BITS) {
             for panel in 0..PANELS {
                 for line in 0..lines {
                     _mm_prefetch::<_MM_HINT_T0>(panels[panel].wrapping_add(ahead + 64 * line).cast());
                 }
-                let block = panels[panel].add(index * BLOCK_BYTES);
+                let block = panels[panel].add(index * block_bytes(BITS));
                 // 32 products of 8 by 16 bits cannot overflow.
                 let mut exact = [[_mm256_setzero_si256(); 2]; ROWS];
                 for pair in 0..BLOCK / 2 {
-                    let at = block.add((1 + pair) * 2 * PANEL).cast::<__m128i>();
-                    let weights =
-                        [_mm256_cvtepi8_epi16(_mm_loadu_si128(at)), _mm256_cvtepi8_epi16(_mm_loadu_si128(at.add(1)))];
+                    let weights = pair_of_weights::<BITS>(block, pair);
                     for row in 0..ROWS {
                         let inputs =
                             _mm256_set1_epi32((*rows[row].add(index)).levels.as_ptr().cast::<i32>().add(pair).read());
@@ -170,6 +167,29 @@ unsafe fn integer_tile<const ROWS: usize, const PANELS: usize>(
             }
             ahead += advance;
         }
+    }
+}
+
+/// Each output's two weights for a pair of inputs, as 16-bit integers.
+///
+/// # Safety
+/// `block` must point to a whole block, which has this pair.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn pair_of_weights<const BITS: usize>(block: *const u8, pair: usize) -> [__m256i; 2] {
+    // SAFETY: the reads are inside the block.
+    unsafe {
+        let weights = block.add(2 * PANEL);
+        if BITS == 8 {
+            let at = weights.add(pair * 2 * PANEL).cast::<__m128i>();
+            return [_mm256_cvtepi8_epi16(_mm_loadu_si128(at)), _mm256_cvtepi8_epi16(_mm_loadu_si128(at.add(1)))];
+        }
+        let at = weights.add(pair / 4 * 4 * PANEL).cast::<__m256i>();
+        let to_top = _mm_cvtsi32_si128(12 - 4 * (pair % 4) as i32);
+        [
+            _mm256_srai_epi16::<12>(_mm256_sll_epi16(_mm256_loadu_si256(at), to_top)),
+            _mm256_srai_epi16::<12>(_mm256_sll_epi16(_mm256_loadu_si256(at.add(1)), to_top)),
+        ]
     }
 }
 

@@ -11,6 +11,7 @@ mod quantise;
 
 use std::ops::Range;
 
+use descant_backend::quantise::BLOCK;
 use half::{bf16, f16};
 pub use pack::Matrix;
 use plugin_api::WeightFormat;
@@ -21,10 +22,12 @@ use crate::pool::Disjoint;
 use crate::{Cpu, Isa, math};
 
 const PANEL: usize = 16;
-/// The inputs that share a scale in q8.
-const BLOCK: usize = 32;
-/// A block of a q8 panel: an f16 scale for each output, then the weights by pair of inputs, output and input.
-const BLOCK_BYTES: usize = 2 * PANEL + BLOCK * PANEL;
+
+/// A block of a panel of 8-bit or 4-bit weights: an f16 scale for each output, then the weights by pair of inputs, output
+/// and input. At 4 bits, a 16-bit word holds the weights that four pairs in a row have at its place, the first lowest.
+const fn block_bytes(bits: usize) -> usize {
+    2 * PANEL + BLOCK * PANEL * bits / 8
+}
 
 /// The sums of a tile, by row and then by panel.
 type Sums = [[f32; PANEL]; 6];
@@ -110,10 +113,11 @@ pub fn multiply(cpu: &Cpu, matrix: &Matrix, x: Windows, scratch: &mut Quantised,
         WeightFormat::Bf16 => {
             float_tiles.run(cpu, matrix, rows, target, &|t, sums| floats::<bf16>(isa, matrix, x, t, sums))
         }
-        WeightFormat::Q8 => {
+        WeightFormat::Q8 | WeightFormat::Q4 => {
             scratch.fill(cpu, x, matrix.width);
             let tiling = Tiling { rows: 4, row_bytes: 2 * matrix.width };
-            tiling.run(cpu, matrix, rows, target, &|tile, sums| integers(isa, matrix, scratch, tile, sums));
+            let kernel = if matrix.format == WeightFormat::Q4 { integers::<4> } else { integers::<8> };
+            tiling.run(cpu, matrix, rows, target, &|tile, sums| kernel(isa, matrix, scratch, tile, sums));
         }
     }
 }
@@ -128,12 +132,12 @@ fn floats<E: Element>(isa: Isa, matrix: &Matrix, x: Windows, tile: Tile, sums: &
 }
 
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn integers(isa: Isa, matrix: &Matrix, x: &Quantised, tile: Tile, sums: &mut Sums) {
+fn integers<const BITS: usize>(isa: Isa, matrix: &Matrix, x: &Quantised, tile: Tile, sums: &mut Sums) {
     #[cfg(target_arch = "x86_64")]
     if isa.has_avx2() {
-        return avx2::integers(isa, matrix, x, tile, sums);
+        return avx2::integers::<BITS>(isa, matrix, x, tile, sums);
     }
-    portable::integers(matrix, x, tile, sums);
+    portable::integers::<BITS>(matrix, x, tile, sums);
 }
 
 type Kernel<'a> = &'a (dyn Fn(Tile, &mut Sums) + Sync);

@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
-use descant_backend::{Tensor, q8_scale};
+use descant_backend::Tensor;
+use descant_backend::quantise::{q4_block, q8_scale};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use plugin_api::{Result, WeightFormat};
 
-use super::{BLOCK, BLOCK_BYTES, Element, PANEL};
+use super::{BLOCK, Element, PANEL, block_bytes};
 use crate::arena::{Arena, Block};
 use crate::{Cpu, math};
 
-/// A float panel is `[tap][input][output]`. A q8 panel has one tap, and is a run of blocks. Both are padded with zeros.
+/// A float panel is `[tap][input][output]`. A panel of integers has one tap, and is a run of blocks. Both are padded with zeros.
 pub struct Matrix {
     pub(super) format: WeightFormat,
     pub(super) outputs: usize,
@@ -32,9 +33,9 @@ impl Matrix {
         format: WeightFormat,
     ) -> Result<Self> {
         let (width, taps) = (weight.shape[1], weight.shape.get(2).copied().unwrap_or(1));
-        let format = if format == WeightFormat::Q8 && taps > 1 { WeightFormat::F16 } else { format };
         let panel_bytes = match format {
-            WeightFormat::Q8 => width.div_ceil(BLOCK) * BLOCK_BYTES,
+            WeightFormat::Q4 => width.div_ceil(BLOCK) * block_bytes(4),
+            WeightFormat::Q8 => width.div_ceil(BLOCK) * block_bytes(8),
             WeightFormat::Bf16 | WeightFormat::F16 => 2 * taps * width * PANEL,
             WeightFormat::F32 => 4 * taps * width * PANEL,
         };
@@ -53,7 +54,8 @@ impl Matrix {
                     weight.read(start * row_len, present);
                     padding.fill(0.0);
                     match format {
-                        WeightFormat::Q8 => q8_panel(&rows, width, panel),
+                        WeightFormat::Q4 => integer_panel::<4>(&rows, width, panel),
+                        WeightFormat::Q8 => integer_panel::<8>(&rows, width, panel),
                         WeightFormat::Bf16 => float_panel::<bf16>(&rows, taps, &mut transposed, panel),
                         WeightFormat::F16 => float_panel::<f16>(&rows, taps, &mut transposed, panel),
                         WeightFormat::F32 => float_panel::<f32>(&rows, taps, &mut transposed, panel),
@@ -66,6 +68,10 @@ impl Matrix {
 
     pub fn outputs(&self) -> usize {
         self.outputs
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.data.bytes().len()
     }
 
     pub fn width(&self) -> usize {
@@ -90,24 +96,41 @@ fn float_panel<E: Element>(rows: &[f32], taps: usize, transposed: &mut Vec<f32>,
 }
 
 #[inline(always)]
-fn q8_panel(rows: &[f32], width: usize, panel: &mut [u8]) {
+fn integer_panel<const BITS: usize>(rows: &[f32], width: usize, panel: &mut [u8]) {
     for (output, row) in rows.chunks_exact(width).enumerate() {
-        for (values, block) in row.chunks(BLOCK).zip(panel.as_chunks_mut::<BLOCK_BYTES>().0) {
+        for (values, block) in row.chunks(BLOCK).zip(panel.chunks_exact_mut(block_bytes(BITS))) {
             let mut padded = [0.0; BLOCK];
             padded[..values.len()].copy_from_slice(values);
-            let (scale, inverse) = q8_scale(math::largest_magnitude(&padded));
-            let mut levels = [0; BLOCK];
-            for (level, value) in levels.iter_mut().zip(padded) {
-                *level = (value * inverse + math::ROUNDER).to_bits() as u8;
-            }
-            // The scales and each pair of inputs take two bytes for each output.
-            let cells = block.as_chunks_mut::<2>().0;
-            cells[output] = scale.to_ne_bytes();
-            for (pair, levels) in levels.as_chunks::<2>().0.iter().enumerate() {
-                cells[(1 + pair) * PANEL + output] = *levels;
-            }
+            let (scales, cells) = block.as_chunks_mut::<2>().0.split_at_mut(PANEL);
+            let scale = if BITS == 4 { put_q4(&padded, output, cells) } else { put_q8(&padded, output, cells) };
+            scales[output] = scale.to_ne_bytes();
         }
     }
+}
+
+#[inline(always)]
+fn put_q8(values: &[f32; BLOCK], output: usize, cells: &mut [[u8; 2]]) -> f16 {
+    let (scale, inverse) = q8_scale(math::largest_magnitude(values));
+    let mut levels = [0; BLOCK];
+    for (level, value) in levels.iter_mut().zip(values) {
+        *level = (value * inverse + math::ROUNDER).to_bits() as u8;
+    }
+    for (pair, levels) in levels.as_chunks::<2>().0.iter().enumerate() {
+        cells[pair * PANEL + output] = *levels;
+    }
+    scale
+}
+
+#[inline(always)]
+fn put_q4(values: &[f32; BLOCK], output: usize, cells: &mut [[u8; 2]]) -> f16 {
+    let (scale, levels) = q4_block(values);
+    for (quad, levels) in levels.as_chunks::<8>().0.iter().enumerate() {
+        for side in 0..2 {
+            let word = (0..4).fold(0, |word, pair| word | (levels[2 * pair + side] as u16 & 15) << (4 * pair));
+            cells[2 * (quad * PANEL + output) + side] = word.to_ne_bytes();
+        }
+    }
+    scale
 }
 
 impl Element for f32 {

@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::{BLOCK_BYTES, Element, Matrix, PANEL, Quantised, Sums, Tile, Windows};
+use super::{BLOCK, Element, Matrix, PANEL, Quantised, Sums, Tile, Windows, block_bytes};
 
 pub fn floats<E: Element>(matrix: &Matrix, x: Windows, tile: Tile, sums: &mut Sums) {
     /// Widening weights in runs amortises its cost.
@@ -28,15 +28,16 @@ pub fn floats<E: Element>(matrix: &Matrix, x: Windows, tile: Tile, sums: &mut Su
     }
 }
 
-pub fn integers(matrix: &Matrix, x: &Quantised, tile: Tile, sums: &mut Sums) {
+pub fn integers<const BITS: usize>(matrix: &Matrix, x: &Quantised, tile: Tile, sums: &mut Sums) {
     *sums = Sums::default();
     for panel in 0..tile.panels {
-        let blocks = matrix.panel(tile.panel + panel * tile.panel_step).as_chunks::<BLOCK_BYTES>().0;
-        for (index, block) in blocks.iter().enumerate() {
+        let blocks = matrix.panel(tile.panel + panel * tile.panel_step).chunks_exact(block_bytes(BITS));
+        for (index, block) in blocks.enumerate() {
             let (packed_scales, weights) = block.split_at(2 * PANEL);
             let mut scales = [0.0; PANEL];
             f16::widen(bytemuck::cast_slice(packed_scales), &mut scales);
-            let pairs: &[[[i8; 2]; PANEL]] = bytemuck::cast_slice(weights);
+            let unpacked = (BITS == 4).then(|| nibbles(bytemuck::cast_slice(weights)));
+            let pairs: &[Pair] = unpacked.as_ref().map_or_else(|| bytemuck::cast_slice(weights), |pairs| &pairs[..]);
             for row in 0..tile.rows {
                 let input = &x.row(tile.row + row)[index];
                 let mut exact = [0; PANEL];
@@ -51,4 +52,11 @@ pub fn integers(matrix: &Matrix, x: &Quantised, tile: Tile, sums: &mut Sums) {
             }
         }
     }
+}
+
+/// Each output's weights for a pair of inputs.
+type Pair = [[i8; 2]; PANEL];
+
+fn nibbles(words: &[[[i16; 2]; PANEL]]) -> [Pair; BLOCK / 2] {
+    std::array::from_fn(|pair| words[pair / 4].map(|both| both.map(|word| (word << (12 - 4 * (pair % 4)) >> 12) as i8)))
 }

@@ -1,4 +1,4 @@
-//! The inputs of a q8 product, as 16-bit integers with a scale for each block of a row.
+//! The inputs of a q8 or q4 product, as 16-bit integers with a scale for each block of a row.
 //!
 //! On AVX2, 16-bit inputs multiply as fast as 8-bit ones, which need a sign trick to avoid saturating. They also
 //! leave an outlier's neighbours their precision, so the only error that counts is the weights' rounding.

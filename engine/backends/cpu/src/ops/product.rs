@@ -79,7 +79,7 @@ impl<'a> Product<'a> {
         let [bias, scale] = [conv.bias, step.scale].map(|id| id.map(|id| bank.vector(id)));
         Self {
             conv,
-            packed: bank.packed(conv.weight, format, conv.groups),
+            packed: bank.packed(conv.weight, model.format_of(conv.weight, format), conv.groups),
             outputs: model.shape_of(conv.weight)[0],
             snake: step.snake.map(|snake| [bank.vector(snake.frequency), bank.vector(snake.gain)]),
             epilogue: Epilogue { bias, activation: step.activation, scale, residual },

@@ -25,6 +25,9 @@ template <int PANELS> DEVICE Weights<PANELS> fetch_weights(const Args& a, int fi
         Piece& piece = weights.pieces[i / 2][i % 2];
         if (FORMAT == F32) {
             piece = {__ldg(a.matrix + tile * 128 + 2 * index), __ldg(a.matrix + tile * 128 + 2 * index + 1)};
+        } else if (FORMAT == Q4) {
+            const unsigned levels = __ldg((const unsigned*)(a.matrix + tile * 18) + index);
+            piece.low = {levels, 0, __ldg((const unsigned short*)(a.matrix + tile * 18 + 16) + index / 4), 0};
         } else if (FORMAT == Q8) {
             const uint2 levels = __ldg((const uint2*)(a.matrix + tile * 34) + index);
             piece.low = {levels.x, levels.y, __ldg((const unsigned short*)(a.matrix + tile * 34 + 32) + index / 4), 0};
@@ -63,10 +66,12 @@ DEVICE void widen(const Piece& piece, float (&out)[8]) {
 #pragma unroll
         for (int i = 0; i < 8; i++) {
             // A level goes into the mantissa of 2^23, which is faster than converting it.
-            const float level = __uint_as_float(__byte_perm(words[i / 4], 0x4b000000, 0x7440 + i % 4)) - 8388736.0f;
-            out[i] = FORMAT == Q8 ? level * from_f16(words[2]) : from_f16(words[i / 2] >> i % 2 * 16);
+            const float level =
+                FORMAT == Q4 ? __uint_as_float((words[0] >> 4 * i & 15) | 0x4b000000) - 8388616.0f
+                             : __uint_as_float(__byte_perm(words[i / 4], 0x4b000000, 0x7440 + i % 4)) - 8388736.0f;
+            out[i] = FORMAT == F16 ? from_f16(words[i / 2] >> i % 2 * 16) : level * from_f16(words[2]);
 #if TENSOR_CORES
-            if (FORMAT == Q8) out[i] = to_tf32(out[i]);
+            if (FORMAT != F16) out[i] = to_tf32(out[i]);
 #endif
         }
     }

@@ -9,17 +9,29 @@ fn levels(word: u32) -> vec4f {
     return vec4f((vec4u(word) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u)) - 128.0;
 }
 
+fn nibbles(word: u32) -> vec4f { return vec4f((vec4u(word) >> vec4u(0u, 4u, 8u, 12u)) & vec4u(15u)) - 8.0; }
+
+// `scales` is where a tile's scales start.
+fn scale_of(scales: i32, index: i32) -> f32 {
+    let both = unpack2x16float(matrix[scales + (index >> 5u)][(index >> 3u) & 3]);
+    return select(both.x, both.y, (index & 4) != 0);
+}
+
 // `index` counts a tile's pieces: four for each output.
 fn fetch_piece(tile: i32, index: i32) -> Eight {
     if FORMAT == F32 {
         let first = tile * 128 + 2 * index;
         return Eight(bitcast<vec4f>(matrix[first]), bitcast<vec4f>(matrix[first + 1]));
     }
+    if FORMAT == Q4 {
+        let word = matrix[tile * 18 + (index >> 2u)][index & 3];
+        let scale = scale_of(tile * 18 + 16, index);
+        return Eight(scale * nibbles(word), scale * nibbles(word >> 16u));
+    }
     if FORMAT == Q8 {
         let both = matrix[tile * 34 + (index >> 1u)];
         let words = select(both.xy, both.zw, (index & 1) != 0);
-        let scales = unpack2x16float(matrix[tile * 34 + 32 + (index >> 5u)][(index >> 3u) & 3]);
-        let scale = select(scales.x, scales.y, (index & 4) != 0);
+        let scale = scale_of(tile * 34 + 32, index);
         return Eight(scale * levels(words.x), scale * levels(words.y));
     }
     let words = matrix[tile * 64 + index];

@@ -33,7 +33,7 @@ impl Lowering<'_> {
         let (given, node) = (&custom.kernel, custom.output.0);
         let shader = shader(custom, self.traits.language).ok_or_else(|| Error::failed("the kernel has no source"))?;
         let Shader { threads, tile_rows, tile_channels, .. } = *shader;
-        let matrix = given.matrix.map(|weight| Matrix::new(weight, self.model.shape_of(weight), 1, self.format));
+        let matrix = given.matrix.map(|weight| Matrix::new(self.model, weight, 1, self.format));
         let scratch = (given.scratch > 0).then(|| self.temporary(out.class, Shape::floats(given.scratch)));
 
         let mut kernel = (self.kernel(&custom.name).faults().file(twin!("tiles", ".cuh")).output(out))

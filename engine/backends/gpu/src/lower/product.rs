@@ -29,7 +29,7 @@ impl Lowering<'_> {
             Op::Conv1d(conv) => conv,
             _ => unreachable!("it is not a product"),
         };
-        let matrix = Matrix::new(conv.weight, self.model.shape_of(conv.weight), conv.groups, self.format);
+        let matrix = Matrix::new(self.model, conv.weight, conv.groups, self.format);
         let residual = step.residual.map(|residual| self.view(residual));
         let ends = Ends { step, conv, x, out, residual };
         if conv.groups > 1 && matrix.width == 1 {

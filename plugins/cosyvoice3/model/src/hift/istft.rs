@@ -35,7 +35,7 @@ pub fn apply(g: &mut Graph, frames: Value, stft: Stft, overlap: HistoryId) -> Va
     let window = g.model.reshaped(window, &[n_fft / hop_len, hop_len]);
     let window = g.constant(window);
 
-    let samples = crate::function(g, NAME, &[padded, earlier, window], Kind::Floats, hop_len);
+    let samples = g.function(NAME, &[padded, earlier, window], Kind::Floats, hop_len);
     let tile_channels = hop_len.min(128);
     let tile_rows = 128 / tile_channels;
     let shader = |source: &str| {

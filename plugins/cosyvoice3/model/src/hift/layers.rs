@@ -1,33 +1,17 @@
 //! HiFT's layers. They are declared apart from any graph, so that two programs can share their histories.
 
-use plugin_api::layers::CausalConv;
-use plugin_api::op::{Binary, Conv1d, Norm, Op, Snake, Unary};
-use plugin_api::{Blueprint, Graph, Scope, Value, WeightId};
-
-/// `g × v / ‖v‖` for each output, and the bias.
-fn normalised(model: &mut Blueprint, scope: &Scope, shape: [usize; 3]) -> (WeightId, WeightId) {
-    let (out, width) = (shape[0], shape[1] * shape[2]);
-    let gains = model.stored(scope, "parametrizations.weight.original0", &[out, 1, 1]);
-    let directions = model.stored(scope, "parametrizations.weight.original1", &shape);
-    let directions = model.reshaped(directions, &[out, width]);
-    let weight = model.computed(&shape, |g| {
-        let (directions, gains) = (g.constant(directions), g.constant(gains));
-        let unit_rms =
-            g.op(Op::Norm(Norm { centred: false, width, eps: 0.0, weight: None, bias: None }), &[directions]);
-        let gains = g.unary(Unary::Affine { scale: (width as f32).sqrt().recip(), shift: 0.0 }, gains);
-        g.binary(Binary::Mul, unit_rms, gains)
-    });
-    (weight, model.stored(scope, "bias", &[out]))
-}
+use plugin_api::layers::{CausalConv, weight_normed};
+use plugin_api::op::{Binary, Conv1d, Op, Snake, Unary};
+use plugin_api::{Blueprint, Graph, Scope, Value};
 
 pub fn causal(model: &mut Blueprint, scope: &Scope, width: usize, conv: CausalConv) -> Conv1d {
-    let (weight, bias) = normalised(model, scope, [conv.out, width, conv.taps]);
+    let (weight, bias) = weight_normed(model, scope, [conv.out, width, conv.taps]);
     conv.with_weights(model, width, weight, bias)
 }
 
 /// It has no history: its input brings the `ahead` later rows.
 pub fn looking_ahead(model: &mut Blueprint, scope: &Scope, width: usize, out: usize, ahead: usize) -> Conv1d {
-    let (weight, bias) = normalised(model, scope, [out, width, ahead + 1]);
+    let (weight, bias) = weight_normed(model, scope, [out, width, ahead + 1]);
     Conv1d { weight, bias: Some(bias), stride: 1, dilation: 1, groups: 1, history: None }
 }
 
@@ -35,7 +19,7 @@ pub fn looking_ahead(model: &mut Blueprint, scope: &Scope, width: usize, out: us
 /// Taps that fall on copies of one row are summed, which leaves a quarter of the work.
 pub fn upsampling(model: &mut Blueprint, scope: &Scope, width: usize, conv: CausalConv, rate: usize) -> Conv1d {
     let CausalConv { out, taps, .. } = conv;
-    let (weight, bias) = normalised(model, scope, [out, width, taps]);
+    let (weight, bias) = weight_normed(model, scope, [out, width, taps]);
     let rows = (taps - 1).div_ceil(rate) + 1;
     let row_under = |phase: usize, tap: usize| ((rows - 1) * rate + phase + tap + 1 - taps) / rate;
     let falls_on = |at: usize| f32::from(row_under(at / (rows * taps), at % taps) == at / taps % rows);

@@ -48,7 +48,7 @@ fn apply(g: &mut Graph, scope: &Scope, tones: Value, noise: Value, levels: [f32;
         [g.model.reshaped(weights, &[harmonics]), g.model.stored(scope, "bias", &[1]), g.model.literal(levels.into())];
     let mix = g.model.joined(&parts, 0);
     let mix = g.constant(mix);
-    let samples = crate::function(g, NAME, &[tones, noise, mix], Kind::Floats, g.channels(noise) / harmonics);
+    let samples = g.function(NAME, &[tones, noise, mix], Kind::Floats, g.channels(noise) / harmonics);
     let shader = |source: &str| Some(Shader { source: source.into(), threads: 96, tile_rows: 1, tile_channels: 96 });
     let kernel = Kernel {
         cuda: shader(include_str!("source.cu")),

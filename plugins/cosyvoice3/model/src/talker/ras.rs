@@ -45,7 +45,7 @@ impl Settings {
 /// `settings` and `recent` have a row for each row of `logits`.
 pub fn sample(g: &mut Graph, logits: Value, settings: Value, recent: Value) -> Value {
     let ids = g.channels(logits);
-    let pick = crate::function(g, NAME, &[logits, settings, recent], Kind::Ids, 1);
+    let pick = g.function(NAME, &[logits, settings, recent], Kind::Ids, 1);
     let threads = if ids > 256 { 256 } else { 32 };
     let shader = |source: &str| Some(Shader { source: source.into(), threads, tile_rows: 1, tile_channels: 1 });
     let kernel = Kernel {

@@ -59,13 +59,13 @@ impl Encoders {
         let (code_groups, codebook_size) = (decoder.num_quantizers, decoder.codebook_size);
         Cloning {
             sample_rate: SAMPLE_RATE,
-            keeps_rate: false,
             min_seconds: 1.0,
             max_seconds: 30.0,
             max_clips: 1,
             embedding_size: Some(config.talker_config.stack.hidden_size),
             profiles: Some(Profiles { model_type: "qwen3_tts".into(), code_groups, codebook_size }),
             default_voice: options.text("voice").map(String::from),
+            ..Cloning::default()
         }
     }
 

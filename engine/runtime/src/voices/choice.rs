@@ -1,0 +1,96 @@
+//! From a request's fields to the voices that a model speaks in.
+
+use descant_media::fetch::fetch;
+use plugin_api::describe::Cloning;
+use plugin_api::{Error, Reference, Result};
+use serde_json::{Map, Value as Json};
+
+use super::request::{Clip, Inline, Source};
+use super::{About, embedded, folded, sha256};
+use crate::Model;
+
+/// A built-in voice, or references to clone.
+#[derive(Default)]
+pub(crate) struct Choice {
+    pub built_in: Option<String>,
+    pub references: Vec<Reference>,
+    pub transcript: Option<String>,
+}
+
+impl Model {
+    /// What the request brings wins over the name that it asks for.
+    pub(crate) fn choose(&self, asked: Option<&str>, fields: &mut Map<String, Json>) -> Result<Choice> {
+        let cloning = self.offer().cloning.as_ref();
+        let mut inline = Inline::take(fields, cloning.is_some_and(|cloning| cloning.takes_dialogue))?;
+        let mut choice = Choice { transcript: inline.transcript.clone(), ..Choice::default() };
+        match (cloning, inline.field) {
+            (Some(cloning), _) => inline.check(cloning)?,
+            (None, Some(field)) => {
+                return Err(Error::invalid(field, "is for cloning a voice, which this model cannot do"));
+            }
+            (None, None) => {}
+        }
+
+        let asked = asked.filter(|asked| !matches!(&*folded(asked), "" | "default"));
+        let asked = asked.or(cloning.and_then(|cloning| cloning.default_voice.as_deref()));
+        if let Some(asked) = asked.filter(|_| inline.speakers.is_empty() && inline.embedding.is_none()) {
+            match self.offer().voices.iter().find(|voice| folded(voice) == folded(asked)) {
+                Some(voice) => choice.built_in = Some(voice.clone()),
+                None => choice.references.push(self.named("voice", asked, &choice.transcript)?),
+            }
+        }
+        let Some(cloning) = cloning else { return Ok(choice) };
+        if let Some(embedding) = inline.embedding.take() {
+            choice.references.push(embedded("speaker_embedding", embedding, cloning)?);
+        }
+        for clip in inline.speakers.into_iter().chain(inline.turns) {
+            choice.references.push(self.resolve(clip, &choice.transcript, cloning)?);
+        }
+        Ok(choice)
+    }
+
+    fn resolve(&self, clip: Clip, ref_text: &Option<String>, cloning: &Cloning) -> Result<Reference> {
+        let Clip { field, role, source, transcript } = clip;
+        let reference = match source {
+            Source::Voice(name) => self.named(field, &name, ref_text)?,
+            Source::File(source) => {
+                let file = fetch(&source, &self.clones.policy).map_err(|problem| Error::invalid(field, problem))?;
+                let clip = self.clones.clip(field, &file, &sha256(&[&file]), cloning)?;
+                Reference { transcript: transcript.or(ref_text.clone()), ..clip }
+            }
+        };
+        Ok(Reference { role, ..reference })
+    }
+
+    /// A precomputed or a stored voice.
+    fn named(&self, field: &str, name: &str, ref_text: &Option<String>) -> Result<Reference> {
+        let profile = self.profiles.iter().find(|(known, _)| *known == folded(name));
+        let found = match (profile, &self.offer().cloning) {
+            (Some((_, profile)), _) => Some(profile.clone()),
+            (None, Some(cloning)) => self.clones.stored(name, cloning)?,
+            (None, None) if self.clones.store.get(name).is_ok_and(|voice| voice.is_some()) => {
+                return Err(Error::invalid(field, "is a stored voice, and this model cannot clone one"));
+            }
+            (None, None) => None,
+        };
+        let unknown = || Error::not_one_of(field, name, self.voices(&self.clones.store.list().unwrap_or_default()));
+        let found = found.ok_or_else(unknown)?;
+        let transcript = ref_text.clone().or(found.transcript.clone());
+        Ok(Reference { transcript, transcript_is_stored: ref_text.is_none(), ..found })
+    }
+
+    /// One that came with the checkpoint or the deployment, and that no stored voice can replace.
+    pub(crate) fn has_own_voice(&self, name: &str) -> bool {
+        self.voices(&[]).iter().any(|voice| folded(voice) == folded(name))
+    }
+
+    /// The values that `voice` takes, given the voices that are stored.
+    pub fn voices<'a>(&'a self, stored: &'a [About]) -> Vec<&'a str> {
+        let own = self.offer().voices.iter().chain(self.profiles.iter().map(|(name, _)| name));
+        let stored = stored
+            .iter()
+            .map(|about| &about.name)
+            .filter(|name| self.offer().cloning.is_some() && !self.has_own_voice(name));
+        own.chain(stored).map(String::as_str).chain(["default"]).collect()
+    }
+}

@@ -1,0 +1,154 @@
+//! MOSS-TTS: five talkers over one codec.
+//!
+//! ```text
+//! clips ─ encoder ─┐
+//! text ────────── talker ─── decoder ─ audio
+//!                    12.5 frames/s
+//! ```
+
+mod backbone;
+mod codec;
+mod config;
+mod delay;
+mod realtime;
+mod rows;
+mod sampler;
+mod settings;
+mod variant;
+
+use std::sync::Arc;
+
+use plugin_api::describe::{Cloning, Signature};
+use plugin_api::{
+    Blueprint, Description, Error, Fields, Host, Io, Model, Offer, PortId, PortKind, Request, Result, Rows, StageId,
+    Task,
+};
+
+use codec::{Decoder, Encoder};
+use delay::Delay;
+use realtime::Realtime;
+use settings::Settings;
+use variant::Variant;
+
+const STAGES: [&str; 3] = ["encoder", "talker", "decoder"];
+
+/// The names of the two weight files.
+const TALKER_FILE: &str = "talker";
+const CODEC_FILE: &str = "codec";
+
+const LANGUAGES: [&str; 3] = ["Auto", "Chinese", "English"];
+
+pub struct MossTts {
+    variant: Variant,
+    options: Fields,
+    encoder: Encoder,
+    talker: Talker,
+    decoder: Decoder,
+}
+
+enum Talker {
+    Delay(Delay),
+    Realtime(Realtime),
+}
+
+#[derive(Clone, Copy)]
+struct Ports {
+    text: PortId,
+    /// A piece for each of [`Settings::recordings`].
+    recordings: PortId,
+    /// The frames that the decoder must see and nobody may hear.
+    unheard: PortId,
+    frames: PortId,
+    audio: PortId,
+}
+
+impl Model for MossTts {
+    fn describe() -> Description {
+        let signature =
+            |kind: &str| Signature { file: "config.json".into(), holds: Some(("/model_type".into(), kind.into())) };
+        let files =
+            [(TALKER_FILE, "model.safetensors".into()), (CODEC_FILE, format!("{}/model.safetensors", codec::FOLDER))];
+        Description {
+            name: "moss-tts".into(),
+            // Its relatives too, so that they are refused by name.
+            signatures: variant::model_types().map(signature).collect(),
+            weight_files: files.map(|(name, path)| (name.into(), path)).into(),
+            stages: STAGES.map(String::from).into(),
+            options: settings::options(),
+            request_fields: settings::request_fields(),
+            examples: sampler::examples(),
+        }
+    }
+
+    fn load(host: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self> {
+        let variant = Variant::detect(host, options)?;
+        settings::check_options(options)?;
+        let config = config::Config::read(host, variant)?;
+        let codec = codec::Config::find(host, options)?;
+        let layout = config.layout();
+        codec.check(layout)?;
+
+        let frames = PortKind::Ids { channels: layout.books };
+        let ports = Ports {
+            text: blueprint.port("text", PortKind::Text),
+            recordings: blueprint.port("recordings", frames),
+            unheard: blueprint.port("unheard", frames),
+            frames: blueprint.port("frames", frames),
+            audio: blueprint.port("audio", PortKind::Audio),
+        };
+        let encoder = Encoder::load(&codec, layout.books, blueprint, ports);
+        let stage = blueprint.stage("talker", &[ports.text, ports.recordings], &[ports.frames, ports.unheard]);
+        let talker = match config {
+            config::Config::Delay(config) => {
+                Talker::Delay(Delay::load(host, config, variant, blueprint, stage, ports)?)
+            }
+            config::Config::Realtime(config) => {
+                Talker::Realtime(Realtime::load(host, config, blueprint, stage, ports)?)
+            }
+        };
+        let decoder = Decoder::load(&codec, layout.books, blueprint, ports);
+
+        let is_realtime = variant == Variant::Realtime;
+        blueprint.offer = Offer {
+            languages: LANGUAGES.map(String::from).into(),
+            sample_rate: codec.sampling_rate,
+            takes_blank_text: variant == Variant::SoundEffect,
+            designs_voices: variant == Variant::VoiceGenerator,
+            trial_fields: settings::trial_fields(variant),
+            cloning: Some(Cloning {
+                sample_rate: 8_000,
+                keeps_rate: true,
+                min_seconds: codec.frame_seconds().max(0.1),
+                max_seconds: 120.0,
+                max_clips: if is_realtime { 1 } else { 5 },
+                is_optional: true,
+                takes_dialogue: true,
+                max_turns: if is_realtime { 64 } else { 0 },
+                default_voice: options.text("voice").map(String::from),
+                ..Cloning::default()
+            }),
+            ..Offer::default()
+        };
+        tracing::info!("the variant is {}", variant.name());
+        Ok(Self { variant, options: options.clone(), encoder, talker, decoder })
+    }
+
+    fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task> {
+        let settings = Settings::new(self.variant, &self.options, request)?;
+        Ok(Box::pin(async move {
+            match (STAGES[stage.0], &self.talker) {
+                ("encoder", _) => self.encoder.run(&io, &settings).await,
+                ("talker", Talker::Delay(talker)) => talker.run(&io, &settings).await,
+                ("talker", Talker::Realtime(talker)) => talker.run(&io, &settings).await,
+                _ => self.decoder.run(&io, settings.prefix().map(|prefix| self.encoder.whole_frames(prefix))).await,
+            }
+        }))
+    }
+
+    fn custom_op(name: &str, inputs: &[Rows]) -> Result<Rows> {
+        match (name, inputs) {
+            (sampler::NAME, [logits, settings, draws, said]) => sampler::function(logits, settings, draws, said),
+            _ => Err(Error::failed(format!("there is no custom op `{name}` with {} inputs", inputs.len()))),
+        }
+    }
+}

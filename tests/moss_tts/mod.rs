@@ -1,0 +1,41 @@
+//! MOSS-TTS, and what it alone asks of the engine: a codec that is published apart, several clips, and live text.
+
+mod conformance;
+mod loading;
+mod requests;
+
+use descant_runtime::Engine;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+pub const KIT: Kit = Kit("moss-tts");
+const RECIPES: [&str; 5] = ["tiny-tts", "tiny-ttsd", "tiny-soundeffect", "tiny-voicegen", "tiny-realtime"];
+
+pub fn case(recipe: &str, name: &str) -> Case {
+    KIT.cases(recipe).into_iter().find(|case| case.name == name).unwrap()
+}
+
+#[track_caller]
+pub fn assert_matches(case: &Case, audio: &[f32]) {
+    let snr = snr(&case.stored["audio"].values, audio);
+    assert!(snr >= case.min_snr_db, "{}: {snr:.1} dB", case.name);
+}
+
+/// A few sampled frames, from any variant.
+fn request(seed: i64) -> Value {
+    json!({"input": "The ferry leaves at seven.", "instructions": "Warm.", "ambient_sound": "Rain.", "seed": seed,
+        "max_new_tokens": 7, "ignore_eos": true})
+}
+
+fn with_media(base: &Value, more: Value) -> Value {
+    with(base, KIT.with_media(more))
+}
+
+/// The talker's input, when nothing is cached.
+fn rows(engine: &Probed, request: &Value) -> Vec<Vec<f32>> {
+    engine.record(&with(request, json!({"max_new_tokens": 1}))).remove("rows").unwrap()
+}
+
+const UNCACHED: &str =
+    "stages = { encoder.cache_memory = '0 MB', talker.cache_memory = '0 MB', decoder.cache_memory = '0 MB' }";
