@@ -41,7 +41,8 @@ step selftest 215 "$engine" selftest --backend "$backend"
 step cases 320 "$engine" conform "$kit" --backend "$backend"
 step cosyvoice3 370 "$engine" conform "$root/tests/fixtures/cosyvoice3" --backend "$backend"
 step moss-tts 400 "$engine" conform "$root/tests/fixtures/moss-tts" --backend "$backend"
-step synth 435 "$engine" synth "$kit/recipes/$recipe" "$scratch/model"
+step qwen-omni 430 "$engine" conform "$root/tests/fixtures/qwen2_5-omni" --backend "$backend" --only image
+step synth 460 "$engine" synth "$kit/recipes/$recipe" "$scratch/model"
 step bench 585 "$engine" bench --model "$scratch/model" --backend "$backend" --set non_streaming_mode=false "${traffic[@]}"
 
 if ((${#failed[@]} > 0)); then

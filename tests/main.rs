@@ -14,6 +14,7 @@ mod moss_tts;
 mod ops;
 mod plugins;
 mod precision;
+mod qwen_omni;
 mod scheduling;
 mod support;
 mod vectors;

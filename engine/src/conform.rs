@@ -9,7 +9,7 @@ use clap::Args;
 use descant_backend::Precision;
 use descant_runtime::deploy::{Backends, Deploy, Overrides};
 use descant_runtime::selftest::snr;
-use descant_runtime::{Engine, Reply, Speech};
+use descant_runtime::{Engine, Event, Reply, Speech};
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -33,14 +33,21 @@ pub struct Conform {
 struct Case {
     recipe: String,
     request: Request,
-    min_snr_db: f64,
+    /// Of a chat's reply.
+    text: Option<String>,
+    /// Unless the reply is text alone.
+    min_snr_db: Option<f64>,
     #[serde(skip)]
     path: PathBuf,
 }
 
 #[derive(Deserialize)]
 struct Request {
+    #[serde(default)]
     input: String,
+    #[serde(default)]
+    audio: Map<String, Value>,
+    max_tokens: Option<usize>,
     #[serde(default)]
     stream: bool,
     #[serde(default)]
@@ -64,7 +71,9 @@ impl Conform {
             };
             let engine = Engine::load(&Deploy::default().with(flags)?, &crate::parts::parts())?;
             let start = |Case { request, .. }: &Case| {
-                let fields = request.fields.clone().into_iter().chain(request.extra_params.clone());
+                let fields =
+                    request.fields.clone().into_iter().chain(request.extra_params.clone()).chain(request.audio.clone());
+                let fields = fields.chain(request.max_tokens.map(|limit| ("max_new_tokens".into(), limit.into())));
                 let fields = fields.map(|(name, value)| Ok((name, self.with_media(value)?))).collect::<Result<_>>()?;
                 anyhow::Ok(engine.models()[0].speak(Speech {
                     text: request.input.clone(),
@@ -83,7 +92,9 @@ impl Conform {
     /// Each `"@media/x.wav"` becomes that file of the kit.
     fn with_media(&self, value: Value) -> Result<Value> {
         match value {
-            Value::String(path) if path.starts_with("@media/") => Ok(inline_clip(&self.kit.join(&path[1..]))?.into()),
+            Value::String(path) if path.starts_with("@media/") || path.starts_with("@@media/") => {
+                Ok(inline_clip(&self.kit.join(path.trim_start_matches('@')))?.into())
+            }
             Value::Array(items) => items.into_iter().map(|item| self.with_media(item)).collect(),
             Value::Object(fields) => {
                 fields.into_iter().map(|(name, field)| Ok((name, self.with_media(field)?))).collect()
@@ -114,16 +125,28 @@ fn name_of(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
-fn judge(case: &Case, reply: Reply) -> Result<String> {
+fn judge(case: &Case, mut reply: Reply) -> Result<String> {
+    let (mut text, mut actual) = (String::new(), Vec::new());
+    loop {
+        match reply.wait()? {
+            Event::Text(more) => text += &more,
+            Event::Audio(samples) => actual.extend(samples),
+            Event::Done(_) => break,
+        }
+    }
+    ensure!(text == case.text.as_deref().unwrap_or_default(), "its text is {text:?}");
+    let Some(needed) = case.min_snr_db else {
+        ensure!(case.text.is_some() && actual.is_empty(), "the case has no `min_snr_db`");
+        return Ok("the same text".into());
+    };
     let path = case.path.with_extension("safetensors");
     let stored = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
     let audio = SafeTensors::deserialize(&stored)?.tensor("audio")?;
     ensure!(audio.dtype() == Dtype::F32, "its audio is not F32");
     let expected: Vec<_> =
         audio.data().as_chunks().0.iter().map(|&raw| f32::from_le_bytes(raw).clamp(-1.0, 1.0)).collect();
-    let (actual, _) = reply.collect()?;
     ensure!(actual.len() == expected.len(), "{} samples, not {}", actual.len(), expected.len());
-    let (snr, needed) = (snr(&expected, &actual), case.min_snr_db);
+    let snr = snr(&expected, &actual);
     ensure!(snr >= needed, "{snr:.1} dB, and it needs {needed}");
     Ok(format!("{snr:.1} dB"))
 }

@@ -33,6 +33,7 @@ pub fn parts() -> Parts {
             linked_table::<qwen3_tts_model::Qwen3Tts>(),
             linked_table::<cosyvoice3_model::CosyVoice3>(),
             linked_table::<moss_tts_model::MossTts>(),
+            linked_table::<qwen2_5_omni_model::Qwen25Omni>(),
         ],
         tap: None,
     }

@@ -44,6 +44,7 @@ impl Say {
         let finish = loop {
             match reply.wait()? {
                 Event::Audio(samples) => pcm.extend(pcm16(&samples)),
+                Event::Text(_) => {}
                 Event::Done(finish) => break finish,
             }
             if std::io::stderr().is_terminal() {

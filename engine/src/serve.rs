@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use descant_runtime::Engine;
 use descant_runtime::deploy::Listen;
-use descant_server::EngineSlot;
+use descant_server::{EngineSlot, Settings};
 
 use crate::flags::Deployment;
 
@@ -31,10 +31,10 @@ impl Serve {
         if !address.ip().is_loopback() {
             tracing::warn!("there is no authentication: anyone who can reach {address} can use this server");
         }
-        let (slot, max_clip_bytes) = (EngineSlot::default(), deploy.max_media_bytes());
+        let (slot, settings) = (EngineSlot::default(), Settings::of(&deploy));
         let server = std::thread::spawn({
             let slot = slot.clone();
-            move || descant_server::serve(listener, slot, max_clip_bytes)
+            move || descant_server::serve(listener, slot, settings)
         });
         slot.fill(Engine::load(&deploy, &crate::parts::parts())?);
         tracing::info!("ready");

@@ -95,7 +95,7 @@ pub struct Port {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PortKind {
-    /// The one that no stage writes carries the request's text.
+    /// The one that no stage writes carries the request's text, and the one that none reads a chat's reply.
     Text,
     /// Mono samples, one to a row. The one that no stage reads is the reply.
     Audio,
@@ -117,6 +117,10 @@ pub struct Stage {
     pub is_unpaced: bool,
     /// It calls its programs only for a request with references, so the host may load them when the first comes.
     pub is_for_references: bool,
+    /// A chat request for text alone does not run it, and what is sent to it is discarded.
+    pub is_for_speech: bool,
+    /// It never makes the writers of its inputs wait.
+    pub has_unbounded_inputs: bool,
     /// What [`Io::keep`](crate::Io::keep) should have room for, where that is more than usual.
     pub wanted_cache_bytes: Option<usize>,
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use crate::chat::Chat;
 use crate::{Blueprint, Error, Result, error::excerpt};
 
 /// Needs no checkpoint.
@@ -55,6 +56,10 @@ pub struct Offer {
     pub has_native_speed: bool,
     /// `None` if it cannot clone a voice.
     pub cloning: Option<Cloning>,
+    /// Other names for some of the `voices`: the alias, then the voice.
+    pub voice_aliases: Vec<(String, String)>,
+    /// It answers conversations, and takes no text to speak.
+    pub chat: Option<Chat>,
 }
 
 /// What a model takes as a [`Reference`](crate::Reference). The host fetches, decodes and checks it.

@@ -6,6 +6,7 @@
 
 pub mod abi;
 pub mod blueprint;
+pub mod chat;
 pub mod describe;
 mod error;
 mod graph;

@@ -42,6 +42,14 @@ impl Mel {
         Ok(Rows::floats(self.bands, bands))
     }
 
+    /// Whisper's features: logarithms within 8 decades of the loudest, scaled to about ±1, and without the last frame.
+    pub fn whisper(&self, samples: &[f32]) -> Result<Rows> {
+        let frames = self.apply(samples, |power| power, |band| band.max(1e-10).log10())?;
+        let levels = &frames.as_floats()?[..frames.len().saturating_sub(1) * self.bands];
+        let floor = levels.iter().copied().fold(f32::MIN, f32::max) - 8.0;
+        Ok(Rows::floats(self.bands, levels.iter().map(|level| (level.max(floor) + 4.0) / 4.0).collect()))
+    }
+
     /// Each band's bins, with their weights.
     fn filters(&self) -> Vec<Vec<(usize, f64)>> {
         let step = 6.4f64.ln() / 27.0;

@@ -34,6 +34,9 @@ pub enum Want {
         /// More steps will follow in another call, so no slice of this one is final.
         #[serde(default)]
         is_prefix: bool,
+        /// The caches forget this many of the positions that the call adds, from the last back.
+        #[serde(default)]
+        provisional: usize,
     },
     /// Runs an ONNX file on the message's rows, which have these shapes.
     Run {
@@ -94,6 +97,8 @@ pub enum Service {
     Mount { folder: String, checkpoint: String },
     /// Gives the shape of each tensor in a weight file, by name.
     ListTensors { file: String },
+    /// Gives the plain integers in a torch pickle, by name.
+    ListIntegers { file: String },
     /// Gives a number for [`Service::Encode`].
     LoadTokenizer {
         folder: String,
@@ -103,4 +108,6 @@ pub enum Service {
     },
     /// Gives the ids.
     Encode { tokenizer: usize, spans: Vec<Span> },
+    /// Gives the bytes that the ids spell.
+    Decode { tokenizer: usize, ids: Vec<i32> },
 }

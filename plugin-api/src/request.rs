@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::chat::{Media, Message, Part};
 use crate::{Fields, Result, Rows};
 
 /// A request that the host has checked. Its text arrives by port.
@@ -29,6 +30,12 @@ pub struct Request {
     /// `ref_text`, which is of all the speakers' clips together.
     #[serde(default)]
     pub transcript: Option<String>,
+    /// For a model with [`Offer::chat`](crate::Offer::chat). Only its first stage gets them.
+    #[serde(default)]
+    pub messages: Vec<Message>,
+    /// The reply is text alone, so the stages that are for speech do not run.
+    #[serde(default)]
+    pub is_silent: bool,
     /// Those of [`Description::request_fields`](crate::Description::request_fields) that the client gave.
     pub fields: Fields,
 }
@@ -80,7 +87,8 @@ impl Request {
         let rows = |Reference { samples, embedding, codes, .. }: &Reference| {
             [Rows::floats(1, samples.clone()), Rows::floats(1, embedding.clone()), Rows::ids(1, codes.clone())]
         };
-        self.references.iter().flat_map(rows).collect()
+        let media = self.messages.iter().flat_map(|message| &message.parts).filter_map(Part::media);
+        self.references.iter().flat_map(rows).chain(media.flat_map(Media::bulk)).collect()
     }
 
     pub(crate) fn with_bulk(mut self, bulk: &[Rows]) -> Result<Self> {
@@ -89,6 +97,9 @@ impl Request {
             reference.embedding = embedding.as_floats()?.into();
             reference.codes = codes.as_ids()?.into();
         }
+        let media = self.messages.iter_mut().flat_map(|message| &mut message.parts).filter_map(Part::media_mut);
+        let rest = bulk.get(3 * self.references.len()..).unwrap_or_default();
+        media.zip(rest.as_chunks().0).try_for_each(|(media, bulk)| media.fill(bulk))?;
         Ok(self)
     }
 }

@@ -13,7 +13,7 @@ use plugin_api::{Result, WeightFormat};
 
 use super::*;
 
-const HOT: [&str; 9] = [
+const HOT: [&str; 10] = [
     "product",
     "snake_conv",
     "prepare_attention",
@@ -23,6 +23,7 @@ const HOT: [&str; 9] = [
     "harmonic_source",
     "inverse_stft",
     "sample_heads",
+    "smooth_snake",
 ];
 
 /// With whether they are for tensor cores.
@@ -113,6 +114,7 @@ fn sources() -> HashSet<(bool, Source)> {
     }
     for cpu in [collector::<false>, collector::<true>] {
         load_with(crate::cosyvoice3::checkpoint().path(), "", &Parts { cpu, ..parts() });
+        load_with(crate::qwen_omni::checkpoint().path(), crate::qwen_omni::QUICK, &Parts { cpu, ..parts() });
     }
     let mut others = std::mem::take(&mut *SOURCES.lock().unwrap());
     for cpu in [collector::<false>, collector::<true>] {

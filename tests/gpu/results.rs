@@ -38,6 +38,7 @@ fn every_op_passes_the_self_test(gpu: Gpu) {
     }
     assert_mentions(&report, &["ok    qwen3-tts: snake_conv, dilated [q8]", " dB, ", " ms\n"]);
     assert_mentions(&report, &["ok    (linear, 45, 131) [q4]", "ok    moss-tts: heads that share a penalty [f32]"]);
+    assert_mentions(&report, &["ok    qwen2_5-omni: anti-aliased snake [f32]"]);
     for op in ["repetition-aware sampling", "harmonic source", "inverse STFT"] {
         assert_mentions(&report, &[&format!("ok    cosyvoice3: {op} [f32]")]);
     }
@@ -144,6 +145,29 @@ fn moss_tts_says_what_it_says_on_the_cpu(gpu: Gpu) {
             assert!(snr > 65.0, "{recipe}: {snr:.1} dB");
         });
     }
+}
+
+on_both!(qwen_omni_answers_as_it_does_on_the_cpu);
+/// With a sound and an image, whole and in two chunks.
+fn qwen_omni_answers_as_it_does_on_the_cpu(gpu: Gpu) {
+    use crate::qwen_omni::{KIT, QUICK, checkpoint, post, samples_of};
+    let folder = checkpoint();
+    // A small vocoder is slow on an emulated device, so the blocks are short.
+    folder.edit_json("config.json", |config| config["token2wav_config"]["dit_config"]["block_size"] = json!(2));
+    let config = folder.write("deploy.toml", format!("[models.omni]\ncheckpoint = '.'\nprecision = 'f32'\n{QUICK}"));
+    let [cpu, device] = ["cpu", gpu.name()]
+        .map(|backend| Server::ready(gpu.engine(&["serve", "--config", &config, "--backend", backend])));
+    let parts = json!([{"type": "audio_url", "audio_url": "@media/blip.wav"}, {"type": "image_url", "image_url": "@media/halves-70x126.png"}]);
+    let request = KIT.with_media(json!({"messages": [{"role": "system", "content": "Hi"}, {"role": "user", "content": parts}],
+        "audio": {"voice": "Ethan", "format": "pcm16"}, "seed": 1, "max_tokens": 3, "max_audio_tokens": 4, "ignore_eos": true}));
+    concurrently([false, true], |stream| {
+        let [expected, actual] = [&cpu, &device].map(|server| {
+            let body = String::from_utf8(post(server, &with(&request, json!({"stream": stream}))).body).unwrap();
+            let pieces = body.split("\"data\":\"").skip(1).map(|rest| json!(rest.split('"').next()));
+            Vec::from_iter(pieces.flat_map(|piece| samples_of(&piece, 0)))
+        });
+        assert!(snr(&expected, &actual) > 55.0, "{:.1} dB", snr(&expected, &actual));
+    });
 }
 
 on_both!(a_damaged_weight_is_an_error_and_never_silence);

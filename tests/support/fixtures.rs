@@ -47,8 +47,13 @@ impl Kit {
             (json["recipe"] == recipe).then(|| Case {
                 name: path.file_stem().unwrap().to_string_lossy().into(),
                 request: self.with_media(json["request"].take()),
-                min_snr_db: json["min_snr_db"].as_f64().unwrap(),
-                finish_reason: if json["notes"]["stop"] == "eos" { "stop" } else { "length" },
+                min_snr_db: json["min_snr_db"].as_f64().unwrap_or(f64::INFINITY),
+                text: json["text"].as_str().map(String::from),
+                finish_reason: if json["notes"]["stop"] == "eos" || json["finish_reason"] == "stop" {
+                    "stop"
+                } else {
+                    "length"
+                },
                 stored: read_tensors(&path.with_extension("safetensors")),
             })
         };
@@ -57,11 +62,14 @@ impl Kit {
         cases
     }
 
-    /// Each `"@media/x.wav"` becomes that file.
+    /// Each `"@media/x.wav"` becomes that file as a URL, and with `@@` as bare base64.
     pub fn with_media(self, value: Value) -> Value {
         match value {
             Value::String(path) if path.starts_with("@media/") => {
                 data_url(&fs::read(self.path(&path[1..])).unwrap()).into()
+            }
+            Value::String(path) if path.starts_with("@@media/") => {
+                BASE64_STANDARD.encode(fs::read(self.path(&path[2..])).unwrap()).into()
             }
             Value::Array(items) => items.into_iter().map(|item| self.with_media(item)).collect(),
             Value::Object(fields) => fields.into_iter().map(|(name, field)| (name, self.with_media(field))).collect(),
@@ -166,6 +174,8 @@ pub struct Case {
     pub name: String,
     pub request: Value,
     pub min_snr_db: f64,
+    /// Of a chat's reply.
+    pub text: Option<String>,
     pub finish_reason: &'static str,
     pub stored: Tensors,
 }

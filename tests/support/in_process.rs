@@ -22,6 +22,7 @@ pub fn parts() -> Parts {
             linked_table::<qwen3_tts_model::Qwen3Tts>(),
             linked_table::<cosyvoice3_model::CosyVoice3>(),
             linked_table::<moss_tts_model::MossTts>(),
+            linked_table::<qwen2_5_omni_model::Qwen25Omni>(),
         ],
         tap: None,
     }
@@ -40,7 +41,10 @@ pub fn load(checkpoint: &str, settings: &str, tap: Option<Tap>) -> Engine {
 pub fn speech(request: &Value, incremental: bool) -> Speech {
     let mut fields = request.as_object().unwrap().clone();
     fields.extend(request["extra_params"].as_object().cloned().unwrap_or_default());
-    Speech { text: request["input"].as_str().unwrap().into(), fields, incremental }
+    // As the chat route spells them for the runtime.
+    fields.extend(request["audio"].as_object().cloned().unwrap_or_default());
+    fields.extend(request.get("max_tokens").map(|limit| ("max_new_tokens".into(), limit.clone())));
+    Speech { text: request["input"].as_str().unwrap_or_default().into(), fields, incremental }
 }
 
 pub fn start(engine: &Engine, request: &Value, incremental: bool) -> Reply {

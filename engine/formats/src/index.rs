@@ -13,6 +13,8 @@ const MAX_COST: usize = 1 << 25;
 #[derive(Default)]
 pub struct Index {
     pub entries: HashMap<String, Entry>,
+    /// The plain numbers beside a pickle's tensors.
+    pub integers: HashMap<String, i64>,
     cost: usize,
 }
 

@@ -27,7 +27,17 @@ pub fn read_index(path: &Path) -> Result<HashMap<String, Entry>> {
     let bytes = source.map(0..source.len)?;
     match Format::of(path, &bytes)? {
         Format::Safetensors => safetensors::read_index(&source, &bytes),
-        Format::Torch => torch::read_index(&source, &bytes),
+        Format::Torch => Ok(torch::read(&source, &bytes)?.entries),
         Format::Onnx => onnx::read_index(&source, &bytes, path),
+    }
+}
+
+/// The plain integers of a PyTorch file, named as its tensors are. The other formats have none.
+pub fn read_integers(path: &Path) -> Result<HashMap<String, i64>> {
+    let source = Source::open(path)?;
+    let bytes = source.map(0..source.len)?;
+    match Format::of(path, &bytes)? {
+        Format::Torch => Ok(torch::read(&source, &bytes)?.integers),
+        Format::Safetensors | Format::Onnx => Ok(HashMap::new()),
     }
 }

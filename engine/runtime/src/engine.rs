@@ -66,6 +66,11 @@ impl Engine {
         &self.models
     }
 
+    /// The first that chats, or else the first that takes a text to speak. Failing that, the first of all.
+    pub fn default_model(&self, chats: bool) -> &Model {
+        self.models.iter().find(|model| model.offer().chat.is_some() == chats).unwrap_or(&self.models[0])
+    }
+
     /// By its name or its checkpoint. `None` asks for the first.
     pub fn model(&self, name: Option<&str>) -> Option<&Model> {
         let Some(name) = name else { return self.models.first() };

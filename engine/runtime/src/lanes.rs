@@ -110,6 +110,17 @@ impl Lanes {
         }
     }
 
+    /// After a call: forgets the last `rows` that it added to each cache, which were `before` long.
+    pub fn rewind(&mut self, lane: usize, before: &[usize], rows: usize) {
+        let lane = &mut self.lanes[lane];
+        for (((cache, table), length), &before) in
+            self.caches.iter_mut().zip(&mut lane.tables).zip(&mut lane.lengths).zip(before)
+        {
+            *length = length.saturating_sub(rows).max(before);
+            cache.numbers.release(table.pages.drain(length.div_ceil(PAGE_POSITIONS) - table.dropped..));
+        }
+    }
+
     /// After a call: frees the pages that no later query can see.
     pub fn trim(&mut self, lane: usize) {
         let lane = &mut self.lanes[lane];
@@ -167,6 +178,7 @@ mod tests {
                     lanes.grow(lane, &before.iter().map(|length| length + rows).collect::<Vec<_>>());
                     let windowed = &lanes.get(lane).tables[1];
                     assert!(windowed.dropped * PAGE_POSITIONS <= before[1].saturating_sub(WINDOW - 1));
+                    lanes.rewind(lane, &before, below(3) * below(30));
                     lanes.trim(lane);
                     let tables = &lanes.get(lane).tables;
                     assert!(tables[0].dropped == 0 && tables[1].pages.len() <= 3 && tables[2].pages.is_empty());

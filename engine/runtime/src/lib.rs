@@ -1,6 +1,7 @@
 //! The host. It loads plugins and checkpoints, places each stage on a device, and schedules every request's calls.
 //! It links no model and no backend: the binary passes those in as [`Parts`].
 
+mod chat;
 pub mod checkpoint;
 pub mod deploy;
 mod devices;
@@ -8,12 +9,13 @@ mod engine;
 mod lanes;
 mod live;
 mod load;
-mod lru;
+pub mod lru;
 mod memory;
 mod model;
 mod packing;
 mod placement;
 mod plugin;
+mod route;
 mod runner;
 mod schedule;
 pub mod selftest;

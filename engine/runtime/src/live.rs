@@ -9,29 +9,28 @@ use crate::schedule::Flow;
 
 /// Dropping it ends the text.
 pub struct LiveText {
-    /// `None` once it has ended.
-    flow: Option<Arc<Flow>>,
-    port: PortId,
+    /// `None` once it has ended, and in a chat.
+    open: Option<(Arc<Flow>, PortId)>,
     may_end: bool,
 }
 
 impl LiveText {
-    pub(crate) fn new(flow: Arc<Flow>, port: PortId, may_be_blank: bool) -> Self {
-        Self { flow: Some(flow), port, may_end: may_be_blank }
+    pub(crate) fn new(flow: Arc<Flow>, may_be_blank: bool) -> Self {
+        Self { open: flow.route.input.map(|port| (flow, port)), may_end: may_be_blank }
     }
 
     pub fn push(&mut self, text: String) {
         self.may_end |= !is_blank(&text);
-        if let Some(flow) = &self.flow {
+        if let Some((flow, port)) = &self.open {
             // A port of text is never full.
-            let _ = flow.poll_send(self.port, &mut Some(Received::Text(text)), Waker::noop());
+            let _ = flow.poll_send(*port, &mut Some(Received::Text(text)), Waker::noop());
         }
     }
 
     pub(crate) fn end(&mut self) {
-        match self.flow.take() {
-            Some(flow) if self.may_end => flow.close(self.port, Finish::default()),
-            Some(flow) => flow.fail(blank_text()),
+        match self.open.take() {
+            Some((flow, port)) if self.may_end => flow.close(port, Finish::default()),
+            Some((flow, _)) => flow.fail(blank_text()),
             None => {}
         }
     }

@@ -4,15 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow};
 use descant_backend::Program;
 use plugin_api::describe::Takes;
-use plugin_api::{Blueprint, ErrorKind, Fields, PortId, PortKind, ProgramId, Reference, StageId};
+use plugin_api::{Blueprint, ErrorKind, Fields, ProgramId, Reference, StageId};
 
 use crate::checkpoint::{Checkpoint, WeightFiles, WeightTable};
 use crate::deploy::{Backends, Deploy, ModelConfig, StageConfig, unknown};
 use crate::placement::{Placer, Wanted};
 use crate::plugin::{Finder, Instance, Plugin};
+use crate::route::Route;
 use crate::voices::{Voices, profiles};
 use crate::{Model, Parts};
 
@@ -80,8 +81,7 @@ pub(crate) struct Checked<'a> {
     table: Arc<WeightTable>,
     /// The file of each of its networks.
     networks: Vec<PathBuf>,
-    text_port: PortId,
-    reply_port: PortId,
+    route: Route,
     profiles: Vec<(String, Reference)>,
 }
 
@@ -149,7 +149,7 @@ impl<'a> Loader<'a> {
         let table = Arc::new(WeightTable::open(&files, &blueprint)?);
         let networks = blueprint.networks.iter().map(|network| files.path(&network.file)).collect::<Result<_>>()?;
         let unusable = || format!("the plugin {} cannot run {checkpoint}", description.name);
-        let (text_port, reply_port) = route(&blueprint).with_context(unusable)?;
+        let route = Route::of(&blueprint).with_context(unusable)?;
         let programs = blueprint.programs.iter().map(|program| {
             Program::new(&blueprint, &program.graph, program.traits)
                 .with_context(|| format!("program `{}`", program.name))
@@ -169,20 +169,7 @@ impl<'a> Loader<'a> {
             }
         }
         let (profiles, blueprint) = (self.profiles(&blueprint)?, Arc::new(blueprint));
-        Ok(Checked {
-            name,
-            config,
-            plugin,
-            instance,
-            blueprint,
-            stages,
-            programs,
-            table,
-            networks,
-            text_port,
-            reply_port,
-            profiles,
-        })
+        Ok(Checked { name, config, plugin, instance, blueprint, stages, programs, table, networks, route, profiles })
     }
 
     /// The voices folder may itself be one of vLLM-Omni's.
@@ -262,28 +249,6 @@ impl<'a> Loader<'a> {
     }
 }
 
-/// Checks how the stages are joined, and finds the ports for the request's text and for the reply.
-fn route(model: &Blueprint) -> Result<(PortId, PortId)> {
-    let mut ends = vec![(0, 0); model.ports.len()];
-    for stage in &model.stages {
-        let mut ports = stage.inputs.iter().chain(&stage.outputs);
-        ensure!(ports.all(|port| port.0 < ends.len()), "the stage `{}` names an undeclared port", stage.name);
-        stage.outputs.iter().for_each(|port| ends[port.0].0 += 1);
-        stage.inputs.iter().for_each(|port| ends[port.0].1 += 1);
-    }
-    let (mut text, mut reply) = (None, None);
-    for (index, (port, (writers, readers))) in model.ports.iter().zip(ends).enumerate() {
-        let is_routed = match (port.kind, writers, readers) {
-            (PortKind::Text, 0, 1) => text.replace(PortId(index)).is_none(),
-            (PortKind::Audio, 1, 0) => reply.replace(PortId(index)).is_none(),
-            (_, writers, readers) => (writers, readers) == (1, 1),
-        };
-        ensure!(is_routed, "the port `{}` has {writers} writers and {readers} readers", port.name);
-    }
-    ensure!(model.offer.sample_rate > 0, "it states no sample rate");
-    text.zip(reply).context("it needs a text port that no stage writes, and an audio port that no stage reads")
-}
-
 impl Checked<'_> {
     pub fn load(self, placer: &mut Placer, voices: &Arc<Voices>) -> Result<Model> {
         let Self { name, blueprint, instance, .. } = self;
@@ -309,8 +274,7 @@ impl Checked<'_> {
             request_fields: self.plugin.description.request_fields,
             blueprint,
             instance,
-            text_port: self.text_port,
-            reply_port: self.reply_port,
+            route: self.route,
             stages,
             clones: voices.clone(),
             profiles: self.profiles,

@@ -6,11 +6,13 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use plugin_api::describe::Takes;
 use plugin_api::protocol::Open;
-use plugin_api::{Blueprint, Error, ErrorKind, Field, Fields, Offer, PortId, PortKind, Reference, Request, Result};
+use plugin_api::{Blueprint, Error, ErrorKind, Field, Fields, Finish, Offer, PortKind, Reference, Request, Result};
 use serde_json::{Map, Value as Json};
 
+use crate::chat::{self, Conversation};
 use crate::live::{LiveText, blank_text, is_blank};
 use crate::plugin::Instance;
+use crate::route::Route;
 use crate::schedule::{Flow, Pacer, Reply, Stage, StageStats, Task, lock};
 use crate::voices::{Choice, DIALOGUE_FIELDS, REFERENCE_FIELDS, Voices, too_terse, trial_voice};
 
@@ -18,7 +20,8 @@ use crate::voices::{Choice, DIALOGUE_FIELDS, REFERENCE_FIELDS, Voices, too_terse
 #[derive(Clone, Debug, Default)]
 pub struct Speech {
     pub text: String,
-    /// Unchecked. Names that neither the host nor the plugin knows are ignored.
+    /// Unchecked. Names that neither the host nor the plugin knows are ignored. A chat has `messages` and
+    /// `modalities` here, as OpenAI spells them, and no text.
     pub fields: Map<String, Json>,
     /// Somebody plays the reply as it comes.
     pub incremental: bool,
@@ -45,8 +48,7 @@ pub struct Model {
     pub(crate) request_fields: Vec<Field>,
     pub(crate) blueprint: Arc<Blueprint>,
     pub(crate) instance: Arc<Instance>,
-    pub(crate) text_port: PortId,
-    pub(crate) reply_port: PortId,
+    pub(crate) route: Route,
     pub(crate) stages: Vec<Arc<Stage>>,
     pub(crate) clones: Arc<Voices>,
     /// Precomputed voices, by name.
@@ -58,6 +60,11 @@ pub struct Model {
 impl Model {
     pub fn offer(&self) -> &Offer {
         &self.blueprint.offer
+    }
+
+    /// A chat model may give only text.
+    pub fn speaks(&self) -> bool {
+        self.route.audio.is_some()
     }
 
     /// The names that [`Speech::fields`] can hold.
@@ -79,6 +86,7 @@ impl Model {
     pub fn trial(&self, text: &str, frames: usize) -> Speech {
         let mut fields = self.offer().trial_fields.0.clone();
         fields.extend(self.offer().cloning.as_ref().filter(|cloning| !cloning.is_optional).map(trial_voice));
+        fields.extend(self.offer().chat.iter().flat_map(|_| chat::trial_fields(text, frames, self.speaks())));
         fields.extend([
             ("max_new_tokens".into(), frames.into()),
             ("ignore_eos".into(), true.into()),
@@ -104,7 +112,7 @@ impl Model {
     }
 
     fn submit(&self, mut speech: Speech, is_live: bool, span: &tracing::Span) -> Result<(Reply, LiveText)> {
-        let may_be_blank = self.offer().takes_blank_text;
+        let may_be_blank = self.offer().takes_blank_text || self.offer().chat.is_some();
         if !is_live && !may_be_blank && is_blank(&speech.text) {
             return Err(blank_text());
         }
@@ -116,7 +124,10 @@ impl Model {
         let warning = references
             .iter()
             .find_map(|clip| too_terse(clip.transcript.as_ref()?, clip.samples.len(), clip.sample_rate));
-        let request = Request {
+        let Conversation { messages, is_silent } = self.conversation(&mut speech.fields)?;
+        let mut request = Request {
+            messages,
+            is_silent,
             voice,
             references,
             transcript,
@@ -128,15 +139,21 @@ impl Model {
             incremental: speech.incremental,
             fields,
         };
-        let open = |stage: &Arc<Stage>| self.instance.open(&Open { stage: stage.id, request: request.clone() });
-        let loops: Vec<_> = self.stages.iter().map(open).collect::<Result<_>>()?;
+        let (stages, idle): (Vec<_>, Vec<_>) =
+            self.stages.iter().partition(|stage| !(is_silent && stage.declared().is_for_speech));
+        let open = |stage: &&Arc<Stage>| {
+            let messages = std::mem::take(&mut request.messages);
+            self.instance.open(&Open { stage: stage.id, request: Request { messages, ..request.clone() } })
+        };
+        let loops: Vec<_> = stages.iter().map(open).collect::<Result<_>>()?;
         if !request.references.is_empty() {
             self.stages.iter().try_for_each(|stage| stage.load_deferred())?;
         }
 
-        let drivers = self.stages.iter().map(|stage| stage.inbox.waker()).collect();
-        let flow = Arc::new(Flow::new(&self.blueprint, self.reply_port, speech.incremental, drivers));
-        let mut text = LiveText::new(flow.clone(), self.text_port, may_be_blank);
+        let drivers = stages.iter().map(|stage| stage.inbox.waker()).collect();
+        let flow = Arc::new(Flow::new(&self.blueprint, self.route, speech.incremental, drivers));
+        idle.iter().for_each(|stage| flow.finish(stage.declared(), Finish::default()));
+        let mut text = LiveText::new(flow.clone(), may_be_blank);
         text.push(speech.text);
         if !is_live {
             text.end();
@@ -144,18 +161,18 @@ impl Model {
 
         let mut arrivals = lock(&self.submitting);
         *arrivals += 1;
-        if let Some(full) = self.stages.iter().find(|stage| is_full(stage)) {
+        if let Some(full) = stages.iter().find(|stage| is_full(stage)) {
             return Err(Error {
                 kind: ErrorKind::Busy,
                 message: format!("the {} stage's queue is full; try again later", full.name()),
             });
         }
         let first_chunk = common.count("initial_codec_chunk_frames").filter(|&frames| frames > 0);
-        for (stage, plugin) in self.stages.iter().zip(loops) {
+        for (stage, plugin) in stages.into_iter().zip(loops) {
             let pacer = self.pacer(stage, speech.incremental, first_chunk);
             stage.inbox.submit(Task::new(stage.clone(), flow.clone(), plugin, pacer, span, *arrivals));
         }
-        Ok((Reply::new(flow, self.reply_port, span.clone(), warning), text))
+        Ok((Reply::new(flow, span.clone(), warning), text))
     }
 
     /// Ignoring it would give a reply that is not what was asked for.
@@ -170,7 +187,7 @@ impl Model {
     }
 
     fn pacer(&self, stage: &Stage, incremental: bool, first_chunk: Option<usize>) -> Option<Pacer> {
-        let (declared, limits) = (&self.blueprint.stages[stage.id.0], &stage.limits);
+        let (declared, limits) = (stage.declared(), &stage.limits);
         let first =
             if incremental { first_chunk.unwrap_or(limits.initial_chunk_frames) } else { limits.max_chunk_frames };
         let writes_audio = declared.outputs.iter().any(|port| self.blueprint.ports[port.0].kind == PortKind::Audio);

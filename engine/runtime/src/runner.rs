@@ -35,6 +35,8 @@ pub struct Job {
     pub inputs: Vec<Rows>,
     /// False in all but the last slice of a call.
     pub is_final: bool,
+    /// The caches forget this many of the positions that it adds.
+    pub provisional: usize,
 }
 
 impl Runner {
@@ -123,6 +125,8 @@ impl Runner {
     /// Each job's outputs. A job that fails does not harm the others, and leaves its lane fit only to be closed.
     pub fn run(&mut self, index: usize, jobs: &[Job]) -> Vec<Result<Vec<Rows>>> {
         let program = &self.programs[index];
+        let looking_ahead = jobs.iter().filter(|job| job.provisional > 0);
+        let rewinds: Vec<_> = looking_ahead.map(|job| (job, self.lanes.get(job.lane).lengths.clone())).collect();
         let mut prepare = |job: &Job| {
             program.steps(&job.inputs)?;
             let lengths = &self.lanes.get(job.lane).lengths;
@@ -147,6 +151,7 @@ impl Runner {
         }
         let mut results = results.into_iter();
 
+        rewinds.iter().for_each(|(job, before)| self.lanes.rewind(job.lane, before, job.provisional));
         jobs.iter().for_each(|job| self.lanes.trim(job.lane));
         let result = |prepared: Result<Extents>| {
             prepared?;

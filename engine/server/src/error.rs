@@ -18,12 +18,18 @@ impl ApiError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self { status, message: message.into(), param: None, code: None }
     }
+
+    pub fn body(&self) -> serde_json::Value {
+        let kind = if self.status.is_client_error() { "invalid_request_error" } else { "server_error" };
+        json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}})
+    }
 }
 
-/// The model that a request names, or else the first.
-pub fn find_model<'a>(engine: &'a Engine, name: Option<&str>) -> Result<&'a Model, ApiError> {
-    engine.model(name.filter(|name| !name.is_empty())).ok_or_else(|| {
-        let error = Error::not_one_of("model", name.unwrap_or(""), engine.models().iter().map(|model| &model.name));
+/// The model that a request names, if it names one.
+pub fn find_model<'a>(engine: &'a Engine, name: Option<&str>, default: &'a Model) -> Result<&'a Model, ApiError> {
+    let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(default) };
+    engine.model(Some(name)).ok_or_else(|| {
+        let error = Error::not_one_of("model", name, engine.models().iter().map(|model| &model.name));
         ApiError { status: StatusCode::NOT_FOUND, code: Some("model_not_found"), ..error.into() }
     })
 }
@@ -40,9 +46,7 @@ impl From<Error> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let kind = if self.status.is_client_error() { "invalid_request_error" } else { "server_error" };
-        let body = json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}});
-        let mut response = (self.status, Json(body)).into_response();
+        let mut response = (self.status, Json(self.body())).into_response();
         if self.status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }

@@ -1,5 +1,6 @@
-//! The HTTP API, the same for every model. It sees requests and audio, and no graphs.
+//! The HTTP API, the same for every model. It sees requests, text and audio, and no graphs.
 
+mod chat;
 mod error;
 mod info;
 mod speech;
@@ -14,6 +15,8 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::routing::{delete, get, post};
 use axum::serve::ListenerExt;
 use descant_runtime::Engine;
+use descant_runtime::deploy::ChatShape;
+use descant_runtime::deploy::Deploy;
 use error::ApiError;
 
 /// Apart from any clips.
@@ -43,21 +46,34 @@ impl EngineSlot {
     }
 }
 
+pub struct Settings {
+    max_media_bytes: usize,
+    chat_shape: ChatShape,
+}
+
+impl Settings {
+    pub fn of(deploy: &Deploy) -> Self {
+        Self { max_media_bytes: deploy.max_media_bytes(), chat_shape: deploy.server.chat_shape }
+    }
+}
+
 /// Serves until the process ends.
-pub fn serve(listener: std::net::TcpListener, engine: EngineSlot, max_clip_bytes: usize) -> std::io::Result<()> {
+pub fn serve(listener: std::net::TcpListener, engine: EngineSlot, settings: Settings) -> std::io::Result<()> {
+    let chats = Arc::new(chat::Chats::new(settings.chat_shape));
     let routes = Router::new()
         .route("/health", get(info::health))
         .route("/v1/models", get(info::models))
         .route("/v1/audio/voices", get(voices::list).post(voices::add))
         .route("/v1/audio/voices/{name}", delete(voices::remove))
         .route("/v1/audio/speech", post(speech::speech))
+        .route("/v1/chat/completions", post(move |engine, body| chat::completions(engine, chats.clone(), body)))
         .fallback(|uri: Uri| async move {
             ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
         })
         .method_not_allowed_fallback(|method: Method, uri: Uri| async move {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
         })
-        .layer(DefaultBodyLimit::max(max_clip_bytes.saturating_add(2 * MAX_BODY_BYTES)))
+        .layer(DefaultBodyLimit::max(settings.max_media_bytes.saturating_add(2 * MAX_BODY_BYTES)))
         .with_state(engine);
     // These threads only move bytes. The cores are for the kernels.
     let runtime =

@@ -19,7 +19,10 @@ pub async fn speech(State(engine): State<EngineSlot>, body: Body) -> Result<Resp
     let (reply, format, rate, incremental) = engine
         .blocking(move |engine| {
             let SpeechBody { model, format, sample_rate, speech } = SpeechBody::parse(&body)?;
-            let model = find_model(engine, model.as_deref())?;
+            let model = find_model(engine, model.as_deref(), engine.default_model(false))?;
+            if model.offer().chat.is_some() {
+                return Err(model.only_chats().into());
+            }
             let (rate, incremental) = (model.offer().sample_rate, speech.incremental);
             if sample_rate.is_some_and(|asked| asked != i64::from(rate)) {
                 return Err(Error::invalid("sample_rate", format!("must be {rate}, the model's own")).into());
@@ -32,11 +35,12 @@ pub async fn speech(State(engine): State<EngineSlot>, body: Body) -> Result<Resp
     Ok(([(header::CONTENT_TYPE, format.media_type())], [("x-sample-rate", rate)], warning, response).into_response())
 }
 
-/// There is room for a clip, in base64, only if some model can use one.
-async fn read_body(engine: &Engine, body: Body) -> Result<Vec<u8>, ApiError> {
-    let clones = engine.models().iter().any(|model| model.offer().cloning.is_some());
-    let limit =
-        if clones { (engine.voices.policy.max_bytes / 3).saturating_mul(4) } else { 0 }.saturating_add(MAX_BODY_BYTES);
+/// There is room for a file, in base64, only if some model can use one.
+pub async fn read_body(engine: &Engine, body: Body) -> Result<Vec<u8>, ApiError> {
+    let takes_files =
+        engine.models().iter().any(|model| model.offer().cloning.is_some() || model.offer().chat.is_some());
+    let limit = if takes_files { (engine.voices.policy.max_bytes / 3).saturating_mul(4) } else { 0 }
+        .saturating_add(MAX_BODY_BYTES);
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
     while let Some(chunk) = chunks.next().await {
         bytes.extend(
@@ -54,6 +58,7 @@ async fn whole(mut reply: Reply, format: Format, rate: u32) -> Result<Response, 
     loop {
         match reply.next().await? {
             Event::Audio(samples) => pcm.extend(pcm16(&samples)),
+            Event::Text(_) => {}
             Event::Done(finish) => {
                 return Ok(([("x-finish-reason", finish.reason.name())], format.file(rate, &pcm)).into_response());
             }
@@ -71,7 +76,7 @@ async fn streamed(mut reply: Reply, format: Format, rate: u32) -> Result<Respons
     let rest = stream::try_unfold(reply, |mut reply| async {
         Ok::<_, Error>(match reply.next().await? {
             Event::Audio(samples) => Some((pcm16(&samples), reply)),
-            Event::Done(_) => None,
+            Event::Text(_) | Event::Done(_) => None,
         })
     });
     Ok(Body::from_stream(stream::iter([Ok(first)]).chain(rest)).into_response())

@@ -34,7 +34,7 @@ pub async fn list(
     Query(query): Query<HashMap<String, String>>,
 ) -> Result<Json<Value>, ApiError> {
     let list = move |engine: &Engine| {
-        let model = find_model(engine, query.get("model").map(String::as_str))?;
+        let model = find_model(engine, query.get("model").map(String::as_str), &engine.models()[0])?;
         let stored = engine.voices.store.list()?;
         let (names, uploaded) = (model.voices(&stored), Vec::from_iter(stored.iter().map(described)));
         Ok(Json(json!({"voices": names, "uploaded_voices": uploaded, "languages": model.offer().languages})))

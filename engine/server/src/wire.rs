@@ -18,18 +18,10 @@ pub struct SpeechBody {
 
 impl SpeechBody {
     pub fn parse(body: &[u8]) -> Result<Self, ApiError> {
-        let bad = |problem: String| {
-            ApiError::new(StatusCode::BAD_REQUEST, format!("the body must be a JSON object: {problem}"))
-        };
-        let text = descant_media::text::decode(body).map_err(|error| bad(error.to_string()))?;
-        match serde_json::from_str(&text).map_err(|error| bad(error.to_string()))? {
-            Value::Object(fields) => Ok(Self::read(fields)?),
-            _ => Err(bad("it is another kind of value".into())),
-        }
+        Ok(Self::read(object(body)?)?)
     }
 
-    fn read(mut fields: Map<String, Value>) -> Result<Self, Error> {
-        fields.retain(|_, value| !value.is_null());
+    fn read(fields: Map<String, Value>) -> Result<Self, Error> {
         let schema = [
             Field::new("input", Takes::Text),
             Field::new("model", Takes::Text),
@@ -72,8 +64,19 @@ impl SpeechBody {
     }
 }
 
+/// Without its nulls, which mean that a field is absent.
+pub fn object(body: &[u8]) -> Result<Map<String, Value>, ApiError> {
+    let bad =
+        |problem: String| ApiError::new(StatusCode::BAD_REQUEST, format!("the body must be a JSON object: {problem}"));
+    let text = descant_media::text::decode(body).map_err(|error| bad(error.to_string()))?;
+    match serde_json::from_str(&text).map_err(|error| bad(error.to_string()))? {
+        Value::Object(fields) => Ok(fields.into_iter().filter(|(_, value)| !value.is_null()).collect()),
+        _ => Err(bad("it is another kind of value".into())),
+    }
+}
+
 /// Brings the other spellings of the model's fields to one. `extra_params` wins over the top level.
-fn flatten(mut fields: Map<String, Value>) -> Result<Map<String, Value>, Error> {
+pub fn flatten(mut fields: Map<String, Value>) -> Result<Map<String, Value>, Error> {
     match fields.remove("extra_params") {
         Some(Value::Object(extra)) => fields.extend(extra.into_iter().filter(|(_, value)| !value.is_null())),
         Some(_) => return Err(Error::invalid("extra_params", "must be an object")),

@@ -37,6 +37,7 @@ impl Round {
         let frames = loop {
             match reply.wait()? {
                 Event::Audio(audio) => seconds += audio.len() as f64 / f64::from(model.offer().sample_rate),
+                Event::Text(_) => continue,
                 Event::Done(finish) => break finish.output_tokens,
             }
             progress.push((seconds, busy()));

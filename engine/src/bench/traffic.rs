@@ -93,10 +93,15 @@ impl Traffic {
 /// Times count from when the request was due, so a late start is not hidden.
 fn listen(model: &Model, speech: Speech, due: Instant) -> plugin_api::Result<Player> {
     let (mut reply, mut player) = (model.speak(speech)?, Player::default());
-    while let Event::Audio(samples) = reply.wait()? {
-        player.receive(due.elapsed(), Duration::from_secs(samples.len() as u64) / model.offer().sample_rate);
+    loop {
+        match reply.wait()? {
+            Event::Audio(samples) => {
+                player.receive(due.elapsed(), Duration::from_secs(samples.len() as u64) / model.offer().sample_rate)
+            }
+            Event::Text(_) => {}
+            Event::Done(_) => return Ok(player),
+        }
     }
-    Ok(player)
 }
 
 impl Report {

@@ -44,15 +44,21 @@ impl CausalConv {
 pub fn upsample(g: &mut Graph, scope: &Scope, x: Value, out: usize, stride: usize, overlap: usize) -> Value {
     let width = g.channels(x);
     let stored = g.model.stored(scope, "weight", &[width, out, overlap * stride]);
-    let split = g.model.reshaped(stored, &[width, out, overlap, stride]);
+    let bias = g.model.stored(scope, "bias", &[out]);
+    let (weight, bias) = by_phase(g, stored, bias, stride);
+    let conv = CausalConv::new(stride * out, overlap).with_weights(g.model, width, weight, bias);
+    let wide = g.op(Op::Conv1d(conv), &[x]);
+    g.split_rows(wide, stride)
+}
+
+/// From a transposed convolution's weight and bias to those of the ordinary one. Its taps are a multiple of `stride`.
+pub fn by_phase(g: &mut Graph, weight: WeightId, bias: WeightId, stride: usize) -> (WeightId, WeightId) {
+    let shape = g.model.shape_of(weight);
+    let (width, out, overlap) = (shape[0], shape[1], shape[2] / stride);
+    let split = g.model.reshaped(weight, &[width, out, overlap, stride]);
     // The kernel's first `stride` taps apply to the newest row, which is a convolution's last.
     let taps: Vec<_> = (0..overlap).rev().map(|tap| g.model.narrowed(split, 2, tap..tap + 1)).collect();
     let oldest_first = g.model.joined(&taps, 2);
     let by_output = g.model.permuted(oldest_first, &[3, 1, 0, 2]);
-    let weight = g.model.reshaped(by_output, &[stride * out, width, overlap]);
-    let bias = g.model.stored(scope, "bias", &[out]);
-    let bias = g.model.joined(&vec![bias; stride], 0);
-    let conv = CausalConv::new(stride * out, overlap).with_weights(g.model, width, weight, bias);
-    let wide = g.op(Op::Conv1d(conv), &[x]);
-    g.split_rows(wide, stride)
+    (g.model.reshaped(by_output, &[stride * out, width, overlap]), g.model.joined(&vec![bias; stride], 0))
 }

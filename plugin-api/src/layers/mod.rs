@@ -1,12 +1,14 @@
 //! Layers that many models share, over tensors named as PyTorch names them.
 
 mod conv;
+mod dit;
 mod transformer;
 
-pub use conv::{CausalConv, upsample};
+pub use conv::{CausalConv, by_phase, upsample};
+pub use dit::Dit;
 pub use transformer::Transformer;
 
-use crate::op::{Binary, Norm, Op, Unary};
+use crate::op::{Binary, Norm, Op, Snake, Unary};
 use crate::{Blueprint, CacheId, Graph, Scope, Value, WeightId};
 
 /// `weight`, and `bias` if `biased`.
@@ -60,4 +62,21 @@ pub fn angles(g: &mut Graph, x: Value, cache: Option<CacheId>, head_size: usize,
     let frequencies = g.model.literal((0..pairs).map(|pair| base.powf(-(pair as f64) / pairs as f64) as f32).collect());
     let positions = g.op(Op::Positions { cache }, &[x]);
     g.op(Op::Angles { frequencies, columns: vec![0; pairs] }, &[positions])
+}
+
+/// SnakeBeta, whose `alpha` and `beta` are the logarithms of the frequency and of the divisor.
+pub fn snake_beta(model: &mut Blueprint, scope: &Scope, width: usize) -> Snake {
+    let [alpha, beta] = ["alpha", "beta"].map(|name| model.stored(scope, name, &[width]));
+    let frequency = model.computed(&[width], |g| {
+        let alpha = g.constant(alpha);
+        g.unary(Unary::Exp, alpha)
+    });
+    let gain = model.computed(&[width], |g| {
+        let beta = g.constant(beta);
+        let divisor = g.unary(Unary::Exp, beta);
+        let divisor = g.unary(Unary::Affine { scale: 1.0, shift: 1e-9 }, divisor);
+        let ones = g.unary(Unary::Affine { scale: 0.0, shift: 1.0 }, beta);
+        g.binary(Binary::Div, ones, divisor)
+    });
+    Snake { frequency, gain }
 }

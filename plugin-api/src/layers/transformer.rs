@@ -39,8 +39,13 @@ impl Transformer {
     }
 
     /// Positions go on from what `cache` holds.
-    pub fn apply_layers(&self, g: &mut Graph, scope: &Scope, mut x: Value, cache: CacheId) -> Value {
+    pub fn apply_layers(&self, g: &mut Graph, scope: &Scope, x: Value, cache: CacheId) -> Value {
         let angles = angles(g, x, Some(cache), self.head_size, self.rope_base);
+        self.apply_layers_at(g, scope, x, cache, angles)
+    }
+
+    /// With the rotary angles of each row.
+    pub fn apply_layers_at(&self, g: &mut Graph, scope: &Scope, mut x: Value, cache: CacheId, angles: Value) -> Value {
         for layer in 0..self.layers {
             let scope = scope.at("layers").at(layer);
             let normed = self.norm(g, &scope.at("input_layernorm"), x);

@@ -63,6 +63,11 @@ impl Host {
         self.ask(&Service::ListTensors { file: file.into() })
     }
 
+    /// The plain integers in such a file, if it is a torch pickle. They are named as its tensors are.
+    pub fn integers(&self, file: &str) -> Result<BTreeMap<String, i64>> {
+        self.ask(&Service::ListIntegers { file: file.into() })
+    }
+
     /// Byte-level BPE over NFC text, from `tokenizer.json`, or else from `vocab.json`, `merges.txt` and
     /// `tokenizer_config.json`. They are in `folder`, which is empty for the checkpoint's own.
     pub fn tokenizer(&self, folder: &str, split_pattern: &str) -> Result<Tokenizer> {
@@ -99,5 +104,10 @@ impl Tokenizer {
     /// The spans are one string: merges cross their borders.
     pub fn encode(&self, spans: Vec<Span>) -> Result<Vec<i32>> {
         self.host.ask(&Service::Encode { tokenizer: self.id, spans })
+    }
+
+    /// Special tokens and unknown ids spell nothing. The bytes may end inside a character.
+    pub fn decode(&self, ids: &[i32]) -> Result<Vec<u8>> {
+        self.host.ask(&Service::Decode { tokenizer: self.id, ids: ids.into() })
     }
 }

@@ -61,12 +61,12 @@ impl Io {
 
     /// Runs a program, batched with other requests' calls. If it fails, the host ends the request.
     pub async fn call(&self, program: ProgramId, lane: &Lane, inputs: Vec<Rows>) -> Vec<Rows> {
-        self.ask(Want::Call { program, lanes: vec![lane.id], is_prefix: false }, inputs).await.1
+        self.ask(Want::Call { program, lanes: vec![lane.id], is_prefix: false, provisional: 0 }, inputs).await.1
     }
 
     /// Feeds the first steps of a longer call: what follows a [`Take::Last`](crate::op::Take::Last) does not run.
-    pub async fn call_prefix(&self, program: ProgramId, lane: &Lane, inputs: Vec<Rows>) {
-        self.ask(Want::Call { program, lanes: vec![lane.id], is_prefix: true }, inputs).await;
+    pub async fn call_prefix(&self, program: ProgramId, lane: &Lane, inputs: Vec<Rows>) -> Vec<Rows> {
+        self.ask(Want::Call { program, lanes: vec![lane.id], is_prefix: true, provisional: 0 }, inputs).await.1
     }
 
     /// Runs an ONNX file on one of the host's workers. Each input comes with its shape, in the file's order. An
@@ -116,10 +116,22 @@ impl Io {
 
     /// Runs a program on several sequences, each in its own lane, and gives each one's outputs.
     pub async fn call_each(&self, program: ProgramId, sequences: Vec<(&Lane, Vec<Rows>)>) -> Vec<Vec<Rows>> {
+        self.call_ahead(program, sequences, 0).await
+    }
+
+    /// As [`Self::call_each`], where the last `provisional` rows only look ahead: the caches forget them afterwards.
+    /// The program must have no history, and must not be sliceable.
+    pub async fn call_ahead(
+        &self,
+        program: ProgramId,
+        sequences: Vec<(&Lane, Vec<Rows>)>,
+        provisional: usize,
+    ) -> Vec<Vec<Rows>> {
         let count = sequences.len();
         let lanes = sequences.iter().map(|(lane, _)| lane.id).collect();
         let inputs = sequences.into_iter().flat_map(|(_, inputs)| inputs).collect();
-        let mut outputs = self.ask(Want::Call { program, lanes, is_prefix: false }, inputs).await.1.into_iter();
+        let mut outputs =
+            self.ask(Want::Call { program, lanes, is_prefix: false, provisional }, inputs).await.1.into_iter();
         let each = outputs.len() / count.max(1);
         (0..count).map(|_| outputs.by_ref().take(each).collect()).collect()
     }

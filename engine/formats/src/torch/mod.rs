@@ -7,8 +7,6 @@ mod pickle;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result, bail, ensure};
 
 use self::archive::Archive;
@@ -19,7 +17,7 @@ use crate::source::Source;
 
 const MAX_DEPTH: usize = 32;
 
-pub fn read_index(source: &Source, bytes: &[u8]) -> Result<HashMap<String, Entry>> {
+pub fn read(source: &Source, bytes: &[u8]) -> Result<Index> {
     let archive = Archive::open(bytes)?;
     ensure!(
         archive.record("byteorder").is_none_or(|order| order == b"little"),
@@ -30,7 +28,7 @@ pub fn read_index(source: &Source, bytes: &[u8]) -> Result<HashMap<String, Entry
     let Value::Dict(root) = root else { bail!("it holds no dict of tensors") };
     let mut flattener = Flattener { source, archive: &archive, objects: &objects, index: Index::default() };
     flattener.add_dict(root, "", 0)?;
-    Ok(flattener.index.entries)
+    Ok(flattener.index)
 }
 
 struct Flattener<'a> {
@@ -45,7 +43,9 @@ impl Flattener<'_> {
         ensure!(depth < MAX_DEPTH, "its dicts are nested too deeply, or contain themselves");
         let items = &self.objects.dicts[dict];
         self.index.charge(items.len())?;
-        for &(key, value) in items.iter().filter(|(_, value)| matches!(value, Value::Dict(_) | Value::Tensor(_))) {
+        for &(key, value) in
+            items.iter().filter(|(_, value)| matches!(value, Value::Dict(_) | Value::Tensor(_) | Value::Int(_)))
+        {
             let name = match key {
                 Value::Text(key) => format!("{prefix}{key}"),
                 Value::Int(key) => format!("{prefix}{key}"),
@@ -57,6 +57,9 @@ impl Flattener<'_> {
             } else if let Value::Tensor(view) = value {
                 let entry = self.entry(&self.objects.views[view]).with_context(|| format!("{name} is damaged"))?;
                 self.index.insert(name, entry)?;
+            } else if let Value::Int(number) = value {
+                self.index.charge(name.len() + size_of::<(String, i64)>())?;
+                self.index.integers.insert(name, number);
             }
         }
         Ok(())

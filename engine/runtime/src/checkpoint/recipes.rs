@@ -68,7 +68,7 @@ impl WeightLoader<'_> {
         let traits = Traits { lowest_format: WeightFormat::F32, sliceable: false, batch_rows: 1 };
         let mut runner = Runner::new(self.backend, Setup { precision: Precision::F32, ..self.setup.clone() });
         runner.compile(Program::new(&self.setup.model, graph, traits)?.into(), self)?;
-        let job = Job { lane: runner.open_lane(), inputs: Vec::new(), is_final: true };
+        let job = Job { lane: runner.open_lane(), inputs: Vec::new(), is_final: true, provisional: 0 };
         let outputs = runner.run(0, &[job]).remove(0).map_err(|error| {
             let sources = graph.nodes.iter().flat_map(|node| node.op.weights()).filter_map(|id| self.stored_name(id));
             error.within(format!("the weight made from {}", sources.collect::<Vec<_>>().join(" and ")))

@@ -1,5 +1,7 @@
 //! Byte-level BPE in which only a template can hold control tokens, and a user's text only markup.
 
+use std::collections::HashMap;
+
 use aho_corasick::{AhoCorasick, MatchKind};
 use anyhow::{Result, anyhow};
 use plugin_api::Span;
@@ -10,13 +12,14 @@ use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 use tokenizers::{SplitDelimiterBehavior, normalizers::NFC};
 
 use super::Checkpoint;
-use super::vocabulary::Vocabulary;
+use super::vocabulary::{Added, Vocabulary};
 
 pub struct Tokenizer {
     /// It knows no control token.
     plain: tokenizers::Tokenizer,
     in_templates: Tokens,
     in_text: Tokens,
+    added: HashMap<i32, Added>,
 }
 
 /// Tokens that are found before the BPE runs: the leftmost, and of those the longest.
@@ -34,7 +37,8 @@ impl Tokens {
 
 impl Tokenizer {
     pub fn load(checkpoint: &Checkpoint, folder: &str, split_pattern: &str, markup: &[String]) -> Result<Self> {
-        let Vocabulary { vocab, merges, mut controls } = Vocabulary::read(checkpoint, folder)?;
+        let Vocabulary { vocab, merges, added } = Vocabulary::read(checkpoint, folder)?;
+        let mut controls: HashMap<_, _> = added.iter().map(|(&id, token)| (token.content.clone(), id)).collect();
         let mut last_id = vocab.values().map(|&id| id as i32).chain(controls.values().copied()).max().unwrap_or(-1);
         for token in markup {
             controls.entry(token.clone()).or_insert_with(|| {
@@ -57,7 +61,7 @@ impl Tokenizer {
         plain.with_normalizer(Some(NFC)).map_err(anyhow::Error::from_boxed)?;
         plain.with_pre_tokenizer(Some(Sequence::new(steps)));
         let in_text = Tokens::new(controls.iter().filter(|(token, _)| markup.contains(token)))?;
-        Ok(Self { plain, in_templates: Tokens::new(controls.iter())?, in_text })
+        Ok(Self { plain, in_templates: Tokens::new(controls.iter())?, in_text, added })
     }
 
     pub fn encode(&self, spans: &[Span]) -> Result<Vec<i32>> {
@@ -80,9 +84,24 @@ impl Tokenizer {
         Ok(ids)
     }
 
+    pub fn decode(&self, ids: &[i32]) -> Vec<u8> {
+        let spell = |id: &i32| match self.added.get(id) {
+            Some(token) if token.special => Vec::new(),
+            Some(token) => token.content.clone().into_bytes(),
+            None => self.plain.id_to_token(*id as u32).unwrap_or_default().chars().filter_map(byte_of).collect(),
+        };
+        ids.iter().flat_map(spell).collect()
+    }
+
     fn encode_plain(&self, text: &str, ids: &mut Vec<i32>) -> Result<()> {
         let encoding = self.plain.encode_fast(text, false).map_err(anyhow::Error::from_boxed)?;
         ids.extend(encoding.get_ids().iter().map(|&id| id as i32));
         Ok(())
     }
+}
+
+/// A byte-level vocabulary writes the printable bytes as themselves, and the others in order from U+0100.
+fn byte_of(letter: char) -> Option<u8> {
+    let is_printable = |byte: &u8| matches!(byte, b'!'..=b'~' | 0xa1..=0xac | 0xae..);
+    u8::try_from(letter).ok().or_else(|| (0..=255).filter(|byte| !is_printable(byte)).nth(letter as usize - 256))
 }

@@ -12,7 +12,15 @@ use super::Checkpoint;
 pub struct Vocabulary {
     pub vocab: Vocab,
     pub merges: Merges,
-    pub controls: HashMap<String, i32>,
+    pub added: HashMap<i32, Added>,
+}
+
+#[derive(Deserialize)]
+pub struct Added {
+    pub content: String,
+    /// It is left out of decoded text.
+    #[serde(default)]
+    pub special: bool,
 }
 
 impl Vocabulary {
@@ -27,13 +35,14 @@ impl Vocabulary {
     fn from_one_file(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct File {
-            added_tokens: Vec<Added>,
+            added_tokens: Vec<Numbered>,
             model: Bpe,
         }
         #[derive(Deserialize)]
-        struct Added {
+        struct Numbered {
             id: i32,
-            content: String,
+            #[serde(flatten)]
+            token: Added,
         }
         #[derive(Deserialize)]
         struct Bpe {
@@ -52,8 +61,8 @@ impl Vocabulary {
             Merge::Pair(left, right) => Ok((left, right)),
             Merge::Line(line) => pair(&line).with_context(|| format!("the merge {line:?} is not a pair")),
         });
-        let controls = added_tokens.into_iter().map(|token| (token.content, token.id)).collect();
-        Ok(Self { vocab: model.vocab, merges: merges.collect::<Result<_>>()?, controls })
+        let added = added_tokens.into_iter().map(|Numbered { id, token }| (id, token)).collect();
+        Ok(Self { vocab: model.vocab, merges: merges.collect::<Result<_>>()?, added })
     }
 
     fn from_three_files(read: impl Fn(&str) -> Result<String>) -> Result<Self> {
@@ -61,12 +70,7 @@ impl Vocabulary {
         struct Config {
             added_tokens_decoder: HashMap<i32, Added>,
         }
-        #[derive(Deserialize)]
-        struct Added {
-            content: String,
-        }
         let config: Config = serde_json::from_str(&read("tokenizer_config.json")?).context("tokenizer_config.json")?;
-        let controls = config.added_tokens_decoder.into_iter().map(|(id, token)| (token.content, id)).collect();
         let vocab = serde_json::from_str(&read("vocab.json")?).context("vocab.json")?;
         let lines = read("merges.txt")?;
         // Some published files have no version line, and their first line is a merge.
@@ -75,7 +79,7 @@ impl Vocabulary {
         let merges = lines.lines().zip(1..).filter(is_merge);
         let merges =
             merges.map(|(line, number)| pair(line).with_context(|| format!("merges.txt: line {number} is not a pair")));
-        Ok(Self { vocab, merges: merges.collect::<Result<_>>()?, controls })
+        Ok(Self { vocab, merges: merges.collect::<Result<_>>()?, added: config.added_tokens_decoder })
     }
 }
 

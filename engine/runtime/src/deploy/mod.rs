@@ -45,6 +45,20 @@ pub struct Server {
     pub allowed_media_hosts: Vec<String>,
     pub max_media_size: Option<Bytes>,
     pub media_timeout_seconds: Option<NonZeroU16>,
+    pub chat_shape: ChatShape,
+}
+
+/// Whose layout a chat reply has. Their streams of audio cannot be merged.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+pub enum ChatShape {
+    /// OpenAI's for a request with `audio.voice`.
+    #[default]
+    #[serde(rename = "auto")]
+    Auto,
+    #[serde(rename = "openai")]
+    OpenAi,
+    #[serde(rename = "vllm-omni")]
+    VllmOmni,
 }
 
 #[derive(Deserialize)]

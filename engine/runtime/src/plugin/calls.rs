@@ -115,6 +115,13 @@ impl Services {
                 Message::new(&self.files.checkpoint.mount(&folder, &checkpoint)?, vec![])
             }
             Service::ListTensors { file } => Message::new(&self.files.shapes(&file)?, vec![]),
+            Service::ListIntegers { file } => {
+                Message::new(&descant_formats::read_integers(&self.files.path(&file)?)?, vec![])
+            }
+            Service::Decode { tokenizer, ids } => {
+                let tokenizers = self.tokenizers.read().unwrap_or_else(PoisonError::into_inner);
+                Message::new(&tokenizers[tokenizer].decode(&ids), vec![])
+            }
             Service::LoadTokenizer { folder, split_pattern, markup } => {
                 let tokenizer = Tokenizer::load(&self.files.checkpoint, &folder, &split_pattern, &markup)?;
                 let mut tokenizers = self.tokenizers.write().unwrap_or_else(PoisonError::into_inner);

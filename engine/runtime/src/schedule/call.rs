@@ -13,6 +13,7 @@ pub struct Call {
     sequences: Vec<Sequence>,
     /// Its last slice is not final.
     is_prefix: bool,
+    provisional: usize,
 }
 
 struct Sequence {
@@ -44,7 +45,19 @@ impl Call {
             let steps = program.steps(&inputs)?;
             Ok(Sequence { lane, inputs, steps, steps_done: 0, outputs: Vec::new(), complete: false })
         };
-        Ok(Self { id, sequences: lanes.iter().map(sequence).collect::<Result<_>>()?, program, is_prefix })
+        Ok(Self {
+            id,
+            sequences: lanes.iter().map(sequence).collect::<Result<_>>()?,
+            program,
+            is_prefix,
+            provisional: 0,
+        })
+    }
+
+    /// The caches are to forget each sequence's last `rows`.
+    pub fn looking_ahead(self, rows: usize) -> Result<Self> {
+        require!(rows == 0 || !self.program.traits.sliceable, "a sliceable program cannot look ahead");
+        Ok(Self { provisional: rows, ..self })
     }
 
     /// The index of each unfinished sequence, and the steps that it has left.
@@ -59,7 +72,12 @@ impl Call {
         let range = sequence.steps_done..sequence.steps_done + steps;
         sequence.steps_done = range.end;
         let inputs = self.program.slice_inputs(&sequence.inputs, range);
-        Job { lane: sequence.lane, inputs, is_final: sequence.steps_done == sequence.steps && !self.is_prefix }
+        Job {
+            lane: sequence.lane,
+            inputs,
+            is_final: sequence.steps_done == sequence.steps && !self.is_prefix,
+            provisional: self.provisional,
+        }
     }
 
     /// Takes the outputs of [`Self::slice`]'s job, and says whether the sequence is complete.

@@ -5,10 +5,12 @@ use std::sync::Mutex;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use plugin_api::blueprint::Stage;
 use plugin_api::{Blueprint, Error, Finish, PortId, PortKind, Received, Result, Rows};
 
 use super::lock;
 use super::pacer::{Listener, Pacer};
+use crate::route::Route;
 
 /// A stream that has not begun yields to those with less audio left than this, and then ages.
 const FIRST_AUDIO_GRACE: Duration = Duration::from_millis(200);
@@ -22,7 +24,7 @@ pub struct Flow {
     arrived: Instant,
     incremental: bool,
     sample_rate: u32,
-    reply: PortId,
+    pub route: Route,
     state: Mutex<State>,
 }
 
@@ -33,7 +35,7 @@ struct State {
     failure: Option<Error>,
     /// Of the drivers that hold its tasks.
     drivers: Vec<Waker>,
-    /// When a slice of a long call last ran for it.
+    /// When a slice of a long call last ran for it, or it last gave text.
     last_slice: Option<Instant>,
     /// When a listener who plays the audio as it comes will run out, and how much has been made.
     playback: Option<(Instant, Duration)>,
@@ -61,7 +63,7 @@ fn wake(waiting: &mut Option<Waker>) {
 }
 
 impl Flow {
-    pub fn new(model: &Blueprint, reply: PortId, incremental: bool, drivers: Vec<Waker>) -> Self {
+    pub fn new(model: &Blueprint, route: Route, incremental: bool, drivers: Vec<Waker>) -> Self {
         let port = |kind| Port {
             capacity: match kind {
                 PortKind::Text => usize::MAX,
@@ -70,8 +72,12 @@ impl Flow {
             },
             ..Port::default()
         };
-        let state = State { ports: model.ports.iter().map(|p| port(p.kind)).collect(), drivers, ..State::default() };
-        Self { arrived: Instant::now(), incremental, sample_rate: model.offer.sample_rate, reply, state: state.into() }
+        let mut state =
+            State { ports: model.ports.iter().map(|p| port(p.kind)).collect(), drivers, ..State::default() };
+        for port in model.stages.iter().filter(|stage| stage.has_unbounded_inputs).flat_map(|stage| &stage.inputs) {
+            state.ports[port.0].capacity = usize::MAX;
+        }
+        Self { arrived: Instant::now(), incremental, sample_rate: model.offer.sample_rate, route, state: state.into() }
     }
 
     /// The earlier it is, the more urgent the request's calls are.
@@ -93,7 +99,7 @@ impl Flow {
         let mut state = lock(&self.state);
         state.failure.get_or_insert(error);
         state.drivers.iter().for_each(Waker::wake_by_ref);
-        wake(&mut state.ports[self.reply.0].reader);
+        self.route.text.iter().chain(&self.route.audio).for_each(|port| wake(&mut state.ports[port.0].reader));
     }
 
     pub fn has_failed(&self) -> bool {
@@ -103,7 +109,11 @@ impl Flow {
     /// Takes the piece, unless the port is full.
     pub fn poll_send(&self, id: PortId, piece: &mut Option<Received>, waker: &Waker) -> Poll<()> {
         let (mut state, now) = (lock(&self.state), Instant::now());
-        let State { ports, playback, .. } = &mut *state;
+        let State { ports, playback, last_slice, .. } = &mut *state;
+        if Some(id) == self.route.text {
+            // Or a long text would stay the most urgent until it ended.
+            *last_slice = Some(now);
+        }
         let port = &mut ports[id.0];
         if port.queue.len() >= port.capacity {
             port.writer = Some(waker.clone());
@@ -111,7 +121,7 @@ impl Flow {
         }
         let Some(piece) = piece.take().filter(|_| !port.abandoned) else { return Poll::Ready(()) };
         if let Received::Rows(samples) = &piece
-            && id == self.reply
+            && Some(id) == self.route.audio
         {
             let length = Duration::from_secs_f64(samples.len() as f64 / f64::from(self.sample_rate));
             let (runs_out, made) = playback.unwrap_or((now, Duration::ZERO));
@@ -166,7 +176,13 @@ impl Flow {
         wake(&mut port.reader);
     }
 
-    pub fn abandon(&self, id: PortId) {
+    /// A stage has ended.
+    pub fn finish(&self, stage: &Stage, finish: Finish) {
+        stage.inputs.iter().for_each(|&port| self.abandon(port));
+        stage.outputs.iter().for_each(|&port| self.close(port, finish));
+    }
+
+    fn abandon(&self, id: PortId) {
         let port = &mut lock(&self.state).ports[id.0];
         port.abandoned = true;
         port.queue.clear();

@@ -13,7 +13,9 @@ use super::Flow;
 pub enum Event {
     /// Mono samples in [-1, 1].
     Audio(Vec<f32>),
-    /// The last event.
+    /// Only in a chat.
+    Text(String),
+    /// The last event. In a chat, it is how the text ended.
     Done(Finish),
 }
 
@@ -21,7 +23,10 @@ pub struct Reply {
     /// Something about the request that its sender should know.
     pub warning: Option<String>,
     flow: Arc<Flow>,
-    port: PortId,
+    /// Those that have not ended.
+    ports: Vec<PortId>,
+    finish: Finish,
+    audio_frames: usize,
     span: Span,
     started: Instant,
     first_audio: Option<Duration>,
@@ -29,18 +34,53 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub(crate) fn new(flow: Arc<Flow>, port: PortId, span: Span, warning: Option<String>) -> Self {
-        Self { warning, flow, port, span, started: Instant::now(), first_audio: None, ended: false }
+    pub(crate) fn new(flow: Arc<Flow>, span: Span, warning: Option<String>) -> Self {
+        let (ports, finish) = (flow.route.text.into_iter().chain(flow.route.audio).collect(), Finish::default());
+        Self {
+            warning,
+            flow,
+            ports,
+            finish,
+            audio_frames: 0,
+            span,
+            started: Instant::now(),
+            first_audio: None,
+            ended: false,
+        }
     }
 
     pub fn poll_next(&mut self, context: &mut Context) -> Poll<Result<Event>> {
-        let event = ready!(self.flow.poll_receive(self.port, context.waker())).and_then(|received| match received {
-            Received::Rows(Rows { data: Data::Floats(samples), .. }) => Ok(Event::Audio(samples)),
-            Received::End(finish) => Ok(Event::Done(finish)),
-            _ => Err(Error::failed("the reply is not audio")),
-        });
+        let event = ready!(self.poll_ports(context.waker()));
         self.log(&event);
         Poll::Ready(event)
+    }
+
+    fn poll_ports(&mut self, waker: &Waker) -> Poll<Result<Event>> {
+        for port in self.ports.clone() {
+            let Poll::Ready(received) = self.flow.poll_receive(port, waker)? else { continue };
+            match received {
+                Received::Rows(Rows { data: Data::Floats(samples), .. }) => {
+                    return Poll::Ready(Ok(Event::Audio(samples)));
+                }
+                Received::Rows(_) => return Poll::Ready(Err(Error::failed("the reply is not audio"))),
+                Received::Text(text) => return Poll::Ready(Ok(Event::Text(text))),
+                Received::End(finish) => {
+                    self.ports.retain(|open| *open != port);
+                    if Some(port) == self.flow.route.audio {
+                        self.audio_frames = finish.output_tokens;
+                    }
+                    if Some(port) == self.flow.route.text.or(self.flow.route.audio) {
+                        self.finish = finish;
+                    }
+                }
+            }
+        }
+        if self.ports.is_empty() { Poll::Ready(Ok(Event::Done(self.finish))) } else { Poll::Pending }
+    }
+
+    /// Once it is done.
+    pub fn audio_frames(&self) -> usize {
+        self.audio_frames
     }
 
     pub async fn next(&mut self) -> Result<Event> {
@@ -70,6 +110,7 @@ impl Reply {
         loop {
             match self.wait()? {
                 Event::Audio(samples) => audio.extend(samples),
+                Event::Text(_) => {}
                 Event::Done(finish) => return Ok((audio, finish)),
             }
         }
@@ -87,15 +128,17 @@ impl Reply {
                 self.first_audio.get_or_insert(self.started.elapsed());
                 return;
             }
+            Ok(Event::Text(_)) => return,
             _ if self.ended => {}
             Ok(Event::Done(finish)) => tracing::info!(
-                parent: parent,
-                finish = finish.reason.name(),
-                frames = finish.output_tokens,
-                first_audio_ms = self.first_audio.map(|time| time.as_millis()),
-                total_ms = self.started.elapsed().as_millis(),
-                "spoken"
-            ),
+                           parent: parent,
+                           finish = finish.reason.name(),
+                           frames = self.audio_frames,
+            tokens = self.flow.route.text.map(|_| finish.output_tokens),
+                           first_audio_ms = self.first_audio.map(|time| time.as_millis()),
+                           total_ms = self.started.elapsed().as_millis(),
+                           "spoken"
+                       ),
             Err(error) if error.kind == ErrorKind::Failed => tracing::error!(parent: parent, "{error}"),
             Err(error) => tracing::info!(parent: parent, "refused: {error}"),
         }

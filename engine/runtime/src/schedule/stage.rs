@@ -86,8 +86,12 @@ pub struct StageStats {
 }
 
 impl Stage {
+    pub fn declared(&self) -> &plugin_api::blueprint::Stage {
+        &self.model.stages[self.id.0]
+    }
+
     pub fn name(&self) -> &str {
-        &self.model.stages[self.id.0].name
+        &self.declared().name
     }
 
     pub fn stats(&self) -> MutexGuard<'_, StageStats> {

@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use plugin_api::protocol::{Grant, Step, Want};
-use plugin_api::{Error, Finish, Kind, NetworkId, PortId, PortKind, ProgramId, Received, Result, Rows, require};
+use plugin_api::{Error, Kind, NetworkId, PortId, PortKind, ProgramId, Received, Result, Rows, require};
 use tracing::Span;
 
 use super::call::Call;
@@ -185,13 +185,13 @@ impl Task {
         }
         let ports = &self.stage.model.stages[self.stage.id.0];
         Ok(match step.wants {
-            Want::Call { program, lanes, is_prefix } => {
+            Want::Call { program, lanes, is_prefix, provisional } => {
                 match self.progress {
                     Progress::New => self.progress = Progress::Preparing,
                     Progress::Preparing => self.flow.had_a_slice(),
                     Progress::Sending => {}
                 }
-                State::Calling(self.call_to(program, &lanes, rows, is_prefix)?)
+                State::Calling(self.call_to(program, &lanes, rows, is_prefix)?.looking_ahead(provisional)?)
             }
             Want::Run { network, shapes } => State::Running(network, shapes, rows),
             Want::Keep { key, lanes } => {
@@ -225,7 +225,7 @@ impl Task {
             Want::Worker => State::WantsWorker,
             Want::Driver => PROCEED,
             Want::Finish(finish) => {
-                self.finish(finish);
+                self.flow.finish(self.stage.declared(), finish);
                 State::Over
             }
         })
@@ -248,12 +248,6 @@ impl Task {
             lock(&self.stage.claimed).remove(&key);
             self.stage.inbox.waker().wake();
         }
-    }
-
-    fn finish(&self, finish: Finish) {
-        let ports = &self.stage.model.stages[self.stage.id.0];
-        ports.inputs.iter().for_each(|&port| self.flow.abandon(port));
-        ports.outputs.iter().for_each(|&port| self.flow.close(port, finish));
     }
 
     /// The runner's numbers for the plugin's lanes. Each is opened on its first use.

@@ -141,6 +141,7 @@ fn run(runner: &mut Runner, case: &Case, inputs: &[Rows], chunk: impl Fn(usize) 
                 lane: lanes[at],
                 inputs: vec![inputs[at].slice(done..end.min(rows))],
                 is_final: end >= rows || is_step,
+                provisional: 0,
             }
         };
         for (&at, result) in live.iter().zip(runner.run(0, &live.iter().map(job).collect::<Vec<_>>())) {

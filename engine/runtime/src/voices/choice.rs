@@ -34,6 +34,8 @@ impl Model {
         let asked = asked.filter(|asked| !matches!(&*folded(asked), "" | "default"));
         let asked = asked.or(cloning.and_then(|cloning| cloning.default_voice.as_deref()));
         if let Some(asked) = asked.filter(|_| inline.speakers.is_empty() && inline.embedding.is_none()) {
+            let alias = self.offer().voice_aliases.iter().find(|(alias, _)| folded(alias) == folded(asked));
+            let asked = alias.map_or(asked, |(_, voice)| voice);
             match self.offer().voices.iter().find(|voice| folded(voice) == folded(asked)) {
                 Some(voice) => choice.built_in = Some(voice.clone()),
                 None => choice.references.push(self.named("voice", asked, &choice.transcript)?),

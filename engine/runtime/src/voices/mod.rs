@@ -194,7 +194,7 @@ pub(crate) fn too_terse(transcript: &str, samples: usize, rate: u32) -> Option<S
     is_terse.then_some(warning).inspect(|warning| tracing::warn!("{warning}"))
 }
 
-fn sha256(parts: &[&[u8]]) -> String {
+pub(crate) fn sha256(parts: &[&[u8]]) -> String {
     let digest = parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(part)).finalize();
     digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -85,11 +85,10 @@ impl Model for Qwen3Tts {
             voices: config.voices(),
             languages: config.languages(),
             sample_rate: codec.output_sample_rate,
-            takes_blank_text: false,
-            has_native_speed: false,
             trial_fields,
             designs_voices: config.tts_model_type == TaskType::VoiceDesign,
             cloning: clones.then(|| Encoders::offer(&config, &codec.decoder_config, options)),
+            ..Offer::default()
         };
         tracing::info!("Qwen3-TTS {} {}", config.tts_model_size, config.tts_model_type.name());
         let tokenizer = host.tokenizer("", Tokenizer::QWEN_SPLIT)?;

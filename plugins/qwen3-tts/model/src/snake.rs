@@ -2,8 +2,8 @@
 
 use plugin_api::blueprint::Traits;
 use plugin_api::kernel::{Kernel, Shader};
-use plugin_api::layers::CausalConv;
-use plugin_api::op::{Binary, Extent, Op, Snake, Unary};
+use plugin_api::layers::{CausalConv, snake_beta};
+use plugin_api::op::{Extent, Op};
 use plugin_api::{Blueprint, Graph, Kind, Scope, Value, WeightFormat};
 
 use crate::CODEC_FILE;
@@ -14,7 +14,7 @@ const TILE_ROWS: usize = 64;
 
 pub fn snake(g: &mut Graph, scope: &Scope, x: Value) -> Value {
     let width = g.channels(x);
-    let snake = declare(g.model, scope, width);
+    let snake = snake_beta(g.model, scope, width);
     g.op(Op::Snake(snake), &[x])
 }
 
@@ -28,7 +28,7 @@ pub fn snake_conv(
     residual: Option<Value>,
 ) -> Value {
     let width = g.channels(x);
-    let (snake, conv) = (declare(g.model, activation, width), shape.declare(g.model, &weights.at("conv"), width));
+    let (snake, conv) = (snake_beta(g.model, activation, width), shape.declare(g.model, &weights.at("conv"), width));
     let output = g.custom("snake_conv", &[x, residual.unwrap_or(x)], |g, inputs| {
         let activated = g.op(Op::Snake(snake), &inputs[..1]);
         let y = g.op(Op::Conv1d(conv), &[activated]);
@@ -52,23 +52,6 @@ pub fn snake_conv(
         scratch: 0,
     };
     g.with_kernel(output, kernel)
-}
-
-/// The checkpoint holds the logarithms of the frequency and of the divisor.
-fn declare(model: &mut Blueprint, scope: &Scope, width: usize) -> Snake {
-    let [alpha, beta] = ["alpha", "beta"].map(|name| model.stored(scope, name, &[width]));
-    let frequency = model.computed(&[width], |g| {
-        let alpha = g.constant(alpha);
-        g.unary(Unary::Exp, alpha)
-    });
-    let gain = model.computed(&[width], |g| {
-        let beta = g.constant(beta);
-        let divisor = g.unary(Unary::Exp, beta);
-        let divisor = g.unary(Unary::Affine { scale: 1.0, shift: 1e-9 }, divisor);
-        let ones = g.unary(Unary::Affine { scale: 0.0, shift: 1.0 }, beta);
-        g.binary(Binary::Div, ones, divisor)
-    });
-    Snake { frequency, gain }
 }
 
 /// The three ways in which the codec uses the op, at widths that end inside a tile.

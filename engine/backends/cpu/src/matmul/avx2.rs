@@ -145,13 +145,18 @@ unsafe fn integer_tile<const BITS: usize, const ROWS: usize, const PANELS: usize
                 let block = panels[panel].add(index * block_bytes(BITS));
                 // 32 products of 8 by 16 bits cannot overflow.
                 let mut exact = [[_mm256_setzero_si256(); 2]; ROWS];
-                for pair in 0..BLOCK / 2 {
-                    let weights = pair_of_weights::<BITS>(block, pair);
-                    for row in 0..ROWS {
-                        let inputs =
-                            _mm256_set1_epi32((*rows[row].add(index)).levels.as_ptr().cast::<i32>().add(pair).read());
-                        for half in 0..2 {
-                            exact[row][half] = accumulate(exact[row][half], _mm256_madd_epi16(weights[half], inputs));
+                // By fours, so that the inner loop is unrolled, and 4-bit weights are shifted by constants.
+                for quad in 0..BLOCK / 8 {
+                    for place in 0..4 {
+                        let (pair, weights) = (4 * quad + place, pair_of_weights::<BITS>(block, quad, place));
+                        for row in 0..ROWS {
+                            let inputs = _mm256_set1_epi32(
+                                (*rows[row].add(index)).levels.as_ptr().cast::<i32>().add(pair).read(),
+                            );
+                            for half in 0..2 {
+                                exact[row][half] =
+                                    accumulate(exact[row][half], _mm256_madd_epi16(weights[half], inputs));
+                            }
                         }
                     }
                 }
@@ -170,22 +175,22 @@ unsafe fn integer_tile<const BITS: usize, const ROWS: usize, const PANELS: usize
     }
 }
 
-/// Each output's two weights for a pair of inputs, as 16-bit integers.
+/// Each output's two weights for the pair of inputs `4 × quad + place`, as 16-bit integers.
 ///
 /// # Safety
 /// `block` must point to a whole block, which has this pair.
 #[inline]
 #[target_feature(enable = "avx2")]
-unsafe fn pair_of_weights<const BITS: usize>(block: *const u8, pair: usize) -> [__m256i; 2] {
+unsafe fn pair_of_weights<const BITS: usize>(block: *const u8, quad: usize, place: usize) -> [__m256i; 2] {
     // SAFETY: the reads are inside the block.
     unsafe {
         let weights = block.add(2 * PANEL);
         if BITS == 8 {
-            let at = weights.add(pair * 2 * PANEL).cast::<__m128i>();
+            let at = weights.add((4 * quad + place) * 2 * PANEL).cast::<__m128i>();
             return [_mm256_cvtepi8_epi16(_mm_loadu_si128(at)), _mm256_cvtepi8_epi16(_mm_loadu_si128(at.add(1)))];
         }
-        let at = weights.add(pair / 4 * 4 * PANEL).cast::<__m256i>();
-        let to_top = _mm_cvtsi32_si128(12 - 4 * (pair % 4) as i32);
+        let at = weights.add(quad * 4 * PANEL).cast::<__m256i>();
+        let to_top = _mm_cvtsi32_si128(12 - 4 * place as i32);
         [
             _mm256_srai_epi16::<12>(_mm256_sll_epi16(_mm256_loadu_si256(at), to_top)),
             _mm256_srai_epi16::<12>(_mm256_sll_epi16(_mm256_loadu_si256(at.add(1)), to_top)),

@@ -9,9 +9,7 @@ struct Piece {
     uint4 low, high;
 };
 
-template <int PANELS> struct Weights {
-    Piece pieces[PANELS][2];
-};
+template <int PANELS> struct Weights { Piece pieces[PANELS][2]; };
 
 // For `PANELS` times 16 outputs and 32 inputs, both from a multiple of that. Beyond the last panel, it repeats that
 // one.

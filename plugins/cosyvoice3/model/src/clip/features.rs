@@ -28,11 +28,7 @@ pub fn mel_frames(clip: &Reference, mel: Mel) -> usize {
 /// The speech tokenizer's.
 pub fn whisper_mel(clip: &Reference, bands: usize) -> Result<Rows> {
     let mel = Mel { sample_rate: ENCODER_RATE, window: WINDOW, hop: HOP, padding: WINDOW / 2, bands, top_hz: 8000.0 };
-    let samples = resample(&clip.samples, clip.sample_rate, ENCODER_RATE);
-    let frames = mel.apply(&samples, |power| power, |band| band.max(1e-10).log10())?;
-    let levels = &frames.as_floats()?[..(frames.len() - 1) * bands];
-    let floor = levels.iter().copied().fold(f32::MIN, f32::max) - 8.0;
-    Ok(Rows::floats(bands, levels.iter().map(|level| (level.max(floor) + 4.0) / 4.0).collect()))
+    mel.whisper(&resample(&clip.samples, clip.sample_rate, ENCODER_RATE))
 }
 
 /// The speaker encoder's: Kaldi's filter bank, less each band's mean.
