@@ -44,7 +44,7 @@ fn a_refused_say_leaves_the_old_file_alone() {
         (&[" ", "-o", &old][..], "blank"),
         (&["Hi", "-o", &old, "--voice", "eve"], "ada, old_tom, lan"),
         (&["Hi", "-o", &new, "--set", "temprature=1"], "did you mean `temperature`?"),
-        (&["Hi", "-o", &new, "--precision", "q4"], "auto, f32, bf16, q8"),
+        (&["Hi", "-o", &new, "--precision", "q3"], "auto, f32, bf16, q8, q4"),
         (&["Hi", "-o", &new, "--backend", "cuda"], "cannot use cuda"),
         (&["Hi", "-o", &folder.join("out.mp3")], ".wav and .pcm"),
         (&["Hi", "-o", &folder.join("absent/out.wav")], "absent/out.wav"),
