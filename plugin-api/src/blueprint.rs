@@ -71,7 +71,7 @@ pub struct Program {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Network {
     pub stage: StageId,
-    /// A key of [`Description::weight_files`](crate::Description::weight_files).
+    /// A key of [`Description::weight_files`](crate::Description::weight_files), or else a path in the checkpoint.
     pub file: String,
 }
 

@@ -33,6 +33,7 @@ pub struct Description {
 /// A file that only this family's checkpoints have, or a string in a JSON file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Signature {
+    /// Its path in the checkpoint. `*.onnx.json` stands for any file of a local folder whose name ends so.
     pub file: String,
     /// A JSON pointer, and the string that it must lead to.
     pub holds: Option<(String, String)>,
@@ -60,6 +61,10 @@ pub struct Offer {
     pub voice_aliases: Vec<(String, String)>,
     /// It answers conversations, and takes no text to speak.
     pub chat: Option<Chat>,
+    /// It begins to speak before its text has ended. In a pipeline, other models get a request for each sentence.
+    pub takes_live_text: bool,
+    /// With one seed, a streamed reply has the same samples as a whole one. `engine plugin check` tests it.
+    pub streams_exactly: bool,
 }
 
 /// What a model takes as a [`Reference`](crate::Reference). The host fetches, decodes and checks it.

@@ -21,6 +21,7 @@ pub mod resample;
 mod rows;
 mod sdk;
 pub mod shape;
+pub mod text;
 pub mod weights;
 
 pub use blueprint::{Blueprint, CacheId, NetworkId, PortId, PortKind, ProgramId, StageId};
@@ -31,4 +32,5 @@ pub use op::Value;
 pub use request::{Finish, FinishReason, Reference, Request, Role, Sampling};
 pub use rows::{Data, Kind, Rows};
 pub use sdk::{Host, Io, Lane, Model, Received, Span, Task, Tokenizer, exported_header, linked_table};
+pub use serde_json::Value as Json;
 pub use weights::{Scope, WeightFormat, WeightId};

@@ -93,6 +93,8 @@ pub enum Service {
     ReadText { path: String },
     /// Gives the last part of the checkpoint's path or hub id.
     CheckpointName,
+    /// Gives the names of the files at the top of a local checkpoint, sorted. One on the hub gives none.
+    ListFiles,
     /// From now on, what is under `folder` is in another checkpoint.
     Mount { folder: String, checkpoint: String },
     /// Gives the shape of each tensor in a weight file, by name.
@@ -102,6 +104,7 @@ pub enum Service {
     /// Gives a number for [`Service::Encode`].
     LoadTokenizer {
         folder: String,
+        /// Empty for the normaliser and the splitting that `tokenizer.json` describes.
         split_pattern: String,
         #[serde(default)]
         markup: Vec<String>,

@@ -51,6 +51,11 @@ impl Host {
         self.ask(&Service::CheckpointName)
     }
 
+    /// The names of the files at the top of a local checkpoint, sorted. One on the hub gives none.
+    pub fn files(&self) -> Result<Vec<String>> {
+        self.ask(&Service::ListFiles)
+    }
+
     /// Makes another checkpoint appear as a folder of this one: a codec that is published apart. It is a hub id, or a
     /// folder's path from this checkpoint.
     pub fn mount(&self, folder: &str, checkpoint: &str) -> Result<()> {
@@ -72,6 +77,11 @@ impl Host {
     /// `tokenizer_config.json`. They are in `folder`, which is empty for the checkpoint's own.
     pub fn tokenizer(&self, folder: &str, split_pattern: &str) -> Result<Tokenizer> {
         self.tokenizer_with_markup(folder, split_pattern, &[])
+    }
+
+    /// Byte-level BPE, with the normaliser and the splitting that the checkpoint's `tokenizer.json` describes.
+    pub fn described_tokenizer(&self) -> Result<Tokenizer> {
+        self.tokenizer("", "")
     }
 
     /// Markup is tokens that users may write too. Those that the files lack take the next free ids, in order.

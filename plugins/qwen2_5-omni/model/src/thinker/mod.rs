@@ -4,7 +4,6 @@ mod audio;
 mod graph;
 mod picker;
 mod prompt;
-mod transcript;
 mod vision;
 
 use std::ops::Range;
@@ -14,11 +13,11 @@ use graph::Programs;
 pub use graph::embeddings;
 use picker::Picker;
 use plugin_api::chat::{Chat, Message};
+use plugin_api::text::Transcript;
 use plugin_api::{
     Blueprint, Error, Fields, Finish, FinishReason, Host, Io, Lane, PortId, PortKind, Result, Rows, Tokenizer,
 };
 use prompt::{Prompt, Token};
-use transcript::Transcript;
 use vision::VisionEncoder;
 
 use crate::config::{Config, Preprocessor, ThinkerConfig};

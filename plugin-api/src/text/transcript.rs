@@ -47,9 +47,8 @@ fn whole_characters(bytes: &[u8]) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use plugin_api::random::Stream;
-
     use super::*;
+    use crate::random::Stream;
 
     #[test]
     fn any_tokens_give_the_whole_text_up_to_the_first_stop() {

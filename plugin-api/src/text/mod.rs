@@ -1,0 +1,7 @@
+//! Text that arrives in pieces.
+
+mod sentences;
+mod transcript;
+
+pub use sentences::Sentences;
+pub use transcript::Transcript;
