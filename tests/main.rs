@@ -12,9 +12,12 @@ mod gpu;
 mod http;
 mod moss_tts;
 mod ops;
+mod pipelines;
 mod plugins;
 mod precision;
 mod qwen_omni;
+#[cfg(unix)]
+mod reloading;
 mod scheduling;
 mod support;
 mod vectors;

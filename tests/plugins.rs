@@ -7,11 +7,11 @@ use serde_json::json;
 use crate::support::*;
 
 /// Cargo builds the libraries of a test's dependencies beside the test.
-fn library(name: &str) -> Vec<u8> {
+pub fn library(name: &str) -> Vec<u8> {
     std::fs::read(std::env::current_exe().unwrap().with_file_name(file_name(name))).unwrap()
 }
 
-fn file_name(name: &str) -> String {
+pub fn file_name(name: &str) -> String {
     format!("{DLL_PREFIX}{name}{DLL_SUFFIX}")
 }
 
@@ -120,11 +120,103 @@ fn what_is_no_working_plugin_is_refused_at_load() {
     assert_mentions(&refusal("plugin = 'qwen3_tts'"), &["did you mean `qwen3-tts`", "toy"]);
     assert_mentions(&refusal("options.misshapen = true"), &["program `sound`", "`level`", "is given [1 ids]"]);
 
-    let mut stranger = library("toy_plugin");
-    let symbol = plugin_api::abi::HEADER_SYMBOL.as_bytes();
-    let places: Vec<_> =
-        stranger.windows(symbol.len()).enumerate().filter(|(_, bytes)| *bytes == symbol).map(|(at, _)| at).collect();
-    places.into_iter().for_each(|at| stranger[at] = b'X');
-    folder.write("stranger.so", stranger);
-    assert_mentions(&refusal("plugin = './stranger.so'"), &["stranger.so"]);
+    let symbol = plugin_api::abi::HEADER_SYMBOL;
+    for (from, to, hint) in [
+        (symbol, "XESCANT_PLUGIN", "stranger.so"),
+        ("free_model", "free_modem", "built for another ABI"),
+        ("regroup", "regroop", "unknown variant `regroop`"),
+    ] {
+        folder.write("stranger.so", altered_toy(from, to));
+        assert_mentions(&refusal("plugin = './stranger.so'"), &[hint]);
+    }
+}
+
+/// The toy's library, with one string changed for another as long.
+pub fn altered_toy(from: &str, to: &str) -> Vec<u8> {
+    let mut bytes = library("toy_plugin");
+    let places = bytes.windows(from.len()).enumerate().filter(|(_, found)| *found == from.as_bytes());
+    let places = Vec::from_iter(places.map(|(at, _)| at));
+    assert!(!places.is_empty());
+    places.into_iter().for_each(|at| bytes[at..][..to.len()].copy_from_slice(to.as_bytes()));
+    bytes
+}
+
+#[test]
+fn a_faulty_plugin_leaves_the_other_models_serving() {
+    let folder = Folder::empty();
+    folder.write("text.so", "not a library");
+    let more = "[models.junk]\ncheckpoint = 'toy'\nplugin = './text.so'\n\
+                [models.bent]\ncheckpoint = 'toy'\noptions.misshapen = true\n\
+                [pipelines.twice]\nsteps = ['toy', 'toy']\n[pipelines.orphan]\nsteps = ['junk']";
+    let server = Server::start(&["--config", &toy_deployment(&folder, more)]);
+    assert_eq!(server.speak(&json!({"input": "abc"})).samples(), spelt("abc"));
+    for (name, hint) in
+        [("junk", "not a library"), ("bent", "`level`"), ("twice", "takes `text`"), ("orphan", "unavailable")]
+    {
+        assert_mentions(&server.speak(&json!({"input": "a", "model": name})).error(503, None), &[hint]);
+        assert!(server.log().lines().any(|line| line.contains(&format!("{name} is left out")) && line.contains(hint)));
+    }
+    assert_eq!(server.get("/health").json()["unavailable"], json!(["junk", "bent", "twice", "orphan"]));
+}
+
+#[test]
+fn the_list_says_where_each_plugin_is() {
+    let folder = Folder::empty();
+    folder.write(&format!("plugins/{}", file_name("descant_junk")), "not a library");
+    let listed = succeeds(&mut engine(&["plugin", "list", "--config", &toy_deployment(&folder, "")]));
+    let toy = folder.join(&format!("plugins/{}\n", file_name("descant_toy")));
+    assert_mentions(&String::from_utf8(listed).unwrap(), &[&toy, "(unusable)", "the engine itself (hidden"]);
+}
+
+fn check(library: &str, model: &str, flaw: (&str, &str), more: &[&str]) -> (Option<i32>, String) {
+    let exit = run(engine(&["plugin", "check", library, "--model", model]).args(more).envs([flaw]), b"");
+    (exit.code, String::from_utf8(exit.stdout).unwrap())
+}
+
+#[test]
+fn the_check_finds_each_kind_of_flaw() {
+    let folder = Folder::empty();
+    let toy = folder.write("toy.so", library("toy_plugin"));
+    let (code, report) = check(&toy, folder.path(), ("TOY_FLAW", ""), &[]);
+    assert_eq!(code, Some(0), "{report}");
+    assert_mentions(&report, &["ok    toy: reverse on cpu", "ok    chunked", "ok    batched", "ok    cancellation"]);
+    for (flaw, timeout, line) in [
+        ("streams", "600", "FAIL  chunked against whole"),
+        ("remembers", "600", "FAIL  batched against alone"),
+        ("remembers", "600", "FAIL  cancellation"),
+        ("crashes", "600", "the plugin ended its process"),
+        ("hangs", "1", "had not finished"),
+    ] {
+        let (code, report) = check(&toy, folder.path(), ("TOY_FLAW", flaw), &["--timeout", timeout]);
+        assert!(code == Some(1) && report.contains(line), "{flaw}: {report}");
+    }
+    let (code, report) = check(&folder.write("text.so", "no library"), folder.path(), ("TOY_FLAW", ""), &[]);
+    assert!(code == Some(1) && report.starts_with("FAIL  ABI"), "{report}");
+
+    for gpu in [Gpu::emulated(), Gpu::wgpu()].into_iter().flatten() {
+        for (direction, verdict) in [("1", "ok  "), ("0", "FAIL")] {
+            let exit = run(gpu.engine(&["plugin", "check", &toy]).env("TOY_KERNEL_FLAW", direction), b"");
+            assert_mentions(
+                &String::from_utf8(exit.stdout).unwrap(),
+                &[&format!("{verdict}  toy: reverse on {}", gpu.name())],
+            );
+        }
+    }
+}
+
+#[test]
+fn every_family_passes_the_check() {
+    let families = [
+        ("descant_qwen3_tts", Folder::checkpoint("tiny-custom")),
+        ("descant_cosyvoice3", crate::cosyvoice3::checkpoint()),
+        ("descant_qwen2_5_omni", crate::qwen_omni::checkpoint()),
+    ];
+    for (name, checkpoint) in &families {
+        let plugin = checkpoint.write("plugin.so", library(name));
+        let (code, report) = check(&plugin, checkpoint.path(), ("TOY_FLAW", ""), &[]);
+        assert_eq!(code, Some(0), "{report}");
+    }
+    let (plugin, checkpoint) = (families[0].1.join("plugin.so"), &families[0].1);
+    checkpoint.edit_tensors("model.safetensors", |tensors| _ = tensors.remove("talker.model.norm.weight"));
+    assert_mentions(&check(&plugin, checkpoint.path(), ("TOY_FLAW", ""), &[]).1, &["FAIL  weight table", "is missing"]);
 }

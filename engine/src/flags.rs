@@ -14,13 +14,13 @@ use serde_json::Value;
 
 use crate::parts::{CLONING_MODEL, DEFAULT_MODEL};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Deployment {
     /// A deploy file. The other flags override it
     #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     #[arg(short, long, value_name = "DIR_OR_ID", help = format!(
-        "A checkpoint's folder or hub id, or a model's name in the deploy file [default: {DEFAULT_MODEL}]"
+        "A checkpoint's folder or hub id, or the name of a model or a pipeline in the deploy file [default: {DEFAULT_MODEL}]"
     ))]
     model: Option<String>,
     /// auto, f32, bf16, q8 or q4
@@ -62,9 +62,13 @@ impl Deployment {
     pub fn read_first(self, fields: &FieldFlags) -> Result<Deploy> {
         let store = Store::new(self.voices_dir.clone().unwrap_or(Deploy::default().voices_dir()));
         let is_stored = fields.voice.as_ref().is_some_and(|name| !matches!(store.get(name), Ok(None)));
+        let named = self.model.clone();
         let mut deploy =
             self.read_or(if is_stored || !fields.ref_audio.is_empty() { CLONING_MODEL } else { DEFAULT_MODEL })?;
-        deploy.models.truncate(1);
+        if named.is_none_or(|name| !deploy.pipelines.contains_key(&name)) {
+            deploy.models.truncate(1);
+            deploy.pipelines.clear();
+        }
         Ok(deploy)
     }
 }

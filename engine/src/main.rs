@@ -5,6 +5,7 @@ mod conform;
 mod devices;
 mod flags;
 mod parts;
+mod plugin;
 mod say;
 mod selftest;
 mod serve;
@@ -41,6 +42,9 @@ enum Command {
     /// Add, list and remove stored voices
     #[command(subcommand)]
     Voices(voices::VoicesCommand),
+    /// Start, list and test plugins
+    #[command(subcommand)]
+    Plugin(plugin::PluginCommand),
     /// Validate a deployment without loading weights or using the network
     Check(Deployment),
     /// Time a model, beside the limits of this machine
@@ -86,6 +90,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Serve(serve) => serve.run()?,
         Command::Say(say) => say.run()?,
         Command::Voices(voices) => voices.run()?,
+        Command::Plugin(plugin) => return plugin.run(),
         Command::Bench(bench) => bench.run()?,
         Command::Devices => devices::run()?,
         Command::Selftest(selftest) => return Ok(selftest.run()?.finish()),

@@ -125,6 +125,22 @@ impl Server {
         log
     }
 
+    /// Sends SIGHUP, and says whether the deploy file was accepted.
+    #[cfg(unix)]
+    pub fn reload(&self) -> bool {
+        let counts = || [": reloaded", "nothing has changed"].map(|line| self.log().matches(line).count());
+        let before = counts();
+        succeeds(Command::new("sh").args(["-c", &format!("kill -HUP {}", self.child.id())]));
+        eventually("the reload ends", || counts() != before);
+        counts()[0] > before[0]
+    }
+
+    /// Returns once the reply has begun. The function reads the rest.
+    pub fn begin(&self, route: &str, request: &Value) -> impl FnOnce() -> Response + use<> {
+        let response = self.agent.post(format!("http://{}{route}", self.address)).send(request.to_string()).unwrap();
+        move || Response::read(response)
+    }
+
     #[cfg(target_os = "linux")]
     pub fn mapped_files(&self) -> String {
         std::fs::read_to_string(format!("/proc/{}/maps", self.child.id())).unwrap()

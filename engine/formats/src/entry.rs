@@ -37,7 +37,8 @@ impl Entry {
 
     /// The same for two entries only if they are one tensor of one file, by whatever path.
     pub fn identity(&self) -> String {
-        format!("{:?} {:?} {:?} {:?}", self.source.path, self.span, self.strides, self.dtype)
+        let Self { source, span, strides, dtype, .. } = self;
+        format!("{:?} {} {:?} {span:?} {strides:?} {dtype:?}", source.path, source.len, source.modified)
     }
 
     /// Its type, if it is whole and has this shape.

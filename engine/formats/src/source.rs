@@ -4,6 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use memmap2::{Mmap, MmapOptions};
@@ -14,6 +15,7 @@ pub struct Source {
     /// With its links followed.
     pub path: Arc<PathBuf>,
     pub len: u64,
+    pub modified: Option<SystemTime>,
 }
 
 impl Source {
@@ -23,6 +25,7 @@ impl Source {
         let file = File::open(path)?;
         Ok(Self {
             len: file.metadata()?.len(),
+            modified: file.metadata()?.modified().ok(),
             file: Arc::new(file),
             path: Arc::new(path.canonicalize().unwrap_or(path.into())),
         })

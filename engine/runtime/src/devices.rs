@@ -51,6 +51,11 @@ impl<'a> Devices<'a> {
         Self { deploy, parts, lists: HashMap::new(), opened: HashMap::new(), warned: HashSet::new() }
     }
 
+    /// One that is open already.
+    pub(crate) fn adopt(&mut self, device: Device) {
+        self.opened.insert(device.name.clone(), Ok(device));
+    }
+
     /// Tries the devices in order. Each that is passed over gets one line in the log, however many stages name it.
     pub fn first_that_works<T>(
         &mut self,

@@ -1,7 +1,6 @@
 //! The writer's end of a request's text.
 
 use std::sync::Arc;
-use std::task::Waker;
 
 use plugin_api::{Error, Finish, PortId, Received};
 
@@ -9,7 +8,7 @@ use crate::schedule::Flow;
 
 /// Dropping it ends the text.
 pub struct LiveText {
-    /// `None` once it has ended, and in a chat.
+    /// `None` once it has ended, and for a model that takes no text.
     open: Option<(Arc<Flow>, PortId)>,
     may_end: bool,
 }
@@ -22,8 +21,7 @@ impl LiveText {
     pub fn push(&mut self, text: String) {
         self.may_end |= !is_blank(&text);
         if let Some((flow, port)) = &self.open {
-            // A port of text is never full.
-            let _ = flow.poll_send(*port, &mut Some(Received::Text(text)), Waker::noop());
+            flow.push(*port, Received::Text(text));
         }
     }
 

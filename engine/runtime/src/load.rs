@@ -1,8 +1,9 @@
 //! From a deploy file to loaded models. Everything that can be wrong is found before any weight is packed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
 use descant_backend::Program;
@@ -11,24 +12,29 @@ use plugin_api::{Blueprint, ErrorKind, Fields, ProgramId, Reference, StageId};
 
 use crate::checkpoint::{Checkpoint, WeightFiles, WeightTable};
 use crate::deploy::{Backends, Deploy, ModelConfig, StageConfig, unknown};
+use crate::idle::Usage;
+use crate::pipeline::Plan;
 use crate::placement::{Placer, Wanted};
-use crate::plugin::{Finder, Instance, Plugin};
+use crate::plugin::{Finder, Instance, Plugin, is_path};
 use crate::route::Route;
+use crate::stamp::Stamp;
 use crate::voices::{Voices, profiles};
 use crate::{Model, Parts};
 
 /// Checks a deployment without loading weights or using the network, and gives a line about each model.
-pub fn check(deploy: &Deploy, parts: &Parts) -> Result<Vec<String>> {
+pub fn check<'a>(deploy: &'a Deploy, parts: &'a Parts) -> Result<Vec<String>> {
     let loader = Loader { stays_local: true, ..Loader::new(deploy, parts)? };
     let is_valid = |name: &str, remote: &str| {
         format!(
             "{name}: the settings are valid; {remote} is no folder, so it is fetched from the hub and checked at start"
         )
     };
-    let line = |(name, config): (&String, &ModelConfig)| {
+    let mut blueprints = HashMap::new();
+    let line = |(name, config): (&'a String, &ModelConfig)| {
         if loader.checkpoint(name)?.is_folder() {
             return match loader.check(name) {
-                Ok(Checked { plugin, .. }) => {
+                Ok(Checked { plugin, blueprint, .. }) => {
+                    blueprints.insert(name.as_str(), blueprint);
                     Ok(format!("{name}: {} fits the plugin {}", config.checkpoint, plugin.description.name))
                 }
                 Err(error) => error.downcast().map(|NeedsHub(remote)| is_valid(name, &remote)),
@@ -43,7 +49,35 @@ pub fn check(deploy: &Deploy, parts: &Parts) -> Result<Vec<String>> {
         outcomes.reduce(|first, next| first.or_else(|error| next.or(Err(error)))).context("no plugin was found")??;
         Ok(is_valid(name, &config.checkpoint))
     };
-    deploy.models.iter().map(line).collect()
+    let mut lines: Vec<_> = deploy.models.iter().map(line).collect::<Result<_>>()?;
+    for name in deploy.pipelines.keys() {
+        lines.push(match Plan::of(deploy, name, &blueprints)? {
+            Some(_) => format!("{name}: its ports fit"),
+            None => format!("{name}: its ports are checked at start"),
+        });
+    }
+    Ok(lines)
+}
+
+/// A plugin cannot be used, or the ports of two do not fit. The other models are served without it.
+#[derive(Debug)]
+pub(crate) struct PluginFault(pub Error);
+
+impl std::fmt::Display for PluginFault {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for PluginFault {}
+
+/// All that a loaded model depends on. A reload keeps one for which this has not changed.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Fingerprint {
+    settings: [Option<toml::Value>; 2],
+    plugin: Option<Stamp>,
+    files: BTreeSet<Stamp>,
+    profiles: Vec<(String, String, Option<String>)>,
 }
 
 /// A checkpoint in a folder names another, which is on the hub.
@@ -71,11 +105,12 @@ struct Settings {
 
 /// A model that lacks only its packed weights.
 pub(crate) struct Checked<'a> {
-    name: &'a str,
+    pub name: &'a str,
+    pub fingerprint: Fingerprint,
+    pub blueprint: Arc<Blueprint>,
     config: &'a ModelConfig,
     plugin: Plugin,
     instance: Arc<Instance>,
-    blueprint: Arc<Blueprint>,
     stages: Vec<StageConfig>,
     programs: Vec<Program>,
     table: Arc<WeightTable>,
@@ -125,8 +160,11 @@ impl<'a> Loader<'a> {
     }
 
     fn named_plugin(&self, name: &str) -> Result<Option<Plugin>> {
-        let found = self.deploy.models[name].plugin.as_ref().map(|plugin| self.finder.named(plugin));
-        found.transpose().map_err(|error| self.mistake(name, &["plugin"], error))
+        let Some(plugin) = &self.deploy.models[name].plugin else { return Ok(None) };
+        self.finder.named(plugin).map(Some).map_err(|error| {
+            let error = self.mistake(name, &["plugin"], error);
+            if is_path(plugin) { PluginFault(error).into() } else { error }
+        })
     }
 
     pub fn check(&self, name: &'a str) -> Result<Checked<'a>> {
@@ -146,19 +184,22 @@ impl<'a> Loader<'a> {
                 _ => anyhow!("cannot load {checkpoint}: {error}"),
             }
         })?;
+        let unusable = |error: Error| {
+            PluginFault(error.context(format!("the plugin {} cannot run {checkpoint}", description.name)))
+        };
+        let blueprint = blueprint.map_err(|error| unusable(error.into()))?;
         let table = Arc::new(WeightTable::open(&files, &blueprint)?);
         let networks = blueprint.networks.iter().map(|network| files.path(&network.file)).collect::<Result<_>>()?;
-        let unusable = || format!("the plugin {} cannot run {checkpoint}", description.name);
-        let route = Route::of(&blueprint).with_context(unusable)?;
+        let route = Route::of(&blueprint).map_err(unusable)?;
         let programs = blueprint.programs.iter().map(|program| {
             Program::new(&blueprint, &program.graph, program.traits)
                 .with_context(|| format!("program `{}`", program.name))
         });
-        let programs = programs.collect::<Result<_>>().with_context(unusable)?;
+        let programs = programs.collect::<Result<_>>().map_err(unusable)?;
         let stages = blueprint.stages.iter().map(|stage| {
             configs.remove(&stage.name).with_context(|| format!("it did not describe the stage `{}`", stage.name))
         });
-        let stages = stages.collect::<Result<_>>().with_context(unusable)?;
+        let stages = stages.collect::<Result<_>>().map_err(unusable)?;
         for (id, stage) in (0..).map(StageId).zip(&blueprint.stages) {
             let (backends, keys) = self.backends(name, &stage.name);
             let is_only_onnx = backends.is_some_and(|wanted| wanted.0.iter().all(|name| name == "onnx"));
@@ -169,7 +210,29 @@ impl<'a> Loader<'a> {
             }
         }
         let (profiles, blueprint) = (self.profiles(&blueprint)?, Arc::new(blueprint));
-        Ok(Checked { name, config, plugin, instance, blueprint, stages, programs, table, networks, route, profiles })
+        let fingerprint = Fingerprint {
+            settings: [&["models", name][..], &["onnx"]].map(|keys| self.deploy.source.value(keys)),
+            plugin: plugin.stamp.clone(),
+            files: checkpoint.stamps(),
+            profiles: profiles
+                .iter()
+                .map(|(name, it)| (name.clone(), it.hash.clone(), it.transcript.clone()))
+                .collect(),
+        };
+        Ok(Checked {
+            name,
+            fingerprint,
+            config,
+            plugin,
+            instance,
+            blueprint,
+            stages,
+            programs,
+            table,
+            networks,
+            route,
+            profiles,
+        })
     }
 
     /// The voices folder may itself be one of vLLM-Omni's.
@@ -266,9 +329,15 @@ impl Checked<'_> {
                 config,
                 programs,
                 networks: &self.networks,
+                is_on_demand: self.config.load_on_demand,
             })?));
         }
+        let usage = Arc::<Usage>::default();
+        if let Some(seconds) = self.config.unload_after_seconds {
+            usage.unload_when_idle(name, &stages, Duration::from_secs(seconds.get() as u64))?;
+        }
         Ok(Model {
+            offer: blueprint.offer.clone(),
             name: name.into(),
             checkpoint: self.config.checkpoint.clone(),
             request_fields: self.plugin.description.request_fields,
@@ -277,8 +346,10 @@ impl Checked<'_> {
             route: self.route,
             stages,
             clones: voices.clone(),
-            profiles: self.profiles,
-            submitting: Default::default(),
+            profiles: self.profiles.into(),
+            usage,
+            joined: Vec::new(),
+            joint: None,
         })
     }
 }

@@ -2,18 +2,22 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
 use plugin_api::describe::Takes;
 use plugin_api::protocol::Open;
-use plugin_api::{Blueprint, Error, ErrorKind, Field, Fields, Finish, Offer, PortKind, Reference, Request, Result};
+use plugin_api::{
+    Blueprint, Error, ErrorKind, Field, Fields, Finish, Offer, PortId, PortKind, Received, Reference, Request, Result,
+};
 use serde_json::{Map, Value as Json};
 
 use crate::chat::{self, Conversation};
+use crate::idle::Usage;
 use crate::live::{LiveText, blank_text, is_blank};
+use crate::pipeline::{self, Joint};
 use crate::plugin::Instance;
 use crate::route::Route;
-use crate::schedule::{Flow, Pacer, Reply, Stage, StageStats, Task, lock};
+use crate::schedule::{Flow, Pacer, Reply, Stage, StageStats, Started, Task, lock};
 use crate::voices::{Choice, DIALOGUE_FIELDS, REFERENCE_FIELDS, Voices, too_terse, trial_voice};
 
 /// A request as any front end makes it.
@@ -41,10 +45,13 @@ static COMMON_FIELDS: LazyLock<[Field; 6]> = LazyLock::new(|| {
 
 static REQUESTS: AtomicU64 = AtomicU64::new(0);
 
+/// A model, some of its stages, or a pipeline of those. A clone shares all that is loaded.
+#[derive(Clone)]
 pub struct Model {
     /// Its key in the deploy file, or else its checkpoint.
     pub name: String,
     pub checkpoint: String,
+    pub(crate) offer: Offer,
     pub(crate) request_fields: Vec<Field>,
     pub(crate) blueprint: Arc<Blueprint>,
     pub(crate) instance: Arc<Instance>,
@@ -52,19 +59,27 @@ pub struct Model {
     pub(crate) stages: Vec<Arc<Stage>>,
     pub(crate) clones: Arc<Voices>,
     /// Precomputed voices, by name.
-    pub(crate) profiles: Vec<(String, Reference)>,
-    /// It counts the arrivals. Every stage must admit requests in the same order, or each could be full of those that another keeps waiting.
-    pub(crate) submitting: Mutex<u64>,
+    pub(crate) profiles: Arc<[(String, Reference)]>,
+    pub(crate) usage: Arc<Usage>,
+    /// The ports at whose other end a pipeline, or the request, stands in for a stage.
+    pub(crate) joined: Vec<PortId>,
+    /// For a pipeline of several steps.
+    pub(crate) joint: Option<Arc<Joint>>,
 }
 
 impl Model {
     pub fn offer(&self) -> &Offer {
-        &self.blueprint.offer
+        &self.offer
     }
 
     /// A chat model may give only text.
     pub fn speaks(&self) -> bool {
-        self.route.audio.is_some()
+        self.route.audio.is_some() || !self.joined.is_empty()
+    }
+
+    /// Its requests have `codes`, in place of a text.
+    pub fn takes_codes(&self) -> bool {
+        self.route.codes.is_some()
     }
 
     /// The names that [`Speech::fields`] can hold.
@@ -75,7 +90,7 @@ impl Model {
             .iter()
             .chain(&self.request_fields)
             .map(|field| field.name.as_str())
-            .chain(voices.map(|name| -> &str { name }))
+            .chain(voices.chain(self.takes_codes().then_some("codes")).map(|name| -> &str { name }))
     }
 
     pub fn stats(&self) -> impl Iterator<Item = (&str, StageStats)> {
@@ -108,13 +123,34 @@ impl Model {
     fn start(&self, speech: Speech, is_live: bool) -> Result<(Reply, LiveText)> {
         let id = REQUESTS.fetch_add(1, Ordering::Relaxed);
         let span = tracing::info_span!("request", id, model = self.name);
-        span.in_scope(|| self.submit(speech, is_live, &span).inspect_err(|error| tracing::info!("refused: {error}")))
+        span.in_scope(|| self.feed(speech, is_live, &span).inspect_err(|error| tracing::info!("refused: {error}")))
     }
 
-    fn submit(&self, mut speech: Speech, is_live: bool, span: &tracing::Span) -> Result<(Reply, LiveText)> {
-        let may_be_blank = self.offer().takes_blank_text || self.offer().chat.is_some();
+    fn feed(&self, mut speech: Speech, is_live: bool, span: &tracing::Span) -> Result<(Reply, LiveText)> {
+        let may_be_blank = self.offer().takes_blank_text || self.route.input.is_none();
         if !is_live && !may_be_blank && is_blank(&speech.text) {
             return Err(blank_text());
+        }
+        let read = |(port, kind)| Ok((port, pipeline::read_codes(kind, speech.fields.remove("codes"))?));
+        let codes = self.route.codes.map(read).transpose()?;
+        let words = std::mem::take(&mut speech.text);
+        let started = self.submit(speech, span)?;
+        if let Some((port, rows)) = codes {
+            let finish = Finish { output_tokens: rows.len(), ..Finish::default() };
+            [Received::Rows(rows), Received::End(finish)].into_iter().for_each(|piece| started.input.push(port, piece));
+        }
+        let mut text = LiveText::new(started.input.clone(), may_be_blank);
+        text.push(words);
+        if !is_live {
+            text.end();
+        }
+        Ok((Reply::new(started, span.clone()), text))
+    }
+
+    /// Starts its tasks, whose input is yet to be fed.
+    pub(crate) fn submit(&self, mut speech: Speech, span: &tracing::Span) -> Result<Started> {
+        if let Some(joint) = &self.joint {
+            return joint.submit(self, speech, span);
         }
         let common = Fields::checked(&*COMMON_FIELDS, &speech.fields)?;
         let fields = Fields::checked(&self.request_fields, &speech.fields)?;
@@ -139,27 +175,25 @@ impl Model {
             incremental: speech.incremental,
             fields,
         };
-        let (stages, idle): (Vec<_>, Vec<_>) =
-            self.stages.iter().partition(|stage| !(is_silent && stage.declared().is_for_speech));
+        let stages = Vec::from_iter(self.stages.iter().filter(|stage| !(is_silent && stage.declared().is_for_speech)));
         let open = |stage: &&Arc<Stage>| {
             let messages = std::mem::take(&mut request.messages);
             self.instance.open(&Open { stage: stage.id, request: Request { messages, ..request.clone() } })
         };
         let loops: Vec<_> = stages.iter().map(open).collect::<Result<_>>()?;
-        if !request.references.is_empty() {
-            self.stages.iter().try_for_each(|stage| stage.load_deferred())?;
-        }
+        let _loaded = self.usage.keep_loaded();
+        let mut needed = stages.iter().filter(|stage| !stage.waits_for_clips || !request.references.is_empty());
+        needed.try_for_each(|stage| stage.load())?;
 
         let drivers = stages.iter().map(|stage| stage.inbox.waker()).collect();
         let flow = Arc::new(Flow::new(&self.blueprint, self.route, speech.incremental, drivers));
-        idle.iter().for_each(|stage| flow.finish(stage.declared(), Finish::default()));
-        let mut text = LiveText::new(flow.clone(), may_be_blank);
-        text.push(speech.text);
-        if !is_live {
-            text.end();
+        for (id, declared) in self.blueprint.stages.iter().enumerate() {
+            if stages.iter().all(|stage| stage.id.0 != id) {
+                flow.skip(declared, if is_silent { &[] } else { &self.joined });
+            }
         }
 
-        let mut arrivals = lock(&self.submitting);
+        let mut arrivals = lock(&self.usage.arrivals);
         *arrivals += 1;
         if let Some(full) = stages.iter().find(|stage| is_full(stage)) {
             return Err(Error {
@@ -172,7 +206,7 @@ impl Model {
             let pacer = self.pacer(stage, speech.incremental, first_chunk);
             stage.inbox.submit(Task::new(stage.clone(), flow.clone(), plugin, pacer, span, *arrivals));
         }
-        Ok((Reply::new(flow, span.clone(), warning), text))
+        Ok(Started { input: flow.clone(), output: flow, warning })
     }
 
     /// Ignoring it would give a reply that is not what was asked for.
@@ -196,6 +230,5 @@ impl Model {
 }
 
 fn is_full(stage: &Stage) -> bool {
-    let stats = *stage.stats();
-    stats.running + stats.waiting >= stage.limits.max_requests.saturating_add(stage.limits.max_waiting)
+    stage.stats().requests() >= stage.limits.max_requests.saturating_add(stage.limits.max_waiting)
 }

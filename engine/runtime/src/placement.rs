@@ -6,26 +6,26 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use descant_backend::onnx::Session;
 use descant_backend::{Backend, GpuSettings, Precision, Program, Setup};
 use plugin_api::{Blueprint, NetworkId, ProgramId, StageId};
 
 use crate::checkpoint::WeightTable;
 use crate::deploy::{Backends, Deploy, Kernels, StageConfig};
 use crate::devices::{Device, Devices};
-use crate::lru::Lru;
-use crate::packing::Packing;
+use crate::packing::{NetworkFiles, Packing, Sessions};
 use crate::plugin::Plugin;
 use crate::schedule::{Callable, Driver, Inbox, Limits, Room, Stage};
-use crate::{Parts, Runner, selftest};
+use crate::{Parts, selftest};
 
 const DEFAULT_CACHE_BYTES: usize = 256 << 20;
+
+pub type Drivers = Vec<(Device, Arc<Driver>)>;
 
 pub struct Placer<'a> {
     deploy: &'a Deploy,
     parts: &'a Parts,
     devices: Devices<'a>,
-    drivers: Vec<(Device, Driver)>,
+    drivers: Drivers,
     /// By device, plugin, precision, and whether kernels and capture are on.
     checks: HashMap<(String, String, Precision, [bool; 2]), plugin_api::Result<()>>,
 }
@@ -42,12 +42,15 @@ pub struct Wanted<'a> {
     pub programs: Vec<(ProgramId, Program)>,
     /// The files of all the model's networks.
     pub networks: &'a [PathBuf],
+    pub is_on_demand: bool,
 }
 
 impl<'a> Placer<'a> {
     /// A list of backends of which none opens is an error now, before a checkpoint is downloaded.
-    pub fn new(deploy: &'a Deploy, parts: &'a Parts) -> Result<Self> {
+    /// `drivers` are those that are already running.
+    pub fn new(deploy: &'a Deploy, parts: &'a Parts, drivers: Drivers) -> Result<Self> {
         let mut devices = Devices::new(deploy, parts);
+        drivers.iter().for_each(|(device, _)| devices.adopt(device.clone()));
         for model in deploy.models.values() {
             let own: Vec<_> = model.stages.values().filter_map(|stage| stage.backend.as_ref()).collect();
             // Until the plugin is known, the stages' own lists may be all that are used.
@@ -56,16 +59,25 @@ impl<'a> Placer<'a> {
                 devices.first_that_works(wanted, |_, _| Ok(()))?;
             }
         }
-        Ok(Self { deploy, parts, devices, drivers: Vec::new(), checks: HashMap::new() })
+        Ok(Self { deploy, parts, devices, drivers, checks: HashMap::new() })
     }
 
-    pub fn into_drivers(self) -> Vec<(Device, Driver)> {
+    pub fn into_drivers(self) -> Drivers {
         self.drivers
     }
 
     pub fn place(&mut self, wanted: Wanted) -> Result<Stage> {
-        let Wanted { model_name, plugin, blueprint, table, id, config, mut programs, networks } = wanted;
-        let networks = self.open_networks(model_name, blueprint, id, &config, networks)?;
+        let Wanted { model_name, plugin, blueprint, table, id, config, mut programs, networks, is_on_demand } = wanted;
+        let waits_for_clips = blueprint.stages[id.0].is_for_references && !config.preload;
+        let is_deferred = waits_for_clips || is_on_demand;
+        let own = (0..).map(NetworkId).zip(networks.to_vec()).filter(|(at, _)| blueprint.networks[at.0].stage == id);
+        let files = NetworkFiles {
+            owner: format!("{model_name}: {}", blueprint.stages[id.0].name),
+            paths: own.collect(),
+            settings: self.deploy.onnx_settings(&config),
+            open: self.parts.onnx,
+        };
+        let networks = if is_deferred { Sessions::new() } else { files.open()? };
         let (stage_name, start, precision) =
             (&blueprint.stages[id.0].name, Instant::now(), config.precision.unwrap_or_default());
         let gpu = GpuSettings {
@@ -79,7 +91,6 @@ impl<'a> Placer<'a> {
         let labels: Vec<_> = programs.iter_mut().map(expose).collect();
         let programs: Vec<_> = programs.into_iter().map(|(id, program)| (id, Arc::new(program))).collect();
 
-        let is_deferred = blueprint.stages[id.0].is_for_references && !config.preload;
         let load = |devices: &mut Devices, device: Device| {
             let host = if device.is_gpu { devices.cpu()? } else { device.clone() }.backend;
             if device.is_gpu {
@@ -93,11 +104,16 @@ impl<'a> Placer<'a> {
                 let check = || selftest::check_at_load(&*device.backend, &*host, plugin, &setup);
                 self.checks.entry(key).or_insert_with(check).clone()?;
             }
-            let mut runner = Runner::new(&*device.backend, setup.clone());
             let wanted = blueprint.stages[id.0].wanted_cache_bytes.map(|bytes| bytes.min(memory(&*device.backend) / 4));
-            runner.kept = Lru::new(config.cache_memory.map(|bytes| bytes.0).or(wanted).unwrap_or(DEFAULT_CACHE_BYTES));
-            let programs = programs.iter().map(|(_, program)| program.clone()).collect();
-            let packing = Packing { programs, table: table.clone(), host, setup: setup.clone() };
+            let packing = Packing {
+                programs: programs.iter().map(|(_, program)| program.clone()).collect(),
+                table: table.clone(),
+                backend: device.backend.clone(),
+                host,
+                setup: setup.clone(),
+                cache_bytes: config.cache_memory.map(|bytes| bytes.0).or(wanted).unwrap_or(DEFAULT_CACHE_BYTES),
+            };
+            let mut runner = packing.empty_runner();
             if !is_deferred {
                 packing.run(&mut runner).with_context(|| format!("cannot load {model_name}: {stage_name}"))?;
             }
@@ -109,7 +125,11 @@ impl<'a> Placer<'a> {
         let backend = &*device.backend;
         if !programs.is_empty() {
             let (place, precision, seconds) = (backend.describe(), precision.name(), start.elapsed().as_secs_f32());
-            let when = if is_deferred { "for the first clip".into() } else { format!("in {seconds:.1} s") };
+            let when = match (waits_for_clips, is_on_demand) {
+                (true, _) => "for the first clip".into(),
+                (_, true) => "for the first request".into(),
+                _ => format!("in {seconds:.1} s"),
+            };
             tracing::info!("{model_name}: {stage_name} is on {place}, precision {precision}, loaded {when}");
         }
 
@@ -125,39 +145,22 @@ impl<'a> Placer<'a> {
             programs: programs.into_iter().zip(labels).enumerate().map(callable).collect(),
             inbox: self.inbox(&device)?,
             tap: self.parts.tap.clone(),
-            networks,
+            networks: networks.into(),
             runner: runner.into(),
-            deferred: is_deferred.then_some(packing).into(),
+            sources: (packing, files),
+            is_loaded: (!is_deferred).into(),
+            waits_for_clips,
             claimed: Default::default(),
             room: Room::new(config.lane_memory.map_or(memory(backend) / 3, |bytes| bytes.0)).into(),
             stats: Default::default(),
         })
     }
 
-    fn open_networks(
-        &self,
-        model_name: &str,
-        blueprint: &Blueprint,
-        stage: StageId,
-        config: &StageConfig,
-        paths: &[PathBuf],
-    ) -> Result<HashMap<NetworkId, Box<dyn Session>>> {
-        let (settings, stage_name) = (self.deploy.onnx_settings(config), &blueprint.stages[stage.0].name);
-        let open = |(id, path): (NetworkId, &PathBuf)| {
-            let session =
-                (self.parts.onnx)(path, &settings).with_context(|| format!("cannot load {}", path.display()))?;
-            let name = path.file_name().unwrap_or_default().display();
-            tracing::info!("{model_name}: {stage_name} runs {name} on {}", session.describe());
-            Ok((id, session))
-        };
-        (0..).map(NetworkId).zip(paths).filter(|(id, _)| blueprint.networks[id.0].stage == stage).map(open).collect()
-    }
-
     fn inbox(&mut self, device: &Device) -> Result<Inbox> {
         if let Some((_, driver)) = self.drivers.iter().find(|(known, _)| known.name == device.name) {
             return Ok(driver.inbox.clone());
         }
-        self.drivers.push((device.clone(), Driver::start(&device.name)?));
+        self.drivers.push((device.clone(), Driver::start(&device.name)?.into()));
         self.inbox(device)
     }
 }

@@ -8,6 +8,8 @@ use plugin_api::{Blueprint, PortId, PortKind};
 pub struct Route {
     /// Unless it is a chat model.
     pub input: Option<PortId>,
+    /// In place of `input`, for stages that run without those before them.
+    pub codes: Option<(PortId, PortKind)>,
     /// Only for a chat model.
     pub text: Option<PortId>,
     pub audio: Option<PortId>,

@@ -28,7 +28,10 @@ impl ApiError {
 /// The model that a request names, if it names one.
 pub fn find_model<'a>(engine: &'a Engine, name: Option<&str>, default: &'a Model) -> Result<&'a Model, ApiError> {
     let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(default) };
-    engine.model(Some(name)).ok_or_else(|| {
+    if let Some(fault) = engine.unavailable.get(name) {
+        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("{name} did not load: {fault}")));
+    }
+    engine.model(Some(name)).map(|model| &**model).ok_or_else(|| {
         let error = Error::not_one_of("model", name, engine.models().iter().map(|model| &model.name));
         ApiError { status: StatusCode::NOT_FOUND, code: Some("model_not_found"), ..error.into() }
     })

@@ -13,7 +13,11 @@ use crate::error::ApiError;
 
 pub async fn health(State(engine): State<EngineSlot>) -> (StatusCode, Json<Value>) {
     match engine.get() {
-        Ok(_) => (StatusCode::OK, Json(json!({"status": "healthy"}))),
+        Ok(engine) if engine.unavailable.is_empty() => (StatusCode::OK, Json(json!({"status": "healthy"}))),
+        Ok(engine) => (
+            StatusCode::OK,
+            Json(json!({"status": "degraded", "unavailable": Vec::from_iter(engine.unavailable.keys())})),
+        ),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "starting"}))),
     }
 }
@@ -21,7 +25,8 @@ pub async fn health(State(engine): State<EngineSlot>) -> (StatusCode, Json<Value
 pub async fn models(State(engine): State<EngineSlot>) -> Result<Json<Value>, ApiError> {
     // OpenAI's clients require the field, and checkpoints have no date.
     static CREATED: LazyLock<u64> = LazyLock::new(|| SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()));
-    let models = engine.get()?.models().iter();
+    let engine = engine.get()?;
+    let models = engine.models().iter();
     let data =
         models.map(|model| json!({"id": model.name, "object": "model", "created": *CREATED, "owned_by": "descant"}));
     Ok(Json(json!({"object": "list", "data": data.collect::<Vec<_>>()})))

@@ -7,7 +7,7 @@ mod speech;
 mod voices;
 mod wire;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
@@ -24,15 +24,19 @@ const MAX_BODY_BYTES: usize = 2 << 20;
 
 /// Empty while the models load, so that the server can already say so.
 #[derive(Clone, Default)]
-pub struct EngineSlot(Arc<OnceLock<Engine>>);
+pub struct EngineSlot(Arc<RwLock<Option<Arc<Engine>>>>);
 
 impl EngineSlot {
-    pub fn fill(&self, engine: Engine) {
-        self.0.get_or_init(|| engine);
+    /// New requests go to this engine. Those that are under way stay where they are.
+    pub fn fill(&self, engine: Arc<Engine>) {
+        let old = self.0.write().unwrap_or_else(PoisonError::into_inner).replace(engine);
+        // Freeing its weights takes a while, so not under the lock.
+        drop(old);
     }
 
-    fn get(&self) -> Result<&Engine, ApiError> {
-        self.0.get().ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the models are still loading"))
+    fn get(&self) -> Result<Arc<Engine>, ApiError> {
+        let engine = self.0.read().unwrap_or_else(PoisonError::into_inner).clone();
+        engine.ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the models are still loading"))
     }
 
     /// For work that fetches, decodes or uses the disk, which must stay off the network's threads.
@@ -41,7 +45,7 @@ impl EngineSlot {
         work: impl FnOnce(&Engine) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let slot = self.clone();
-        let done = tokio::task::spawn_blocking(move || work(slot.get()?)).await;
+        let done = tokio::task::spawn_blocking(move || work(&*slot.get()?)).await;
         done.unwrap_or_else(|_| Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the request's handler panicked")))
     }
 }

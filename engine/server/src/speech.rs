@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use descant_media::wav::{Format, pcm16};
-use descant_runtime::{Engine, Event, Reply};
+use descant_runtime::{Event, Model, Reply};
 use futures_util::{StreamExt, stream};
 use plugin_api::Error;
 
@@ -15,7 +15,7 @@ use crate::wire::SpeechBody;
 use crate::{EngineSlot, MAX_BODY_BYTES};
 
 pub async fn speech(State(engine): State<EngineSlot>, body: Body) -> Result<Response, ApiError> {
-    let body = read_body(engine.get()?, body).await?;
+    let body = read_body(&engine, body).await?;
     let (reply, format, rate, incremental) = engine
         .blocking(move |engine| {
             let SpeechBody { model, format, sample_rate, speech } = SpeechBody::parse(&body)?;
@@ -36,11 +36,12 @@ pub async fn speech(State(engine): State<EngineSlot>, body: Body) -> Result<Resp
 }
 
 /// There is room for a file, in base64, only if some model can use one.
-pub async fn read_body(engine: &Engine, body: Body) -> Result<Vec<u8>, ApiError> {
-    let takes_files =
-        engine.models().iter().any(|model| model.offer().cloning.is_some() || model.offer().chat.is_some());
-    let limit = if takes_files { (engine.voices.policy.max_bytes / 3).saturating_mul(4) } else { 0 }
-        .saturating_add(MAX_BODY_BYTES);
+pub async fn read_body(slot: &EngineSlot, body: Body) -> Result<Vec<u8>, ApiError> {
+    let limit = slot.get().map(|engine| {
+        let takes_files = |model: &Model| model.offer().cloning.is_some() || model.offer().chat.is_some();
+        let has_room = engine.models().iter().any(|model| takes_files(model) || model.takes_codes());
+        if has_room { (engine.voices.policy.max_bytes / 3).saturating_mul(4) } else { 0 }.saturating_add(MAX_BODY_BYTES)
+    })?;
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
     while let Some(chunk) = chunks.next().await {
         bytes.extend(

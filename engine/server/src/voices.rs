@@ -49,7 +49,8 @@ pub async fn add(
     let not_a_form = |_| {
         ApiError::new(StatusCode::BAD_REQUEST, "the body must be multipart/form-data, with `name` and `audio_sample`")
     };
-    let voice = read_form(form.map_err(not_a_form)?, engine.get()?.voices.policy.max_bytes).await?;
+    let (form, max_bytes) = (form.map_err(not_a_form)?, engine.get()?.voices.policy.max_bytes);
+    let voice = read_form(form, max_bytes).await?;
     let (about, warning) = engine.blocking(|engine| Ok(engine.voices.add(voice, engine.models())?)).await?;
     let mut body = json!({
         "success": true, "voice": described(&about),

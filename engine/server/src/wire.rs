@@ -32,7 +32,8 @@ impl SpeechBody {
             Field::new("word_timestamps", Takes::Flag),
         ];
         let own = Fields::checked(&schema, &fields)?;
-        let text = own.text("input").ok_or_else(|| Error::invalid("input", "is missing: give the text to speak"))?;
+        let text = own.text("input").or(fields.contains_key("codes").then_some(""));
+        let text = text.ok_or_else(|| Error::invalid("input", "is missing: give the text to speak"))?;
         if text.len() > crate::MAX_BODY_BYTES {
             return Err(Error::invalid("input", format!("must be at most {} bytes", crate::MAX_BODY_BYTES)));
         }

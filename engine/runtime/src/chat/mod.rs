@@ -75,7 +75,7 @@ impl Model {
     }
 }
 
-fn wants_audio(modalities: Option<&Json>) -> Result<bool> {
+pub(crate) fn wants_audio(modalities: Option<&Json>) -> Result<bool> {
     let Some(given) = modalities.filter(|given| !given.is_null()) else { return Ok(false) };
     let names = given.as_array().filter(|names| names.iter().all(|name| name == "text" || name == "audio"));
     let names = names.ok_or_else(|| Error::invalid("modalities", "must be a list of \"text\" and \"audio\""))?;

@@ -33,9 +33,9 @@ impl WeightFiles {
             .with_context(|| format!("the plugin uses a weight file `{file}` that it does not describe"))
     }
 
-    /// Of a file that is not sharded.
+    /// Of a file that is not sharded. One that is not described goes by its path in the checkpoint.
     pub fn path(&self, file: &str) -> Result<PathBuf> {
-        let name = self.name(file)?;
+        let name = self.names.get(file).map_or(file, String::as_str);
         self.checkpoint.file(name)?.with_context(|| self.checkpoint.lacks(name))
     }
 

@@ -6,6 +6,7 @@ mod table;
 mod tokenizer;
 mod vocabulary;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -18,6 +19,7 @@ pub use table::WeightTable;
 pub use tokenizer::Tokenizer;
 
 use crate::schedule::lock;
+use crate::stamp::Stamp;
 
 #[derive(Default)]
 pub struct Checkpoint {
@@ -26,6 +28,8 @@ pub struct Checkpoint {
     repo: Option<Repo>,
     /// Other checkpoints, by the folders that they stand for.
     mounts: Mutex<Vec<(String, Arc<Checkpoint>)>>,
+    /// Of the files that were asked for.
+    stamps: Mutex<BTreeSet<Stamp>>,
     /// It may mount only folders.
     pub(crate) stays_local: bool,
     /// The hub id that it was then asked to mount.
@@ -85,6 +89,23 @@ impl Checkpoint {
 
     /// A file's path on this machine, after downloading it if need be.
     pub fn file(&self, name: &str) -> Result<Option<PathBuf>> {
+        let path = self.find(name)?;
+        lock(&self.stamps).extend(path.as_ref().and_then(|path| Stamp::of(path).ok()));
+        Ok(path)
+    }
+
+    pub(crate) fn stamps(&self) -> BTreeSet<Stamp> {
+        lock(&self.stamps).clone()
+    }
+
+    /// The files at the top of a folder, sorted. The hub is not asked for a list.
+    pub(crate) fn list(&self) -> Vec<String> {
+        let entries = self.is_folder().then(|| std::fs::read_dir(&self.name).ok()).flatten().into_iter().flatten();
+        let files = entries.flatten().filter(|entry| entry.path().is_file());
+        BTreeSet::from_iter(files.filter_map(|entry| entry.file_name().into_string().ok())).into_iter().collect()
+    }
+
+    fn find(&self, name: &str) -> Result<Option<PathBuf>> {
         if let Some((other, name)) = self.mounted(name) {
             return other.file(name);
         }
@@ -123,6 +144,9 @@ impl Checkpoint {
     }
 
     pub fn matches(&self, signature: &Signature) -> Result<bool> {
+        if let Some(ending) = signature.file.strip_prefix('*') {
+            return Ok(self.list().iter().any(|name| name.ends_with(ending)));
+        }
         Ok(match &signature.holds {
             Some((pointer, wanted)) => self.json_string(&signature.file, pointer)?.as_ref() == Some(wanted),
             None => self.file(&signature.file)?.is_some(),

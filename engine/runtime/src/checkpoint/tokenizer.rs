@@ -1,15 +1,17 @@
 //! Byte-level BPE in which only a template can hold control tokens, and a user's text only markup.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use plugin_api::Span;
+use serde::Deserialize;
 use tokenizers::models::bpe::BPE;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
-use tokenizers::{SplitDelimiterBehavior, normalizers::NFC};
+use tokenizers::{NormalizerWrapper, PreTokenizerWrapper, SplitDelimiterBehavior, normalizers::NFC};
 
 use super::Checkpoint;
 use super::vocabulary::{Added, Vocabulary};
@@ -35,6 +37,29 @@ impl Tokens {
     }
 }
 
+/// What is done to text before the BPE runs.
+#[derive(Deserialize)]
+struct Preparation {
+    normalizer: Option<NormalizerWrapper>,
+    pre_tokenizer: PreTokenizerWrapper,
+}
+
+impl Preparation {
+    fn splitting(pattern: &str) -> Result<Self> {
+        let split = Split::new(SplitPattern::Regex(pattern.into()), SplitDelimiterBehavior::Isolated, false);
+        let steps = vec![split.map_err(anyhow::Error::from_boxed)?.into(), ByteLevel::new(false, false, false).into()];
+        Ok(Self { normalizer: Some(NFC.into()), pre_tokenizer: Sequence::new(steps).into() })
+    }
+
+    fn described(checkpoint: &Checkpoint, folder: &str) -> Result<Self> {
+        let text = checkpoint.required_text(&Path::new(folder).join("tokenizer.json").to_string_lossy())?;
+        let json: serde_json::Value = serde_json::from_str(&text).context("tokenizer.json")?;
+        ensure!(json["pre_tokenizer"].to_string().contains("ByteLevel"), "tokenizer.json is not a byte-level BPE");
+        let steps = serde_json::json!({"normalizer": json["normalizer"], "pre_tokenizer": json["pre_tokenizer"]});
+        serde_json::from_str(&steps.to_string()).context("tokenizer.json")
+    }
+}
+
 impl Tokenizer {
     pub fn load(checkpoint: &Checkpoint, folder: &str, split_pattern: &str, markup: &[String]) -> Result<Self> {
         let Vocabulary { vocab, merges, added } = Vocabulary::read(checkpoint, folder)?;
@@ -56,10 +81,12 @@ impl Tokenizer {
         let mut plain = tokenizers::Tokenizer::new(
             bpe.map_err(|error| anyhow!("the tokenizer's merges do not fit its vocabulary: {error}"))?,
         );
-        let split = Split::new(SplitPattern::Regex(split_pattern.into()), SplitDelimiterBehavior::Isolated, false);
-        let steps = vec![split.map_err(anyhow::Error::from_boxed)?.into(), ByteLevel::new(false, false, false).into()];
-        plain.with_normalizer(Some(NFC)).map_err(anyhow::Error::from_boxed)?;
-        plain.with_pre_tokenizer(Some(Sequence::new(steps)));
+        let Preparation { normalizer, pre_tokenizer } = match split_pattern {
+            "" => Preparation::described(checkpoint, folder)?,
+            pattern => Preparation::splitting(pattern)?,
+        };
+        plain.with_normalizer(normalizer).map_err(anyhow::Error::from_boxed)?;
+        plain.with_pre_tokenizer(Some(pre_tokenizer));
         let in_text = Tokens::new(controls.iter().filter(|(token, _)| markup.contains(token)))?;
         Ok(Self { plain, in_templates: Tokens::new(controls.iter())?, in_text, added })
     }

@@ -1,6 +1,7 @@
 //! The deploy file. The plugin fixes the stages; this file places them. `docs/configuration.md` lists the keys.
 
 mod onnx;
+mod pipeline;
 mod source;
 mod values;
 
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, bail};
 use descant_backend::Precision;
 use indexmap::IndexMap;
 pub use onnx::{OnnxConfig, Providers};
+pub use pipeline::{PipelineConfig, StepConfig};
 use serde::{Deserialize, Deserializer, de};
 use source::Source;
 pub use source::unknown;
@@ -21,8 +23,8 @@ pub use values::{Backends, Buckets, Bytes, Kernels, Listen, Threads};
 #[serde(deny_unknown_fields, default)]
 pub struct Deploy {
     pub server: Server,
-    /// The first answers requests that name none.
     pub models: IndexMap<String, ModelConfig>,
+    pub pipelines: IndexMap<String, PipelineConfig>,
     /// By a GPU's name, or by its backend's for all of that kind.
     pub devices: IndexMap<String, DeviceConfig>,
     pub onnx: OnnxConfig,
@@ -83,6 +85,10 @@ pub struct ModelConfig {
     pub weights: WeightOverrides,
     #[serde(default)]
     pub stages: IndexMap<String, StageConfig>,
+    /// Its weights wait for its first request.
+    #[serde(default)]
+    pub load_on_demand: bool,
+    pub unload_after_seconds: Option<NonZeroUsize>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -118,7 +124,7 @@ pub struct WeightOverrides {
 /// The command line's flags, which win over the file.
 #[derive(Default)]
 pub struct Overrides {
-    /// The name of one of the file's models, or else a checkpoint.
+    /// The name of one of the file's models or pipelines, or else a checkpoint.
     pub model: Option<String>,
     pub precision: Option<Precision>,
     pub backend: Option<Backends>,
@@ -141,6 +147,7 @@ impl Deploy {
                 source.at(&["devices", name], unknown("GPU", name, values::GPUS) + ", each also as in \"cuda:0\"")
             );
         }
+        pipeline::check_names(&deploy, &source)?;
         // Absolute, so that no folder can be mistaken for a hub id.
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);
@@ -167,10 +174,14 @@ impl Deploy {
 
     pub fn with(mut self, flags: Overrides) -> Result<Self> {
         if let Some(name) = flags.model {
-            if self.models.contains_key(&name) {
+            if let Some(pipeline) = self.pipelines.get(&name) {
+                self.models.retain(|key, _| pipeline.steps.iter().any(|step| step.model == *key));
+                self.pipelines.retain(|key, _| *key == name);
+            } else if self.models.contains_key(&name) {
                 self.models.retain(|key, _| *key == name);
+                self.pipelines.clear();
             } else if self.models.len() > 1 {
-                bail!("--model: {}", unknown("model", &name, self.models.keys()));
+                bail!("--model: {}", unknown("model", &name, self.pipelines.keys().chain(self.models.keys())));
             } else if let Some((_, only)) = self.models.first_mut() {
                 only.checkpoint = name;
             } else {

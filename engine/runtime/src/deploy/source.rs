@@ -35,6 +35,12 @@ impl Source {
         })
     }
 
+    /// The value under these nested keys, without comments or layout.
+    pub fn value(&self, keys: &[&str]) -> Option<toml::Value> {
+        let whole = toml::Value::Table(self.text.parse().ok()?);
+        keys.iter().try_fold(&whole, |value, key| value.get(key)).cloned()
+    }
+
     /// An error at the deepest of these nested keys that the file has.
     pub fn at(&self, keys: &[&str], message: impl Display) -> Error {
         let mut value = DeTable::parse(&self.text).ok().map(|table| DeValue::Table(table.into_inner()));

@@ -11,12 +11,15 @@ use plugin_api::protocol::{CUSTOM_OP, Grant, Open, Service, Step};
 use plugin_api::{Blueprint, Description, Error, Fields, Result, Rows};
 
 use crate::checkpoint::{Tokenizer, WeightFiles};
+use crate::stamp::Stamp;
 
 pub struct Plugin {
     table: PluginRef,
     pub description: Description,
     /// Where it was loaded from.
     pub origin: String,
+    /// Of its library.
+    pub(crate) stamp: Option<Stamp>,
 }
 
 /// A plugin's model for one checkpoint.
@@ -42,8 +45,8 @@ pub struct PluginTask {
 unsafe impl Send for PluginTask {}
 
 impl Plugin {
-    pub(super) fn new(table: PluginRef, origin: String) -> Result<Self> {
-        Ok(Self { table, description: table.describe()().read()?.0, origin })
+    pub(super) fn new(table: PluginRef, origin: String, stamp: Option<Stamp>) -> Result<Self> {
+        Ok(Self { table, description: table.describe()().read()?.0, origin, stamp })
     }
 
     /// Its custom ops' CPU functions, which need no model.
@@ -57,14 +60,18 @@ impl Plugin {
         })
     }
 
-    pub fn load(&self, files: Arc<WeightFiles>, options: &Fields) -> Result<(Arc<Instance>, Blueprint)> {
+    /// The inner error says that the plugin loaded, and that this engine cannot read its blueprint.
+    pub(crate) fn load(&self, files: Arc<WeightFiles>, options: &Fields) -> Result<(Arc<Instance>, Result<Blueprint>)> {
         let services = Arc::new(Services { files, tokenizers: RwLock::default() });
         let host = HostTable { context: Arc::as_ptr(&services).cast_mut().cast(), serve, log };
         let mut handle = Handle::default();
         // SAFETY: the services live in the instance, until after `free_model`.
         let answer = unsafe { self.table.load()(host, Message::new(options, vec![])?, &mut handle) };
         let instance = Arc::new(Instance { table: self.table, handle, _services: services });
-        Ok((instance, answer.read()?.0))
+        match answer.read() {
+            Err(error) if handle.is_null() => Err(error),
+            read => Ok((instance, read.map(|(blueprint, _)| blueprint))),
+        }
     }
 }
 
@@ -111,6 +118,7 @@ impl Services {
         Ok(match service {
             Service::ReadText { path } => Message::new(&self.files.checkpoint.text(&path)?, vec![]),
             Service::CheckpointName => Message::new(&self.files.checkpoint.short_name(), vec![]),
+            Service::ListFiles => Message::new(&self.files.checkpoint.list(), vec![]),
             Service::Mount { folder, checkpoint } => {
                 Message::new(&self.files.checkpoint.mount(&folder, &checkpoint)?, vec![])
             }

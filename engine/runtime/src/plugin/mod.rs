@@ -4,5 +4,6 @@ mod calls;
 mod library;
 mod search;
 
-pub use calls::{Instance, Plugin, PluginTask};
-pub use search::{Finder, is_path};
+pub use calls::Plugin;
+pub(crate) use calls::{Instance, PluginTask};
+pub use search::{Finder, is_path, open};

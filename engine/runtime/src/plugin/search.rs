@@ -15,7 +15,7 @@ pub fn is_path(plugin: &str) -> bool {
 }
 
 pub struct Finder<'a> {
-    folders: Vec<PathBuf>,
+    pub folders: Vec<PathBuf>,
     linked: &'a [PluginRef],
 }
 
@@ -31,7 +31,7 @@ impl<'a> Finder<'a> {
 
     /// In order of precedence, each loaded only when it is reached. Only libraries that are named as plugins are
     /// opened, since opening one runs its code.
-    pub fn all(&self) -> impl Iterator<Item = Plugin> {
+    pub fn candidates(&self) -> impl Iterator<Item = Result<Plugin>> {
         let libraries = self.folders.iter().flat_map(|folder| {
             let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
             let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
@@ -39,9 +39,13 @@ impl<'a> Finder<'a> {
             names.sort();
             names.into_iter().map(|name| folder.join(name))
         });
-        let linked = self.linked.iter().map(|&table| Ok(Plugin::new(table, "the engine itself".into())?));
-        let plugins = libraries.map(|path| open(&path)).chain(linked);
-        plugins.filter_map(|plugin| plugin.inspect_err(|error| tracing::warn!("{error:#}")).ok())
+        let linked = self.linked.iter().map(|&table| Ok(Plugin::new(table, "the engine itself".into(), None)?));
+        libraries.map(|path| open(&path)).chain(linked)
+    }
+
+    /// The candidates that work.
+    pub fn all(&self) -> impl Iterator<Item = Plugin> {
+        self.candidates().filter_map(|plugin| plugin.inspect_err(|error| tracing::warn!("{error:#}")).ok())
     }
 
     pub fn named(&self, name_or_path: &str) -> Result<Plugin> {
@@ -75,7 +79,8 @@ impl<'a> Finder<'a> {
     }
 }
 
-fn open(path: &Path) -> Result<Plugin> {
-    let plugin = library::open(path).and_then(|table| Ok(Plugin::new(table, path.display().to_string())?));
+pub fn open(path: &Path) -> Result<Plugin> {
+    let plugin =
+        library::open(path).and_then(|(table, stamp)| Ok(Plugin::new(table, path.display().to_string(), Some(stamp))?));
     plugin.with_context(|| format!("cannot load the plugin {}", path.display()))
 }

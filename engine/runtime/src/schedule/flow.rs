@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use plugin_api::blueprint::Stage;
-use plugin_api::{Blueprint, Error, Finish, PortId, PortKind, Received, Result, Rows};
+use plugin_api::{Blueprint, Error, ErrorKind, Finish, PortId, PortKind, Received, Result, Rows};
 
 use super::lock;
 use super::pacer::{Listener, Pacer};
@@ -95,11 +95,15 @@ impl Flow {
     }
 
     /// Ends the request in every stage. The first reason stands.
-    pub fn fail(&self, error: Error) {
+    pub fn fail(&self, mut error: Error) {
+        // Only the backend knows the tables, and every one words it so.
+        if self.route.codes.is_some() && error.kind == ErrorKind::Failed && error.message.contains("is outside") {
+            error = Error::invalid("codes", format!("do not fit the model: {error}"));
+        }
         let mut state = lock(&self.state);
         state.failure.get_or_insert(error);
         state.drivers.iter().for_each(Waker::wake_by_ref);
-        self.route.text.iter().chain(&self.route.audio).for_each(|port| wake(&mut state.ports[port.0].reader));
+        state.ports.iter_mut().for_each(|port| wake(&mut port.reader));
     }
 
     pub fn has_failed(&self) -> bool {
@@ -131,6 +135,17 @@ impl Flow {
         port.queue.push_back(piece);
         wake(&mut port.reader);
         Poll::Ready(())
+    }
+
+    /// For a writer that cannot wait: the port grows instead.
+    pub fn push(&self, id: PortId, piece: Received) {
+        match piece {
+            Received::End(finish) => self.close(id, finish),
+            piece => {
+                lock(&self.state).ports[id.0].capacity = usize::MAX;
+                let _ = self.poll_send(id, &mut Some(piece), Waker::noop());
+            }
+        }
     }
 
     /// The next piece. What was made before a failure comes out before the failure does.
@@ -180,6 +195,13 @@ impl Flow {
     pub fn finish(&self, stage: &Stage, finish: Finish) {
         stage.inputs.iter().for_each(|&port| self.abandon(port));
         stage.outputs.iter().for_each(|&port| self.close(port, finish));
+    }
+
+    /// A stage does not run. Something else stands at its end of the `joined` ports.
+    pub fn skip(&self, stage: &Stage, joined: &[PortId]) {
+        let is_loose = |port: &&PortId| !joined.contains(port);
+        stage.inputs.iter().filter(is_loose).for_each(|&port| self.abandon(port));
+        stage.outputs.iter().filter(is_loose).for_each(|&port| self.close(port, Finish::default()));
     }
 
     fn abandon(&self, id: PortId) {

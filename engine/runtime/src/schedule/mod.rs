@@ -16,6 +16,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use driver::{Driver, Inbox};
 pub use flow::Flow;
 pub use pacer::Pacer;
+pub(crate) use reply::Started;
 pub use reply::{Event, Reply};
 pub use room::Room;
 pub use stage::{Callable, Limits, Stage, StageStats};

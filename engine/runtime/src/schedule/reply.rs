@@ -19,10 +19,24 @@ pub enum Event {
     Done(Finish),
 }
 
+/// A request that is under way. Dropping it cancels the request.
+pub(crate) struct Started {
+    /// Where its text or codes go in, and where its reply comes out. They differ only in a pipeline.
+    pub input: Arc<Flow>,
+    pub output: Arc<Flow>,
+    pub warning: Option<String>,
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        self.output.fail(Error::failed("the client left"));
+    }
+}
+
 pub struct Reply {
     /// Something about the request that its sender should know.
     pub warning: Option<String>,
-    flow: Arc<Flow>,
+    request: Started,
     /// Those that have not ended.
     ports: Vec<PortId>,
     finish: Finish,
@@ -34,11 +48,12 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub(crate) fn new(flow: Arc<Flow>, span: Span, warning: Option<String>) -> Self {
-        let (ports, finish) = (flow.route.text.into_iter().chain(flow.route.audio).collect(), Finish::default());
+    pub(crate) fn new(mut request: Started, span: Span) -> Self {
+        let route = request.output.route;
+        let (ports, finish) = (route.text.into_iter().chain(route.audio).collect(), Finish::default());
         Self {
-            warning,
-            flow,
+            warning: request.warning.take(),
+            request,
             ports,
             finish,
             audio_frames: 0,
@@ -57,7 +72,7 @@ impl Reply {
 
     fn poll_ports(&mut self, waker: &Waker) -> Poll<Result<Event>> {
         for port in self.ports.clone() {
-            let Poll::Ready(received) = self.flow.poll_receive(port, waker)? else { continue };
+            let Poll::Ready(received) = self.request.output.poll_receive(port, waker)? else { continue };
             match received {
                 Received::Rows(Rows { data: Data::Floats(samples), .. }) => {
                     return Poll::Ready(Ok(Event::Audio(samples)));
@@ -66,10 +81,10 @@ impl Reply {
                 Received::Text(text) => return Poll::Ready(Ok(Event::Text(text))),
                 Received::End(finish) => {
                     self.ports.retain(|open| *open != port);
-                    if Some(port) == self.flow.route.audio {
+                    if Some(port) == self.request.output.route.audio {
                         self.audio_frames = finish.output_tokens;
                     }
-                    if Some(port) == self.flow.route.text.or(self.flow.route.audio) {
+                    if Some(port) == self.request.output.route.text.or(self.request.output.route.audio) {
                         self.finish = finish;
                     }
                 }
@@ -131,14 +146,14 @@ impl Reply {
             Ok(Event::Text(_)) => return,
             _ if self.ended => {}
             Ok(Event::Done(finish)) => tracing::info!(
-                           parent: parent,
-                           finish = finish.reason.name(),
-                           frames = self.audio_frames,
-            tokens = self.flow.route.text.map(|_| finish.output_tokens),
-                           first_audio_ms = self.first_audio.map(|time| time.as_millis()),
-                           total_ms = self.started.elapsed().as_millis(),
-                           "spoken"
-                       ),
+                parent: parent,
+                finish = finish.reason.name(),
+                frames = self.audio_frames,
+                tokens = self.request.output.route.text.map(|_| finish.output_tokens),
+                first_audio_ms = self.first_audio.map(|time| time.as_millis()),
+                total_ms = self.started.elapsed().as_millis(),
+                "spoken"
+            ),
             Err(error) if error.kind == ErrorKind::Failed => tracing::error!(parent: parent, "{error}"),
             Err(error) => tracing::info!(parent: parent, "refused: {error}"),
         }
@@ -151,6 +166,5 @@ impl Drop for Reply {
         if !self.ended {
             tracing::info!(parent: &self.span, "cancelled");
         }
-        self.flow.fail(Error::failed("the client left"));
     }
 }

@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use descant_backend::onnx::{Array, Session};
+use descant_backend::onnx::Array;
 use descant_backend::{Backend, Program};
 use plugin_api::{Blueprint, Error, NetworkId, ProgramId, Result, Rows, StageId};
 
 use super::{Inbox, Room, lock};
 use crate::deploy::StageConfig;
-use crate::packing::Packing;
+use crate::packing::{NetworkFiles, Packing, Sessions};
 use crate::runner::check_finite;
 use crate::{Runner, Tap};
 
@@ -19,13 +19,15 @@ pub struct Stage {
     pub model: Arc<Blueprint>,
     pub limits: Limits,
     pub programs: HashMap<ProgramId, Callable>,
-    pub networks: HashMap<NetworkId, Box<dyn Session>>,
+    pub networks: Mutex<Sessions>,
     pub inbox: Inbox,
     pub tap: Option<Tap>,
     /// Held for a whole call, so only the driver should wait for it.
     pub runner: Mutex<Runner>,
-    /// Until its programs are first needed.
-    pub deferred: Mutex<Option<Packing>>,
+    pub sources: (Packing, NetworkFiles),
+    pub is_loaded: Mutex<bool>,
+    /// Only a request with references loads it.
+    pub waits_for_clips: bool,
     /// The keys that some task is making, to keep.
     pub claimed: Mutex<HashSet<String>>,
     pub room: Mutex<Room>,
@@ -85,6 +87,12 @@ pub struct StageStats {
     pub stepping_bytes: f64,
 }
 
+impl StageStats {
+    pub fn requests(&self) -> usize {
+        self.running + self.waiting
+    }
+}
+
 impl Stage {
     pub fn declared(&self) -> &plugin_api::blueprint::Stage {
         &self.model.stages[self.id.0]
@@ -99,15 +107,26 @@ impl Stage {
     }
 
     /// Blocks, so it is not for a driver. No task uses the runner meanwhile, since each that would waits here first.
-    pub fn load_deferred(&self) -> Result<()> {
-        let (mut deferred, start) = (lock(&self.deferred), Instant::now());
-        if let Some(packing) = &*deferred {
+    pub fn load(&self) -> Result<()> {
+        let (mut is_loaded, start, (packing, files)) = (lock(&self.is_loaded), Instant::now(), &self.sources);
+        if !*is_loaded {
+            *lock(&self.networks) = files.open()?;
             let packed = Error::catch("the backend", || self.with_runner(|runner| packing.run(runner)));
             packed.map_err(|error| error.within(format!("cannot load {}", self.name())))?;
             tracing::info!("{} is loaded, in {:.1} s", self.name(), start.elapsed().as_secs_f32());
-            *deferred = None;
+            *is_loaded = true;
         }
         Ok(())
+    }
+
+    /// Frees its weights and caches, and says whether it had any. It must have no task.
+    pub fn unload(&self) -> bool {
+        let mut is_loaded = lock(&self.is_loaded);
+        if *is_loaded {
+            lock(&self.networks).clear();
+            self.with_runner(|runner| *runner = self.sources.0.empty_runner());
+        }
+        std::mem::take(&mut is_loaded)
     }
 
     pub fn with_room<T>(&self, work: impl FnOnce(&mut Room) -> T) -> T {
@@ -118,7 +137,8 @@ impl Stage {
     }
 
     pub fn run_network(&self, id: NetworkId, shapes: Vec<Vec<usize>>, inputs: Vec<Rows>) -> Result<Vec<Rows>> {
-        let session = self.networks.get(&id).ok_or_else(|| Error::failed("it ran another stage's ONNX file"))?;
+        let session = lock(&self.networks).get(&id).cloned();
+        let session = session.ok_or_else(|| Error::failed("it ran another stage's ONNX file"))?;
         let inputs = shapes.into_iter().zip(inputs).map(|(shape, rows)| Array { shape, data: rows.data }).collect();
         let start = Instant::now();
         let outputs = Error::catch("the ONNX runtime", || session.run(inputs));

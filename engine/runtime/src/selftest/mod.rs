@@ -62,7 +62,8 @@ impl Case {
     }
 }
 
-fn examples(plugin: &Plugin) -> impl Iterator<Item = Case> {
+/// A case for each of its custom ops.
+pub fn examples(plugin: &Plugin) -> impl Iterator<Item = Case> {
     let model = Arc::new(plugin.description.examples.clone());
     (0..model.programs.len()).map(move |program| Case {
         name: format!("{}: {}", plugin.description.name, model.programs[program].name),

@@ -62,7 +62,7 @@ impl Voices {
     }
 
     /// Checks it against the models that are loaded, and stores it. With it may come a warning.
-    pub fn add(&self, voice: NewVoice, models: &[Model]) -> Result<(About, Option<String>)> {
+    pub fn add(&self, voice: NewVoice, models: &[Arc<Model>]) -> Result<(About, Option<String>)> {
         check_name(&voice.name)?;
         if folded(&voice.name) == "default" || models.iter().any(|model| model.has_own_voice(&voice.name)) {
             return Err(Error::invalid("name", "is that of a built-in voice; choose another"));

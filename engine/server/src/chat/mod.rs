@@ -54,7 +54,7 @@ pub async fn completions(
     chats: Arc<Chats>,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let (body, known) = (read_body(engine.get()?, body).await?, chats.clone());
+    let (body, known) = (read_body(&engine, body).await?, chats.clone());
     let (reply, writer) = engine
         .blocking(move |engine| {
             let ChatBody { model, wishes, speech } = ChatBody::parse(&body, &known)?;

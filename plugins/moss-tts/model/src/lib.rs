@@ -114,6 +114,8 @@ impl Model for MossTts {
             sample_rate: codec.sampling_rate,
             takes_blank_text: variant == Variant::SoundEffect,
             designs_voices: variant == Variant::VoiceGenerator,
+            takes_live_text: is_realtime,
+            streams_exactly: true,
             trial_fields: settings::trial_fields(variant),
             cloning: Some(Cloning {
                 sample_rate: 8_000,

@@ -86,6 +86,7 @@ impl Model for Qwen3Tts {
             languages: config.languages(),
             sample_rate: codec.output_sample_rate,
             trial_fields,
+            streams_exactly: true,
             designs_voices: config.tts_model_type == TaskType::VoiceDesign,
             cloning: clones.then(|| Encoders::offer(&config, &codec.decoder_config, options)),
             ..Offer::default()

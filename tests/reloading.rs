@@ -1,0 +1,128 @@
+//! Changing a running server, and loading on demand.
+
+use std::path::Path;
+
+use descant_runtime::Event;
+use descant_runtime::deploy::Deploy;
+use serde_json::json;
+
+use crate::plugins::{altered_toy, file_name, spelt, toy_deployment};
+use crate::support::*;
+
+/// As a build does: the library that is running must not be written to.
+fn replace(folder: &Folder, name: &str, contents: impl AsRef<[u8]>) {
+    std::fs::rename(folder.write("incoming", contents), folder.join(name)).unwrap();
+}
+
+fn rewrite(folder: &Folder, models: &str) {
+    folder.write("deploy.toml", format!("server.plugin_dirs = ['plugins']\n{models}"));
+}
+
+#[test]
+fn eight_streams_outlive_a_change_of_backend() {
+    let folder = Folder::empty();
+    let server = Server::start(&["--config", &toy_deployment(&folder, "backend = 'cpu'")]);
+    let texts = Vec::from_iter((0..8).map(|stream| format!("stream {stream} waits here|and goes on")));
+    let request = |text| json!({"input": text, "stream_format": "audio", "gate": folder.join("gate")});
+    let streams = Vec::from_iter(texts.iter().map(|text| server.begin(SPEECH, &request(text))));
+
+    rewrite(&folder, "[models.toy]\ncheckpoint = 'toy'\nbackend = 'reference'");
+    assert!(server.reload());
+    assert_mentions(&server.log(), &["sound is on reference"]);
+    assert_eq!(server.speak(&json!({"input": "new"})).samples(), spelt("new"));
+    folder.write("gate", "");
+    for (text, rest) in texts.iter().zip(streams) {
+        assert_eq!(rest().samples(), spelt(text));
+    }
+}
+
+#[test]
+fn streams_finish_on_the_old_weights_which_are_then_freed() {
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let old = load(checkpoint.path(), "backend = 'cpu'\nprecision = 'q8'", None);
+    let request = |seed: i64| json!({"input": "Hello there.", "seed": seed, "max_new_tokens": 160, "ignore_eos": true});
+    let expected = concurrently(0..8, |seed| speak(&old, &request(seed)));
+    let mut streams = Vec::from_iter((0..8).map(|seed| start(&old, &request(seed), true)));
+    let firsts = Vec::from_iter(streams.iter_mut().map(|stream| stream.wait().unwrap()));
+
+    let text = format!("[models.tts]\ncheckpoint = {:?}\nbackend = 'reference'", checkpoint.path());
+    let new = old.reload(&Deploy::parse(Path::new("test.toml"), text).unwrap(), &parts()).unwrap();
+    assert_eq!(stats(&old, "code2wav").running, 8, "nobody reads them, so they cannot have ended");
+    drop(old);
+    for ((first, stream), expected) in firsts.into_iter().zip(streams).zip(expected) {
+        let Event::Audio(first) = first else { panic!("{first:?}") };
+        assert!([first, stream.collect().unwrap().0].concat() == expected);
+    }
+    eventually("the old weights are freed", || new.devices().next().unwrap().backend.weight_bytes() == 0);
+}
+
+#[test]
+fn models_come_and_go_and_a_bad_file_changes_nothing() {
+    let (folder, checkpoint) = (Folder::empty(), Folder::checkpoint("tiny-custom"));
+    let server = Server::start(&["--config", &toy_deployment(&folder, "")]);
+    let served = || {
+        Vec::from_iter(server.get("/v1/models").json()["data"].as_array().unwrap().iter().map(|it| it["id"].clone()))
+    };
+    let loads = |stage: &str| server.log().matches(&format!("{stage} is on")).count();
+    let (toy, tts) =
+        ("[models.toy]\ncheckpoint = 'toy'\n", format!("[models.tts]\ncheckpoint = {:?}\n", checkpoint.path()));
+
+    rewrite(&folder, &format!("# A comment changes nothing.\n{toy}{tts}"));
+    assert!(server.reload() && served() == ["toy", "tts"] && loads("sound") == 1);
+    let request = json!({"input": "Hi", "model": "tts", "seed": 1, "max_new_tokens": 3});
+    let before = server.speak(&request).samples();
+
+    folder.write("text.so", "not a library");
+    for bad in [
+        "[models.toy",
+        "",
+        &format!("{toy}plugin = './text.so'"),
+        &format!("{toy}options.misshapen = true"),
+        &format!("{toy}backend = 'cuda'"),
+        &format!("{toy}[models.new]\ncheckpoint = './absent'"),
+    ] {
+        rewrite(&folder, bad);
+        assert!(!server.reload() && served() == ["toy", "tts"], "{bad}");
+    }
+    assert!(server.speak(&request).samples() == before && loads("talker") == 1);
+
+    // The old copy is still in use while the new one is packed, and must not be mistaken for it.
+    let tuned = Folder::checkpoint("tiny-custom");
+    tuned.edit_tensors("model.safetensors", |tensors| {
+        tensors.get_mut("talker.codec_head.weight").unwrap().values.reverse()
+    });
+    let head = tuned.read("model.safetensors");
+    replace(&checkpoint, "model.safetensors", head);
+    rewrite(&folder, &format!("server.chat_shape = 'openai'\n{tts}"));
+    assert!(server.reload() && served() == ["tts"] && loads("talker") == 2);
+    assert!(server.speak(&request).samples() != before);
+    assert_mentions(&server.log(), &["until a restart"]);
+}
+
+#[test]
+fn a_library_that_was_replaced_is_loaded_again() {
+    let folder = Folder::empty();
+    let server = Server::start(&["--config", &toy_deployment(&folder, "")]);
+    for word in ["spoiling", "spilling"] {
+        replace(&folder, &format!("plugins/{}", file_name("descant_toy")), altered_toy("spelling", word));
+        assert!(server.reload());
+        assert_eq!(server.speak(&json!({"input": "a"})).samples(), spelt("a"));
+        assert_mentions(&server.log(), &[&format!("plugin: {word}")]);
+    }
+}
+
+#[test]
+fn a_model_on_demand_holds_weights_only_while_it_is_used() {
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let request = json!({"input": "Hi", "seed": 1, "max_new_tokens": 160, "ignore_eos": true});
+    let expected = speak(&load(checkpoint.path(), "", None), &request);
+    let engine = load(checkpoint.path(), "load_on_demand = true\nunload_after_seconds = 1", None);
+    let bytes = || engine.devices().next().unwrap().backend.weight_bytes();
+    assert_eq!(bytes(), 0);
+    for _ in 0..2 {
+        let unread = start(&engine, &request, true);
+        std::thread::sleep(std::time::Duration::from_millis(1500));
+        assert!(bytes() > 0 && unread.collect().unwrap().0 == expected);
+        eventually("it is unloaded", || bytes() == 0);
+    }
+}
