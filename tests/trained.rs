@@ -1,0 +1,115 @@
+//! Trained weights, which are downloaded: SmolLM2 through the example chat plugin.
+
+use std::sync::{Arc, Mutex};
+
+use descant_runtime::{Engine, Event, Tap};
+use plugin_api::Rows;
+use serde_json::{Value, json};
+
+use crate::chat_llm::{expectations, library};
+use crate::support::*;
+
+fn smollm2() -> Option<Value> {
+    if std::env::var_os("DESCANT_TRAINED").is_none() {
+        say_skipped("set DESCANT_TRAINED to download and test trained models");
+        return None;
+    }
+    Some(expectations("smollm2.json"))
+}
+
+fn load_model(expected: &Value, settings: &str, tap: Option<Tap>) -> Engine {
+    load(expected["checkpoint"].as_str().unwrap(), &format!("plugin = {:?}\n{settings}", library()), tap)
+}
+
+#[test]
+fn smollm2_gives_the_greedy_replies_of_transformers() {
+    let Some(expected) = smollm2() else { return };
+    let engine = load_model(&expected, "precision = 'f32'", None);
+    let cases = expected["cases"].as_array().unwrap();
+    let replies: Vec<_> = cases.iter().map(|case| start(&engine, &case["request"], false)).collect();
+    for (case, mut reply) in cases.iter().zip(replies) {
+        let mut text = String::new();
+        let finish = loop {
+            match reply.wait().unwrap() {
+                Event::Text(more) => text += &more,
+                Event::Done(finish) => break finish,
+                _ => panic!("the reply is not text"),
+            }
+        };
+        assert_eq!(case["text"], text);
+        assert_eq!(case["prompt_tokens"], finish.input_tokens);
+        assert_eq!(case["completion_tokens"], finish.output_tokens);
+    }
+}
+
+/// Sums over a text's rows. They are reduced as they arrive, since the logits of one run take 300 MB.
+#[derive(Default)]
+struct Scores {
+    /// The first run's log probabilities, with which the later runs are compared.
+    exact: Vec<Vec<f32>>,
+    ids: Vec<i32>,
+    rows: usize,
+    /// The log probabilities of the latest row, whose next token may be in the next slice.
+    latest: Vec<f32>,
+    surprise: f64,
+    divergence: f64,
+}
+
+impl Scores {
+    fn add(&mut self, logits: &[f32]) {
+        if self.rows > 0 {
+            self.surprise -= f64::from(self.latest[self.ids[self.rows] as usize]);
+        }
+        let log_total = logits.iter().map(|&logit| f64::from(logit).exp()).sum::<f64>().ln();
+        self.latest = logits.iter().map(|&logit| (f64::from(logit) - log_total) as f32).collect();
+        if self.exact.len() == self.rows {
+            self.exact.push(self.latest.clone());
+        }
+        let pairs = self.exact[self.rows].iter().zip(&self.latest);
+        self.divergence += pairs.map(|(&exact, &found)| f64::from(exact.exp() * (exact - found))).sum::<f64>();
+        self.rows += 1;
+    }
+}
+
+/// The prose's perplexity, and the mean KL divergence from `exact`, which the first call fills.
+fn score(expected: &Value, precision: &str, exact: &mut Vec<Vec<f32>>) -> (f64, f64) {
+    let shared = Arc::<Mutex<Scores>>::default();
+    let sink = shared.clone();
+    // A slice's ids come before its logits.
+    let tap = move |label: &str, rows: Rows| {
+        let mut scores = sink.lock().unwrap();
+        match label {
+            "ids" => scores.ids.extend(rows.as_ids().unwrap()),
+            "logits" => rows.as_floats().unwrap().chunks(rows.channels).for_each(|row| scores.add(row)),
+            _ => {}
+        }
+    };
+    let settings = format!("precision = '{precision}'\noptions.label_all_logits = true");
+    let engine = load_model(expected, &settings, Some(Arc::new(tap)));
+    // This also forgets any warm-up.
+    *shared.lock().unwrap() = Scores { exact: std::mem::take(exact), ..Scores::default() };
+
+    let prose = std::fs::read_to_string(Kit("chat-llm").path("prose.txt")).unwrap();
+    let request = json!({"messages": [{"role": "user", "content": prose}], "max_tokens": 1});
+    start(&engine, &request, false).collect().unwrap();
+    let scores = std::mem::take(&mut *shared.lock().unwrap());
+    assert_eq!(expected["prose"]["prompt_tokens"], scores.rows);
+    *exact = scores.exact;
+    ((scores.surprise / (scores.rows - 1) as f64).exp(), scores.divergence / scores.rows as f64)
+}
+
+#[test]
+fn q8_keeps_the_perplexity_of_smollm2_within_one_percent() {
+    let Some(expected) = smollm2() else { return };
+    let mut exact = Vec::new();
+    println!("precision  perplexity  KL from f32 (nats)");
+    let [full, _, q8, _] = ["f32", "bf16", "q8", "q4"].map(|precision| {
+        let (perplexity, divergence) = score(&expected, precision, &mut exact);
+        println!("{precision:<9}  {perplexity:>10.4}  {divergence:.6}");
+        assert_eq!(divergence > 0.0, precision != "f32", "{precision} diverges by {divergence}");
+        perplexity
+    });
+    let independent = expected["prose"]["perplexity"].as_f64().unwrap();
+    assert!((full / independent - 1.0).abs() < 0.001, "f32 gives {full}, and transformers {independent}");
+    assert!((q8 / full - 1.0).abs() < 0.01, "q8 gives {q8}, and f32 {full}");
+}
