@@ -156,7 +156,10 @@ fn a_broken_download_resumes_and_a_corrupt_one_is_not_kept() {
 #[test]
 fn a_refused_download_says_what_to_do_instead() {
     let hub = Hub::start();
-    assert_mentions(&fails(hub.say().env_remove("HF_TOKEN")), &[ID, "403", "HF_TOKEN", "HF_ENDPOINT", "--model"]);
+    assert_mentions(
+        &fails(hub.say().env_remove("HF_TOKEN")),
+        &[ID, "403", "HF_TOKEN", "HF_ENDPOINT", "--model", "configs/piper.toml"],
+    );
     assert_mentions(&fails(hub.say().args(["--model", "nobody/nothing"])), &["nobody/nothing", "404", "no folder"]);
     hub.home.write("token", format!("{TOKEN}\n"));
     assert!(succeeds(hub.say().env_remove("HF_TOKEN")) == hub.expected());

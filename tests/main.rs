@@ -1,5 +1,6 @@
 //! Tests of the whole engine. They are one binary, because each binary costs a link.
 
+mod chat_llm;
 mod checkpoints;
 mod cloning;
 mod command_line;
@@ -20,5 +21,6 @@ mod qwen_omni;
 mod reloading;
 mod scheduling;
 mod support;
+mod trained;
 mod vectors;
 mod voices;

@@ -80,7 +80,11 @@ fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
     run(command).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        let message = format!("{error:#}");
+        eprintln!("error: {message}");
+        if message.contains("cannot download") && !message.contains(parts::SMALLEST_MODEL) {
+            eprintln!("  - or hear a voice of 60 MB: engine say --config {} \"Hello.\"", parts::SMALLEST_CONFIG);
+        }
         ExitCode::FAILURE
     })
 }

@@ -10,6 +10,8 @@ use plugin_api::linked_table;
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice";
 pub const DESIGN_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign";
 pub const CLONING_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-Base";
+pub const SMALLEST_MODEL: &str = "rhasspy/piper-voices";
+pub const SMALLEST_CONFIG: &str = "configs/piper.toml";
 
 pub fn cpu(threads: usize) -> Cpu {
     Cpu::new(threads, Isa::detect())
