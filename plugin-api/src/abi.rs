@@ -22,6 +22,7 @@ pub const HEADER_SYMBOL: &str = "DESCANT_PLUGIN";
 /// Something that only the side that made it may look into.
 pub type Handle = *mut c_void;
 
+/// The plugin's functions. [`export_plugin!`](crate::export_plugin) fills it in for a [`Model`](crate::Model).
 #[repr(C)]
 #[derive(StableAbi)]
 #[sabi(kind(Prefix(prefix_ref = PluginRef)))]
@@ -52,10 +53,11 @@ impl RootModule for PluginRef {
     const VERSION_STRINGS: VersionStrings = package_version_strings!();
 }
 
-/// Both functions may be called from any thread.
+/// The host's functions. Both functions may be called from any thread.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct HostTable {
+    /// The host's state for one model.
     pub context: Handle,
     /// Takes the context and a `Service`.
     pub serve: unsafe extern "C" fn(Handle, Message) -> Answer,
@@ -84,6 +86,7 @@ enum RawRows {
 pub struct Answer(RResult<Message, RString>);
 
 impl Message {
+    /// Fails if `head` cannot be written as JSON.
     pub fn new(head: &impl Serialize, rows: Vec<Rows>) -> Result<Self> {
         let raw = |Rows { channels, data }| match data {
             Data::Floats(values) => RawRows::Floats(channels, values.into()),
@@ -93,6 +96,7 @@ impl Message {
         Ok(Self { head: head.into(), rows: rows.into_iter().map(raw).collect() })
     }
 
+    /// Gives the head and the rows. It fails if the head is no `T`, as when the other side is newer.
     pub fn read<T: DeserializeOwned>(self) -> Result<(T, Vec<Rows>)> {
         let plain = |raw| match raw {
             RawRows::Floats(channels, values) => Rows::floats(channels, RVec::into_vec(values)),
@@ -112,6 +116,7 @@ impl Answer {
         Self(Error::catch(culprit, work).map_err(encode).into())
     }
 
+    /// Gives the message's head and rows, or the other side's error.
     pub fn read<T: DeserializeOwned>(self) -> Result<(T, Vec<Rows>)> {
         let decode = |json: RString| serde_json::from_str(&json).unwrap_or_else(|_| Error::failed(&json));
         self.0.into_result().map_err(decode)?.read()

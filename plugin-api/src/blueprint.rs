@@ -8,15 +8,23 @@ use crate::op::Subgraph;
 use crate::weights::Weight;
 use crate::{Graph, Offer, Value, WeightFormat, WeightId};
 
+/// What [`Model::load`](crate::Model::load) fills in. Add to its lists through its methods, which give the ids.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Blueprint {
+    /// What the model can do. The plugin sets its fields directly.
     pub offer: Offer,
+    /// By [`WeightId`].
     pub weights: Vec<Weight>,
+    /// By [`CacheId`].
     pub caches: Vec<Cache>,
+    /// By [`HistoryId`].
     pub histories: Vec<History>,
+    /// By [`ProgramId`].
     pub programs: Vec<Program>,
+    /// By [`NetworkId`].
     #[serde(default)]
     pub networks: Vec<Network>,
+    /// By [`PortId`].
     pub ports: Vec<Port>,
     /// In the order in which data flows.
     pub stages: Vec<Stage>,
@@ -24,29 +32,38 @@ pub struct Blueprint {
     pub(crate) declared: HashMap<String, WeightId>,
 }
 
+/// From [`Blueprint::cache`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CacheId(pub usize);
 
+/// From [`Blueprint::history`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HistoryId(pub usize);
 
+/// From [`Blueprint::program`], for [`Io::call`](crate::Io::call).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProgramId(pub usize);
 
+/// From [`Blueprint::network`], for [`Io::run`](crate::Io::run).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NetworkId(pub usize);
 
+/// From [`Blueprint::port`], for [`Io::send`](crate::Io::send) and [`Io::receive`](crate::Io::receive).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PortId(pub usize);
 
+/// From [`Blueprint::stage`]. [`Model::open`](crate::Model::open) is called with each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StageId(pub usize);
 
 /// Keys and values for layers that advance together. The host pages it, and frees what no window can see.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Cache {
+    /// Each [`Attention`](crate::op::Attention) names one of them, from 0.
     pub layers: usize,
+    /// Of keys and values, which may be fewer than those of queries.
     pub heads: usize,
+    /// The channels of one head.
     pub head_size: usize,
     /// It starts empty in every call, instead of living in the lane.
     pub call_local: bool,
@@ -55,21 +72,29 @@ pub struct Cache {
 /// The last rows that one op saw, kept in the lane. It starts as zeros.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct History {
+    /// How far back it reaches.
     pub rows: usize,
+    /// The width of the op's input.
     pub channels: usize,
 }
 
+/// A graph that tasks call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Program {
+    /// For errors and logs.
     pub name: String,
+    /// Only this stage's tasks may call it.
     pub stage: StageId,
+    /// How it may be quantised, sliced and batched.
     pub traits: Traits,
+    /// Its maths.
     pub graph: Subgraph,
 }
 
 /// An ONNX file. It runs on the `onnx` backend, one call at a time, wherever its stage's programs are.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Network {
+    /// The stage whose tasks run it.
     pub stage: StageId,
     /// A key of [`Description::weight_files`](crate::Description::weight_files), or else a path in the checkpoint.
     pub file: String,
@@ -86,12 +111,16 @@ pub struct Traits {
     pub batch_rows: usize,
 }
 
+/// A bounded queue within one request, from one stage to another, or between a stage and the host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Port {
+    /// For errors.
     pub name: String,
+    /// The host checks all that is sent against it.
     pub kind: PortKind,
 }
 
+/// What a port carries.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PortKind {
@@ -99,19 +128,27 @@ pub enum PortKind {
     Text,
     /// Mono samples, one to a row. The one that no stage reads is the reply.
     Audio,
+    /// Rows of ids, such as a codec's frames.
     Ids {
+        /// The ids in one row.
         channels: usize,
     },
+    /// Rows of floats, such as hidden states or mel frames.
     Rows {
+        /// The floats in one row.
         channels: usize,
     },
 }
 
+/// A part of a model with its own device and limits. Each request runs one task in it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Stage {
+    /// One of [`Description::stages`](crate::Description::stages).
     pub name: String,
+    /// The ports that it may receive from.
     pub inputs: Vec<PortId>,
+    /// The ports that it may send to. They close when its task ends.
     pub outputs: Vec<PortId>,
     /// It gets its first input as that was sent, although it writes audio. For input that comes in bursts.
     pub is_unpaced: bool,
@@ -126,12 +163,15 @@ pub struct Stage {
 }
 
 impl Blueprint {
+    /// Declares a port. It needs one writer and one reader, apart from the request's text and the reply: see
+    /// [`PortKind`].
     pub fn port(&mut self, name: &str, kind: PortKind) -> PortId {
         self.ports.push(Port { name: name.into(), kind });
         PortId(self.ports.len() - 1)
     }
 
-    /// A stage that writes audio gets the ids or rows of its first input in growing chunks, paced by the host.
+    /// Declares a stage, after those that feed it. A stage that writes audio gets the ids or rows of its first input in
+    /// growing chunks, paced by the host.
     pub fn stage(&mut self, name: &str, inputs: &[PortId], outputs: &[PortId]) -> StageId {
         self.stages.push(Stage {
             name: name.into(),
@@ -142,16 +182,19 @@ impl Blueprint {
         StageId(self.stages.len() - 1)
     }
 
+    /// Declares an ONNX file, named as in [`Network::file`].
     pub fn network(&mut self, stage: StageId, file: &str) -> NetworkId {
         self.networks.push(Network { stage, file: file.into() });
         NetworkId(self.networks.len() - 1)
     }
 
+    /// Declares a KV cache. Each lane that uses it gets its own.
     pub fn cache(&mut self, cache: Cache) -> CacheId {
         self.caches.push(cache);
         CacheId(self.caches.len() - 1)
     }
 
+    /// Declares the state of one [`Op::Delay`](crate::op::Op::Delay) or streamed convolution. Each lane gets its own.
     pub fn history(&mut self, rows: usize, channels: usize) -> HistoryId {
         self.histories.push(History { rows, channels });
         HistoryId(self.histories.len() - 1)

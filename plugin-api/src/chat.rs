@@ -10,69 +10,99 @@ use crate::{Result, Rows};
 pub struct Chat {
     /// In tokens. Media that cannot fit is refused before it is decoded.
     pub context: usize,
+    /// `None` refuses sounds.
     pub sound: Option<Hearing>,
+    /// `None` refuses images.
     pub images: Option<Sizing>,
+    /// `None` refuses videos.
     pub video: Option<Filming>,
 }
 
+/// How a model takes sound.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Hearing {
+    /// In Hz. The host resamples to it.
     pub sample_rate: u32,
+    /// The longest that one sound may be.
     pub max_seconds: f32,
+    /// For counting a sound against [`Chat::context`].
     pub samples_per_token: usize,
 }
 
-/// Each side is rounded to whole tokens. If the area is then out of bounds, both are scaled to bring it within them.
+/// How a model takes a picture. Each side is rounded to whole tokens. If the area is then out of bounds, both are
+/// scaled to bring it within them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Sizing {
     /// In pixels.
     pub token_side: usize,
+    /// The least area.
     pub min_pixels: usize,
+    /// The greatest area. A request may lower it.
     pub max_pixels: usize,
 }
 
-/// Frames are taken evenly, from the first to the last.
+/// How a model takes video. Frames are taken evenly, from the first to the last.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Filming {
+    /// For each frame.
     pub sizing: Sizing,
+    /// The rate at which frames are taken, within the bounds on their number.
     pub frames_a_second: f64,
+    /// The number of frames taken is a multiple of this.
     pub frames_per_token: usize,
+    /// The fewest to take, if the video has so many.
     pub min_frames: usize,
+    /// The most to take.
     pub max_frames: usize,
     /// Of all the frames together.
     pub total_pixels: usize,
 }
 
+/// One turn of a conversation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
+    /// Its `role` in the request.
     pub author: Author,
+    /// In the client's order.
     pub parts: Vec<Part>,
 }
 
+/// Who wrote a [`Message`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Author {
+    /// Instructions for the model.
     System,
+    /// The person who asks.
     User,
+    /// The model, in an earlier turn.
     Assistant,
 }
 
+/// A piece of a [`Message`]. Media comes only in the kinds that [`Chat`] accepts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
+    /// The client's words. Encode them as a [`Span::Text`](crate::Span::Text).
     Text(String),
+    /// It has only samples.
     Sound(Media),
+    /// It has one frame.
     Image(Media),
     /// It has samples only if the request asks for its sound.
     Video(Media),
 }
 
+/// A decoded sound, image or video.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Media {
     /// A key for what is derived from it.
     pub hash: String,
+    /// 0 for a sound, and 1 for an image.
     pub frames: usize,
+    /// In pixels: a multiple of [`Sizing::token_side`].
     pub height: usize,
+    /// In pixels: a multiple of [`Sizing::token_side`].
     pub width: usize,
     /// By frame, row, column, and red, green and blue.
     #[serde(skip)]
@@ -83,6 +113,7 @@ pub struct Media {
 }
 
 impl Part {
+    /// `None` for text.
     pub fn media(&self) -> Option<&Media> {
         match self {
             Self::Text(_) => None,

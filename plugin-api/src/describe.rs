@@ -8,10 +8,11 @@ use serde_json::Value as Json;
 use crate::chat::Chat;
 use crate::{Blueprint, Error, Result, error::excerpt};
 
-/// Needs no checkpoint.
+/// What [`Model::describe`](crate::Model::describe) gives. It needs no checkpoint.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Description {
+    /// What a deploy file's `plugin` key calls it.
     pub name: String,
     /// A checkpoint is of this family if any of these matches.
     pub signatures: Vec<Signature>,
@@ -19,6 +20,7 @@ pub struct Description {
     /// which may be sharded, torch pickles, or ONNX files, where `NODE.0` is the first initializer that a node reads.
     /// Only those that a model uses are fetched.
     pub weight_files: BTreeMap<String, String>,
+    /// The name of every stage that `load` may declare. A deploy file's `stages` are checked against them.
     pub stages: Vec<String>,
     /// The keys of `[models.X.options]`.
     pub options: Vec<Field>,
@@ -43,8 +45,11 @@ pub struct Signature {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Offer {
+    /// The built-in voices. A request may name one in any case.
     pub voices: Vec<String>,
+    /// For clients to list. The plugin checks a request's language itself.
     pub languages: Vec<String>,
+    /// Of the reply's audio, in Hz. A model with an audio port must set it.
     pub sample_rate: u32,
     /// A request may have blank text.
     pub takes_blank_text: bool,
@@ -71,19 +76,25 @@ pub struct Offer {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Cloning {
+    /// In Hz. The host resamples each clip to it.
     pub sample_rate: u32,
     /// The plugin resamples, so a clip comes at its own rate, and `sample_rate` is the least that it may have.
     pub keeps_rate: bool,
+    /// The shortest that a clip may be.
     pub min_seconds: f32,
+    /// The longest that a clip may be.
     pub max_seconds: f32,
+    /// The most speakers' clips in one request.
     pub max_clips: usize,
     /// It also speaks with no reference.
     pub is_optional: bool,
     /// A request may give a clip for each of `max_clips` speakers, and earlier turns up to `max_turns`.
     pub takes_dialogue: bool,
+    /// The most earlier turns in a dialogue.
     pub max_turns: usize,
     /// The size of an embedding that can stand for a clip.
     pub embedding_size: Option<usize>,
+    /// `None` if it takes no precomputed voices.
     pub profiles: Option<Profiles>,
     /// The stored voice of a request that brings none.
     pub default_voice: Option<String>,
@@ -94,29 +105,42 @@ pub struct Cloning {
 pub struct Profiles {
     /// As their manifest names it.
     pub model_type: String,
+    /// The codes in one frame.
     pub code_groups: usize,
+    /// Every code is less than this.
     pub codebook_size: usize,
 }
 
 /// The schema of an option or a request field. The host checks values against it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Field {
+    /// Its key in the request's JSON, or in the deploy file.
     pub name: String,
+    /// The values that it accepts.
     pub takes: Takes,
 }
 
+/// The values that a [`Field`] accepts. Any field may also be absent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Takes {
+    /// `true` or `false`.
     Flag,
+    /// A whole number, which may be written as `50.0`.
     Integer {
+        /// Inclusive.
         min: i64,
+        /// Inclusive.
         max: i64,
     },
+    /// Any number in a range.
     Number {
+        /// Inclusive.
         min: f64,
+        /// Inclusive. JSON has no infinity, so both bounds must be finite.
         max: f64,
     },
+    /// Any string.
     Text,
     /// For an option: a hub id, or a folder, which the host resolves from the deploy file.
     Checkpoint,
@@ -125,6 +149,7 @@ pub enum Takes {
 }
 
 impl Field {
+    /// A field of any type. [`Self::count`] abbreviates the commonest.
     pub fn new(name: &str, takes: Takes) -> Self {
         Self { name: name.into(), takes }
     }
@@ -174,10 +199,12 @@ impl Fields {
         Self(defaults.0.clone().into_iter().chain(self.0.clone()).collect())
     }
 
+    /// `None` if it is absent, or not a boolean.
     pub fn flag(&self, name: &str) -> Option<bool> {
         self.0.get(name)?.as_bool()
     }
 
+    /// `None` if it is absent, or not an integer.
     pub fn integer(&self, name: &str) -> Option<i64> {
         self.0.get(name)?.as_i64()
     }
@@ -187,10 +214,12 @@ impl Fields {
         self.integer(name).map(|number| number.max(0) as usize)
     }
 
+    /// Any number, rounded to f32. `None` if it is absent, or not a number.
     pub fn number(&self, name: &str) -> Option<f32> {
         self.0.get(name)?.as_f64().map(|number| number as f32)
     }
 
+    /// `None` if it is absent, or not a string.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.0.get(name)?.as_str()
     }

@@ -2,23 +2,30 @@
 
 use serde::{Deserialize, Serialize};
 
+/// A result whose error can cross the ABI.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// From `load` it refuses the model. From `open` or a task it ends that one request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Error {
+    /// Whose fault it is, which decides the HTTP status.
     pub kind: ErrorKind,
+    /// The client sees it.
     pub message: String,
 }
 
+/// Who can mend an [`Error`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
-    /// The caller can mend it by changing this field.
+    /// The caller can mend it by changing this field. HTTP 400.
     Invalid {
+        /// A request field or, at load, an option.
         field: String,
     },
-    /// The same request may succeed later.
+    /// The same request may succeed later. HTTP 503.
     Busy,
+    /// The fault of the plugin, the checkpoint or the host. HTTP 500.
     Failed,
 }
 
@@ -34,6 +41,7 @@ impl Error {
         Self::invalid(field, format!("cannot be {:?}; valid values: {}", excerpt(given), valid.join(", ")))
     }
 
+    /// An error that the caller cannot mend.
     pub fn failed(message: impl std::fmt::Display) -> Self {
         Self { kind: ErrorKind::Failed, message: message.to_string() }
     }

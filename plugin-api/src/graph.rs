@@ -7,6 +7,10 @@ use crate::op::{Axis, Binary, Body, Conv1d, Edge, Extent, Input, Node, Op, Regro
 use crate::shape::{Shape, infer};
 use crate::{Blueprint, Kind, Value, WeightFormat, WeightId};
 
+/// A graph being built, as [`Blueprint::program`] hands it out.
+///
+/// Each method adds a node and gives its `[rows, channels]` value, which means nothing in another graph. [`Op`] defines
+/// what each node computes.
 pub struct Graph<'a> {
     /// For declaring weights and state as they are needed.
     pub model: &'a mut Blueprint,
@@ -31,6 +35,7 @@ impl<'a> Graph<'a> {
         Value(self.nodes.len() - 1)
     }
 
+    /// The width of a value. That of an ill-formed one reads as 1, and the host reports the mistake at load.
     pub fn channels(&self, value: Value) -> usize {
         self.shapes[value.0].channels
     }
@@ -41,30 +46,37 @@ impl<'a> Graph<'a> {
         value
     }
 
+    /// The next input. A call gives its inputs in the order in which they were declared.
     pub fn input(&mut self, kind: Kind, channels: usize, extent: Extent) -> Value {
         self.op(Op::Input(Input { kind, channels, extent }), &[])
     }
 
+    /// A weight as a value. Its last axis is the channels, so a vector is one row.
     pub fn constant(&mut self, weight: WeightId) -> Value {
         self.op(Op::Constant(weight), &[])
     }
 
+    /// Looks up embeddings. `ids` has a column for each `[entries, width]` table, and the rows found are summed.
     pub fn gather(&mut self, tables: &[WeightId], ids: Value) -> Value {
         self.op(Op::Gather { tables: tables.into() }, &[ids])
     }
 
+    /// `x × weightᵀ + bias`, where the weight is `[out, in]` and the bias `[out]`.
     pub fn linear(&mut self, x: Value, weight: WeightId, bias: Option<WeightId>) -> Value {
         self.op(Op::Linear { weight, bias }, &[x])
     }
 
+    /// Applies a function to each float.
     pub fn unary(&mut self, function: Unary, x: Value) -> Value {
         self.op(Op::Unary(function), &[x])
     }
 
+    /// Combines floats one by one. `b` may have one row, one channel or both, and is then repeated.
     pub fn binary(&mut self, function: Binary, a: Value, b: Value) -> Value {
         self.op(Op::Binary(function), &[a, b])
     }
 
+    /// `a + b`, with `b` repeated as in [`Self::binary`].
     pub fn add(&mut self, a: Value, b: Value) -> Value {
         self.binary(Binary::Add, a, b)
     }
@@ -75,10 +87,12 @@ impl<'a> Graph<'a> {
         self.binary(Binary::Mul, x, factors)
     }
 
+    /// Some channels of every row.
     pub fn slice(&mut self, x: Value, channels: Range<usize>) -> Value {
         self.op(Op::Slice { start: channels.start, len: channels.len() }, &[x])
     }
 
+    /// Joins the channels of values of one kind. Any but the first may have one row, which is then repeated.
     pub fn concat(&mut self, parts: &[Value]) -> Value {
         self.op(Op::Concat, parts)
     }
@@ -88,6 +102,7 @@ impl<'a> Graph<'a> {
         self.op(Op::Regroup(Regroup { factor, to: Axis::Rows, channel_major: false }), &[x])
     }
 
+    /// Each sequence's last row. In a sliced call only the final slice has one, so what follows runs once.
     pub fn last_row(&mut self, x: Value) -> Value {
         self.op(Op::TakeRows(Take::Last), &[x])
     }
@@ -97,6 +112,7 @@ impl<'a> Graph<'a> {
         self.op(Op::PadRows { before, after, edge: Edge::Zeros }, &[x])
     }
 
+    /// Drops `start` rows from the start of each sequence, and `end` rows from its end.
     pub fn trim_rows(&mut self, x: Value, start: usize, end: usize) -> Value {
         self.op(Op::TakeRows(Take::Trim { start, end }), &[x])
     }

@@ -4,6 +4,8 @@
 //! ordinary Rust written for one request. The host batches the graph calls of all requests, and owns every thread,
 //! device, weight and cache. Start at [`Model`].
 
+#![warn(missing_docs)]
+
 pub mod abi;
 pub mod blueprint;
 pub mod chat;

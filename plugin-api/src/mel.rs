@@ -10,17 +10,23 @@ use crate::{Error, Result, Rows, require};
 /// With a periodic Hann window, and triangular filters of equal area on Slaney's scale from 0 Hz.
 #[derive(Clone, Copy, Debug)]
 pub struct Mel {
+    /// Of the samples, in Hz.
     pub sample_rate: u32,
+    /// The samples in one frame, which is also the size of the FFT.
     pub window: usize,
+    /// The samples from the start of one frame to that of the next.
     pub hop: usize,
     /// The samples that are reflected at each end.
     pub padding: usize,
+    /// The channels of the result.
     pub bands: usize,
+    /// Where the highest filter ends.
     pub top_hz: f64,
 }
 
 impl Mel {
-    /// A row of bands for each hop. `before` maps a bin's power to what the filters sum, and `after` each sum.
+    /// A row of bands for each hop. `before` maps a bin's power to what the filters sum, and `after` each sum. It fails
+    /// unless there are more samples than `padding`.
     pub fn apply(&self, samples: &[f32], before: impl Fn(f64) -> f64, after: impl Fn(f64) -> f64) -> Result<Rows> {
         let (count, padding) = (samples.len(), self.padding);
         require!(count > padding, "{count} samples are too few to reflect {padding}");

@@ -10,26 +10,33 @@ use crate::{CacheId, Finish, NetworkId, PortId, ProgramId, Request, Span, StageI
 /// takes no model.
 pub const CUSTOM_OP: &str = "custom-op/1";
 
+/// What the host starts a task with. The rows beside it are [`Request::bulk`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Open {
+    /// The stage whose control loop it is.
     pub stage: StageId,
+    /// Without its samples and pixels, which are in the rows.
     pub request: Request,
 }
 
 /// What a task answers when it is polled.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Step {
+    /// What it waits for before its next poll.
     pub wants: Want,
     /// Lanes that it has dropped since the last poll.
     pub released: Vec<u32>,
 }
 
+/// What a task waits for. [`Io`](crate::Io) has a method for each.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Want {
     /// One sequence for each lane, which the task numbers itself. The rows are their inputs, sequence by sequence.
     Call {
+        /// It must be of the task's own stage.
         program: ProgramId,
+        /// A number that is new opens an empty lane.
         lanes: Vec<u32>,
         /// More steps will follow in another call, so no slice of this one is final.
         #[serde(default)]
@@ -40,36 +47,48 @@ pub enum Want {
     },
     /// Runs an ONNX file on the message's rows, which have these shapes.
     Run {
+        /// The file to run.
         network: NetworkId,
+        /// One for each input, in the file's order.
         shapes: Vec<Vec<usize>>,
     },
     /// Cache the message's rows, and copies of the lanes.
     Keep {
+        /// It names all that the rows and the lanes depend on.
         key: String,
+        /// In the order in which a recall gets them.
         lanes: Vec<u32>,
     },
     /// Granted with the rows, once the lanes have become copies of those that were kept.
     Recall {
+        /// As it was kept. If it is not there, the grant is [`Grant::Missing`].
         key: String,
+        /// They must be unused.
         lanes: Vec<u32>,
         /// If it is missing, this task will keep it, and others that claim it wait for that.
         claims: bool,
     },
     /// Granted once the stage has room for this task to hold so many positions, over all its lanes.
     Reserve {
+        /// The cache whose size for one position counts.
         cache: CacheId,
+        /// The task's whole need, not an increase.
         positions: usize,
     },
+    /// Granted with the next piece from one of the stage's inputs, or with its end.
     Receive(PortId),
     /// The text, or else the message's rows.
     Send {
+        /// One of the stage's outputs.
         port: PortId,
+        /// Only for a text port.
         text: Option<String>,
     },
     /// Make the next poll on a thread where slow work harms nobody.
     Worker,
     /// The slow work is done.
     Driver,
+    /// The task has ended, and its output ports close.
     Finish(Finish),
 }
 
@@ -79,7 +98,9 @@ pub enum Want {
 pub enum Grant {
     /// Any rows are a call's outputs, sequence by sequence, or what a port gave.
     Proceed,
+    /// The next piece from a text port.
     Text(String),
+    /// The port is empty, and its writer has ended thus.
     End(Finish),
     /// Nothing is cached under the key.
     Missing,
@@ -90,27 +111,53 @@ pub enum Grant {
 #[serde(rename_all = "snake_case")]
 pub enum Service {
     /// Gives the text of a file in the checkpoint, or null if there is none.
-    ReadText { path: String },
+    ReadText {
+        /// From the top of the checkpoint.
+        path: String,
+    },
     /// Gives the last part of the checkpoint's path or hub id.
     CheckpointName,
     /// Gives the names of the files at the top of a local checkpoint, sorted. One on the hub gives none.
     ListFiles,
     /// From now on, what is under `folder` is in another checkpoint.
-    Mount { folder: String, checkpoint: String },
+    Mount {
+        /// The name under which it appears.
+        folder: String,
+        /// A hub id, or a folder's path from this checkpoint.
+        checkpoint: String,
+    },
     /// Gives the shape of each tensor in a weight file, by name.
-    ListTensors { file: String },
+    ListTensors {
+        /// A key of [`Description::weight_files`](crate::Description::weight_files).
+        file: String,
+    },
     /// Gives the plain integers in a torch pickle, by name.
-    ListIntegers { file: String },
+    ListIntegers {
+        /// A key of [`Description::weight_files`](crate::Description::weight_files).
+        file: String,
+    },
     /// Gives a number for [`Service::Encode`].
     LoadTokenizer {
+        /// Where its files are. Empty for the top of the checkpoint.
         folder: String,
         /// Empty for the normaliser and the splitting that `tokenizer.json` describes.
         split_pattern: String,
+        /// Tokens that are found in a [`Span::Text`] too.
         #[serde(default)]
         markup: Vec<String>,
     },
     /// Gives the ids.
-    Encode { tokenizer: usize, spans: Vec<Span> },
+    Encode {
+        /// From [`Service::LoadTokenizer`].
+        tokenizer: usize,
+        /// They are encoded as one string.
+        spans: Vec<Span>,
+    },
     /// Gives the bytes that the ids spell.
-    Decode { tokenizer: usize, ids: Vec<i32> },
+    Decode {
+        /// From [`Service::LoadTokenizer`].
+        tokenizer: usize,
+        /// Special and unknown ones spell nothing.
+        ids: Vec<i32>,
+    },
 }

@@ -1,10 +1,12 @@
 //! Counter-based random streams. A value depends only on the stream's name and its index, so a seed means the same
 //! on every backend, in any batch and for any chunking.
 
+/// An endless sequence of random numbers, read by index. It has no state, so use each index once.
 #[derive(Clone, Copy, Debug)]
 pub struct Stream(u64);
 
 impl Stream {
+    /// The same stream in every request and process.
     pub fn named(key: &str) -> Self {
         let fnv1a = |state: u64, byte| (state ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
         Self(key.bytes().fold(0xCBF2_9CE4_8422_2325, fnv1a))

@@ -45,19 +45,23 @@ pub struct Request {
 pub struct Reference {
     /// The request field that brought it, for errors. For a stored voice it is `voice`.
     pub field: String,
+    /// Whose voice, or which side of an earlier turn, it is.
     #[serde(default)]
     pub role: Role,
     /// Of the samples, the embedding and the codes: a key for what is derived from them.
     pub hash: String,
+    /// What the clip says, if that is known.
     pub transcript: Option<String>,
     /// The transcript came with a stored voice, not with the request.
     #[serde(default)]
     pub transcript_is_stored: bool,
+    /// Of the samples, in Hz.
     #[serde(default)]
     pub sample_rate: u32,
     /// Mono.
     #[serde(skip)]
     pub samples: Vec<f32>,
+    /// A speaker's vector, of [`Cloning::embedding_size`](crate::describe::Cloning::embedding_size).
     #[serde(skip)]
     pub embedding: Vec<f32>,
     /// Frame after frame.
@@ -71,7 +75,9 @@ pub struct Reference {
 pub enum Role {
     /// Counted from 0. Some may have no clip.
     Speaker(usize),
+    /// What the user said earlier in a dialogue.
     UserTurn,
+    /// What the model said earlier in a dialogue.
     AssistantTurn,
 }
 
@@ -104,15 +110,19 @@ impl Request {
     }
 }
 
+/// Why a reply ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FinishReason {
+    /// The model chose to end.
     #[default]
     Stop,
+    /// A limit ended it, such as [`Request::max_new_tokens`].
     Length,
 }
 
 impl FinishReason {
+    /// As the HTTP API spells it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Stop => "stop",
@@ -122,10 +132,16 @@ impl FinishReason {
 }
 
 /// How a stage ended. It closes the stage's output ports.
+///
+/// The client gets that of the stage that writes the reply: its text in a chat, and otherwise its audio. So a later
+/// stage should pass on what it gets in [`Received::End`](crate::Received::End).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finish {
+    /// Whether the model or a limit ended it.
     pub reason: FinishReason,
+    /// The length of the prompt.
     pub input_tokens: usize,
+    /// The tokens of text, or the frames of audio, that were made.
     pub output_tokens: usize,
 }
 
@@ -136,17 +152,22 @@ pub struct Sampling {
     pub temperature: f32,
     /// 0 keeps every id.
     pub top_k: usize,
+    /// The share of the probability to keep. 1 keeps every id.
     pub top_p: f32,
+    /// For the ids to penalise: it divides a positive logit, and multiplies a negative one. 1 changes nothing.
     pub repetition_penalty: f32,
 }
 
 impl Sampling {
+    /// The width of the graph input that takes [`Self::to_row`].
     pub const CHANNELS: usize = 4;
 
+    /// One row of floats, in the order of the fields.
     pub fn to_row(self) -> Rows {
         Rows::floats(Self::CHANNELS, vec![self.temperature, self.top_k as f32, self.top_p, self.repetition_penalty])
     }
 
+    /// The reverse of [`Self::to_row`]. It panics if the row is too short.
     pub fn from_row(row: &[f32]) -> Self {
         Self { temperature: row[0], top_k: row[1] as usize, top_p: row[2], repetition_penalty: row[3] }
     }

@@ -6,35 +6,46 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, require};
 
+/// The type of a value's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
+    /// `f32`: activations and samples.
     Floats,
+    /// `i32`: tokens, codes and positions.
     Ids,
 }
 
+/// The elements of [`Rows`], row after row.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Data {
+    /// Of [`Kind::Floats`].
     Floats(Vec<f32>),
+    /// Of [`Kind::Ids`].
     Ids(Vec<i32>),
 }
 
 /// `[rows, channels]`, row-major.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rows {
+    /// The elements in one row.
     pub channels: usize,
+    /// Its length must be a multiple of `channels`. The host checks that when it gets them.
     pub data: Data,
 }
 
 impl Rows {
+    /// Rows of `channels` floats each. Audio has one channel.
     pub fn floats(channels: usize, values: Vec<f32>) -> Self {
         Self { channels, data: Data::Floats(values) }
     }
 
+    /// Rows of `channels` ids each. A sequence of tokens has one channel.
     pub fn ids(channels: usize, values: Vec<i32>) -> Self {
         Self { channels, data: Data::Ids(values) }
     }
 
+    /// Whether it holds floats or ids.
     pub fn kind(&self) -> Kind {
         match self.data {
             Data::Floats(_) => Kind::Floats,
@@ -54,6 +65,7 @@ impl Rows {
         self.values().checked_div(self.channels).unwrap_or(0)
     }
 
+    /// It has no whole row.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -70,6 +82,7 @@ impl Rows {
         Ok(())
     }
 
+    /// All the elements, row after row. It fails for ids.
     pub fn as_floats(&self) -> Result<&[f32]> {
         match &self.data {
             Data::Floats(values) => Ok(values),
@@ -77,6 +90,7 @@ impl Rows {
         }
     }
 
+    /// All the elements, row after row. It fails for floats.
     pub fn as_ids(&self) -> Result<&[i32]> {
         match &self.data {
             Data::Ids(values) => Ok(values),
@@ -84,7 +98,7 @@ impl Rows {
         }
     }
 
-    /// A copy of some rows.
+    /// A copy of some rows. It panics if the range is out of bounds.
     pub fn slice(&self, rows: Range<usize>) -> Self {
         let span = rows.start * self.channels..rows.end * self.channels;
         match &self.data {
@@ -93,6 +107,7 @@ impl Rows {
         }
     }
 
+    /// Adds rows at the end. It fails unless they are of the same kind and width.
     pub fn append(&mut self, more: &Self) -> Result<()> {
         more.check(self.kind(), self.channels)?;
         match &mut self.data {

@@ -5,17 +5,22 @@ use crate::kernel::Kernel;
 use crate::op::{Attention, Axis, Body, Conv1d, Op, Reduction, Subgraph};
 use crate::{Blueprint, Error, Kind, Result, Sampling, WeightId, require};
 
+/// What is known of a value at load. Its number of rows differs from call to call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shape {
+    /// Floats or ids.
     pub kind: Kind,
+    /// The width of each row.
     pub channels: usize,
 }
 
 impl Shape {
+    /// Rows of so many floats.
     pub const fn floats(channels: usize) -> Self {
         Self { kind: Kind::Floats, channels }
     }
 
+    /// Rows of so many ids.
     pub const fn ids(channels: usize) -> Self {
         Self { kind: Kind::Ids, channels }
     }
@@ -27,6 +32,7 @@ impl std::fmt::Display for Shape {
     }
 }
 
+/// The shape of an op's output. It fails if the inputs, the weights or the state do not fit the op.
 pub fn infer(model: &Blueprint, op: &Op, inputs: &[Shape]) -> Result<Shape> {
     require!(op.weights().iter().all(|weight| weight.0 < model.weights.len()), "it names an undeclared weight");
     let first = inputs.first().copied().unwrap_or(Shape::floats(0));

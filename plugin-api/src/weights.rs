@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Blueprint, Graph, Value, op::Subgraph};
 
+/// An index into [`Blueprint::weights`]. A plugin declares a weight, and never sees its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WeightId(pub usize);
 
@@ -11,44 +12,66 @@ pub struct WeightId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WeightFormat {
+    /// 4 bits, with a scale for each 32.
     Q4,
+    /// 8 bits, with a scale for each 32.
     Q8,
+    /// 16 bits: the range of f32, with 8 significant bits.
     Bf16,
+    /// 16 bits: 11 significant bits, up to 65,504.
     F16,
+    /// Unrounded.
     F32,
 }
 
+/// A tensor that the host makes at load.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Weight {
+    /// Row-major, as PyTorch gives it.
     pub shape: Vec<usize>,
+    /// Where its values come from.
     pub recipe: Recipe,
     /// For a matrix that needs more than its program's [`Traits::lowest_format`](crate::blueprint::Traits).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lowest_format: Option<WeightFormat>,
 }
 
-/// A recipe names only weights that were declared before it.
+/// How the host makes a [`Weight`]. A recipe names only weights that were declared before it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Recipe {
+    /// A tensor of the checkpoint, which must have the weight's shape.
     Stored {
+        /// A key of [`Description::weight_files`](crate::Description::weight_files).
         file: String,
+        /// Its whole name, before the deploy file's `weights.rename`.
         name: String,
     },
+    /// These values, row-major.
     Literal(Vec<f32>),
+    /// The same values in the same order, under the weight's shape.
     Reshape(WeightId),
+    /// Weights end to end.
     Concat {
+        /// Their shapes differ only on `axis`.
         parts: Vec<WeightId>,
+        /// Counted from 0.
         axis: usize,
     },
-    /// The weight's shape gives the length.
+    /// A run along one axis. The weight's shape gives the length.
     Slice {
+        /// The weight to cut.
         of: WeightId,
+        /// Counted from 0.
         axis: usize,
+        /// The first index on that axis.
         start: usize,
     },
+    /// The axes in another order.
     Permute {
+        /// The weight to reorder.
         of: WeightId,
+        /// Axis `i` of the result is axis `axes[i]` of the source.
         axes: Vec<usize>,
     },
     /// The output of a graph of constants, evaluated once at load, in f32.
@@ -68,6 +91,7 @@ impl Scope {
         Self { file: file.into(), prefix: String::new() }
     }
 
+    /// The scope of a child. Parts are joined with dots: `scope.at("layers").at(3)` is `layers.3`.
     pub fn at(&self, part: impl std::fmt::Display) -> Self {
         let dot = if self.prefix.is_empty() { "" } else { "." };
         Self { file: self.file.clone(), prefix: format!("{}{dot}{part}", self.prefix) }
@@ -84,6 +108,7 @@ impl Blueprint {
         })
     }
 
+    /// As it was declared. It panics for an id that this blueprint lacks.
     pub fn shape_of(&self, weight: WeightId) -> &[usize] {
         &self.weights[weight.0].shape
     }
@@ -103,26 +128,31 @@ impl Blueprint {
         self.declare(shape.into(), Recipe::Stored { file, name: prefix })
     }
 
+    /// A vector that the plugin computes. It crosses the ABI as JSON, so keep it small and finite.
     pub fn literal(&mut self, values: Vec<f32>) -> WeightId {
         self.declare(vec![values.len()], Recipe::Literal(values))
     }
 
+    /// The same values in the same order. The shape must hold as many.
     pub fn reshaped(&mut self, of: WeightId, shape: &[usize]) -> WeightId {
         self.declare(shape.into(), Recipe::Reshape(of))
     }
 
+    /// One or more weights end to end along `axis`. Their other axes must be equal.
     pub fn joined(&mut self, parts: &[WeightId], axis: usize) -> WeightId {
         let mut shape = self.shape_of(parts[0]).to_vec();
         shape[axis] = parts.iter().map(|&part| self.shape_of(part)[axis]).sum();
         self.declare(shape, Recipe::Concat { parts: parts.into(), axis })
     }
 
+    /// The part of a weight that is within `range` on `axis`.
     pub fn narrowed(&mut self, of: WeightId, axis: usize, range: std::ops::Range<usize>) -> WeightId {
         let mut shape = self.shape_of(of).to_vec();
         shape[axis] = range.len();
         self.declare(shape, Recipe::Slice { of, axis, start: range.start })
     }
 
+    /// Axis `i` of the result is axis `axes[i]` of the source, so `[1, 0]` transposes a matrix.
     pub fn permuted(&mut self, of: WeightId, axes: &[usize]) -> WeightId {
         let shape = axes.iter().map(|&axis| self.shape_of(of)[axis]).collect();
         self.declare(shape, Recipe::Permute { of, axes: axes.into() })

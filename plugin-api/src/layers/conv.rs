@@ -3,21 +3,28 @@
 use crate::op::{Conv1d, Op};
 use crate::{Blueprint, Graph, Scope, Value, WeightId};
 
-/// With a bias. A call's rows must be a multiple of the stride.
+/// A convolution that sees only the past, with a bias. A call's rows must be a multiple of the stride.
 #[derive(Clone, Copy, Debug)]
 pub struct CausalConv {
+    /// The output's channels.
     pub out: usize,
+    /// The size of the kernel.
     pub taps: usize,
+    /// Input rows for each output row.
     pub stride: usize,
+    /// The distance between taps, in rows.
     pub dilation: usize,
+    /// 1 mixes all the channels, and the number of channels is depthwise.
     pub groups: usize,
 }
 
 impl CausalConv {
+    /// With a stride, a dilation and groups of 1.
     pub fn new(out: usize, taps: usize) -> Self {
         Self { out, taps, stride: 1, dilation: 1, groups: 1 }
     }
 
+    /// Reads `weight`, which is `[out, in / groups, taps]`, and `bias` under `scope`. Each use has its own history.
     pub fn apply(self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
         let conv = self.declare(g.model, scope, g.channels(x));
         g.op(Op::Conv1d(conv), &[x])

@@ -7,16 +7,24 @@ use crate::{Blueprint, CacheId, Graph, Scope, Value, WeightId};
 
 const TIME_FREQUENCIES: usize = 128;
 
+/// The sizes and tensor names of a diffusion transformer.
 #[derive(Clone, Debug)]
 pub struct Dit {
+    /// It holds `time_embed`, `transformer_blocks`, `norm_out` and `proj_out`.
     pub scope: Scope,
+    /// The channels between blocks.
     pub width: usize,
+    /// The number of blocks.
     pub depth: usize,
+    /// Of queries, keys and values alike.
     pub heads: usize,
+    /// The channels of one head.
     pub head_size: usize,
+    /// The channels inside the MLP.
     pub mlp_width: usize,
     /// The names of the MLP's two layers, under a block.
     pub mlp_names: [&'static str; 2],
+    /// The channels that `proj_out` gives.
     pub outputs: usize,
 }
 

@@ -50,6 +50,7 @@ pub fn rms_norm(g: &mut Graph, scope: &Scope, x: Value, width: usize, eps: f32) 
     g.op(Op::Norm(Norm { centred: false, width, eps, weight, bias: None }), &[x])
 }
 
+/// LayerNorm over all the channels, with `weight` and `bias`.
 pub fn layer_norm(g: &mut Graph, scope: &Scope, x: Value, eps: f32) -> Value {
     let width = g.channels(x);
     let [weight, bias] = ["weight", "bias"].map(|name| Some(g.model.stored(scope, name, &[width])));

@@ -5,15 +5,24 @@ use crate::blueprint::Cache;
 use crate::op::{Attention, Op, Pairing, Sight, Unary};
 use crate::{CacheId, Graph, Scope, Value};
 
+/// A stack's sizes and variant. Its tensors are named as in Hugging Face's Llama, and its width is its input's.
 #[derive(Clone, Copy, Debug)]
 pub struct Transformer {
+    /// `num_hidden_layers`.
     pub layers: usize,
+    /// Of queries: `num_attention_heads`.
     pub heads: usize,
+    /// `num_key_value_heads`. It must divide `heads`.
     pub key_heads: usize,
+    /// `head_dim`.
     pub head_size: usize,
+    /// `intermediate_size`.
     pub mlp_width: usize,
+    /// `rope_theta`.
     pub rope_base: f64,
+    /// Of every norm: `rms_norm_eps`.
     pub eps: f32,
+    /// [`Sight::CAUSAL`] for a decoder.
     pub sight: Sight,
     /// The query, key and value projections have a bias.
     pub attention_bias: bool,
@@ -28,6 +37,7 @@ pub struct Transformer {
 }
 
 impl Transformer {
+    /// A cache that fits it, for [`Blueprint::cache`](crate::Blueprint::cache). See [`Cache::call_local`].
     pub fn cache(&self, call_local: bool) -> Cache {
         Cache { layers: self.layers, heads: self.key_heads, head_size: self.head_size, call_local }
     }

@@ -10,7 +10,7 @@ use crate::abi::{HostTable, Message};
 use crate::protocol::Service;
 use crate::{Error, Result};
 
-/// It, and what it gives, may be kept in the model, and must not outlive it.
+/// Reads the checkpoint that is being loaded. It, and what it gives, may be kept in the model, and must not outlive it.
 #[derive(Clone)]
 pub struct Host(HostTable);
 
@@ -32,16 +32,18 @@ impl Host {
         Ok(unsafe { (self.0.serve)(self.0.context, message) }.read()?.0)
     }
 
-    /// A text file of the checkpoint, downloaded if need be.
+    /// A text file of the checkpoint, downloaded if need be. `None` if there is no such file.
     pub fn text(&self, path: &str) -> Result<Option<String>> {
         self.ask(&Service::ReadText { path: path.into() })
     }
 
+    /// A JSON file of the checkpoint, or `None` if there is none. One that is no `T` is an error that names it.
     pub fn optional_json<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
         let parse = |text: String| serde_json::from_str(&text).map_err(|error| Error::failed(error).within(path));
         self.text(path)?.map(parse).transpose()
     }
 
+    /// As [`Self::optional_json`], but a missing file is an error.
     pub fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.optional_json(path)?.ok_or_else(|| Error::failed(format!("the checkpoint has no {path}")))
     }
@@ -102,6 +104,8 @@ pub enum Span {
     Text(String),
 }
 
+/// Byte-level BPE, from [`Host::tokenizer`]. It runs on the calling thread, so encode a long text in
+/// [`Io::blocking`](crate::Io::blocking).
 pub struct Tokenizer {
     host: Host,
     id: usize,

@@ -15,6 +15,10 @@ pub(super) struct Exchange {
     lanes: u32,
 }
 
+/// A task's way to the host: programs, ports, the stage's cache and workers.
+///
+/// Await one of its futures at a time, and no other. When a request fails or is cancelled, the host drops the task at
+/// the `await` where it waits.
 pub struct Io(Arc<Mutex<Exchange>>);
 
 /// One sequence's state in this stage: its caches and histories. The host owns it, and frees it after a drop.
@@ -23,10 +27,14 @@ pub struct Lane {
     id: u32,
 }
 
+/// What [`Io::receive`] gives.
 #[derive(Debug)]
 pub enum Received {
+    /// The next piece from a text port. It may end anywhere in a sentence.
     Text(String),
+    /// One or more rows from any other port. They need not be cut as they were sent.
     Rows(Rows),
+    /// The port is empty, and its writer has ended thus.
     End(Finish),
 }
 
@@ -53,13 +61,15 @@ impl Io {
         std::future::poll_fn(|_| self.exchange().granted.take().map_or(Poll::Pending, Poll::Ready)).await
     }
 
+    /// A new sequence, with empty caches and histories of zeros. It costs nothing until it is used.
     pub fn lane(&self) -> Lane {
         let mut exchange = self.exchange();
         exchange.lanes += 1;
         Lane { io: self.share(), id: exchange.lanes }
     }
 
-    /// Runs a program, batched with other requests' calls. If it fails, the host ends the request.
+    /// Runs a program, batched with other requests' calls. If it fails, the host ends the request. The inputs and the
+    /// outputs are in the order in which the program declared them.
     pub async fn call(&self, program: ProgramId, lane: &Lane, inputs: Vec<Rows>) -> Vec<Rows> {
         self.ask(Want::Call { program, lanes: vec![lane.id], is_prefix: false, provisional: 0 }, inputs).await.1
     }
@@ -136,6 +146,7 @@ impl Io {
         (0..count).map(|_| outputs.by_ref().take(each).collect()).collect()
     }
 
+    /// Waits for the next piece from one of this stage's inputs.
     pub async fn receive(&self, port: PortId) -> Result<Received> {
         match self.ask(Want::Receive(port), vec![]).await {
             (Grant::Text(text), _) => Ok(Received::Text(text)),
@@ -164,11 +175,13 @@ impl Io {
         }
     }
 
-    /// Waits while the port is full.
+    /// Sends rows to one of this stage's outputs, and waits while the port is full. Rows that do not fit the port's
+    /// kind, or are not finite, end the request.
     pub async fn send(&self, port: PortId, rows: Rows) {
         self.ask(Want::Send { port, text: None }, vec![rows]).await;
     }
 
+    /// As [`Self::send`], for a text port.
     pub async fn send_text(&self, port: PortId, text: String) {
         self.ask(Want::Send { port, text: Some(text) }, vec![]).await;
     }

@@ -18,13 +18,19 @@ use crate::{Blueprint, Description, Error, Fields, Finish, Request, Result, Rows
 /// no future or waker crosses the ABI.
 pub type Task = Pin<Box<dyn Future<Output = Result<Finish>> + Send>>;
 
+/// A family of models. One value serves all the requests to a deployed model, from any thread.
+///
+/// Export it with [`export_plugin!`](crate::export_plugin). A panic in any method becomes an [`Error`].
 pub trait Model: Send + Sync + Sized + 'static {
+    /// The family's name, checkpoints and settings. It is called whenever the engine looks for a plugin, so it must be
+    /// quick.
     fn describe() -> Description;
 
     /// Once for each deployed model. Declares weights, state, programs, stages and ports.
     fn load(host: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self>;
 
-    /// For each request and stage. Checks the request and returns its control loop.
+    /// For each request and stage. Checks the request and returns its control loop. An error here refuses the request
+    /// before any stage runs.
     fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task>;
 
     /// The body of each [`Body::Function`](crate::op::Body::Function), for one sequence. Like a kernel, it knows only

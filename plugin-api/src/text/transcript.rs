@@ -1,5 +1,6 @@
 //! From the bytes of tokens to text. It holds back half a character, and whatever may yet become a stop string.
 
+/// The text of one reply, built token by token.
 pub struct Transcript<'a> {
     stops: &'a [String],
     bytes: Vec<u8>,
@@ -10,6 +11,7 @@ pub struct Transcript<'a> {
 }
 
 impl<'a> Transcript<'a> {
+    /// The text ends before the first of `stops` to appear. None may be empty.
     pub fn new(stops: &'a [String]) -> Self {
         Self { stops, bytes: Vec::new(), given: 0, ends: Vec::new() }
     }
