@@ -14,6 +14,7 @@ mod http;
 mod moss_tts;
 mod ops;
 mod pipelines;
+mod piper;
 mod plugins;
 mod precision;
 mod qwen_omni;

@@ -1,7 +1,8 @@
-//! Trained weights, which are downloaded: SmolLM2 through the example chat plugin.
+//! Trained weights, which are downloaded: SmolLM2 through the example chat plugin, and a Piper voice.
 
 use std::sync::{Arc, Mutex};
 
+use descant_runtime::deploy::Deploy;
 use descant_runtime::{Engine, Event, Tap};
 use plugin_api::Rows;
 use serde_json::{Value, json};
@@ -112,4 +113,29 @@ fn q8_keeps_the_perplexity_of_smollm2_within_one_percent() {
     let independent = expected["prose"]["perplexity"].as_f64().unwrap();
     assert!((full / independent - 1.0).abs() < 0.001, "f32 gives {full}, and transformers {independent}");
     assert!((q8 / full - 1.0).abs() < 0.01, "q8 gives {q8}, and f32 {full}");
+}
+
+#[test]
+fn the_shipped_voice_chat_speaks_what_it_writes() {
+    let Some(_) = smollm2() else { return };
+    let mut deploy = Deploy::read(&repository().join("configs/voice-chat.toml")).unwrap();
+    deploy.models["chat"].plugin = Some(library());
+    let engine = Engine::load(&deploy, &parts()).unwrap();
+    let steady = json!({"noise_scale": 0, "noise_w": 0});
+    let asked = json!({"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 40,
+        "temperature": 0, "modalities": ["text", "audio"]});
+    let (mut reply, mut text, mut audio) =
+        (start(&engine, &with(&asked, steady.clone()), true), String::new(), Vec::new());
+    loop {
+        match reply.wait().unwrap() {
+            Event::Text(more) => text += &more,
+            Event::Audio(samples) => audio.extend(samples),
+            Event::Done(_) => break,
+        }
+    }
+    let speaker = engine.model(Some("speech")).unwrap();
+    let alone = speaker.speak(speech(&with(&steady, json!({"input": text})), false)).unwrap().collect().unwrap().0;
+    let seconds = audio.len() / speaker.offer().sample_rate as usize;
+    assert!(text.contains("blue") && (6..25).contains(&seconds), "{seconds} s for {text:?}");
+    assert!(audio == alone);
 }

@@ -36,6 +36,7 @@ pub fn parts() -> Parts {
             linked_table::<cosyvoice3_model::CosyVoice3>(),
             linked_table::<moss_tts_model::MossTts>(),
             linked_table::<qwen2_5_omni_model::Qwen25Omni>(),
+            linked_table::<piper_model::Piper>(),
         ],
         tap: None,
     }

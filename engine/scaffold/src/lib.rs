@@ -27,28 +27,31 @@ const TEMPLATES: &[(&str, &str)] = &[
     ("src/synth.rs", include_str!("../template/src/synth.rs")),
 ];
 
-/// Writes the plugin `name` into `folder`, which must be empty or not yet exist. Its library is `descant_<name>`.
-pub fn new_project(name: &str, folder: &Path) -> Result<()> {
+/// Writes the plugin `name` into `folder`, which must be empty or not yet exist. Gives its library's file name.
+pub fn new_project(name: &str, folder: &Path) -> Result<String> {
     check_name(name)?;
     check_vacant(folder)?;
-    let library = format!("{DLL_PREFIX}descant_{name}{DLL_SUFFIX}");
+    let crate_name = format!("descant_{}", name.replace('-', "_"));
+    let library = format!("{DLL_PREFIX}{crate_name}{DLL_SUFFIX}");
     for (path, template) in TEMPLATES {
-        write(&folder.join(path), template.replace("{{name}}", name).replace("{{library}}", &library))?;
+        let text = template.replace("{{name}}", name).replace("{{crate}}", &crate_name);
+        write(&folder.join(path), text.replace("{{library}}", &library))?;
     }
     for (path, text) in API_FILES {
         write(&folder.join("plugin-api").join(path), text)?;
     }
-    write(&folder.join("model/model.safetensors"), weights::safetensors())
+    write(&folder.join("model/model.safetensors"), weights::safetensors())?;
+    Ok(library)
 }
 
-/// The name is used as it is in the package, the library and the checkpoint, so it must suit all three.
+/// The name is used in the package, the library and the checkpoint, so it must suit all three.
 fn check_name(name: &str) -> Result<()> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_' || c == '-';
     let is_valid = |name: &str| name.starts_with(|c: char| c.is_ascii_lowercase()) && name.chars().all(is_allowed);
     if !is_valid(name) {
-        let near = name.to_ascii_lowercase().replace(['-', ' ', '.'], "_");
+        let near = name.to_ascii_lowercase().replace([' ', '.'], "-");
         let hint = if is_valid(&near) { format!("; try {near}") } else { String::new() };
-        bail!("{name:?} cannot name a plugin's library: start with a-z, and use only a-z, 0-9 and _{hint}");
+        bail!("{name:?} cannot name a plugin's library: start with a-z, and use only a-z, 0-9, - and _{hint}");
     }
     ensure!(name.len() <= LONGEST_NAME, "a plugin's name may have {LONGEST_NAME} characters, not {}", name.len());
     Ok(())
@@ -76,7 +79,7 @@ mod tests {
     #[test]
     fn a_project_has_its_name_and_needs_nothing_from_this_workspace() {
         let empty = tempfile::tempdir().unwrap();
-        new_project("my_tts2", empty.path()).unwrap();
+        new_project("my-tts2", empty.path()).unwrap();
         let read = |path: &str| fs::read_to_string(empty.path().join(path)).unwrap();
         for (path, _) in TEMPLATES {
             assert!(!read(path).contains("{{"), "{path} has a placeholder left");
@@ -96,10 +99,10 @@ mod tests {
         let (folder, long) = (parent.path().join("project"), "a".repeat(LONGEST_NAME + 1));
         let refusal = |name: &str| new_project(name, &folder).unwrap_err().to_string();
         for name in ["", "2nd", "_a", "a/b", "..", "naïve", "a\"b"] {
-            assert!(refusal(name).ends_with("use only a-z, 0-9 and _"), "{}", refusal(name));
+            assert!(refusal(name).ends_with("use only a-z, 0-9, - and _"), "{}", refusal(name));
         }
-        for name in ["my-tts", "My TTS"] {
-            assert!(refusal(name).ends_with("try my_tts"), "{}", refusal(name));
+        for name in ["my.tts", "My TTS"] {
+            assert!(refusal(name).ends_with("try my-tts"), "{}", refusal(name));
         }
         assert!(refusal(&long).contains("56 characters, not 57"));
         assert!(!folder.exists());

@@ -14,6 +14,8 @@ use descant_runtime::plugin::{Finder, Plugin};
 
 #[derive(Subcommand)]
 pub enum PluginCommand {
+    /// Write a working plugin project, in a new folder of its name
+    New { name: String },
     /// Show the plugins that are found, and where
     List {
         /// A deploy file, for its plugin_dirs and the libraries that it names
@@ -27,6 +29,16 @@ pub enum PluginCommand {
 impl PluginCommand {
     pub fn run(self) -> Result<ExitCode> {
         match self {
+            Self::New { name } => {
+                let library = descant_scaffold::new_project(&name, name.as_ref())?;
+                let steps = [
+                    &format!("cd {name}"),
+                    "cargo test && cargo build --release",
+                    &format!("engine plugin check target/release/{library} --model model"),
+                    "engine serve --config deploy.toml",
+                ];
+                println!("Wrote {name}. Next:\n\n  {}", steps.join("\n  "));
+            }
             Self::List { config } => list(&config.map_or(Ok(Deploy::default()), |path| Deploy::read(&path))?),
             Self::Check(check) => return check.run(),
         }

@@ -1,0 +1,150 @@
+//! A voice's `.onnx.json`, and the ids that it gives to phonemes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use plugin_api::{Error, Result};
+use serde::Deserialize;
+use unicode_normalization::UnicodeNormalization;
+
+const START: &str = "^";
+const PAD: &str = "_";
+const END: &str = "$";
+/// In phonemes. Attention's memory grows with its square, and numbers can make a short sentence long.
+const LONGEST_PIECE: usize = 500;
+
+#[derive(Deserialize)]
+pub struct Voice {
+    pub audio: Audio,
+    pub espeak: Option<EspeakSettings>,
+    #[serde(default)]
+    pub inference: Scales,
+    pub phoneme_type: Option<String>,
+    #[serde(default)]
+    phoneme_map: HashMap<String, Vec<String>>,
+    phoneme_id_map: HashMap<String, Vec<i32>>,
+    #[serde(default)]
+    num_speakers: usize,
+    #[serde(default)]
+    speaker_id_map: BTreeMap<String, i32>,
+}
+
+#[derive(Deserialize)]
+pub struct Audio {
+    pub sample_rate: u32,
+}
+
+#[derive(Deserialize)]
+pub struct EspeakSettings {
+    pub voice: String,
+}
+
+#[derive(Deserialize)]
+#[serde(default)]
+pub struct Scales {
+    pub noise_scale: f32,
+    pub length_scale: f32,
+    pub noise_w: f32,
+}
+
+impl Default for Scales {
+    fn default() -> Self {
+        Self { noise_scale: 0.667, length_scale: 1.0, noise_w: 0.8 }
+    }
+}
+
+impl Voice {
+    pub fn check(&self) -> Result<()> {
+        if !(1_000..=192_000).contains(&self.audio.sample_rate) {
+            return Err(Error::failed("`audio.sample_rate` must be from 1000 to 192000"));
+        }
+        match [START, PAD, END].into_iter().find(|&mark| !self.phoneme_id_map.contains_key(mark)) {
+            Some(mark) => Err(Error::failed(format!("`phoneme_id_map` has no `{mark}`"))),
+            None => Ok(()),
+        }
+    }
+
+    /// In order of id, so the default is first.
+    pub fn speakers(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.speaker_id_map.keys().cloned().collect();
+        names.sort_by_key(|name| self.speaker_id_map[name]);
+        names
+    }
+
+    /// `None` where the network has one speaker, and so no input for it.
+    pub fn speaker_id(&self, name: Option<&str>) -> Option<i32> {
+        (self.num_speakers > 1).then(|| name.and_then(|name| self.speaker_id_map.get(name)).copied().unwrap_or(0))
+    }
+
+    /// The ids for each run of the network. Phonemes that the voice lacks are left out, and so is a piece that is
+    /// only punctuation.
+    pub fn pieces(&self, phonemes: &str) -> Vec<Vec<i32>> {
+        let mapped = |phoneme: String| self.phoneme_map.get(&phoneme).cloned().unwrap_or_else(|| vec![phoneme]);
+        let mut known: Vec<_> = phonemes.nfd().map(String::from).flat_map(mapped).collect();
+        known.retain(|phoneme| self.phoneme_id_map.contains_key(phoneme));
+        let (mut rest, mut pieces) = (known.as_slice(), Vec::new());
+        while !rest.is_empty() {
+            let piece;
+            (piece, rest) = rest.split_at(first_length(rest));
+            if piece.iter().any(|phoneme| phoneme.contains(char::is_alphabetic)) {
+                pieces.push(self.ids(piece));
+            }
+        }
+        pieces
+    }
+
+    fn ids(&self, phonemes: &[String]) -> Vec<i32> {
+        let padded = [START].into_iter().chain(phonemes.iter().map(String::as_str)).flat_map(|phoneme| [phoneme, PAD]);
+        padded.chain([END]).flat_map(|phoneme| &self.phoneme_id_map[phoneme]).copied().collect()
+    }
+}
+
+fn first_length(phonemes: &[String]) -> usize {
+    if phonemes.len() <= LONGEST_PIECE {
+        return phonemes.len();
+    }
+    phonemes[..LONGEST_PIECE].iter().rposition(|phoneme| phoneme == " ").map_or(LONGEST_PIECE, |space| space + 1)
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    pub fn voice(more: Value) -> Voice {
+        let ids = json!({"_": [0], "^": [1], "$": [2], " ": [3], ".": [4], "a": [5], "c": [6], "\u{327}": [7, 8]});
+        let mut config = json!({"audio": {"sample_rate": 16000}, "phoneme_id_map": ids});
+        config.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        serde_json::from_value(config).unwrap()
+    }
+
+    #[test]
+    fn phonemes_are_decomposed_mapped_and_padded() {
+        let voice = voice(json!({"phoneme_map": {"b": ["a"]}}));
+        assert_eq!(voice.pieces("bxç."), [[1, 0, 5, 0, 6, 0, 7, 8, 0, 4, 0, 2]]);
+        assert!(voice.pieces("x y.").is_empty());
+    }
+
+    #[test]
+    fn a_long_sentence_is_cut_between_words() {
+        let lengths =
+            |text: String| Vec::from_iter(voice(json!({})).pieces(&text).iter().map(|ids| (ids.len() - 3) / 2));
+        assert_eq!(lengths("aaaaaa ".repeat(100)), [497, 203]);
+        assert_eq!(lengths("a".repeat(600)), [500, 100]);
+    }
+
+    #[test]
+    fn only_a_voice_with_several_speakers_takes_an_id() {
+        let several = voice(json!({"num_speakers": 2, "speaker_id_map": {"zoe": 0, "abe": 1}}));
+        assert_eq!(several.speakers(), ["zoe", "abe"]);
+        assert_eq!([several.speaker_id(None), several.speaker_id(Some("abe"))], [Some(0), Some(1)]);
+        assert_eq!(voice(json!({"num_speakers": 1})).speaker_id(None), None);
+    }
+
+    #[test]
+    fn an_unusable_config_is_refused() {
+        assert!(voice(json!({})).check().is_ok());
+        assert!(voice(json!({"audio": {"sample_rate": 0}})).check().is_err());
+        assert!(voice(json!({"phoneme_id_map": {"^": [1]}})).check().unwrap_err().message.contains("`_`"));
+    }
+}
