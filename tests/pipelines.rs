@@ -95,6 +95,7 @@ fn stages_run_alone_and_across_models() {
         json!(null),
         json!([]),
         json!([[1]]),
+        json!(vec![vec![0; codes.shape[1]]; 65_537]),
         json!("1"),
         json!([vec![0.5; codes.shape[1]]]),
         json!([vec![-1; codes.shape[1]]]),

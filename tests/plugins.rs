@@ -145,18 +145,23 @@ pub fn altered_toy(from: &str, to: &str) -> Vec<u8> {
 fn a_faulty_plugin_leaves_the_other_models_serving() {
     let folder = Folder::empty();
     folder.write("text.so", "not a library");
-    let more = "[models.junk]\ncheckpoint = 'toy'\nplugin = './text.so'\n\
+    folder.write(&format!("plugins/{}", file_name("descant_old")), altered_toy("free_model", "free_modem"));
+    let more = "[models.old]\ncheckpoint = 'plugins'\n[models.junk]\ncheckpoint = 'toy'\nplugin = './text.so'\n\
                 [models.bent]\ncheckpoint = 'toy'\noptions.misshapen = true\n\
                 [pipelines.twice]\nsteps = ['toy', 'toy']\n[pipelines.orphan]\nsteps = ['junk']";
     let server = Server::start(&["--config", &toy_deployment(&folder, more)]);
     assert_eq!(server.speak(&json!({"input": "abc"})).samples(), spelt("abc"));
-    for (name, hint) in
-        [("junk", "not a library"), ("bent", "`level`"), ("twice", "takes `text`"), ("orphan", "unavailable")]
-    {
+    for (name, hint) in [
+        ("old", "another ABI"),
+        ("junk", "not a library"),
+        ("bent", "`level`"),
+        ("twice", "takes `text`"),
+        ("orphan", "unavailable"),
+    ] {
         assert_mentions(&server.speak(&json!({"input": "a", "model": name})).error(503, None), &[hint]);
         assert!(server.log().lines().any(|line| line.contains(&format!("{name} is left out")) && line.contains(hint)));
     }
-    assert_eq!(server.get("/health").json()["unavailable"], json!(["junk", "bent", "twice", "orphan"]));
+    assert_eq!(server.get("/health").json()["unavailable"], json!(["old", "junk", "bent", "twice", "orphan"]));
 }
 
 #[test]

@@ -11,9 +11,10 @@ use plugin_api::abi::PluginRef;
 use crate::Model;
 use crate::deploy::Deploy;
 use crate::devices::{Device, GpuKind, OpenHost};
-use crate::load::{Fingerprint, Loader, PluginFault};
+use crate::load::{Fingerprint, Loader};
 use crate::pipeline::Plan;
 use crate::placement::{Drivers, Placer};
+use crate::plugin::PluginFault;
 use crate::voices::Voices;
 
 /// Gets every labelled value of every call, on the driver's thread. Labelled values are not fused away.

@@ -15,7 +15,7 @@ use crate::deploy::{Backends, Deploy, ModelConfig, StageConfig, unknown};
 use crate::idle::Usage;
 use crate::pipeline::Plan;
 use crate::placement::{Placer, Wanted};
-use crate::plugin::{Finder, Instance, Plugin, is_path};
+use crate::plugin::{Finder, Instance, Plugin, PluginFault};
 use crate::route::Route;
 use crate::stamp::Stamp;
 use crate::voices::{Voices, profiles};
@@ -58,18 +58,6 @@ pub fn check<'a>(deploy: &'a Deploy, parts: &'a Parts) -> Result<Vec<String>> {
     }
     Ok(lines)
 }
-
-/// A plugin cannot be used, or the ports of two do not fit. The other models are served without it.
-#[derive(Debug)]
-pub(crate) struct PluginFault(pub Error);
-
-impl std::fmt::Display for PluginFault {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "{:#}", self.0)
-    }
-}
-
-impl std::error::Error for PluginFault {}
 
 /// All that a loaded model depends on. A reload keeps one for which this has not changed.
 #[derive(Clone, PartialEq)]
@@ -162,8 +150,8 @@ impl<'a> Loader<'a> {
     fn named_plugin(&self, name: &str) -> Result<Option<Plugin>> {
         let Some(plugin) = &self.deploy.models[name].plugin else { return Ok(None) };
         self.finder.named(plugin).map(Some).map_err(|error| {
-            let error = self.mistake(name, &["plugin"], error);
-            if is_path(plugin) { PluginFault(error).into() } else { error }
+            let (is_fault, error) = (error.is::<PluginFault>(), self.mistake(name, &["plugin"], error));
+            if is_fault { PluginFault(error).into() } else { error }
         })
     }
 

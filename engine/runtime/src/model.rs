@@ -136,8 +136,11 @@ impl Model {
         let words = std::mem::take(&mut speech.text);
         let started = self.submit(speech, span)?;
         if let Some((port, rows)) = codes {
-            let finish = Finish { output_tokens: rows.len(), ..Finish::default() };
-            [Received::Rows(rows), Received::End(finish)].into_iter().for_each(|piece| started.input.push(port, piece));
+            // In pieces, since each chunk that is taken copies the rest of its piece.
+            for start in (0..rows.len()).step_by(256) {
+                started.input.push(port, Received::Rows(rows.slice(start..rows.len().min(start + 256))));
+            }
+            started.input.close(port, Finish { output_tokens: rows.len(), ..Finish::default() });
         }
         let mut text = LiveText::new(started.input.clone(), may_be_blank);
         text.push(words);

@@ -18,6 +18,9 @@ use crate::schedule::Started;
 use crate::voices::{DIALOGUE_FIELDS, REFERENCE_FIELDS};
 use crate::{Model, Speech, chat};
 
+/// Of a request's `codes`: over twenty minutes at 50 frames a second.
+const MAX_ROWS: usize = 1 << 16;
+
 pub struct Joint {
     first: Model,
     rest: Model,
@@ -92,7 +95,7 @@ pub fn read_codes(kind: PortKind, given: Option<Json>) -> Result<Rows> {
         PortKind::Text | PortKind::Audio => return Err(Error::failed("the port takes no codes")),
     };
     let read = |given: Json| {
-        let rows = given.as_array().filter(|rows| !rows.is_empty())?.iter();
+        let rows = given.as_array().filter(|rows| (1..=MAX_ROWS).contains(&rows.len()))?.iter();
         let rows = rows.map(|row| row.as_array().map_or(std::slice::from_ref(row), Vec::as_slice));
         let values = rows.clone().all(|row| row.len() == channels).then(|| rows.flatten().map(Json::as_f64))?;
         if matches!(kind, PortKind::Ids { .. }) {
@@ -104,7 +107,7 @@ pub fn read_codes(kind: PortKind, given: Option<Json>) -> Result<Rows> {
             Some(Rows::floats(channels, values.map(|value| float(value?)).collect::<Option<_>>()?))
         }
     };
-    given
-        .and_then(read)
-        .ok_or_else(|| Error::invalid("codes", format!("must be a list of rows, each of {channels} {what}")))
+    given.and_then(read).ok_or_else(|| {
+        Error::invalid("codes", format!("must be a list of 1 to {MAX_ROWS} rows, each of {channels} {what}"))
+    })
 }

@@ -10,7 +10,7 @@ use plugin_api::{Blueprint, PortId, PortKind};
 use super::Joint;
 use crate::Model;
 use crate::deploy::{Deploy, StepConfig, unknown};
-use crate::load::PluginFault;
+use crate::plugin::PluginFault;
 use crate::route::Route;
 
 pub struct Plan {

@@ -1,9 +1,11 @@
 //! Finds plugins and calls them.
 
 mod calls;
+mod fault;
 mod library;
 mod search;
 
 pub use calls::Plugin;
 pub(crate) use calls::{Instance, PluginTask};
+pub(crate) use fault::PluginFault;
 pub use search::{Finder, is_path, open};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use plugin_api::abi::PluginRef;
 
-use super::{Plugin, library};
+use super::{Plugin, PluginFault, library};
 use crate::checkpoint::Checkpoint;
 use crate::deploy::unknown;
 
@@ -50,10 +50,10 @@ impl<'a> Finder<'a> {
 
     pub fn named(&self, name_or_path: &str) -> Result<Plugin> {
         if is_path(name_or_path) {
-            return open(Path::new(name_or_path));
+            return open(Path::new(name_or_path)).map_err(|error| PluginFault(error).into());
         }
         let found = self.all().find(|plugin| plugin.description.name == name_or_path);
-        found.ok_or_else(|| anyhow!(unknown("plugin", name_or_path, self.names())))
+        found.ok_or_else(|| self.not_found(unknown("plugin", name_or_path, self.names())))
     }
 
     pub fn detect(&self, checkpoint: &Checkpoint) -> Result<Plugin> {
@@ -70,7 +70,16 @@ impl<'a> Finder<'a> {
             (_, Some(model_type)) => format!("its model_type is {model_type:?}"),
             (_, None) => "its config.json has no model_type".into(),
         };
-        Err(anyhow!("no plugin recognises {checkpoint}: {clue}. The plugins are: {}", self.names().join(", ")))
+        let names = self.names().join(", ");
+        Err(self.not_found(format!("no plugin recognises {checkpoint}: {clue}. The plugins are: {names}")))
+    }
+
+    /// A library that does not load may be the plugin that was wanted.
+    fn not_found(&self, message: String) -> anyhow::Error {
+        match self.candidates().find_map(Result::err) {
+            Some(cause) => PluginFault(anyhow!("{message}; {cause:#}")).into(),
+            None => anyhow!(message),
+        }
     }
 
     fn names(&self) -> Vec<String> {
