@@ -11,7 +11,11 @@ use crate::support::*;
 
 /// As a build does: the library that is running must not be written to.
 fn replace(folder: &Folder, name: &str, contents: impl AsRef<[u8]>) {
-    std::fs::rename(folder.write("incoming", contents), folder.join(name)).unwrap();
+    let incoming = folder.write("incoming", contents);
+    // Reproducible builds give every version of a file one date.
+    let date = std::fs::metadata(folder.join(name)).unwrap().modified().unwrap();
+    std::fs::File::options().write(true).open(&incoming).unwrap().set_modified(date).unwrap();
+    std::fs::rename(incoming, folder.join(name)).unwrap();
 }
 
 fn rewrite(folder: &Folder, models: &str) {

@@ -37,8 +37,7 @@ impl Entry {
 
     /// The same for two entries only if they are one tensor of one file, by whatever path.
     pub fn identity(&self) -> String {
-        let Self { source, span, strides, dtype, .. } = self;
-        format!("{:?} {} {:?} {span:?} {strides:?} {dtype:?}", source.path, source.len, source.modified)
+        format!("{:?} {:?} {:?} {:?}", self.source.stamp, self.span, self.strides, self.dtype)
     }
 
     /// Its type, if it is whole and has this shape.

@@ -7,6 +7,7 @@ mod index;
 mod onnx;
 mod safetensors;
 mod source;
+mod stamp;
 #[cfg(test)]
 mod testing;
 mod torch;
@@ -20,6 +21,7 @@ pub use self::entry::Entry;
 use self::format::Format;
 pub use self::safetensors::float_type;
 use self::source::Source;
+pub use self::stamp::Stamp;
 
 /// The tensors of a safetensors, PyTorch or ONNX file, by name. The caller adds the path to errors.
 pub fn read_index(path: &Path) -> Result<HashMap<String, Entry>> {

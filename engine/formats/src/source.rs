@@ -2,20 +2,19 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use memmap2::{Mmap, MmapOptions};
 
+use crate::Stamp;
+
 #[derive(Clone)]
 pub struct Source {
     file: Arc<File>,
-    /// With its links followed.
-    pub path: Arc<PathBuf>,
+    pub stamp: Arc<Stamp>,
     pub len: u64,
-    pub modified: Option<SystemTime>,
 }
 
 impl Source {
@@ -23,12 +22,8 @@ impl Source {
         // Opening a pipe would block.
         ensure!(path.metadata()?.is_file(), "it is not a file");
         let file = File::open(path)?;
-        Ok(Self {
-            len: file.metadata()?.len(),
-            modified: file.metadata()?.modified().ok(),
-            file: Arc::new(file),
-            path: Arc::new(path.canonicalize().unwrap_or(path.into())),
-        })
+        let about = file.metadata()?;
+        Ok(Self { file: Arc::new(file), stamp: Stamp::new(path, &about).into(), len: about.len() })
     }
 
     pub fn map(&self, range: Range<u64>) -> Result<Mmap> {

@@ -21,7 +21,6 @@ mod route;
 mod runner;
 mod schedule;
 pub mod selftest;
-mod stamp;
 pub mod voices;
 
 pub use devices::{Device, Devices, GpuKind};

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
 use descant_backend::Program;
+use descant_formats::Stamp;
 use plugin_api::describe::Takes;
 use plugin_api::{Blueprint, ErrorKind, Fields, ProgramId, Reference, StageId};
 
@@ -17,7 +18,6 @@ use crate::pipeline::Plan;
 use crate::placement::{Placer, Wanted};
 use crate::plugin::{Finder, Instance, Plugin, PluginFault};
 use crate::route::Route;
-use crate::stamp::Stamp;
 use crate::voices::{Voices, profiles};
 use crate::{Model, Parts};
 

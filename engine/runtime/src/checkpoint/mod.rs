@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail};
+use descant_formats::Stamp;
 use descant_hub::{Repo, Settings};
 pub use files::WeightFiles;
 use plugin_api::describe::Signature;
@@ -19,7 +20,6 @@ pub use table::WeightTable;
 pub use tokenizer::Tokenizer;
 
 use crate::schedule::lock;
-use crate::stamp::Stamp;
 
 #[derive(Default)]
 pub struct Checkpoint {

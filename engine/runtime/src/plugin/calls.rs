@@ -6,12 +6,12 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use abi_stable::std_types::RStr;
 use descant_backend::Functions;
+use descant_formats::Stamp;
 use plugin_api::abi::{Answer, Handle, HostTable, Message, PluginRef};
 use plugin_api::protocol::{CUSTOM_OP, Grant, Open, Service, Step};
 use plugin_api::{Blueprint, Description, Error, Fields, Result, Rows};
 
 use crate::checkpoint::{Tokenizer, WeightFiles};
-use crate::stamp::Stamp;
 
 pub struct Plugin {
     table: PluginRef,

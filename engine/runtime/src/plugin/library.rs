@@ -10,10 +10,10 @@ use abi_stable::StableAbi;
 use abi_stable::abi_stability::abi_checking::check_layout_compatibility;
 use abi_stable::library::AbiHeaderRef;
 use anyhow::{Context, Result, anyhow, bail};
+use descant_formats::Stamp;
 use plugin_api::abi::{HEADER_SYMBOL, PluginRef};
 
 use crate::schedule::lock;
-use crate::stamp::Stamp;
 
 /// `abi_stable`'s own loader is not used: it gives the first plugin for every path, and refuses older plugins.
 pub fn open(path: &Path) -> Result<(PluginRef, Stamp)> {

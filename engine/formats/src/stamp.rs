@@ -1,5 +1,6 @@
 //! Tells whether a file has been replaced.
 
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -15,11 +16,15 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn of(path: &Path) -> std::io::Result<Self> {
-        let about = path.metadata()?;
+        Ok(Self::new(path, &path.metadata()?))
+    }
+
+    pub(crate) fn new(path: &Path, about: &Metadata) -> Self {
         #[cfg(unix)]
-        let inode = std::os::unix::fs::MetadataExt::ino(&about);
+        let inode = std::os::unix::fs::MetadataExt::ino(about);
         #[cfg(not(unix))]
         let inode = 0;
-        Ok(Self { path: path.canonicalize()?, len: about.len(), modified: about.modified().ok(), inode })
+        let path = path.canonicalize().unwrap_or(path.into());
+        Self { path, len: about.len(), modified: about.modified().ok(), inode }
     }
 }
