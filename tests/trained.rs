@@ -124,15 +124,7 @@ fn the_shipped_voice_chat_speaks_what_it_writes() {
     let steady = json!({"noise_scale": 0, "noise_w": 0});
     let asked = json!({"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 40,
         "temperature": 0, "modalities": ["text", "audio"]});
-    let (mut reply, mut text, mut audio) =
-        (start(&engine, &with(&asked, steady.clone()), true), String::new(), Vec::new());
-    loop {
-        match reply.wait().unwrap() {
-            Event::Text(more) => text += &more,
-            Event::Audio(samples) => audio.extend(samples),
-            Event::Done(_) => break,
-        }
-    }
+    let (text, audio, _) = start(&engine, &with(&asked, steady.clone()), true).gather().unwrap();
     let speaker = engine.model(Some("speech")).unwrap();
     let alone = speaker.speak(speech(&with(&steady, json!({"input": text})), false)).unwrap().collect().unwrap().0;
     let seconds = audio.len() / speaker.offer().sample_rate as usize;

@@ -9,7 +9,7 @@ use clap::Args;
 use descant_backend::Precision;
 use descant_runtime::deploy::{Backends, Deploy, Overrides};
 use descant_runtime::selftest::snr;
-use descant_runtime::{Engine, Event, Reply, Speech};
+use descant_runtime::{Engine, Reply, Speech};
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -125,15 +125,8 @@ fn name_of(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
-fn judge(case: &Case, mut reply: Reply) -> Result<String> {
-    let (mut text, mut actual) = (String::new(), Vec::new());
-    loop {
-        match reply.wait()? {
-            Event::Text(more) => text += &more,
-            Event::Audio(samples) => actual.extend(samples),
-            Event::Done(_) => break,
-        }
-    }
+fn judge(case: &Case, reply: Reply) -> Result<String> {
+    let (text, actual, _) = reply.gather()?;
     ensure!(text == case.text.as_deref().unwrap_or_default(), "its text is {text:?}");
     let Some(needed) = case.min_snr_db else {
         ensure!(case.text.is_some() && actual.is_empty(), "the case has no `min_snr_db`");

@@ -4,29 +4,19 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex};
 
-use descant_cpu::{Cpu, Isa};
-use descant_reference::Reference;
 use descant_runtime::deploy::Deploy;
 use descant_runtime::{Engine, Parts, Reply, Speech, StageStats, Tap};
-use plugin_api::{Data, Rows, linked_table};
+use plugin_api::{Data, Rows};
 use serde_json::Value;
 
-/// With no GPU.
+// The tests use only some of it.
+#[allow(dead_code)]
+#[path = "../../engine/src/parts.rs"]
+mod binary;
+
+/// The binary's, with no GPU.
 pub fn parts() -> Parts {
-    Parts {
-        cpu: |threads| Arc::new(Cpu::new(threads, Isa::detect())),
-        reference: |_| Arc::new(Reference),
-        gpus: Vec::new(),
-        onnx: descant_onnx::open,
-        linked_plugins: vec![
-            linked_table::<qwen3_tts_model::Qwen3Tts>(),
-            linked_table::<cosyvoice3_model::CosyVoice3>(),
-            linked_table::<moss_tts_model::MossTts>(),
-            linked_table::<qwen2_5_omni_model::Qwen25Omni>(),
-            linked_table::<piper_model::Piper>(),
-        ],
-        tap: None,
-    }
+    Parts { gpus: Vec::new(), ..binary::parts() }
 }
 
 /// `settings` is TOML that continues the model's table, which is `[models.tts]`.

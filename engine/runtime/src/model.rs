@@ -192,7 +192,7 @@ impl Model {
         let flow = Arc::new(Flow::new(&self.blueprint, self.route, speech.incremental, drivers));
         for (id, declared) in self.blueprint.stages.iter().enumerate() {
             if stages.iter().all(|stage| stage.id.0 != id) {
-                flow.skip(declared, if is_silent { &[] } else { &self.joined });
+                flow.finish(declared, Finish::default(), if is_silent { &[] } else { &self.joined });
             }
         }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use descant_runtime::{Event, Model, Reply, Speech};
+use descant_runtime::{Model, Reply, Speech};
 
 use crate::tally::Tally;
 
@@ -33,15 +33,9 @@ fn request(model: &Model, index: usize) -> Speech {
     model.trial(TEXTS[index], FRAMES - 3 * index)
 }
 
-fn hear(mut reply: Reply) -> Result<Heard> {
-    let mut heard = Heard::default();
-    loop {
-        match reply.wait()? {
-            Event::Audio(samples) => heard.samples.extend(samples),
-            Event::Text(text) => heard.text += &text,
-            Event::Done(_) => return Ok(heard),
-        }
-    }
+fn hear(reply: Reply) -> Result<Heard> {
+    let (text, samples, _) = reply.gather()?;
+    Ok(Heard { text, samples })
 }
 
 fn compare(expected: &Heard, actual: &Heard) -> Result<String> {

@@ -191,17 +191,11 @@ impl Flow {
         wake(&mut port.reader);
     }
 
-    /// A stage has ended.
-    pub fn finish(&self, stage: &Stage, finish: Finish) {
-        stage.inputs.iter().for_each(|&port| self.abandon(port));
-        stage.outputs.iter().for_each(|&port| self.close(port, finish));
-    }
-
-    /// A stage does not run. Something else stands at its end of the `joined` ports.
-    pub fn skip(&self, stage: &Stage, joined: &[PortId]) {
+    /// A stage has ended, or does not run. Something else stands at its end of the `joined` ports.
+    pub fn finish(&self, stage: &Stage, finish: Finish, joined: &[PortId]) {
         let is_loose = |port: &&PortId| !joined.contains(port);
         stage.inputs.iter().filter(is_loose).for_each(|&port| self.abandon(port));
-        stage.outputs.iter().filter(is_loose).for_each(|&port| self.close(port, Finish::default()));
+        stage.outputs.iter().filter(is_loose).for_each(|&port| self.close(port, finish));
     }
 
     fn abandon(&self, id: PortId) {

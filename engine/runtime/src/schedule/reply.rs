@@ -119,16 +119,21 @@ impl Reply {
         }
     }
 
-    /// Blocks until the end, and gives all the audio.
-    pub fn collect(mut self) -> Result<(Vec<f32>, Finish)> {
-        let mut audio = Vec::new();
+    /// Blocks until the end, and gives all the text and all the audio.
+    pub fn gather(mut self) -> Result<(String, Vec<f32>, Finish)> {
+        let (mut text, mut audio) = (String::new(), Vec::new());
         loop {
             match self.wait()? {
                 Event::Audio(samples) => audio.extend(samples),
-                Event::Text(_) => {}
-                Event::Done(finish) => return Ok((audio, finish)),
+                Event::Text(more) => text += &more,
+                Event::Done(finish) => return Ok((text, audio, finish)),
             }
         }
+    }
+
+    /// [`Self::gather`], without the text.
+    pub fn collect(self) -> Result<(Vec<f32>, Finish)> {
+        self.gather().map(|(_, audio, finish)| (audio, finish))
     }
 
     /// The time to the first audio, once there is some.

@@ -225,7 +225,7 @@ impl Task {
             Want::Worker => State::WantsWorker,
             Want::Driver => PROCEED,
             Want::Finish(finish) => {
-                self.flow.finish(self.stage.declared(), finish);
+                self.flow.finish(self.stage.declared(), finish, &[]);
                 State::Over
             }
         })
