@@ -1,0 +1,15 @@
+//! Everything between a model's mono samples and the bytes that a client gets.
+
+mod codec;
+mod encoder;
+mod format;
+mod resample;
+mod signal;
+mod stretch;
+#[cfg(test)]
+mod tests;
+
+pub use codec::wav::{pcm16, wav_file};
+pub use encoder::{Encoder, Ending};
+pub use format::Format;
+pub use stretch::Stretcher;
