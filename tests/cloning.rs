@@ -100,8 +100,7 @@ fn the_speaker_encoders_windows_join_without_a_seam() {
     let expected: Vec<f32> =
         serde_json::from_slice(&std::fs::read(fixture("vectors/long-clip-embedding.json")).unwrap()).unwrap();
     let pcm = ["a", "b"].map(|name| std::fs::read(fixture(&format!("media/voice-{name}.wav"))).unwrap().split_off(44));
-    let (clip, checkpoint) =
-        (descant_media::wav::Format::Wav.file(24_000, &pcm.concat().repeat(3)), Folder::checkpoint("tiny-base"));
+    let (clip, checkpoint) = (wav_around(&pcm.concat().repeat(3)), Folder::checkpoint("tiny-base"));
     let made = Probed::load(checkpoint.path(), "precision = 'f32'").record(&cloning(&clip));
     assert!(made["mel"].len() > 2 * 256 && snr(&expected, &made["speaker_embedding"][0]) > 100.0);
 }
@@ -145,11 +144,16 @@ fn site(clip: &[u8]) -> Site {
 }
 
 /// The same samples as 32-bit floats, in two channels.
+/// The header of 16-bit mono at 24 kHz, and these bytes.
+fn wav_around(data: &[u8]) -> Vec<u8> {
+    [&descant_sound::wav_file(24_000, &vec![0.0; data.len() / 2])[..44], data].concat()
+}
+
 fn float_stereo(pcm_wav: &[u8]) -> Vec<u8> {
     let samples =
         pcm_wav[44..].as_chunks().0.iter().map(|&raw| (f32::from(i16::from_le_bytes(raw)) / 32768.0).to_le_bytes());
     let data: Vec<_> = samples.flat_map(|sample| [sample; 2]).flatten().collect();
-    let mut file = [&descant_media::wav::header(24_000, Some(data.len()))[..], &data].concat();
+    let mut file = wav_around(&data);
     (file[20], file[22], file[32], file[34]) = (3, 2, 8, 32);
     file[28..32].copy_from_slice(&192_000u32.to_le_bytes());
     file

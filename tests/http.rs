@@ -1,18 +1,17 @@
 //! The HTTP API, from a client's side.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::io::Read;
 
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn serve(recipe: &str) -> (Server, Folder) {
+pub fn serve(recipe: &str) -> (Server, Folder) {
     let checkpoint = Folder::checkpoint(recipe);
     (Server::start(&["--model", checkpoint.path()]), checkpoint)
 }
 
-fn hello() -> Value {
+pub fn hello() -> Value {
     json!({"input": "Hello.", "seed": 3, "max_new_tokens": 5, "extra_params": {"ignore_eos": true}})
 }
 
@@ -79,19 +78,23 @@ fn a_bad_field_is_a_400_that_names_it_and_what_it_takes() {
         ("input", json!(null), "missing"),
         ("input", json!(["a"]), "a string"),
         ("input", json!("7".repeat(40_000)), "32768"),
-        ("voice", json!("alloy"), "ada, old_tom, lan, default"),
+        ("input", json!("7 ".repeat(100_001)), "200000 characters"),
+        ("input", json!("Wait. [pause 61s]"), "60 s"),
+        ("voice", json!("eve"), "ada, old_tom, lan, default"),
         ("voice", json!(7), "a string"),
-        ("language", json!("en"), "Auto, Chinese, English, German"),
+        ("language", json!("ja-JP"), "Auto, Chinese, English, German"),
         ("language", json!("river_dialect"), "Auto"),
         ("task_type", json!("VoiceDesign"), "CustomVoice"),
         ("ref_audio", json!("data:audio/wav;base64,AAAA"), "cannot"),
         ("speaker_embedding", json!([0.5]), "cannot"),
         ("x_vector_only_mode", json!(true), "CustomVoice"),
         ("instructions", json!("é".repeat(501)), "500"),
-        ("response_format", json!("mp3"), "wav, pcm"),
-        ("stream_format", json!("sse"), "audio"),
-        ("speed", json!(1.5), "must be 1"),
-        ("sample_rate", json!(8000), "24000"),
+        ("response_format", json!("wma"), "wav, pcm, mp3"),
+        ("stream_format", json!("video"), "audio, sse"),
+        ("speed", json!(5), "to 4"),
+        ("sample_rate", json!(100), "8000"),
+        ("split_granularity", json!("word"), "sentence"),
+        ("word_timestamps", json!(true), "subtitle_format"),
         ("max_new_tokens", json!(0), "from 1"),
         ("max_new_tokens", json!(2.5), "an integer"),
         ("seed", json!("7"), "an integer"),
@@ -105,7 +108,6 @@ fn a_bad_field_is_a_400_that_names_it_and_what_it_takes() {
             assert_mentions(&server.speak(&request).error(400, Some(field)), &[field, hint]);
         }
     }
-    server.speak(&with(&hello(), json!({"stream": true}))).error(400, Some("stream_format"));
     server.speak(&with(&hello(), json!({"model": "other"}))).error(404, Some("model"));
     assert!(server.speak(&with(&hello(), json!({"voice": "x".repeat(100_000)}))).body.len() < 500);
     for body in [&b""[..], b"{\"input\": ", b"[]", b"\xff\xff", &b"[".repeat(100_000)] {
@@ -139,8 +141,7 @@ fn a_client_that_hangs_up_cancels_its_request() {
     for (round, stream_format) in [json!("audio"), json!(null)].into_iter().enumerate() {
         let started = server.log().matches("prompt built").count();
         let body = with(&hello(), json!({"max_new_tokens": 30_000, "stream_format": stream_format})).to_string();
-        let mut socket = TcpStream::connect(&server.address).unwrap();
-        write!(socket, "POST {SPEECH} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+        let mut socket = server.send_only(SPEECH, &body);
         eventually("the request starts", || server.log().matches("prompt built").count() > started);
         if round == 0 {
             socket.read_exact(&mut [0; 1000]).unwrap();

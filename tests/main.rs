@@ -11,7 +11,11 @@ mod determinism;
 mod downloads;
 mod gpu;
 mod http;
+mod live_text;
+mod long_text;
 mod moss_tts;
+#[cfg(unix)]
+mod operations;
 mod ops;
 mod pipelines;
 mod piper;
@@ -21,6 +25,7 @@ mod qwen_omni;
 #[cfg(unix)]
 mod reloading;
 mod scheduling;
+mod speech_route;
 mod support;
 mod trained;
 mod vectors;

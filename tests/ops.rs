@@ -1,9 +1,16 @@
 //! The self-test's table of op cases on the CPU's kernels, and on the reference itself.
 
-use descant_backend::{Backend, GpuSettings, Precision};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use descant_backend::{Backend, GpuSettings, Precision, Program, Setup, Tensor, Weights};
 use descant_cpu::{Cpu, Isa};
 use descant_reference::Reference;
 use descant_runtime::selftest::{Case, Outcome, Trial, cases};
+use descant_runtime::{Job, Runner};
+use plugin_api::blueprint::Traits;
+use plugin_api::op::{Body, Extent, Op};
+use plugin_api::{Blueprint, Kind, Rows, WeightFormat, WeightId};
 
 fn outcome(backend: &dyn Backend, case: &Case, precision: Precision) -> Outcome {
     let trial = Trial { backend, oracle: &Reference, gpu: GpuSettings::default() };
@@ -34,5 +41,39 @@ fn the_portable_kernels_agree_with_the_reference_and_with_themselves() {
 fn the_reference_gives_the_same_in_chunks_as_whole() {
     for case in cases() {
         outcome(&Reference, &case, Precision::F32);
+    }
+}
+
+#[test]
+fn a_call_that_nobody_wants_stops_at_the_next_op() {
+    let mut model = Blueprint::default();
+    let (stage, traits) =
+        (model.stage("only", &[], &[]), Traits { lowest_format: WeightFormat::F32, sliceable: true, batch_rows: 1 });
+    model.program(stage, "chain", traits, |g| {
+        let copy = Op::Custom { name: "copy".into(), body: Body::Function { kind: Kind::Floats, channels: 1 } };
+        let input = g.input(Kind::Floats, 1, Extent::Steps);
+        vec![(0..5).fold(input, |x, _| g.op(copy.clone(), &[x]))]
+    });
+    let (program, ops) =
+        (Program::new(&model, &model.programs[0].graph, traits).unwrap(), Arc::new(AtomicUsize::new(0)));
+    let counter = ops.clone();
+    let functions = Arc::new(move |_: &str, mut inputs: Vec<Rows>| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        Ok(inputs.remove(0))
+    });
+    let setup = Setup { model: model.into(), precision: Precision::F32, functions, gpu: GpuSettings::default() };
+    let mut runner = Runner::new(&Cpu::new(1, Isa::detect()), setup);
+    runner.compile(program.into(), &NoWeights).unwrap();
+    let jobs =
+        [Job { lane: runner.open_lane(), inputs: vec![Rows::floats(1, vec![1.0])], is_final: true, provisional: 0 }];
+    let results = runner.run_while(0, &jobs, &|| ops.load(Ordering::Relaxed) < 2);
+    assert!(results[0].is_err() && ops.load(Ordering::Relaxed) == 2);
+}
+
+struct NoWeights;
+
+impl Weights for NoWeights {
+    fn get(&self, _: WeightId) -> plugin_api::Result<Tensor> {
+        unreachable!("the program has none")
     }
 }

@@ -22,6 +22,21 @@ pub fn toy_deployment(folder: &Folder, more: &str) -> String {
     folder.write("deploy.toml", format!("server.plugin_dirs = ['plugins']\n[models.toy]\ncheckpoint = 'toy'\n{more}"))
 }
 
+/// `settings` continue the toy's table, and `server` holds lines of `[server]`.
+pub fn serve_toy(server: &str, settings: &str) -> (Server, Folder) {
+    let folder = Folder::empty();
+    let config = toy_deployment(&folder, settings);
+    let lines = server.lines().map(|line| format!("server.{line}\n"));
+    folder.write("deploy.toml", String::from_iter(lines) + &std::fs::read_to_string(&config).unwrap());
+    (Server::start(&["--config", &config]), folder)
+}
+
+/// The text of the toy's audio, with a `_` for each four samples of silence.
+pub fn unspelt(samples: &[f32]) -> String {
+    let byte = |four: &[f32]| Some((four[0] * 256.0) as u8).filter(|&byte| byte != 0).unwrap_or(b'_');
+    String::from_utf8(samples.chunks(4).map(byte).collect()).unwrap()
+}
+
 pub fn spelt(text: &str) -> Vec<f32> {
     text.bytes().flat_map(|byte| [f32::from(byte) / 256.0; 4]).collect()
 }

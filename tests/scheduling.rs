@@ -207,3 +207,40 @@ fn the_end_can_be_put_off() {
     assert!(made(json!({"min_tokens": 5})) >= 5);
     assert_eq!(made(json!({"ignore_eos": true})), 40);
 }
+
+#[test]
+fn under_any_limits_and_cancels_each_reply_equals_its_solo_run_and_nothing_is_left() {
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let request = |kind: usize| {
+        with(&frames(1 + 3 * kind), json!({"input": "Tea and ".repeat(1 + 5 * (kind % 3)), "seed": kind}))
+    };
+    let alone = load(checkpoint.path(), "", None);
+    let solo = Vec::from_iter((0..6).map(|kind| speak(&alone, &request(kind))));
+    for seed in 0..8 {
+        let mut draws = (0..).map(|index| plugin_api::random::Stream::seeded(seed, "schedule").uniform(index));
+        let mut below = |bound: usize| (draws.next().unwrap() * bound as f32) as usize;
+        let mut limits = |stage: &str| {
+            let (requests, rows, chunk, memory) = (1 + below(5), 1 + below(40), 1 + below(9), below(3) * 100);
+            format!(
+                "stages.{stage} = {{ max_requests = {requests}, max_batch_rows = {rows}, max_chunk_frames = {chunk}, lane_memory = '{memory} kB', cache_memory = '{memory} kB' }}\n"
+            )
+        };
+        let settings = limits("talker") + &limits("code2wav");
+        let engine = load(checkpoint.path(), &settings, None);
+        // Each request's kind, whether it is a stream, and the events after which its client leaves.
+        let plans = Vec::from_iter(
+            (0..12).map(|_| (below(6), below(2) == 0, if below(3) == 0 { below(3) } else { usize::MAX })),
+        );
+        concurrently(plans, |(kind, is_stream, patience)| {
+            let (mut reply, mut audio) = (start(&engine, &request(kind), is_stream), Vec::new());
+            for _ in 0..patience {
+                match reply.wait().unwrap() {
+                    Event::Audio(samples) => audio.extend(samples),
+                    _ => return assert!(audio == solo[kind], "{settings}"),
+                }
+            }
+            assert!(solo[kind].starts_with(&audio), "{settings}");
+        });
+        assert_drains(&engine);
+    }
+}

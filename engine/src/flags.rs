@@ -7,7 +7,7 @@ use base64::prelude::*;
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use descant_backend::Precision;
-use descant_runtime::deploy::{Backends, Deploy, Overrides, Threads, parse_precision};
+use descant_runtime::deploy::{Admission, Backends, Deploy, Overrides, Threads, parse_precision};
 use descant_runtime::voices::{REFERENCE_FIELDS, Store};
 use descant_runtime::{Model, Speech};
 use serde_json::Value;
@@ -69,7 +69,17 @@ impl Deployment {
             deploy.models.truncate(1);
             deploy.pipelines.clear();
         }
+        deploy.server.admission = Admission::Queue;
         Ok(deploy)
+    }
+
+    /// All of the deploy file's models, if it has others than `loaded`. Their weights wait until they are needed.
+    pub fn read_around(self, loaded: &str) -> Result<Option<Deploy>> {
+        let Some(_) = self.config else { return Ok(None) };
+        let mut deploy = Self { model: None, ..self }.read()?;
+        deploy.server.admission = Admission::Queue;
+        deploy.models.iter_mut().for_each(|(name, model)| model.load_on_demand |= name != loaded);
+        Ok((deploy.models.len() > 1).then_some(deploy))
     }
 }
 

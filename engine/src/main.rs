@@ -4,6 +4,7 @@ mod bench;
 mod conform;
 mod devices;
 mod flags;
+mod logs;
 mod parts;
 mod plugin;
 mod say;
@@ -12,14 +13,13 @@ mod serve;
 mod tally;
 mod voices;
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use flags::Deployment;
-use tracing_subscriber::EnvFilter;
+use logs::LogFormat;
 
 /// Descant serves speech models.
 #[derive(Parser)]
@@ -62,6 +62,8 @@ enum Command {
         /// A new or empty folder for the checkpoint
         out: PathBuf,
     },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -72,15 +74,17 @@ fn main() -> ExitCode {
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
     let command = Cli::parse().command;
-    let level = if matches!(command, Command::Serve(_)) { "info" } else { "warn,descant_hub=info" };
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| level.into()))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .log_internal_errors(false)
-        .init();
+    let (format, filter) = match &command {
+        Command::Serve(serve) => (serve.log_format, "info"),
+        _ => (LogFormat::Text, "warn,descant_hub=info"),
+    };
+    logs::start(format, filter);
     run(command).unwrap_or_else(|error| {
         let message = format!("{error:#}");
+        if matches!(format, LogFormat::Json) {
+            tracing::error!("{message}");
+            return ExitCode::FAILURE;
+        }
         eprintln!("error: {message}");
         if message.contains("cannot download") && !message.contains(parts::SMALLEST_MODEL) {
             eprintln!("  - or hear a voice of 60 MB: engine say --config {} \"Hello.\"", parts::SMALLEST_CONFIG);
@@ -102,6 +106,11 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Check(deployment) => {
             let lines = descant_runtime::check(&deployment.read()?, &parts::parts())?;
             println!("{}\nok", lines.join("\n"));
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "engine", &mut script);
+            std::io::Write::write_all(&mut std::io::stdout(), &script)?;
         }
         Command::Synth { recipe, out } => {
             let is_empty = out.read_dir().map_or(true, |mut entries| entries.next().is_none());

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use descant_media::wav::{Format, pcm16};
 use descant_runtime::deploy::Deploy;
 use descant_runtime::voices::{NewVoice, Voices, check_name};
 use descant_runtime::{Engine, Speech};
@@ -154,5 +153,5 @@ fn design(deploy: &Deploy, speech: Speech) -> Result<Vec<u8>> {
             "the sample did not end by itself, so it may not match its transcript; listen, and try another --seed"
         );
     }
-    Ok(Format::Wav.file(model.offer().sample_rate, &pcm16(&samples)))
+    Ok(descant_sound::wav_file(model.offer().sample_rate, &samples))
 }

@@ -66,8 +66,12 @@ pub struct Offer {
     pub voice_aliases: Vec<(String, String)>,
     /// It answers conversations, and takes no text to speak.
     pub chat: Option<Chat>,
-    /// It begins to speak before its text has ended. In a pipeline, other models get a request for each sentence.
+    /// It begins to speak before its text has ended. Other models get live text as a request for each sentence.
     pub takes_live_text: bool,
+    /// Request fields that describe the whole text, such as its duration. With one of them a long text is not split.
+    pub whole_text_fields: Vec<String>,
+    /// The silence that the host puts between the segments of a text, for a model that ends with none of its own.
+    pub segment_gap_seconds: f32,
     /// With one seed, a streamed reply has the same samples as a whole one. `engine plugin check` tests it.
     pub streams_exactly: bool,
 }

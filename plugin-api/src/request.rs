@@ -24,6 +24,9 @@ pub struct Request {
     pub ignore_eos: bool,
     /// The reply is sent as it is made.
     pub incremental: bool,
+    /// The text is still being written, so a model that [can](crate::Offer::takes_live_text) should not wait for its end.
+    #[serde(default)]
+    pub has_live_text: bool,
     /// The voices to clone, within the model's [`Cloning`](crate::describe::Cloning) limits.
     #[serde(default)]
     pub references: Vec<Reference>,

@@ -10,6 +10,7 @@
 
 #include <functional>
 #include <iterator>
+#include <fstream>
 #include <map>
 #include <mutex>
 #include <sstream>
@@ -103,6 +104,8 @@ Result cuStreamDestroy_v2(Stream* stream) { return delete stream, SUCCESS; }
 
 Result cuStreamSynchronize(Stream* stream) {
     if (stream->capture) return CAPTURE_UNSUPPORTED;
+    // The device is lost for as long as the file that EMULATED_LOSS names exists.
+    if (std::ifstream(setting("EMULATED_LOSS", ""))) return stream->waiting.clear(), INVALID_CONTEXT;
     std::lock_guard held(lock);
     for (auto& work : stream->waiting) work();
     return stream->waiting.clear(), SUCCESS;

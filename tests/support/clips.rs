@@ -1,6 +1,6 @@
 //! Clips to clone.
 
-use descant_media::wav::{Format, pcm16};
+use base64::prelude::*;
 use plugin_api::random::Stream;
 use serde_json::{Value, json};
 
@@ -16,11 +16,19 @@ pub fn sound(seed: i64, samples: usize) -> Vec<f32> {
 }
 
 pub fn wav(rate: u32, samples: &[f32]) -> Vec<u8> {
-    Format::Wav.file(rate, &pcm16(samples))
+    descant_sound::wav_file(rate, samples)
 }
 
 /// An in-context request for a few sampled frames.
 pub fn cloning(clip: &[u8]) -> Value {
     json!({"input": "Tea there?", "ref_audio": data_url(clip), "ref_text": "The gulls follow the ferry to the station.",
            "seed": 5, "max_new_tokens": 4, "ignore_eos": true})
+}
+
+pub fn floats(pcm: &[u8]) -> Vec<f32> {
+    pcm.as_chunks().0.iter().map(|&raw| f32::from(i16::from_le_bytes(raw)) / 32768.0).collect()
+}
+
+pub fn from_base64(text: &Value) -> Vec<u8> {
+    BASE64_STANDARD.decode(text.as_str().unwrap()).unwrap()
 }

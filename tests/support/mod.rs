@@ -5,12 +5,14 @@ mod fixtures;
 mod gpus;
 mod in_process;
 mod process;
+mod sockets;
 
 pub use clips::*;
 pub use fixtures::*;
 pub use gpus::*;
 pub use in_process::*;
 pub use process::*;
+pub use sockets::*;
 
 /// Of `actual` against `expected`, in decibels.
 pub fn snr(expected: &[f32], actual: &[f32]) -> f64 {

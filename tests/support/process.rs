@@ -1,6 +1,7 @@
 //! The built binary, driven as a user would drive it.
 
 use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
@@ -33,8 +34,9 @@ pub fn command(binary: &str, arguments: &[&str]) -> Command {
     command
 }
 
+/// `DESCANT_ENGINE` names another binary to test, such as a release build.
 pub fn engine(arguments: &[&str]) -> Command {
-    command(env!("CARGO_BIN_EXE_engine"), arguments)
+    command(&std::env::var("DESCANT_ENGINE").unwrap_or(env!("CARGO_BIN_EXE_engine").into()), arguments)
 }
 
 pub struct Exit {
@@ -105,14 +107,17 @@ impl Server {
         let child = command.args(["--listen", "127.0.0.1:0"]).stderr(log).spawn().unwrap();
         let agent = Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
         let mut server = Self { child, folder, address: String::new(), agent };
-        let address = |log: String| Some(log.split_once("listening on http://")?.1.split_once('\n')?.0.to_owned());
+        let address =
+            |log: String| Some(log.split_once("listening on http://")?.1.split_once(['\n', '"'])?.0.to_owned());
         eventually("the engine listens", || address(server.live_log()).is_some());
         server.address = address(server.log()).unwrap();
         server
     }
 
     pub fn wait_until_ready(&self) {
-        eventually("the engine is ready", || self.live_log().contains(": ready"));
+        eventually("the engine is ready", || {
+            [": ready", ":\"ready\""].iter().any(|line| self.live_log().contains(line))
+        });
     }
 
     pub fn log(&self) -> String {
@@ -130,9 +135,47 @@ impl Server {
     pub fn reload(&self) -> bool {
         let counts = || [": reloaded", "nothing has changed"].map(|line| self.log().matches(line).count());
         let before = counts();
-        succeeds(Command::new("sh").args(["-c", &format!("kill -HUP {}", self.child.id())]));
+        self.signal("HUP");
         eventually("the reload ends", || counts() != before);
         counts()[0] > before[0]
+    }
+
+    #[cfg(unix)]
+    pub fn signal(&self, name: &str) {
+        succeeds(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]));
+    }
+
+    pub fn exit_code(&mut self) -> Option<i32> {
+        self.child.wait().unwrap().code()
+    }
+
+    /// The sum of the series whose name and labels start so.
+    pub fn metric(&self, series: &str) -> f64 {
+        let text = String::from_utf8(self.get("/metrics").body).unwrap();
+        let values = text.lines().filter(|line| line.starts_with(series)).map(|line| line.rsplit(' ').next().unwrap());
+        values.map(|value| value.parse::<f64>().unwrap()).sum()
+    }
+
+    pub fn assert_drains(&self) {
+        let gauges = ["requests_running", "requests_waiting", "lanes_in_use", "reserved_bytes", "buffer_bytes"];
+        eventually("every gauge returns to 0", || {
+            gauges.iter().all(|name| self.metric(&format!("descant_{name}")) == 0.0)
+        });
+    }
+
+    pub fn ask(&self, method: &str, route: &str, headers: &[(&str, &str)], body: &[u8]) -> Response {
+        let request = ureq::http::Request::builder().method(method).uri(format!("http://{}{route}", self.address));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        Response::read(self.agent.run(request.body(body).unwrap()).unwrap())
+    }
+
+    /// Sends a request on a socket of its own, and reads nothing.
+    pub fn send_only(&self, route: &str, body: &str) -> TcpStream {
+        let mut socket = TcpStream::connect(&self.address).unwrap();
+        let head =
+            format!("POST {route} HTTP/1.1\r\nHost: test\r\nConnection: close\r\nContent-Length: {}", body.len());
+        socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        socket
     }
 
     /// Returns once the reply has begun. The function reads the rest.
@@ -191,12 +234,18 @@ impl Response {
         serde_json::from_slice(&self.body).unwrap()
     }
 
+    /// Of a stream of server-sent events.
+    pub fn events(&self) -> Vec<Value> {
+        let lines = std::str::from_utf8(&self.body).unwrap().lines().filter_map(|line| line.strip_prefix("data: "));
+        lines.map(|data| serde_json::from_str(data).unwrap_or(data.into())).collect()
+    }
+
     /// Of a whole, successful WAV or PCM reply.
     #[track_caller]
     pub fn samples(&self) -> Vec<f32> {
         assert_eq!((self.status, self.cut), (200, false), "{}", String::from_utf8_lossy(&self.body));
         let pcm = if self.header("content-type") == "audio/wav" { &self.body[44..] } else { &self.body };
-        pcm.as_chunks().0.iter().map(|&raw| f32::from(i16::from_le_bytes(raw)) / 32768.0).collect()
+        super::floats(pcm)
     }
 
     /// Checks the status and OpenAI's shape, and gives the message.

@@ -48,6 +48,11 @@ pub trait Backend: Send + Sync {
         0
     }
 
+    /// An error means that the device is lost, and must be opened again.
+    fn probe(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The bytes that it may hold on a GPU. `None` if it works in the process's own memory.
     fn memory_limit(&self) -> Option<usize> {
         None
@@ -119,6 +124,16 @@ pub trait Executor: Send {
 
     /// The outputs of each sequence. A fault in one sequence must not change the others' results.
     fn run(&mut self, program: usize, batch: &[Sequence]) -> Vec<Result<Vec<Rows>>>;
+
+    /// As [`Self::run`], but it may give up between two ops once nobody wants any of the results.
+    fn run_while(
+        &mut self,
+        program: usize,
+        batch: &[Sequence],
+        _is_wanted: &dyn Fn() -> bool,
+    ) -> Vec<Result<Vec<Rows>>> {
+        self.run(program, batch)
+    }
 
     /// Gives the unused lane `to` the histories of `from`, and makes the copies of pages that it needs.
     fn copy_lane(&mut self, from: usize, to: usize, pages: &[PageCopy]) -> Result<()>;

@@ -6,4 +6,3 @@ pub mod picture;
 pub mod playback;
 pub mod text;
 pub mod video;
-pub mod wav;

@@ -1,20 +1,25 @@
 //! All the models of a deployment, and the devices that they share.
 
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
+use descant_script::Lexicon;
 use indexmap::IndexMap;
 use plugin_api::Rows;
 use plugin_api::abi::PluginRef;
 
 use crate::Model;
-use crate::deploy::Deploy;
+use crate::admission::Capacity;
+use crate::deploy::{Admission, Aliases, Deploy};
 use crate::devices::{Device, GpuKind, OpenHost};
 use crate::load::{Fingerprint, Loader};
 use crate::pipeline::Plan;
 use crate::placement::{Drivers, Placer};
 use crate::plugin::PluginFault;
+use crate::schedule::Stage;
 use crate::voices::Voices;
 
 /// Gets every labelled value of every call, on the driver's thread. Labelled values are not fused away.
@@ -43,6 +48,9 @@ pub struct Engine {
     /// The models and pipelines that are left out for a plugin's fault, and that fault.
     pub unavailable: IndexMap<String, String>,
     pub voices: Arc<Voices>,
+    pub lexicon: Lexicon,
+    pub(crate) aliases: Aliases,
+    admission: Admission,
     /// The settings that only a restart changes.
     fixed: Vec<Option<toml::Value>>,
 }
@@ -83,26 +91,77 @@ impl Engine {
 
         let voices = old.map_or_else(|| Arc::new(Voices::new(deploy)), |old| old.voices.clone());
         let fingerprints = checked.iter().map(|model| (model.name.into(), model.fingerprint.clone())).collect();
+        let admission = old.map_or(deploy.server.admission, |old| old.admission);
+        let with_capacity = |model: Model, stated: Option<NonZeroUsize>| {
+            let streams = match stated {
+                _ if admission != Admission::Realtime || !model.speaks() || model.takes_codes() => None,
+                Some(streams) => Some(streams.get()),
+                None => Some(model.measure_capacity().with_context(|| format!("cannot time {}", model.name))?),
+            };
+            Ok::<_, Error>(Arc::new(Model { capacity: streams.map(|streams| Capacity::new(streams).into()), ..model }))
+        };
         let mut models = Vec::new();
         for model in checked {
             let kept = old.filter(|old| old.fingerprints.get(model.name) == Some(&model.fingerprint));
             models.push(match kept.and_then(|old| old.model(Some(model.name))) {
                 Some(kept) => kept.clone(),
                 None => {
-                    let needs_warm_up = !deploy.models[model.name].load_on_demand;
+                    let config = &deploy.models[model.name];
                     let model = model.load(&mut placer, &voices)?;
-                    if needs_warm_up {
+                    if !config.load_on_demand {
                         let spoken = model.speak(model.trial("Hello.", 2)).and_then(|reply| reply.collect());
                         spoken.with_context(|| format!("the model {} failed to speak its warm-up", model.name))?;
                     }
-                    Arc::new(model)
+                    with_capacity(model, config.max_streams)?
                 }
             });
         }
-        let pipelines = Vec::from_iter(plans.iter().map(|plan| Arc::new(plan.build(&models))));
+        let pipelines = plans.iter().map(|plan| plan.build(&models)).map(|pipeline| {
+            let stated = deploy.pipelines[&pipeline.name].max_streams;
+            with_capacity(pipeline, stated)
+        });
+        let pipelines = pipelines.collect::<Result<Vec<_>>>()?;
         let fixed = old.map_or_else(|| fixed_settings(deploy), |old| old.fixed.clone());
         let (drivers, models) = (placer.into_drivers(), [pipelines, models].concat());
-        Ok(Self { drivers, models, fingerprints, unavailable, voices, fixed })
+        let (lexicon, aliases) = (deploy.lexicon.0.clone(), deploy.aliases.clone());
+        Ok(Self { drivers, models, fingerprints, unavailable, voices, lexicon, aliases, admission, fixed })
+    }
+
+    /// If a device is lost: why, and the engine without it, which is fit only to be [reloaded](Self::reload).
+    pub fn survivors(&self) -> Option<(String, Self)> {
+        let (mut drivers, mut lost, mut reasons) = (Drivers::new(), Vec::new(), Vec::new());
+        for (device, driver) in &self.drivers {
+            match plugin_api::Error::catch("the driver", || device.backend.probe()) {
+                Ok(()) => drivers.push((device.clone(), driver.clone())),
+                Err(error) => {
+                    lost.push(driver.inbox.seats());
+                    reasons.push(format!("{} is lost: {error}", device.name));
+                }
+            }
+        }
+        let is_lost = |stage: &Arc<Stage>| lost.iter().any(|seats| Arc::ptr_eq(seats, stage.inbox.seats()));
+        let survivors = || Self {
+            drivers,
+            models: self.models.iter().filter(|model| !model.stages.iter().any(is_lost)).cloned().collect(),
+            fingerprints: self.fingerprints.clone(),
+            unavailable: self.unavailable.clone(),
+            voices: self.voices.clone(),
+            lexicon: self.lexicon.clone(),
+            aliases: self.aliases.clone(),
+            admission: self.admission,
+            fixed: self.fixed.clone(),
+        };
+        (!lost.is_empty()).then(|| (reasons.join("; "), survivors()))
+    }
+
+    /// The longest that any device has been in its present step. It grows without end if a plugin or a driver hangs.
+    pub fn longest_step(&self) -> Duration {
+        self.drivers.iter().map(|(_, driver)| driver.inbox.busy_for()).max().unwrap_or_default()
+    }
+
+    /// The models without the pipelines, which only share their stages.
+    pub fn loaded_models(&self) -> impl Iterator<Item = &Arc<Model>> {
+        self.models.iter().filter(|model| self.fingerprints.contains_key(&model.name))
     }
 
     /// Those that have, or once had, a stage.

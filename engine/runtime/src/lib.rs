@@ -1,6 +1,7 @@
 //! The host. It loads plugins and checkpoints, places each stage on a device, and schedules every request's calls.
 //! It links no model and no backend: the binary passes those in as [`Parts`].
 
+mod admission;
 mod chat;
 pub mod checkpoint;
 pub mod deploy;
@@ -13,6 +14,7 @@ mod load;
 pub mod lru;
 mod memory;
 mod model;
+mod names;
 mod packing;
 mod pipeline;
 mod placement;
@@ -23,10 +25,12 @@ mod schedule;
 pub mod selftest;
 pub mod voices;
 
+pub use admission::{AUDIBLE_GAP, Seat};
 pub use devices::{Device, Devices, GpuKind};
 pub use engine::{Engine, Parts, Tap};
-pub use live::LiveText;
+pub use live::{LiveText, is_blank};
 pub use load::check;
 pub use model::{Model, Speech};
+pub use names::is_openai_model;
 pub use runner::{Job, Runner};
-pub use schedule::{Event, Reply, StageStats};
+pub use schedule::{BATCH_WIDTHS, Event, Reply, StageStats};

@@ -21,6 +21,9 @@ use crate::route::Route;
 use crate::voices::{Voices, profiles};
 use crate::{Model, Parts};
 
+/// About 40 s of speech. Models are trained on shorter utterances, and drift or run away on much longer ones.
+const LONGEST_UTTERANCE: usize = 600;
+
 /// Checks a deployment without loading weights or using the network, and gives a line about each model.
 pub fn check<'a>(deploy: &'a Deploy, parts: &'a Parts) -> Result<Vec<String>> {
     let loader = Loader { stays_local: true, ..Loader::new(deploy, parts)? };
@@ -338,6 +341,10 @@ impl Checked<'_> {
             usage,
             joined: Vec::new(),
             joint: None,
+            pinned: None,
+            capacity: None,
+            plugin_name: self.plugin.description.name,
+            longest_utterance: self.config.max_utterance_characters.map_or(LONGEST_UTTERANCE, usize::from),
         })
     }
 }

@@ -11,13 +11,14 @@ use plugin_api::{
 };
 use serde_json::{Map, Value as Json};
 
+use crate::admission::Capacity;
 use crate::chat::{self, Conversation};
 use crate::idle::Usage;
 use crate::live::{LiveText, blank_text, is_blank};
 use crate::pipeline::{self, Joint};
-use crate::plugin::Instance;
+use crate::plugin::{Instance, PluginTask};
 use crate::route::Route;
-use crate::schedule::{Flow, Pacer, Reply, Stage, StageStats, Started, Task, lock};
+use crate::schedule::{Flow, Pacer, Reply, Stage, StageStats, Started, Task, lock, log_refusal};
 use crate::voices::{Choice, DIALOGUE_FIELDS, REFERENCE_FIELDS, Voices, too_terse, trial_voice};
 
 /// A request as any front end makes it.
@@ -65,6 +66,22 @@ pub struct Model {
     pub(crate) joined: Vec<PortId>,
     /// For a pipeline of several steps.
     pub(crate) joint: Option<Arc<Joint>>,
+    /// The voice of all its requests, whatever their fields say.
+    pub(crate) pinned: Option<Arc<Choice>>,
+    /// With real-time admission.
+    pub(crate) capacity: Option<Arc<Capacity>>,
+    pub(crate) plugin_name: String,
+    /// The size of the longest text that is spoken in one piece.
+    pub longest_utterance: usize,
+}
+
+struct Opened<'a> {
+    stages: Vec<&'a Arc<Stage>>,
+    loops: Vec<PluginTask>,
+    has_clips: bool,
+    is_silent: bool,
+    first_chunk: Option<usize>,
+    warning: Option<String>,
 }
 
 impl Model {
@@ -75,6 +92,11 @@ impl Model {
     /// A chat model may give only text.
     pub fn speaks(&self) -> bool {
         self.route.audio.is_some() || !self.joined.is_empty()
+    }
+
+    /// It takes a text to speak, and not a chat or codes.
+    pub fn reads_text(&self) -> bool {
+        self.route.input.is_some()
     }
 
     /// Its requests have `codes`, in place of a text.
@@ -123,7 +145,7 @@ impl Model {
     fn start(&self, speech: Speech, is_live: bool) -> Result<(Reply, LiveText)> {
         let id = REQUESTS.fetch_add(1, Ordering::Relaxed);
         let span = tracing::info_span!("request", id, model = self.name);
-        span.in_scope(|| self.feed(speech, is_live, &span).inspect_err(|error| tracing::info!("refused: {error}")))
+        span.in_scope(|| self.feed(speech, is_live, &span).inspect_err(log_refusal))
     }
 
     fn feed(&self, mut speech: Speech, is_live: bool, span: &tracing::Span) -> Result<(Reply, LiveText)> {
@@ -134,7 +156,7 @@ impl Model {
         let read = |(port, kind)| Ok((port, pipeline::read_codes(kind, speech.fields.remove("codes"))?));
         let codes = self.route.codes.map(read).transpose()?;
         let words = std::mem::take(&mut speech.text);
-        let started = self.submit(speech, span)?;
+        let started = self.submit(speech, is_live, span)?;
         if let Some((port, rows)) = codes {
             // In pieces, since each chunk that is taken copies the rest of its piece.
             for start in (0..rows.len()).step_by(256) {
@@ -150,16 +172,21 @@ impl Model {
         Ok((Reply::new(started, span.clone()), text))
     }
 
-    /// Starts its tasks, whose input is yet to be fed.
-    pub(crate) fn submit(&self, mut speech: Speech, span: &tracing::Span) -> Result<Started> {
-        if let Some(joint) = &self.joint {
-            return joint.submit(self, speech, span);
-        }
+    /// Finds most faults of a request that has no text yet, and starts nothing.
+    pub fn check(&self, speech: Speech) -> Result<()> {
+        if self.joint.is_some() { Ok(()) } else { self.open(speech, true).map(drop) }
+    }
+
+    /// Has the plugin check the request, and make a control loop for each stage that runs.
+    fn open(&self, mut speech: Speech, has_live_text: bool) -> Result<Opened<'_>> {
         let common = Fields::checked(&*COMMON_FIELDS, &speech.fields)?;
+        self.name_the_language(&mut speech.fields);
         let fields = Fields::checked(&self.request_fields, &speech.fields)?;
         let speed = self.speed(&common, speech.incremental)?;
-        let Choice { built_in: voice, references, transcript } =
-            self.choose(common.text("voice"), &mut speech.fields)?;
+        let Choice { built_in: voice, references, transcript } = match &self.pinned {
+            Some(pinned) => Choice::clone(pinned),
+            None => self.choose(common.text("voice"), &mut speech.fields)?,
+        };
         let warning = references
             .iter()
             .find_map(|clip| too_terse(clip.transcript.as_ref()?, clip.samples.len(), clip.sample_rate));
@@ -176,6 +203,7 @@ impl Model {
             max_new_tokens: common.count("max_new_tokens"),
             ignore_eos: common.flag("ignore_eos").unwrap_or(false),
             incremental: speech.incremental,
+            has_live_text,
             fields,
         };
         let stages = Vec::from_iter(self.stages.iter().filter(|stage| !(is_silent && stage.declared().is_for_speech)));
@@ -183,13 +211,24 @@ impl Model {
             let messages = std::mem::take(&mut request.messages);
             self.instance.open(&Open { stage: stage.id, request: Request { messages, ..request.clone() } })
         };
-        let loops: Vec<_> = stages.iter().map(open).collect::<Result<_>>()?;
+        let loops = stages.iter().map(open).collect::<Result<_>>()?;
+        let first_chunk = common.count("initial_codec_chunk_frames").filter(|&frames| frames > 0);
+        Ok(Opened { stages, loops, has_clips: !request.references.is_empty(), is_silent, first_chunk, warning })
+    }
+
+    /// Starts its tasks, whose input is yet to be fed.
+    pub(crate) fn submit(&self, speech: Speech, has_live_text: bool, span: &tracing::Span) -> Result<Started> {
+        if let Some(joint) = &self.joint {
+            return joint.submit(self, speech, has_live_text, span);
+        }
+        let incremental = speech.incremental;
+        let Opened { stages, loops, has_clips, is_silent, first_chunk, warning } = self.open(speech, has_live_text)?;
         let _loaded = self.usage.keep_loaded();
-        let mut needed = stages.iter().filter(|stage| !stage.waits_for_clips || !request.references.is_empty());
+        let mut needed = stages.iter().filter(|stage| !stage.waits_for_clips || has_clips);
         needed.try_for_each(|stage| stage.load())?;
 
         let drivers = stages.iter().map(|stage| stage.inbox.waker()).collect();
-        let flow = Arc::new(Flow::new(&self.blueprint, self.route, speech.incremental, drivers));
+        let flow = Arc::new(Flow::new(&self.blueprint, self.route, incremental, drivers));
         for (id, declared) in self.blueprint.stages.iter().enumerate() {
             if stages.iter().all(|stage| stage.id.0 != id) {
                 flow.finish(declared, Finish::default(), if is_silent { &[] } else { &self.joined });
@@ -204,9 +243,8 @@ impl Model {
                 message: format!("the {} stage's queue is full; try again later", full.name()),
             });
         }
-        let first_chunk = common.count("initial_codec_chunk_frames").filter(|&frames| frames > 0);
         for (stage, plugin) in stages.into_iter().zip(loops) {
-            let pacer = self.pacer(stage, speech.incremental, first_chunk);
+            let pacer = self.pacer(stage, incremental, first_chunk);
             stage.inbox.submit(Task::new(stage.clone(), flow.clone(), plugin, pacer, span, *arrivals));
         }
         Ok(Started { input: flow.clone(), output: flow, warning })

@@ -124,6 +124,11 @@ impl Runner {
 
     /// Each job's outputs. A job that fails does not harm the others, and leaves its lane fit only to be closed.
     pub fn run(&mut self, index: usize, jobs: &[Job]) -> Vec<Result<Vec<Rows>>> {
+        self.run_while(index, jobs, &|| true)
+    }
+
+    /// As [`Self::run`], but all the jobs may fail once none is wanted.
+    pub fn run_while(&mut self, index: usize, jobs: &[Job], is_wanted: &dyn Fn() -> bool) -> Vec<Result<Vec<Rows>>> {
         let program = &self.programs[index];
         let looking_ahead = jobs.iter().filter(|job| job.provisional > 0);
         let rewinds: Vec<_> = looking_ahead.map(|job| (job, self.lanes.get(job.lane).lengths.clone())).collect();
@@ -142,7 +147,7 @@ impl Runner {
         let batch: Vec<_> = batch.collect();
         let format = self.precision.format(self.auto_format, program.traits.lowest_format);
         self.work = Work::of(&self.model, program, format, batch.iter().map(|sequence| sequence.extents));
-        let results = Error::catch("the backend", || Ok(self.executor.run(index, &batch)));
+        let results = Error::catch("the backend", || Ok(self.executor.run_while(index, &batch, is_wanted)));
         let results = results.unwrap_or_else(|error| vec![Err(error); batch.len()]);
         if results.iter().any(|result| result.as_ref().is_err_and(|error| error.kind == ErrorKind::Busy)) {
             // The device is out of memory, which requests need more than the cache does.

@@ -81,8 +81,8 @@ impl Search {
 }
 
 fn ends_before(before: &str, next: char) -> bool {
-    if !next.is_alphanumeric() && !"([<“‘«„¿¡「『（《—".contains(next) && !(next == '"' && before.ends_with(' '))
-    {
+    let is_opener = "([<“‘«„¿¡「『（《—".contains(next) || next == '"' && before.ends_with(' ');
+    if !next.is_alphanumeric() && !is_opener {
         return false;
     }
     let mut behind = before.trim_end().trim_end_matches(|c| CLOSERS.contains(c)).chars().rev();

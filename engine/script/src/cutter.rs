@@ -150,7 +150,7 @@ impl Segments {
 }
 
 /// The tag such as `[S1]` that `text` starts with.
-fn speaker_tag(text: &str) -> Option<&str> {
+pub fn speaker_tag(text: &str) -> Option<&str> {
     let digits = text.strip_prefix("[S")?.bytes().take_while(u8::is_ascii_digit).count();
     text.get(..digits + "[S]".len()).filter(|tag| (1..=3).contains(&digits) && tag.ends_with(']'))
 }

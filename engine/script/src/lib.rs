@@ -9,7 +9,7 @@ mod lines;
 mod markup;
 mod subtitles;
 
-pub use cutter::{Cutter, Granularity};
+pub use cutter::{Cutter, Granularity, speaker_tag};
 pub use lexicon::{Lexicon, Rewriter};
 pub use lines::unwrap_lines;
 pub use markup::{Markup, Piece};

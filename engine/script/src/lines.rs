@@ -87,8 +87,9 @@ impl Layout {
         // Not quite the widest line, which may be an address or a row of a table.
         let width = followed.get(followed.len() * 9 / 10).map_or(0, |line| line.width);
         followed.retain(|line| line.width * 3 >= width * 2);
-        // Wrapping takes no notice of sentences.
-        let is_wrapped = followed.iter().filter(|line| !line.ends_sentence()).count() * 3 > followed.len();
+        // Wrapping takes no notice of sentences. At a width that editors use, less evidence of it will do.
+        let mid_sentence = followed.iter().filter(|line| !line.ends_sentence()).count();
+        let is_wrapped = mid_sentence * if width <= 100 { 8 } else { 3 } > followed.len();
         Self {
             width: Some(width).filter(|&width| is_wrapped && width >= 20),
             margin: lines.iter().map(|line| line.indent).min().unwrap_or(0),

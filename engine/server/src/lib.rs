@@ -1,91 +1,118 @@
-//! The HTTP API, the same for every model. It sees requests, text and audio, and no graphs.
+//! The network's side, the same for every model. It sees requests, text and audio, and no graphs.
+//!
+//! Every protocol that speaks a text starts a [`job::Job`], and differs only in how it frames the job's pieces.
 
+mod app;
+mod body;
 mod chat;
 mod error;
+mod gate;
 mod info;
+mod job;
+mod metrics;
+mod net;
+mod page;
+mod sessions;
+mod settings;
 mod speech;
 mod voices;
-mod wire;
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::net::TcpListener;
+use std::sync::Arc;
 
+use app::{App, Phase};
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{Method, StatusCode, Uri};
 use axum::routing::{delete, get, post};
-use axum::serve::ListenerExt;
 use descant_runtime::Engine;
-use descant_runtime::deploy::ChatShape;
-use descant_runtime::deploy::Deploy;
 use error::ApiError;
+pub use settings::Settings;
+use tokio::runtime::{Builder, Handle};
 
-/// Apart from any clips.
-const MAX_BODY_BYTES: usize = 2 << 20;
+/// Each request that speaks has one, which mostly sleeps. The limits on connections and queues are what bound them.
+const MOST_BLOCKING_THREADS: usize = 16_384;
 
-/// Empty while the models load, so that the server can already say so.
-#[derive(Clone, Default)]
-pub struct EngineSlot(Arc<RwLock<Option<Arc<Engine>>>>);
+#[derive(Clone)]
+pub struct Server {
+    app: Arc<App>,
+    runtime: Handle,
+}
 
-impl EngineSlot {
+impl Server {
+    /// It answers 503 until it is [filled](Self::fill). `on_fault` is called after each failure that is not a client's.
+    pub fn start(
+        http: TcpListener,
+        wyoming: Option<TcpListener>,
+        settings: Settings,
+        on_fault: impl Fn() + Send + Sync + 'static,
+    ) -> std::io::Result<Self> {
+        let mut builder = Builder::new_multi_thread();
+        // The workers only move bytes. The cores are for the kernels.
+        builder.worker_threads(2).max_blocking_threads(MOST_BLOCKING_THREADS).thread_name("http").enable_all();
+        // It serves until the process ends, and dropping it would wait for its threads.
+        let runtime = Box::leak(Box::new(builder.build()?)).handle().clone();
+        let (app, _entered) = (Arc::new(App::new(settings, Box::new(on_fault))), runtime.enter());
+        let routes = routes(&app);
+        net::accept(&app, http, move |app, socket| net::serve_http(app, socket, routes.clone()))?;
+        wyoming.map_or(Ok(()), |listener| net::accept(&app, listener, sessions::wyoming::serve))?;
+        Ok(Self { app, runtime: runtime.clone() })
+    }
+
     /// New requests go to this engine. Those that are under way stay where they are.
     pub fn fill(&self, engine: Arc<Engine>) {
-        let old = self.0.write().unwrap_or_else(PoisonError::into_inner).replace(engine);
-        // Freeing its weights takes a while, so not under the lock.
-        drop(old);
+        self.app.set_engine(Ok(engine));
     }
 
-    fn get(&self) -> Result<Arc<Engine>, ApiError> {
-        let engine = self.0.read().unwrap_or_else(PoisonError::into_inner).clone();
-        engine.ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the models are still loading"))
+    /// A device is lost. New requests are refused until it is filled again.
+    pub fn withdraw(&self) {
+        self.app.set_engine(Err(app::Absence::Recovering));
     }
 
-    /// For work that fetches, decodes or uses the disk, which must stay off the network's threads.
-    async fn blocking<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Engine) -> Result<T, ApiError> + Send + 'static,
-    ) -> Result<T, ApiError> {
-        let slot = self.clone();
-        let done = tokio::task::spawn_blocking(move || work(&*slot.get()?)).await;
-        done.unwrap_or_else(|_| Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "the request's handler panicked")))
-    }
-}
-
-pub struct Settings {
-    max_media_bytes: usize,
-    chat_shape: ChatShape,
-}
-
-impl Settings {
-    pub fn of(deploy: &Deploy) -> Self {
-        Self { max_media_bytes: deploy.max_media_bytes(), chat_shape: deploy.server.chat_shape }
+    /// Returns when all requests are answered, or the time for that is up. Says which.
+    pub fn drain(&self) -> bool {
+        let (app, settings) = (&self.app, &self.app.settings);
+        self.runtime.block_on(async {
+            app.enter(Phase::Leaving);
+            tokio::time::sleep(settings.drain_delay).await;
+            app.enter(Phase::Draining);
+            let finish = async {
+                app.work.until_none().await;
+                app.enter(Phase::Closing);
+                app.connections.until_none().await;
+            };
+            tokio::time::timeout(settings.drain_time, finish).await.is_ok()
+        })
     }
 }
 
-/// Serves until the process ends.
-pub fn serve(listener: std::net::TcpListener, engine: EngineSlot, settings: Settings) -> std::io::Result<()> {
-    let chats = Arc::new(chat::Chats::new(settings.chat_shape));
-    let routes = Router::new()
-        .route("/health", get(info::health))
+fn routes(app: &Arc<App>) -> Router {
+    Router::new()
+        .route("/", get(page::index))
+        .route("/page/{name}", get(page::file))
+        .route("/openapi.json", get(page::openapi))
+        .route("/health", get(info::readiness))
+        .route("/readyz", get(info::readiness))
+        .route("/livez", get(info::liveness))
+        .route("/metrics", get(metrics::scrape))
+        .route("/v1/", get(info::readiness))
         .route("/v1/models", get(info::models))
+        .route("/v1/audio/models", get(info::speakers))
         .route("/v1/audio/voices", get(voices::list).post(voices::add))
         .route("/v1/audio/voices/{name}", delete(voices::remove))
         .route("/v1/audio/speech", post(speech::speech))
-        .route("/v1/chat/completions", post(move |engine, body| chat::completions(engine, chats.clone(), body)))
+        .route("/v1/audio/speech/batch", post(speech::batch))
+        .route("/v1/audio/speech/stream", get(sessions::stream::upgrade))
+        .route("/v1/realtime", get(sessions::realtime::upgrade))
+        .route("/v1/chat/completions", post(chat::completions))
         .fallback(|uri: Uri| async move {
-            ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
+            ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {:.200}", uri.path()))
         })
         .method_not_allowed_fallback(|method: Method, uri: Uri| async move {
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{:.200} does not take {method}", uri.path()))
         })
-        .layer(DefaultBodyLimit::max(settings.max_media_bytes.saturating_add(2 * MAX_BODY_BYTES)))
-        .with_state(engine);
-    // These threads only move bytes. The cores are for the kernels.
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).thread_name("http").enable_all().build()?;
-    runtime.block_on(async {
-        listener.set_nonblocking(true)?;
-        // Without this a small first chunk can wait for an acknowledgement.
-        let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
-        axum::serve(listener, routes).await
-    })
+        // `body::read` has the limits.
+        .layer(DefaultBodyLimit::disable())
+        .layer(axum::middleware::from_fn_with_state(app.clone(), gate::pass))
+        .with_state(app.clone())
 }

@@ -1,19 +1,21 @@
 //! `/v1/audio/voices`. One body carries vLLM-Omni's shape and OpenAI's.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::multipart::{Field, MultipartError, MultipartRejection};
+use axum::extract::multipart::{Field, MultipartError};
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Multipart, Path, Query, State};
+use axum::extract::{FromRequest, Multipart, Path, Query, Request, State};
 use axum::http::StatusCode;
-use descant_runtime::Engine;
+use descant_runtime::deploy::VoiceList;
 use descant_runtime::voices::{About, NewVoice};
 use plugin_api::Error;
 use serde_json::{Value, json};
 
+use crate::app::App;
+use crate::body::{self, MAX_BODY_BYTES};
 use crate::error::{ApiError, find_model};
-use crate::{EngineSlot, MAX_BODY_BYTES};
 
 fn described(about: &About) -> Value {
     let is_direct = !about.embedding.is_empty();
@@ -30,28 +32,36 @@ fn described(about: &About) -> Value {
 }
 
 pub async fn list(
-    State(engine): State<EngineSlot>,
+    State(app): State<Arc<App>>,
     Query(query): Query<HashMap<String, String>>,
 ) -> Result<Json<Value>, ApiError> {
-    let list = move |engine: &Engine| {
-        let model = find_model(engine, query.get("model").map(String::as_str), &engine.models()[0])?;
+    let list = move |app: &Arc<App>| {
+        let engine = app.engine()?;
+        let model = find_model(&engine, query.get("model").map(String::as_str), false)?;
         let stored = engine.voices.store.list()?;
-        let (names, uploaded) = (model.voices(&stored), Vec::from_iter(stored.iter().map(described)));
-        Ok(Json(json!({"voices": names, "uploaded_voices": uploaded, "languages": model.offer().languages})))
+        let listed = |name| match app.settings.voice_list {
+            VoiceList::Names => json!(name),
+            VoiceList::Objects => json!({"id": name, "name": name}),
+        };
+        Ok(Json(json!({
+            "voices": Vec::from_iter(model.voices(&stored).into_iter().map(listed)),
+            "uploaded_voices": Vec::from_iter(stored.iter().map(described)),
+            "languages": model.offer().languages,
+            "can_clone": model.offer().cloning.is_some(),
+        })))
     };
-    engine.blocking(list).await
+    app.blocking(list).await
 }
 
-pub async fn add(
-    State(engine): State<EngineSlot>,
-    form: Result<Multipart, MultipartRejection>,
-) -> Result<Json<Value>, ApiError> {
-    let not_a_form = |_| {
-        ApiError::new(StatusCode::BAD_REQUEST, "the body must be multipart/form-data, with `name` and `audio_sample`")
-    };
-    let (form, max_bytes) = (form.map_err(not_a_form)?, engine.get()?.voices.policy.max_bytes);
-    let voice = read_form(form, max_bytes).await?;
-    let (about, warning) = engine.blocking(|engine| Ok(engine.voices.add(voice, engine.models())?)).await?;
+pub async fn add(State(app): State<Arc<App>>, request: Request) -> Result<Json<Value>, ApiError> {
+    let ((head, body), max_bytes) = (request.into_parts(), app.settings.max_media_bytes);
+    let body::Buffer { bytes, charge: _charge } =
+        body::read(&app, body, max_bytes.saturating_add(2 * MAX_BODY_BYTES)).await?;
+    let form = Multipart::from_request(Request::from_parts(head, bytes.into()), &()).await;
+    let form =
+        form.map_err(|_| ApiError::bad("the body must be multipart/form-data, with `name` and `audio_sample`"))?;
+    let (voice, engine) = (read_form(form, max_bytes).await?, app.engine()?);
+    let (about, warning) = app.blocking(move |_| Ok(engine.voices.add(voice, engine.models())?)).await?;
     let mut body = json!({
         "success": true, "voice": described(&about),
         "id": about.name, "object": "audio.voice", "name": about.name, "type": "audio_sample",
@@ -62,12 +72,12 @@ pub async fn add(
 }
 
 pub async fn remove(
-    State(engine): State<EngineSlot>,
+    State(app): State<Arc<App>>,
     name: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Value>, ApiError> {
     let Path(name) = name.map_err(|_| Error::invalid("name", "is not UTF-8"))?;
     let doomed = name.clone();
-    if !engine.blocking(move |engine| Ok(engine.voices.store.remove(&doomed)?)).await? {
+    if !app.blocking(move |app| Ok(app.engine()?.voices.store.remove(&doomed)?)).await? {
         return Err(ApiError::new(StatusCode::NOT_FOUND, format!("there is no stored voice \"{name:.60}\"")));
     }
     let message = format!("the voice \"{name}\" is deleted");
@@ -75,7 +85,7 @@ pub async fn remove(
 }
 
 fn malformed(error: MultipartError) -> ApiError {
-    ApiError::new(StatusCode::BAD_REQUEST, format!("the form is malformed or cut short: {}", error.body_text()))
+    ApiError::bad(format!("the form is malformed or cut short: {}", error.body_text()))
 }
 
 async fn read_form(mut form: Multipart, max_clip_bytes: usize) -> Result<NewVoice, ApiError> {

@@ -5,7 +5,7 @@ mod reverse;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::time::Duration;
 
 use plugin_api::blueprint::Traits;
@@ -13,8 +13,8 @@ use plugin_api::chat::{Chat, Part};
 use plugin_api::describe::{Signature, Takes};
 use plugin_api::op::{Body, Extent, Op, Unary};
 use plugin_api::{
-    Blueprint, Description, Field, Fields, Finish, Host, Io, Kind, Model, PortId, PortKind, ProgramId, Received,
-    Request, Result, Rows, StageId, Task, WeightFormat,
+    Blueprint, Description, Field, Fields, Finish, FinishReason, Host, Io, Kind, Model, PortId, PortKind, ProgramId,
+    Received, Request, Result, Rows, StageId, Task, WeightFormat,
 };
 
 plugin_api::export_plugin!(Toy);
@@ -25,6 +25,9 @@ const NOT_FINITE: u8 = b'?';
 const WRONG_WIDTH: u8 = b'%';
 /// It goes on once the file that the field `gate` names exists.
 const WAIT: u8 = b'|';
+
+/// The first request of each process that has it stops there, as at a length limit. So does every one that has two.
+const RUN_AWAY: u8 = b'~';
 
 enum Toy {
     Speaker(Arc<Speaker>),
@@ -129,7 +132,11 @@ impl Speaker {
         let text = io.receive_all_text(self.text).await?;
         let thread = io.blocking(|| std::thread::current().id()).await;
         tracing::info!(on_a_worker = thread != std::thread::current().id(), "spelling");
-        for byte in text.bytes() {
+        for (output_tokens, byte) in text.bytes().enumerate() {
+            static HAS_RUN_AWAY: AtomicBool = AtomicBool::new(false);
+            if byte == RUN_AWAY && (text.contains("~~") || !HAS_RUN_AWAY.swap(true, Ordering::Relaxed)) {
+                return Ok(Finish { reason: FinishReason::Length, output_tokens, ..Finish::default() });
+            }
             assert_ne!(byte, PANIC_IN_TASK, "asked to");
             if byte == WAIT {
                 wait_for_gate(&request, &io).await;

@@ -54,10 +54,22 @@ impl Executor for CpuExecutor {
     }
 
     fn run(&mut self, program: usize, batch: &[Sequence]) -> Vec<Result<Vec<Rows>>> {
+        self.run_while(program, batch, &|| true)
+    }
+
+    fn run_while(
+        &mut self,
+        program: usize,
+        batch: &[Sequence],
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Vec<Result<Vec<Rows>>> {
         let compiled = &self.programs[program];
         let call = Call { cpu: &self.cpu, setup: &self.setup, bank: &self.bank, compiled, batch };
         let mut faults = vec![None; batch.len()];
         for step in &compiled.steps {
+            if !is_wanted() {
+                return vec![Err(Error::failed("it was cancelled")); batch.len()];
+            }
             let len = call.len(step.output);
             if len == 0 {
                 continue;

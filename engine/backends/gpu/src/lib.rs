@@ -23,7 +23,7 @@ use descant_backend::{Backend, Executor, Resources, Setup, SharedWeights};
 pub use device::{Device, Language, Launch, Source, Traits};
 use memory::{Budget, Held};
 use pack::Packed;
-use plugin_api::{Error, Result, WeightFormat};
+use plugin_api::{Error, ErrorKind, Result, WeightFormat};
 
 pub struct Gpu<D: Device>(Arc<Shared<D>>);
 
@@ -73,6 +73,15 @@ impl<D: Device> Backend for Gpu<D> {
 
     fn weight_bytes(&self) -> usize {
         self.0.weights.bytes(Held::bytes)
+    }
+
+    fn probe(&self) -> Result<()> {
+        let device = &self.0.device;
+        let round_trip = |word: D::Buffer| device.zero(&word, 0, 4).and_then(|()| device.read(&word, &mut [0; 4]));
+        match device.allocate(4).and_then(round_trip) {
+            Err(error) if error.kind == ErrorKind::Busy => Ok(()),
+            outcome => outcome,
+        }
     }
 
     fn memory_limit(&self) -> Option<usize> {

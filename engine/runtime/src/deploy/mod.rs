@@ -2,11 +2,13 @@
 
 mod onnx;
 mod pipeline;
+mod server;
 mod source;
 mod values;
+mod words;
 
 use std::collections::BTreeMap;
-use std::num::{NonZeroU16, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -15,9 +17,11 @@ use indexmap::IndexMap;
 pub use onnx::{OnnxConfig, Providers};
 pub use pipeline::{PipelineConfig, StepConfig};
 use serde::{Deserialize, Deserializer, de};
+pub use server::{Admission, ChatShape, Server, VoiceList};
 use source::Source;
 pub use source::unknown;
 pub use values::{Backends, Buckets, Bytes, Kernels, Listen, Threads};
+pub use words::{Aliases, LexiconConfig};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -28,39 +32,13 @@ pub struct Deploy {
     /// By a GPU's name, or by its backend's for all of that kind.
     pub devices: IndexMap<String, DeviceConfig>,
     pub onnx: OnnxConfig,
+    pub aliases: Aliases,
+    pub lexicon: LexiconConfig,
     #[serde(skip)]
     pub(crate) source: Source,
     /// The one that holds the file.
     #[serde(skip)]
     folder: PathBuf,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub struct Server {
-    pub listen: Listen,
-    pub threads: Option<Threads>,
-    pub plugin_dirs: Vec<PathBuf>,
-    pub voices_dir: Option<PathBuf>,
-    pub custom_voice_dir: Option<PathBuf>,
-    pub allowed_media_dirs: Vec<PathBuf>,
-    pub allowed_media_hosts: Vec<String>,
-    pub max_media_size: Option<Bytes>,
-    pub media_timeout_seconds: Option<NonZeroU16>,
-    pub chat_shape: ChatShape,
-}
-
-/// Whose layout a chat reply has. Their streams of audio cannot be merged.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-pub enum ChatShape {
-    /// OpenAI's for a request with `audio.voice`.
-    #[default]
-    #[serde(rename = "auto")]
-    Auto,
-    #[serde(rename = "openai")]
-    OpenAi,
-    #[serde(rename = "vllm-omni")]
-    VllmOmni,
 }
 
 #[derive(Deserialize)]
@@ -89,6 +67,9 @@ pub struct ModelConfig {
     #[serde(default)]
     pub load_on_demand: bool,
     pub unload_after_seconds: Option<NonZeroUsize>,
+    /// With real-time admission. Left out, it is measured.
+    pub max_streams: Option<NonZeroUsize>,
+    pub max_utterance_characters: Option<NonZeroUsize>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -148,6 +129,8 @@ impl Deploy {
             );
         }
         pipeline::check_names(&deploy, &source)?;
+        words::check_aliases(&deploy, &source)?;
+        deploy.server.check(&source)?;
         // Absolute, so that no folder can be mistaken for a hub id.
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);

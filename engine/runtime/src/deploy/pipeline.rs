@@ -9,6 +9,7 @@ use super::{Deploy, Source, unknown};
 #[serde(deny_unknown_fields)]
 pub struct PipelineConfig {
     pub steps: Vec<StepConfig>,
+    pub max_streams: Option<std::num::NonZeroUsize>,
 }
 
 #[derive(Deserialize)]
@@ -37,7 +38,7 @@ impl From<Spelling> for StepConfig {
 }
 
 pub(super) fn check_names(deploy: &Deploy, source: &Source) -> Result<()> {
-    for (name, PipelineConfig { steps }) in &deploy.pipelines {
+    for (name, PipelineConfig { steps, .. }) in &deploy.pipelines {
         let stranger = steps.iter().find(|step| !deploy.models.contains_key(&step.model));
         let problem = match stranger {
             Some(step) => unknown("model", &step.model, deploy.models.keys()),

@@ -59,7 +59,8 @@ impl Source {
         match offset.and_then(|offset| self.text.get(..offset)) {
             Some(before) => {
                 let line = before.matches('\n').count();
-                let quoted = self.text.lines().nth(line).unwrap_or("");
+                // Errors reach logs, which more people read than the file.
+                let quoted = self.text.lines().nth(line).filter(|line| !line.contains("api_key")).unwrap_or("…");
                 anyhow!("{path}:{}: {message}\n  line {0}: {quoted}", line + 1)
             }
             None if self.path.as_os_str().is_empty() => anyhow!("{message}"),

@@ -60,12 +60,18 @@ impl Joint {
         self.first.route.text == Some(self.links[0].0)
     }
 
-    pub fn submit(self: &Arc<Self>, whole: &Model, speech: Speech, span: &Span) -> Result<Started> {
+    pub fn submit(
+        self: &Arc<Self>,
+        whole: &Model,
+        speech: Speech,
+        has_live_text: bool,
+        span: &Span,
+    ) -> Result<Started> {
         let is_silent = self.first.route.text.is_some() && !chat::wants_audio(speech.fields.get("modalities"))?;
         let max_frames = Fields::checked(&[Field::count("max_audio_tokens", 1)], &speech.fields)?;
         let max_frames = max_frames.count("max_audio_tokens").filter(|_| self.speaks_a_chat());
         let (of_first, of_rest) = if self.speaks_a_chat() { self.share_out(speech) } else { (speech.clone(), speech) };
-        let first = self.first.submit(of_first, span)?;
+        let first = self.first.submit(of_first, has_live_text, span)?;
         if is_silent { Ok(first) } else { Pump::start(self.clone(), whole, first, of_rest, max_frames, span) }
     }
 

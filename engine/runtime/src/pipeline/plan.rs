@@ -62,7 +62,7 @@ impl Plan {
         };
         let last = self.steps.len() - 1;
         let whole = (0..last).rev().fold(view(last), |rest, at| Joint::model(view(at), rest, &self.links[at]));
-        Model { name: self.name.clone(), checkpoint: self.name.clone(), ..whole }
+        Model { name: self.name.clone(), checkpoint: self.name.clone(), capacity: None, ..whole }
     }
 }
 

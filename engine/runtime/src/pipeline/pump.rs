@@ -98,7 +98,7 @@ impl Pump {
         let mut speech = self.speech.clone();
         let frames_left = self.max_frames.map(|frames| frames - self.spoken.output_tokens);
         speech.fields.extend(frames_left.map(|frames| ("max_new_tokens".into(), frames.into())));
-        self.joint.rest.submit(speech, &self.span)
+        self.joint.rest.submit(speech, self.joint.speaks_a_chat() && self.script.is_none(), &self.span)
     }
 
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {

@@ -6,13 +6,14 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use plugin_api::ProgramId;
 
 use super::batch::{Demand, pack};
 use super::task::Status;
-use super::{Stage, Task, lock};
+use super::{BATCH_WIDTHS, Stage, Task, lock};
+use crate::admission::Seats;
 
 /// The threads for plugins' slow Rust. They compete with the kernels for cores, so they are few.
 const WORKERS: usize = 2;
@@ -26,12 +27,28 @@ enum Letter {
 }
 
 #[derive(Clone)]
-pub struct Inbox(Sender<Letter>);
+pub struct Inbox(Sender<Letter>, Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    /// When the driver began the round that it is in. `None` while it waits for work.
+    busy_since: Mutex<Option<Instant>>,
+    seats: Arc<Seats>,
+}
 
 impl Inbox {
     /// If the driver has stopped, the task is dropped, which fails its request.
     pub fn submit(&self, task: Task) {
         let _ = self.0.send(Letter::New(Box::new(task)));
+    }
+
+    pub fn seats(&self) -> &Arc<Seats> {
+        &self.1.seats
+    }
+
+    /// For how long its present round of polls and a batch has lasted.
+    pub fn busy_for(&self) -> Duration {
+        lock(&self.1.busy_since).map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     pub fn waker(&self) -> Waker {
@@ -54,7 +71,7 @@ impl Driver {
     pub fn start(device: &str) -> std::io::Result<Self> {
         let (sender, letters) = channel();
         let (to_workers, slow_tasks) = channel::<(u64, Box<Task>)>();
-        let (inbox, slow_tasks) = (Inbox(sender), Arc::new(Mutex::new(slow_tasks)));
+        let (inbox, slow_tasks) = (Inbox(sender, Arc::default()), Arc::new(Mutex::new(slow_tasks)));
         let named = |role: &str| std::thread::Builder::new().name(format!("{device}-{role}"));
         let mut threads = Vec::new();
         for _ in 0..WORKERS {
@@ -67,7 +84,14 @@ impl Driver {
                 }
             })?);
         }
-        let state = Loop { tasks: BTreeMap::new(), arrivals: 0, letters, to_workers, waker: inbox.waker() };
+        let state = Loop {
+            tasks: BTreeMap::new(),
+            arrivals: 0,
+            letters,
+            to_workers,
+            waker: inbox.waker(),
+            shared: inbox.1.clone(),
+        };
         threads.push(named("driver").spawn(move || state.run())?);
         Ok(Self { inbox, threads })
     }
@@ -87,6 +111,7 @@ struct Loop {
     letters: Receiver<Letter>,
     to_workers: Sender<(u64, Box<Task>)>,
     waker: Waker,
+    shared: Arc<Shared>,
 }
 
 impl Loop {
@@ -110,9 +135,11 @@ impl Loop {
                     Letter::Stop => return,
                 }
             }
+            *lock(&self.shared.busy_since) = Some(Instant::now());
             // A task that has ended may have made room for one that was passed over.
             while self.advance_all() {}
             idle = !self.run_batch();
+            *lock(&self.shared.busy_since) = None;
         }
     }
 
@@ -163,12 +190,16 @@ fn run_program(stage: &Stage, id: ProgramId, callers: &mut [&mut Box<Task>]) {
         chosen.iter().map(|&((caller, sequence), steps)| callers[caller].call().slice(sequence, steps)).collect();
 
     let start = Instant::now();
-    let (results, work) = stage.with_runner(|runner| (runner.run(callable.index, &jobs), runner.work));
+    let is_wanted = || chosen.iter().any(|&((caller, _), _)| !callers[caller].flow.has_failed());
+    let (results, work) =
+        stage.with_runner(|runner| (runner.run_while(callable.index, &jobs, &is_wanted), runner.work));
     let (took, steps) = (start.elapsed(), chosen.iter().map(|(_, steps)| steps).sum());
     tracing::trace!(stage = stage.name(), sequences = jobs.len(), steps, ?took, "batch");
     {
         let mut stats = stage.stats();
         stats.batches += 1;
+        stats.sequences += jobs.len();
+        stats.batches_by_width[(jobs.len().next_power_of_two().ilog2() as usize).min(BATCH_WIDTHS - 1)] += 1;
         stats.busy += took;
         stats.operations += work.operations;
         if steps == jobs.len() {

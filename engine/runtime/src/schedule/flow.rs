@@ -16,6 +16,8 @@ use crate::route::Route;
 const FIRST_AUDIO_GRACE: Duration = Duration::from_millis(200);
 /// Nobody listens to a whole reply yet, so it may fall this far behind real time before it is as urgent as a stream.
 const WHOLE_REPLY_GRACE: Duration = Duration::from_secs(2);
+/// A request that has waited this long for its client leaves its place in each stage to others.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// The pieces that a port holds before its writer waits. A piece of audio is a whole chunk.
 const AUDIO_PIECES: usize = 8;
 const OTHER_PIECES: usize = 64;
@@ -37,6 +39,8 @@ struct State {
     drivers: Vec<Waker>,
     /// When a slice of a long call last ran for it, or it last gave text.
     last_slice: Option<Instant>,
+    /// Its audio is for later: the listener is still hearing an earlier request's.
+    is_ahead: bool,
     /// When a listener who plays the audio as it comes will run out, and how much has been made.
     playback: Option<(Instant, Duration)>,
 }
@@ -52,6 +56,8 @@ struct Port {
     reader: Option<Waker>,
     writer: Option<Waker>,
     last_write: Option<Instant>,
+    /// Since when a stage has waited for the client, who is at its other end.
+    awaits_client: Option<Instant>,
     /// Between the last three writes. The shorter is the writer's own pace, without the reader's turn.
     gaps: [Duration; 2],
 }
@@ -85,7 +91,16 @@ impl Flow {
         let state = lock(&self.state);
         let waiting_since = state.last_slice.unwrap_or(self.arrived);
         let runs_out = state.playback.map_or(waiting_since + FIRST_AUDIO_GRACE, |(runs_out, _)| runs_out);
-        if self.incremental { runs_out } else { runs_out + WHOLE_REPLY_GRACE }
+        if self.incremental && !state.is_ahead { runs_out } else { runs_out + WHOLE_REPLY_GRACE }
+    }
+
+    /// When it will count as idle, unless its client reads its audio or sends more text.
+    pub fn idle_from(&self) -> Option<Instant> {
+        lock(&self.state).ports.iter().filter_map(|port| Some(port.awaits_client? + IDLE_AFTER)).min()
+    }
+
+    pub fn set_ahead(&self, is_ahead: bool) {
+        lock(&self.state).is_ahead = is_ahead;
     }
 
     /// Restarts the wait for the first audio. Otherwise a long prefill or encoding, once overdue, would stay the most
@@ -113,7 +128,7 @@ impl Flow {
     /// Takes the piece, unless the port is full.
     pub fn poll_send(&self, id: PortId, piece: &mut Option<Received>, waker: &Waker) -> Poll<()> {
         let (mut state, now) = (lock(&self.state), Instant::now());
-        let State { ports, playback, last_slice, .. } = &mut *state;
+        let State { ports, playback, last_slice, drivers, .. } = &mut *state;
         if Some(id) == self.route.text {
             // Or a long text would stay the most urgent until it ended.
             *last_slice = Some(now);
@@ -121,8 +136,12 @@ impl Flow {
         let port = &mut ports[id.0];
         if port.queue.len() >= port.capacity {
             port.writer = Some(waker.clone());
+            if Some(id) == self.route.audio {
+                port.await_client(drivers);
+            }
             return Poll::Pending;
         }
+        port.awaits_client = None;
         let Some(piece) = piece.take().filter(|_| !port.abandoned) else { return Poll::Ready(()) };
         if let Received::Rows(samples) = &piece
             && Some(id) == self.route.audio
@@ -151,11 +170,15 @@ impl Flow {
     /// The next piece. What was made before a failure comes out before the failure does.
     pub fn poll_receive(&self, id: PortId, waker: &Waker) -> Poll<Result<Received>> {
         let mut state = lock(&self.state);
-        let State { ports, failure, .. } = &mut *state;
+        let State { ports, failure, drivers, .. } = &mut *state;
         let port = &mut ports[id.0];
         wake(&mut port.writer);
         let next = port.queue.pop_front().or(port.end.map(Received::End)).map(Ok).or(failure.clone().map(Err));
         port.reader = next.is_none().then(|| waker.clone());
+        match next {
+            None if Some(id) == self.route.input => port.await_client(drivers),
+            _ => port.awaits_client = None,
+        }
         next.map_or(Poll::Pending, Poll::Ready)
     }
 
@@ -207,6 +230,14 @@ impl Flow {
 }
 
 impl Port {
+    fn await_client(&mut self, drivers: &[Waker]) {
+        if self.awaits_client.is_none() {
+            self.awaits_client = Some(Instant::now());
+            // Each sets an alarm for the moment when the request is idle.
+            drivers.iter().for_each(Waker::wake_by_ref);
+        }
+    }
+
     fn take_rows(&mut self, count: usize) -> Result<Rows> {
         let mut chunk: Option<Rows> = None;
         while let Some(Received::Rows(piece)) = self.queue.pop_front() {

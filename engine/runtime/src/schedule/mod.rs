@@ -16,10 +16,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use driver::{Driver, Inbox};
 pub use flow::Flow;
 pub use pacer::Pacer;
-pub(crate) use reply::Started;
 pub use reply::{Event, Reply};
+pub(crate) use reply::{Started, log_refusal};
 pub use room::Room;
-pub use stage::{Callable, Limits, Stage, StageStats};
+pub use stage::{BATCH_WIDTHS, Callable, Limits, Stage, StageStats};
 pub use task::Task;
 
 /// What these locks guard stays usable after a panic, and one request's panic must not fail the next.

@@ -1,7 +1,7 @@
 //! The client's end of a request. Dropping it cancels the request, and frees its lanes.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use plugin_api::{Data, Error, ErrorKind, Finish, PortId, Received, Result, Rows};
@@ -93,6 +93,11 @@ impl Reply {
         if self.ports.is_empty() { Poll::Ready(Ok(Event::Done(self.finish))) } else { Poll::Pending }
     }
 
+    /// While nobody listens to it yet, a stream is no more urgent than a whole reply.
+    pub fn set_ahead(&self, is_ahead: bool) {
+        [&self.request.input, &self.request.output].into_iter().for_each(|flow| flow.set_ahead(is_ahead));
+    }
+
     /// Once it is done.
     pub fn audio_frames(&self) -> usize {
         self.audio_frames
@@ -104,19 +109,7 @@ impl Reply {
 
     /// [`Self::next`] for a thread that may block.
     pub fn wait(&mut self) -> Result<Event> {
-        struct Unpark(std::thread::Thread);
-        impl Wake for Unpark {
-            fn wake(self: Arc<Self>) {
-                self.0.unpark();
-            }
-        }
-        let waker = Waker::from(Arc::new(Unpark(std::thread::current())));
-        loop {
-            match self.poll_next(&mut Context::from_waker(&waker)) {
-                Poll::Ready(event) => return event,
-                Poll::Pending => std::thread::park(),
-            }
-        }
+        pollster::block_on(self.next())
     }
 
     /// Blocks until the end, and gives all the text and all the audio.
@@ -160,7 +153,7 @@ impl Reply {
                 "spoken"
             ),
             Err(error) if error.kind == ErrorKind::Failed => tracing::error!(parent: parent, "{error}"),
-            Err(error) => tracing::info!(parent: parent, "refused: {error}"),
+            Err(error) => parent.in_scope(|| log_refusal(error)),
         }
         self.ended = true;
     }
@@ -171,5 +164,15 @@ impl Drop for Reply {
         if !self.ended {
             tracing::info!(parent: &self.span, "cancelled");
         }
+    }
+}
+
+/// What is wrong with a field may quote it, and users' text is logged only on request.
+pub fn log_refusal(error: &Error) {
+    match &error.kind {
+        ErrorKind::Invalid { field } if !tracing::enabled!(tracing::Level::DEBUG) => {
+            tracing::info!("refused: `{field}` is not valid")
+        }
+        _ => tracing::info!("refused: {error}"),
     }
 }

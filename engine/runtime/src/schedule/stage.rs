@@ -14,6 +14,8 @@ use crate::packing::{NetworkFiles, Packing, Sessions};
 use crate::runner::check_finite;
 use crate::{Runner, Tap};
 
+pub const BATCH_WIDTHS: usize = 10;
+
 pub struct Stage {
     pub id: StageId,
     pub model: Arc<Blueprint>,
@@ -64,11 +66,13 @@ impl Limits {
     }
 }
 
-/// The first six are of this moment, and the rest are since the load.
+/// The first seven are of this moment, and the rest are since the load.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct StageStats {
     pub waiting: usize,
     pub running: usize,
+    /// Those of the running that have long waited for their clients.
+    pub idle: usize,
     /// Those of requests.
     pub lanes: usize,
     /// With those of the cache.
@@ -76,6 +80,12 @@ pub struct StageStats {
     pub cached_bytes: usize,
     pub reserved_bytes: usize,
     pub batches: usize,
+    /// Of all batches.
+    pub sequences: usize,
+    /// The batches of up to 1, 2, 4… sequences, each counted once. The last has all the wider ones.
+    pub batches_by_width: [usize; BATCH_WIDTHS],
+    pub cache_hits: usize,
+    pub cache_misses: usize,
     /// The most sequences, and the most steps, that one batch has held.
     pub widest_batch: usize,
     pub longest_batch: usize,

@@ -28,6 +28,7 @@ pub struct Task {
     /// From the plugin's numbers to the runner's.
     lanes: HashMap<u32, usize>,
     admitted: bool,
+    is_idle: bool,
     progress: Progress,
     state: State,
 }
@@ -88,6 +89,7 @@ impl Task {
             pacer,
             lanes: HashMap::new(),
             admitted: false,
+            is_idle: false,
             progress: Progress::New,
             state: PROCEED,
         }
@@ -95,6 +97,7 @@ impl Task {
 
     /// Moves on until it has to wait.
     pub fn advance(&mut self, waker: &Waker) -> Status {
+        self.set_idle(self.admitted && self.flow.idle_from().is_some_and(|from| from <= Instant::now()));
         while !self.flow.has_failed() {
             match &mut self.state {
                 State::Over => break,
@@ -140,13 +143,22 @@ impl Task {
 
     /// When it must be advanced again, even if nothing wakes it.
     pub fn alarm(&self) -> Option<Instant> {
-        self.pacer.as_ref()?.recheck
+        let idle_from = self.flow.idle_from().filter(|_| self.admitted && !self.is_idle);
+        self.pacer.as_ref().and_then(|pacer| pacer.recheck).into_iter().chain(idle_from).min()
+    }
+
+    /// It goes on at once when its client does, even if the stage is then over its limit.
+    fn set_idle(&mut self, is_idle: bool) {
+        if std::mem::replace(&mut self.is_idle, is_idle) != is_idle {
+            let mut stats = self.stage.stats();
+            stats.idle = if is_idle { stats.idle + 1 } else { stats.idle - 1 };
+        }
     }
 
     fn admit(&mut self) -> bool {
         if !self.admitted {
             let mut stats = self.stage.stats();
-            if stats.running < self.stage.limits.max_requests {
+            if stats.running - stats.idle < self.stage.limits.max_requests {
                 (stats.waiting, stats.running, self.admitted) = (stats.waiting - 1, stats.running + 1, true);
             }
         }
@@ -237,7 +249,11 @@ impl Task {
         if let Some(kept) = self.stage.with_runner(|runner| runner.recall(&key, lanes.len())) {
             self.lanes.extend(lanes.into_iter().zip(kept.lanes));
             self.state = State::Granted(Grant::Proceed, kept.rows);
-        } else if claims {
+            self.stage.stats().cache_hits += 1;
+            return;
+        }
+        self.stage.stats().cache_misses += 1;
+        if claims {
             lock(&self.stage.claimed).insert(key.clone());
             self.claims.push(key);
         }
@@ -322,6 +338,7 @@ impl Drop for Task {
             self.stage.with_runner(|runner| self.lanes.values().for_each(|&lane| runner.close_lane(lane)));
         }
         self.give_up_claims(|_| true);
+        self.set_idle(false);
         self.stage.with_room(|room| room.leave(self.arrival));
         let mut stats = self.stage.stats();
         *(if self.admitted { &mut stats.running } else { &mut stats.waiting }) -= 1;

@@ -1,8 +1,10 @@
 //! From a request's fields to the voices that a model speaks in.
 
+use std::sync::Arc;
+
 use descant_media::fetch::fetch;
-use plugin_api::describe::Cloning;
-use plugin_api::{Error, Reference, Result};
+use plugin_api::describe::{Cloning, Takes};
+use plugin_api::{Error, Field, Fields, Reference, Result};
 use serde_json::{Map, Value as Json};
 
 use super::request::{Clip, Inline, Source};
@@ -10,7 +12,7 @@ use super::{About, embedded, folded, sha256};
 use crate::Model;
 
 /// A built-in voice, or references to clone.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Choice {
     pub built_in: Option<String>,
     pub references: Vec<Reference>,
@@ -18,6 +20,35 @@ pub(crate) struct Choice {
 }
 
 impl Model {
+    /// A handle that speaks in the request's voice. A clip is fetched once, and a stored voice that is replaced meanwhile
+    /// stays as it was. The clips are taken out of the fields.
+    pub fn with_voice_of(&self, fields: &mut Map<String, Json>) -> Result<Self> {
+        if self.joint.is_some() {
+            return Ok(self.clone());
+        }
+        let asked = Fields::checked(&[Field::new("voice", Takes::Text)], fields)?;
+        Ok(Self { pinned: Some(Arc::new(self.choose(asked.text("voice"), fields)?)), ..self.clone() })
+    }
+
+    /// Of a handle from [`Self::with_voice_of`]: the model makes up a new voice for each request.
+    pub fn invents_its_voice(&self) -> bool {
+        let can_invent = self.offer.designs_voices || self.offer.cloning.as_ref().is_some_and(|it| it.is_optional);
+        can_invent && self.pinned.as_ref().is_some_and(|voice| voice.built_in.is_none() && voice.references.is_empty())
+    }
+
+    /// Of such a handle: it differs when the clips or their transcripts do.
+    pub fn voice_identity(&self) -> String {
+        let clips = self.pinned.iter().flat_map(|voice| &voice.references);
+        clips.map(|clip| format!("{} {:?} ", clip.hash, clip.transcript)).collect()
+    }
+
+    /// Whether `voice` can be this name.
+    pub(crate) fn knows_voice(&self, name: &str) -> bool {
+        self.has_own_voice(name)
+            || self.offer.voice_aliases.iter().any(|(alias, _)| folded(alias) == folded(name))
+            || self.offer.cloning.is_some() && self.clones.store.has(name)
+    }
+
     /// What the request brings wins over the name that it asks for.
     pub(crate) fn choose(&self, asked: Option<&str>, fields: &mut Map<String, Json>) -> Result<Choice> {
         let cloning = self.offer().cloning.as_ref();

@@ -1,7 +1,6 @@
 //! The fields with which a request brings voices of its own.
 
 use base64::prelude::*;
-use descant_media::wav::{Format, pcm16};
 use plugin_api::describe::{Cloning, Takes};
 use plugin_api::{Error, Field, Result, Role};
 use serde_json::{Map, Value as Json};
@@ -184,6 +183,6 @@ pub fn trial_voice(cloning: &Cloning) -> (String, Json) {
     }
     let count = (cloning.min_seconds * cloning.sample_rate as f32) as usize + 1;
     let chirp: Vec<_> = (0..count).map(|at| 0.3 * ((at * at) as f32 / count as f32).sin()).collect();
-    let file = Format::Wav.file(cloning.sample_rate, &pcm16(&chirp));
+    let file = descant_sound::wav_file(cloning.sample_rate, &chirp);
     ("ref_audio".into(), format!("data:audio/wav;base64,{}", BASE64_STANDARD.encode(file)).into())
 }

@@ -100,6 +100,10 @@ impl Store {
         Ok(all)
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.path(name).is_some_and(|path| path.exists())
+    }
+
     /// With its clip, as it was given.
     pub fn get(&self, name: &str) -> Result<Option<(About, Vec<u8>)>> {
         let read = |path: PathBuf| {

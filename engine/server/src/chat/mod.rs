@@ -3,117 +3,127 @@
 mod request;
 mod shapes;
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header;
-use axum::response::{IntoResponse, Response};
-use descant_runtime::deploy::ChatShape;
+use axum::response::Response;
 use descant_runtime::lru::Lru;
-use descant_runtime::{Event, Reply};
+use descant_runtime::{Event, Reply, Seat};
 use futures_util::stream;
 use plugin_api::Error;
 use request::ChatBody;
 use serde_json::Value;
 use shapes::Writer;
 
-use crate::EngineSlot;
+use crate::app::{App, Counted, new_id};
+use crate::body::{Buffer, read_json};
 use crate::error::{ApiError, find_model};
-use crate::speech::read_body;
+use crate::metrics::Watch;
+use crate::speech::{event_stream, json_response};
 
 const TRANSCRIPT_BYTES: usize = 16 << 20;
 
-pub struct Chats {
-    shape: ChatShape,
-    /// OpenAI's clients send only a spoken reply's id back in the next turn.
-    transcripts: Mutex<Lru<String>>,
+/// OpenAI's clients send only a spoken reply's id back in the next turn.
+pub struct Transcripts(Mutex<Lru<String>>);
+
+impl Default for Transcripts {
+    fn default() -> Self {
+        Self(Mutex::new(Lru::new(TRANSCRIPT_BYTES)))
+    }
 }
 
-impl Chats {
-    pub fn new(shape: ChatShape) -> Self {
-        Self { shape, transcripts: Mutex::new(Lru::new(TRANSCRIPT_BYTES)) }
+impl Transcripts {
+    fn lock(&self) -> MutexGuard<'_, Lru<String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
 
-    fn transcripts(&self) -> MutexGuard<'_, Lru<String>> {
-        self.transcripts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// A chat that is under way.
+struct Turn {
+    app: Arc<App>,
+    reply: Reply,
+    writer: Writer,
+    watch: Watch,
+    seat: Seat,
+    _work: Counted,
+}
 
-    fn remember(&self, writer: &Writer) {
-        if let Some((id, transcript)) = writer.spoken() {
-            let bytes = transcript.len() + 128;
-            self.transcripts().insert(id, transcript, bytes);
+pub async fn completions(State(app): State<Arc<App>>, body: Body) -> Result<Response, ApiError> {
+    let body = read_json(&app, body).await?;
+    let turn = app.blocking(move |app| Turn::start(app, body)).await?;
+    if turn.writer.wishes.is_streamed { turn.streamed().await } else { turn.whole().await }
+}
+
+impl Turn {
+    fn start(app: &Arc<App>, body: Buffer) -> Result<Self, ApiError> {
+        let ((fields, _charge), engine) = (body.into_object()?, app.engine()?);
+        let ChatBody { model, wishes, mut speech } = ChatBody::read(fields, app)?;
+        let model = find_model(&engine, model.as_deref(), true)?;
+        if model.offer().chat.is_none() {
+            let problem = format!("is {}, which answers only POST /v1/audio/speech", model.name);
+            return Err(Error::invalid("model", problem).into());
         }
+        engine.name_the_voice(model, &mut speech.fields);
+        let mut watch = Watch::new(app, wishes.is_streamed && wishes.audio.is_some());
+        watch.model = model.name.clone();
+        let started = model.admit(1.0).and_then(|seat| Ok((seat, model.speak(speech)?))).map_err(ApiError::from);
+        let (seat, reply) = started.inspect_err(|error| watch.end(Err(error)))?;
+        // An id must not be guessable, since it stands for a transcript.
+        let writer = Writer::new(new_id(""), model, wishes);
+        Ok(Self { app: app.clone(), reply, writer, watch, seat, _work: app.work.add(1) })
     }
-}
 
-pub async fn completions(
-    State(engine): State<EngineSlot>,
-    chats: Arc<Chats>,
-    body: Body,
-) -> Result<Response, ApiError> {
-    let (body, known) = (read_body(&engine, body).await?, chats.clone());
-    let (reply, writer) = engine
-        .blocking(move |engine| {
-            let ChatBody { model, wishes, speech } = ChatBody::parse(&body, &known)?;
-            let model = find_model(engine, model.as_deref(), engine.default_model(true))?;
-            if model.offer().chat.is_none() {
-                return Err(Error::invalid(
-                    "model",
-                    format!("is {}, which answers only POST /v1/audio/speech", model.name),
-                )
-                .into());
-            }
-            // An id must not be guessable, since it stands for a transcript.
-            let id = format!("{:016x}{:016x}", RandomState::new().hash_one(0), RandomState::new().hash_one(1));
-            Ok((model.speak(speech)?, Writer::new(id, model, wishes)))
-        })
-        .await?;
-    Ok(if writer.wishes.is_streamed {
-        streamed(reply, writer, chats).await?
-    } else {
-        whole(reply, writer, &chats).await?
-    })
-}
-
-async fn whole(mut reply: Reply, mut writer: Writer, chats: &Chats) -> Result<Response, Error> {
-    let mut audio = Vec::new();
-    loop {
-        match reply.next().await? {
-            Event::Text(text) => writer.text += &text,
-            Event::Audio(samples) => audio.extend(samples),
-            Event::Done(finish) => {
-                chats.remember(&writer);
-                return Ok(Json(writer.completion(&audio, finish, reply.audio_frames())).into_response());
-            }
-        }
-    }
-}
-
-/// The status waits for the first event, so that an early failure is a proper error. A later one is an event, with no
-/// `[DONE]` after it.
-async fn streamed(mut reply: Reply, writer: Writer, chats: Arc<Chats>) -> Result<Response, Error> {
-    let first = reply.next().await?;
-    let events = stream::unfold(Some((reply, writer, chats, Some(first))), |state| async {
-        let (mut reply, mut writer, chats, first) = state?;
-        let line = |chunk: &Value| format!("data: {chunk}\n\n");
-        let mut lines: String = first.iter().map(|_| line(&writer.opening())).collect();
-        let event = if let Some(first) = first { Ok(first) } else { reply.next().await };
-        let goes_on = matches!(event, Ok(Event::Text(_) | Event::Audio(_)));
-        match event {
-            Ok(Event::Text(text)) => lines += &line(&writer.more_text(text)),
-            Ok(Event::Audio(samples)) => lines += &line(&writer.more_audio(&samples)),
+    async fn next(&mut self) -> Result<Event, ApiError> {
+        let event = tokio::time::timeout(self.app.settings.reply_timeout, self.reply.next()).await;
+        let event = event.map_err(|_| self.app.reply_timed_out()).and_then(|event| Ok(event?));
+        match &event {
+            Ok(Event::Text(text)) => self.writer.text += text,
+            Ok(Event::Audio(samples)) => self.watch.audio(samples.len(), self.writer.rate, &self.seat),
             Ok(Event::Done(finish)) => {
-                chats.remember(&writer);
-                lines.extend(writer.closing(finish, reply.audio_frames()).iter().map(line));
-                lines += "data: [DONE]\n\n";
+                self.watch.end(Ok(*finish));
+                if let Some((id, transcript)) = self.writer.spoken() {
+                    let bytes = transcript.len() + 128;
+                    self.app.transcripts.lock().insert(id, transcript, bytes);
+                }
             }
-            Err(error) => lines += &line(&ApiError::from(error).body()),
+            Err(error) => self.watch.end(Err(error)),
         }
-        Some((Ok::<_, Error>(lines), goes_on.then_some((reply, writer, chats, None))))
-    });
-    let headers = [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
-    Ok((headers, Body::from_stream(events)).into_response())
+        event
+    }
+
+    async fn whole(mut self) -> Result<Response, ApiError> {
+        let (mut audio, mut charge) = (Vec::new(), Buffer::new(&self.app).charge);
+        loop {
+            match self.next().await? {
+                Event::Text(_) => {}
+                Event::Audio(samples) => charge.grow(4 * samples.len()).map(|()| audio.extend(samples))?,
+                Event::Done(finish) => {
+                    let completion = || self.writer.completion(&audio, finish, self.reply.audio_frames());
+                    let completion = tokio::task::block_in_place(completion)?;
+                    return json_response(&self.app, || completion);
+                }
+            }
+        }
+    }
+
+    /// The status waits for the first event, so that an early failure is a proper error. A later one is an event, with no
+    /// `[DONE]` after it.
+    async fn streamed(mut self) -> Result<Response, ApiError> {
+        let first = self.next().await?;
+        let events = stream::unfold(Some((self, Some(first))), |state| async {
+            let (mut turn, first) = state?;
+            let line = |chunk: &Value| format!("data: {chunk}\n\n");
+            let mut lines: String = first.iter().map(|_| line(&turn.writer.opening())).collect();
+            let event = if let Some(first) = first { Ok(first) } else { turn.next().await };
+            let is_done = matches!(event, Ok(Event::Done(_)));
+            let chunks = event.and_then(|event| Ok(turn.writer.chunks(event, turn.reply.audio_frames())?));
+            match &chunks {
+                Ok(chunks) => lines.extend(chunks.iter().map(line).chain(is_done.then(|| "data: [DONE]\n\n".into()))),
+                Err(error) => lines += &line(&error.body()),
+            }
+            Some((Ok::<_, Error>(lines), (chunks.is_ok() && !is_done).then_some((turn, None))))
+        });
+        Ok(event_stream(Body::from_stream(events)))
+    }
 }

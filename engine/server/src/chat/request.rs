@@ -1,15 +1,15 @@
 //! The body of a chat request, in OpenAI's and vLLM-Omni's spelling. The runtime reads the messages.
 
-use descant_media::wav::Format;
 use descant_runtime::Speech;
 use descant_runtime::deploy::ChatShape;
+use descant_sound::Format;
 use plugin_api::describe::Takes;
 use plugin_api::{Error, Field, Fields};
 use serde_json::{Map, Value, json};
 
-use super::Chats;
+use crate::app::App;
+use crate::body::{Object, flatten};
 use crate::error::ApiError;
-use crate::wire::{flatten, object};
 
 pub struct ChatBody {
     pub model: Option<String>,
@@ -27,8 +27,8 @@ pub struct Wishes {
 }
 
 impl ChatBody {
-    pub fn parse(body: &[u8], chats: &Chats) -> Result<Self, ApiError> {
-        let mut fields = flatten(object(body)?)?;
+    pub fn read(fields: Object, app: &App) -> Result<Self, ApiError> {
+        let (mut fields, shape) = (flatten(fields)?, app.settings.chat_shape);
         refuse_what_is_not_done(&fields)?;
         let schema = [
             Field::new("model", Takes::Text),
@@ -40,16 +40,16 @@ impl ChatBody {
         let limit = own.integer("max_completion_tokens").or(own.integer("max_tokens"));
         fields.extend(limit.map(|limit| ("max_new_tokens".into(), limit.into())));
         let messages = fields.get_mut("messages").ok_or_else(|| Error::invalid("messages", "is missing"))?;
-        fill_in_transcripts(messages, chats)?;
+        fill_in_transcripts(messages, app)?;
 
         let audio = fields.remove("audio").unwrap_or(json!({}));
         if !audio.is_object() {
             return Err(Error::invalid("audio", "must be an object, with a `voice` and a `format`").into());
         }
         let voice = Some(audio["voice"].get("id").unwrap_or(&audio["voice"])).filter(|voice| !voice.is_null());
-        let is_openai = chats.shape == ChatShape::OpenAi || chats.shape == ChatShape::Auto && voice.is_some();
+        let is_openai = shape == ChatShape::OpenAi || shape == ChatShape::Auto && voice.is_some();
         fields.extend(voice.map(|voice| ("voice".into(), voice.clone())));
-        if !fields.contains_key("modalities") && (fields.contains_key("voice") || chats.shape == ChatShape::VllmOmni) {
+        if !fields.contains_key("modalities") && (fields.contains_key("voice") || shape == ChatShape::VllmOmni) {
             fields.insert("modalities".into(), json!(["text", "audio"]));
         }
         let wants_audio =
@@ -94,14 +94,14 @@ fn refuse_what_is_not_done(fields: &Map<String, Value>) -> Result<(), Error> {
     broken.map_or(Ok(()), |(name, _, rule)| Err(Error::invalid(name, rule)))
 }
 
-fn fill_in_transcripts(messages: &mut Value, chats: &Chats) -> Result<(), Error> {
+fn fill_in_transcripts(messages: &mut Value, app: &App) -> Result<(), Error> {
     for (index, message) in messages.as_array_mut().into_iter().flatten().enumerate() {
         if let Some(id) = message["audio"]["id"].as_str()
             && message["content"].is_null()
             && message["audio"]["transcript"].is_null()
         {
             let unknown = "is not known to this server; send that reply's transcript as `content`";
-            let transcript = chats.transcripts().get(id).cloned();
+            let transcript = app.transcripts.lock().get(id).cloned();
             message["content"] =
                 transcript.ok_or_else(|| Error::invalid(&format!("messages[{index}].audio.id"), unknown))?.into();
         }

@@ -3,12 +3,13 @@
 use std::time::SystemTime;
 
 use base64::prelude::*;
-use descant_media::wav::{Format, pcm16};
-use descant_runtime::Model;
-use plugin_api::Finish;
+use descant_runtime::{Event, Model};
+use descant_sound::{Encoder, Format};
+use plugin_api::{Error, Finish, Result};
 use serde_json::{Value, json};
 
 use super::request::Wishes;
+use crate::speech::request::PCM_RATE;
 
 /// Clients require a date. A transcript is in fact kept until newer ones push it out.
 const AUDIO_LIFETIME_SECONDS: u64 = 3600;
@@ -20,15 +21,21 @@ pub struct Writer {
     id: String,
     model: String,
     created: u64,
-    rate: u32,
-    has_sent_audio: bool,
+    pub rate: u32,
+    /// For a stream whose pieces join into one file, once it has begun.
+    encoder: Option<Encoder>,
 }
 
 impl Writer {
     pub fn new(id: String, model: &Model, wishes: Wishes) -> Self {
         let created = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
         let (model, rate) = (model.name.clone(), model.offer().sample_rate);
-        Self { wishes, text: String::new(), id, model, created, rate, has_sent_audio: false }
+        Self { wishes, text: String::new(), id, model, created, rate, encoder: None }
+    }
+
+    fn new_encoder(&self, new: fn(Format, u32, Option<u32>) -> Result<Encoder, String>) -> Result<Encoder> {
+        let format = self.wishes.audio.unwrap_or(Format::Pcm);
+        new(format, self.rate, (format == Format::Pcm).then_some(PCM_RATE)).map_err(Error::failed)
     }
 
     fn audio_id(&self) -> String {
@@ -49,24 +56,26 @@ impl Writer {
         json!({"id": format!("chatcmpl-{}", self.id), "object": object, "created": self.created, "model": self.model, "choices": choices})
     }
 
-    pub fn completion(&self, samples: &[f32], finish: Finish, audio_tokens: usize) -> Value {
+    pub fn completion(&self, samples: &[f32], finish: Finish, audio_tokens: usize) -> Result<Value> {
         let (content, transcript) = if self.has_transcript() { (None, &*self.text) } else { (Some(&self.text), "") };
         let message = json!({"role": "assistant", "content": content});
         let mut choice =
             json!({"index": 0, "message": message, "logprobs": null, "finish_reason": finish.reason.name()});
         if let Some(format) = self.wishes.audio {
-            let file = if samples.is_empty() { Vec::new() } else { format.file(self.rate, &pcm16(samples)) };
+            let encoder = self.new_encoder(Encoder::file)?;
+            let rate = encoder.rate();
+            let file = if samples.is_empty() { Vec::new() } else { encoder.whole(samples).map_err(Error::failed)? };
             choice["message"]["audio"] = json!({"id": self.audio_id(), "data": BASE64_STANDARD.encode(file),
                 "expires_at": self.created + AUDIO_LIFETIME_SECONDS, "transcript": transcript});
             if !self.wishes.is_openai {
-                let name = if matches!(format, Format::Wav) { "wav" } else { "pcm" };
+                let frames = (samples.len() as u64 * u64::from(rate)).div_ceil(self.rate.into());
                 choice["audio_metadata"] =
-                    json!({"format": name, "sample_rate_hz": self.rate, "frame_count": samples.len(), "channels": 1});
+                    json!({"format": format.name(), "sample_rate_hz": rate, "frame_count": frames, "channels": 1});
             }
         }
         let mut completion = self.envelope("chat.completion", json!([choice]));
         completion["usage"] = usage(finish, audio_tokens);
-        completion
+        Ok(completion)
     }
 
     fn chunk(&self, modality: &str, delta: Value, finish_reason: Option<&str>) -> Value {
@@ -87,8 +96,19 @@ impl Writer {
         self.chunk("text", delta, None)
     }
 
-    pub fn more_text(&mut self, text: String) -> Value {
-        self.text += &text;
+    pub fn chunks(&mut self, event: Event, audio_tokens: usize) -> Result<Vec<Value>> {
+        Ok(match event {
+            Event::Text(text) => vec![self.more_text(text)],
+            Event::Audio(samples) => vec![self.more_audio(&samples)?],
+            Event::Done(finish) => {
+                let ending = self.encoder.take().map(Encoder::finish).transpose().map_err(Error::failed)?;
+                let tail = ending.filter(|ending| !ending.tail.is_empty()).map(|ending| self.audio_chunk(&ending.tail));
+                tail.into_iter().chain(self.closing(finish, audio_tokens)).collect()
+            }
+        })
+    }
+
+    fn more_text(&self, text: String) -> Value {
         self.chunk(
             "text",
             if self.has_transcript() { json!({"audio": {"transcript": text}}) } else { json!({"content": text}) },
@@ -97,19 +117,28 @@ impl Writer {
     }
 
     /// OpenAI's pieces join into one file. Each of vLLM-Omni's is a file of its own.
-    pub fn more_audio(&mut self, samples: &[f32]) -> Value {
-        let (format, pcm) = (self.wishes.audio.unwrap_or(Format::Pcm), pcm16(samples));
-        let delta = match (self.wishes.is_openai, std::mem::replace(&mut self.has_sent_audio, true)) {
-            (true, true) => json!({"audio": {"data": BASE64_STANDARD.encode(pcm)}}),
-            (true, false) => {
-                json!({"audio": {"data": BASE64_STANDARD.encode([format.preamble(self.rate, None), pcm].concat())}})
-            }
-            (false, _) => json!({"content": BASE64_STANDARD.encode(format.file(self.rate, &pcm))}),
+    fn more_audio(&mut self, samples: &[f32]) -> Result<Value> {
+        // Pieces of PCM join by themselves, and a rate is best changed over all of them.
+        if (self.wishes.is_openai || self.wishes.audio == Some(Format::Pcm)) && self.encoder.is_none() {
+            self.encoder = Some(self.new_encoder(Encoder::streamed)?);
+        }
+        let bytes = match &mut self.encoder {
+            Some(encoder) => encoder.push(samples),
+            None => self.new_encoder(Encoder::file)?.whole(samples),
         };
-        self.chunk("audio", delta, None)
+        Ok(self.audio_chunk(&bytes.map_err(Error::failed)?))
     }
 
-    pub fn closing(&self, finish: Finish, audio_tokens: usize) -> Vec<Value> {
+    fn audio_chunk(&self, bytes: &[u8]) -> Value {
+        let data = BASE64_STANDARD.encode(bytes);
+        self.chunk(
+            "audio",
+            if self.wishes.is_openai { json!({"audio": {"data": data}}) } else { json!({"content": data}) },
+            None,
+        )
+    }
+
+    fn closing(&self, finish: Finish, audio_tokens: usize) -> Vec<Value> {
         let expiry = json!({"audio": {"expires_at": self.created + AUDIO_LIFETIME_SECONDS}});
         let mut chunks = vec![self.chunk(
             "text",

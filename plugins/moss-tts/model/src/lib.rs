@@ -115,6 +115,7 @@ impl Model for MossTts {
             takes_blank_text: variant == Variant::SoundEffect,
             designs_voices: variant == Variant::VoiceGenerator,
             takes_live_text: is_realtime,
+            whole_text_fields: vec!["token_count".into(), "duration_seconds".into()],
             streams_exactly: true,
             trial_fields: settings::trial_fields(variant),
             cloning: Some(Cloning {

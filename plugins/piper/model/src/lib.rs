@@ -70,6 +70,8 @@ impl Model for Piper {
         offer.voices = voice.speakers();
         offer.has_native_speed = true;
         offer.takes_live_text = true;
+        offer.segment_gap_seconds = options.number("sentence_silence").unwrap_or(speech::SILENCE_SECONDS);
+        offer.languages.extend(voice.espeak.iter().map(|espeak| espeak.voice.clone()));
         // The network draws its own noise, so only a trial without any can be repeated.
         offer.trial_fields.0.extend(["noise_scale", "noise_w"].map(|name| (name.into(), 0.into())));
         Ok(Self { voice, phonemizer, defaults: options.clone(), network, text, audio })

@@ -11,7 +11,7 @@ use crate::Piper;
 const FRAME_MILLISECONDS: usize = 80;
 /// Ten minutes. With `ignore_eos` nothing else ends the speech.
 const MOST_REPEATED_FRAMES: usize = 7_500;
-const SILENCE_SECONDS: f32 = 0.2;
+pub const SILENCE_SECONDS: f32 = 0.2;
 
 pub struct Speech {
     model: Arc<Piper>,

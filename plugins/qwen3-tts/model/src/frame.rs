@@ -3,7 +3,9 @@
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::linear;
 use plugin_api::op::{Extent, Op, Unary};
-use plugin_api::{Blueprint, Graph, Kind, ProgramId, Rows, Sampling, Scope, StageId, Value, WeightFormat, WeightId};
+use plugin_api::{
+    Blueprint, CacheId, Graph, Kind, ProgramId, Rows, Sampling, Scope, StageId, Value, WeightFormat, WeightId,
+};
 
 use crate::TALKER_FILE;
 use crate::config::TalkerConfig;
@@ -40,7 +42,13 @@ impl Inputs {
     }
 }
 
-pub fn program(blueprint: &mut Blueprint, stage: StageId, config: &TalkerConfig, clones: bool) -> ProgramId {
+pub fn program(
+    blueprint: &mut Blueprint,
+    stage: StageId,
+    config: &TalkerConfig,
+    cache: CacheId,
+    clones: bool,
+) -> ProgramId {
     let traits = Traits { lowest_format: WeightFormat::Q8, sliceable: true, batch_rows: 64 };
     blueprint.program(stage, "frame", traits, |g| {
         let groups = config.num_code_groups;
@@ -63,9 +71,7 @@ pub fn program(blueprint: &mut Blueprint, stage: StageId, config: &TalkerConfig,
         }
         g.label(x, "talker_input");
 
-        let talker = config.stack.transformer();
-        let cache = g.model.cache(talker.cache(false));
-        let states = talker.apply(g, &scope.at("model"), x, cache);
+        let states = config.stack.transformer().apply(g, &scope.at("model"), x, cache);
         let hidden = g.last_row(states);
         g.label(hidden, "hidden");
         let logits = linear(g, &scope.at("codec_head"), hidden, config.vocab_size, false);

@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 use plugin_api::describe::Signature;
 use plugin_api::{
-    Blueprint, Description, Fields, Host, Io, Model, Offer, PortId, PortKind, ProgramId, Request, Result, StageId,
-    Task, Tokenizer,
+    Blueprint, CacheId, Description, Fields, Host, Io, Model, Offer, PortId, PortKind, ProgramId, Request, Result,
+    StageId, Task, Tokenizer,
 };
 
 use cloning::Encoders;
@@ -35,6 +35,7 @@ pub struct Qwen3Tts {
     tokenizer: Tokenizer,
     talker: StageId,
     frame: ProgramId,
+    cache: CacheId,
     decoder: Decoder,
     encoders: Option<Encoders>,
     text: PortId,
@@ -73,7 +74,8 @@ impl Model for Qwen3Tts {
         let talker = blueprint.stage("talker", &[text], &[codes, reference]);
         let code2wav = blueprint.stage("code2wav", &[codes, reference], &[audio]);
         let clones = config.tts_model_type == TaskType::Base;
-        let frame = frame::program(blueprint, talker, &config.talker_config, clones);
+        let cache = blueprint.cache(config.talker_config.stack.transformer().cache(false));
+        let frame = frame::program(blueprint, talker, &config.talker_config, cache, clones);
         let decoder = Decoder::new(blueprint, code2wav, &codec.decoder_config, clones);
         let encoders = clones.then(|| Encoders::load(host, blueprint, talker, &config)).transpose()?;
 
@@ -87,13 +89,14 @@ impl Model for Qwen3Tts {
             sample_rate: codec.output_sample_rate,
             trial_fields,
             streams_exactly: true,
+            takes_live_text: true,
             designs_voices: config.tts_model_type == TaskType::VoiceDesign,
             cloning: clones.then(|| Encoders::offer(&config, &codec.decoder_config, options)),
             ..Offer::default()
         };
         tracing::info!("Qwen3-TTS {} {}", config.tts_model_size, config.tts_model_type.name());
         let tokenizer = host.tokenizer("", Tokenizer::QWEN_SPLIT)?;
-        Ok(Self { config, defaults, tokenizer, talker, frame, decoder, encoders, text, codes, reference, audio })
+        Ok(Self { config, defaults, tokenizer, talker, frame, cache, decoder, encoders, text, codes, reference, audio })
     }
 
     fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task> {

@@ -110,7 +110,7 @@ impl Settings {
             speaker: voice.and_then(|voice| config.speaker_id(&voice)),
             language: config.language_id(&language),
             instructions: instructions.filter(|_| config.follows_instructions()),
-            whole_text: fields.flag("non_streaming_mode").unwrap_or(!clones),
+            whole_text: fields.flag("non_streaming_mode").unwrap_or(!clones && !request.has_live_text),
             talker: sampling("", "do_sample", fields.number("repetition_penalty").unwrap_or(1.05)),
             predictor: sampling("subtalker_", "subtalker_dosample", 1.0),
             seed: request.seed,

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use plugin_api::random::Stream;
+use plugin_api::text::Tokens;
 use plugin_api::{Error, Finish, FinishReason, Io, Result, Rows};
 
 use crate::config::{CONTROL_IDS, TalkerConfig};
-use crate::prompt::Prompt;
+use crate::prompt::{Prompt, Script};
 use crate::settings::Settings;
 use crate::{Qwen3Tts, frame};
 
@@ -14,13 +15,12 @@ use crate::{Qwen3Tts, frame};
 const RUNAWAY_FRAMES_PER_TOKEN: usize = 12;
 const RUNAWAY_FLOOR: usize = 192;
 
-/// Text up to this long is tokenised in well under a millisecond, so it need not wait for a worker.
-const SHORT_TEXT_BYTES: usize = 1024;
+/// Room in the cache is asked for this far ahead.
+const RESERVED_FRAMES: usize = 256;
 
 impl Qwen3Tts {
     pub(crate) async fn talk(&self, io: Io, settings: Settings) -> Result<Finish> {
         let config = &self.config.talker_config;
-        let text = io.receive_all_text(self.text).await?;
         let (mut reference, mut embedding) = (Vec::new(), None);
         if let Some((encoders, voice)) = self.encoders.as_ref().zip(settings.voice.as_ref()) {
             embedding = Some(encoders.embedding(&io, voice).await?);
@@ -30,12 +30,14 @@ impl Qwen3Tts {
                 io.send(self.reference, codes).await;
             }
         }
-        let build = || Prompt::new(&self.config, &self.tokenizer, &settings, &text, &reference);
-        let mut prompt = if text.len() <= SHORT_TEXT_BYTES { build() } else { io.blocking(build).await }?;
-        let max_frames = frame_limit(config, &prompt, &settings)?;
-        tracing::debug!(rows = prompt.text.len(), max_frames, "prompt built");
+        let mut script = Script::new(&self.config, Tokens::new(&io, self.text, &self.tokenizer));
+        let prompt = Prompt::new(&self.config, &self.tokenizer, &settings, &mut script, &reference).await?;
+        let (rows, context) = (prompt.text.len(), config.max_position_embeddings);
+        check_fits(rows.max(script.words_so_far()), context)?;
+        tracing::debug!(rows, "prompt built");
+        io.reserve(self.cache, rows + RESERVED_FRAMES).await;
 
-        let (groups, width, input_tokens) = (config.num_code_groups, config.stack.hidden_size, prompt.words);
+        let (groups, width) = (config.num_code_groups, config.stack.hidden_size);
         let (lane, draws) = (io.lane(), Stream::seeded(settings.seed, "codes"));
         let inputs = |text: Vec<i32>, codes, made: usize, said: &BTreeSet<i32>| frame::Inputs {
             speaker: embedding.as_ref().map(|_| Rows::floats(width, vec![0.0; text.len() * width])),
@@ -48,45 +50,47 @@ impl Qwen3Tts {
             forbidden: forbidden(config, made >= settings.min_frames),
         };
         let (mut text, mut codes, mut said) = (prompt.text, prompt.codes, BTreeSet::new());
-        if let (Some(voice), Some(embedding), Some(row)) = (&settings.voice, &embedding, prompt.speaker_row) {
-            let shared_text: Vec<_> = text.drain(..prompt.shared_rows).collect();
-            let shared_codes: Vec<_> = codes.drain(..prompt.shared_rows * groups).collect();
-            let key = voice.key(&format!("prefix {shared_text:?} {shared_codes:?}"));
-            if io.recall(&key, Some(&lane)).await.is_none() {
+        let shared_text: Vec<_> = text.drain(..prompt.shared_rows).collect();
+        let shared_codes: Vec<_> = codes.drain(..prompt.shared_rows * groups).collect();
+        let key = format!("prefix {shared_text:?} {shared_codes:?}");
+        let key = settings.voice.as_ref().map_or(key.clone(), |voice| voice.key(&key));
+        if io.recall(&key, Some(&lane)).await.is_none() {
+            let mut prefix = inputs(shared_text, shared_codes, 0, &said);
+            if let Some((embedding, row)) = embedding.as_ref().zip(prompt.speaker_row) {
                 let mut speaker = vec![0.0; prompt.shared_rows * width];
                 speaker[row * width..][..width].copy_from_slice(embedding.as_floats()?);
-                let prefix = frame::Inputs {
-                    speaker: Some(Rows::floats(width, speaker)),
-                    ..inputs(shared_text, shared_codes, 0, &said)
-                };
-                io.call_prefix(self.frame, &lane, prefix.into_rows()).await;
-                io.keep(&key, Some(&lane), Vec::new()).await;
+                prefix.speaker = Some(Rows::floats(width, speaker));
             }
+            io.call_prefix(self.frame, &lane, prefix.into_rows()).await;
+            io.keep(&key, Some(&lane), Vec::new()).await;
         }
 
-        for made in 0..max_frames {
-            let inputs = inputs(text, codes, made, &said);
-            let frame = io.call(self.frame, &lane, inputs.into_rows()).await.remove(0);
+        let mut made = 0;
+        let reason = loop {
+            let frame = io.call(self.frame, &lane, inputs(text, codes, made, &said).into_rows()).await.remove(0);
             codes = frame.as_ids()?.to_vec();
             if codes[0] == config.codec_eos_token_id {
-                return Ok(Finish { reason: FinishReason::Stop, input_tokens, output_tokens: made });
+                break FinishReason::Stop;
             }
             said.insert(codes[0]);
-            text = vec![prompt.queue.pop_front().unwrap_or(self.config.tts_pad_token_id)];
             io.send(self.codes, frame).await;
-        }
-        Ok(Finish { reason: FinishReason::Length, input_tokens, output_tokens: max_frames })
+            made += 1;
+            let runaway = RUNAWAY_FLOOR.max(RUNAWAY_FRAMES_PER_TOKEN * script.words_so_far());
+            if made >= settings.max_frames.unwrap_or(runaway).min(context - rows) {
+                break FinishReason::Length;
+            }
+            if made % RESERVED_FRAMES == 0 {
+                io.reserve(self.cache, rows + made + RESERVED_FRAMES).await;
+            }
+            text = vec![script.next().await?.unwrap_or(self.config.tts_pad_token_id)];
+        };
+        Ok(Finish { reason, input_tokens: script.words_so_far(), output_tokens: made })
     }
 }
 
-fn frame_limit(config: &TalkerConfig, prompt: &Prompt, settings: &Settings) -> Result<usize> {
-    let (needed, context) = (prompt.text.len() + prompt.queue.len(), config.max_position_embeddings);
-    if needed >= context {
-        let problem = format!("is too long: it takes {needed} tokens, and the model holds {context}; send it in parts");
-        return Err(Error::invalid("input", problem));
-    }
-    let runaway = RUNAWAY_FLOOR.max(RUNAWAY_FRAMES_PER_TOKEN * prompt.words);
-    Ok(settings.max_frames.unwrap_or(runaway).min(context - prompt.text.len()))
+fn check_fits(needed: usize, context: usize) -> Result<()> {
+    let problem = format!("is too long: it takes {needed} tokens, and the model holds {context}; send it in parts");
+    if needed < context { Ok(()) } else { Err(Error::invalid("input", problem)) }
 }
 
 /// The ranges of ids that cannot be a frame's first code.

@@ -1,14 +1,13 @@
 //! The Realtime talker. A step takes one text token, and a small transformer makes a whole frame from its state.
 
 mod prompt;
-mod text;
 
 use plugin_api::layers::linear;
 use plugin_api::random::Stream;
+use plugin_api::text::Tokens;
 use plugin_api::{
     Blueprint, Error, Finish, FinishReason, Graph, Host, Io, Result, Rows, Scope, StageId, Tokenizer, Value,
 };
-use text::Text;
 
 use crate::backbone::{Backbone, runaway_frames};
 use crate::config::RealtimeConfig;
@@ -71,13 +70,13 @@ impl Realtime {
         layout.blank_pads(&mut prompt.ids);
         let before_text = prompt.len();
         let (mut thread, mut rows) = self.backbone.begin(io, prompt, &self.inputs(settings, &[])).await?;
-        let (mut text, mut lead) = (Text::new(io, self.ports.text, &self.tokenizer), Vec::new());
+        let (mut text, mut lead) = (Tokens::new(io, self.ports.text, &self.tokenizer), Vec::new());
         while lead.len() < LEAD
             && let Some(token) = text.next().await?
         {
             lead.push(token);
         }
-        self.backbone.check_fits(before_text + text.tokens_so_far())?;
+        self.backbone.check_fits(before_text + text.so_far())?;
         rows.extend(prompt::lead_rows(layout, &lead));
 
         let (mut frames, mut heard) = (Vec::new(), 0);
@@ -93,7 +92,7 @@ impl Realtime {
                 heard += 1;
                 io.send(self.ports.frames, Rows::ids(layout.books, frame.clone())).await;
             }
-            let max_frames = settings.max_frames.unwrap_or(runaway_frames(text.tokens_so_far()));
+            let max_frames = settings.max_frames.unwrap_or(runaway_frames(text.so_far()));
             if frames.len() / layout.books >= max_frames || thread.is_full() {
                 break FinishReason::Length;
             }
@@ -104,7 +103,7 @@ impl Realtime {
                 "the model stopped before it made any speech; try another seed, or set `min_tokens`",
             ));
         }
-        Ok(Finish { reason, input_tokens: text.tokens_so_far(), output_tokens: heard })
+        Ok(Finish { reason, input_tokens: text.so_far(), output_tokens: heard })
     }
 
     fn inputs(&self, settings: &Settings, frames: &[i32]) -> Vec<Rows> {

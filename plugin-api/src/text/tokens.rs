@@ -2,47 +2,64 @@
 
 use std::collections::VecDeque;
 
-use plugin_api::{Io, PortId, Received, Result, Span, Tokenizer};
+use crate::{Io, PortId, Received, Result, Span, Tokenizer};
 
 /// Text up to this long is tokenised in well under a millisecond, so it need not wait for a worker.
 const SHORT_TEXT_BYTES: usize = 1024;
 
-pub struct Text<'a> {
+/// Reads a text port token by token, for a tokenizer that splits by [`Tokenizer::QWEN_SPLIT`].
+pub struct Tokens<'a> {
     io: &'a Io,
     port: PortId,
     tokenizer: &'a Tokenizer,
+    /// It waits for the first words, with which it may merge.
+    template: Option<&'a str>,
     /// What later text could still merge with. `None` once the text has ended.
     open: Option<String>,
-    tokens: VecDeque<i32>,
+    ready: VecDeque<i32>,
     count: usize,
 }
 
-impl<'a> Text<'a> {
+impl<'a> Tokens<'a> {
+    /// The tokens of the text alone.
     pub fn new(io: &'a Io, port: PortId, tokenizer: &'a Tokenizer) -> Self {
-        Self { io, port, tokenizer, open: Some(String::new()), tokens: VecDeque::new(), count: 0 }
+        Self { io, port, tokenizer, template: None, open: Some(String::new()), ready: VecDeque::new(), count: 0 }
     }
 
-    pub fn tokens_so_far(&self) -> usize {
+    /// The tokens of a trusted template, and then of the text.
+    pub fn after(self, template: &'a str) -> Self {
+        Self { template: Some(template), ..self }
+    }
+
+    /// How many are known, whether or not they have been taken.
+    pub fn so_far(&self) -> usize {
         self.count
     }
 
-    /// Waits for it. `None` means that the text is over.
+    /// Waits for the next. `None` means that the text is over.
     pub async fn next(&mut self) -> Result<Option<i32>> {
-        while self.tokens.is_empty()
+        while self.ready.is_empty()
             && let Some(mut settled) = self.open.take()
         {
             if let Received::Text(more) = self.io.receive(self.port).await? {
                 // Only the new part can hold a border, with the character before it.
                 let from = settled.char_indices().next_back().map_or(0, |(at, _)| at);
                 settled += &more;
-                self.open = Some(settled.split_off(last_border(&settled[from..]).map_or(0, |at| from + at)));
+                match last_border(&settled[from..]) {
+                    Some(at) => self.open = Some(settled.split_off(from + at)),
+                    None => {
+                        self.open = Some(settled);
+                        continue;
+                    }
+                }
             }
             let is_short = settled.len() <= SHORT_TEXT_BYTES;
-            let encode = || self.tokenizer.encode(vec![Span::Text(settled)]);
-            self.tokens = if is_short { encode() } else { self.io.blocking(encode).await }?.into();
-            self.count += self.tokens.len();
+            let template = self.template.take().map(|template| Span::Trusted(template.into()));
+            let encode = || self.tokenizer.encode(template.into_iter().chain([Span::Text(settled)]).collect());
+            self.ready = if is_short { encode() } else { self.io.blocking(encode).await }?.into();
+            self.count += self.ready.len();
         }
-        Ok(self.tokens.pop_front())
+        Ok(self.ready.pop_front())
     }
 }
 

@@ -1,0 +1,142 @@
+//! `POST /v1/audio/speech`. When a client leaves, its handler or its body is dropped, and with it the job.
+
+mod batch;
+pub mod request;
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use base64::prelude::*;
+pub use batch::batch;
+use descant_narrator::Summary;
+use descant_sound::Format;
+use futures_util::stream;
+use plugin_api::Finish;
+use request::{SpeechRequest, Subtitler, Transport};
+use serde_json::{Value, json};
+
+use crate::app::App;
+use crate::body::{Buffer, read_json};
+use crate::error::ApiError;
+use crate::job::{Heading, Job, Piece, Recording};
+
+pub async fn speech(State(app): State<Arc<App>>, body: Body) -> Result<Response, ApiError> {
+    let body = read_json(&app, body).await?;
+    let parse = |_: &_| body.into_object().and_then(|(fields, charge)| Ok((SpeechRequest::read(fields)?, charge)));
+    let (SpeechRequest { wish, text, transport, subtitler }, _charge) = app.blocking(parse).await?;
+    let (format, mut job) = (wish.format, Job::start(&app, wish, Some(text)));
+    let (Heading { rate, warning, .. }, response) = match transport {
+        Transport::Whole => whole(&app, job.record(&app).await?, format, subtitler)?,
+        Transport::Raw => (job.begin().await?, raw(job, format)),
+        Transport::Events => (job.begin().await?, events(job, format, subtitler)),
+    };
+    let layout = [("x-sample-rate", rate), ("x-channels", 1)];
+    Ok((layout, AppendHeaders(warning.map(|warning| ("x-warning", warning))), response).into_response())
+}
+
+fn whole(
+    app: &Arc<App>,
+    Recording { heading, file, summary }: Recording,
+    format: Format,
+    subtitler: Option<Subtitler>,
+) -> Result<(Heading, Response), ApiError> {
+    let Finish { reason, input_tokens, output_tokens } = summary.finish;
+    let counts = [
+        ("x-vllm-omni-input-tokens", input_tokens),
+        ("x-vllm-omni-input-text-tokens", input_tokens),
+        ("x-vllm-omni-output-tokens", output_tokens),
+        ("x-vllm-omni-total-tokens", input_tokens + output_tokens),
+    ];
+    let body = match subtitler {
+        None => ([(header::CONTENT_TYPE, format.media_type())], file.into_body()).into_response(),
+        Some(_) => json_response(app, || {
+            let fields = json!({"audio": BASE64_STANDARD.encode(file), "media_type": format.media_type()});
+            with_summary(fields, &summary, subtitler)
+        })?,
+    };
+    Ok((heading, (counts, [("x-finish-reason", reason.name())], body).into_response()))
+}
+
+/// For JSON that holds audio, which takes a while to write and counts as a buffer.
+pub fn json_response(app: &Arc<App>, json: impl FnOnce() -> Value) -> Result<Response, ApiError> {
+    let mut buffer = Buffer::new(app);
+    buffer.bytes = tokio::task::block_in_place(|| json().to_string().into_bytes());
+    buffer.charge.grow(buffer.bytes.len())?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], buffer.into_body()).into_response())
+}
+
+/// A failure cuts the connection without the final chunk, which clients report.
+fn raw(job: Job, format: Format) -> Response {
+    let chunks = stream::try_unfold(job, |mut job| async {
+        loop {
+            match job.next().await {
+                Ok(Piece::Bytes(bytes)) => return Ok(Some((bytes, job))),
+                Ok(Piece::Done(_)) => return Ok(None),
+                Ok(Piece::Begin(_) | Piece::End(_)) => {}
+                Err(error) => return Err(after_a_flush(error).await),
+            }
+        }
+    });
+    ([(header::CONTENT_TYPE, format.media_type()), UNBUFFERED], Body::from_stream(chunks)).into_response()
+}
+
+/// nginx would otherwise hold a stream back.
+const UNBUFFERED: (header::HeaderName, &str) = (header::HeaderName::from_static("x-accel-buffering"), "no");
+
+/// hyper drops what it has not yet written when a body fails.
+async fn after_a_flush(error: ApiError) -> ApiError {
+    tokio::task::yield_now().await;
+    error
+}
+
+fn events(job: Job, format: Format, subtitler: Option<Subtitler>) -> Response {
+    let events = stream::unfold(Some(job), move |job| async move {
+        let mut job = job?;
+        let (name, mut event, job) = loop {
+            match job.next().await {
+                Ok(Piece::Begin(_) | Piece::End(_)) => {}
+                Ok(Piece::Bytes(bytes)) => {
+                    let event = json!({"audio": BASE64_STANDARD.encode(bytes), "response_format": format.name()});
+                    break ("speech.audio.delta", event, Some(job));
+                }
+                Ok(Piece::Done(summary)) => {
+                    break ("speech.audio.done", with_summary(json!({}), &summary, subtitler), None);
+                }
+                Err(error) => {
+                    let mut event = error.body();
+                    (event["error"]["partial_audio"], event["error"]["action"]) = (true.into(), "discard".into());
+                    break ("speech.audio.error", event, None);
+                }
+            }
+        };
+        event["type"] = name.into();
+        Some((Ok::<_, ApiError>(format!("event: {name}\ndata: {event}\n\n")), job))
+    });
+    event_stream(Body::from_stream(events))
+}
+
+pub fn event_stream(body: Body) -> Response {
+    ([(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache"), UNBUFFERED], body)
+        .into_response()
+}
+
+pub fn usage(Finish { input_tokens, output_tokens, .. }: Finish) -> Value {
+    json!({
+        "input_tokens": input_tokens, "output_tokens": output_tokens, "total_tokens": input_tokens + output_tokens,
+        "input_token_details": {"text_tokens": input_tokens, "audio_tokens": 0},
+    })
+}
+
+fn with_summary(mut fields: Value, Summary { finish, cues }: &Summary, subtitler: Option<Subtitler>) -> Value {
+    (fields["usage"], fields["finish_reason"]) = (usage(*finish), finish.reason.name().into());
+    if let Some(subtitles) = subtitler {
+        let segments = cues
+            .iter()
+            .map(|cue| json!({"start": cue.start.as_secs_f64(), "end": cue.end.as_secs_f64(), "text": cue.text}));
+        (fields["subtitles"], fields["segments"]) = (subtitles(cues).into(), segments.collect());
+    }
+    fields
+}

@@ -1,0 +1,16 @@
+//! The server in production: its guards, its limits, its faults, and long runs under load.
+
+mod faults;
+mod limits;
+mod monitoring;
+mod security;
+mod trials;
+
+use serde_json::{Value, json};
+
+use crate::support::Folder;
+
+/// A stream of the toy's that stops after its first samples, until the folder has a file `gate`.
+fn held(folder: &Folder) -> Value {
+    json!({"input": "Held| up.", "stream_format": "audio", "gate": folder.join("gate")})
+}

@@ -1,0 +1,288 @@
+//! Long runs under load. Those that are ignored take minutes, or need a quiet machine: `docs/operations.md` has their
+//! command and their figures.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use descant_media::playback::Player;
+use descant_runtime::voices::Store;
+use plugin_api::random::Stream;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const CHAT: &str = "/v1/chat/completions";
+
+/// The choices for one request, which depend only on its number.
+struct Dice(Stream, usize);
+
+impl Dice {
+    fn new(purpose: &str, number: usize) -> Self {
+        Self(Stream::seeded(number as i64, purpose), 0)
+    }
+
+    fn below(&mut self, bound: usize) -> usize {
+        self.1 += 1;
+        ((self.0.uniform(self.1) * bound as f32) as usize).min(bound - 1)
+    }
+
+    fn one_of<T: Clone>(&mut self, items: &[T]) -> T {
+        items[self.below(items.len())].clone()
+    }
+}
+
+fn mixed_request(number: usize) -> (&'static str, Value) {
+    let mut dice = Dice::new("request", number);
+    let text =
+        dice.one_of(&["Tea?", "The ferry leaves at seven.", "你好，世界。", "One. [pause 0.1s] Two, and three."]);
+    let (seed, frames, is_streamed) = (dice.below(1000), 1 + dice.below(8), dice.below(2) == 0);
+    let clip = json!({"ref_audio": data_url(&wav(24_000, &sound(dice.below(3) as i64, 26_000))), "ref_text": "The gulls follow it."});
+    let voice = match number % 6 {
+        0 => json!({"model": "custom", "voice": dice.one_of(&["ada", "lan", "nova"])}),
+        1 => with(&clip, json!({"model": "base"})),
+        2 => with(&clip, json!({"model": "cosy"})),
+        3 => json!({"model": "moss"}),
+        4 => with(&clip, json!({"model": "realtime"})),
+        _ => {
+            let chat =
+                json!({"model": "omni", "messages": [{"role": "user", "content": text}], "audio": {"voice": "Ethan"}});
+            let limits = json!({"seed": seed, "max_tokens": 3, "max_audio_tokens": frames, "ignore_eos": true, "stream": is_streamed});
+            return (CHAT, with(&chat, limits));
+        }
+    };
+    let fields = json!({
+        "input": text, "seed": seed, "max_new_tokens": frames, "ignore_eos": true, "speed": dice.one_of(&[1.0, 1.0, 1.25]),
+        "response_format": dice.one_of(&["wav", "pcm", "mp3", "opus", "flac"]), "stream": is_streamed,
+        "stream_format": is_streamed.then(|| dice.one_of(&["audio", "sse"])),
+    });
+    (SPEECH, with(&fields, voice))
+}
+
+/// Without the ids and dates of a chat, or the places at which a stream was cut into events.
+fn content(reply: &Response) -> (String, Vec<u8>) {
+    assert!(reply.status == 200 && !reply.cut, "{}: {:.300}", reply.status, String::from_utf8_lossy(&reply.body));
+    let events = match reply.header("content-type") {
+        "text/event-stream" => reply.events(),
+        "application/json" => vec![reply.json()],
+        _ => return (String::new(), reply.body.clone()),
+    };
+    assert!(events.iter().all(|event| event["error"].is_null()), "{events:?}");
+    let found = |paths: [&'static str; 3]| {
+        events.iter().flat_map(move |event| paths.into_iter().filter_map(|path| event.pointer(path)))
+    };
+    let text = found(["/choices/0/delta/audio/transcript", "/choices/0/message/audio/transcript", "/finish_reason"]);
+    let audio = found(["/choices/0/delta/audio/data", "/choices/0/message/audio/data", "/audio"]);
+    (text.filter_map(Value::as_str).collect(), audio.flat_map(from_base64).collect())
+}
+
+fn malformed(request: &Value, dice: &mut Dice) -> Vec<u8> {
+    let (field, value) = dice.one_of(&[
+        ("seed", json!("7")),
+        ("model", json!("other")),
+        ("speed", json!(9)),
+        ("extra_params", json!(1)),
+    ]);
+    let whole = request.to_string().into_bytes();
+    match dice.below(3) {
+        0 => whole[..dice.below(whole.len())].into(),
+        1 => Vec::from_iter((0..200).map(|_| dice.below(256) as u8)),
+        _ => with(request, json!({field: value})).to_string().into(),
+    }
+}
+
+/// While it is sent, while it waits, or part of the way through its reply.
+fn abort(server: &Server, route: &str, request: &Value, dice: &mut Dice) {
+    let body = request.to_string();
+    if dice.below(5) == 0 {
+        let whole = format!("POST {route} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        return TcpStream::connect(&server.address)
+            .unwrap()
+            .write_all(&whole.as_bytes()[..dice.below(whole.len())])
+            .unwrap();
+    }
+    let mut socket = server.send_only(route, &body);
+    match dice.below(2) {
+        0 => std::thread::sleep(Duration::from_micros(dice.below(60_000) as u64)),
+        _ => _ = socket.read_exact(&mut vec![0; 1 + dice.below(6000)]),
+    }
+}
+
+/// Gives the resident memory after each fifth of the requests.
+fn soak(requests: usize, kinds: usize) -> Vec<f64> {
+    let models = [
+        ("custom", "qwen3-tts", "tiny-custom"),
+        ("base", "qwen3-tts", "tiny-base"),
+        ("cosy", "cosyvoice3", "tiny-base"),
+        ("moss", "moss-tts", "tiny-tts"),
+        ("realtime", "moss-tts", "tiny-realtime"),
+        ("omni", "qwen2_5-omni", "tiny-omni"),
+    ];
+    let folders = models.map(|(name, kit, recipe)| (name, Kit(kit).checkpoint(recipe)));
+    let config = String::from_iter(
+        folders.iter().map(|(name, folder)| format!("models.{name}.checkpoint = {:?}\n", folder.path())),
+    );
+    let config = folders[0].1.write("deploy.toml", config);
+    let send = |server: &Server, (route, request): &(&str, Value)| {
+        content(&server.post(route, request.to_string().as_bytes()))
+    };
+    let (pool, alone) = (Vec::from_iter((0..kinds).map(mixed_request)), Server::start(&["--config", &config]));
+    let solo = Vec::from_iter(pool.iter().map(|request| send(&alone, request)));
+    assert!(solo.iter().all(|(_, audio)| !audio.is_empty()));
+    drop(alone);
+
+    let (server, tally) = (Server::start(&["--config", &config]), Mutex::new(BTreeMap::<_, usize>::new()));
+    let attempt = |number: usize| {
+        let mut dice = Dice::new("fate", number);
+        let kind = dice.below(kinds);
+        let ((route, request), fate) = (&pool[kind], [("malformed", 3), ("aborted", 13), ("good", 30)]);
+        let roll = dice.below(30);
+        let fate = fate.into_iter().find(|(_, bound)| roll < *bound).unwrap().0;
+        match fate {
+            "malformed" => assert!(
+                [400, 404].contains(&server.post(route, &malformed(request, &mut dice)).status),
+                "request {number}"
+            ),
+            "aborted" => abort(&server, route, request, &mut dice),
+            _ => assert!(send(&server, &pool[kind]) == solo[kind], "request {number} differs from its solo run"),
+        }
+        *tally.lock().unwrap().entry(fate).or_default() += 1;
+    };
+    let fifth = |part: usize| {
+        let next = AtomicUsize::new(part * requests / 5);
+        let numbers = || {
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+                .take_while(|&at| at < (part + 1) * requests / 5)
+        };
+        concurrently(0..12, |_| numbers().for_each(attempt));
+        server.assert_drains();
+        server.metric("process_resident_memory_bytes") / f64::from(1 << 20)
+    };
+    let memory = Vec::from_iter((0..5).map(fifth));
+    println!("{:?}; resident MiB after each fifth: {memory:.1?}", tally.lock().unwrap());
+    assert!(!server.log().contains("ERROR"), "{}", server.log().lines().find(|line| line.contains("ERROR")).unwrap());
+    memory
+}
+
+#[test]
+fn mixed_aborted_and_malformed_requests_leave_the_good_ones_exact_and_nothing_behind() {
+    soak(150, 24);
+}
+
+#[test]
+#[ignore = "it takes minutes"]
+fn ten_thousand_requests_do_not_grow_the_memory() {
+    let memory = soak(10_000, 240);
+    assert!(memory[1..].iter().all(|&later| later < 1.05 * memory[0]), "the first fifth is the warm-up: {memory:?}");
+}
+
+#[test]
+#[ignore = "it needs a quiet machine"]
+fn at_ten_times_capacity_no_admitted_stream_has_a_gap() {
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let model = std::env::var("DESCANT_OVERLOAD_MODEL").unwrap_or(checkpoint.path().into());
+    let config =
+        checkpoint.write("deploy.toml", format!("server.admission = 'realtime'\nmodels.tts.checkpoint = {model:?}"));
+    let server = Server::start(&["--config", &config]);
+    let (capacity, frames) = (server.metric("descant_max_streams"), 50);
+    let text = "The morning train leaves the harbour at seven, so please be on time.";
+    let request =
+        json!({"input": text, "max_new_tokens": frames, "ignore_eos": true, "response_format": "pcm"}).to_string();
+    let listen = || {
+        let (start, mut player, mut bytes) = (Instant::now(), Player::default(), vec![0; 1 << 16]);
+        let mut reply = ureq::post(format!("http://{}{SPEECH}", server.address))
+            .config()
+            .http_status_as_error(false)
+            .proxy(None)
+            .build()
+            .send(&request)
+            .unwrap();
+        let (status, has_advice, mut body) =
+            (reply.status().as_u16(), reply.headers().contains_key("retry-after"), reply.body_mut().as_reader());
+        while let (200, count @ 1..) = (status, body.read(&mut bytes).unwrap()) {
+            player.receive(start.elapsed(), Duration::from_secs_f64(count as f64 / 48_000.0));
+        }
+        assert!(
+            if status == 200 {
+                player.audio.as_millis().abs_diff(80 * frames) < 2
+            } else {
+                [429, 503].contains(&status) && has_advice
+            },
+            "{status}"
+        );
+        (status == 200).then_some(player)
+    };
+    // The rate that it can sustain is that of its full number of streams, each replaced as it ends.
+    let start = Instant::now();
+    let sustained =
+        concurrently(0..capacity as usize, |_| (0..2).filter_map(|_| listen()).count()).into_iter().sum::<usize>();
+    let rate = 10.0 * sustained as f64 / start.elapsed().as_secs_f64();
+    let players: Vec<_> = std::thread::scope(|scope| {
+        let (start, mut due, mut clients) = (Instant::now(), 0.0, Vec::new());
+        while due < 30.0 {
+            std::thread::sleep(Duration::from_secs_f64(due).saturating_sub(start.elapsed()));
+            clients.push(scope.spawn(listen));
+            due -= f64::from(1.0 - Stream::named("arrivals").uniform(clients.len())).ln() / rate;
+        }
+        clients.into_iter().map(|client| client.join().unwrap()).collect()
+    });
+    let (admitted, worst) =
+        (players.iter().flatten().count(), players.iter().flatten().map(|it| it.stalled).max().unwrap());
+    let slowest = players.iter().flatten().filter_map(|player| player.first_audio).max().unwrap();
+    println!(
+        "{capacity} streams; {rate:.1} requests a second; {admitted} of {} admitted; the most silence {worst:?}; the latest first audio {slowest:?}",
+        players.len()
+    );
+    server.assert_drains();
+    assert!(worst <= Duration::from_millis(100) && admitted < players.len() / 2 && listen().is_some());
+}
+
+fn kill_during_uploads(kills: usize) {
+    let (folder, voices) = (Folder::empty(), Folder::empty());
+    let (config, store) = (crate::plugins::toy_deployment(&folder, ""), Store::new(voices.path().into()));
+    let clips = [1, 2, 3].map(|seed| wav(48_000, &sound(seed, 20 * 48_000)));
+    let unfinished = || {
+        std::fs::read_dir(voices.path()).unwrap().filter(|it| it.as_ref().unwrap().path().extension().is_none()).count()
+    };
+    let start = || Server::start(&["--config", &config, "--voices-dir", voices.path()]);
+    let (server, names) = (start(), ["first", "second"]);
+    names.iter().for_each(|name| {
+        assert_eq!(server.upload(&[("name", name.as_bytes()), ("audio_sample", &clips[0])]).status, 200)
+    });
+    for round in 0..kills {
+        let (server, mut dice, before) = (start(), Dice::new("kill", round), unfinished());
+        let (name, clip) = (dice.one_of(&names), &clips[round % 3]);
+        let body = form(&[("name", name.as_bytes()), ("audio_sample", clip)]);
+        let head = format!(
+            "POST {VOICES} HTTP/1.1\r\nHost: test\r\nContent-Type: multipart/form-data; boundary=cut-here\r\nContent-Length: {}\r\n\r\n",
+            body.len()
+        );
+        let mut socket = TcpStream::connect(&server.address).unwrap();
+        socket.write_all(&[head.as_bytes(), &body].concat()).and_then(|()| socket.set_nonblocking(true)).unwrap();
+        // The kill is aimed at the moments in which the file is written and renamed.
+        while unfinished() == before && socket.peek(&mut [0]).is_err() {}
+        std::thread::sleep(Duration::from_micros(dice.below(4000) as u64));
+        let was_answered = socket.peek(&mut [0]).is_ok();
+        drop(server);
+        assert!(
+            names.iter().all(|name| clips.contains(&store.get(name).unwrap().unwrap().1))
+                && store.list().unwrap().len() == 2
+        );
+        assert!(!was_answered || store.get(name).unwrap().unwrap().1 == *clip);
+    }
+    println!("{} of {kills} kills came while a file was being written", unfinished());
+}
+
+#[test]
+fn a_server_that_is_killed_during_an_upload_leaves_every_voice_whole() {
+    kill_during_uploads(10);
+}
+
+#[test]
+#[ignore = "it takes a minute"]
+fn two_hundred_kills_leave_every_voice_whole() {
+    kill_during_uploads(200);
+}
