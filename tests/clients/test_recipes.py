@@ -1,0 +1,26 @@
+"""The requests of clients that are too large to install, written from their source."""
+
+import httpx2
+import pytest
+from support import CODEC_PADDING, PIPER_RATE, SENTENCES, decode
+
+
+def test_open_webui_gets_its_lists_with_no_key(locked):
+    with httpx2.Client(base_url=f"{locked.url}/v1") as stranger:
+        assert "piper" in [model["id"] for model in stranger.get("/audio/models").json()["models"]]
+        assert {"id": "default", "name": "default"} in stranger.get("/audio/voices").json()["voices"]
+        assert stranger.post("/audio/voices").status_code == 401
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        pytest.param({"model": "tts-1", "voice": "alloy"}, id="Open WebUI"),
+        pytest.param({"model": "tts-1", "voice": "onyx", "response_format": "mp3", "speed": 1}, id="SillyTavern"),
+        pytest.param({"model": "piper", "voice": "alloy", "response_format": "mp3"}, id="Home Assistant's LiteLLM"),
+    ],
+)
+def test_a_stock_request_gets_mp3(locked, fields):
+    reply = locked.http.post("/v1/audio/speech", json=fields | {"input": SENTENCES[0]})
+    assert reply.headers["content-type"] == "audio/mpeg"
+    locked.assert_says(decode(reply.content, PIPER_RATE), PIPER_RATE, SENTENCES[:1], likeness=0.95, spare=CODEC_PADDING)
