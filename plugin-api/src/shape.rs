@@ -2,8 +2,11 @@
 
 use crate::blueprint::HistoryId;
 use crate::kernel::Kernel;
-use crate::op::{Attention, Axis, Body, Conv1d, Op, Reduction, Subgraph};
+use crate::op::{Attention, Axis, Body, Conv1d, Op, Reduction, Subgraph, Take};
 use crate::{Blueprint, Error, Kind, Result, Sampling, WeightId, require};
+
+/// So that a product of two sizes cannot overflow. A larger one is usually a subtraction that wrapped around.
+const MAX_SIZE: usize = i32::MAX as usize;
 
 /// What is known of a value at load. Its number of rows differs from call to call.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,6 +38,7 @@ impl std::fmt::Display for Shape {
 /// The shape of an op's output. It fails if the inputs, the weights or the state do not fit the op.
 pub fn infer(model: &Blueprint, op: &Op, inputs: &[Shape]) -> Result<Shape> {
     require!(op.weights().iter().all(|weight| weight.0 < model.weights.len()), "it names an undeclared weight");
+    sizes_fit(model, op)?;
     let first = inputs.first().copied().unwrap_or(Shape::floats(0));
     let floats = Shape::floats(first.channels);
     let (wanted, output) = match op {
@@ -116,6 +120,7 @@ pub fn infer(model: &Blueprint, op: &Op, inputs: &[Shape]) -> Result<Shape> {
     let list = |shapes: &[Shape]| shapes.iter().map(Shape::to_string).collect::<Vec<_>>().join(", ");
     require!(inputs == wanted, "it takes [{}] but is given [{}]", list(&wanted), list(inputs));
     require!(output.channels > 0, "it gives no channels");
+    require!(output.channels <= MAX_SIZE, "it gives {} channels, which is too many", output.channels);
     Ok(output)
 }
 
@@ -140,6 +145,25 @@ pub fn infer_all(model: &Blueprint, graph: &Subgraph) -> Result<Vec<Shape>> {
     }
     require!(graph.outputs.iter().all(|output| output.0 < shapes.len()), "an output is not in the graph");
     Ok(shapes)
+}
+
+fn sizes_fit(model: &Blueprint, op: &Op) -> Result<()> {
+    let sizes = match *op {
+        Op::Conv1d(conv) => vec![conv.stride, conv.dilation, conv.groups],
+        Op::Rope { heads, .. } => vec![heads],
+        Op::Slice { start, len } => vec![start, len],
+        Op::PadRows { before, after, .. } => vec![before, after],
+        Op::TakeRows(Take::Trim { start, end }) => vec![start, end],
+        Op::Regroup(regroup) => vec![regroup.factor],
+        _ => Vec::new(),
+    };
+    require!(sizes.iter().all(|&size| size <= MAX_SIZE), "one of its sizes, {sizes:?}, is too large");
+    for shape in op.weights().into_iter().map(|weight| model.shape_of(weight)) {
+        let count = shape.iter().try_fold(1_usize, |count, &size| count.checked_mul(size.max(1)));
+        let fits = count.is_some() && shape.iter().all(|&size| size <= MAX_SIZE);
+        require!(fits, "its weight is {shape:?}, which is too large");
+    }
+    Ok(())
 }
 
 fn signature(model: &Blueprint, body: &Subgraph) -> Result<(Vec<Shape>, Shape)> {
@@ -201,7 +225,9 @@ fn attention_fits(model: &Blueprint, attention: &Attention, queries: usize, keys
 }
 
 fn history_of(model: &Blueprint, id: HistoryId) -> Result<crate::blueprint::History> {
-    model.histories.get(id.0).copied().ok_or_else(|| Error::failed("it names an undeclared history"))
+    let history = *model.histories.get(id.0).ok_or_else(|| Error::failed("it names an undeclared history"))?;
+    require!(history.rows <= MAX_SIZE, "its history of {} rows is too large", history.rows);
+    Ok(history)
 }
 
 fn dims<const RANK: usize>(model: &Blueprint, weight: WeightId) -> Result<[usize; RANK]> {
