@@ -1,0 +1,1 @@
+../../../tests/fixtures/cosyvoice3/recipes/tiny-base/files/cosyvoice3.yaml

@@ -1,0 +1,11 @@
+//! CosyVoice3's HyperPyYAML.
+#![no_main]
+
+// By path, since it is private to the plugin.
+#[path = "../../plugins/cosyvoice3/model/src/yaml.rs"]
+mod yaml;
+
+libfuzzer_sys::fuzz_target!(|text: &str| match yaml::parse(text) {
+    Ok(settings) => assert!(settings.is_object()),
+    Err(error) => assert!(error.starts_with("line "), "{error}"),
+});
