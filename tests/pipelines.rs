@@ -13,7 +13,7 @@ use crate::support::*;
 const CHAT: &str = "[models.echo]\ncheckpoint = 'toy'\noptions.chats = true\n";
 
 fn saying(text: &str) -> Value {
-    json!({"messages": [{"role": "user", "content": text}], "modalities": ["text", "audio"], "audio": {"format": "pcm16"}})
+    json!({"messages": [{"role": "user", "content": text}], "modalities": ["text", "audio"]})
 }
 
 fn toy_chat(folder: &Folder, speaker: &str) -> String {
@@ -28,7 +28,7 @@ fn a_chat_is_spoken_by_sentence_or_as_one_live_text() {
         let server = Server::start(&["--config", &toy_chat(&folder, speaker)]);
         let reply = post(&server, &saying(text)).json();
         assert_eq!((&reply["model"], &reply["choices"][0]["message"]["content"]), (&json!("talk"), &json!(text)));
-        assert_eq!(samples_of(&reply["choices"][0]["message"]["audio"]["data"], 0), spelt(spoken));
+        assert_eq!(samples_of(&reply["choices"][0]["message"]["audio"]["data"], 44), spelt(spoken));
         assert_eq!(reply["usage"]["completion_tokens_details"]["audio_tokens"], spoken.len());
 
         let silent = post(&server, &with(&saying(text), json!({"modalities": ["text"]}))).json();
@@ -71,7 +71,7 @@ fn the_voice_goes_to_the_speaker_and_the_sampling_to_the_writer() {
     let reply = post(&server, &with(&with(&saying("Hello there. Never heard."), shared.clone()), chat)).json();
     let alone = server.speak(&with(&shared, json!({"model": "tts", "input": "Hello there.", "max_new_tokens": 5})));
     assert_eq!(alone.header("x-finish-reason"), "length");
-    assert!(samples_of(&reply["choices"][0]["message"]["audio"]["data"], 0) == alone.samples());
+    assert!(samples_of(&reply["choices"][0]["message"]["audio"]["data"], 44) == alone.samples());
 }
 
 #[test]

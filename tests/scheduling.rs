@@ -105,7 +105,7 @@ fn a_stream_goes_before_a_whole_reply_that_came_first() {
     let gated = Gated::new("stages.talker.max_batch_rows = 20");
     let prompt = |digits: usize| with(&frames(1), json!({"input": "7".repeat(digits)}));
     let (first, (whole, stream)) =
-        gated.hold(&frames(1), || (start(&gated.engine, &prompt(10), false), start(&gated.engine, &prompt(5), true)));
+        gated.hold(&frames(1), || (start(&gated.engine, &prompt(18), false), start(&gated.engine, &prompt(13), true)));
     concurrently([first, whole, stream], |reply| reply.collect().unwrap());
     assert_eq!(
         gated.gate.0.lock().unwrap().rows[1..],

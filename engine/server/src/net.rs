@@ -67,7 +67,7 @@ pub fn accept<F: Future<Output = ()> + Send + 'static>(
 
 pub async fn serve_http(app: Arc<App>, socket: Socket, routes: Router) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(socket.patience).max_buf_size(MAX_HEAD_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(socket.patience).max_header_size(MAX_HEAD_BYTES);
     http.keep_alive(!socket.is_surplus);
     let routes = if socket.is_surplus { routes.layer(Extension(Surplus)) } else { routes };
     let mut connection =

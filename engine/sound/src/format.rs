@@ -62,11 +62,6 @@ impl Format {
         }
     }
 
-    /// Whether audio comes out before the end, as it does from every encoder here.
-    pub fn can_stream(self) -> bool {
-        true
-    }
-
     /// In rising order, for a format that takes only some.
     fn listed_rates(self) -> Option<&'static [u32]> {
         match self {

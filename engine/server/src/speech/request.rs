@@ -89,7 +89,7 @@ impl SpeechRequest {
             (Some("audio"), _) => Transport::Raw,
             (Some("sse"), _) | (None, Some(true)) => Transport::Events,
             (Some(other), _) => return Err(Error::not_one_of("stream_format", other, ["audio", "sse"])),
-            (None, None) if wish.format.can_stream() && !states_its_length && subtitler.is_none() => Transport::Raw,
+            (None, None) if !states_its_length && subtitler.is_none() => Transport::Raw,
             (None, _) => Transport::Whole,
         };
         wish.order.is_streamed = transport != Transport::Whole;

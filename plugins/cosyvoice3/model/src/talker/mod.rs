@@ -9,7 +9,7 @@ use plugin_api::layers::linear;
 use plugin_api::op::Extent;
 use plugin_api::random::Stream;
 use plugin_api::{
-    Blueprint, Error, Fields, Finish, FinishReason, Host, Io, Kind, ProgramId, Result, Rows, Scope, WeightFormat,
+    Blueprint, CacheId, Error, Fields, Finish, FinishReason, Host, Io, Kind, ProgramId, Result, Rows, Scope, WeightFormat,
 };
 use prompt::{Prompter, Script};
 use sampler::Sampler;
@@ -39,6 +39,7 @@ const SHORT_TEXT_BYTES: usize = 512;
 
 pub struct Talker {
     program: ProgramId,
+    cache: CacheId,
     prompter: Prompter,
     sampler: Sampler,
     codes: i32,
@@ -75,8 +76,9 @@ impl Talker {
         let (codes, width) = (config.llm.speech_token_size, config.qwen.hidden_size);
         let (ids, sampler) = (codes + CONTROL_IDS, Sampler::new(&config.llm, options));
         let traits = Traits { lowest_format: WeightFormat::Q8, sliceable: true, batch_rows: 64 };
+        let (stack, qwen) = (scope.at("llm.model.model"), config.qwen.transformer());
+        let cache = blueprint.cache(qwen.cache(false));
         let program = blueprint.program(stage, "step", traits, |g| {
-            let (stack, qwen) = (scope.at("llm.model.model"), config.qwen.transformer());
             let tables = [
                 g.model.stored(&stack, "embed_tokens.weight", &[config.qwen.vocab_size, width]),
                 g.model.stored(&scope, "speech_embedding.weight", &[ids, width]),
@@ -85,7 +87,6 @@ impl Talker {
             g.label(tokens, "talker_input");
             let x = g.gather(&tables, tokens);
             g.label(x, "prompt_embeds");
-            let cache = g.model.cache(qwen.cache(false));
             let states = qwen.apply(g, &stack, x, cache);
             let hidden = g.last_row(states);
             let logits = linear(g, &scope.at("llm_decoder"), hidden, ids, false);
@@ -94,7 +95,7 @@ impl Talker {
             vec![g.label(pick, "talker_ids")]
         });
         let (prompter, context) = (Prompter::load(host)?, config.qwen.max_position_embeddings);
-        Ok(Self { program, prompter, sampler, codes: codes as i32, context, ports })
+        Ok(Self { program, cache, prompter, sampler, codes: codes as i32, context, ports })
     }
 
     pub async fn run(&self, io: &Io, settings: &Settings) -> Result<Finish> {
@@ -147,6 +148,9 @@ impl Talker {
             return Err(Error::invalid("input", problem));
         }
 
+        let most = bounds.most.min(self.context - needed);
+        io.reserve(self.cache, needed + most).await;
+
         let (lane, draws, mut said) = ([io.lane()], Stream::seeded(settings.seed, "codes"), Vec::new());
         let inputs = |tokens, said: &[i32], step: usize| {
             let draws = [0, 1].map(|draw| draws.uniform(2 * step + draw));
@@ -163,7 +167,7 @@ impl Talker {
             io.cached(&format!("{prompt:?}"), &lane, feed).await?;
         }
 
-        while said.len() < bounds.most.min(self.context - needed) {
+        while said.len() < most {
             let pick = io.call(self.program, &lane[0], inputs(tokens, &said, finish.output_tokens)).await.remove(0);
             let code = pick.as_ids()?[0];
             if code >= self.codes {
