@@ -31,7 +31,7 @@ pub fn open(format: Format, rate: u32, delivery: Delivery) -> Result<Box<dyn Cod
         Format::Wav => Box::new(wav::Wav::new(rate, delivery)),
         Format::Pcm => Box::new(wav::Pcm),
         Format::Mp3 => Box::new(mp3::Mp3::new(rate, delivery)?),
-        Format::Opus => Box::new(opus::Opus::new(rate)?),
+        Format::Opus => Box::new(opus::Opus::new(rate, delivery)?),
         Format::Aac => Box::new(aac::Aac::new(rate)),
         Format::Flac => Box::new(flac::Flac::new(rate, delivery)?),
         Format::Mulaw => Box::new(g711::G711::mu_law()),

@@ -3,7 +3,7 @@
 use ogg::{PacketWriteEndInfo, PacketWriter};
 use opus_rs::{Application, OpusEncoder};
 
-use super::{Codec, Error, whole_frames};
+use super::{Codec, Delivery, Error, whole_frames};
 use crate::Ending;
 
 /// Ogg positions count at this rate, whatever the encoder's.
@@ -22,10 +22,11 @@ pub struct Opus {
     ticks_per_sample: u64,
     pending: Vec<f32>,
     encoded_ticks: u64,
+    page_ticks: u64,
 }
 
 impl Opus {
-    pub fn new(rate: u32) -> Result<Self, Error> {
+    pub fn new(rate: u32, delivery: Delivery) -> Result<Self, Error> {
         // This is CELT alone, which is faster than SILK and has the same delay at every rate.
         let mut encoder = OpusEncoder::new(rate as i32, 1, Application::RestrictedLowDelay)?;
         encoder.bitrate_bps = if rate < 24_000 { 32_000 } else { 48_000 };
@@ -38,14 +39,17 @@ impl Opus {
         for packet in [head.concat(), tags.concat()] {
             pages.write_packet(packet, SERIAL, PacketWriteEndInfo::EndPage, 0)?;
         }
-        Ok(Self { encoder, pages, ticks_per_sample: (CLOCK / rate).into(), pending: Vec::new(), encoded_ticks: 0 })
+        // Players seek by the page. A stream holds nothing back, and its pages do not depend on how it was pushed.
+        let page_ticks = if delivery == Delivery::Stream { FRAME_TICKS } else { CLOCK.into() };
+        let ticks_per_sample = (CLOCK / rate).into();
+        Ok(Self { encoder, pages, ticks_per_sample, pending: Vec::new(), encoded_ticks: 0, page_ticks })
     }
 
     fn frame_length(&self) -> usize {
         (FRAME_TICKS / self.ticks_per_sample) as usize
     }
 
-    /// Encodes whole frames, and ends the page. With `end`, the stream ends too, and decoders drop what lies past it.
+    /// Encodes whole frames. With `end`, the stream ends, and decoders drop what lies past it.
     fn encode(&mut self, samples: &[f32], end: Option<u64>) -> Result<Vec<u8>, Error> {
         let mut frames = samples.chunks(self.frame_length());
         while let Some(frame) = frames.next() {
@@ -54,9 +58,7 @@ impl Opus {
             self.encoded_ticks += FRAME_TICKS;
             let (ending, position) = match (frames.len(), end) {
                 (0, Some(end)) => (PacketWriteEndInfo::EndStream, end),
-                (0, None) => (PacketWriteEndInfo::EndPage, self.encoded_ticks),
-                // Players seek by the page, so none is longer than a second.
-                _ if end.is_none() && self.encoded_ticks.is_multiple_of(CLOCK.into()) => {
+                (_, None) if self.encoded_ticks.is_multiple_of(self.page_ticks) => {
                     (PacketWriteEndInfo::EndPage, self.encoded_ticks)
                 }
                 _ => (PacketWriteEndInfo::NormalPacket, self.encoded_ticks),

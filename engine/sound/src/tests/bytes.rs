@@ -21,13 +21,12 @@ fn wav_and_pcm_are_the_plain_samples() {
     assert_eq!(in_chunks(Encoder::streamed(Format::Pcm, 24_000, None).unwrap(), &input, 7), pcm16(&input));
 }
 
-/// Ogg's pages follow the chunks, so Opus is compared once decoded.
 #[test]
 fn chunks_do_not_change_the_bytes() {
     let input = voice(24_000, 20_000);
-    for format in Format::ALL.into_iter().filter(|&format| format != Format::Opus) {
+    for format in Format::ALL {
         for open in [Encoder::file, Encoder::streamed] {
-            let encoder = || open(format, 24_000, Some(22_050)).unwrap();
+            let encoder = || open(format, 24_000, Some(16_000)).unwrap();
             let whole = encoder().whole(&input).unwrap();
             for chunk in [1, 1921] {
                 assert!(in_chunks(encoder(), &input, chunk) == whole, "{format:?} in chunks of {chunk}");

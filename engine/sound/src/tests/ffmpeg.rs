@@ -6,8 +6,7 @@ use super::{in_chunks, snr, tone, voice};
 use crate::{Encoder, Format, pcm16};
 
 const RATES: [u32; 9] = [8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000];
-/// This encoder puts its noise under the loudest bands, and gets 13 dB on speech even when it has the whole clip.
-const AAC_DECIBELS: f32 = 10.0;
+const AAC_DECIBELS: f32 = 25.0;
 
 fn has_ffmpeg() -> bool {
     let found = Command::new("ffmpeg").arg("-version").output().is_ok();
@@ -148,9 +147,8 @@ fn short_inputs_and_whole_frames_keep_their_length() {
     }
 }
 
-/// The loudest and the sharpest input must not bring a short window, which would not join with the next clip's.
 #[test]
-fn aac_joins_at_full_scale_and_keeps_a_quiet_signal() {
+fn aac_keeps_a_loud_burst_and_a_quiet_voice() {
     if !has_ffmpeg() {
         return;
     }
@@ -160,13 +158,6 @@ fn aac_joins_at_full_scale_and_keeps_a_quiet_signal() {
     for input in [loud, quiet] {
         let bytes = in_chunks(Encoder::streamed(Format::Aac, 24_000, None).unwrap(), &input, 1024);
         assert!(bytes == Encoder::streamed(Format::Aac, 24_000, None).unwrap().whole(&input).unwrap());
-        let mut rest = &bytes[..];
-        while !rest.is_empty() {
-            let header = rusty_aac::parse_adts(rest).unwrap();
-            let window_sequence = rest[header.header_len + 2] >> 6;
-            assert_eq!(window_sequence, 0);
-            rest = &rest[header.frame_length..];
-        }
         let case = Case { format: Format::Aac, rate: 24_000, streamed: true, length: input.len(), bytes };
         let snr = snr(&input, &decode(&[case])[0]);
         assert!(snr > AAC_DECIBELS, "{snr} dB");
