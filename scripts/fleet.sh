@@ -154,6 +154,11 @@ end_load() {
 }
 
 a_rolling_restart_fails_nothing() {
+    for server in 1 2 3; do
+        end_jobs "${replica[server]}"
+        start $server "$root/deploy/replica.toml"
+    done
+    for server in 1 2 3; do eventually "the balancer has replica $server" is_balanced $server; done
     # Its client stalls until its replica has stopped taking requests.
     stream 0 long 2500
     local long=$client first server
@@ -222,7 +227,7 @@ a_killed_replica_fails_only_its_own() {
 
 "$engine" synth "$kit/recipes/tiny-base" checkpoint >/dev/null
 clip="\"ref_text\": \"Good voice, this one.\", \"ref_audio\": \"$(base64 -w0 "$kit/media/voice-a.wav")\""
-# Until their restart, one request fills a replica.
+# Until the rolling restart, one request fills a replica.
 cat "$root/deploy/replica.toml" - >small.toml <<<'stages.talker = { max_requests = 1, max_waiting = 0 }'
 for server in 1 2 3; do start $server small.toml; done
 HAPROXY_USER=$(id -un) HAPROXY_GROUP=$(id -gn) DESCANT_LISTEN=${address[0]} DESCANT_REPLICA1=${address[1]} \

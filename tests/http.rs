@@ -113,7 +113,9 @@ fn a_bad_field_is_a_400_that_names_it_and_what_it_takes() {
     for body in [&b""[..], b"{\"input\": ", b"[]", b"\xff\xff", &b"[".repeat(100_000)] {
         assert_mentions(&server.post(SPEECH, body).error(400, None), &["JSON"]);
     }
-    server.post(SPEECH, &vec![b' '; (2 << 20) + 1]).error(413, None);
+    let too_large = server.post(SPEECH, &vec![b' '; (2 << 20) + 1]);
+    too_large.error(413, None);
+    assert_eq!(too_large.header("connection"), "close");
     assert!(server.speak(&hello()).samples() == expected);
 }
 

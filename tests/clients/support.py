@@ -81,6 +81,9 @@ class Server:
     def assert_says(self, samples, rate, sentences, *, likeness=0.99, spare=0.001, **fields):
         """The audio holds each sentence as a plain request gives it, in order, and at most `spare` seconds more."""
         position = total = 0
+        if "speed" in fields:
+            # Only a whole reply has Piper's own speed.
+            fields["stream_format"] = "audio"
         for sentence in sentences:
             expected = decode(self.wav(sentence, **fields), rate)
             assert len(expected) > rate / 2 and np.abs(expected).max() > 1000, "the plain request gave no speech"

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import numpy as np
 import pytest
 from livekit.agents import APIConnectOptions, APIStatusError
 from livekit.plugins import openai
@@ -10,6 +11,8 @@ from support import CODEC_PADDING, OPENAI_RATE, SENTENCES, TIMEOUT, pcm
 TEXT = " ".join(SENTENCES[:2])
 # LiveKit may end a stream with a frame of silence.
 LAST_FRAME = 0.01
+# Its decoder drops the packet with which it has probed a stream. These formats have no lead-in to lose.
+FIRST_PACKET = {"opus": 480, "flac": 558}
 
 
 def synthesize(server, **options):
@@ -36,6 +39,7 @@ def test_the_defaults_speak_and_count_tokens(server):
 @pytest.mark.parametrize("name", ["mp3", "opus", "aac", "flac", "wav", "pcm"])
 def test_its_own_decoder_reads_every_format(server, model, name):
     samples, _ = synthesize(server, model=model, response_format=name, speed=1.25)
+    samples = np.pad(samples, (FIRST_PACKET.get(name, 0), 0))
     spare = LAST_FRAME + (CODEC_PADDING if name in ["mp3", "aac"] else 0.001)
     server.assert_says(samples, OPENAI_RATE, [TEXT], likeness=0.9, spare=spare, speed=1.25)
 

@@ -15,8 +15,8 @@ FORMATS = {
     "wav": ("audio/wav", "pcm_s16le", 0.999, 0.001),
     "flac": ("audio/flac", "flac", 0.999, 0.001),
     "pcm": ("audio/pcm", None, 0.99, 0.001),
-    "mp3": ("audio/mpeg", "mp3", 0.95, CODEC_PADDING),
-    "aac": ("audio/aac", "aac", 0.95, CODEC_PADDING),
+    "mp3": ("audio/mpeg", "mp3", 0.99, CODEC_PADDING),
+    "aac": ("audio/aac", "aac", 0.99, CODEC_PADDING),
     "opus": ("audio/ogg", "opus", 0.9, 0.001),
 }
 
@@ -49,8 +49,10 @@ def test_every_format_decodes_to_the_same_speech(server, client, name, delivery)
     if codec:
         stream = probe(file)
         assert (stream["codec_name"], stream["channels"]) == (codec, 1)
-    samples = decode(file, OPENAI_RATE) if codec else pcm(file)
-    server.assert_says(samples, OPENAI_RATE, [TEXT], likeness=likeness, spare=spare)
+    # At another rate, a codec's lead-in would not be a whole number of samples.
+    rate = PIPER_RATE if name in ["mp3", "aac"] else OPENAI_RATE
+    samples = decode(file, rate) if codec else pcm(file)
+    server.assert_says(samples, rate, [TEXT], likeness=likeness, spare=spare)
 
 
 @pytest.mark.parametrize("delivery", ["whole", "audio", "sse"])
@@ -64,7 +66,7 @@ def test_telephone_formats(server, client, name, delivery):
 def test_lossless_formats_keep_every_sample(server, client, delivery):
     expected = decode(server.wav(TEXT), PIPER_RATE)
     for name, raw in [("wav", None), ("flac", None), ("pcm", "s16le")]:
-        file, _ = speak(client, delivery, model="piper", response_format=name)
+        file, _ = speak(client, delivery, model="piper", response_format=name, extra_body={"sample_rate": PIPER_RATE})
         assert np.array_equal(decode(file, PIPER_RATE, raw), expected), name
 
 
@@ -122,7 +124,7 @@ def test_models_are_listed(client):
 
 
 def test_a_voice_is_created_used_and_deleted(server, client):
-    voice = client.audio.voices.create(name="Ada", consent="given", audio_sample=CLIP)
+    voice = client.audio.voices.create(name="Cleo", consent="given", audio_sample=CLIP)
     limit = {"max_new_tokens": 10, "ignore_eos": True}
     fields = {"model": "cloner", "voice": {"id": voice.id}, "input": "Good one!", "extra_body": limit}
     inline = {"ref_audio": base64.b64encode(CLIP.read_bytes()).decode(), "x_vector_only_mode": True}

@@ -49,7 +49,7 @@ async function receive(mine) {
   const start = performance.now();
   const elapsed = () => (performance.now() - start) / 1000;
   const { signal } = mine.cancel;
-  const response = await requestSpeech({ ...mine.request, response_format: "pcm", stream_format: "audio" }, signal);
+  const response = await requestSpeech({ ...mine.request, response_format: "wav", stream_format: "audio" }, signal);
   signal.throwIfAborted();
   write("speech-problem", response.headers.get("X-Warning") ?? "");
   mine.rate = Number(response.headers.get("X-Sample-Rate"));

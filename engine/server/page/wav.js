@@ -1,13 +1,18 @@
 // 16-bit mono PCM: reading it from a response, and wrapping it as a file.
 
-/** Yields the samples as they arrive. The network may cut one in two. */
+const HEADER_BYTES = 44;
+
+/** Yields the samples of a streamed WAV file as they arrive. The network may cut one in two. */
 export async function* samplesOf(response) {
   const reader = response.body.getReader();
   let rest = [];
+  let header = HEADER_BYTES;
   for (let part = await reader.read(); !part.done; part = await reader.read()) {
-    const bytes = new Uint8Array(rest.length + part.value.length);
+    const data = part.value.subarray(header);
+    header -= part.value.length - data.length;
+    const bytes = new Uint8Array(rest.length + data.length);
     bytes.set(rest);
-    bytes.set(part.value, rest.length);
+    bytes.set(data, rest.length);
     const count = bytes.length >> 1;
     rest = bytes.slice(2 * count);
     if (count > 0) yield new Int16Array(bytes.buffer, 0, count);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::body::HttpBody;
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
@@ -54,6 +55,7 @@ pub async fn pass(State(app): State<Arc<App>>, request: Request, next: Next) -> 
     let route = request.extensions().get::<MatchedPath>().map_or("other", MatchedPath::as_str).to_owned();
     let (id, headers) = (request_id(request.headers()), request.headers());
     let shared_with = headers.get(header::ORIGIN).filter(|_| is_listed(&app.settings, headers)).cloned();
+    let has_body = !request.body().is_end_stream();
     let mut response = if shared_with.is_some() && request.method() == Method::OPTIONS {
         preflight(headers)
     } else {
@@ -63,7 +65,10 @@ pub async fn pass(State(app): State<Arc<App>>, request: Request, next: Next) -> 
         }
     };
     app.metrics.count_response(route, response.status());
+    // A body that is left unread ends its connection, on which the client must not send its next request.
+    let may_be_unread = has_body && response.status() > StatusCode::BAD_REQUEST;
     let headers = response.headers_mut();
+    headers.extend(may_be_unread.then(|| (header::CONNECTION, HeaderValue::from_static("close"))));
     headers.extend(HeaderValue::try_from(id).map(|id| (REQUEST_ID, id)));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     if !app.settings.cors_origins.is_empty() {
