@@ -9,12 +9,13 @@ fn check_audio(backend: &str) {
     for recipe in RECIPES.into_iter().chain(["tiny-base"]) {
         let (checkpoint, cases) = (Folder::checkpoint(recipe), cases(recipe));
         let server = Server::start(&["--model", checkpoint.path(), "--precision", "f32", "--backend", backend]);
-        let ways = [json!({}), json!({"response_format": "pcm"}), json!({"stream": true, "stream_format": "audio"})];
+        let whole_pcm = json!({"response_format": "pcm", "stream": false});
+        let ways = [json!({}), whole_pcm, json!({"stream": true, "stream_format": "audio"})];
         concurrently(cases.iter().flat_map(|case| ways.iter().map(move |way| (case, way))), |(case, way)| {
             let reply = server.speak(&with(&case.request, way.clone()));
             let snr = snr(&case.stored["audio"].values, &reply.samples());
             assert!(snr >= case.min_snr_db, "{} {way}: {snr:.1} dB", case.name);
-            if way.get("stream").is_none() {
+            if way["stream"] != true {
                 assert_eq!(reply.header("x-finish-reason"), case.finish_reason, "{}", case.name);
             }
         });

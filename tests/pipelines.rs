@@ -69,7 +69,8 @@ fn the_voice_goes_to_the_speaker_and_the_sampling_to_the_writer() {
     let shared = json!({"voice": "lan", "language": "English", "seed": 3});
     let chat = json!({"temperature": 0, "max_tokens": 1, "max_audio_tokens": 5});
     let reply = post(&server, &with(&with(&saying("Hello there. Never heard."), shared.clone()), chat)).json();
-    let alone = server.speak(&with(&shared, json!({"model": "tts", "input": "Hello there.", "max_new_tokens": 5})));
+    let as_live = json!({"model": "tts", "input": "Hello there.", "max_new_tokens": 5, "non_streaming_mode": false});
+    let alone = server.speak(&with(&shared, as_live));
     assert_eq!(alone.header("x-finish-reason"), "length");
     assert!(samples_of(&reply["choices"][0]["message"]["audio"]["data"], 44) == alone.samples());
 }

@@ -119,7 +119,7 @@ fn a_plugins_fault_fails_one_request() {
             Some((request, hint)) => assert_mentions(&server.speak(request).error(500, None), &[hint]),
             None => assert_eq!(server.speak(&json!({"input": good})).samples(), spelt(&good)),
         });
-        let late = server.speak(&json!({"input": good.repeat(200) + "!", "stream_format": "audio"}));
+        let late = server.speak(&json!({"input": good.repeat(200) + "a!", "stream_format": "audio"}));
         assert!(late.status == 200 && late.cut, "a stream that fails must not look whole");
         assert_eq!(server.get("/health").status, 200);
     }

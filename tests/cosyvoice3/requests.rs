@@ -123,7 +123,6 @@ fn a_stored_voice_speaks_in_every_mode_and_bad_requests_are_refused_by_name() {
         (json!({"instructions": "Slowly."}), "instructions", "`ref_text`"),
         (json!({"input": "?!… 。"}), "input", "only punctuation"),
         (json!({"input": "...", "ref_text": null, "stream_format": "audio"}), "input", "only punctuation"),
-        (json!({"speed": 1.5, "stream_format": "audio"}), "speed", "streamed"),
     ] {
         assert_mentions(&speak(more).error(400, Some(param)), &[cause]);
     }

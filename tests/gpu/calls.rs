@@ -15,7 +15,8 @@ fn a_frame_is_one_upload_one_graph_and_one_readback() {
     assert!((6 * layers..=6 * layers + 45).contains(&launches), "{launches} launches in a frame");
 
     case.assert_is(&server.speak(&case.request).samples());
-    assert_eq!(site.calls(), ["write", "replay", "read"].repeat(3));
+    // The cached prompt's last page is copied first, in each of the two layers.
+    assert_eq!(site.calls(), [vec!["copy"; 2], ["write", "replay", "read"].repeat(3)].concat());
 }
 
 #[test]

@@ -20,7 +20,8 @@ fn prompt_of(tokens: usize) -> Value {
 #[test]
 fn memory_is_the_weights_and_the_caches_in_use_and_a_cache_survives_growing() {
     let Some(gpu) = Gpu::emulated() else { return };
-    let site = talker_on_cuda("");
+    let talker = "stages.talker = { backend = 'cuda', max_batch_rows = 32, cache_memory = '0 MiB' }";
+    let site = Site::new(&format!("precision = 'f32'\nbackend = 'cpu'\n{talker}"));
     let (server, cpu) = (site.serve(gpu, &[]), Server::start(&["--model", site.0.path(), "--precision", "f32"]));
     let weights =
         4 * read_tensors(site.0.join(TALKER).as_ref()).values().map(|tensor| tensor.values.len()).sum::<usize>();

@@ -103,7 +103,7 @@ fn what_cannot_be_answered_is_refused_by_its_field() {
             "allowed_media_dirs",
         ),
         (part(json!({"type": "input_audio", "input_audio": {"data": "AAAA"}})), "messages[1].content[1]", "audio"),
-        (json!({"audio": {"voice": "alloy"}}), "voice", "Chelsie, Ethan"),
+        (json!({"audio": {"voice": "nobody"}}), "voice", "Chelsie, Ethan"),
         (json!({"audio": {"voice": "Ethan", "format": "wma"}}), "audio.format", "pcm16"),
         (json!({"modalities": ["image"]}), "modalities", "audio"),
         (json!({"ref_audio": "AAAA"}), "ref_audio", "cloning"),
