@@ -8,7 +8,7 @@ use crate::support::*;
 fn say_gives_the_servers_audio_wherever_the_text_comes_from() {
     let (checkpoint, folder) = (Folder::checkpoint("tiny-custom"), Folder::empty());
     let request =
-        json!({"input": "Grüße\nout there.", "voice": "lan", "language": "German", "seed": -4, "max_new_tokens": 4});
+        json!({"input": "Grüße out there.", "voice": "lan", "language": "German", "seed": -4, "max_new_tokens": 4});
     let expected = Server::start(&["--model", checkpoint.path()]).speak(&request).body;
 
     let flags = [
@@ -26,7 +26,7 @@ fn say_gives_the_servers_audio_wherever_the_text_comes_from() {
     ];
     let saved = "\u{feff}Grüße \t\r\nout\u{a0}there.\r\n\r\n";
     let file = folder.write("text.txt", saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
-    for (source, stdin) in [(&["Grüße\nout there."][..], ""), (&["--file", &file], ""), (&[], saved), (&["-"], saved)]
+    for (source, stdin) in [(&["Grüße out there."][..], ""), (&["--file", &file], ""), (&[], saved), (&["-"], saved)]
     {
         let exit = run(engine(&flags).args(source).args(["-o", &folder.join("out.wav")]), stdin.as_bytes());
         assert!(exit.code == Some(0) && folder.read("out.wav") == expected, "{source:?}: {}", exit.stderr);
@@ -46,7 +46,7 @@ fn a_refused_say_leaves_the_old_file_alone() {
         (&["Hi", "-o", &new, "--set", "temprature=1"], "did you mean `temperature`?"),
         (&["Hi", "-o", &new, "--precision", "q3"], "auto, f32, bf16, q8, q4"),
         (&["Hi", "-o", &new, "--backend", "cuda"], "cannot use cuda"),
-        (&["Hi", "-o", &folder.join("out.mp3")], ".wav and .pcm"),
+        (&["Hi", "-o", &folder.join("out.wma")], ".wav, .pcm, .mp3"),
         (&["Hi", "-o", &folder.join("absent/out.wav")], "absent/out.wav"),
         (&["--file", &folder.join("absent.txt"), "-o", &old], "absent.txt"),
     ] {
@@ -72,6 +72,7 @@ fn bench_reports_every_figure_on_a_checkpoint_from_synth() {
         "/stage_ms_per_frame/code2wav",
         "/bandwidth_gb_per_s",
         "/gflop_per_s",
+        "/integer_gop_per_s",
         "/traffic/1/audio_s_per_s",
         "/traffic/2/first_audio_p50_ms",
         "/traffic/2/first_audio_p95_ms",

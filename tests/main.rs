@@ -30,3 +30,4 @@ mod support;
 mod trained;
 mod vectors;
 mod voices;
+mod weight_cache;

@@ -29,7 +29,7 @@ fn check(isa: Isa) {
 
 #[test]
 fn this_machines_kernels_agree_with_the_reference_and_with_themselves() {
-    check(Isa::detect());
+    Isa::available().into_iter().filter(|&isa| isa != Isa::PORTABLE).for_each(check);
 }
 
 #[test]

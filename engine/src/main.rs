@@ -73,6 +73,7 @@ fn main() -> ExitCode {
         // SAFETY: there is no other thread yet.
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
+    descant_runtime::memory::use_one_heap();
     let command = Cli::parse().command;
     let (format, filter) = match &command {
         Command::Serve(serve) => (serve.log_format, "info"),

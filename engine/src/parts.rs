@@ -38,6 +38,7 @@ pub fn parts() -> Parts {
             linked_table::<qwen2_5_omni_model::Qwen25Omni>(),
             linked_table::<piper_model::Piper>(),
         ],
+        cache_folder: descant_backend::cache_folder(),
         tap: None,
     }
 }

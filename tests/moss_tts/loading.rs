@@ -32,7 +32,8 @@ fn the_encoder_is_loaded_for_the_first_clip_unless_it_is_preloaded() {
 fn models_that_name_one_codec_share_one_copy() {
     let [first, second] = ["tiny-voicegen", "tiny-soundeffect"].map(|recipe| KIT.checkpoint(recipe));
     let both = |settings: &str| {
-        load(first.path(), &format!("[models.other]\ncheckpoint = {:?}\n{settings}", second.path()), None)
+        let other = format!("[models.other]\ncheckpoint = {:?}\nprecision = 'f32'\n{settings}", second.path());
+        load(first.path(), &format!("precision = 'f32'\n{other}"), None)
     };
     let (apart, shared) = (both(""), both(&format!("options.codec = {:?}", first.join("./audio_tokenizer/"))));
     let shards = [1, 2].map(|shard| {
@@ -40,7 +41,7 @@ fn models_that_name_one_codec_share_one_copy() {
     });
     let matrices =
         shards.iter().flatten().filter(|(name, tensor)| name.starts_with("decoder") && tensor.shape.len() == 2);
-    let decoder_bytes: usize = matrices.map(|(_, tensor)| 2 * tensor.values.len()).sum();
+    let decoder_bytes: usize = matrices.map(|(_, tensor)| 4 * tensor.values.len()).sum();
     assert_eq!(weight_bytes(&apart) - weight_bytes(&shared), decoder_bytes);
     let [a, b] = [&apart, &shared]
         .map(|engine| engine.models()[1].speak(speech(&request(0), false)).unwrap().collect().unwrap().0);

@@ -147,7 +147,11 @@ fn soak(requests: usize, kinds: usize) -> Vec<f64> {
                 "request {number}"
             ),
             "aborted" => abort(&server, route, request, &mut dice),
-            _ => assert!(send(&server, &pool[kind]) == solo[kind], "request {number} differs from its solo run"),
+            _ => assert!(
+                send(&server, &pool[kind]) == solo[kind],
+                "kind {kind} differs from its solo run: {:.400}",
+                request.to_string()
+            ),
         }
         *tally.lock().unwrap().entry(fate).or_default() += 1;
     };
@@ -159,6 +163,8 @@ fn soak(requests: usize, kinds: usize) -> Vec<f64> {
         };
         concurrently(0..12, |_| numbers().for_each(attempt));
         server.assert_drains();
+        // The device gives its memory back after its last request has ended.
+        std::thread::sleep(Duration::from_millis(200));
         server.metric("process_resident_memory_bytes") / f64::from(1 << 20)
     };
     let memory = Vec::from_iter((0..5).map(fifth));

@@ -14,9 +14,9 @@ use serde_json::Value;
 #[path = "../../engine/src/parts.rs"]
 mod binary;
 
-/// The binary's, with no GPU.
+/// The binary's, with no GPU, and out of the user's cache.
 pub fn parts() -> Parts {
-    Parts { gpus: Vec::new(), ..binary::parts() }
+    Parts { gpus: Vec::new(), cache_folder: None, ..binary::parts() }
 }
 
 /// `settings` is TOML that continues the model's table, which is `[models.tts]`.

@@ -26,11 +26,12 @@ pub fn form(parts: &[(&str, &[u8])]) -> Vec<u8> {
     parts.iter().flat_map(part).chain(*b"--cut-here--\r\n").collect()
 }
 
-/// It cannot reach a hub, a proxy or a GPU, unless the test points it at its own.
+/// It cannot reach a hub, a proxy, a GPU or the user's cache, unless the test points it at its own.
 pub fn command(binary: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(binary);
     command.args(arguments).env_clear().env("HF_HUB_OFFLINE", "1").env("HF_HOME", "/nonexistent");
     command.env("CUDA_VISIBLE_DEVICES", "").env("WGPU_BACKEND", "none").env("XDG_DATA_HOME", "/nonexistent");
+    command.env("DESCANT_CACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
     command
 }
 

@@ -11,6 +11,7 @@ mod slots;
 mod tensor;
 pub mod work;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use extents::Extents;
@@ -140,6 +141,9 @@ pub trait Executor: Send {
 
     /// The lane's next user must find its histories zeroed.
     fn clear_lane(&mut self, lane: usize);
+
+    /// A crowd of requests has left. It may free its activations, and the pages that nobody holds.
+    fn rest(&mut self, _is_held: &dyn Fn(CacheId, usize) -> bool) {}
 }
 
 #[derive(Clone, Copy)]
@@ -156,6 +160,25 @@ pub trait Weights {
     fn identity(&self, _id: WeightId) -> Option<String> {
         None
     }
+
+    /// Where weights that have an identity may be kept once they are packed.
+    fn cache(&self) -> Option<&WeightCache> {
+        None
+    }
+}
+
+/// The folder for what can be made again: packed weights and compiled kernels.
+pub fn cache_folder() -> Option<PathBuf> {
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let usual = || set("XDG_CACHE_HOME").or(std::env::home_dir().map(|home| home.join(".cache")));
+    set("DESCANT_CACHE").or_else(|| Some(usual()?.join("descant")))
+}
+
+/// A folder of packed weights, which other processes may share.
+pub struct WeightCache {
+    pub folder: PathBuf,
+    /// In bytes.
+    pub limit: usize,
 }
 
 /// One sequence of a batch. Its inputs have been checked against the program.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,6 +38,8 @@ pub struct Parts {
     pub onnx: descant_backend::onnx::Open,
     /// Plugins of last resort, for a binary that was installed without its libraries.
     pub linked_plugins: Vec<PluginRef>,
+    /// Where packed weights are kept. With none, they are packed at every start.
+    pub cache_folder: Option<PathBuf>,
     pub tap: Option<Tap>,
 }
 

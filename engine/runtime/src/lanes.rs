@@ -139,6 +139,10 @@ impl Lanes {
         self.numbers.in_use()
     }
 
+    pub fn holds(&self, cache: CacheId, page: usize) -> bool {
+        self.caches[cache.0].numbers.holders.get(page).is_some_and(|&holders| holders > 0)
+    }
+
     pub fn pages_in_use(&self) -> usize {
         self.caches.iter().map(|cache| cache.numbers.in_use()).sum()
     }

@@ -12,7 +12,7 @@ mod lanes;
 mod live;
 mod load;
 pub mod lru;
-mod memory;
+pub mod memory;
 mod model;
 mod names;
 mod packing;

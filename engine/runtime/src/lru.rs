@@ -17,6 +17,10 @@ impl<T> Lru<T> {
         Self { budget, bytes: 0, entries: IndexMap::new() }
     }
 
+    pub fn budget(&self) -> usize {
+        self.budget
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use descant_backend::onnx::{self, Session};
-use descant_backend::{Backend, Program, Setup};
-use plugin_api::{NetworkId, Result};
+use descant_backend::{Backend, Program, Setup, Tensor, WeightCache, Weights};
+use plugin_api::{NetworkId, Result, WeightId};
 
 use crate::Runner;
 use crate::checkpoint::{WeightLoader, WeightTable};
@@ -22,6 +22,7 @@ pub struct Packing {
     pub host: Arc<dyn Backend>,
     pub setup: Setup,
     pub cache_bytes: usize,
+    pub weight_cache: Option<WeightCache>,
 }
 
 impl Packing {
@@ -33,8 +34,25 @@ impl Packing {
 
     /// After a failure, it goes on where it stopped.
     pub fn run(&self, runner: &mut Runner) -> Result<()> {
-        let weights = WeightLoader { table: Some(&self.table), backend: &*self.host, setup: &self.setup };
-        self.programs[runner.compiled()..].iter().try_for_each(|program| runner.compile(program.clone(), &weights))
+        self.programs[runner.compiled()..].iter().try_for_each(|program| runner.compile(program.clone(), self))
+    }
+
+    fn loader(&self) -> WeightLoader<'_> {
+        WeightLoader { table: Some(&self.table), backend: &*self.host, setup: &self.setup }
+    }
+}
+
+impl Weights for Packing {
+    fn get(&self, id: WeightId) -> Result<Tensor> {
+        self.loader().get(id)
+    }
+
+    fn identity(&self, id: WeightId) -> Option<String> {
+        self.loader().identity(id)
+    }
+
+    fn cache(&self) -> Option<&WeightCache> {
+        self.weight_cache.as_ref()
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use descant_backend::{Backend, GpuSettings, Precision, Program, Setup};
+use descant_backend::{Backend, GpuSettings, Precision, Program, Setup, WeightCache};
 use plugin_api::{Blueprint, NetworkId, ProgramId, StageId};
 
 use crate::checkpoint::WeightTable;
@@ -18,6 +18,7 @@ use crate::schedule::{Callable, Driver, Inbox, Limits, Room, Stage};
 use crate::{Parts, selftest};
 
 const DEFAULT_CACHE_BYTES: usize = 256 << 20;
+const DEFAULT_WEIGHT_CACHE_BYTES: usize = 16 << 30;
 
 pub type Drivers = Vec<(Device, Arc<Driver>)>;
 
@@ -112,6 +113,7 @@ impl<'a> Placer<'a> {
                 host,
                 setup: setup.clone(),
                 cache_bytes: config.cache_memory.map(|bytes| bytes.0).or(wanted).unwrap_or(DEFAULT_CACHE_BYTES),
+                weight_cache: weight_cache(self.deploy, self.parts),
             };
             let mut runner = packing.empty_runner();
             if !is_deferred {
@@ -163,6 +165,12 @@ impl<'a> Placer<'a> {
         self.drivers.push((device.clone(), Driver::start(&device.name)?.into()));
         self.inbox(device)
     }
+}
+
+fn weight_cache(deploy: &Deploy, parts: &Parts) -> Option<WeightCache> {
+    let limit = deploy.server.weight_cache.map_or(DEFAULT_WEIGHT_CACHE_BYTES, |bytes| bytes.0);
+    let folder = parts.cache_folder.as_ref()?.join("weights");
+    (limit > 0).then_some(WeightCache { folder, limit })
 }
 
 fn memory(backend: &dyn Backend) -> usize {

@@ -78,6 +78,10 @@ impl Runner {
         self.lanes.close(lane);
     }
 
+    pub(crate) fn rest(&mut self) {
+        self.executor.rest(&|cache, page| self.lanes.holds(cache, page));
+    }
+
     /// All of them or none: there may be no room for the copies.
     fn fork(&mut self, lanes: &[usize]) -> Option<Vec<usize>> {
         let mut copies = Vec::new();
@@ -93,9 +97,12 @@ impl Runner {
     }
 
     pub(crate) fn keep(&mut self, key: String, lanes: &[usize], rows: Vec<Rows>) {
-        let Some(lanes) = self.fork(lanes) else { return };
         let bytes = lanes.iter().map(|&lane| self.lane_bytes(lane)).sum::<usize>()
             + rows.iter().map(|rows| 4 * rows.len() * rows.channels).sum::<usize>();
+        if bytes > self.kept.budget() {
+            return;
+        }
+        let Some(lanes) = self.fork(lanes) else { return };
         let dropped = self.kept.insert(key, Kept { rows, lanes }, bytes);
         self.close_kept(dropped);
     }

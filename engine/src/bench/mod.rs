@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::Args;
+use descant_cpu::limits::Arithmetic;
 use descant_runtime::{Device, Engine};
 use round::{Round, StageFigures};
 use serde_json::json;
@@ -90,7 +91,9 @@ impl Bench {
         // Read before the machine is measured, which takes memory of its own.
         let peak_gib = peak_memory_gib();
         let (threads, cpu) = (deploy.threads(), parts::cpu(deploy.threads()));
-        let (gb_per_s, gflops) = (cpu.measure_bandwidth()? / 1e9, cpu.measure_flops() / 1e9);
+        let gb_per_s = cpu.measure_bandwidth()? / 1e9;
+        let [gflops, integer_gops] =
+            [Arithmetic::F32, Arithmetic::I16].map(|kind| cpu.measure_peak(kind).map_or(f64::NAN, |peak| peak / 1e9));
 
         if self.json {
             let by_stage = |figure: fn(&StageFigures) -> f64| {
@@ -107,6 +110,7 @@ impl Bench {
                 "stage_step_gb_per_s": by_stage(|stage| stage.step_gb_per_s),
                 "compute_in_first_and_last_tenth": tenths, "peak_memory_gib": peak_gib,
                 "threads": threads, "bandwidth_gb_per_s": gb_per_s, "gflop_per_s": gflops,
+                "integer_gop_per_s": integer_gops,
                 "devices": devices, "traffic": traffic,
             });
             println!("{report}");
@@ -121,12 +125,16 @@ impl Bench {
         println!("first audio  {first_audio_ms:.0} ms");
         // The limits are the CPU's, and say nothing about a GPU.
         let is_on_cpu = engine.devices().all(|device| !device.is_gpu);
-        let share = |figure: f64, limit: f64| {
-            if is_on_cpu { format!(" ({:.0}%)", 100.0 * figure / limit) } else { String::new() }
+        let share = |figure: f64, limit: f64, of: &str| match is_on_cpu && limit > 0.0 {
+            true => format!(" ({:.0}% of {of})", 100.0 * figure / limit),
+            false => String::new(),
         };
         for (name, StageFigures { ms_per_frame, gflop_per_s, step_gb_per_s }) in stages {
-            let arithmetic = format!(", {gflop_per_s:.0} GFLOP/s{}", share(gflop_per_s, gflops));
-            let steps = format!("; its single steps read {step_gb_per_s:.1} GB/s{}", share(step_gb_per_s, gb_per_s));
+            let arithmetic = format!(", {gflop_per_s:.0} GFLOP/s{}", share(gflop_per_s, gflops, "the f32 peak"));
+            let steps = format!(
+                "; its single steps read {step_gb_per_s:.1} GB/s{}",
+                share(step_gb_per_s, gb_per_s, "the bandwidth")
+            );
             let [arithmetic, steps] = [(arithmetic, gflop_per_s), (steps, step_gb_per_s)]
                 .map(|(text, figure)| if figure > 0.0 { text } else { String::new() });
             println!("{name:12} {ms_per_frame:.1} ms a frame{arithmetic}{steps}");
@@ -138,7 +146,9 @@ impl Bench {
         }
         println!("peak memory  {}", peak_gib.map_or("not known on this system".into(), |gib| format!("{gib:.2} GiB")));
         println!("bandwidth    {gb_per_s:.0} GB/s on {threads} threads of the CPU");
-        println!("arithmetic   {gflops:.0} GFLOP/s in f32 on them");
+        if gflops > 0.0 {
+            println!("arithmetic   {gflops:.0} GFLOP/s in f32 on them, and {integer_gops:.0} GOP/s in 16-bit integers");
+        }
         if !traffic.is_empty() {
             println!("\n{}", Report::HEADER);
             traffic.iter().for_each(|report| println!("{}", report.line()));

@@ -1,18 +1,25 @@
 //! Brings a program's weights into the forms that the kernels read. Ops that name the same weight share it, and so do
 //! stages and models.
 
-use std::collections::HashMap;
+use std::cell::LazyCell;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use descant_backend::fuse::{self, Fusions, Step};
 use descant_backend::{Backend, Program, Setup, Slots, Tensor, Weights};
-use plugin_api::op::Op;
+use plugin_api::op::{Conv1d, Op};
 use plugin_api::{Blueprint, Result, WeightFormat, WeightId};
 
-use crate::Cpu;
-use crate::arena::Arena;
-use crate::matmul::Matrix;
+use crate::arena::{Arena, Block};
+use crate::matmul::{Layout, Matrix};
+use crate::{Cpu, cache};
+
+/// A program with fewer bytes of matrices is packed in a moment, and is not worth a file.
+const LEAST_CACHED_BYTES: usize = 8 << 20;
+
+/// A weight, its format and its number of groups.
+type Key = (WeightId, WeightFormat, usize);
 
 pub struct Compiled {
     pub program: Arc<Program>,
@@ -32,7 +39,7 @@ pub enum Packed {
 impl Packed {
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Groups(matrices) => matrices.iter().map(Matrix::bytes).sum(),
+            Self::Groups(matrices) => matrices.iter().map(|matrix| matrix.layout().bytes()).sum(),
             Self::Depthwise(weights) => size_of_val(&weights[..]),
         }
     }
@@ -41,8 +48,7 @@ impl Packed {
 #[derive(Default)]
 pub struct WeightBank {
     arena: Arena,
-    /// By weight, format and number of groups.
-    packed: HashMap<(WeightId, WeightFormat, usize), Arc<Packed>>,
+    packed: HashMap<Key, Arc<Packed>>,
     /// Left as they are: gathers touch few rows of a mapped table.
     tables: HashMap<WeightId, Tensor>,
     vectors: HashMap<WeightId, Vec<f32>>,
@@ -61,21 +67,19 @@ impl WeightBank {
             steps.iter().map(|step| step.reads().chain([step.output]).map(|value| value.0).collect()).collect();
         let slots = Slots::assign(program.nodes.len(), &uses, program.outputs.iter().map(|output| output.0));
         let format = setup.precision.format(cpu.auto_format(), program.traits.lowest_format);
+        let key = |step: &Step| match program.nodes[step.node].op {
+            Op::Linear { weight, .. } => Some((weight, setup.model.format_of(weight, format), 1)),
+            Op::Conv1d(Conv1d { weight, groups, .. }) => Some((weight, setup.model.format_of(weight, format), groups)),
+            _ => None,
+        };
+        self.load_matrices(cpu, &setup.model, steps.iter().filter_map(key).collect(), weights)?;
         for step in &steps {
-            self.load_step(cpu, &setup.model, &program.nodes[step.node].op, step, format, weights)?;
+            self.load_vectors(&program.nodes[step.node].op, step, weights)?;
         }
         Ok(Compiled { program, steps, slots, format })
     }
 
-    fn load_step(
-        &mut self,
-        cpu: &Cpu,
-        model: &Blueprint,
-        op: &Op,
-        step: &Step,
-        format: WeightFormat,
-        weights: &dyn Weights,
-    ) -> Result<()> {
+    fn load_vectors(&mut self, op: &Op, step: &Step, weights: &dyn Weights) -> Result<()> {
         let mut vectors = match op {
             Op::Gather { tables } => {
                 for &id in tables {
@@ -85,14 +89,7 @@ impl WeightBank {
                 }
                 Vec::new()
             }
-            Op::Linear { weight, bias } => {
-                self.pack(cpu, (*weight, model.format_of(*weight, format), 1), weights)?;
-                Vec::from_iter(*bias)
-            }
-            Op::Conv1d(conv) => {
-                self.pack(cpu, (conv.weight, model.format_of(conv.weight, format), conv.groups), weights)?;
-                Vec::from_iter(conv.bias)
-            }
+            Op::Linear { bias, .. } | Op::Conv1d(Conv1d { bias, .. }) => Vec::from_iter(*bias),
             _ => op.weights(),
         };
         vectors.extend(step.snake.iter().flat_map(|snake| [snake.frequency, snake.gain]).chain(step.scale));
@@ -104,27 +101,31 @@ impl WeightBank {
         Ok(())
     }
 
-    fn pack(&mut self, cpu: &Cpu, key: (WeightId, WeightFormat, usize), weights: &dyn Weights) -> Result<()> {
-        let Entry::Vacant(entry) = self.packed.entry(key) else { return Ok(()) };
-        let (id, format, groups) = key;
-        let pack = || {
-            let weight = weights.get(id)?;
-            Ok(match weight.shape[..] {
-                [outputs, 1, taps] if outputs == groups => {
-                    let values = weight.to_floats();
-                    Packed::Depthwise(
-                        (0..taps).flat_map(|tap| values.iter().skip(tap).step_by(taps)).copied().collect(),
-                    )
-                }
-                _ => {
-                    let each = weight.shape[0] / groups;
-                    let pack =
-                        |group| Matrix::pack(cpu, &mut self.arena, &weight, group * each..(group + 1) * each, format);
-                    Packed::Groups((0..groups).map(pack).collect::<Result<_>>()?)
-                }
-            })
-        };
-        entry.insert(cpu.weights.get_or_pack(weights.identity(id), (format, groups), pack)?);
+    fn load_matrices(&mut self, cpu: &Cpu, model: &Blueprint, mut keys: Vec<Key>, weights: &dyn Weights) -> Result<()> {
+        let mut seen = HashSet::new();
+        keys.retain(|key| !self.packed.contains_key(key) && seen.insert(*key));
+        // Lazily, since another stage or model may hold them all.
+        let cached = LazyCell::new(|| from_cache(cpu, model, &keys, weights));
+        for &key in &keys {
+            let (id, format, groups) = key;
+            let pack = || {
+                let Some(layout) = layout_of(model, key) else {
+                    let (values, taps) = (weights.get(id)?.to_floats(), model.shape_of(id)[2]);
+                    let by_tap = (0..taps).flat_map(|tap| values.iter().skip(tap).step_by(taps));
+                    return Ok(Packed::Depthwise(by_tap.copied().collect()));
+                };
+                let block = match cached.as_ref().map_err(Clone::clone)?.get(&key) {
+                    Some(block) => block.clone(),
+                    None => {
+                        let weight = weights.get(id)?;
+                        self.arena.allocate(groups * layout.bytes(), |out| layout.pack(cpu, &weight, out))?
+                    }
+                };
+                let part = |group: usize| block.part(group * layout.bytes()..(group + 1) * layout.bytes());
+                Ok(Packed::Groups((0..groups).map(|group| Matrix::new(layout, part(group))).collect()))
+            };
+            self.packed.insert(key, cpu.weights.get_or_pack(weights.identity(id), (format, groups), pack)?);
+        }
         Ok(())
     }
 
@@ -139,4 +140,40 @@ impl WeightBank {
     pub fn vector(&self, id: WeightId) -> &[f32] {
         &self.vectors[&id]
     }
+}
+
+/// `None` for a depthwise convolution.
+fn layout_of(model: &Blueprint, (id, format, groups): Key) -> Option<Layout> {
+    match model.shape_of(id) {
+        &[outputs, 1, _] if outputs == groups => None,
+        shape => Some(Layout::new(shape, groups, format)),
+    }
+}
+
+/// Those of the matrices that have an identity, or none at all.
+fn from_cache(cpu: &Cpu, model: &Blueprint, keys: &[Key], weights: &dyn Weights) -> Result<HashMap<Key, Block>> {
+    let (mut parts, mut places, mut index_of, mut name) = (Vec::new(), Vec::new(), HashMap::new(), String::new());
+    for &key @ (id, format, groups) in keys {
+        let Some((identity, layout)) = weights.identity(id).zip(layout_of(model, key)) else { continue };
+        let index = index_of.entry(format!("{identity} {format:?} {groups}\n")).or_insert_with_key(|line| {
+            name += line;
+            parts.push((id, layout, groups * layout.bytes()));
+            parts.len() - 1
+        });
+        places.push((key, *index));
+    }
+    let lens = Vec::from_iter(parts.iter().map(|&(_, _, len)| len));
+    let Some(cache) = weights.cache().filter(|_| lens.iter().sum::<usize>() >= LEAST_CACHED_BYTES) else {
+        return Ok(HashMap::new());
+    };
+    let pack = |index: usize, out: &mut [u8]| {
+        let (id, layout, _) = parts[index];
+        weights.get(id).map(|weight| layout.pack(cpu, &weight, out))
+    };
+    let Some(file) = cache::get_or_make(cache, &name, &lens, &pack)? else { return Ok(HashMap::new()) };
+    let block = |index: usize| {
+        let start: usize = lens[..index].iter().sum();
+        file.part(start..start + lens[index])
+    };
+    Ok(places.into_iter().map(|(key, index)| (key, block(index))).collect())
 }

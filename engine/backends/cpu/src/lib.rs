@@ -5,6 +5,9 @@
 
 mod arena;
 mod attention;
+mod buffer;
+mod cache;
+mod check;
 mod compile;
 mod isa;
 pub mod limits;

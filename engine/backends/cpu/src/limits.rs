@@ -7,8 +7,16 @@ use plugin_api::Result;
 
 use crate::Cpu;
 use crate::arena::Arena;
+use crate::isa::prefetch;
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 25;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arithmetic {
+    F32,
+    /// What every format but f32 and bf16 is multiplied in.
+    I16,
+}
 
 impl Cpu {
     /// The best of several rounds in which every thread does `work` once.
@@ -24,40 +32,29 @@ impl Cpu {
     /// Bytes read from main memory in a second, with four streams on each thread, as the kernels read weights.
     pub fn measure_bandwidth(&self) -> Result<f64> {
         const STREAMS: usize = 4;
+        const LINES_AHEAD: usize = 16;
         let stream_bytes = ((512 << 20) / (STREAMS * self.pool.threads())).next_multiple_of(4096) + 1088;
-        let mut block = Arena::default().allocate(stream_bytes * STREAMS * self.pool.threads())?;
-        block.bytes_mut().fill(1);
+        let block = Arena::default().allocate(stream_bytes * STREAMS * self.pool.threads(), |bytes| bytes.fill(1))?;
         let streams: Vec<&[[u64; 8]]> = block.bytes().chunks(stream_bytes).map(bytemuck::cast_slice).collect();
         let seconds = self.fastest(|thread| {
-            let [a, b, c, d] = std::array::from_fn(|stream| streams[thread * STREAMS + stream]);
-            // One word of a cache line brings in all of it.
-            let lines = a.iter().zip(b).zip(c.iter().zip(d));
-            black_box(lines.fold(0, |sum, ((a, b), (c, d))| sum ^ a[0] ^ b[0] ^ c[0] ^ d[0]));
+            let streams: [_; STREAMS] = std::array::from_fn(|stream| streams[thread * STREAMS + stream]);
+            let mut sum = 0;
+            for line in 0..stream_bytes / 64 {
+                for stream in streams {
+                    prefetch(stream.as_ptr().wrapping_add(line + LINES_AHEAD));
+                    // One word of a cache line brings in all of it.
+                    sum ^= stream[line][0];
+                }
+            }
+            black_box(sum);
         });
         Ok(block.bytes().len() as f64 / seconds)
     }
 
-    /// f32 operations in a second, in multiply-adds on registers.
-    pub fn measure_flops(&self) -> f64 {
+    /// Operations in a second, in multiply-adds on registers. `None` with the portable kernels.
+    pub fn measure_peak(&self, arithmetic: Arithmetic) -> Option<f64> {
         const STEPS: usize = 4_000_000;
-        const CHAINS: usize = 96;
-        #[inline(always)]
-        fn chains(step: impl Fn(f32, f32) -> f32) {
-            let (mut values, factor) = (black_box([1.0f32; CHAINS]), black_box(0.5));
-            for _ in 0..STEPS {
-                for value in &mut values {
-                    *value = step(*value, factor);
-                }
-            }
-            black_box(values);
-        }
-        let seconds = self.fastest(|_| match self.isa == crate::Isa::PORTABLE {
-            true => chains(|value, factor| value * factor + factor),
-            false => self.isa.vectorised(
-                #[inline(always)]
-                || chains(|value, factor| value.mul_add(factor, factor)),
-            ),
-        });
-        (2 * STEPS * CHAINS * self.pool.threads()) as f64 / seconds
+        let operations = self.isa.spin(arithmetic, 1)? * STEPS * self.pool.threads();
+        Some(operations as f64 / self.fastest(|_| _ = self.isa.spin(arithmetic, STEPS)))
     }
 }

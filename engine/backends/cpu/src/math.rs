@@ -124,6 +124,12 @@ pub fn largest_magnitude(values: &[f32]) -> f32 {
     f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())))
 }
 
+/// Of a scale, which is not negative.
+#[inline(always)]
+pub fn inverse_or_zero(value: f32) -> f32 {
+    if value < f32::MIN_POSITIVE { 0.0 } else { value.recip() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

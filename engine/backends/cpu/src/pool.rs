@@ -6,8 +6,8 @@ use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 /// Longer than the gap between two calls of a busy engine.
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_millis(1);
 const SPINS_BEFORE_YIELD: usize = 1024;
+/// The shares that a worker tries after its own. If each tried all, the cost would grow as the threads squared.
+const NEIGHBOURS: usize = 3;
 
 type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -25,16 +27,39 @@ pub struct Pool {
     turn: Mutex<()>,
 }
 
-/// Tasks are claimed one by one, so a worker that the system has paused delays at most the task that it holds.
 #[repr(align(128))]
 struct Shared {
-    /// The work and its number of tasks.
-    job: UnsafeCell<(Work<'static>, usize)>,
-    unclaimed: AtomicUsize,
+    job: UnsafeCell<Work<'static>>,
     unfinished: AtomicUsize,
-    sleepers: AtomicUsize,
+    /// One for each thread, the caller's first.
+    shares: Vec<Share>,
     panicked: AtomicBool,
     closed: AtomicBool,
+}
+
+/// A thread's run of tasks. It claims them one by one from the front, so that it streams on through memory and meets the
+/// same rows in the next op. The others take from the back, so a paused thread delays only the tasks that it has begun.
+#[derive(Default)]
+#[repr(align(128))]
+struct Share {
+    /// The first in the low half, and the end in the high half.
+    unclaimed: AtomicU64,
+    is_asleep: AtomicBool,
+}
+
+impl Share {
+    fn has_tasks(&self, order: Ordering) -> bool {
+        let range = self.unclaimed.load(order);
+        range as u32 != (range >> 32) as u32
+    }
+
+    fn claim(&self, from_front: bool) -> Option<usize> {
+        let shortened = |range: u64| {
+            (range as u32 != (range >> 32) as u32).then(|| if from_front { range + 1 } else { range - (1 << 32) })
+        };
+        let range = self.unclaimed.fetch_update(Acquire, Relaxed, shortened).ok()?;
+        Some(if from_front { range as u32 } else { (range >> 32) as u32 - 1 } as usize)
+    }
 }
 
 // SAFETY: `job` is written only while no task is unfinished, and read only by a thread that holds a task.
@@ -44,17 +69,16 @@ impl Pool {
     /// The calling thread counts as one of `threads`.
     pub fn new(threads: usize) -> Self {
         let shared = Arc::new(Shared {
-            job: UnsafeCell::new((&|_| {}, 0)),
-            unclaimed: 0.into(),
+            job: UnsafeCell::new(&|_| {}),
             unfinished: 0.into(),
-            sleepers: 0.into(),
+            shares: (0..threads).map(|_| Share::default()).collect(),
             panicked: false.into(),
             closed: false.into(),
         });
         // If the system refuses a thread, the others do its share.
         let spawn = |index| {
             let shared = shared.clone();
-            std::thread::Builder::new().name(format!("cpu-{index}")).spawn(move || shared.serve()).ok()
+            std::thread::Builder::new().name(format!("cpu-{index}")).spawn(move || shared.serve(index)).ok()
         };
         Self { workers: (1..threads).map_while(spawn).collect(), shared, turn: Mutex::new(()) }
     }
@@ -68,17 +92,25 @@ impl Pool {
         if tasks <= 1 || self.workers.is_empty() {
             return (0..tasks).for_each(work);
         }
+        assert!(u32::try_from(tasks).is_ok());
         let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let shared = &self.shared;
+        let (shared, threads) = (&self.shared, self.threads().min(tasks));
         // SAFETY: the last job has finished, so nobody reads the cell; and this function does not return, or unwind,
         // until every task has ended, so `work` outlives its use.
-        unsafe { *shared.job.get() = (std::mem::transmute::<Work, Work<'static>>(work), tasks) };
+        unsafe { *shared.job.get() = std::mem::transmute::<Work, Work<'static>>(work) };
         shared.unfinished.store(tasks, Relaxed);
-        shared.unclaimed.store(tasks, SeqCst);
-        if shared.sleepers.load(SeqCst) > 0 {
-            self.workers.iter().for_each(|worker| worker.thread().unpark());
+        for (thread, share) in shared.shares[..threads].iter().enumerate() {
+            let [first, end] = [thread, thread + 1].map(|edge| (tasks * edge / threads) as u64);
+            share.unclaimed.store(first | end << 32, Release);
         }
-        shared.help();
+        // Either a worker sees its tasks before it sleeps, or this sees that it sleeps.
+        fence(SeqCst);
+        for (worker, share) in self.workers.iter().zip(&shared.shares[1..threads]) {
+            if share.is_asleep.load(Relaxed) {
+                worker.thread().unpark();
+            }
+        }
+        shared.help(0..threads);
         while !spin_until(|| shared.unfinished.load(Acquire) == 0) {
             std::thread::yield_now();
         }
@@ -96,31 +128,38 @@ fn spin_until(done: impl Fn() -> bool) -> bool {
 }
 
 impl Shared {
-    fn help(&self) {
-        while let Ok(left) = self.unclaimed.fetch_update(Acquire, Relaxed, |left| left.checked_sub(1)) {
-            // SAFETY: this thread holds an unfinished task, so the job cannot change.
-            let (work, tasks) = unsafe { *self.job.get() };
-            if catch_unwind(AssertUnwindSafe(|| work(tasks - left))).is_err() {
-                self.panicked.store(true, Relaxed);
+    /// `threads` begins with its own.
+    fn help(&self, threads: impl Iterator<Item = usize>) {
+        let mut done = 0;
+        for (turn, thread) in threads.enumerate() {
+            while let Some(task) = self.shares[thread].claim(turn == 0) {
+                // SAFETY: this thread holds an unfinished task, so the job cannot change.
+                let work = unsafe { *self.job.get() };
+                if catch_unwind(AssertUnwindSafe(|| work(task))).is_err() {
+                    self.panicked.store(true, Relaxed);
+                }
+                done += 1;
             }
-            self.unfinished.fetch_sub(1, Release);
+        }
+        if done > 0 {
+            self.unfinished.fetch_sub(done, Release);
         }
     }
 
-    fn serve(&self) {
-        let mut idle_since = None;
+    fn serve(&self, thread: usize) {
+        let (own, threads, mut idle_since) = (&self.shares[thread], self.shares.len(), None);
         while !self.closed.load(Acquire) {
-            if spin_until(|| self.unclaimed.load(Relaxed) > 0) {
-                self.help();
+            if spin_until(|| own.has_tasks(Relaxed)) {
+                self.help((thread..threads).chain(0..thread).take(1 + NEIGHBOURS));
                 idle_since = None;
             } else if idle_since.get_or_insert_with(Instant::now).elapsed() < SPIN_BEFORE_SLEEP {
                 std::thread::yield_now();
             } else {
-                self.sleepers.fetch_add(1, SeqCst);
-                if self.unclaimed.load(SeqCst) == 0 {
+                own.is_asleep.store(true, SeqCst);
+                if !own.has_tasks(SeqCst) {
                     std::thread::park();
                 }
-                self.sleepers.fetch_sub(1, SeqCst);
+                own.is_asleep.store(false, Relaxed);
                 idle_since = None;
             }
         }
@@ -152,6 +191,10 @@ impl<'a, T> Disjoint<'a, T> {
         Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
     }
 
+    pub fn as_ptr(&self) -> *const T {
+        self.start
+    }
+
     /// # Safety
     /// No other range that overlaps this one may be in use.
     #[inline(always)]
@@ -168,15 +211,25 @@ mod tests {
 
     #[test]
     fn every_task_runs_once_whether_workers_spin_or_sleep() {
-        let pool = Pool::new(4);
-        for round in 0..2_000 {
+        let pools = [2, 4, 64].map(Pool::new);
+        for (round, pool) in (0..2_000).zip(pools.iter().cycle()) {
             if round % 500 == 0 {
                 std::thread::sleep(3 * SPIN_BEFORE_SLEEP);
             }
-            let runs: Vec<_> = (0..round % 23).map(|_| AtomicUsize::new(0)).collect();
+            let runs: Vec<_> = (0..round % 139).map(|_| AtomicUsize::new(0)).collect();
             pool.run(runs.len(), &|task| _ = runs[task].fetch_add(1, Relaxed));
             assert!(runs.iter().all(|count| count.load(Relaxed) == 1), "round {round}");
         }
+    }
+
+    #[test]
+    fn idle_workers_fall_asleep_and_all_wake_for_a_job() {
+        let pool = Pool::new(5);
+        while !pool.shared.shares[1..].iter().all(|share| share.is_asleep.load(Relaxed)) {
+            std::thread::sleep(SPIN_BEFORE_SLEEP);
+        }
+        let all_threads = std::sync::Barrier::new(5);
+        pool.run(5, &|_| _ = all_threads.wait());
     }
 
     #[test]

@@ -7,10 +7,11 @@ use descant_backend::fuse::Step;
 use descant_backend::{Executor, PAGE_POSITIONS, PageCopy, PageTable, Precision, Program, Sequence, Setup, Weights};
 use plugin_api::blueprint::Cache;
 use plugin_api::op::{Attention, Op};
-use plugin_api::{Error, Result, Rows, Value};
+use plugin_api::{CacheId, Error, Result, Rows, Value};
 
 use crate::Cpu;
 use crate::attention::{Span, Store, store};
+use crate::buffer::Buffer;
 use crate::compile::{Compiled, WeightBank};
 use crate::ops::{self, Histories, Product, Scratch, View};
 
@@ -19,8 +20,8 @@ pub struct CpuExecutor {
     setup: Setup,
     bank: WeightBank,
     programs: Vec<Compiled>,
-    /// Values, packed across the batch. Ids are held as their bits. They only grow, so a steady call allocates little.
-    buffers: Vec<Vec<f32>>,
+    /// Values, packed across the batch. Ids are held as their bits. They grow until a rest, so a steady call allocates little.
+    buffers: Vec<Buffer>,
     state: State,
 }
 
@@ -48,7 +49,7 @@ impl CpuExecutor {
 impl Executor for CpuExecutor {
     fn compile(&mut self, program: Arc<Program>, weights: &dyn Weights) -> Result<()> {
         let compiled = self.bank.compile(&self.cpu, &self.setup, program, weights)?;
-        self.buffers.resize(self.buffers.len().max(compiled.slots.count), Vec::new());
+        self.buffers.resize_with(self.buffers.len().max(compiled.slots.count), Buffer::default);
         self.programs.push(compiled);
         Ok(())
     }
@@ -77,7 +78,7 @@ impl Executor for CpuExecutor {
             let slot = compiled.slots.of[step.output.0];
             let mut out = std::mem::take(&mut self.buffers[slot]);
             if out.len() < len {
-                out = vec![0.0; len];
+                out = Buffer::zeros(len);
             }
             call.step(step, &self.buffers, &mut self.state, &mut out[..len], &mut faults);
             self.buffers[slot] = out;
@@ -103,6 +104,16 @@ impl Executor for CpuExecutor {
     fn clear_lane(&mut self, lane: usize) {
         self.state.histories.clear(lane);
     }
+
+    fn rest(&mut self, is_held: &dyn Fn(CacheId, usize) -> bool) {
+        let State { caches, spare_pages, histories, scratch } = &mut self.state;
+        self.buffers.fill_with(Buffer::default);
+        (*spare_pages, *scratch) = Default::default();
+        histories.free_cleared();
+        for (id, cache) in (0..).map(CacheId).zip(caches) {
+            cache.retain_pages(&|page| is_held(id, page));
+        }
+    }
 }
 
 struct Call<'a> {
@@ -119,13 +130,13 @@ impl Call<'_> {
         rows * self.compiled.program.shapes[value.0].channels
     }
 
-    fn view<'b>(&self, value: Value, buffers: &'b [Vec<f32>]) -> View<'b> {
+    fn view<'b>(&self, value: Value, buffers: &'b [Buffer]) -> View<'b> {
         let values = &buffers[self.compiled.slots.of[value.0]][..self.len(value)];
         View { values, shape: self.compiled.program.shapes[value.0] }
     }
 
     /// Each sequence's rows of a value.
-    fn parts<'b>(&self, value: Value, buffers: &'b [Vec<f32>]) -> impl Iterator<Item = View<'b>> {
+    fn parts<'b>(&self, value: Value, buffers: &'b [Buffer]) -> impl Iterator<Item = View<'b>> {
         let View { mut values, shape } = self.view(value, buffers);
         self.batch.iter().map(move |sequence| {
             let part;
@@ -135,14 +146,7 @@ impl Call<'_> {
     }
 
     /// Products and attention take the whole batch at once. The other ops are cheap, and go sequence by sequence.
-    fn step(
-        &self,
-        step: &Step,
-        buffers: &[Vec<f32>],
-        state: &mut State,
-        out: &mut [f32],
-        faults: &mut [Option<Error>],
-    ) {
+    fn step(&self, step: &Step, buffers: &[Buffer], state: &mut State, out: &mut [f32], faults: &mut [Option<Error>]) {
         match &self.compiled.program.nodes[step.node].op {
             op @ (Op::Linear { .. } | Op::Conv1d(_)) => {
                 let residual = step.residual.map(|residual| self.view(residual, buffers).values);
@@ -222,7 +226,7 @@ impl Call<'_> {
         Ok(())
     }
 
-    fn attention(&self, op: &Attention, step: &Step, buffers: &[Vec<f32>], state: &mut State, out: &mut [f32]) {
+    fn attention(&self, op: &Attention, step: &Step, buffers: &[Buffer], state: &mut State, out: &mut [f32]) {
         let inputs = std::array::from_fn(|input| self.view(step.inputs[input], buffers).values);
         let rows = |sequence: &Sequence| sequence.extents.rows[step.node];
         if let Some((cache, layer)) = op.cache {

@@ -1,7 +1,6 @@
 //! Compiled kernels on disk. A file is named by the hash of all that went into it, and starts with the hash of the rest
 //! of itself. So one that is stale is never found, and one that is damaged is made again.
 
-use std::env::var_os;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
@@ -16,10 +15,7 @@ pub struct Cache {
 
 impl Cache {
     pub fn open() -> Self {
-        let set = |name| var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let usual =
-            || Some(set("XDG_CACHE_HOME").or(std::env::home_dir().map(|home| home.join(".cache")))?.join("descant"));
-        Self { folder: set("DESCANT_CACHE").or_else(usual).map(|folder| folder.join("kernels")), warned: Once::new() }
+        Self { folder: descant_backend::cache_folder().map(|folder| folder.join("kernels")), warned: Once::new() }
     }
 
     pub fn get_or_make(&self, key: &str, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {

@@ -8,8 +8,6 @@ use ort::session::builder::SessionBuilder;
 use plugin_api::{Error, Result, require};
 use sha2::{Digest, Sha256};
 
-use crate::search::variable;
-
 pub fn name(provider: Provider) -> String {
     match provider {
         Provider::Cpu => "cpu".into(),
@@ -65,9 +63,7 @@ pub fn register(builder: &mut SessionBuilder, provider: Provider, model: &Path) 
 
 /// A folder for each file: an engine holds weights, but ONNX Runtime names it after the graph alone.
 fn engine_cache(model: &Path) -> std::io::Result<PathBuf> {
-    let usual =
-        || Some(variable("XDG_CACHE_HOME").or(std::env::home_dir().map(|home| home.join(".cache")))?.join("descant"));
-    let root = variable("DESCANT_CACHE").or_else(usual).ok_or_else(|| std::io::Error::other("no home folder"))?;
+    let root = descant_backend::cache_folder().ok_or_else(|| std::io::Error::other("no home folder"))?;
     let metadata = model.metadata()?;
     let hash = Sha256::digest(format!("{:?}", (model.canonicalize()?, metadata.len(), metadata.modified()?)));
     let folder = root.join("tensorrt").join(hash.iter().map(|byte| format!("{byte:02x}")).collect::<String>());

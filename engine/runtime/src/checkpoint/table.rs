@@ -1,6 +1,7 @@
 //! Matches a blueprint's stored weights with the checkpoint's tensors, and reports every problem at once.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use descant_backend::Tensor;
@@ -14,7 +15,11 @@ const NAMES_SHOWN: usize = 20;
 
 /// The stored weights, by the plugin's names for the file and the tensor.
 #[derive(Default)]
-pub struct WeightTable(HashMap<(String, String), Entry>);
+pub struct WeightTable {
+    entries: HashMap<(String, String), Entry>,
+    /// By the plugin's name for the file.
+    changes: HashMap<String, String>,
+}
 
 impl WeightTable {
     /// Reads only headers.
@@ -30,6 +35,9 @@ impl WeightTable {
             let (checkpoint, path) = (&files.checkpoint, files.name(file)?);
             // A failed download ends the load at once. A damaged file is reported beside the others.
             let shards = files.shards(file)?;
+            table
+                .changes
+                .insert(file.clone(), shards.iter().filter_map(|(_, path)| last_change(path.as_ref()?)).collect());
             let outcome = match files.index(&shards) {
                 Ok(entries) => table.add(file, entries, &tensors, files).with_context(|| checkpoint.place_of(path)),
                 Err(error) => {
@@ -53,10 +61,10 @@ impl WeightTable {
         for &(name, shape) in tensors {
             let (stored_name, key) = (files.stored_name(name), (file.to_owned(), name.clone()));
             if let Some(entry) = entries.remove(&stored_name) {
-                self.0.insert(key.clone(), entry);
+                self.entries.insert(key.clone(), entry);
             }
-            any_missing |= !self.0.contains_key(&key);
-            let checked = self.0.get(&key).context("is missing").and_then(|entry| entry.check(shape));
+            any_missing |= !self.entries.contains_key(&key);
+            let checked = self.entries.get(&key).context("is missing").and_then(|entry| entry.check(shape));
             problems.extend(checked.err().map(|problem| format!("{stored_name} {problem}")));
         }
         let unused: Vec<_> = entries.into_keys().collect::<BTreeSet<_>>().into_iter().collect();
@@ -72,12 +80,23 @@ impl WeightTable {
     }
 
     pub(super) fn identity(&self, file: &str, name: &str) -> Option<String> {
-        self.0.get(&(file.into(), name.into())).map(Entry::identity)
+        Some(self.entries.get(&(file.into(), name.into()))?.identity() + self.changes.get(file)?)
     }
 
     pub(super) fn tensor(&self, file: &str, name: &str, shape: &[usize]) -> Result<Tensor> {
-        self.0.get(&(file.into(), name.into())).context("it is not in the weight table")?.map(shape)
+        self.entries.get(&(file.into(), name.into())).context("it is not in the weight table")?.map(shape)
     }
+}
+
+/// Packed weights outlive the process, and meanwhile another file may get the same path, size, date and inode. This
+/// time cannot be set.
+fn last_change(path: &Path) -> Option<String> {
+    let about = path.metadata().ok()?;
+    #[cfg(unix)]
+    let time = (std::os::unix::fs::MetadataExt::ctime(&about), std::os::unix::fs::MetadataExt::ctime_nsec(&about));
+    #[cfg(not(unix))]
+    let time = about.created().ok();
+    Some(format!(" {time:?}"))
 }
 
 fn listed(lines: &[String]) -> String {

@@ -14,6 +14,7 @@ pub struct Server {
     pub listen: Listen,
     pub wyoming_listen: Option<Listen>,
     pub threads: Option<Threads>,
+    pub weight_cache: Option<Bytes>,
     pub plugin_dirs: Vec<PathBuf>,
     pub voices_dir: Option<PathBuf>,
     pub custom_voice_dir: Option<PathBuf>,

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Wake, Waker};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -14,6 +14,7 @@ use super::batch::{Demand, pack};
 use super::task::Status;
 use super::{BATCH_WIDTHS, Stage, Task, lock};
 use crate::admission::Seats;
+use crate::{Runner, memory};
 
 /// The threads for plugins' slow Rust. They compete with the kernels for cores, so they are few.
 const WORKERS: usize = 2;
@@ -87,6 +88,8 @@ impl Driver {
         let state = Loop {
             tasks: BTreeMap::new(),
             arrivals: 0,
+            used: Vec::new(),
+            was_crowded: false,
             letters,
             to_workers,
             waker: inbox.waker(),
@@ -108,6 +111,9 @@ struct Loop {
     /// In order of arrival, which is the order of admission.
     tasks: BTreeMap<u64, Box<Task>>,
     arrivals: u64,
+    /// Since it last had no task: the stages that have run, and whether any had several requests.
+    used: Vec<Weak<Stage>>,
+    was_crowded: bool,
     letters: Receiver<Letter>,
     to_workers: Sender<(u64, Box<Task>)>,
     waker: Waker,
@@ -139,7 +145,19 @@ impl Loop {
             // A task that has ended may have made room for one that was passed over.
             while self.advance_all() {}
             idle = !self.run_batch();
+            if self.tasks.is_empty() {
+                self.rest();
+            }
             *lock(&self.shared.busy_since) = None;
+        }
+    }
+
+    /// Gives back the memory that a crowd needed. A lone client's stays, since its next request would wait for it.
+    fn rest(&mut self) {
+        let used = std::mem::take(&mut self.used);
+        if std::mem::take(&mut self.was_crowded) {
+            used.iter().filter_map(Weak::upgrade).for_each(|stage| stage.with_runner(Runner::rest));
+            memory::return_free_pages();
         }
     }
 
@@ -169,6 +187,10 @@ impl Loop {
             return false;
         };
         callers.retain(|task| Arc::ptr_eq(&task.stage, &stage) && task.calling() == Some(program));
+        self.was_crowded |= stage.stats().running > 1;
+        if !self.used.iter().any(|used| used.as_ptr() == Arc::as_ptr(&stage)) {
+            self.used.push(Arc::downgrade(&stage));
+        }
         run_program(&stage, program, &mut callers);
         true
     }

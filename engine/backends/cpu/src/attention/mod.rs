@@ -36,6 +36,8 @@ pub trait Store: Send {
     fn attend(&mut self, cpu: &Cpu, op: &Attention, layer: usize, spans: &[Span], inputs: Projections, out: &mut [f32]);
 
     fn copy_page(&mut self, from: usize, to: usize);
+
+    fn retain_pages(&mut self, is_held: &dyn Fn(usize) -> bool);
 }
 
 pub fn store(cache: Cache, exact: bool) -> Box<dyn Store> {
@@ -65,6 +67,10 @@ struct Pass<'a, T> {
 impl<T: Stored> Store for Pages<T> {
     fn copy_page(&mut self, from: usize, to: usize) {
         self.copy(from, to);
+    }
+
+    fn retain_pages(&mut self, is_held: &dyn Fn(usize) -> bool) {
+        self.retain(is_held);
     }
 
     fn attend(

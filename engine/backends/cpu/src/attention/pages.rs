@@ -53,6 +53,10 @@ impl<T: Stored> Pages<T> {
         }
     }
 
+    pub fn retain(&mut self, is_held: &dyn Fn(usize) -> bool) {
+        self.pages.iter_mut().enumerate().filter(|(page, _)| !is_held(*page)).for_each(|(_, page)| *page = Vec::new());
+    }
+
     pub fn copy(&mut self, from: usize, to: usize) {
         self.pages.resize(self.pages.len().max(from.max(to) + 1), Vec::new());
         self.pages[to] = self.pages[from].clone();

@@ -111,11 +111,8 @@ fn avx2<T: Stored, const ROWS: usize>(x: &[f32], starts: &[usize], panels: &[&[S
 }
 
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 pub fn prefetch<T>(steps: &[Step<T>]) {
-    #[cfg(target_arch = "x86_64")]
     for line in (0..size_of_val(steps)).step_by(64) {
-        // SAFETY: every x86-64 has it, and a prefetch may name any address.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(steps.as_ptr().cast::<i8>().wrapping_add(line)) };
+        crate::isa::prefetch(steps.as_ptr().wrapping_byte_add(line));
     }
 }

@@ -3,55 +3,63 @@
 //! Weights are packed in panels of 16 outputs. A kernel computes a tile: a few rows by one or more panels. Each output
 //! sums its terms in the same order in every tile shape, so a row's result does not depend on its neighbours.
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
+mod layout;
 mod pack;
 mod portable;
 mod quantise;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod simd;
+#[cfg(test)]
+mod tests;
+mod tiling;
 
-use std::ops::Range;
-
-use descant_backend::quantise::BLOCK;
-use half::{bf16, f16};
-pub use pack::Matrix;
-use plugin_api::WeightFormat;
+use layout::{Cells, PANEL};
+pub use layout::{LAYOUT_VERSION, Layout};
 use plugin_api::op::Unary;
 pub use quantise::Quantised;
+use tiling::{Tile, Tiling};
 
-use crate::pool::Disjoint;
+use crate::arena::Block;
+use crate::isa::Kernels;
+use crate::limits::Arithmetic;
 use crate::{Cpu, Isa, math};
 
-const PANEL: usize = 16;
-
-/// A block of a panel of 8-bit or 4-bit weights: an f16 scale for each output, then the weights by pair of inputs, output
-/// and input. At 4 bits, a 16-bit word holds the weights that four pairs in a row have at its place, the first lowest.
-const fn block_bytes(bits: usize) -> usize {
-    2 * PANEL + BLOCK * PANEL * bits / 8
+pub struct Matrix {
+    layout: Layout,
+    data: Block,
 }
 
-/// The sums of a tile, by row and then by panel.
-type Sums = [[f32; PANEL]; 6];
+impl Matrix {
+    /// `data` is what [`Layout::pack`] has made.
+    pub fn new(layout: Layout, data: Block) -> Self {
+        assert_eq!(data.bytes().len(), layout.bytes());
+        Self { layout, data }
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn gains(&self) -> &[f32] {
+        bytemuck::cast_slice(&self.data.bytes()[..self.layout.gain_bytes])
+    }
+
+    #[inline(always)]
+    fn panel(&self, index: usize) -> &[u8] {
+        &self.data.bytes()[self.layout.gain_bytes + index * self.layout.panel_bytes..][..self.layout.panel_bytes]
+    }
+}
 
 /// The rows that a product reads.
 #[derive(Clone, Copy)]
 pub struct Windows<'a> {
+    /// From the first channel that it reads.
     pub values: &'a [f32],
-    /// Where each output row's first tap starts.
+    pub row_len: usize,
+    /// The row of each output row's first tap.
     pub starts: &'a [usize],
-    /// From one tap to the next.
-    pub tap_stride: usize,
-}
-
-#[derive(Clone, Copy)]
-struct Tile {
-    row: usize,
-    rows: usize,
-    panel: usize,
-    panels: usize,
-    /// The tile's panels are this far apart, so that each is its own long stream from memory.
-    panel_step: usize,
-    /// This is tile `pass.0` of the `pass.1` that use these panels. They share the prefetching of the next.
-    pass: (usize, usize),
+    /// The rows from one tap to the next.
+    pub dilation: usize,
 }
 
 /// What happens to sums on their way out. The slices are by output channel, and `residual` is shaped as the output.
@@ -91,154 +99,74 @@ pub struct Target<'a> {
     pub epilogue: Epilogue<'a>,
 }
 
-/// A float type in which weights can be packed.
-trait Element: bytemuck::Pod + Send + Sync {
-    const FORMAT: WeightFormat;
-    fn narrow(values: &[f32], out: &mut [Self]);
-    fn widen(packed: &[Self], out: &mut [f32]);
+/// Every window is inside `x`, and for a matrix of integers `quantised` was filled from both.
+struct Operands<'a> {
+    matrix: &'a Matrix,
+    x: Windows<'a>,
+    quantised: &'a Quantised,
 }
+
+/// The sums of a tile, by panel and then by row.
+#[derive(Default)]
+#[repr(align(64))]
+struct Sums([[f32; PANEL]; 16]);
+
+/// # Safety
+/// It must have been chosen for this CPU and for the matrix's cells.
+type Kernel = unsafe fn(&Operands, &Tile, &mut Sums);
 
 pub fn multiply(cpu: &Cpu, matrix: &Matrix, x: Windows, scratch: &mut Quantised, target: Target) {
-    let reach = (matrix.taps - 1) * x.tap_stride + matrix.width;
-    assert!(x.starts.iter().all(|start| start + reach <= x.values.len()), "a window leaves the input");
-    let (rows, isa) = (x.starts.len(), cpu.isa);
-    let float_tiles = Tiling { rows: 6, row_bytes: 4 * matrix.width };
-    match matrix.format {
-        WeightFormat::F32 => {
-            float_tiles.run(cpu, matrix, rows, target, &|t, sums| floats::<f32>(isa, matrix, x, t, sums))
-        }
-        WeightFormat::F16 => {
-            float_tiles.run(cpu, matrix, rows, target, &|t, sums| floats::<f16>(isa, matrix, x, t, sums))
-        }
-        WeightFormat::Bf16 => {
-            float_tiles.run(cpu, matrix, rows, target, &|t, sums| floats::<bf16>(isa, matrix, x, t, sums))
-        }
-        WeightFormat::Q8 | WeightFormat::Q4 => {
-            scratch.fill(cpu, x, matrix.width);
-            let tiling = Tiling { rows: 4, row_bytes: 2 * matrix.width };
-            let kernel = if matrix.format == WeightFormat::Q4 { integers::<4> } else { integers::<8> };
-            tiling.run(cpu, matrix, rows, target, &|tile, sums| kernel(isa, matrix, scratch, tile, sums));
-        }
+    let Layout { cells, taps, width, .. } = matrix.layout;
+    let Some(last) = x.starts.iter().max() else { return };
+    let x = Windows { values: &x.values[..(last + (taps - 1) * x.dilation) * x.row_len + width], ..x };
+    if matches!(cells, Cells::Q4 | Cells::Q8 | Cells::Q16) {
+        scratch.fill(cpu, x, matrix);
     }
+    Tiling::new(cpu, Operands { matrix, x, quantised: scratch }, target).run();
 }
 
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn floats<E: Element>(isa: Isa, matrix: &Matrix, x: Windows, tile: Tile, sums: &mut Sums) {
-    #[cfg(target_arch = "x86_64")]
-    if isa.has_avx2() {
-        return avx2::floats::<E>(isa, matrix, x, tile, sums);
-    }
-    portable::floats::<E>(matrix, x, tile, sums);
-}
-
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn integers<const BITS: usize>(isa: Isa, matrix: &Matrix, x: &Quantised, tile: Tile, sums: &mut Sums) {
-    #[cfg(target_arch = "x86_64")]
-    if isa.has_avx2() {
-        return avx2::integers::<BITS>(isa, matrix, x, tile, sums);
-    }
-    portable::integers::<BITS>(matrix, x, tile, sums);
-}
-
-type Kernel<'a> = &'a (dyn Fn(Tile, &mut Sums) + Sync);
-
-struct Tiling {
-    /// The most that the kernel takes.
-    rows: usize,
-    row_bytes: usize,
-}
-
-/// A band of rows stays in the L2 cache while every panel passes over it.
-const BAND_BYTES: usize = 192 << 10;
-/// Products with fewer multiplications stay on one thread.
-const SHARED_WORK: usize = 1 << 16;
-
-impl Tiling {
-    fn run(&self, cpu: &Cpu, matrix: &Matrix, rows: usize, target: Target, kernel: Kernel) {
-        let Target { values, channels, first_channel, epilogue } = target;
-        assert!(values.len() == rows * channels && first_channel + matrix.outputs <= channels);
-        let sink = Sink { values: Disjoint::new(values), channels, first_channel, outputs: matrix.outputs, epilogue };
-
-        let panels = matrix.outputs.div_ceil(PANEL);
-        let threads =
-            if rows * matrix.outputs * matrix.taps * matrix.width < SHARED_WORK { 1 } else { cpu.pool.threads() };
-        let row_tiles = rows.div_ceil(self.rows);
-        let bands = row_tiles.div_ceil((BAND_BYTES / self.row_bytes / self.rows).clamp(8, 32));
-        // Few rows are bound by memory and want long streams. Many want small tasks, which end together.
-        let tasks_wanted = if threads == 1 || rows <= 2 { threads } else { 8 * threads };
-        let parts = tasks_wanted.div_ceil(bands).min(panels);
-        let work = |task: usize| {
-            let (band, part) = (task / parts, task % parts);
-            let edge = |band: usize| rows.min(row_tiles * band / bands * self.rows);
-            cpu.isa.vectorised(
-                #[inline(always)]
-                || {
-                    self.block(
-                        edge(band)..edge(band + 1),
-                        panels * part / parts..panels * (part + 1) / parts,
-                        kernel,
-                        &sink,
-                    )
-                },
-            );
-        };
-        if threads == 1 { (0..bands * parts).for_each(work) } else { cpu.pool.run(bands * parts, &work) }
-    }
-
-    #[inline(always)]
-    fn block(&self, rows: Range<usize>, panels: Range<usize>, kernel: Kernel, sink: &Sink) {
-        let streams = match rows.len() {
-            1 => 4,
-            2 => 2,
-            _ => 1,
-        };
-        let (passes, panel_step) = (rows.len().div_ceil(self.rows), panels.len() / streams);
-        let together = (panels.start..panels.start + panel_step).map(|panel| (panel, streams));
-        let left_over = (panels.start + streams * panel_step..panels.end).map(|panel| (panel, 1));
-        let (least_rows, taller_tiles) = (rows.len() / passes, rows.len() % passes);
-        let mut sums = Sums::default();
-        for (panel, panels) in together.chain(left_over) {
-            let mut row = rows.start;
-            for pass in 0..passes {
-                let rows = least_rows + usize::from(pass < taller_tiles);
-                let tile = Tile { row, rows, panel, panels, panel_step, pass: (pass, passes) };
-                kernel(tile, &mut sums);
-                sink.store(tile, &sums);
-                row += rows;
-            }
+impl Isa {
+    /// The most rows of a tile, and its panels, in a product of this many rows.
+    fn tile_shape(self, rows: usize) -> (usize, usize) {
+        match self.kernels() {
+            Kernels::Portable => (rows.min(6), 1),
+            #[cfg(target_arch = "x86_64")]
+            Kernels::Avx2 => simd::avx2::tile_shape(rows),
+            #[cfg(target_arch = "x86_64")]
+            Kernels::Avx512 => simd::avx512::tile_shape(rows),
+            #[cfg(target_arch = "aarch64")]
+            Kernels::Neon => simd::neon::tile_shape(rows),
         }
     }
-}
 
-struct Sink<'a> {
-    values: Disjoint<'a, f32>,
-    channels: usize,
-    first_channel: usize,
-    outputs: usize,
-    epilogue: Epilogue<'a>,
-}
+    /// Multiplies in registers for a while, and gives the operations. The portable kernels have no known peak.
+    #[allow(unsafe_code)]
+    #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused_variables))]
+    pub(crate) fn spin(self, arithmetic: Arithmetic, steps: usize) -> Option<usize> {
+        match self.kernels() {
+            Kernels::Portable => None,
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: an `Isa` proves that the CPU has its instructions.
+            Kernels::Avx2 => Some(unsafe { simd::avx2::spin(arithmetic, steps) }),
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: as above.
+            Kernels::Avx512 => Some(unsafe { simd::avx512::spin(arithmetic, steps) }),
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: as above.
+            Kernels::Neon => Some(unsafe { simd::neon::spin(arithmetic, steps) }),
+        }
+    }
 
-impl Sink<'_> {
-    #[inline(always)]
-    fn store(&self, tile: Tile, sums: &Sums) {
-        for row in 0..tile.rows {
-            for panel in 0..tile.panels {
-                let output = (tile.panel + panel * tile.panel_step) * PANEL;
-                let channel = self.first_channel + output;
-                let index = (tile.row + row) * self.channels + channel;
-                #[allow(unsafe_code)]
-                // SAFETY: each row and panel is in one tile, which one thread stores.
-                let out = unsafe { self.values.range(index..index + PANEL.min(self.outputs - output)) };
-                let mut sums = sums[row * tile.panels + panel];
-                // A whole panel gets its own copy of the code, with the length known.
-                if let Ok(out) = <&mut [f32; PANEL]>::try_from(&mut *out) {
-                    self.epilogue.apply(&mut sums, channel, index);
-                    *out = sums;
-                } else {
-                    out.copy_from_slice(&sums[..out.len()]);
-                    self.epilogue.apply(out, channel, index);
-                }
-            }
+    #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused_variables))]
+    fn kernel(self, cells: Cells, rows: usize, panels: usize) -> Kernel {
+        match self.kernels() {
+            Kernels::Portable => portable::kernel(cells),
+            #[cfg(target_arch = "x86_64")]
+            Kernels::Avx2 => simd::avx2::kernel(cells, rows, panels),
+            #[cfg(target_arch = "x86_64")]
+            Kernels::Avx512 => simd::avx512::kernel(cells, rows, panels),
+            #[cfg(target_arch = "aarch64")]
+            Kernels::Neon => simd::neon::kernel(cells, rows, panels),
         }
     }
 }

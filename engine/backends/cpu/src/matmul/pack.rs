@@ -1,104 +1,115 @@
 //! Repacks a weight into the panels that the kernels stream through.
 
-use std::ops::Range;
-
 use descant_backend::Tensor;
-use descant_backend::quantise::{q4_block, q8_scale};
-use half::slice::HalfFloatSliceExt;
+use descant_backend::quantise::{BLOCK, q4_block, q8_scale};
 use half::{bf16, f16};
-use plugin_api::{Result, WeightFormat};
 
-use super::{BLOCK, Element, PANEL, block_bytes};
-use crate::arena::{Arena, Block};
-use crate::{Cpu, math};
+use super::layout::{Cells, Layout, PANEL, WIDE_BLOCK, block_bytes, scale_bytes};
+use super::quantise::WEIGHT_NORM;
+use crate::Cpu;
+use crate::math::{self, inverse_or_zero};
 
-/// A float panel is `[tap][input][output]`. A panel of integers has one tap, and is a run of blocks. Both are padded with zeros.
-pub struct Matrix {
-    pub(super) format: WeightFormat,
-    pub(super) outputs: usize,
-    pub(super) taps: usize,
-    /// The inputs of one tap.
-    pub(super) width: usize,
-    pub(super) panel_bytes: usize,
-    pub(super) data: Block,
-}
+impl Layout {
+    /// Packs each group of `weight` in turn. `out` holds [`Layout::bytes`] zeros for each.
+    pub fn pack(&self, cpu: &Cpu, weight: &Tensor, out: &mut [u8]) {
+        out.chunks_exact_mut(self.bytes())
+            .enumerate()
+            .for_each(|(group, out)| self.pack_group(cpu, weight, group, out));
+    }
 
-impl Matrix {
-    /// Packs some of the outputs of `weight`, which is `[out, in]` or `[out, in, taps]`.
-    pub fn pack(
-        cpu: &Cpu,
-        arena: &mut Arena,
-        weight: &Tensor,
-        outputs: Range<usize>,
-        format: WeightFormat,
-    ) -> Result<Self> {
-        let (width, taps) = (weight.shape[1], weight.shape.get(2).copied().unwrap_or(1));
-        let panel_bytes = match format {
-            WeightFormat::Q4 => width.div_ceil(BLOCK) * block_bytes(4),
-            WeightFormat::Q8 => width.div_ceil(BLOCK) * block_bytes(8),
-            WeightFormat::Bf16 | WeightFormat::F16 => 2 * taps * width * PANEL,
-            WeightFormat::F32 => 4 * taps * width * PANEL,
-        };
-        let mut data = arena.allocate(outputs.len().div_ceil(PANEL) * panel_bytes)?;
-        let row_len = taps * width;
+    fn pack_group(&self, cpu: &Cpu, weight: &Tensor, group: usize, out: &mut [u8]) {
+        let Self { cells, outputs, taps, width, panel_bytes, .. } = *self;
+        let (row_len, origin) = (taps * width, group * outputs * taps * width);
+        let (head, panels) = out.split_at_mut(self.gain_bytes);
+        let gains = if cells == Cells::Q16 { self.input_gains(cpu, weight, origin) } else { Vec::new() };
+        head[..4 * gains.len()].copy_from_slice(bytemuck::cast_slice(&gains));
+        let inverse_gains: Vec<_> = gains.into_iter().map(inverse_or_zero).collect();
         cpu.split(
-            data.bytes_mut(),
+            &mut panels[..self.panels() * panel_bytes],
             panel_bytes,
             panel_bytes,
             #[inline(always)]
             |first, panels| {
-                let (mut rows, mut transposed) = (vec![0.0; PANEL * row_len], Vec::new());
+                let mut rows = vec![0.0; PANEL * row_len];
                 for (index, panel) in (first..).zip(panels.chunks_exact_mut(panel_bytes)) {
-                    let start = outputs.start + index * PANEL;
-                    let (present, padding) = rows.split_at_mut(PANEL.min(outputs.end - start) * row_len);
-                    weight.read(start * row_len, present);
+                    let (present, padding) = rows.split_at_mut(PANEL.min(outputs - index * PANEL) * row_len);
+                    weight.read(origin + index * PANEL * row_len, present);
                     padding.fill(0.0);
-                    match format {
-                        WeightFormat::Q4 => integer_panel::<4>(&rows, width, panel),
-                        WeightFormat::Q8 => integer_panel::<8>(&rows, width, panel),
-                        WeightFormat::Bf16 => float_panel::<bf16>(&rows, taps, &mut transposed, panel),
-                        WeightFormat::F16 => float_panel::<f16>(&rows, taps, &mut transposed, panel),
-                        WeightFormat::F32 => float_panel::<f32>(&rows, taps, &mut transposed, panel),
+                    match cells {
+                        Cells::Q4 => integer_panel::<4>(&rows, width, panel),
+                        Cells::Q8 => integer_panel::<8>(&rows, width, panel),
+                        Cells::Q16 => self.wide_panel(&rows, &inverse_gains, panel),
+                        Cells::Bf16 => float_panel(&rows, taps, panel, |value| bf16::from_f32(value).to_ne_bytes()),
+                        Cells::F32 => float_panel(&rows, taps, panel, f32::to_ne_bytes),
                     }
                 }
             },
         );
-        Ok(Self { format, outputs: outputs.len(), taps, width, panel_bytes, data })
     }
 
-    pub fn outputs(&self) -> usize {
-        self.outputs
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.data.bytes().len()
-    }
-
-    pub fn width(&self) -> usize {
-        self.width
+    /// How much each input counts, with every output given the same say. Moving that factor from the weights to the
+    /// inputs keeps a channel that is loud and lightly weighted, or the reverse, from taking its block's precision.
+    fn input_gains(&self, cpu: &Cpu, weight: &Tensor, origin: usize) -> Vec<f32> {
+        let (mut row, mut squares) = (vec![0.0; self.taps * self.width], vec![0.0; self.taps * self.width]);
+        cpu.isa.vectorised(
+            #[inline(always)]
+            || {
+                for output in 0..self.outputs {
+                    weight.read(origin + output * row.len(), &mut row);
+                    let inverse = inverse_or_zero(math::largest_magnitude(&row));
+                    squares.iter_mut().zip(&row).for_each(|(sum, value)| *sum += (value * inverse) * (value * inverse));
+                }
+            },
+        );
+        squares.chunks_exact(self.taps).map(|taps| (taps.iter().sum::<f32>() / self.outputs as f32).sqrt()).collect()
     }
 
     #[inline(always)]
-    pub(super) fn panel(&self, index: usize) -> &[u8] {
-        &self.data.bytes()[index * self.panel_bytes..][..self.panel_bytes]
+    fn wide_panel(&self, rows: &[f32], inverse_gains: &[f32], panel: &mut [u8]) {
+        for (index, block) in panel.chunks_exact_mut(block_bytes(16, self.block_len)).enumerate() {
+            let (tap, first) = (index / self.blocks, index % self.blocks * self.block_len);
+            let (scales, cells) = block.split_at_mut(scale_bytes(16));
+            for (output, row) in rows.chunks_exact(self.taps * self.width).enumerate() {
+                let values = &mut [0.0; WIDE_BLOCK][..self.block_len];
+                let inputs = row[first * self.taps..].chunks_exact(self.taps).zip(&inverse_gains[first..]);
+                values.iter_mut().zip(inputs).for_each(|(value, (taps, inverse))| *value = taps[tap] * inverse);
+                let scale = put_q16(values, output, cells.as_chunks_mut().0);
+                scales.as_chunks_mut().0[output] = scale.to_ne_bytes();
+            }
+        }
     }
 }
 
 #[inline(always)]
-fn float_panel<E: Element>(rows: &[f32], taps: usize, transposed: &mut Vec<f32>, panel: &mut [u8]) {
+fn float_panel<const N: usize>(rows: &[f32], taps: usize, panel: &mut [u8], narrow: impl Fn(f32) -> [u8; N]) {
     let row_len = rows.len() / PANEL;
-    transposed.resize(rows.len(), 0.0);
     let order = (0..taps).flat_map(|tap| (tap..row_len).step_by(taps));
-    for (column, at) in transposed.as_chunks_mut::<PANEL>().0.iter_mut().zip(order) {
-        *column = std::array::from_fn(|output| rows[output * row_len + at]);
+    for (column, at) in panel.as_chunks_mut::<N>().0.as_chunks_mut::<PANEL>().0.iter_mut().zip(order) {
+        *column = std::array::from_fn(|output| narrow(rows[output * row_len + at]));
     }
-    E::narrow(transposed, bytemuck::cast_slice_mut(panel));
+}
+
+#[inline(always)]
+fn put_q16(values: &[f32], output: usize, cells: &mut [[u8; 4]]) -> f32 {
+    let largest = math::largest_magnitude(values);
+    let to_unit = inverse_or_zero(largest);
+    let norm = math::sum_pairs(values, values, |value, _| (value * to_unit) * (value * to_unit)).sqrt();
+    let scale = largest * (norm / WEIGHT_NORM).max(f32::from(i16::MAX).recip());
+    let (inverse, mut levels) = (inverse_or_zero(scale), [0; WIDE_BLOCK]);
+    levels
+        .iter_mut()
+        .zip(values)
+        .for_each(|(level, value)| *level = (value * inverse + math::ROUNDER).to_bits() as i16);
+    for (cells, pair) in cells.chunks_exact_mut(PANEL).zip(levels.as_chunks::<2>().0) {
+        cells[output] = bytemuck::cast(*pair);
+    }
+    scale
 }
 
 #[inline(always)]
 fn integer_panel<const BITS: usize>(rows: &[f32], width: usize, panel: &mut [u8]) {
     for (output, row) in rows.chunks_exact(width).enumerate() {
-        for (values, block) in row.chunks(BLOCK).zip(panel.chunks_exact_mut(block_bytes(BITS))) {
+        for (values, block) in row.chunks(BLOCK).zip(panel.chunks_exact_mut(block_bytes(BITS, BLOCK))) {
             let mut padded = [0.0; BLOCK];
             padded[..values.len()].copy_from_slice(values);
             let (scales, cells) = block.as_chunks_mut::<2>().0.split_at_mut(PANEL);
@@ -132,36 +143,3 @@ fn put_q4(values: &[f32; BLOCK], output: usize, cells: &mut [[u8; 2]]) -> f16 {
     }
     scale
 }
-
-impl Element for f32 {
-    const FORMAT: WeightFormat = WeightFormat::F32;
-
-    fn narrow(values: &[f32], out: &mut [Self]) {
-        out.copy_from_slice(values);
-    }
-
-    #[inline(always)]
-    fn widen(packed: &[Self], out: &mut [f32]) {
-        out.copy_from_slice(packed);
-    }
-}
-
-macro_rules! half_element {
-    ($type:ty, $format:ident) => {
-        impl Element for $type {
-            const FORMAT: WeightFormat = WeightFormat::$format;
-
-            fn narrow(values: &[f32], out: &mut [Self]) {
-                out.convert_from_f32_slice(values);
-            }
-
-            #[inline(always)]
-            fn widen(packed: &[Self], out: &mut [f32]) {
-                packed.convert_to_f32_slice(out);
-            }
-        }
-    };
-}
-
-half_element!(f16, F16);
-half_element!(bf16, Bf16);

@@ -43,6 +43,10 @@ impl Histories {
     pub fn clear(&mut self, lane: usize) {
         self.lanes.get_mut(lane).into_iter().flatten().for_each(Vec::clear);
     }
+
+    pub fn free_cleared(&mut self) {
+        self.lanes.iter_mut().flatten().for_each(Vec::shrink_to_fit);
+    }
 }
 
 #[derive(Default)]
@@ -103,7 +107,7 @@ impl<'a> Product<'a> {
         for (lane, rows_in, rows_out) in sequences.filter(|sequence| sequence.1 > 0) {
             let input;
             (input, rest) = rest.split_at(rows_in * width);
-            starts.extend((0..rows_out).map(|row| offset + row * self.conv.stride * width));
+            starts.extend((offset / width..).step_by(self.conv.stride).take(rows_out));
             let history = self.conv.history.map_or(&mut [][..], |id| histories.get(lane, id));
             let end = offset + history.len() + input.len();
             if is_staged {
@@ -114,14 +118,14 @@ impl<'a> Product<'a> {
         }
 
         let values = if is_staged { &staged[..offset] } else { x.values };
-        let windows = Windows { values, starts, tap_stride: self.conv.dilation * width };
+        let windows = Windows { values, row_len: width, starts, dilation: self.conv.dilation };
         match self.packed {
             Packed::Depthwise(weights) => self.depthwise(cpu, weights, windows, out),
             Packed::Groups(matrices) => {
                 for (group, matrix) in matrices.iter().enumerate() {
-                    let first_channel = group * matrix.outputs();
+                    let first_channel = group * matrix.layout().outputs;
                     let target = Target { values: out, channels: self.outputs, first_channel, epilogue: self.epilogue };
-                    let windows = Windows { values: &values[group * matrix.width()..], ..windows };
+                    let windows = Windows { values: &values[group * matrix.layout().width..], ..windows };
                     multiply(cpu, matrix, windows, quantised, target);
                 }
             }
@@ -149,7 +153,7 @@ impl<'a> Product<'a> {
                 for (row, out) in (first..).zip(rows.chunks_exact_mut(width)) {
                     out.fill(0.0);
                     for (tap, weights) in weights.chunks_exact(width).enumerate() {
-                        let input = &x.values[x.starts[row] + tap * x.tap_stride..][..width];
+                        let input = &x.values[(x.starts[row] + tap * x.dilation) * width..][..width];
                         out.iter_mut().zip(input).zip(weights).for_each(|((out, x), weight)| *out += x * weight);
                     }
                     self.epilogue.apply(out, 0, row * width);

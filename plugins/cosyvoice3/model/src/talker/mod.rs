@@ -9,7 +9,8 @@ use plugin_api::layers::linear;
 use plugin_api::op::Extent;
 use plugin_api::random::Stream;
 use plugin_api::{
-    Blueprint, CacheId, Error, Fields, Finish, FinishReason, Host, Io, Kind, ProgramId, Result, Rows, Scope, WeightFormat,
+    Blueprint, CacheId, Error, Fields, Finish, FinishReason, Host, Io, Kind, ProgramId, Result, Rows, Scope,
+    WeightFormat,
 };
 use prompt::{Prompter, Script};
 use sampler::Sampler;

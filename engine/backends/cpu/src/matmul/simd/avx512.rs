@@ -1,0 +1,119 @@
+//! AVX-512 with VNNI: a panel is one vector wide. It gives the same bits as AVX2.
+//!
+//! The BF16 dot product is left out: it is no faster than the 16-bit integer one, and rounds its inputs to 8 bits.
+
+// Each method is a few intrinsics, whose conditions are those of the trait.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+use std::arch::x86_64::*;
+
+use super::{Operands, PANEL, Sums, Tile, Vectors};
+use crate::limits::Arithmetic;
+
+struct Avx512;
+
+super::tile_shapes!(Avx512:
+    (1, 4), (2, 4), (3, 4), (4, 4),
+    (1, 2), (2, 2), (3, 2), (4, 2), (5, 2), (6, 2), (7, 2), (8, 2),
+    (1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (6, 1), (7, 1), (8, 1)
+);
+
+/// The most rows of a tile, and its panels, in a product of this many rows.
+pub fn tile_shape(rows: usize) -> (usize, usize) {
+    if rows <= 4 { (4, 4) } else { (8, 2) }
+}
+
+#[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+pub unsafe fn spin(arithmetic: Arithmetic, steps: usize) -> usize {
+    super::peak::spin::<Avx512, 16>(arithmetic, steps)
+}
+
+impl Vectors for Avx512 {
+    type Floats = __m512;
+    type Integers = __m512i;
+    type Pairs = __m512i;
+
+    #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(of: &Operands, at: &Tile, sums: &mut Sums) {
+        super::tile::<Self, CELLS, ROWS, PANELS>(of, at, sums);
+    }
+
+    #[inline(always)]
+    unsafe fn splat(value: f32) -> Self::Floats {
+        _mm512_set1_ps(value)
+    }
+
+    #[inline(always)]
+    unsafe fn load(at: *const f32) -> Self::Floats {
+        _mm512_loadu_ps(at)
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(at: *const u8) -> Self::Floats {
+        _mm512_cvtph_ps(_mm256_loadu_si256(at.cast()))
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(at: *const u8) -> Self::Floats {
+        _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(at.cast()))))
+    }
+
+    #[inline(always)]
+    unsafe fn store(at: *mut f32, values: Self::Floats) {
+        _mm512_storeu_ps(at, values);
+    }
+
+    #[inline(always)]
+    unsafe fn multiply_add(a: Self::Floats, b: Self::Floats, sum: Self::Floats) -> Self::Floats {
+        _mm512_fmadd_ps(a, b, sum)
+    }
+
+    #[inline(always)]
+    unsafe fn scaled(exact: Self::Integers, scales: Self::Floats) -> Self::Floats {
+        _mm512_mul_ps(_mm512_cvtepi32_ps(exact), scales)
+    }
+
+    #[inline(always)]
+    unsafe fn pairs<const BITS: usize>(quad: *const u8, place: usize) -> Self::Pairs {
+        match BITS {
+            16 => _mm512_loadu_si512(quad.add(place * 4 * PANEL).cast()),
+            8 => _mm512_cvtepi8_epi16(_mm256_loadu_si256(quad.add(place * 2 * PANEL).cast())),
+            _ => {
+                let to_top = _mm_cvtsi32_si128(12 - 4 * place as i32);
+                _mm512_srai_epi16::<12>(_mm512_sll_epi16(_mm512_loadu_si512(quad.cast()), to_top))
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn zeros() -> Self::Integers {
+        _mm512_setzero_si512()
+    }
+
+    #[inline(always)]
+    unsafe fn dot(weights: Self::Pairs, inputs: u32) -> Self::Integers {
+        _mm512_madd_epi16(weights, _mm512_set1_epi32(inputs as i32))
+    }
+
+    #[inline(always)]
+    unsafe fn add_dot(sum: Self::Integers, weights: Self::Pairs, inputs: u32) -> Self::Integers {
+        accumulate(sum, weights, _mm512_set1_epi32(inputs as i32))
+    }
+}
+
+/// The compiler would split the intrinsic into a product and a sum, which is a quarter slower.
+#[inline]
+#[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+fn accumulate(mut sum: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
+    // SAFETY: it touches only its operands.
+    unsafe {
+        std::arch::asm!(
+            "vpdpwssd {}, {}, {}",
+            inout(zmm_reg) sum,
+            in(zmm_reg) weights,
+            in(zmm_reg) inputs,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}
