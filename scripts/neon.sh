@@ -13,7 +13,8 @@ if [[ ! -d $(rustc --print target-libdir --target $target) ]]; then
     version=$(sed -n 's/^rust-version = "\(.*\)"/\1.0/p' Cargo.toml)
     toolchain=$work/rust-$version
     if [[ ! -d $toolchain/lib/rustlib/$target ]]; then
-        micromamba create -qy --no-deps -p "$toolchain" -c conda-forge "rust=$version" "rust-std-$target=$version"
+        micromamba create -qy --no-deps -p "$toolchain" --override-channels -c conda-forge "rust=$version" \
+            "rust-std-$target=$version" "rust-std-$(rustc --print host-tuple)=$version"
     fi
     export RUSTC=$toolchain/bin/rustc
 fi
