@@ -258,6 +258,7 @@ fn kill_during_uploads(kills: usize) {
     names.iter().for_each(|name| {
         assert_eq!(server.upload(&[("name", name.as_bytes()), ("audio_sample", &clips[0])]).status, 200)
     });
+    let (mut window, mut answered) = (Duration::from_millis(4), 0);
     for round in 0..kills {
         let (server, mut dice, before) = (start(), Dice::new("kill", round), unfinished());
         let (name, clip) = (dice.one_of(&names), &clips[round % 3]);
@@ -270,16 +271,19 @@ fn kill_during_uploads(kills: usize) {
         socket.write_all(&[head.as_bytes(), &body].concat()).and_then(|()| socket.set_nonblocking(true)).unwrap();
         // The kill is aimed at the moments in which the file is written and renamed.
         while unfinished() == before && socket.peek(&mut [0]).is_err() {}
-        std::thread::sleep(Duration::from_micros(dice.below(4000) as u64));
+        std::thread::sleep(window * dice.below(1000) as u32 / 1000);
         let was_answered = socket.peek(&mut [0]).is_ok();
         drop(server);
+        // Disks differ, so the window moves until it spans the write and a little more.
+        window = window.mul_f32(if was_answered { 0.7 } else { 1.1 });
+        answered += usize::from(was_answered);
         assert!(
             names.iter().all(|name| clips.contains(&store.get(name).unwrap().unwrap().1))
                 && store.list().unwrap().len() == 2
         );
         assert!(!was_answered || store.get(name).unwrap().unwrap().1 == *clip);
     }
-    println!("{} of {kills} kills came while a file was being written", unfinished());
+    println!("{} of {kills} kills came before the rename, and {answered} after the reply", unfinished());
 }
 
 #[test]
