@@ -106,7 +106,10 @@ fn openais_names_aliases_and_language_codes_mean_the_configured_ones() {
         speak(json!({"language": "de"})) != speak(json!({"language": "en"}))
             && speak(json!({"model": "b"})) != speak(json!({}))
     );
-    assert_eq!(server.get(VOICES).json()["voices"][0], json!({"id": "ada", "name": "ada"}));
+    assert_eq!(
+        server.get(VOICES).json()["voices"][0],
+        json!({"id": "ada", "name": "ada", "languages": ["zh", "en", "de"], "sample_rate": 24_000})
+    );
     assert_eq!(server.get("/v1/audio/models").json()["models"][1]["id"], "b");
     let wrong = first.write("wrong.toml", config.replace("= 'b'", "= 'c'"));
     assert_mentions(&fails(&mut engine(&["check", "--config", &wrong])), &["wrong.toml:4", "unknown model `c`"]);

@@ -1,4 +1,4 @@
-//! Trained weights, which are downloaded: SmolLM2 through the example chat plugin, and a Piper voice.
+//! Trained weights, which are downloaded: SmolLM2 through the example chat plugin, and three Piper voices.
 
 use std::sync::{Arc, Mutex};
 
@@ -10,12 +10,16 @@ use serde_json::{Value, json};
 use crate::chat_llm::{expectations, library};
 use crate::support::*;
 
-fn smollm2() -> Option<Value> {
-    if std::env::var_os("DESCANT_TRAINED").is_none() {
+fn may_download() -> bool {
+    let is_allowed = std::env::var_os("DESCANT_TRAINED").is_some();
+    if !is_allowed {
         say_skipped("set DESCANT_TRAINED to download and test trained models");
-        return None;
     }
-    Some(expectations("smollm2.json"))
+    is_allowed
+}
+
+fn smollm2() -> Option<Value> {
+    may_download().then(|| expectations("smollm2.json"))
 }
 
 fn load_model(expected: &Value, settings: &str, tap: Option<Tap>) -> Engine {
@@ -126,8 +130,30 @@ fn the_shipped_voice_chat_speaks_what_it_writes() {
         "temperature": 0, "modalities": ["text", "audio"]});
     let (text, audio, _) = start(&engine, &with(&asked, steady.clone()), true).gather().unwrap();
     let speaker = engine.model(Some("speech")).unwrap();
-    let alone = speaker.speak(speech(&with(&steady, json!({"input": text})), false)).unwrap().collect().unwrap().0;
+    let (reply, live) = speaker.speak_live(speech(&with(&steady, json!({"input": text})), true)).unwrap();
+    drop(live);
+    let alone = reply.collect().unwrap().0;
     let seconds = audio.len() / speaker.offer().sample_rate as usize;
     assert!(text.contains("blue") && (6..25).contains(&seconds), "{seconds} s for {text:?}");
     assert!(audio == alone);
+}
+
+#[test]
+fn piper_voices_match_the_onnx_backend() {
+    if !may_download() {
+        return;
+    }
+    let request = crate::piper::noiseless("The keeper climbed the stairs, and lit the lamp for the night.");
+    for voice in ["en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high"] {
+        let say = |settings: &str| {
+            let settings = format!("plugin = 'piper'\noptions.voice = '{voice}'\n{settings}");
+            speak(&load("rhasspy/piper-voices", &settings, None), &request)
+        };
+        let expected = say("backend = 'onnx'");
+        for (precision, least_snr) in [("f32", 55.0), ("auto", 35.0)] {
+            let snr = snr(&expected, &say(&format!("precision = '{precision}'")));
+            println!("{voice} at {precision}: {snr:.1} dB");
+            assert!(snr > least_snr, "{voice} at {precision}: {snr:.1} dB");
+        }
+    }
 }

@@ -27,7 +27,7 @@ pub type Handle = *mut c_void;
 #[derive(StableAbi)]
 #[sabi(kind(Prefix(prefix_ref = PluginRef)))]
 pub struct Plugin {
-    /// Any thread, any time. Answers a `Description`.
+    /// Any thread, any time. Answers a `Described`.
     pub describe: extern "C" fn() -> Answer,
     /// Takes the options, sets the model's handle and answers its `Blueprint`. The host's table must stay valid until
     /// `free_model` returns.
@@ -41,7 +41,7 @@ pub struct Plugin {
     pub close: unsafe extern "C" fn(Handle),
     /// Once, after the model's last task is closed.
     pub free_model: unsafe extern "C" fn(Handle),
-    /// Any thread. Takes a model, or null, and an extension's name, which holds its version.
+    /// Any thread. Takes the handle that the extension asks for, or null, and the extension's name, which holds its version.
     #[sabi(last_prefix_field)]
     pub extension: unsafe extern "C" fn(Handle, RStr<'_>, Message) -> Answer,
 }

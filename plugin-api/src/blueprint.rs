@@ -158,6 +158,9 @@ pub struct Stage {
     pub is_for_speech: bool,
     /// It never makes the writers of its inputs wait.
     pub has_unbounded_inputs: bool,
+    /// Its networks compute what its programs do. The host loads the networks if the stage's backend is `onnx`, and
+    /// otherwise the programs. [`Request::runs_networks`](crate::Request::runs_networks) says which.
+    pub networks_replace_programs: bool,
     /// What [`Io::keep`](crate::Io::keep) should have room for, where that is more than usual.
     pub wanted_cache_bytes: Option<usize>,
 }

@@ -32,6 +32,25 @@ pub struct Description {
     pub examples: Blueprint,
 }
 
+/// A voice with weights of its own. The host loads it as a model, under the name of the one that lists it.
+///
+/// All of a model's separate voices must declare the same stages and ports.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SeparateVoice {
+    /// What a request's `voice` calls it. `NAME:SPEAKER` asks for one of its `speakers`.
+    pub name: String,
+    /// They override the deployment's options when [`Model::load`](crate::Model::load) is called for this voice.
+    pub options: Fields,
+    /// What its [`Offer::voices`] will be.
+    pub speakers: Vec<String>,
+    /// What its [`Offer::languages`] will be.
+    pub languages: Vec<String>,
+    /// What its [`Offer::sample_rate`] will be. `None` if its files cannot be read: the voice is then left out of lists,
+    /// and a request for it gets the error of loading it.
+    pub sample_rate: Option<u32>,
+}
+
 /// A file that only this family's checkpoints have, or a string in a JSON file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Signature {

@@ -91,6 +91,8 @@ pub enum Op {
     /// Takes queries, keys and values. Keys and values are equally wide, and may have fewer heads: neighbouring query
     /// heads then share one.
     Attention(Attention),
+    /// Takes queries, keys and values, as [`Op::Attention`] does. Every query sees every key of its sequence.
+    RelativeAttention(RelativeAttention),
     /// Shrinks one axis to a length of 1.
     Reduce {
         /// What becomes of the values along it.
@@ -280,6 +282,29 @@ pub struct Attention {
     pub cache: Option<(CacheId, usize)>,
 }
 
+/// Attention with learned relative positions, as Shaw, Uszkoreit and Vaswani (2018) describe it.
+///
+/// Each table is `[2 × window + 1, head_size]`, and all heads share it. For a key that is `d` rows after the query, row
+/// `window + d` of `keys` is added to the key, and that row of `values` to its value. Outside the window nothing is added.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RelativeAttention {
+    /// The channels of one head.
+    pub head_size: usize,
+    /// Usually `1 / √head_size`.
+    pub scale: f32,
+    /// The table that is added to the keys.
+    pub keys: WeightId,
+    /// The table that is added to the values.
+    pub values: WeightId,
+}
+
+impl RelativeAttention {
+    /// The same attention with no tables.
+    pub fn without_tables(&self) -> Attention {
+        Attention { head_size: self.head_size, scale: self.scale, sight: Sight::FULL, cache: None }
+    }
+}
+
 /// Which keys a query sees: those from `back` blocks before its own block to `ahead` blocks after. `None` is no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sight {
@@ -400,6 +425,7 @@ impl Op {
             }
             Self::Norm(norm) => norm.weight.into_iter().chain(norm.bias).collect(),
             Self::Snake(snake) => vec![snake.frequency, snake.gain],
+            Self::RelativeAttention(attention) => vec![attention.keys, attention.values],
             _ => Vec::new(),
         }
     }

@@ -4,11 +4,26 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CacheId, Finish, NetworkId, PortId, ProgramId, Request, Span, StageId};
+use crate::{CacheId, Description, Finish, NetworkId, PortId, ProgramId, Request, Span, StageId};
 
 /// The extension that runs a [`Body::Function`](crate::op::Body::Function). Its head is the op's name, and it
 /// takes no model.
 pub const CUSTOM_OP: &str = "custom-op/1";
+
+/// The extension that lists a checkpoint's [separate voices](crate::describe::SeparateVoice). Its head is the options. In
+/// place of a model it takes a pointer to a [`HostTable`](crate::abi::HostTable), which is valid until it returns.
+pub const SEPARATE_VOICES: &str = "separate-voices/1";
+
+/// What a plugin answers when it is asked to describe itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Described {
+    /// The model family.
+    #[serde(flatten)]
+    pub description: Description,
+    /// The extensions that the plugin has besides [`CUSTOM_OP`], which every plugin has.
+    #[serde(default)]
+    pub extensions: Vec<String>,
+}
 
 /// What the host starts a task with. The rows beside it are [`Request::bulk`].
 #[derive(Debug, Serialize, Deserialize)]
@@ -134,6 +149,11 @@ pub enum Service {
     /// Gives the plain integers in a torch pickle, by name.
     ListIntegers {
         /// A key of [`Description::weight_files`](crate::Description::weight_files).
+        file: String,
+    },
+    /// Gives the [nodes](crate::weights::OnnxNode) of an ONNX file that read weights.
+    ListOnnxNodes {
+        /// As [`Scope::file`](crate::Scope::file) takes it.
         file: String,
     },
     /// Gives a number for [`Service::Encode`].

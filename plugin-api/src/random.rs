@@ -26,6 +26,15 @@ impl Stream {
         ((x ^ (x >> 31)) >> 40) as f32 / (1 << 24) as f32
     }
 
+    /// Two independent standard normal values, from the uniform values that [`Self::normal`] reads at this index. It works
+    /// in f32, and is several times as fast.
+    #[inline]
+    pub fn normal_pair(self, index: usize) -> [f32; 2] {
+        let radius = (-2.0 * (1.0 - self.uniform(2 * index)).ln()).sqrt();
+        let (sine, cosine) = (std::f32::consts::TAU * self.uniform(2 * index + 1)).sin_cos();
+        [radius * cosine, radius * sine]
+    }
+
     /// Standard normal, by Box-Muller on two uniform values.
     pub fn normal(self, index: usize) -> f32 {
         let (radius, turn) = (f64::from(self.uniform(2 * index)), f64::from(self.uniform(2 * index + 1)));

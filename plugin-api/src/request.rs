@@ -39,6 +39,10 @@ pub struct Request {
     /// The reply is text alone, so the stages that are for speech do not run.
     #[serde(default)]
     pub is_silent: bool,
+    /// The task's stage has loaded its ONNX files. In a stage whose
+    /// [networks replace its programs](crate::blueprint::Stage::networks_replace_programs), the programs are then absent.
+    #[serde(default)]
+    pub runs_networks: bool,
     /// Those of [`Description::request_fields`](crate::Description::request_fields) that the client gave.
     pub fields: Fields,
 }

@@ -2,7 +2,7 @@
 
 use crate::blueprint::HistoryId;
 use crate::kernel::Kernel;
-use crate::op::{Attention, Axis, Body, Conv1d, Op, Reduction, Subgraph, Take};
+use crate::op::{Attention, Axis, Body, Conv1d, Op, Reduction, RelativeAttention, Subgraph, Take};
 use crate::{Blueprint, Error, Kind, Result, Sampling, WeightId, require};
 
 /// So that a product of two sizes cannot overflow. A larger one is usually a subtraction that wrapped around.
@@ -86,6 +86,12 @@ pub fn infer(model: &Blueprint, op: &Op, inputs: &[Shape]) -> Result<Shape> {
         Op::Attention(attention) => {
             let keys = Shape::floats(inputs.get(1).map_or(0, |keys| keys.channels));
             attention_fits(model, attention, first.channels, keys.channels)?;
+            (vec![floats, keys, keys], floats)
+        }
+        Op::RelativeAttention(attention) => {
+            let keys = Shape::floats(inputs.get(1).map_or(0, |keys| keys.channels));
+            attention_fits(model, &attention.without_tables(), first.channels, keys.channels)?;
+            relative_tables_fit(model, attention)?;
             (vec![floats, keys, keys], floats)
         }
         Op::Reduce { how, over } => {
@@ -221,6 +227,14 @@ fn attention_fits(model: &Blueprint, attention: &Attention, queries: usize, keys
         });
         require!(fits, "its cache has no layer {layer} with {key_heads} heads of {}", attention.head_size);
     }
+    Ok(())
+}
+
+fn relative_tables_fit(model: &Blueprint, attention: &RelativeAttention) -> Result<()> {
+    let keys @ [rows, width] = dims(model, attention.keys)?;
+    let values = dims(model, attention.values)?;
+    let fits = keys == values && rows % 2 == 1 && width == attention.head_size;
+    require!(fits, "its tables are {keys:?} and {values:?}, and must be an odd number of rows as wide as a head");
     Ok(())
 }
 

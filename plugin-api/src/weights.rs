@@ -1,5 +1,7 @@
 //! Weight tables: where each weight is in the checkpoint, and how to bring it into the shape that an op wants.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Blueprint, Graph, Value, op::Subgraph};
@@ -42,7 +44,7 @@ pub struct Weight {
 pub enum Recipe {
     /// A tensor of the checkpoint, which must have the weight's shape.
     Stored {
-        /// A key of [`Description::weight_files`](crate::Description::weight_files).
+        /// As [`Scope::file`] takes it.
         file: String,
         /// Its whole name, before the deploy file's `weights.rename`.
         name: String,
@@ -74,8 +76,29 @@ pub enum Recipe {
         /// Axis `i` of the result is axis `axes[i]` of the source.
         axes: Vec<usize>,
     },
+    /// One axis from its last index to its first.
+    Reverse {
+        /// The weight to reorder.
+        of: WeightId,
+        /// Counted from 0.
+        axis: usize,
+    },
     /// The output of a graph of constants, evaluated once at load, in f32.
     Computed(Subgraph),
+}
+
+/// A node of an ONNX file that reads weights, from [`Host::onnx_nodes`](crate::Host::onnx_nodes).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OnnxNode {
+    /// The node's `k`-th weight is the file's tensor `NAME.k`.
+    pub name: String,
+    /// Its operator, such as `Conv`.
+    pub op: String,
+    /// The names under which it reads its weights, in order. An exporter keeps PyTorch's name for a weight that it has
+    /// not changed.
+    pub weights: Vec<String>,
+    /// Its attributes that are integers or lists of them, such as `dilations`.
+    pub attributes: BTreeMap<String, Vec<i64>>,
 }
 
 /// A prefix of tensor names in one weight file.
@@ -86,7 +109,7 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// `file` is a key of [`Description::weight_files`](crate::Description::weight_files).
+    /// `file` is a key of [`Description::weight_files`](crate::Description::weight_files), or else a path in the checkpoint.
     pub fn file(file: &str) -> Self {
         Self { file: file.into(), prefix: String::new() }
     }
@@ -156,6 +179,11 @@ impl Blueprint {
     pub fn permuted(&mut self, of: WeightId, axes: &[usize]) -> WeightId {
         let shape = axes.iter().map(|&axis| self.shape_of(of)[axis]).collect();
         self.declare(shape, Recipe::Permute { of, axes: axes.into() })
+    }
+
+    /// The weight with the indices of `axis` in the opposite order, as `torch.flip` gives it.
+    pub fn reversed(&mut self, of: WeightId, axis: usize) -> WeightId {
+        self.declare(self.shape_of(of).into(), Recipe::Reverse { of, axis })
     }
 
     /// A weight that `build` computes from others: a codebook, a folded weight norm, a table of modulations.

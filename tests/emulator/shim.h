@@ -24,7 +24,7 @@ struct alignas(16) uint4 {
 };
 
 extern "C" float expf(float), expm1f(float), log1pf(float), tanhf(float), erff(float), sinf(float), cosf(float),
-    sqrtf(float), rintf(float), fmaxf(float, float), fmaf(float, float, float), ldexpf(float, int);
+    sqrtf(float), fabsf(float), rintf(float), fmaxf(float, float), fmaf(float, float, float), ldexpf(float, int);
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 #define __expf expf
 #define __sinf sinf

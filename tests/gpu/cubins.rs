@@ -13,7 +13,7 @@ use plugin_api::{Result, WeightFormat};
 
 use super::*;
 
-const HOT: [&str; 10] = [
+const HOT: [&str; 11] = [
     "product",
     "snake_conv",
     "prepare_attention",
@@ -24,6 +24,7 @@ const HOT: [&str; 10] = [
     "inverse_stft",
     "sample_heads",
     "smooth_snake",
+    "inverse_spline",
 ];
 
 /// With whether they are for tensor cores.
@@ -114,6 +115,7 @@ fn sources() -> HashSet<(bool, Source)> {
     }
     for cpu in [collector::<false>, collector::<true>] {
         load_with(crate::cosyvoice3::checkpoint().path(), "", &Parts { cpu, ..parts() });
+        load_with(crate::piper::folder_with(&[crate::piper::SPEAKERS]).path(), "", &Parts { cpu, ..parts() });
         load_with(crate::qwen_omni::checkpoint().path(), crate::qwen_omni::QUICK, &Parts { cpu, ..parts() });
     }
     let mut others = std::mem::take(&mut *SOURCES.lock().unwrap());

@@ -62,7 +62,7 @@ fn count(model: &Blueprint, node: &Node, rows: &[usize], is_final: bool) -> Resu
             require!(others.all(|rows| rows == first || rows == 1), "each input must have {first} rows, or one");
             first
         }
-        Op::Rope { .. } | Op::Attention(_) => {
+        Op::Rope { .. } | Op::Attention(_) | Op::RelativeAttention(_) => {
             require!(others.all(|rows| rows == first), "each input must have {first} rows");
             first
         }

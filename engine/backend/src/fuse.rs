@@ -1,10 +1,11 @@
 //! Turns a program into the steps that a fast backend runs.
 //!
-//! A product (a linear layer or a convolution) absorbs the snake or norm before it, and the activation or gate, the
-//! scale and the residual after it, in that order. Attention absorbs the norms and rope of its queries and keys.
+//! A product (a linear layer or a convolution) absorbs the snake, activation or norm before it, and then any padding
+//! with zeros. After it, it absorbs the activation or gate, the scale and the residual, in that order. Attention
+//! absorbs the norms and rope of its queries and keys.
 //! Nothing is absorbed that another op reads.
 
-use plugin_api::op::{Axis, Binary, Extent, Norm, Op, Pairing, Snake, Unary};
+use plugin_api::op::{Axis, Binary, Conv1d, Edge, Extent, Norm, Op, Pairing, Snake, Unary};
 use plugin_api::{Blueprint, Value, WeightId};
 
 use crate::Program;
@@ -12,7 +13,8 @@ use crate::Program;
 /// The fusions that not every backend has.
 #[derive(Clone, Debug, Default)]
 pub struct Fusions {
-    pub snake: bool,
+    /// A snake or an activation, and padding with zeros, before a product.
+    pub prologue: bool,
     /// A whole row's RMSNorm, before a linear layer.
     pub norm: bool,
     pub gate: bool,
@@ -30,6 +32,10 @@ pub struct Step {
     pub inputs: Vec<Value>,
     pub output: Value,
     pub snake: Option<Snake>,
+    /// A function of each input of a product. A step has either this or a snake.
+    pub input_activation: Option<Unary>,
+    /// The rows of zeros before and after each sequence's input, once it has been activated.
+    pub padding: [usize; 2],
     pub norm: Option<Norm>,
     pub activation: Option<Unary>,
     /// The activation is of the first half of the outputs, and multiplies the second half.
@@ -56,6 +62,8 @@ impl Step {
             inputs: inputs.into(),
             output: Value(node),
             snake: None,
+            input_activation: None,
+            padding: [0; 2],
             norm: None,
             activation: None,
             gated: false,
@@ -131,20 +139,31 @@ impl<'a> Fuser<'a> {
         }
     }
 
+    fn absorb_prologue(&mut self, mut product: Step) -> Step {
+        let may_pad = matches!(self.program.nodes[product.node].op, Op::Conv1d(Conv1d { history: None, .. }));
+        if may_pad && let Some((&Op::PadRows { before, after, edge: Edge::Zeros }, _)) = self.source(product.inputs[0])
+        {
+            product.padding = [before, after];
+            product.inputs[0] = self.absorb(product.inputs[0]);
+        }
+        match self.source(product.inputs[0]) {
+            Some((&Op::Snake(snake), _)) => product.snake = Some(snake),
+            Some((&Op::Unary(function), _)) => product.input_activation = Some(function),
+            _ => return product,
+        }
+        product.inputs[0] = self.absorb(product.inputs[0]);
+        product
+    }
+
     fn fuse(&mut self, step: Step) -> Option<Step> {
         let (program, output) = (self.program, step.output);
         let is_bare = |step: &Step| step.scale.is_none() && step.activation.is_none();
         match (&program.nodes[step.node].op, &step.inputs[..]) {
-            (op @ (Op::Linear { .. } | Op::Conv1d(_)), &[x]) => match self.source(x)?.0 {
-                Op::Snake(snake) if self.fusions.snake => {
-                    Some(Step { inputs: vec![self.absorb(x)], snake: Some(*snake), ..step })
-                }
-                Op::Norm(_) if self.fusions.norm && matches!(op, Op::Linear { .. }) => {
-                    let norm = Some(self.rms_norm(x, program.shapes[x.0].channels)?);
-                    Some(Step { inputs: vec![self.absorb(x)], norm, ..step })
-                }
-                _ => None,
-            },
+            (Op::Linear { .. } | Op::Conv1d(_), _) if self.fusions.prologue => Some(self.absorb_prologue(step)),
+            (Op::Linear { .. }, &[x]) if self.fusions.norm => {
+                let norm = Some(self.rms_norm(x, program.shapes[x.0].channels)?);
+                Some(Step { inputs: vec![self.absorb(x)], norm, ..step })
+            }
             (Op::Unary(function), &[x]) => {
                 Some(Step { output, activation: Some(*function), ..self.absorb_product(x, is_bare)? })
             }
@@ -202,6 +221,10 @@ pub fn row_classes(model: &Blueprint, program: &Program) -> Vec<usize> {
             Op::Conv1d(conv) if conv.stride == 1 && (conv.history.is_some() || model.shape_of(conv.weight)[2] == 1) => {
                 classes[node.inputs[0].0]
             }
+            Op::Conv1d(conv) if uses_up_padding(model, conv, &program.nodes[node.inputs[0].0].op) => {
+                let padding = &program.nodes[node.inputs[0].0];
+                classes[padding.inputs[0].0]
+            }
             Op::Input(_)
             | Op::Constant(_)
             | Op::Reduce { over: Axis::Rows, .. }
@@ -213,6 +236,12 @@ pub fn row_classes(model: &Blueprint, program: &Program) -> Vec<usize> {
         });
     }
     classes
+}
+
+/// Whether `source` pads a convolution's input with just the rows that the convolution takes away.
+fn uses_up_padding(model: &Blueprint, conv: &Conv1d, source: &Op) -> bool {
+    let lost_rows = (model.shape_of(conv.weight)[2] - 1) * conv.dilation;
+    conv.stride == 1 && matches!(source, Op::PadRows { before, after, .. } if before + after == lost_rows)
 }
 
 /// Keeps what the outputs need, and what writes to a lane.

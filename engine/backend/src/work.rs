@@ -37,6 +37,10 @@ impl Work {
                     });
                     work.operations += (4 * program.shapes[index].channels * keys_seen.sum::<usize>()) as f64;
                 }
+                Op::RelativeAttention(_) => {
+                    let pairs: usize = batch.clone().map(|extents| extents.rows[index].pow(2)).sum();
+                    work.operations += (4 * program.shapes[index].channels * pairs) as f64;
+                }
                 _ => {}
             }
         }

@@ -15,7 +15,8 @@ mod torch;
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use plugin_api::weights::OnnxNode;
 
 pub use self::entry::Entry;
 use self::format::Format;
@@ -30,7 +31,7 @@ pub fn read_index(path: &Path) -> Result<HashMap<String, Entry>> {
     match Format::of(path, &bytes)? {
         Format::Safetensors => safetensors::read_index(&source, &bytes),
         Format::Torch => Ok(torch::read(&source, &bytes)?.entries),
-        Format::Onnx => onnx::read_index(&source, &bytes, path),
+        Format::Onnx => Ok(onnx::read(&source, &bytes, path)?.entries),
     }
 }
 
@@ -41,5 +42,15 @@ pub fn read_integers(path: &Path) -> Result<HashMap<String, i64>> {
     match Format::of(path, &bytes)? {
         Format::Torch => Ok(torch::read(&source, &bytes)?.integers),
         Format::Safetensors | Format::Onnx => Ok(HashMap::new()),
+    }
+}
+
+/// The nodes of an ONNX file that read its weights, in the file's order.
+pub fn read_onnx_nodes(path: &Path) -> Result<Vec<OnnxNode>> {
+    let source = Source::open(path)?;
+    let bytes = source.map(0..source.len)?;
+    match Format::of(path, &bytes)? {
+        Format::Onnx => Ok(onnx::read(&source, &bytes, path)?.nodes),
+        Format::Safetensors | Format::Torch => bail!("it is not an ONNX file"),
     }
 }

@@ -19,6 +19,11 @@ impl Stamp {
         Ok(Self::new(path, &path.metadata()?))
     }
 
+    /// Whether the file is still the one that was stamped.
+    pub fn is_current(&self) -> bool {
+        Self::of(&self.path).is_ok_and(|now| now == *self)
+    }
+
     pub(crate) fn new(path: &Path, about: &Metadata) -> Self {
         #[cfg(unix)]
         let inode = std::os::unix::fs::MetadataExt::ino(about);

@@ -103,9 +103,9 @@ impl Narration {
             voice.cloner.take_if(|_| script.items.len() == 1);
         }
         Ok(Self {
-            rate: model.offer().sample_rate,
+            rate: voice.model.offer().sample_rate,
             warning: None,
-            seat: model.admit(voice.speed)?,
+            seat: voice.model.admit(voice.speed)?,
             voice,
             script,
             takes: VecDeque::new(),

@@ -43,8 +43,7 @@ impl Voice {
         let speed = speed.number("speed").unwrap_or(1.0);
         let is_native = offer.has_native_speed && !is_streamed;
         fields.retain(|name, value| !value.is_null() && (is_native || name != "speed"));
-        engine.name_the_voice(model, &mut fields);
-        let model = model.with_voice_of(&mut fields)?;
+        let model = engine.model_for_voice(model, &mut fields)?.with_voice_of(&mut fields)?;
         Ok(Self {
             cloner: engine.cloner_for(&model).filter(|_| model.invents_its_voice() && !offer.takes_blank_text).cloned(),
             model,

@@ -13,6 +13,7 @@ use crate::deploy::{Backends, Deploy};
 /// Takes the number of threads.
 pub type OpenHost = fn(usize) -> Arc<dyn Backend>;
 
+#[derive(Clone)]
 pub struct GpuKind {
     pub name: &'static str,
     /// False if `auto` need not look.

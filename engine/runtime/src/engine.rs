@@ -11,22 +11,25 @@ use descant_script::Lexicon;
 use indexmap::IndexMap;
 use plugin_api::Rows;
 use plugin_api::abi::PluginRef;
+use plugin_api::describe::SeparateVoice;
 
 use crate::Model;
 use crate::admission::Capacity;
 use crate::deploy::{Admission, Aliases, Deploy};
 use crate::devices::{Device, GpuKind, OpenHost};
-use crate::load::{Fingerprint, Loader};
+use crate::load::{Checked, Fingerprint, Loader};
 use crate::pipeline::Plan;
 use crate::placement::{Drivers, Placer};
 use crate::plugin::PluginFault;
-use crate::schedule::Stage;
+use crate::schedule::{Stage, lock};
 use crate::voices::Voices;
+use crate::voices::separate::{SeparateVoices, first_usable_voice};
 
 /// Gets every labelled value of every call, on the driver's thread. Labelled values are not fused away.
 pub type Tap = Arc<dyn Fn(&str, Rows) + Send + Sync>;
 
 /// What the binary brings.
+#[derive(Clone)]
 pub struct Parts {
     /// The last resort of `auto`. GPUs are checked against it at load, and it computes their derived weights.
     pub cpu: OpenHost,
@@ -54,6 +57,9 @@ pub struct Engine {
     pub lexicon: Lexicon,
     pub(crate) aliases: Aliases,
     admission: Admission,
+    /// Kept for the voices that load at their first use.
+    deploy: Arc<Deploy>,
+    parts: Parts,
     /// The settings that only a restart changes.
     fixed: Vec<Option<toml::Value>>,
 }
@@ -76,7 +82,8 @@ impl Engine {
 
     fn build(deploy: &Deploy, parts: &Parts, old: Option<&Self>) -> Result<Self> {
         let loader = Loader::new(deploy, parts)?;
-        let mut placer = Placer::new(deploy, parts, old.map_or(Vec::new(), |old| old.drivers.clone()))?;
+        let drivers = old.map_or_else(Drivers::default, |old| old.drivers.clone());
+        let mut placer = Placer::new(deploy, parts, drivers.clone())?;
         let mut faults = Faults { old, found: IndexMap::new() };
         // Everything is checked before the first weight is packed, so that a mistake in the last model shows early.
         let mut checked = Vec::new();
@@ -92,48 +99,90 @@ impl Engine {
         }
         let unavailable = faults.report(!checked.is_empty())?;
 
-        let voices = old.map_or_else(|| Arc::new(Voices::new(deploy)), |old| old.voices.clone());
-        let fingerprints = checked.iter().map(|model| (model.name.into(), model.fingerprint.clone())).collect();
-        let admission = old.map_or(deploy.server.admission, |old| old.admission);
-        let with_capacity = |model: Model, stated: Option<NonZeroUsize>| {
-            let streams = match stated {
-                _ if admission != Admission::Realtime || !model.speaks() || model.takes_codes() => None,
-                Some(streams) => Some(streams.get()),
-                None => Some(model.measure_capacity().with_context(|| format!("cannot time {}", model.name))?),
-            };
-            Ok::<_, Error>(Arc::new(Model { capacity: streams.map(|streams| Capacity::new(streams).into()), ..model }))
+        let mut engine = Self {
+            drivers,
+            models: Vec::new(),
+            fingerprints: checked.iter().map(|model| (model.name.into(), model.fingerprint.clone())).collect(),
+            unavailable,
+            voices: old.map_or_else(|| Arc::new(Voices::new(deploy)), |old| old.voices.clone()),
+            lexicon: deploy.lexicon.0.clone(),
+            aliases: deploy.aliases.clone(),
+            admission: old.map_or(deploy.server.admission, |old| old.admission),
+            deploy: deploy.clone().into(),
+            parts: parts.clone(),
+            fixed: old.map_or_else(|| fixed_settings(deploy), |old| old.fixed.clone()),
         };
         let mut models = Vec::new();
         for model in checked {
             let kept = old.filter(|old| old.fingerprints.get(model.name) == Some(&model.fingerprint));
-            models.push(match kept.and_then(|old| old.model(Some(model.name))) {
+            let model = match kept.and_then(|old| old.model(Some(model.name))) {
                 Some(kept) => kept.clone(),
-                None => {
-                    let config = &deploy.models[model.name];
-                    let model = model.load(&mut placer, &voices)?;
-                    if !config.load_on_demand {
-                        let spoken = model.speak(model.trial("Hello.", 2)).and_then(|reply| reply.collect());
-                        spoken.with_context(|| format!("the model {} failed to speak its warm-up", model.name))?;
-                    }
-                    with_capacity(model, config.max_streams)?
-                }
-            });
+                None => engine.start_with_voices(model, &loader, &mut placer)?.into(),
+            };
+            if let Some(voices) = &model.separate_voices {
+                voices.forget_changed();
+            }
+            // Timing a voice at its first use would take the device from the streams that are playing.
+            if engine.admission == Admission::Realtime && deploy.models[&model.name].max_streams.is_none() {
+                engine.load_every_voice(&model);
+            }
+            models.push(model);
         }
-        let pipelines = plans.iter().map(|plan| plan.build(&models)).map(|pipeline| {
+        for plan in plans {
+            let pipeline = plan.build(&models);
             let stated = deploy.pipelines[&pipeline.name].max_streams;
-            with_capacity(pipeline, stated)
-        });
-        let pipelines = pipelines.collect::<Result<Vec<_>>>()?;
-        let fixed = old.map_or_else(|| fixed_settings(deploy), |old| old.fixed.clone());
-        let (drivers, models) = (placer.into_drivers(), [pipelines, models].concat());
-        let (lexicon, aliases) = (deploy.lexicon.0.clone(), deploy.aliases.clone());
-        Ok(Self { drivers, models, fingerprints, unavailable, voices, lexicon, aliases, admission, fixed })
+            engine.models.push(engine.with_capacity(pipeline, stated)?.into());
+        }
+        engine.models.extend(models);
+        Ok(engine)
+    }
+
+    /// Starts a model. If its voices have separate weights, it starts the first that works, and the others wait.
+    fn start_with_voices<'a>(&self, checked: Checked<'a>, loader: &Loader<'a>, placer: &mut Placer) -> Result<Model> {
+        let Some(first) = checked.voice else { return self.start(checked, placer) };
+        let name = checked.name;
+        let voices = checked.separate_voices.clone();
+        let mut unstarted = Some(checked);
+        let (index, model) = first_usable_voice(name, &voices[first..], |offset| {
+            let checked = unstarted.take().map_or_else(|| loader.check_voice(name, &voices[first + offset]), Ok)?;
+            Ok((first + offset, self.start(checked, placer)?))
+        })?;
+        Ok(SeparateVoices::model(voices, index, model))
+    }
+
+    /// Loads a model's weights, and has it speak once unless they wait for a request.
+    fn start(&self, checked: Checked, placer: &mut Placer) -> Result<Model> {
+        let config = &self.deploy.models[checked.name];
+        let weight_files = checked.table.places().join(" and ");
+        let model = checked.load(placer, &self.voices)?;
+        if !config.load_on_demand {
+            let spoken = model.speak(model.trial("Hello.", 2)).and_then(|reply| reply.collect());
+            let source = if weight_files.is_empty() { &model.checkpoint } else { &weight_files };
+            spoken.with_context(|| format!("the model {} failed to speak its warm-up from {source}", model.name))?;
+        }
+        self.with_capacity(model, config.max_streams)
+    }
+
+    /// Loads one of a model's separate voices, as a model of its own.
+    pub(crate) fn load_voice(&self, model_name: &str, voice: &SeparateVoice) -> Result<Model> {
+        let checked = Loader::new(&self.deploy, &self.parts)?.check_voice(model_name, voice)?;
+        self.start(checked, &mut Placer::new(&self.deploy, &self.parts, self.drivers.clone())?)
+    }
+
+    fn with_capacity(&self, model: Model, stated: Option<NonZeroUsize>) -> Result<Model> {
+        let streams = match stated {
+            _ if self.admission != Admission::Realtime || !model.speaks() || model.takes_codes() => None,
+            Some(streams) => Some(streams.get()),
+            None => Some(model.measure_capacity().with_context(|| format!("cannot time {}", model.name))?),
+        };
+        Ok(Model { capacity: streams.map(|streams| Capacity::new(streams).into()), ..model })
     }
 
     /// If a device is lost: why, and the engine without it, which is fit only to be [reloaded](Self::reload).
     pub fn survivors(&self) -> Option<(String, Self)> {
-        let (mut drivers, mut lost, mut reasons) = (Drivers::new(), Vec::new(), Vec::new());
-        for (device, driver) in &self.drivers {
+        let (mut drivers, mut lost, mut reasons) = (Vec::new(), Vec::new(), Vec::new());
+        let all = lock(&self.drivers).clone();
+        for (device, driver) in &all {
             match plugin_api::Error::catch("the driver", || device.backend.probe()) {
                 Ok(()) => drivers.push((device.clone(), driver.clone())),
                 Err(error) => {
@@ -143,15 +192,18 @@ impl Engine {
             }
         }
         let is_lost = |stage: &Arc<Stage>| lost.iter().any(|seats| Arc::ptr_eq(seats, stage.inbox.seats()));
+        let survives = |model: &&Arc<Model>| !model.stages.iter().chain(&model.other_voices_stages()).any(is_lost);
         let survivors = || Self {
-            drivers,
-            models: self.models.iter().filter(|model| !model.stages.iter().any(is_lost)).cloned().collect(),
+            drivers: Arc::new(drivers.into()),
+            models: self.models.iter().filter(survives).cloned().collect(),
             fingerprints: self.fingerprints.clone(),
             unavailable: self.unavailable.clone(),
             voices: self.voices.clone(),
             lexicon: self.lexicon.clone(),
             aliases: self.aliases.clone(),
             admission: self.admission,
+            deploy: self.deploy.clone(),
+            parts: self.parts.clone(),
             fixed: self.fixed.clone(),
         };
         (!lost.is_empty()).then(|| (reasons.join("; "), survivors()))
@@ -159,7 +211,7 @@ impl Engine {
 
     /// The longest that any device has been in its present step. It grows without end if a plugin or a driver hangs.
     pub fn longest_step(&self) -> Duration {
-        self.drivers.iter().map(|(_, driver)| driver.inbox.busy_for()).max().unwrap_or_default()
+        lock(&self.drivers).iter().map(|(_, driver)| driver.inbox.busy_for()).max().unwrap_or_default()
     }
 
     /// The models without the pipelines, which only share their stages.
@@ -168,8 +220,8 @@ impl Engine {
     }
 
     /// Those that have, or once had, a stage.
-    pub fn devices(&self) -> impl Iterator<Item = &Device> {
-        self.drivers.iter().map(|(device, _)| device)
+    pub fn devices(&self) -> impl Iterator<Item = Device> {
+        lock(&self.drivers).clone().into_iter().map(|(device, _)| device)
     }
 
     /// The pipelines, and then the models. Never empty.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow};
 use descant_backend::Program;
 use descant_formats::Stamp;
-use plugin_api::describe::Takes;
+use plugin_api::describe::{SeparateVoice, Takes};
 use plugin_api::{Blueprint, ErrorKind, Fields, ProgramId, Reference, StageId};
 
 use crate::checkpoint::{Checkpoint, WeightFiles, WeightTable};
@@ -18,6 +18,7 @@ use crate::pipeline::Plan;
 use crate::placement::{Placer, Wanted};
 use crate::plugin::{Finder, Instance, Plugin, PluginFault};
 use crate::route::Route;
+use crate::voices::separate::first_usable_voice;
 use crate::voices::{Voices, profiles};
 use crate::{Model, Parts};
 
@@ -35,7 +36,7 @@ pub fn check<'a>(deploy: &'a Deploy, parts: &'a Parts) -> Result<Vec<String>> {
     let mut blueprints = HashMap::new();
     let line = |(name, config): (&'a String, &ModelConfig)| {
         if loader.checkpoint(name)?.is_folder() {
-            return match loader.check(name) {
+            return match loader.check_thoroughly(name) {
                 Ok(Checked { plugin, blueprint, .. }) => {
                     blueprints.insert(name.as_str(), blueprint);
                     Ok(format!("{name}: {} fits the plugin {}", config.checkpoint, plugin.description.name))
@@ -89,9 +90,20 @@ pub(crate) struct Loader<'a> {
 }
 
 /// A model's part of the deploy file, checked against its plugin.
+#[derive(Clone)]
 struct Settings {
     options: Fields,
     stages: HashMap<String, StageConfig>,
+}
+
+/// A model whose plugin and checkpoint have been found.
+#[derive(Clone)]
+struct Opened<'a> {
+    name: &'a str,
+    plugin: Plugin,
+    settings: Settings,
+    files: Arc<WeightFiles>,
+    voices: Vec<SeparateVoice>,
 }
 
 /// A model that lacks only its packed weights.
@@ -99,12 +111,16 @@ pub(crate) struct Checked<'a> {
     pub name: &'a str,
     pub fingerprint: Fingerprint,
     pub blueprint: Arc<Blueprint>,
+    /// Empty unless the model's voices have separate weights.
+    pub separate_voices: Vec<SeparateVoice>,
+    /// The one of those that was checked.
+    pub voice: Option<usize>,
     config: &'a ModelConfig,
     plugin: Plugin,
     instance: Arc<Instance>,
     stages: Vec<StageConfig>,
     programs: Vec<Program>,
-    table: Arc<WeightTable>,
+    pub table: Arc<WeightTable>,
     /// The file of each of its networks.
     networks: Vec<PathBuf>,
     route: Route,
@@ -158,23 +174,71 @@ impl<'a> Loader<'a> {
         })
     }
 
+    /// Checks a model. If its voices have separate weights, it checks the first voice that can be used.
     pub fn check(&self, name: &'a str) -> Result<Checked<'a>> {
-        let (config, mut checkpoint) = (&self.deploy.models[name], self.checkpoint(name)?);
+        let opened = self.open(name)?;
+        if opened.voices.is_empty() {
+            return self.check_opened(opened, None);
+        }
+        first_usable_voice(name, &opened.voices, |index| self.check_opened(opened.clone(), Some(index)))
+    }
+
+    /// Checks one of a model's separate voices.
+    pub fn check_voice(&self, name: &'a str, voice: &SeparateVoice) -> Result<Checked<'a>> {
+        let opened = Opened { voices: vec![voice.clone()], ..self.open_files(name)? };
+        self.check_opened(opened, Some(0))
+    }
+
+    /// Checks a model, with every one of its separate voices.
+    fn check_thoroughly(&self, name: &'a str) -> Result<Checked<'a>> {
+        let opened = self.open(name)?;
+        for index in 1..opened.voices.len() {
+            self.check_opened(opened.clone(), Some(index))?;
+        }
+        let first = (!opened.voices.is_empty()).then_some(0);
+        self.check_opened(opened, first)
+    }
+
+    fn open(&self, name: &'a str) -> Result<Opened<'a>> {
+        let opened = self.open_files(name)?;
+        let Opened { plugin, files, settings, .. } = &opened;
+        tracing::info!("{name}: the plugin {}, from {}", plugin.description.name, plugin.origin);
+        let voices = plugin.separate_voices(files.clone(), &settings.options);
+        let voices = voices.map_err(|error| self.refusal(name, &files.checkpoint, error))?;
+        Ok(Opened { voices, ..opened })
+    }
+
+    /// As [`Self::open`], but it lists no voices.
+    fn open_files(&self, name: &'a str) -> Result<Opened<'a>> {
+        let mut checkpoint = self.checkpoint(name)?;
         checkpoint.stays_local = self.stays_local;
         let plugin = self.named_plugin(name)?.map_or_else(|| self.finder.detect(&checkpoint), Ok)?;
-        let Settings { options, stages: mut configs } = self.settings(name, &plugin)?;
-        let description = &plugin.description;
-        tracing::info!("{name}: the plugin {}, from {}", description.name, plugin.origin);
+        let settings = self.settings(name, &plugin)?;
+        let files = WeightFiles::new(checkpoint, &plugin.description.weight_files, &self.deploy.models[name].weights);
+        Ok(Opened { name, plugin, settings, files: files.into(), voices: Vec::new() })
+    }
 
-        let files = Arc::new(WeightFiles::new(checkpoint, &description.weight_files, &config.weights));
+    /// A plugin's reason for not loading a checkpoint, with the place that the user can mend.
+    fn refusal(&self, name: &str, checkpoint: &Checkpoint, error: plugin_api::Error) -> Error {
+        match (checkpoint.refused_mount.get(), &error.kind) {
+            (Some(remote), _) => Error::msg(NeedsHub(remote.clone())),
+            (_, ErrorKind::Invalid { field }) => self.mistake(name, &["options", field], &error),
+            _ => anyhow!("cannot load {checkpoint}: {error}"),
+        }
+    }
+
+    /// `voice` is an index into the model's separate voices.
+    fn check_opened(&self, opened: Opened<'a>, voice: Option<usize>) -> Result<Checked<'a>> {
+        let Opened { name, plugin, settings, files, voices } = opened;
+        let Settings { mut options, stages: mut configs } = settings;
+        if let Some(index) = voice {
+            options = voices[index].options.or(&options);
+        }
+        let config = &self.deploy.models[name];
+        let description = &plugin.description;
         let checkpoint = &files.checkpoint;
-        let (instance, blueprint) = plugin.load(files.clone(), &options).map_err(|error| {
-            match (checkpoint.refused_mount.get(), &error.kind) {
-                (Some(remote), _) => Error::msg(NeedsHub(remote.clone())),
-                (_, ErrorKind::Invalid { field }) => self.mistake(name, &["options", field], &error),
-                _ => anyhow!("cannot load {checkpoint}: {error}"),
-            }
-        })?;
+        let loaded = plugin.load(files.clone(), &options);
+        let (instance, blueprint) = loaded.map_err(|error| self.refusal(name, checkpoint, error))?;
         let unusable = |error: Error| {
             PluginFault(error.context(format!("the plugin {} cannot run {checkpoint}", description.name)))
         };
@@ -194,7 +258,8 @@ impl<'a> Loader<'a> {
         for (id, stage) in (0..).map(StageId).zip(&blueprint.stages) {
             let (backends, keys) = self.backends(name, &stage.name);
             let is_only_onnx = backends.is_some_and(|wanted| wanted.0.iter().all(|name| name == "onnx"));
-            if is_only_onnx && blueprint.programs.iter().any(|program| program.stage == id) {
+            let has_programs = blueprint.programs.iter().any(|program| program.stage == id);
+            if is_only_onnx && has_programs && !stage.networks_replace_programs {
                 let message =
                     format!("onnx runs only ONNX files, and `{}` has graphs of its own; add \"auto\"", stage.name);
                 return Err(self.mistake(name, &keys, message));
@@ -213,6 +278,8 @@ impl<'a> Loader<'a> {
         Ok(Checked {
             name,
             fingerprint,
+            separate_voices: voices,
+            voice,
             config,
             plugin,
             instance,
@@ -339,6 +406,8 @@ impl Checked<'_> {
             clones: voices.clone(),
             profiles: self.profiles.into(),
             usage,
+            files: self.fingerprint.files.into(),
+            separate_voices: None,
             joined: Vec::new(),
             joint: None,
             pinned: None,

@@ -1,9 +1,11 @@
 //! A loaded model, and the way in for requests.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
+use descant_formats::Stamp;
 use plugin_api::describe::Takes;
 use plugin_api::protocol::Open;
 use plugin_api::{
@@ -19,6 +21,7 @@ use crate::pipeline::{self, Joint};
 use crate::plugin::{Instance, PluginTask};
 use crate::route::Route;
 use crate::schedule::{Flow, Pacer, Reply, Stage, StageStats, Started, Task, lock, log_refusal};
+use crate::voices::separate::SeparateVoices;
 use crate::voices::{Choice, DIALOGUE_FIELDS, REFERENCE_FIELDS, Voices, too_terse, trial_voice};
 
 /// A request as any front end makes it.
@@ -62,6 +65,10 @@ pub struct Model {
     /// Precomputed voices, by name.
     pub(crate) profiles: Arc<[(String, Reference)]>,
     pub(crate) usage: Arc<Usage>,
+    /// The checkpoint's files that it was loaded from.
+    pub(crate) files: Arc<BTreeSet<Stamp>>,
+    /// For a model whose voices have separate weights. Its own stages are those of the first voice that loaded.
+    pub(crate) separate_voices: Option<Arc<SeparateVoices>>,
     /// The ports at whose other end a pipeline, or the request, stands in for a stage.
     pub(crate) joined: Vec<PortId>,
     /// For a pipeline of several steps.
@@ -115,8 +122,16 @@ impl Model {
             .chain(voices.chain(self.takes_codes().then_some("codes")).map(|name| -> &str { name }))
     }
 
+    /// Each stage's figures, summed over the separate voices that are loaded.
     pub fn stats(&self) -> impl Iterator<Item = (&str, StageStats)> {
-        self.stages.iter().map(|stage| (stage.name(), *stage.stats()))
+        let others = self.other_voices_stages();
+        self.stages.iter().map(move |stage| {
+            let mut stats = *stage.stats();
+            for other in others.iter().filter(|other| other.name() == stage.name()) {
+                stats.add(&other.stats());
+            }
+            (stage.name(), stats)
+        })
     }
 
     /// A request for exactly `frames` frames, with whatever else the model needs to speak.
@@ -204,12 +219,16 @@ impl Model {
             ignore_eos: common.flag("ignore_eos").unwrap_or(false),
             incremental: speech.incremental,
             has_live_text,
+            runs_networks: false,
             fields,
         };
         let stages = Vec::from_iter(self.stages.iter().filter(|stage| !(is_silent && stage.declared().is_for_speech)));
         let open = |stage: &&Arc<Stage>| {
             let messages = std::mem::take(&mut request.messages);
-            self.instance.open(&Open { stage: stage.id, request: Request { messages, ..request.clone() } })
+            self.instance.open(&Open {
+                stage: stage.id,
+                request: Request { messages, runs_networks: stage.has_networks(), ..request.clone() },
+            })
         };
         let loops = stages.iter().map(open).collect::<Result<_>>()?;
         let first_chunk = common.count("initial_codec_chunk_frames").filter(|&frames| frames > 0);

@@ -27,17 +27,23 @@ impl Engine {
         }
     }
 
+    /// The model that speaks in a request's voice, for which `fields` is rewritten. It blocks if that voice has weights of
+    /// its own which are not loaded yet.
+    pub fn model_for_voice(&self, model: &Model, fields: &mut Map<String, Json>) -> plugin_api::Result<Model> {
+        self.name_the_voice(model, fields);
+        self.with_separate_voice(model, fields)
+    }
+
     /// Replaces an alias in `voice`. One of OpenAI's names that has none gets one of the model's own voices, and always
     /// the same. It may read the disk.
-    pub fn name_the_voice(&self, model: &Model, fields: &mut Map<String, Json>) {
+    fn name_the_voice(&self, model: &Model, fields: &mut Map<String, Json>) {
         let Some(asked) = fields.get("voice").and_then(Json::as_str).map(folded) else { return };
         let targets = self.aliases.voices.iter().filter(|(alias, _)| folded(alias) == asked);
         let configured = targets.flat_map(|(_, targets)| &targets.0).find(|voice| model.knows_voice(voice));
         let stand_in = || {
             let place = OPENAI_VOICES.iter().position(|name| *name == asked).filter(|_| !model.knows_voice(&asked))?;
-            let own = model.voices(&[]);
-            // The list ends with `default`, which is for a model that has no others.
-            Some(own[place % (own.len() - 1).max(1)])
+            let own = Vec::from_iter(model.built_in_voices());
+            Some(if own.is_empty() { "default" } else { own[place % own.len()].as_str() })
         };
         fields.extend(configured.map(String::as_str).or_else(stand_in).map(|voice| ("voice".into(), voice.into())));
     }
@@ -67,15 +73,26 @@ impl Model {
         let lists_names = offered.iter().any(|known| language_name(known) == Some(known));
         fields.extend(own.or(lists_names.then_some(name)).map(|language| ("language".into(), language.into())));
     }
+}
 
-    /// Its languages as codes, such as `en` or `en-US`.
-    pub fn language_codes(&self) -> Vec<String> {
-        let code = |given: &String| match (language(given)?.to_639_1()?, given.split(['-', '_']).nth(1)) {
-            (code, Some(region)) if region.len() == 2 => Some(format!("{code}-{}", region.to_uppercase())),
-            (code, _) => Some(code.into()),
-        };
-        self.offer.languages.iter().filter_map(code).collect()
+/// Languages as codes, such as `en` or `en-US`. Those that have no code are left out.
+pub(crate) fn language_codes(languages: &[String]) -> Vec<String> {
+    languages.iter().filter_map(|language| language_code(language)).collect()
+}
+
+fn language_code(given: &str) -> Option<String> {
+    match (language(given)?.to_639_1()?, given.split(['-', '_']).nth(1)) {
+        (code, Some(region)) if region.len() == 2 => Some(format!("{code}-{}", region.to_uppercase())),
+        (code, _) => Some(code.into()),
     }
+}
+
+/// 2 for the same language and region, 1 for the same language, and otherwise 0.
+pub(crate) fn closeness(asked: &str, offered: &str) -> usize {
+    if language_name(asked).is_none() || language_name(asked) != language_name(offered) {
+        return 0;
+    }
+    if language_code(asked) == language_code(offered) { 2 } else { 1 }
 }
 
 /// From an English name, or a code with or without a region.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -14,13 +14,15 @@ use crate::deploy::{Backends, Deploy, Kernels, StageConfig};
 use crate::devices::{Device, Devices};
 use crate::packing::{NetworkFiles, Packing, Sessions};
 use crate::plugin::Plugin;
-use crate::schedule::{Callable, Driver, Inbox, Limits, Room, Stage};
+use crate::schedule::{Callable, Driver, Inbox, Limits, Room, Stage, lock};
 use crate::{Parts, selftest};
 
 const DEFAULT_CACHE_BYTES: usize = 256 << 20;
 const DEFAULT_WEIGHT_CACHE_BYTES: usize = 16 << 30;
 
-pub type Drivers = Vec<(Device, Arc<Driver>)>;
+/// The devices that have a driver. An engine shares the list with those that reloads make of it, and it grows when a
+/// stage is placed on a new device.
+pub type Drivers = Arc<Mutex<Vec<(Device, Arc<Driver>)>>>;
 
 pub struct Placer<'a> {
     deploy: &'a Deploy,
@@ -51,7 +53,9 @@ impl<'a> Placer<'a> {
     /// `drivers` are those that are already running.
     pub fn new(deploy: &'a Deploy, parts: &'a Parts, drivers: Drivers) -> Result<Self> {
         let mut devices = Devices::new(deploy, parts);
-        drivers.iter().for_each(|(device, _)| devices.adopt(device.clone()));
+        for (device, _) in lock(&drivers).iter() {
+            devices.adopt(device.clone());
+        }
         for model in deploy.models.values() {
             let own: Vec<_> = model.stages.values().filter_map(|stage| stage.backend.as_ref()).collect();
             // Until the plugin is known, the stages' own lists may be all that are used.
@@ -63,11 +67,26 @@ impl<'a> Placer<'a> {
         Ok(Self { deploy, parts, devices, drivers, checks: HashMap::new() })
     }
 
-    pub fn into_drivers(self) -> Drivers {
-        self.drivers
+    /// Where a stage's networks can replace its programs, `onnx` takes its turn in the list of backends.
+    pub fn place(&mut self, mut wanted: Wanted) -> Result<Stage> {
+        if !wanted.blueprint.stages[wanted.id.0].networks_replace_programs {
+            return self.load_stage(wanted);
+        }
+        let backends = wanted.config.backend.clone().unwrap_or(Backends::auto()).0;
+        let onnx_place = backends.iter().position(|name| name == "onnx");
+        let before_onnx = &backends[..onnx_place.unwrap_or(backends.len())];
+        let programs = std::mem::take(&mut wanted.programs);
+        if !before_onnx.is_empty() {
+            let config = StageConfig { backend: Some(Backends(before_onnx.into())), ..wanted.config.clone() };
+            match self.load_stage(Wanted { config, programs, networks: &[], ..wanted }) {
+                Err(error) if onnx_place.is_some() => tracing::warn!("{error:#}; trying the next backend"),
+                outcome => return outcome,
+            }
+        }
+        self.load_stage(wanted)
     }
 
-    pub fn place(&mut self, wanted: Wanted) -> Result<Stage> {
+    fn load_stage(&mut self, wanted: Wanted) -> Result<Stage> {
         let Wanted { model_name, plugin, blueprint, table, id, config, mut programs, networks, is_on_demand } = wanted;
         let waits_for_clips = blueprint.stages[id.0].is_for_references && !config.preload;
         let is_deferred = waits_for_clips || is_on_demand;
@@ -159,11 +178,14 @@ impl<'a> Placer<'a> {
     }
 
     fn inbox(&mut self, device: &Device) -> Result<Inbox> {
-        if let Some((_, driver)) = self.drivers.iter().find(|(known, _)| known.name == device.name) {
+        let mut drivers = lock(&self.drivers);
+        if let Some((_, driver)) = drivers.iter().find(|(known, _)| known.name == device.name) {
             return Ok(driver.inbox.clone());
         }
-        self.drivers.push((device.clone(), Driver::start(&device.name)?.into()));
-        self.inbox(device)
+        let driver = Driver::start(&device.name)?;
+        let inbox = driver.inbox.clone();
+        drivers.push((device.clone(), driver.into()));
+        Ok(inbox)
     }
 }
 

@@ -9,7 +9,7 @@ use axum::extract::rejection::PathRejection;
 use axum::extract::{FromRequest, Multipart, Path, Query, Request, State};
 use axum::http::StatusCode;
 use descant_runtime::deploy::VoiceList;
-use descant_runtime::voices::{About, NewVoice};
+use descant_runtime::voices::{About, NewVoice, VoiceDetails};
 use plugin_api::Error;
 use serde_json::{Value, json};
 
@@ -39,12 +39,18 @@ pub async fn list(
         let engine = app.engine()?;
         let model = find_model(&engine, query.get("model").map(String::as_str), false)?;
         let stored = engine.voices.store.list()?;
-        let listed = |name| match app.settings.voice_list {
-            VoiceList::Names => json!(name),
-            VoiceList::Objects => json!({"id": name, "name": name}),
+        let names = model.voices(&stored);
+        let details = Vec::from_iter(names.iter().map(|name| {
+            let VoiceDetails { languages, sample_rate } = model.voice_details(name);
+            json!({"id": name, "name": name, "languages": languages, "sample_rate": sample_rate})
+        }));
+        let voices = match app.settings.voice_list {
+            VoiceList::Names => json!(names),
+            VoiceList::Objects => json!(details),
         };
         Ok(Json(json!({
-            "voices": Vec::from_iter(model.voices(&stored).into_iter().map(listed)),
+            "voices": voices,
+            "voice_details": details,
             "uploaded_voices": Vec::from_iter(stored.iter().map(described)),
             "languages": model.offer().languages,
             "can_clone": model.offer().cloning.is_some(),

@@ -66,6 +66,7 @@ impl Bench {
         let mut speech = model.trial(&self.text, self.frames.get());
         speech.incremental = !self.whole;
         self.fields.apply(model, &mut speech)?;
+        let model = &engine.model_for_voice(model, &mut speech.fields)?;
         // A clip is encoded once, and the rounds time what follows that.
         if model.offer().cloning.is_some() {
             let mut first_use = speech.clone();
@@ -83,7 +84,7 @@ impl Bench {
         let stages: Vec<_> = stages.filter(|(_, figures)| figures.ms_per_frame > 0.0).collect();
         let tenths = [0, 1].map(|end| median(&|round| round.compute_in_tenths[end]));
         let memory = |device: &Device| device.backend.device_memory().map(|bytes| bytes as f64 / f64::from(1 << 30));
-        let devices: Vec<_> = engine.devices().map(|device| (device.backend.describe(), memory(device))).collect();
+        let devices: Vec<_> = engine.devices().map(|device| (device.backend.describe(), memory(&device))).collect();
         let streams = self.streams.iter().map(|&count| Traffic::Streams(count.into()));
         let traffic = streams.chain(self.rate.iter().map(|&rate| Traffic::Rate(rate)));
         let traffic: Vec<_> =

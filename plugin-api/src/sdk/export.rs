@@ -11,8 +11,8 @@ use abi_stable::std_types::RStr;
 
 use super::{Host, Io, Model, Task, log};
 use crate::abi::{Answer, Handle, HostTable, Message, Plugin, PluginRef};
-use crate::protocol::{CUSTOM_OP, Open, Step, Want};
-use crate::{Blueprint, Error, require};
+use crate::protocol::{CUSTOM_OP, Described, Open, SEPARATE_VOICES, Step, Want};
+use crate::{Blueprint, Error};
 
 const CULPRIT: &str = "the plugin";
 
@@ -40,7 +40,7 @@ fn table<M: Model, const FORWARD_LOGS: bool>() -> PluginRef {
         poll,
         close: free::<Running>,
         free_model: free::<Arc<M>>,
-        extension: extension::<M>,
+        extension: extension::<M, FORWARD_LOGS>,
     }
     .leak_into_prefix()
 }
@@ -55,7 +55,10 @@ fn into_handle<T>(value: T) -> Handle {
 }
 
 extern "C" fn describe<M: Model>() -> Answer {
-    Answer::guard(CULPRIT, || Message::new(&M::describe(), vec![]))
+    Answer::guard(CULPRIT, || {
+        let described = Described { description: M::describe(), extensions: vec![SEPARATE_VOICES.into()] };
+        Message::new(&described, vec![])
+    })
 }
 
 unsafe extern "C" fn load<M: Model, const FORWARD_LOGS: bool>(
@@ -116,10 +119,26 @@ unsafe extern "C" fn free<T>(handle: Handle) {
     });
 }
 
-unsafe extern "C" fn extension<M: Model>(_model: Handle, name: RStr<'_>, message: Message) -> Answer {
-    Answer::guard(CULPRIT, || {
-        require!(name == CUSTOM_OP, "the plugin has no extension `{name}`");
-        let (op, inputs): (String, _) = message.read()?;
-        Message::new(&(), vec![M::custom_op(&op, &inputs)?])
+unsafe extern "C" fn extension<M: Model, const FORWARD_LOGS: bool>(
+    handle: Handle,
+    name: RStr<'_>,
+    message: Message,
+) -> Answer {
+    Answer::guard(CULPRIT, || match name.as_str() {
+        CUSTOM_OP => {
+            let (op, inputs): (String, _) = message.read()?;
+            Message::new(&(), vec![M::custom_op(&op, &inputs)?])
+        }
+        SEPARATE_VOICES => {
+            // SAFETY: this extension's handle points to a table, which is valid until the extension returns.
+            let table = unsafe { *handle.cast::<HostTable>() };
+            if FORWARD_LOGS {
+                log::forward_to(table.log);
+            }
+            // SAFETY: the plugin may not keep this host, so it ends before its table does.
+            let host = unsafe { Host::new(table) };
+            Message::new(&M::separate_voices(&host, &message.read()?.0)?, vec![])
+        }
+        _ => Err(Error::failed(format!("the plugin has no extension `{name}`"))),
     })
 }

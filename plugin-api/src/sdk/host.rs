@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::abi::{HostTable, Message};
 use crate::protocol::Service;
+use crate::weights::OnnxNode;
 use crate::{Error, Result};
 
 /// Reads the checkpoint that is being loaded. It, and what it gives, may be kept in the model, and must not outlive it.
@@ -73,6 +74,12 @@ impl Host {
     /// The plain integers in such a file, if it is a torch pickle. They are named as its tensors are.
     pub fn integers(&self, file: &str) -> Result<BTreeMap<String, i64>> {
         self.ask(&Service::ListIntegers { file: file.into() })
+    }
+
+    /// The nodes that read weights in such a file, which must be an ONNX model. They hold the strides and dilations that
+    /// the tensors do not show.
+    pub fn onnx_nodes(&self, file: &str) -> Result<Vec<OnnxNode>> {
+        self.ask(&Service::ListOnnxNodes { file: file.into() })
     }
 
     /// Byte-level BPE over NFC text, from `tokenizer.json`, or else from `vocab.json`, `merges.txt` and

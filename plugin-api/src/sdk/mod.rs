@@ -12,6 +12,7 @@ pub use export::{exported_header, linked_table};
 pub use host::{Host, Span, Tokenizer};
 pub use io::{Io, Lane, Received};
 
+use crate::describe::SeparateVoice;
 use crate::{Blueprint, Description, Error, Fields, Finish, Request, Result, Rows, StageId};
 
 /// One request's control loop in one stage. It may await only its [`Io`], one thing at a time: the SDK polls it, and
@@ -26,7 +27,13 @@ pub trait Model: Send + Sync + Sized + 'static {
     /// quick.
     fn describe() -> Description;
 
-    /// Once for each deployed model. Declares weights, state, programs, stages and ports.
+    /// The voices that each have weights of their own, the default first. The host calls [`Self::load`] for each when it
+    /// is first used, so this should read only small files. `host` must not be kept.
+    fn separate_voices(_host: &Host, _options: &Fields) -> Result<Vec<SeparateVoice>> {
+        Ok(Vec::new())
+    }
+
+    /// Once for each deployed model, or for each of its separate voices. Declares weights, state, programs, stages and ports.
     fn load(host: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self>;
 
     /// For each request and stage. Checks the request and returns its control loop. An error here refuses the request

@@ -30,6 +30,11 @@ impl Sentences {
         sentences
     }
 
+    /// The start of the next sentence, which is not yet known to have ended.
+    pub fn pending(&self) -> &str {
+        &self.pending
+    }
+
     /// Gives what is left at the end of the text.
     pub fn finish(&mut self) -> Option<String> {
         Some(std::mem::take(self).pending.trim_end().to_owned()).filter(|rest| !rest.is_empty())

@@ -17,7 +17,10 @@ pub(crate) enum Kernels {
     /// With FMA and F16C.
     #[cfg(target_arch = "x86_64")]
     Avx2,
-    /// F, BW, DQ, VL and VNNI, and all of `Avx2`.
+    /// F, BW, DQ and VL, and all of `Avx2`. Skylake servers have no more.
+    #[cfg(target_arch = "x86_64")]
+    Avx512Bw,
+    /// VNNI, and all of `Avx512Bw`.
     #[cfg(target_arch = "x86_64")]
     Avx512,
     /// With the dot product.
@@ -38,9 +41,11 @@ impl Isa {
                 && is_x86_feature_detected!("avx512bw")
                 && is_x86_feature_detected!("avx512dq")
                 && is_x86_feature_detected!("avx512vl")
-                && is_x86_feature_detected!("avx512vnni")
             {
-                all.push(Self(Kernels::Avx512));
+                all.push(Self(Kernels::Avx512Bw));
+                if is_x86_feature_detected!("avx512vnni") {
+                    all.push(Self(Kernels::Avx512));
+                }
             }
         }
         #[cfg(target_arch = "aarch64")]
@@ -81,6 +86,8 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Kernels::Avx2 => "AVX2",
             #[cfg(target_arch = "x86_64")]
+            Kernels::Avx512Bw => "AVX-512BW",
+            #[cfg(target_arch = "x86_64")]
             Kernels::Avx512 => "AVX-512",
             #[cfg(target_arch = "aarch64")]
             Kernels::Neon => "NEON",
@@ -107,7 +114,7 @@ impl Isa {
             Kernels::Avx2 => unsafe { with_avx2(work) },
             #[cfg(target_arch = "x86_64")]
             // SAFETY: as above.
-            Kernels::Avx512 => unsafe { with_avx512(work) },
+            Kernels::Avx512Bw | Kernels::Avx512 => unsafe { with_avx512(work) },
             _ => work(),
         }
     }
@@ -120,7 +127,7 @@ fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
 fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
     work()
 }

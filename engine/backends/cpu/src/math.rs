@@ -50,6 +50,15 @@ fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + exp(-x))
 }
 
+/// Within 5e-7, relatively. Near 0 the exponential form would cancel, so a Taylor series takes over.
+#[inline(always)]
+fn tanh(x: f32) -> f32 {
+    let taylor = [-1382.0 / 155_925.0, 62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0];
+    let near_zero = x * polynomial(x * x, taylor);
+    let elsewhere = (1.0 - 2.0 / (exp(2.0 * x.abs()) + 1.0)).copysign(x);
+    if x.abs() < 0.4 { near_zero } else { elsewhere }
+}
+
 /// By Abramowitz and Stegun's formula 7.1.26 for erf, which is within 1.5e-7.
 #[inline(always)]
 fn gelu(x: f32) -> f32 {
@@ -89,7 +98,7 @@ pub fn unary(function: Unary, values: &mut [f32]) {
             let squared_less_one = grown * (grown + 2.0);
             x * (squared_less_one / (squared_less_one + 2.0))
         }),
-        Unary::Tanh => map!(x => x.tanh()),
+        Unary::Tanh => map!(x => tanh(x)),
         Unary::Sigmoid => map!(x => sigmoid(x)),
         Unary::Exp => map!(x => x.exp()),
         Unary::Sin => map!(x => x.sin()),
@@ -142,6 +151,9 @@ mod tests {
     fn approximations_hold_their_bounds() {
         assert!(worst_error(87.0, |x| f64::from(exp(x)) / f64::from(x).exp() - 1.0) < 2e-7);
         assert!(worst_error(1e3, |x| f64::from(sin_squared(x)) - f64::from(x).sin().powi(2)) < 5e-7);
+        let tanh_error =
+            |x: f32| if x == 0.0 { f64::from(tanh(x)) } else { f64::from(tanh(x)) / f64::from(x).tanh() - 1.0 };
+        assert!(worst_error(1.0, tanh_error) < 5e-7 && worst_error(100.0, tanh_error) < 5e-7);
     }
 
     #[test]

@@ -10,7 +10,7 @@ use plugin_api::op::{Attention, Op};
 use plugin_api::{CacheId, Error, Result, Rows, Value};
 
 use crate::Cpu;
-use crate::attention::{Span, Store, store};
+use crate::attention::{Inputs, RelativeTables, Span, Store, store};
 use crate::buffer::Buffer;
 use crate::compile::{Compiled, WeightBank};
 use crate::ops::{self, Histories, Product, Scratch, View};
@@ -158,7 +158,14 @@ impl Call<'_> {
                     .map(|s| (s.lane, s.extents.rows[step.inputs[0].0], s.extents.rows[step.output.0]));
                 product.run(self.cpu, x, rows, &mut state.histories, &mut state.scratch, out);
             }
-            Op::Attention(attention) => self.attention(attention, step, buffers, state, out),
+            Op::Attention(attention) => self.attention(attention, None, step, buffers, state, out),
+            Op::RelativeAttention(attention) => {
+                let tables = RelativeTables {
+                    keys: self.bank.vector(attention.keys),
+                    values: self.bank.vector(attention.values),
+                };
+                self.attention(&attention.without_tables(), Some(tables), step, buffers, state, out);
+            }
             _ => {
                 let mut parts: Vec<_> = step.inputs.iter().map(|&input| self.parts(input, buffers)).collect();
                 let (channels, mut rest) = (self.compiled.program.shapes[step.output.0].channels, out);
@@ -221,13 +228,24 @@ impl Call<'_> {
                 let copied = result.check(shape.kind, shape.channels).and_then(|()| ops::copy_rows(&result, out));
                 copied.map_err(|error| error.within(format!("the custom op `{name}`")))?;
             }
-            Op::Linear { .. } | Op::Conv1d(_) | Op::Attention(_) => unreachable!("these take the whole batch"),
+            Op::Linear { .. } | Op::Conv1d(_) | Op::Attention(_) | Op::RelativeAttention(_) => {
+                unreachable!("these take the whole batch")
+            }
         }
         Ok(())
     }
 
-    fn attention(&self, op: &Attention, step: &Step, buffers: &[Buffer], state: &mut State, out: &mut [f32]) {
-        let inputs = std::array::from_fn(|input| self.view(step.inputs[input], buffers).values);
+    fn attention(
+        &self,
+        op: &Attention,
+        relative: Option<RelativeTables>,
+        step: &Step,
+        buffers: &[Buffer],
+        state: &mut State,
+        out: &mut [f32],
+    ) {
+        let [queries, keys, values] = std::array::from_fn(|input| self.view(step.inputs[input], buffers).values);
+        let inputs = Inputs { queries, keys, values, relative };
         let rows = |sequence: &Sequence| sequence.extents.rows[step.node];
         if let Some((cache, layer)) = op.cache {
             let spans = self.batch.iter().map(|sequence| Span {

@@ -150,7 +150,11 @@ impl Walk<'_> {
             (Op::Rope { heads, pairing }, [x, angles]) => ops::rope(x, angles, *heads, *pairing)?,
             (Op::Attention(attention), [q, k, v]) => {
                 let [k, v] = self.after_past(attention, k, v)?;
-                ops::attention(q, &k, &v, attention)?
+                ops::attention(q, &k, &v, attention, None)?
+            }
+            (Op::RelativeAttention(attention), [q, k, v]) => {
+                let tables = [&weights[&attention.keys], &weights[&attention.values]];
+                ops::attention(q, k, v, &attention.without_tables(), Some(tables))?
             }
             (Op::Reduce { how, over }, [x]) => ops::reduce(x, *how, *over)?,
             (Op::Slice { start, len }, [x]) => x.narrow(1, *start, *len)?,

@@ -93,8 +93,27 @@ pub fn rope(x: &Tensor, angles: &Tensor, heads: usize, pairing: Pairing) -> Resu
     if span == channels { Ok(turned) } else { Tensor::cat(&[turned, x.narrow(1, span, channels - span)?], 1) }
 }
 
-/// The queries are the last rows of the keys' positions.
-pub fn attention(q: &Tensor, k: &Tensor, v: &Tensor, attention: &Attention) -> Result<Tensor> {
+/// `[query, key, channel]`: the row of a relative table for each pair of positions, or zeros outside its window.
+fn by_distance(table: &Tensor, rows: usize) -> Result<Tensor> {
+    let entries = table.dim(0)?;
+    let entry_of = |query: usize, key: usize| (key + entries / 2).checked_sub(query).unwrap_or(entries).min(entries);
+    let pairs = (0..rows).flat_map(|query| (0..rows).map(move |key| entry_of(query, key)));
+    table.pad_with_zeros(0, 0, 1)?.index_select(&indices(pairs)?, 0)?.reshape((rows, rows, ()))
+}
+
+/// `[head, query, a] × [query, a, b]`: each query has a matrix of its own.
+fn matmul_by_query(x: &Tensor, matrices: &Tensor) -> Result<Tensor> {
+    x.transpose(0, 1)?.contiguous()?.matmul(&matrices.contiguous()?)?.transpose(0, 1)
+}
+
+/// The queries are the last rows of the keys' positions. `relative` has the tables for the keys and for the values.
+pub fn attention(
+    q: &Tensor,
+    k: &Tensor,
+    v: &Tensor,
+    attention: &Attention,
+    relative: Option<[&Tensor; 2]>,
+) -> Result<Tensor> {
     let (rows, total, size) = (q.dim(0)?, k.dim(0)?, attention.head_size);
     let (heads, group) = (q.dim(1)? / size, q.dim(1)? / k.dim(1)?);
     let by_head = |x: &Tensor| x.reshape((x.dim(0)?, (), size))?.transpose(0, 1)?.contiguous();
@@ -110,10 +129,19 @@ pub fn attention(q: &Tensor, k: &Tensor, v: &Tensor, attention: &Attention) -> R
     let mask = mask.map(|visible| if visible { 0.0 } else { f32::NEG_INFINITY }).collect();
     let mask = Tensor::from_vec(mask, (rows, total), &Device::Cpu)?;
 
-    let scores = (by_head(q)?.matmul(&k.t()?)? * f64::from(attention.scale))?.broadcast_add(&mask)?;
+    let queries = by_head(q)?;
+    let mut scores = queries.matmul(&k.t()?)?;
+    if let Some([keys, _]) = relative {
+        scores = (scores + matmul_by_query(&queries, &by_distance(keys, rows)?.t()?)?)?;
+    }
+    let scores = (scores * f64::from(attention.scale))?.broadcast_add(&mask)?;
     let weights = scores.broadcast_sub(&scores.max_keepdim(D::Minus1)?)?.exp()?;
     let weights = weights.broadcast_div(&weights.sum_keepdim(D::Minus1)?)?;
-    weights.matmul(&v)?.transpose(0, 1)?.reshape(q.shape())
+    let mut attended = weights.matmul(&v)?;
+    if let Some([_, values]) = relative {
+        attended = (attended + matmul_by_query(&weights, &by_distance(values, rows)?)?)?;
+    }
+    attended.transpose(0, 1)?.reshape(q.shape())
 }
 
 pub fn reduce(x: &Tensor, how: Reduction, over: Axis) -> Result<Tensor> {

@@ -2,8 +2,8 @@ use std::fs;
 
 use descant_backend::Dtype;
 
-use crate::read_index;
 use crate::testing::{TINY_RECIPE, assert_refused, assert_survives_damage, fixture, floats, index_of, le_bytes};
+use crate::{read_index, read_onnx_nodes};
 
 fn varint(value: usize) -> Vec<u8> {
     if value < 0x80 { vec![value as u8] } else { [vec![value as u8 | 0x80], varint(value >> 7)].concat() }
@@ -58,6 +58,28 @@ fn weights_are_named_by_their_nodes() {
     }
     assert_refused(index["/b/Sum.2"].check(&[2]), "is I64, but only");
     assert_refused(index["/b/Sum.3"].check(&[2]), "neither as `raw_data`");
+}
+
+#[test]
+fn a_node_is_listed_with_its_weights_and_integer_attributes() {
+    let attribute = |name: &str, values: Vec<u8>| bytes(5, [bytes(1, name), values].concat());
+    let conv = [
+        [bytes(1, "x"), bytes(1, "w"), bytes(3, "/Conv"), bytes(4, "Conv")].concat(),
+        attribute("group", int(3, 2)),
+        attribute("pads", [int(8, 3), int(8, 300)].concat()),
+        attribute("strides", bytes(8, [4, 5])),
+        attribute("auto_pad", bytes(4, "NOTSET")),
+    ];
+    let graph = [node("/Neg", "Neg", &["input"], "x"), bytes(1, conv.concat()), pair("w", 1, bytes(9, [0; 8]))];
+    let file = tempfile::NamedTempFile::with_suffix(".onnx").unwrap();
+    fs::write(&file, model(&graph)).unwrap();
+
+    let nodes = read_onnx_nodes(file.path()).unwrap();
+    assert_eq!(nodes.len(), 1);
+    assert_eq!([&nodes[0].name, &nodes[0].op], ["/Conv", "Conv"]);
+    assert_eq!(nodes[0].weights, ["w"]);
+    let expected = [("group", vec![2]), ("pads", vec![3, 300]), ("strides", vec![4, 5])];
+    assert_eq!(nodes[0].attributes, expected.map(|(name, values)| (name.to_owned(), values)).into());
 }
 
 #[test]

@@ -27,15 +27,14 @@ impl WeightFiles {
         Self { checkpoint, names, renames: overrides.rename.clone() }
     }
 
-    pub(super) fn name(&self, file: &str) -> Result<&String> {
-        self.names
-            .get(file)
-            .with_context(|| format!("the plugin uses a weight file `{file}` that it does not describe"))
+    /// A file's name in the checkpoint. One that the plugin does not describe goes by that name already.
+    pub(super) fn name<'a>(&'a self, file: &'a str) -> &'a str {
+        self.names.get(file).map_or(file, String::as_str)
     }
 
-    /// Of a file that is not sharded. One that is not described goes by its path in the checkpoint.
+    /// Of a file that is not sharded.
     pub fn path(&self, file: &str) -> Result<PathBuf> {
-        let name = self.names.get(file).map_or(file, String::as_str);
+        let name = self.name(file);
         self.checkpoint.file(name)?.with_context(|| self.checkpoint.lacks(name))
     }
 
@@ -62,7 +61,7 @@ impl WeightFiles {
         struct Index {
             weight_map: HashMap<String, String>,
         }
-        let (checkpoint, name) = (&self.checkpoint, self.name(file)?);
+        let (checkpoint, name) = (&self.checkpoint, self.name(file));
         let (whole, index_name) = (checkpoint.file(name)?, format!("{name}.index.json"));
         let index = if whole.is_none() { checkpoint.text(&index_name)? } else { None };
         let Some(index) = index else { return Ok(vec![(name.into(), whole)]) };

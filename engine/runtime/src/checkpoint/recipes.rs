@@ -37,6 +37,7 @@ impl Weights for WeightLoader<'_> {
             Recipe::Concat { parts, axis } => concat(parts.iter().map(source).collect::<Result<_>>()?, *axis, shape)?,
             Recipe::Slice { of, axis, start } => slice(&source(of)?, *axis, *start, shape)?,
             Recipe::Permute { of, axes } => permute(&source(of)?, axes)?,
+            Recipe::Reverse { of, axis } => reverse(&source(of)?, *axis)?,
             Recipe::Computed(graph) => self.compute(graph)?,
         };
         let same_size = tensor.shape.iter().product::<usize>() == shape.iter().product::<usize>();
@@ -56,6 +57,7 @@ impl Weights for WeightLoader<'_> {
             }
             Recipe::Slice { of, axis, start } => format!("slice {axis} {start} {}", source(of)?),
             Recipe::Permute { of, axes } => format!("permute {axes:?} {}", source(of)?),
+            Recipe::Reverse { of, axis } => format!("reverse {axis} {}", source(of)?),
             // These are small, so a copy for each user costs little.
             Recipe::Literal(_) | Recipe::Computed(_) => return None,
         };
@@ -121,6 +123,13 @@ fn slice(tensor: &Tensor, axis: usize, start: usize, shape: &[usize]) -> Result<
     require!(end <= tensor.shape[axis], "{start}..{end} is outside axis {axis} of a weight of {:?}", tensor.shape);
     let kept: Vec<_> = tensor.bytes().chunks(run).map(|run| &run[start * step..end * step]).collect();
     Ok(flat(tensor.dtype, kept.concat()))
+}
+
+fn reverse(tensor: &Tensor, axis: usize) -> Result<Tensor> {
+    let run = run_bytes(tensor, axis, &tensor.shape)?;
+    let step = run / tensor.shape[axis];
+    let pieces: Vec<_> = tensor.bytes().chunks(run).flat_map(|run| run.rchunks(step)).collect();
+    Ok(flat(tensor.dtype, pieces.concat()))
 }
 
 fn permute(tensor: &Tensor, axes: &[usize]) -> Result<Tensor> {

@@ -19,6 +19,7 @@ pub struct WeightTable {
     entries: HashMap<(String, String), Entry>,
     /// By the plugin's name for the file.
     changes: HashMap<String, String>,
+    places: Vec<String>,
 }
 
 impl WeightTable {
@@ -32,7 +33,8 @@ impl WeightTable {
         }
         let (mut table, mut reports) = (Self::default(), Vec::new());
         for (file, tensors) in wanted {
-            let (checkpoint, path) = (&files.checkpoint, files.name(file)?);
+            let (checkpoint, path) = (&files.checkpoint, files.name(file));
+            table.places.push(checkpoint.place_of(path));
             // A failed download ends the load at once. A damaged file is reported beside the others.
             let shards = files.shards(file)?;
             table
@@ -77,6 +79,11 @@ impl WeightTable {
             report += &format!("\nIt has these unused ones, which `weights.rename` can map:{}", listed(&unused));
         }
         bail!(report)
+    }
+
+    /// Where the files that hold the weights are, for errors.
+    pub fn places(&self) -> &[String] {
+        &self.places
     }
 
     pub(super) fn identity(&self, file: &str, name: &str) -> Option<String> {

@@ -23,7 +23,7 @@ pub use source::unknown;
 pub use values::{Backends, Buckets, Bytes, Kernels, Listen, Threads};
 pub use words::{Aliases, LexiconConfig};
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Deploy {
     pub server: Server,
@@ -41,13 +41,13 @@ pub struct Deploy {
     folder: PathBuf,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DeviceConfig {
     pub memory: Option<Bytes>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ModelConfig {
     /// A folder or a hub id.
@@ -93,7 +93,7 @@ pub struct StageConfig {
 }
 
 /// For fine-tunes that were saved under other names.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct WeightOverrides {
     /// By the plugin's name for the file.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::values::OneOrMany;
 use super::{Deploy, StageConfig, unknown};
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct OnnxConfig {
     runtime: RuntimeName,
@@ -16,7 +16,7 @@ pub struct OnnxConfig {
     providers: Providers,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(try_from = "String")]
 struct RuntimeName(Runtime);
 

@@ -5,14 +5,14 @@ use serde::Deserialize;
 
 use super::{Deploy, Source, unknown};
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PipelineConfig {
     pub steps: Vec<StepConfig>,
     pub max_streams: Option<std::num::NonZeroUsize>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(from = "Spelling")]
 pub struct StepConfig {
     pub model: String,
@@ -20,7 +20,7 @@ pub struct StepConfig {
     pub stages: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 #[serde(expecting = "expected a model's name, or { model = \"NAME\", stages = [\"STAGE\"] }")]
 enum Spelling {

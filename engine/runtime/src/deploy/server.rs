@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{Bytes, Listen, Source, Threads};
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Server {
     pub listen: Listen,

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
 /// The default stands for a deployment made of flags alone.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Source {
     path: PathBuf,
     text: String,

@@ -52,7 +52,7 @@ impl TryFrom<i64> for Threads {
 #[serde(try_from = "OneOrMany")]
 pub struct Backends(pub(crate) Vec<String>);
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "expected a name, such as \"cpu\", or a list of names")]
 pub(super) enum OneOrMany {
     One(String),

@@ -26,7 +26,7 @@ impl From<OneOrMany> for Candidates {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(try_from = "IndexMap<String, String>")]
 pub struct LexiconConfig(pub Lexicon);
 

@@ -55,6 +55,21 @@ impl Joint {
         Model { joint: Some(joint.into()), ..whole }
     }
 
+    /// `whole`, which is this joint's model, with what `change` makes of the step that has the voices.
+    pub fn with_speaking_step(&self, whole: &Model, change: impl FnOnce(&Model) -> Result<Model>) -> Result<Model> {
+        let changed = if self.speaks_a_chat() {
+            Self::model(self.first.clone(), change(&self.rest)?, &self.links)
+        } else {
+            Self::model(change(&self.first)?, self.rest.clone(), &self.links)
+        };
+        Ok(Model {
+            name: whole.name.clone(),
+            checkpoint: whole.checkpoint.clone(),
+            capacity: whole.capacity.clone(),
+            ..changed
+        })
+    }
+
     /// The rest reads out what the first writes.
     fn speaks_a_chat(&self) -> bool {
         self.first.route.text == Some(self.links[0].0)

@@ -5,17 +5,21 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use abi_stable::std_types::RStr;
+use anyhow::Context;
 use descant_backend::Functions;
 use descant_formats::Stamp;
 use plugin_api::abi::{Answer, Handle, HostTable, Message, PluginRef};
-use plugin_api::protocol::{CUSTOM_OP, Grant, Open, Service, Step};
+use plugin_api::describe::SeparateVoice;
+use plugin_api::protocol::{CUSTOM_OP, Described, Grant, Open, SEPARATE_VOICES, Service, Step};
 use plugin_api::{Blueprint, Description, Error, Fields, Result, Rows};
 
 use crate::checkpoint::{Tokenizer, WeightFiles};
 
+#[derive(Clone)]
 pub struct Plugin {
     table: PluginRef,
     pub description: Description,
+    extensions: Vec<String>,
     /// Where it was loaded from.
     pub origin: String,
     /// Of its library.
@@ -46,7 +50,8 @@ unsafe impl Send for PluginTask {}
 
 impl Plugin {
     pub(super) fn new(table: PluginRef, origin: String, stamp: Option<Stamp>) -> Result<Self> {
-        Ok(Self { table, description: table.describe()().read()?.0, origin, stamp })
+        let Described { description, extensions } = table.describe()().read()?.0;
+        Ok(Self { table, description, extensions, origin, stamp })
     }
 
     /// Its custom ops' CPU functions, which need no model.
@@ -58,6 +63,19 @@ impl Plugin {
                 unsafe { table.extension()(Handle::default(), CUSTOM_OP.into(), Message::new(&name, inputs)?) };
             answer.read::<()>()?.1.pop().ok_or_else(|| Error::failed(format!("the custom op `{name}` gave nothing")))
         })
+    }
+
+    /// Empty for a plugin whose voices all share one set of weights.
+    pub(crate) fn separate_voices(&self, files: Arc<WeightFiles>, options: &Fields) -> Result<Vec<SeparateVoice>> {
+        if !self.extensions.iter().any(|name| name == SEPARATE_VOICES) {
+            return Ok(Vec::new());
+        }
+        let services = Services { files, tokenizers: RwLock::default() };
+        let mut host = HostTable { context: (&raw const services).cast_mut().cast(), serve, log };
+        let options = Message::new(options, vec![])?;
+        // SAFETY: this extension takes a host's table, and both the table and its services outlive the call.
+        let answer = unsafe { self.table.extension()((&raw mut host).cast(), SEPARATE_VOICES.into(), options) };
+        Ok(answer.read()?.0)
     }
 
     /// The inner error says that the plugin loaded, and that this engine cannot read its blueprint.
@@ -126,6 +144,11 @@ impl Services {
             Service::ListIntegers { file } => {
                 Message::new(&descant_formats::read_integers(&self.files.path(&file)?)?, vec![])
             }
+            Service::ListOnnxNodes { file } => {
+                let path = self.files.path(&file)?;
+                let nodes = descant_formats::read_onnx_nodes(&path).with_context(|| path.display().to_string())?;
+                Message::new(&nodes, vec![])
+            }
             Service::Decode { tokenizer, ids } => {
                 let tokenizers = self.tokenizers.read().unwrap_or_else(PoisonError::into_inner);
                 Message::new(&tokenizers[tokenizer].decode(&ids), vec![])
@@ -145,7 +168,7 @@ impl Services {
 }
 
 unsafe extern "C" fn serve(context: Handle, message: Message) -> Answer {
-    // SAFETY: the context is the pointer that `Plugin::load` made, and the instance keeps it valid.
+    // SAFETY: the context points to services that live for as long as the plugin may use the table.
     let services = unsafe { &*context.cast::<Services>() };
     Answer::guard("the host", || {
         services.answer(message.read()?.0).map_err(|error| Error::failed(format!("{error:#}")))

@@ -101,6 +101,30 @@ impl StageStats {
     pub fn requests(&self) -> usize {
         self.running + self.waiting
     }
+
+    /// Counts another stage's requests and work as its own.
+    pub fn add(&mut self, other: &Self) {
+        self.waiting += other.waiting;
+        self.running += other.running;
+        self.idle += other.idle;
+        self.lanes += other.lanes;
+        self.pages += other.pages;
+        self.cached_bytes += other.cached_bytes;
+        self.reserved_bytes += other.reserved_bytes;
+        self.batches += other.batches;
+        self.sequences += other.sequences;
+        for (own, other) in self.batches_by_width.iter_mut().zip(other.batches_by_width) {
+            *own += other;
+        }
+        self.cache_hits += other.cache_hits;
+        self.cache_misses += other.cache_misses;
+        self.widest_batch = self.widest_batch.max(other.widest_batch);
+        self.longest_batch = self.longest_batch.max(other.longest_batch);
+        self.busy += other.busy;
+        self.operations += other.operations;
+        self.stepping += other.stepping;
+        self.stepping_bytes += other.stepping_bytes;
+    }
 }
 
 impl Stage {
@@ -110,6 +134,11 @@ impl Stage {
 
     pub fn name(&self) -> &str {
         &self.declared().name
+    }
+
+    /// Whether it was placed with any ONNX file, even one that is unloaded at the moment.
+    pub fn has_networks(&self) -> bool {
+        !self.sources.1.paths.is_empty()
     }
 
     pub fn stats(&self) -> MutexGuard<'_, StageStats> {

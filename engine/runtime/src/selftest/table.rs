@@ -206,6 +206,23 @@ fn fusions() -> Vec<Case> {
             let y = g.unary(Unary::Elu, y);
             g.add(x, y)
         }),
+        case("activation, padding, convolution and residual", 40, |g, x| {
+            let y = g.unary(Unary::LeakyRelu(0.1), x);
+            let y = g.pad_rows(y, 9, 3);
+            let y = conv(g, y, [40, 5, 1, 3, 1], false);
+            g.add(x, y)
+        })
+        .whole_only(),
+        case("snake and padding before a strided convolution in groups", 30, |g, x| {
+            let y = snake(g, x);
+            let y = g.pad_rows(y, 2, 1);
+            conv(g, y, [21, 4, 2, 1, 3], false)
+        })
+        .whole_only(),
+        case("an activation before a causal convolution", 19, |g, x| {
+            let y = g.unary(Unary::Sigmoid, x);
+            conv(g, y, [19, 3, 1, 2, 1], true)
+        }),
         case("a tail that runs once", 19, |g, x| {
             let y = conv(g, x, [20, 3, 1, 1, 1], true);
             let last = g.last_row(y);
@@ -273,6 +290,14 @@ fn attention() -> Vec<Case> {
                 Attention { head_size: 136, scale: 0.08, sight: Sight::window(70), cache: Some((cache, 0)) };
             g.op(Op::Attention(attention), &[q, k, v])
         }),
+        case("attention with relative positions", 80, |g, x| {
+            let [q, k, v] = [0..40, 40..60, 60..80].map(|channels| g.slice(x, channels));
+            // The window is wider than the shortest sequence.
+            let keys = weight(g, &[19, 10]);
+            let values = weight(g, &[19, 10]);
+            g.op(Op::RelativeAttention(RelativeAttention { head_size: 10, scale: 0.3, keys, values }), &[q, k, v])
+        })
+        .whole_only(),
         build(Sight::CAUSAL, Pairing::Halves, Some(false)),
         build(Sight::window(21), Pairing::Adjacent, Some(false)),
         build(Sight::window(1), Pairing::Halves, Some(false)),

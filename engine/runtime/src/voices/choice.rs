@@ -10,6 +10,7 @@ use serde_json::{Map, Value as Json};
 use super::request::{Clip, Inline, Source};
 use super::{About, embedded, folded, sha256};
 use crate::Model;
+use crate::names::language_codes;
 
 /// A built-in voice, or references to clone.
 #[derive(Clone, Default)]
@@ -17,6 +18,13 @@ pub(crate) struct Choice {
     pub built_in: Option<String>,
     pub references: Vec<Reference>,
     pub transcript: Option<String>,
+}
+
+/// What a voice speaks, and at which rate.
+pub struct VoiceDetails {
+    /// As codes, such as `en` or `en-US`.
+    pub languages: Vec<String>,
+    pub sample_rate: u32,
 }
 
 impl Model {
@@ -36,15 +44,17 @@ impl Model {
         can_invent && self.pinned.as_ref().is_some_and(|voice| voice.built_in.is_none() && voice.references.is_empty())
     }
 
-    /// Of such a handle: it differs when the clips or their transcripts do.
+    /// Of such a handle: it differs when the checkpoint's files, the clips or their transcripts do.
     pub fn voice_identity(&self) -> String {
         let clips = self.pinned.iter().flat_map(|voice| &voice.references);
-        clips.map(|clip| format!("{} {:?} ", clip.hash, clip.transcript)).collect()
+        let clips: String = clips.map(|clip| format!("{} {:?} ", clip.hash, clip.transcript)).collect();
+        format!("{:?} {clips}", self.files)
     }
 
     /// Whether `voice` can be this name.
     pub(crate) fn knows_voice(&self, name: &str) -> bool {
         self.has_own_voice(name)
+            || self.has_separate_voice(name)
             || self.offer.voice_aliases.iter().any(|(alias, _)| folded(alias) == folded(name))
             || self.offer.cloning.is_some() && self.clones.store.has(name)
     }
@@ -101,15 +111,19 @@ impl Model {
         let found = match (profile, &self.offer().cloning) {
             (Some((_, profile)), _) => Some(profile.clone()),
             (None, Some(cloning)) => self.clones.stored(name, cloning)?,
-            (None, None) if self.clones.store.get(name).is_ok_and(|voice| voice.is_some()) => {
-                return Err(Error::invalid(field, "is a stored voice, and this model cannot clone one"));
-            }
             (None, None) => None,
         };
-        let unknown = || Error::not_one_of(field, name, self.voices(&self.clones.store.list().unwrap_or_default()));
-        let found = found.ok_or_else(unknown)?;
+        let found = found.ok_or_else(|| self.unknown_voice(field, name))?;
         let transcript = ref_text.clone().or(found.transcript.clone());
         Ok(Reference { transcript, transcript_is_stored: ref_text.is_none(), ..found })
+    }
+
+    /// The error for a name that is none of its voices.
+    pub(crate) fn unknown_voice(&self, field: &str, name: &str) -> Error {
+        if self.offer.cloning.is_none() && self.clones.store.get(name).is_ok_and(|voice| voice.is_some()) {
+            return Error::invalid(field, "is a stored voice, and this model cannot clone one");
+        }
+        Error::not_one_of(field, name, self.voices(&self.clones.store.list().unwrap_or_default()))
     }
 
     /// One that came with the checkpoint or the deployment, and that no stored voice can replace.
@@ -119,11 +133,26 @@ impl Model {
 
     /// The values that `voice` takes, given the voices that are stored.
     pub fn voices<'a>(&'a self, stored: &'a [About]) -> Vec<&'a str> {
-        let own = self.offer().voices.iter().chain(self.profiles.iter().map(|(name, _)| name));
+        let separate = self.separate_voices.iter().flat_map(|voices| voices.listed_names());
+        let own = self.built_in_voices().chain(separate);
         let stored = stored
             .iter()
             .map(|about| &about.name)
             .filter(|name| self.offer().cloning.is_some() && !self.has_own_voice(name));
         own.chain(stored).map(String::as_str).chain(["default"]).collect()
+    }
+
+    /// The voices that the default weights have, and the precomputed ones.
+    pub(crate) fn built_in_voices(&self) -> impl Iterator<Item = &String> {
+        self.offer.voices.iter().chain(self.profiles.iter().map(|(name, _)| name))
+    }
+
+    /// What clients are told of one of its [voices](Self::voices).
+    pub fn voice_details(&self, name: &str) -> VoiceDetails {
+        let separate = self.separate_voices.as_ref().map(|voices| voices.voice_for(name));
+        VoiceDetails {
+            languages: language_codes(separate.map_or(&self.offer.languages, |voice| &voice.languages)),
+            sample_rate: separate.and_then(|voice| voice.sample_rate).unwrap_or(self.offer.sample_rate),
+        }
     }
 }

@@ -5,18 +5,21 @@
 mod choice;
 pub(crate) mod profiles;
 mod request;
+pub(crate) mod separate;
 mod store;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 pub(crate) use choice::Choice;
+pub use choice::VoiceDetails;
 use descant_media::audio;
 use descant_media::fetch::Policy;
 use plugin_api::describe::Cloning;
 use plugin_api::{Error, Reference, Result};
 pub(crate) use request::trial_voice;
 pub use request::{DIALOGUE_FIELDS, REFERENCE_FIELDS};
+pub use separate::SPEAKER_MARK;
 use sha2::{Digest, Sha256};
 pub use store::{About, Store, check_name, folded};
 

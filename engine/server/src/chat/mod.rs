@@ -64,7 +64,7 @@ impl Turn {
             let problem = format!("is {}, which answers only POST /v1/audio/speech", model.name);
             return Err(Error::invalid("model", problem).into());
         }
-        engine.name_the_voice(model, &mut speech.fields);
+        let model = &engine.model_for_voice(model, &mut speech.fields)?;
         let mut watch = Watch::new(app, wishes.is_streamed && wishes.audio.is_some());
         watch.model = model.name.clone();
         let started = model.admit(1.0).and_then(|seat| Ok((seat, model.speak(speech)?))).map_err(ApiError::from);

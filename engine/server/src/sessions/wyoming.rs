@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use descant_runtime::voices::{SPEAKER_MARK, VoiceDetails};
 use descant_runtime::{Engine, Model};
 use descant_sound::Format;
 use descant_wyoming::{Decoder, Frame};
@@ -14,7 +15,7 @@ use super::socket::MAX_MESSAGE_BYTES;
 use super::utterances::{Step, Utterances};
 use crate::app::{App, Phase, new_id};
 use crate::body::{Object, without_nulls};
-use crate::error::ApiError;
+use crate::error::{ApiError, find_model};
 use crate::job::{Piece, Wish};
 use crate::net::Socket;
 
@@ -110,11 +111,16 @@ impl Session {
         let name = voice["name"].as_str().or(voice.as_str()).unwrap_or_default();
         // A voice's own name has no slash.
         let (model, name) = name.rsplit_once('/').map_or((None, name), |(model, name)| (Some(model), name));
-        let fields = [
-            ("model", model.into()),
-            ("voice", voice["speaker"].as_str().unwrap_or(name).into()),
-            ("language", voice["language"].clone()),
-        ];
+        let is_separate = || {
+            let engine = self.app.engine();
+            engine
+                .is_ok_and(|engine| find_model(&engine, model, false).is_ok_and(|found| found.has_separate_voice(name)))
+        };
+        let name = match voice["speaker"].as_str() {
+            Some(speaker) if is_separate() => format!("{name}{SPEAKER_MARK}{speaker}"),
+            speaker => speaker.unwrap_or(name).into(),
+        };
+        let fields = [("model", model.into()), ("voice", name.into()), ("language", voice["language"].clone())];
         let mut wish = Wish::read(
             without_nulls(fields.into_iter().map(|(key, value)| (key.into(), value)).collect()),
             Format::Pcm,
@@ -165,14 +171,15 @@ fn info(engine: &Engine) -> Result<Frame, ApiError> {
     let (stored, default) = (engine.voices.store.list()?, &engine.default_model(false).name);
     let artifact = |name: &str, maker: &str| json!({"name": name, "description": name, "attribution": {"name": maker, "url": ""}, "installed": true, "version": null});
     let voices = |model: &Arc<Model>| {
-        // Home Assistant offers a voice only for the languages that it lists.
-        let languages = Some(model.language_codes()).filter(|codes| !codes.is_empty()).unwrap_or(vec!["en".into()]);
         let voice = |name: &str| {
             let mut voice = artifact(
                 &if model.name == *default { name.into() } else { format!("{}/{name}", model.name) },
                 &model.name,
             );
-            voice["languages"] = languages.clone().into();
+            let VoiceDetails { languages, sample_rate } = model.voice_details(name);
+            // Home Assistant offers a voice only for the languages that it lists.
+            voice["languages"] = if languages.is_empty() { json!(["en"]) } else { json!(languages) };
+            voice["sample_rate"] = sample_rate.into();
             voice
         };
         Vec::from_iter(model.voices(&stored).into_iter().map(voice))

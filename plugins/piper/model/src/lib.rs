@@ -4,26 +4,34 @@ mod english;
 mod espeak;
 mod locate;
 mod phonemizer;
+mod phrases;
 mod speech;
+mod vits;
 mod voice;
 
 use std::sync::Arc;
 
 use phonemizer::Phonemizer;
-use plugin_api::describe::{Signature, Takes};
+use plugin_api::describe::{SeparateVoice, Signature, Takes};
 use plugin_api::{
-    Blueprint, Description, Field, Fields, Host, Io, Model, NetworkId, PortId, PortKind, Request, Result, StageId, Task,
+    Blueprint, Description, Error, Field, Fields, Host, Io, Model, NetworkId, PortId, PortKind, Request, Result, Rows,
+    StageId, Task,
 };
 use speech::Speech;
+use vits::{Vits, VoiceFile, spline};
 use voice::Voice;
 
 const STAGE: &str = "vits";
 
+/// One voice. The host loads one of these for each voice that a deployment lists.
 pub struct Piper {
     voice: Voice,
     phonemizer: Phonemizer,
     /// The options, which stand in for the fields that a request lacks.
     defaults: Fields,
+    /// `None` if the voice's file is not a network that the plugin knows.
+    vits: Option<Vits>,
+    /// The same voice, for the `onnx` backend.
     network: NetworkId,
     text: PortId,
     audio: PortId,
@@ -41,21 +49,46 @@ fn request_fields() -> Vec<Field> {
 
 impl Model for Piper {
     fn describe() -> Description {
-        let options = ["voice", "phonemizer"].map(|name| Field::new(name, Takes::Text));
+        let options = [
+            Field::new("voice", Takes::Text),
+            Field::new("voices", Takes::Anything),
+            Field::new("phonemizer", Takes::Text),
+        ];
+        let mut examples = Blueprint::default();
+        let stage = examples.stage(STAGE, &[], &[]);
+        spline::example(&mut examples, stage);
         Description {
             name: "piper".into(),
             signatures: ["*.onnx.json", "voices.json"].map(|file| Signature { file: file.into(), holds: None }).into(),
             stages: vec![STAGE.into()],
             options: options.into_iter().chain(request_fields()).collect(),
             request_fields: request_fields(),
+            examples,
             ..Description::default()
         }
     }
 
+    fn separate_voices(host: &Host, options: &Fields) -> Result<Vec<SeparateVoice>> {
+        let files = host.files()?;
+        let describe = |name: String| {
+            let mut separate = SeparateVoice::default();
+            match locate::network_file(&name, &files).and_then(|file| Voice::read(host, &file)) {
+                Ok(voice) => {
+                    separate.speakers = voice.speakers();
+                    separate.languages = Vec::from_iter(voice.language());
+                    separate.sample_rate = Some(voice.audio.sample_rate);
+                }
+                Err(error) => tracing::warn!("the voice {name} is not listed: {error}"),
+            }
+            separate.options.0.insert("voice".into(), name.as_str().into());
+            SeparateVoice { name, ..separate }
+        };
+        Ok(locate::voice_names(options, &files)?.into_iter().map(describe).collect())
+    }
+
     fn load(host: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self> {
-        let file = locate::network_file(options.text("voice"), &host.files()?)?;
-        let voice: Voice = host.json(&format!("{file}.json"))?;
-        voice.check().map_err(|error| error.within(format!("{file}.json")))?;
+        let file = locate::network_file(options.text("voice").unwrap_or_default(), &host.files()?)?;
+        let voice = Voice::read(host, &file)?;
         let phonemizer = Phonemizer::choose(options.text("phonemizer").unwrap_or("auto"), &voice)?;
         tracing::info!("Piper voice {file}, with phonemes from {}", phonemizer.name());
 
@@ -64,6 +97,18 @@ impl Model for Piper {
         let stage = blueprint.stage(STAGE, &[text], &[audio]);
         blueprint.stages[stage.0].is_unpaced = true;
         let network = blueprint.network(stage, &file);
+        let vits = match Vits::declare(&VoiceFile::open(host, &file)?, blueprint, stage) {
+            Ok(vits) => {
+                let disagrees = |error: Error| error.within(format!("{file}.json disagrees with {file}"));
+                voice.check_against(&vits.sizes).map_err(disagrees)?;
+                blueprint.stages[stage.0].networks_replace_programs = true;
+                Some(vits)
+            }
+            Err(reason) => {
+                tracing::warn!("{file} can run only on the slower onnx backend, since it is not recognised: {reason}");
+                None
+            }
+        };
 
         let offer = &mut blueprint.offer;
         offer.sample_rate = voice.audio.sample_rate;
@@ -71,13 +116,21 @@ impl Model for Piper {
         offer.has_native_speed = true;
         offer.takes_live_text = true;
         offer.segment_gap_seconds = options.number("sentence_silence").unwrap_or(speech::SILENCE_SECONDS);
-        offer.languages.extend(voice.espeak.iter().map(|espeak| espeak.voice.clone()));
-        // The network draws its own noise, so only a trial without any can be repeated.
+        offer.languages.extend(voice.language());
+        offer.streams_exactly = true;
+        // An ONNX runtime draws its own noise, so only a trial without any can be repeated on every backend.
         offer.trial_fields.0.extend(["noise_scale", "noise_w"].map(|name| (name.into(), 0.into())));
-        Ok(Self { voice, phonemizer, defaults: options.clone(), network, text, audio })
+        Ok(Self { voice, phonemizer, defaults: options.clone(), vits, network, text, audio })
     }
 
     fn open(self: Arc<Self>, _: StageId, request: Request, io: Io) -> Result<Task> {
-        Ok(Box::pin(Speech::new(self, &request, io)?.run()))
+        Ok(Box::pin(Speech::new(self, &request)?.run(io)))
+    }
+
+    fn custom_op(name: &str, inputs: &[Rows]) -> Result<Rows> {
+        match name {
+            spline::NAME => spline::function(inputs),
+            _ => Err(Error::failed(format!("Piper has no custom op `{name}`"))),
+        }
     }
 }

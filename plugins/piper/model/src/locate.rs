@@ -1,22 +1,45 @@
-//! Where in a checkpoint a voice's files are.
+//! Which voices a deployment lists, and where in a checkpoint their files are.
 
-use plugin_api::{Error, Result};
+use plugin_api::{Error, Fields, Result};
 
 const DEFAULT_VOICE: &str = "en_US-ljspeech-medium";
 
-/// `files` are those at the top of a local folder. With no voice among them, the layout is that of
-/// `rhasspy/piper-voices`.
-pub fn network_file(wanted: Option<&str>, files: &[String]) -> Result<String> {
-    let local: Vec<_> = files.iter().filter_map(|file| file.strip_suffix(".onnx.json")).collect();
-    match (wanted, local.as_slice()) {
-        (_, []) => published_file(wanted.unwrap_or(DEFAULT_VOICE)),
-        (None, [only]) => Ok(format!("{only}.onnx")),
-        (Some(name), _) if local.contains(&name) => Ok(format!("{name}.onnx")),
-        (Some(name), _) => Err(Error::not_one_of("voice", name, &local)),
-        (None, _) => {
-            Err(Error::invalid("voice", format!("must be set among the options, to one of {}", local.join(", "))))
+/// The voices to serve, the default first. With none named, those are all of a folder's, or else one published voice.
+pub fn voice_names(options: &Fields, files: &[String]) -> Result<Vec<String>> {
+    let mut names = Vec::from_iter(options.text("voice").map(String::from));
+    if let Some(given) = options.0.get("voices") {
+        let listed: Vec<String> = serde_json::from_value(given.clone())
+            .map_err(|_| Error::invalid("voices", format!("must be a list of names, such as [\"{DEFAULT_VOICE}\"]")))?;
+        for name in listed {
+            if !names.contains(&name) {
+                names.push(name);
+            }
         }
     }
+    if names.is_empty() {
+        names.extend(local_voices(files).map(String::from));
+    }
+    if names.is_empty() {
+        names.push(DEFAULT_VOICE.into());
+    }
+    Ok(names)
+}
+
+/// `files` are those at the top of a local folder. With no voice among them, the layout is that of
+/// `rhasspy/piper-voices`.
+pub fn network_file(name: &str, files: &[String]) -> Result<String> {
+    let local = Vec::from_iter(local_voices(files));
+    if local.is_empty() {
+        published_file(name)
+    } else if local.contains(&name) {
+        Ok(format!("{name}.onnx"))
+    } else {
+        Err(Error::not_one_of("voice", name, &local))
+    }
+}
+
+fn local_voices(files: &[String]) -> impl Iterator<Item = &str> {
+    files.iter().filter_map(|file| file.strip_suffix(".onnx.json"))
 }
 
 fn published_file(name: &str) -> Result<String> {
@@ -34,27 +57,38 @@ fn published_file(name: &str) -> Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
+
+    fn names(options: Value, files: &[String]) -> Result<Vec<String>> {
+        voice_names(&serde_json::from_value(options).unwrap(), files)
+    }
 
     #[test]
     fn a_published_name_gives_its_path() {
-        assert_eq!(network_file(None, &[]).unwrap(), "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx");
+        assert_eq!(network_file(DEFAULT_VOICE, &[]).unwrap(), "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx");
         let clone = ["voices.json".into()];
-        assert_eq!(
-            network_file(Some("de_DE-eva_k-x_low"), &clone).unwrap(),
-            "de/de_DE/eva_k/x_low/de_DE-eva_k-x_low.onnx"
-        );
+        assert_eq!(network_file("de_DE-eva_k-x_low", &clone).unwrap(), "de/de_DE/eva_k/x_low/de_DE-eva_k-x_low.onnx");
         for name in ["amy", "en_US--low", "../x-y-z", ""] {
-            assert!(network_file(Some(name), &[]).unwrap_err().message.contains("LOCALE-NAME-QUALITY"), "{name}");
+            assert!(network_file(name, &[]).unwrap_err().message.contains("LOCALE-NAME-QUALITY"), "{name}");
         }
     }
 
     #[test]
-    fn a_folder_needs_a_name_only_when_it_has_several_voices() {
+    fn a_folder_has_only_its_own_voices() {
         let files = ["a.onnx", "a.onnx.json", "b.onnx", "b.onnx.json"].map(String::from);
-        assert_eq!(network_file(None, &files[..2]).unwrap(), "a.onnx");
-        assert_eq!(network_file(Some("b"), &files).unwrap(), "b.onnx");
-        assert!(network_file(None, &files).unwrap_err().message.contains("a, b"));
-        assert!(network_file(Some("c"), &files[..2]).is_err());
+        assert_eq!(network_file("b", &files).unwrap(), "b.onnx");
+        assert!(network_file("c", &files).unwrap_err().message.contains("a, b"));
+    }
+
+    #[test]
+    fn the_default_voice_comes_first_and_none_comes_twice() {
+        let files = ["a.onnx.json", "b.onnx.json"].map(String::from);
+        assert_eq!(names(json!({}), &[]).unwrap(), [DEFAULT_VOICE]);
+        assert_eq!(names(json!({}), &files).unwrap(), ["a", "b"]);
+        assert_eq!(names(json!({"voice": "b"}), &files).unwrap(), ["b"]);
+        assert_eq!(names(json!({"voice": "b", "voices": ["a", "b", "a"]}), &files).unwrap(), ["b", "a"]);
+        assert!(names(json!({"voices": "a, b"}), &files).unwrap_err().message.contains("must be a list"));
     }
 }

@@ -1,11 +1,12 @@
-//! One request: each sentence is spoken as soon as it has arrived.
+//! One request: each phrase is spoken as soon as it has arrived.
 
 use std::sync::Arc;
 
-use plugin_api::text::Sentences;
 use plugin_api::{Error, Finish, FinishReason, Io, Received, Request, Result, Rows};
 
 use crate::Piper;
+use crate::phrases::Phrases;
+use crate::vits::{Sentence, Synthesis};
 
 /// VITS has no tokens, so `max_new_tokens` counts frames of this length, which is that of the codec models' frames.
 const FRAME_MILLISECONDS: usize = 80;
@@ -15,9 +16,13 @@ pub const SILENCE_SECONDS: f32 = 0.2;
 
 pub struct Speech {
     model: Arc<Piper>,
-    io: Io,
-    /// Noise, length and the noise in lengths, as the network takes them.
-    scales: [f32; 3],
+    /// The stage has loaded the ONNX file, and not the engine's own graphs.
+    runs_onnx: bool,
+    has_live_text: bool,
+    seed: i64,
+    noise_scale: f32,
+    length_scale: f32,
+    noise_w: f32,
     speaker: Option<i32>,
     silence_samples: usize,
     frame_samples: usize,
@@ -25,10 +30,18 @@ pub struct Speech {
     /// The text is said again and again up to the limit, so that a benchmark times real work.
     repeats: bool,
     sent_samples: usize,
+    said_pieces: usize,
+}
+
+/// The ids for one run of the network.
+struct Piece {
+    ids: Vec<i32>,
+    /// A silence comes before it, unless it is the first.
+    starts_sentence: bool,
 }
 
 impl Speech {
-    pub fn new(model: Arc<Piper>, request: &Request, io: Io) -> Result<Self> {
+    pub fn new(model: Arc<Piper>, request: &Request) -> Result<Self> {
         let repeated_frames = request.max_new_tokens.filter(|_| request.ignore_eos);
         if repeated_frames.is_some_and(|frames| frames > MOST_REPEATED_FRAMES) {
             let problem = format!("must be at most {MOST_REPEATED_FRAMES} with `ignore_eos`");
@@ -40,81 +53,122 @@ impl Speech {
         let silence = fields.number("sentence_silence").unwrap_or(SILENCE_SECONDS) / speed;
         let frame_samples = rate * FRAME_MILLISECONDS / 1000;
         Ok(Self {
-            scales: [
-                fields.number("noise_scale").unwrap_or(trained.noise_scale),
-                // The network's memory grows with it, so `speed` may not multiply the field's own limit.
-                length_scale.min(4.0 * trained.length_scale.max(1.0)),
-                fields.number("noise_w").unwrap_or(trained.noise_w),
-            ],
+            runs_onnx: request.runs_networks,
+            has_live_text: request.has_live_text,
+            seed: request.seed,
+            noise_scale: fields.number("noise_scale").unwrap_or(trained.noise_scale),
+            // An ONNX runtime's memory grows with it, so `speed` may not multiply the field's own limit.
+            length_scale: length_scale.min(4.0 * trained.length_scale.max(1.0)),
+            noise_w: fields.number("noise_w").unwrap_or(trained.noise_w),
             speaker: model.voice.speaker_id(request.voice.as_deref()),
             silence_samples: (silence * rate as f32).round() as usize,
             frame_samples,
             most_samples: request.max_new_tokens.map_or(usize::MAX, |frames| frames.saturating_mul(frame_samples)),
             repeats: repeated_frames.is_some(),
             sent_samples: 0,
+            said_pieces: 0,
             model,
-            io,
         })
     }
 
-    pub async fn run(mut self) -> Result<Finish> {
-        let (mut sentences, mut spoken, mut has_ended) = (Sentences::default(), Vec::new(), false);
+    pub async fn run(mut self, io: Io) -> Result<Finish> {
+        let mut phrases = Phrases::new(self.has_live_text);
+        let mut spoken = Vec::new();
+        let mut starts_sentence = true;
+        let mut has_ended = false;
         while !has_ended {
-            let complete = match self.io.receive(self.model.text).await? {
-                Received::Text(text) => sentences.push(&text),
+            let complete = match io.receive(self.model.text).await? {
+                Received::Text(text) => phrases.push(&text),
                 Received::End(_) => {
                     has_ended = true;
-                    Vec::from_iter(sentences.finish())
+                    Vec::from_iter(phrases.finish())
                 }
                 Received::Rows(_) => return Err(Error::failed("expected text from the port, got rows")),
             };
-            for sentence in complete {
-                let phonemes = self.io.blocking(|| self.model.phonemizer.phonemes(&sentence)).await?;
+            for phrase in complete {
+                let phonemes = io.blocking(|| self.model.phonemizer.phonemes(&phrase.text)).await?;
                 for ids in self.model.voice.pieces(&phonemes) {
-                    let reason = self.say(&ids).await?;
-                    spoken.push(ids);
-                    if reason == FinishReason::Length {
-                        return Ok(self.finish(reason, &spoken));
+                    let piece = Piece { ids, starts_sentence };
+                    starts_sentence = false;
+                    self.say(&io, &piece).await?;
+                    spoken.push(piece);
+                    if self.is_at_limit() {
+                        return Ok(self.finish(&spoken));
                     }
                 }
+                starts_sentence |= phrase.ends_sentence;
             }
         }
         if spoken.is_empty() {
             return Err(Error::invalid("input", "has nothing that this voice can pronounce"));
         }
-        if !self.repeats {
-            return Ok(self.finish(FinishReason::Stop, &spoken));
+        while self.repeats && !self.is_at_limit() {
+            self.say(&io, &spoken[self.said_pieces % spoken.len()]).await?;
         }
-        for ids in spoken.iter().cycle() {
-            if self.say(ids).await? == FinishReason::Length {
-                break;
-            }
-        }
-        Ok(self.finish(FinishReason::Length, &spoken))
+        Ok(self.finish(&spoken))
     }
 
-    /// Sends one piece, after a silence unless it is the first. Gives `Length` once the limit is reached.
-    async fn say(&mut self, ids: &[i32]) -> Result<FinishReason> {
+    /// Sends one piece's audio, or as much of it as the limit allows.
+    async fn say(&mut self, io: &Io, piece: &Piece) -> Result<()> {
+        if piece.starts_sentence && self.said_pieces > 0 {
+            self.send(io, &vec![0.0; self.silence_samples]).await;
+        }
+        let sentence = Sentence {
+            ids: &piece.ids,
+            speaker: self.speaker,
+            noise_scale: self.noise_scale,
+            length_scale: self.length_scale,
+            noise_w: self.noise_w,
+            seed: self.seed,
+            number: self.said_pieces,
+            // The writer of a live text may have kept the listener waiting for any piece.
+            is_awaited: self.said_pieces == 0 || self.has_live_text,
+        };
+        self.said_pieces += 1;
+        let model = self.model.clone();
+        let Some(vits) = model.vits.as_ref().filter(|_| !self.runs_onnx) else {
+            return self.say_with_onnx(io, &sentence).await;
+        };
+        let mut synthesis = Synthesis::start(vits, io, &sentence).await?;
+        while !self.is_at_limit()
+            && let Some(chunk) = synthesis.next_chunk().await?
+        {
+            self.send(io, chunk.as_floats()?).await;
+        }
+        Ok(())
+    }
+
+    /// The file draws its own noise, and gives the whole sentence at once.
+    async fn say_with_onnx(&mut self, io: &Io, sentence: &Sentence<'_>) -> Result<()> {
+        let Sentence { ids, noise_scale, length_scale, noise_w, .. } = *sentence;
         let mut inputs = vec![
             (vec![1, ids.len()], Rows::ids(1, ids.into())),
             (vec![1], Rows::ids(1, vec![ids.len() as i32])),
-            (vec![3], Rows::floats(1, self.scales.into())),
+            (vec![3], Rows::floats(1, vec![noise_scale, length_scale, noise_w])),
         ];
-        inputs.extend(self.speaker.map(|id| (vec![1], Rows::ids(1, vec![id]))));
-        let outputs = self.io.run(self.model.network, inputs).await;
+        inputs.extend(sentence.speaker.map(|id| (vec![1], Rows::ids(1, vec![id]))));
+        let outputs = io.run(self.model.network, inputs).await;
         let audio = outputs.first().filter(|audio| !audio.is_empty());
-        let audio = audio.ok_or_else(|| Error::failed("the voice's network gave no audio"))?.as_floats()?;
-
-        let mut samples = vec![0.0; if self.sent_samples == 0 { 0 } else { self.silence_samples }];
-        samples.extend(audio);
-        samples.truncate(self.most_samples - self.sent_samples);
-        self.sent_samples += samples.len();
-        self.io.send(self.model.audio, Rows::floats(1, samples)).await;
-        Ok(if self.sent_samples == self.most_samples { FinishReason::Length } else { FinishReason::Stop })
+        let audio = audio.ok_or_else(|| Error::failed("the voice's network gave no audio"))?;
+        self.send(io, audio.as_floats()?).await;
+        Ok(())
     }
 
-    fn finish(&self, reason: FinishReason, spoken: &[Vec<i32>]) -> Finish {
-        let input_tokens = spoken.iter().map(Vec::len).sum();
-        Finish { reason, input_tokens, output_tokens: self.sent_samples.div_ceil(self.frame_samples) }
+    async fn send(&mut self, io: &Io, samples: &[f32]) {
+        let allowed = &samples[..samples.len().min(self.most_samples - self.sent_samples)];
+        self.sent_samples += allowed.len();
+        io.send(self.model.audio, Rows::floats(1, allowed.into())).await;
+    }
+
+    fn is_at_limit(&self) -> bool {
+        self.sent_samples == self.most_samples
+    }
+
+    fn finish(&self, spoken: &[Piece]) -> Finish {
+        Finish {
+            reason: if self.is_at_limit() { FinishReason::Length } else { FinishReason::Stop },
+            input_tokens: spoken.iter().map(|piece| piece.ids.len()).sum(),
+            output_tokens: self.sent_samples.div_ceil(self.frame_samples),
+        }
     }
 }

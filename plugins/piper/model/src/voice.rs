@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use plugin_api::{Error, Result};
+use plugin_api::{Error, Host, Result, require};
 use serde::Deserialize;
 use unicode_normalization::UnicodeNormalization;
+
+use crate::vits::Sizes;
 
 const START: &str = "^";
 const PAD: &str = "_";
@@ -22,10 +24,18 @@ pub struct Voice {
     #[serde(default)]
     phoneme_map: HashMap<String, Vec<String>>,
     phoneme_id_map: HashMap<String, Vec<i32>>,
+    language: Option<Language>,
+    num_symbols: Option<usize>,
     #[serde(default)]
     num_speakers: usize,
     #[serde(default)]
     speaker_id_map: BTreeMap<String, i32>,
+}
+
+#[derive(Deserialize)]
+struct Language {
+    /// Such as `en_US`.
+    code: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -53,7 +63,15 @@ impl Default for Scales {
 }
 
 impl Voice {
-    pub fn check(&self) -> Result<()> {
+    /// Reads the config that lies beside the ONNX file `network_file`.
+    pub fn read(host: &Host, network_file: &str) -> Result<Self> {
+        let path = format!("{network_file}.json");
+        let voice: Self = host.json(&path)?;
+        voice.check().map_err(|error| error.within(path))?;
+        Ok(voice)
+    }
+
+    fn check(&self) -> Result<()> {
         if !(1_000..=192_000).contains(&self.audio.sample_rate) {
             return Err(Error::failed("`audio.sample_rate` must be from 1000 to 192000"));
         }
@@ -61,6 +79,31 @@ impl Voice {
             Some(mark) => Err(Error::failed(format!("`phoneme_id_map` has no `{mark}`"))),
             None => Ok(()),
         }
+    }
+
+    /// Fails if the config belongs to other weights.
+    pub fn check_against(&self, weights: &Sizes) -> Result<()> {
+        let Sizes { symbols, speakers } = *weights;
+        let stated_symbols = self.num_symbols.unwrap_or(symbols);
+        require!(stated_symbols == symbols, "`num_symbols` is {stated_symbols}, but the weights have {symbols}");
+        let stated_speakers = self.num_speakers.max(1);
+        require!(stated_speakers == speakers, "`num_speakers` is {stated_speakers}, but the weights have {speakers}");
+        let is_outside = |id: i32, count: usize| !usize::try_from(id).is_ok_and(|id| id < count);
+        if let Some(id) = self.phoneme_id_map.values().flatten().filter(|&&id| is_outside(id, symbols)).max() {
+            return Err(Error::failed(format!(
+                "`phoneme_id_map` has the id {id}, but the weights have {symbols} symbols"
+            )));
+        }
+        if let Some((name, id)) = self.speaker_id_map.iter().find(|&(_, &id)| is_outside(id, speakers)) {
+            return Err(Error::failed(format!("the speaker {name} has the id {id}, but the weights have {speakers}")));
+        }
+        Ok(())
+    }
+
+    /// A tag such as `en-US`. espeak-ng's name for the language is the second choice, since it may name another accent.
+    pub fn language(&self) -> Option<String> {
+        let stated = self.language.as_ref().and_then(|language| language.code.as_ref());
+        stated.or(self.espeak.as_ref().map(|espeak| &espeak.voice)).map(|code| code.replace('_', "-"))
     }
 
     /// In order of id, so the default is first.

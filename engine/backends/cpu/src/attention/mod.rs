@@ -4,6 +4,7 @@
 //! exact zero. So a query's result does not depend on which others share its tile.
 
 mod pages;
+mod relative;
 mod tile;
 
 use std::ops::Range;
@@ -12,6 +13,7 @@ use descant_backend::{PAGE_POSITIONS, PageTable};
 use pages::Pages;
 use plugin_api::blueprint::Cache;
 use plugin_api::op::Attention;
+pub use relative::RelativeTables;
 use tile::{Stored, TILE_ROWS, WIDTH};
 
 use crate::pool::Disjoint;
@@ -27,13 +29,20 @@ pub struct Span<'a> {
     pub rows: usize,
 }
 
-/// Queries, keys and values, packed across the spans.
-pub type Projections<'a> = [&'a [f32]; 3];
+/// What an attention op reads. The queries, keys and values are packed across the spans.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub queries: &'a [f32],
+    pub keys: &'a [f32],
+    pub values: &'a [f32],
+    /// Only where every query sees every key.
+    pub relative: Option<RelativeTables<'a>>,
+}
 
 pub trait Store: Send {
     /// Writes the new keys and values into `layer`, then attends. New keys are read back as stored, so the result
     /// does not depend on which call brought them.
-    fn attend(&mut self, cpu: &Cpu, op: &Attention, layer: usize, spans: &[Span], inputs: Projections, out: &mut [f32]);
+    fn attend(&mut self, cpu: &Cpu, op: &Attention, layer: usize, spans: &[Span], inputs: Inputs, out: &mut [f32]);
 
     fn copy_page(&mut self, from: usize, to: usize);
 
@@ -61,6 +70,7 @@ struct Pass<'a, T> {
     /// The query heads of one key head.
     group: usize,
     queries: &'a [f32],
+    relative: Option<RelativeTables<'a>>,
     out: Disjoint<'a, f32>,
 }
 
@@ -73,16 +83,9 @@ impl<T: Stored> Store for Pages<T> {
         self.retain(is_held);
     }
 
-    fn attend(
-        &mut self,
-        cpu: &Cpu,
-        op: &Attention,
-        layer: usize,
-        spans: &[Span],
-        inputs: Projections,
-        out: &mut [f32],
-    ) {
-        let ([queries, keys, values], heads) = (inputs, self.cache.heads);
+    fn attend(&mut self, cpu: &Cpu, op: &Attention, layer: usize, spans: &[Span], inputs: Inputs, out: &mut [f32]) {
+        let Inputs { queries, keys, values, relative } = inputs;
+        let heads = self.cache.heads;
         let (group, width) = (queries.len() / keys.len(), heads * op.head_size);
         let (mut blocks, mut first_row, mut multiplications) = (Vec::new(), 0, 0);
         for span in spans.iter().filter(|span| span.rows > 0) {
@@ -100,7 +103,7 @@ impl<T: Stored> Store for Pages<T> {
             first_row += span.rows;
         }
 
-        let pass = Pass { pages: self, isa: cpu.isa, op, layer, group, queries, out: Disjoint::new(out) };
+        let pass = Pass { pages: self, isa: cpu.isa, op, layer, group, queries, relative, out: Disjoint::new(out) };
         let tasks = (multiplications / 4 / WORK_PER_TASK).min(blocks.len()).clamp(1, 16 * cpu.pool.threads());
         cpu.pool.run(tasks, &|task| {
             let mut scores = Vec::new();
@@ -150,6 +153,13 @@ impl<T: Stored> Pass<'_, T> {
             }
         }
 
+        if let Some(relative) = self.relative {
+            for (index, query) in block.queries.clone().enumerate() {
+                let scores = &mut scores[index * stride..][..span.rows];
+                relative.add_to_scores(&self.queries[starts[index]..][..size], query / group, scores);
+            }
+        }
+
         let mut totals = [0.0; BLOCK_QUERIES];
         for ((total, sight), scores) in totals.iter_mut().zip(&sights[..count]).zip(scores.chunks_exact_mut(stride)) {
             scores[..sight.start - origin].fill(0.0);
@@ -174,6 +184,15 @@ impl<T: Stored> Pass<'_, T> {
                     let out = unsafe { self.out.range(starts[row] + channel..starts[row] + size.min(channel + WIDTH)) };
                     out.iter_mut().zip(sums).for_each(|(out, sum)| *out = sum / totals[row]);
                 }
+            }
+        }
+
+        if let Some(relative) = self.relative {
+            for (index, query) in block.queries.clone().enumerate() {
+                #[allow(unsafe_code)]
+                // SAFETY: each query is in one block, which one thread has.
+                let out = unsafe { self.out.range(starts[index]..starts[index] + size) };
+                relative.add_to_output(&scores[index * stride..][..span.rows], totals[index], query / group, out);
             }
         }
     }

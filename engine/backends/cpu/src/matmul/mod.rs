@@ -133,7 +133,7 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Kernels::Avx2 => simd::avx2::tile_shape(rows),
             #[cfg(target_arch = "x86_64")]
-            Kernels::Avx512 => simd::avx512::tile_shape(rows),
+            Kernels::Avx512Bw | Kernels::Avx512 => simd::avx512::tile_shape(rows),
             #[cfg(target_arch = "aarch64")]
             Kernels::Neon => simd::neon::tile_shape(rows),
         }
@@ -150,7 +150,10 @@ impl Isa {
             Kernels::Avx2 => Some(unsafe { simd::avx2::spin(arithmetic, steps) }),
             #[cfg(target_arch = "x86_64")]
             // SAFETY: as above.
-            Kernels::Avx512 => Some(unsafe { simd::avx512::spin(arithmetic, steps) }),
+            Kernels::Avx512Bw => Some(unsafe { simd::avx512::spin::<false>(arithmetic, steps) }),
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: as above.
+            Kernels::Avx512 => Some(unsafe { simd::avx512::spin::<true>(arithmetic, steps) }),
             #[cfg(target_arch = "aarch64")]
             // SAFETY: as above.
             Kernels::Neon => Some(unsafe { simd::neon::spin(arithmetic, steps) }),
@@ -164,7 +167,9 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Kernels::Avx2 => simd::avx2::kernel(cells, rows, panels),
             #[cfg(target_arch = "x86_64")]
-            Kernels::Avx512 => simd::avx512::kernel(cells, rows, panels),
+            Kernels::Avx512Bw => simd::avx512::kernel::<false>(cells, rows, panels),
+            #[cfg(target_arch = "x86_64")]
+            Kernels::Avx512 => simd::avx512::kernel::<true>(cells, rows, panels),
             #[cfg(target_arch = "aarch64")]
             Kernels::Neon => simd::neon::kernel(cells, rows, panels),
         }

@@ -2,10 +2,10 @@
 
 use descant_backend::fuse::Step;
 use plugin_api::blueprint::HistoryId;
-use plugin_api::op::{Conv1d, Op};
+use plugin_api::op::{Conv1d, Op, Unary};
 use plugin_api::{Blueprint, WeightFormat};
 
-use super::{View, layout, snake};
+use super::{View, layout, snake, unary};
 use crate::Cpu;
 use crate::compile::{Packed, WeightBank};
 use crate::matmul::{Epilogue, Quantised, Target, Windows, multiply};
@@ -51,7 +51,7 @@ impl Histories {
 
 #[derive(Default)]
 pub struct Scratch {
-    /// Each sequence's history, followed by its input after the snake.
+    /// Each sequence's activated input, after its history or between its padding.
     staged: Vec<f32>,
     starts: Vec<usize>,
     quantised: Quantised,
@@ -63,6 +63,8 @@ pub struct Product<'a> {
     outputs: usize,
     /// The frequency and the gain.
     snake: Option<[&'a [f32]; 2]>,
+    input_activation: Option<Unary>,
+    padding: [usize; 2],
     epilogue: Epilogue<'a>,
 }
 
@@ -86,6 +88,8 @@ impl<'a> Product<'a> {
             packed: bank.packed(conv.weight, model.format_of(conv.weight, format), conv.groups),
             outputs: model.shape_of(conv.weight)[0],
             snake: step.snake.map(|snake| [bank.vector(snake.frequency), bank.vector(snake.gain)]),
+            input_activation: step.input_activation,
+            padding: step.padding,
             epilogue: Epilogue { bias, activation: step.activation, scale, residual },
         }
     }
@@ -101,7 +105,10 @@ impl<'a> Product<'a> {
         out: &mut [f32],
     ) {
         let Scratch { staged, starts, quantised } = scratch;
-        let (width, is_staged) = (x.channels(), self.snake.is_some() || self.conv.history.is_some());
+        let width = x.channels();
+        let padding_len = (self.padding[0] + self.padding[1]) * width;
+        let is_activated = self.snake.is_some() || self.input_activation.is_some();
+        let is_staged = is_activated || self.conv.history.is_some() || padding_len > 0;
         let (mut rest, mut offset) = (x.values, 0);
         starts.clear();
         for (lane, rows_in, rows_out) in sequences.filter(|sequence| sequence.1 > 0) {
@@ -109,7 +116,7 @@ impl<'a> Product<'a> {
             (input, rest) = rest.split_at(rows_in * width);
             starts.extend((offset / width..).step_by(self.conv.stride).take(rows_out));
             let history = self.conv.history.map_or(&mut [][..], |id| histories.get(lane, id));
-            let end = offset + history.len() + input.len();
+            let end = offset + history.len() + input.len() + padding_len;
             if is_staged {
                 staged.resize(staged.len().max(end), 0.0);
                 self.stage(cpu, history, View { values: input, ..x }, &mut staged[offset..end]);
@@ -133,13 +140,17 @@ impl<'a> Product<'a> {
     }
 
     fn stage(&self, cpu: &Cpu, history: &mut [f32], input: View, staged: &mut [f32]) {
-        let (old, new) = staged.split_at_mut(history.len());
-        old.copy_from_slice(history);
-        match self.snake {
-            Some([frequency, gain]) => snake(cpu, frequency, gain, input.values, new),
-            None => layout::copy(cpu, input.values, input.channels(), new),
+        let (before, rest) = staged.split_at_mut(history.len() + self.padding[0] * input.channels());
+        let (new, after) = rest.split_at_mut(input.values.len());
+        before.fill(0.0);
+        before[..history.len()].copy_from_slice(history);
+        after.fill(0.0);
+        match (self.snake, self.input_activation) {
+            (Some([frequency, gain]), _) => snake(cpu, frequency, gain, input.values, new),
+            (None, Some(function)) => unary(cpu, function, input, new),
+            (None, None) => layout::copy(cpu, input.values, input.channels(), new),
         }
-        history.copy_from_slice(&staged[input.values.len()..]);
+        history.copy_from_slice(&staged[staged.len() - history.len()..]);
     }
 
     fn depthwise(&self, cpu: &Cpu, weights: &[f32], x: Windows, out: &mut [f32]) {

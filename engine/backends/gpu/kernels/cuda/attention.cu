@@ -9,6 +9,16 @@ DEVICE void load_piece(const Args& a, int piece, float (&out)[8]) {
     else unpack_bf16(a.cache[piece], out);
 }
 
+// Adds one piece of the row that a relative table has for a key which is `distance` rows after the query.
+DEVICE void add_relative(const Args& a, int table, int distance, int piece, float (&out)[8]) {
+    if (distance < -WINDOW || distance > WINDOW) return;
+    const float* row = a.vectors + table + (WINDOW + distance) * HEAD_SIZE;
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        if (8 * piece + i < HEAD_SIZE) out[i] += row[8 * piece + i];
+    }
+}
+
 KERNEL {
     __shared__ float team_tops[TEAMS][HEADS], team_totals[TEAMS][HEADS], team_sums[TEAMS][HEADS][8 * TEAM];
     const int row = blockIdx.x / (QUERY_HEADS / HEADS), first_head = blockIdx.x % (QUERY_HEADS / HEADS) * HEADS;
@@ -39,6 +49,11 @@ KERNEL {
             const int piece = first_piece(a, place.sequence, min(first + step * TEAMS + team, end - 1)) + key_piece;
             load_piece(a, piece, keys[step]);
             load_piece(a, piece + KEY_HEADS * PIECES, values[step]);
+            if (HAS_RELATIVE_KEYS) {
+                const int distance = first + step * TEAMS + team - place.index;
+                add_relative(a, a.relative_keys, distance, member, keys[step]);
+                add_relative(a, a.relative_values, distance, member, values[step]);
+            }
         }
 #pragma unroll
         for (int turn = 0; turn < DEPTH * HEADS; turn++) {

@@ -17,6 +17,18 @@ fn load_piece(piece: i32) -> Eight {
     return unpack_bf16(cache[piece]);
 }
 
+// Adds one piece of the row that a relative table has for a key which is `distance` rows after the query.
+fn with_relative(stored: Eight, start: i32, distance: i32, piece: i32) -> Eight {
+    if !HAS_RELATIVE_KEYS || abs(distance) > WINDOW {
+        return stored;
+    }
+    var added = array<vec4f, 2>();
+    for (var i = 0; i < min(8, HEAD_SIZE - 8 * piece); i++) {
+        added[i / 4][i % 4] = vectors[start + (WINDOW + distance) * HEAD_SIZE + 8 * piece + i];
+    }
+    return Eight(stored.low + added[0], stored.high + added[1]);
+}
+
 fn query_from(i: i32) -> vec4f { return vec4f(query[i], query[i + 1], query[i + 2], query[i + 3]); }
 
 fn kernel(block: i32, thread: i32) {
@@ -46,7 +58,7 @@ fn kernel(block: i32, thread: i32) {
             let key = first_piece(place.sequence, first + thread) + head / (QUERY_HEADS / KEY_HEADS) * PIECES;
             var score = 0.0;
             for (var piece = 0; piece < PIECES; piece++) {
-                let eight = load_piece(key + piece);
+                let eight = with_relative(load_piece(key + piece), a.relative_keys, first + thread - place.index, piece);
                 score += dot(eight.low, query_from(8 * piece)) + dot(eight.high, query_from(8 * piece + 4));
             }
             scores[thread] = score;
@@ -61,7 +73,8 @@ fn kernel(block: i32, thread: i32) {
         sum = Eight(sum.low * fade, sum.high * fade);
         for (var key = thread / PIECES; key < count; key += TEAMS) {
             let weight = exp(scores[key] - top);
-            let value = load_piece(pieces[key] + thread % PIECES);
+            let stored = load_piece(pieces[key] + thread % PIECES);
+            let value = with_relative(stored, a.relative_values, first + key - place.index, thread % PIECES);
             total += weight;
             sum = Eight(sum.low + weight * value.low, sum.high + weight * value.high);
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use descant_backend::fuse::Step;
 use descant_backend::{PAGE_POSITIONS, Program};
-use plugin_api::op::{Attention, Op, Pairing};
+use plugin_api::op::{Attention, Op, Pairing, RelativeAttention};
 use plugin_api::shape::Shape;
 use plugin_api::{Result, require};
 
@@ -66,7 +66,14 @@ impl Heads<'_> {
 }
 
 impl Lowering<'_> {
-    pub fn attention(&mut self, op: &Attention, step: &Step, inputs: &[View], out: &View) -> Result<()> {
+    pub fn attention(
+        &mut self,
+        op: &Attention,
+        relative: Option<&RelativeAttention>,
+        step: &Step,
+        inputs: &[View],
+        out: &View,
+    ) -> Result<()> {
         let size = op.head_size;
         require!(size <= MAX_HEAD_SIZE, "a GPU attends with heads of up to {MAX_HEAD_SIZE} channels, not {size}");
         let (queries, keys) = (out.shape.channels / size, inputs[1].shape.channels / size);
@@ -78,7 +85,7 @@ impl Lowering<'_> {
         let heads =
             Heads { op, out, queries, keys, exact, store, starts: List::Starts { node: self.same_start[step.node] } };
         self.prepare(&heads, step, inputs);
-        self.attend(&heads);
+        self.attend(&heads, relative);
         Ok(())
     }
 
@@ -97,7 +104,7 @@ impl Lowering<'_> {
             .launch_teams(heads.queries + 2 * heads.keys);
     }
 
-    fn attend(&mut self, heads: &Heads) {
+    fn attend(&mut self, heads: &Heads, relative: Option<&RelativeAttention>) {
         let (op, group) = (heads.op, heads.queries / heads.keys);
         let is_short = op.cache.is_some_and(|(cache, _)| self.model.caches[cache.0].call_local);
         let (threads, together) = match self.traits.language {
@@ -107,12 +114,16 @@ impl Lowering<'_> {
             Language::Wgsl => (64, 1),
         };
         let limit = |blocks: Option<usize>| Constant::Int(blocks.map_or(-1, |blocks| blocks as i64));
+        let window = relative.map_or(0, |relative| self.model.shape_of(relative.keys)[0] / 2);
         heads
             .bind(self.kernel("attention"), twin!("attention", ".cu"), Element::FourWords, false)
             .constant("SCALE", op.scale)
             .constant("BLOCK", op.sight.block)
             .constant("BACK", limit(op.sight.back))
             .constant("AHEAD", limit(op.sight.ahead))
+            .constant("WINDOW", window)
+            .vector("relative_keys", relative.map(|relative| relative.keys))
+            .vector("relative_values", relative.map(|relative| relative.values))
             .constant("HEADS", together)
             .constant("TEAM", op.head_size.div_ceil(8).next_power_of_two())
             .constant("DEPTH", if is_short { 2usize } else { 4 })

@@ -52,7 +52,7 @@ pub fn lower(traits: &Traits, setup: &Setup, program: Arc<Program>, weights: &dy
     let (model, classes) = (&*setup.model, fuse::row_classes(&setup.model, &program));
     let kernels = if setup.gpu.plugin_kernels { custom::usable(&program, traits.language) } else { Vec::new() };
     // A snake would be recomputed for each tap and each tile of outputs, so it stays a launch of its own.
-    let steps = fuse::steps(model, &program, &Fusions { snake: false, norm: true, gate: true, rope: true, kernels });
+    let steps = fuse::steps(model, &program, &Fusions { prologue: false, norm: true, gate: true, rope: true, kernels });
     let mut lowering = Lowering {
         traits,
         model,
@@ -184,7 +184,10 @@ impl<'a> Lowering<'a> {
         let channels = out.shape.channels;
         match &self.program.nodes[step.node].op {
             op @ (Op::Linear { .. } | Op::Conv1d(_)) => self.product(op, step, &inputs[0], out),
-            Op::Attention(attention) => self.attention(attention, step, inputs, out)?,
+            Op::Attention(attention) => self.attention(attention, None, step, inputs, out)?,
+            Op::RelativeAttention(attention) => {
+                self.attention(&attention.without_tables(), Some(attention), step, inputs, out)?
+            }
             Op::Gather { tables } => self.gather(tables, &inputs[0], out)?,
             Op::Concat => self.concat(inputs, out),
             op @ (Op::Constant(_) | Op::PadRows { .. } | Op::Delay(_) | Op::Regroup(_) | Op::TakeRows(_)) => {

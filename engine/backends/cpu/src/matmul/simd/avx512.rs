@@ -1,4 +1,4 @@
-//! AVX-512 with VNNI: a panel is one vector wide. It gives the same bits as AVX2.
+//! AVX-512, with or without VNNI: a panel is one vector wide. It gives the same bits as AVX2.
 //!
 //! The BF16 dot product is left out: it is no faster than the 16-bit integer one, and rounds its inputs to 8 bits.
 
@@ -10,9 +10,9 @@ use std::arch::x86_64::*;
 use super::{Operands, PANEL, Sums, Tile, Vectors};
 use crate::limits::Arithmetic;
 
-struct Avx512;
+pub struct Avx512<const VNNI: bool>;
 
-super::tile_shapes!(Avx512:
+super::tile_shapes!(Avx512<VNNI>:
     (1, 4), (2, 4), (3, 4), (4, 4),
     (1, 2), (2, 2), (3, 2), (4, 2), (5, 2), (6, 2), (7, 2), (8, 2),
     (1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (6, 1), (7, 1), (8, 1)
@@ -23,17 +23,17 @@ pub fn tile_shape(rows: usize) -> (usize, usize) {
     if rows <= 4 { (4, 4) } else { (8, 2) }
 }
 
-#[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
-pub unsafe fn spin(arithmetic: Arithmetic, steps: usize) -> usize {
-    super::peak::spin::<Avx512, 16>(arithmetic, steps)
+#[target_feature(enable = "avx512f,avx512bw")]
+pub unsafe fn spin<const VNNI: bool>(arithmetic: Arithmetic, steps: usize) -> usize {
+    super::peak::spin::<Avx512<VNNI>, 16>(arithmetic, steps)
 }
 
-impl Vectors for Avx512 {
+impl<const VNNI: bool> Vectors for Avx512<VNNI> {
     type Floats = __m512;
     type Integers = __m512i;
     type Pairs = __m512i;
 
-    #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+    #[target_feature(enable = "avx512f,avx512bw")]
     unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(of: &Operands, at: &Tile, sums: &mut Sums) {
         super::tile::<Self, CELLS, ROWS, PANELS>(of, at, sums);
     }
@@ -97,14 +97,38 @@ impl Vectors for Avx512 {
 
     #[inline(always)]
     unsafe fn add_dot(sum: Self::Integers, weights: Self::Pairs, inputs: u32) -> Self::Integers {
-        accumulate(sum, weights, _mm512_set1_epi32(inputs as i32))
+        let inputs = _mm512_set1_epi32(inputs as i32);
+        if VNNI { accumulate_with_vnni(sum, weights, inputs) } else { accumulate(sum, weights, inputs) }
     }
 }
 
-/// The compiler would split the intrinsic into a product and a sum, which is a quarter slower.
+/// Two instructions that the compiler cannot part. Left free, it makes all of a block's products first and spills them
+/// to the stack.
 #[inline]
-#[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+#[target_feature(enable = "avx512f,avx512bw")]
 fn accumulate(mut sum: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
+    // SAFETY: it touches only its operands.
+    unsafe {
+        std::arch::asm!(
+            "vpmaddwd {term}, {weights}, {inputs}",
+            "vpaddd {sum}, {sum}, {term}",
+            sum = inout(zmm_reg) sum,
+            weights = in(zmm_reg) weights,
+            inputs = in(zmm_reg) inputs,
+            term = out(zmm_reg) _,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}
+
+/// The compiler would split the intrinsic into a product and a sum, which is a quarter slower.
+///
+/// # Safety
+/// The CPU must have VNNI.
+#[inline]
+#[target_feature(enable = "avx512f,avx512bw")]
+unsafe fn accumulate_with_vnni(mut sum: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
     // SAFETY: it touches only its operands.
     unsafe {
         std::arch::asm!(

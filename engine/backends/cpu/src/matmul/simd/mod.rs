@@ -70,12 +70,15 @@ fn kernel<V: Vectors, const ROWS: usize, const PANELS: usize>(cells: Cells) -> K
 
 /// Defines a set's `kernel`, for these rows and panels.
 macro_rules! tile_shapes {
-    ($set:ty: $(($rows:literal, $panels:literal)),*) => {
-        pub fn kernel(cells: crate::matmul::Cells, rows: usize, panels: usize) -> crate::matmul::Kernel {
-            match (rows, panels) {
-                $(($rows, $panels) => super::kernel::<$set, $rows, $panels>(cells),)*
-                shape => unreachable!("no kernel for a tile of {shape:?}"),
+    ($set:ident $(<$flag:ident>)?: $(($rows:literal, $panels:literal)),*) => {
+        pub fn kernel$(<const $flag: bool>)?(cells: crate::matmul::Cells, rows: usize, panels: usize) -> crate::matmul::Kernel {
+            fn of_set<V: Vectors>(cells: crate::matmul::Cells, rows: usize, panels: usize) -> crate::matmul::Kernel {
+                match (rows, panels) {
+                    $(($rows, $panels) => super::kernel::<V, $rows, $panels>(cells),)*
+                    shape => unreachable!("no kernel for a tile of {shape:?}"),
+                }
             }
+            of_set::<$set$(<$flag>)?>(cells, rows, panels)
         }
     };
 }

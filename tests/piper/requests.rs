@@ -1,4 +1,4 @@
-//! Piper, with a stand-in voice whose samples spell out the inputs that its network was given.
+//! Requests, on a stand-in voice whose samples spell out the inputs that its network was given.
 
 use descant_runtime::Event;
 use serde_json::{Map, Value, json};

@@ -1,0 +1,63 @@
+//! Prints the values that a model labels while it answers requests, to compare them with another implementation's.
+//!
+//! ```sh
+//! cargo run --example labels -- deploy.toml ref_latent ref_codes < requests.jsonl
+//! ```
+//!
+//! Each line of input is the body of a speech request. Each line of output holds that request's rows, by label.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+
+use anyhow::Result;
+use clap::Parser;
+use descant_runtime::deploy::Deploy;
+use descant_runtime::{Engine, Parts, Speech};
+use plugin_api::{Data, Rows};
+use serde_json::{Map, Value, json};
+
+// The example uses only some of it.
+#[allow(dead_code)]
+#[path = "../src/parts.rs"]
+mod parts;
+
+#[derive(Parser)]
+struct Arguments {
+    /// A deploy file. Its first model answers.
+    config: PathBuf,
+    #[arg(required = true)]
+    labels: Vec<String>,
+}
+
+fn main() -> Result<()> {
+    let Arguments { config, labels } = Arguments::parse();
+    let (sender, recorded) = mpsc::channel();
+    let tap = move |label: &str, rows: Rows| {
+        if labels.iter().any(|wanted| wanted == label) {
+            let _ = sender.send((label.to_owned(), rows));
+        }
+    };
+    let engine = Engine::load(&Deploy::read(&config)?, &Parts { tap: Some(Arc::new(tap)), ..parts::parts() })?;
+    // The warm-up has labelled values too.
+    while recorded.try_recv().is_ok() {}
+
+    for line in std::io::stdin().lines() {
+        let fields: Map<String, Value> = serde_json::from_str(&line?)?;
+        let text = fields.get("input").and_then(Value::as_str).unwrap_or_default().into();
+        engine.models()[0].speak(Speech { text, fields, incremental: false })?.collect()?;
+        let mut by_label = BTreeMap::<String, Vec<Value>>::new();
+        for (label, rows) in recorded.try_iter() {
+            by_label.entry(label).or_default().extend(json_rows(&rows));
+        }
+        println!("{}", json!(by_label));
+    }
+    Ok(())
+}
+
+fn json_rows(rows: &Rows) -> Vec<Value> {
+    match &rows.data {
+        Data::Floats(values) => values.chunks(rows.channels).map(|row| json!(row)).collect(),
+        Data::Ids(ids) => ids.chunks(rows.channels).map(|row| json!(row)).collect(),
+    }
+}

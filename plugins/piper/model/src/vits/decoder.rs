@@ -1,0 +1,187 @@
+//! The HiFi-GAN decoder, from frames to samples.
+//!
+//! It is two programs. The front looks ten frames to each side, but has few rows. The back has most of the work and of
+//! the memory, and looks only a frame or two aside, so it can run in short windows at little extra cost.
+
+use plugin_api::layers::by_phase;
+use plugin_api::op::{Conv1d, Op, Unary};
+use plugin_api::{Blueprint, Graph, Result, Value, WeightId, require};
+
+use super::file::{Conv, Reader, TransposedConv, add_speaker};
+
+const ACTIVATION: Unary = Unary::LeakyRelu(0.1);
+const LAST_ACTIVATION: Unary = Unary::LeakyRelu(0.01);
+
+pub struct Decoder {
+    input: Conv,
+    speaker_projection: Option<Conv>,
+    /// The first is in the front, and the others are in the back.
+    levels: Vec<Level>,
+    output: Conv,
+}
+
+/// Raises the rate, and sums several residual blocks.
+///
+/// The network takes their mean. The division is folded into the next convolution's weights, which a leaky ReLU allows.
+struct Level {
+    upsample: TransposedConv,
+    blocks: Vec<ResidualBlock>,
+}
+
+/// Units in a row. Each adds to its input what its convolutions make of it: two in `high` voices, and otherwise one.
+struct ResidualBlock {
+    units: Vec<Vec<Conv>>,
+}
+
+/// How a part of the decoder relates its output's rows to its input's.
+pub struct Geometry {
+    /// The output rows for each input row.
+    pub upsampling: usize,
+    /// The input rows on each side that affect one row's outputs.
+    pub reach: usize,
+}
+
+impl Decoder {
+    pub fn read(reader: &mut Reader) -> Result<Self> {
+        let level_count = reader.count(|index| format!("dec.ups.{index}.bias"));
+        let mut blocks = Vec::new();
+        while let Some(block) = ResidualBlock::read(reader, &format!("dec.resblocks.{}", blocks.len()))? {
+            blocks.push(block);
+        }
+        let is_even = level_count > 0 && !blocks.is_empty() && blocks.len().is_multiple_of(level_count);
+        require!(is_even, "its decoder has {} residual blocks for {level_count} rates", blocks.len());
+        let blocks_per_level = blocks.len() / level_count;
+
+        let mut levels = Vec::new();
+        for index in 0..level_count {
+            let mut upsample = reader.transposed_conv(&format!("dec.ups.{index}"))?;
+            if index > 0 {
+                upsample.weight = divided(reader.blueprint, upsample.weight, blocks_per_level);
+            }
+            levels.push(Level { upsample, blocks: blocks.drain(..blocks_per_level).collect() });
+        }
+        let mut output = reader.conv("dec.conv_post")?;
+        require!(output.outputs == 1, "its decoder gives {} channels", output.outputs);
+        output.weight = divided(reader.blueprint, output.weight, blocks_per_level);
+        Ok(Self {
+            input: reader.conv("dec.conv_pre")?,
+            speaker_projection: reader.optional_conv("dec.cond")?,
+            levels,
+            output,
+        })
+    }
+
+    pub fn front(&self, g: &mut Graph, frames: Value, speaker: Option<Value>) -> Value {
+        let x = self.input.apply(g, frames);
+        let x = add_speaker(g, x, self.speaker_projection, speaker);
+        self.levels[0].apply(g, x)
+    }
+
+    /// The channels that the front gives and the back takes.
+    pub fn middle_width(&self) -> usize {
+        self.levels[0].blocks[0].units[0][0].outputs
+    }
+
+    pub fn back(&self, g: &mut Graph, mut x: Value) -> Value {
+        for level in &self.levels[1..] {
+            x = level.apply(g, x);
+        }
+        let x = g.unary(LAST_ACTIVATION, x);
+        let x = self.output.apply(g, x);
+        g.unary(Unary::Tanh, x)
+    }
+
+    pub fn front_geometry(&self) -> Geometry {
+        geometry(self.input.reach(), &self.levels[..1], 0)
+    }
+
+    pub fn back_geometry(&self) -> Geometry {
+        geometry(0, &self.levels[1..], self.output.reach())
+    }
+}
+
+/// Of some levels between two convolutions, of which only the reaches matter.
+fn geometry(reach_before: usize, levels: &[Level], reach_after: usize) -> Geometry {
+    let mut upsampling = 1;
+    // In rows of the current rate.
+    let mut reach = reach_before;
+    for level in levels {
+        upsampling *= level.upsample.stride;
+        reach = reach * level.upsample.stride + level.reach();
+    }
+    Geometry { upsampling, reach: (reach + reach_after).div_ceil(upsampling) }
+}
+
+fn divided(blueprint: &mut Blueprint, weight: WeightId, divisor: usize) -> WeightId {
+    let shape = blueprint.shape_of(weight).to_vec();
+    let matrix = blueprint.reshaped(weight, &[shape[0], shape[1] * shape[2]]);
+    blueprint.computed(&shape, |g| {
+        let values = g.constant(matrix);
+        g.unary(Unary::Affine { scale: (divisor as f32).recip(), shift: 0.0 }, values)
+    })
+}
+
+impl Level {
+    /// The rows that the transposed convolution drops at each end.
+    fn trimmed_rows(&self) -> usize {
+        (self.upsample.taps - self.upsample.stride) / 2
+    }
+
+    /// In rows of its output.
+    fn reach(&self) -> usize {
+        self.trimmed_rows() + self.blocks.iter().map(ResidualBlock::reach).max().unwrap_or(0)
+    }
+
+    fn apply(&self, g: &mut Graph, x: Value) -> Value {
+        let x = self.upsampled(g, x);
+        let mut sum = self.blocks[0].apply(g, x);
+        for block in &self.blocks[1..] {
+            let y = block.apply(g, x);
+            sum = g.add(sum, y);
+        }
+        sum
+    }
+
+    /// The transposed convolution runs as an ordinary one that gives `stride` rows side by side.
+    fn upsampled(&self, g: &mut Graph, x: Value) -> Value {
+        let TransposedConv { weight, bias, taps, stride } = self.upsample;
+        let (weight, bias) = by_phase(g, weight, bias, stride);
+        let padding = taps / stride - 1;
+        let x = g.unary(ACTIVATION, x);
+        let x = g.pad_rows(x, padding, padding);
+        let conv = Conv1d { weight, bias: Some(bias), stride: 1, dilation: 1, groups: 1, history: None };
+        let side_by_side = g.op(Op::Conv1d(conv), &[x]);
+        let rows = g.split_rows(side_by_side, stride);
+        g.trim_rows(rows, self.trimmed_rows(), self.trimmed_rows())
+    }
+}
+
+impl ResidualBlock {
+    /// `None` if the file has no such block.
+    fn read(reader: &mut Reader, module: &str) -> Result<Option<Self>> {
+        let has_pairs = reader.has(&format!("{module}.convs1.0.bias"));
+        let lists: &[&str] = if has_pairs { &["convs1", "convs2"] } else { &["convs"] };
+        let mut units = Vec::new();
+        for index in 0..reader.count(|index| format!("{module}.{}.{index}.bias", lists[0])) {
+            let convs = lists.iter().map(|list| reader.conv(&format!("{module}.{list}.{index}")));
+            units.push(convs.collect::<Result<_>>()?);
+        }
+        Ok((!units.is_empty()).then_some(Self { units }))
+    }
+
+    fn reach(&self) -> usize {
+        self.units.iter().flatten().map(Conv::reach).sum()
+    }
+
+    fn apply(&self, g: &mut Graph, mut x: Value) -> Value {
+        for unit in &self.units {
+            let mut y = x;
+            for conv in unit {
+                y = g.unary(ACTIVATION, y);
+                y = conv.apply(g, y);
+            }
+            x = g.add(x, y);
+        }
+        x
+    }
+}
