@@ -30,7 +30,8 @@ libfuzzer_sys::fuzz_mutator!(|bytes: &mut [u8], len: usize, max_len: usize, seed
 
 fn exercise(model: &Blueprint, program: &Program) {
     let kernels = (0..program.customs.len()).collect();
-    for fusions in [Fusions::default(), Fusions { prologue: true, norm: true, gate: true, rope: true, kernels }] {
+    let all = Fusions { prologue: true, second_residual: true, norm: true, gate: true, rope: true, kernels };
+    for fusions in [Fusions::default(), all] {
         let mut is_made = vec![false; program.nodes.len()];
         program.inputs.iter().for_each(|(value, _)| is_made[value.0] = true);
         for step in fuse::steps(model, program, &fusions) {

@@ -1,7 +1,7 @@
 //! Turns a program into the steps that a fast backend runs.
 //!
 //! A product (a linear layer or a convolution) absorbs the snake, activation or norm before it, and then any padding
-//! with zeros. After it, it absorbs the activation or gate, the scale and the residual, in that order. Attention
+//! with zeros. After it, it absorbs the activation or gate, the scale and the residuals, in that order. Attention
 //! absorbs the norms and rope of its queries and keys.
 //! Nothing is absorbed that another op reads.
 
@@ -15,6 +15,8 @@ use crate::Program;
 pub struct Fusions {
     /// A snake or an activation, and padding with zeros, before a product.
     pub prologue: bool,
+    /// A second sum after a product's residual, as where the outputs of residual blocks are added up.
+    pub second_residual: bool,
     /// A whole row's RMSNorm, before a linear layer.
     pub norm: bool,
     pub gate: bool,
@@ -42,6 +44,8 @@ pub struct Step {
     pub gated: bool,
     pub scale: Option<WeightId>,
     pub residual: Option<Value>,
+    /// Added after `residual`.
+    pub second_residual: Option<Value>,
     pub rope: Option<Rope>,
 }
 
@@ -69,12 +73,14 @@ impl Step {
             gated: false,
             scale: None,
             residual: None,
+            second_residual: None,
             rope: None,
         }
     }
 
     pub fn reads(&self) -> impl Iterator<Item = Value> {
-        self.inputs.iter().copied().chain(self.residual).chain(self.rope.map(|rope| rope.angles))
+        let residuals = self.residual.into_iter().chain(self.second_residual);
+        self.inputs.iter().copied().chain(residuals).chain(self.rope.map(|rope| rope.angles))
     }
 }
 
@@ -125,6 +131,17 @@ impl<'a> Fuser<'a> {
         let (op, step) = self.source(value)?;
         let accepted = matches!(op, Op::Linear { .. } | Op::Conv1d(_)) && step.residual.is_none() && accepts(step);
         self.steps[value.0].take_if(|_| accepted)
+    }
+
+    /// The step that gives `product + other`, if `product` is one that can take another residual.
+    fn absorb_sum(&mut self, product: Value, other: Value, output: Value) -> Option<Step> {
+        if let Some(step) = self.absorb_product(product, |_| true) {
+            return Some(Step { output, residual: Some(other), ..step });
+        }
+        let (_, step) = self.source(product)?;
+        let has_room = self.fusions.second_residual && step.residual.is_some() && step.second_residual.is_none();
+        let step = self.steps[product.0].take_if(|_| has_room)?;
+        Some(Step { output, second_residual: Some(other), ..step })
     }
 
     /// Gives the input of the step that made the value.
@@ -181,9 +198,7 @@ impl<'a> Fuser<'a> {
             (Op::Binary(Binary::Add), &[a, b])
                 if self.classes[a.0] == self.classes[b.0] && program.shapes[a.0] == program.shapes[b.0] =>
             {
-                [(b, a), (a, b)].into_iter().find_map(|(product, other)| {
-                    Some(Step { output, residual: Some(other), ..self.absorb_product(product, |_| true)? })
-                })
+                self.absorb_sum(b, a, output).or_else(|| self.absorb_sum(a, b, output))
             }
             (Op::Attention(attention), &[q, k, v]) if self.fusions.rope => {
                 let size = attention.head_size;

@@ -42,8 +42,10 @@ pub fn packed(cpu: &Cpu, shape: &[usize], values: &[f32], format: WeightFormat) 
 /// The first `rows` rows of a convolution.
 pub fn product(cpu: &Cpu, matrix: &Matrix, inputs: &[f32], rows: usize) -> Vec<f32> {
     let (Layout { outputs, width, .. }, starts) = (*matrix.layout(), Vec::from_iter(0..rows));
-    let (x, mut out) =
-        (Windows { values: inputs, row_len: width, starts: &starts, dilation: 1 }, vec![0.0; rows * outputs]);
+    let (x, mut out) = (
+        Windows { values: inputs, write: None, row_len: width, starts: &starts, dilation: 1 },
+        vec![0.0; rows * outputs],
+    );
     let target = Target { values: &mut out, channels: outputs, first_channel: 0, epilogue: Epilogue::default() };
     multiply(cpu, matrix, x, &mut Quantised::default(), target);
     out

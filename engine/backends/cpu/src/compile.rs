@@ -62,7 +62,8 @@ impl WeightBank {
         program: Arc<Program>,
         weights: &dyn Weights,
     ) -> Result<Compiled> {
-        let steps = fuse::steps(&setup.model, &program, &Fusions { prologue: true, ..Fusions::default() });
+        let fusions = Fusions { prologue: true, second_residual: true, ..Fusions::default() };
+        let steps = fuse::steps(&setup.model, &program, &fusions);
         let uses: Vec<_> =
             steps.iter().map(|step| step.reads().chain([step.output]).map(|value| value.0).collect()).collect();
         let slots = Slots::assign(program.nodes.len(), &uses, program.outputs.iter().map(|output| output.0));

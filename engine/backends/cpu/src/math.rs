@@ -69,22 +69,15 @@ fn gelu(x: f32) -> f32 {
     x * if x < 0.0 { tail } else { 1.0 - tail }
 }
 
+/// `read` gives an item's value, and the place for the function's result.
 #[inline(always)]
-fn each(values: &mut [f32], function: impl Fn(f32) -> f32) {
-    for value in values {
-        *value = function(*value);
-    }
-}
-
-#[inline(always)]
-pub fn unary(function: Unary, values: &mut [f32]) {
+fn map<'a, T>(function: Unary, items: impl Iterator<Item = T>, read: impl Fn(T) -> (f32, &'a mut f32)) {
     macro_rules! map {
         ($x:ident => $result:expr) => {
-            each(
-                values,
-                #[inline(always)]
-                |$x: f32| $result,
-            )
+            for item in items {
+                let ($x, out) = read(item);
+                *out = $result;
+            }
         };
     }
     match function {
@@ -105,6 +98,24 @@ pub fn unary(function: Unary, values: &mut [f32]) {
         Unary::Sqrt => map!(x => x.sqrt()),
         Unary::Affine { scale, shift } => map!(x => x * scale + shift),
         Unary::Clamp { min, max } => map!(x => if x < min { min } else if x > max { max } else { x }),
+    }
+}
+
+#[inline(always)]
+pub fn unary(function: Unary, values: &mut [f32]) {
+    map(function, values.iter_mut(), |value| (*value, value));
+}
+
+#[inline(always)]
+pub fn unary_into(function: Unary, values: &[f32], out: &mut [f32]) {
+    map(function, values.iter().zip(out), |(value, out)| (*value, out));
+}
+
+/// Of one row.
+#[inline(always)]
+pub fn snake(frequency: &[f32], gain: &[f32], row: &[f32], out: &mut [f32]) {
+    for (((out, x), frequency), gain) in out.iter_mut().zip(row).zip(frequency).zip(gain) {
+        *out = x + gain * sin_squared(x * frequency);
     }
 }
 

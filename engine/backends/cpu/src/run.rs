@@ -13,7 +13,7 @@ use crate::Cpu;
 use crate::attention::{Inputs, RelativeTables, Span, Store, store};
 use crate::buffer::Buffer;
 use crate::compile::{Compiled, WeightBank};
-use crate::ops::{self, Histories, Product, Scratch, View};
+use crate::ops::{self, Histories, Product, Scratch, SequenceRows, View};
 
 pub struct CpuExecutor {
     cpu: Cpu,
@@ -149,13 +149,15 @@ impl Call<'_> {
     fn step(&self, step: &Step, buffers: &[Buffer], state: &mut State, out: &mut [f32], faults: &mut [Option<Error>]) {
         match &self.compiled.program.nodes[step.node].op {
             op @ (Op::Linear { .. } | Op::Conv1d(_)) => {
-                let residual = step.residual.map(|residual| self.view(residual, buffers).values);
-                let product = Product::new(self.bank, &self.setup.model, self.compiled.format, op, step, residual);
+                let residuals =
+                    [step.residual, step.second_residual].map(|added| Some(self.view(added?, buffers).values));
+                let product = Product::new(self.bank, &self.setup.model, self.compiled.format, op, step, residuals);
                 let x = self.view(step.inputs[0], buffers);
-                let rows = self
-                    .batch
-                    .iter()
-                    .map(|s| (s.lane, s.extents.rows[step.inputs[0].0], s.extents.rows[step.output.0]));
+                let rows = self.batch.iter().map(|sequence| SequenceRows {
+                    lane: sequence.lane,
+                    rows_in: sequence.extents.rows[step.inputs[0].0],
+                    rows_out: sequence.extents.rows[step.output.0],
+                });
                 product.run(self.cpu, x, rows, &mut state.histories, &mut state.scratch, out);
             }
             Op::Attention(attention) => self.attention(attention, None, step, buffers, state, out),
@@ -220,7 +222,7 @@ impl Call<'_> {
             Op::PadRows { before, edge, .. } => ops::pad_rows(*before, *edge, inputs[0], out),
             Op::Delay(history) => ops::delay(histories.get(sequence.lane, *history), inputs[0], out),
             Op::Regroup(regroup) => ops::regroup(cpu, regroup, inputs[0], out),
-            Op::TakeRows(take) => ops::take_rows(*take, inputs[0], out),
+            Op::TakeRows(take) => ops::take_rows(cpu, *take, inputs[0], out),
             Op::Sample => ops::sample(inputs, out)?,
             Op::Custom { name, .. } => {
                 let result = (self.setup.functions)(name, inputs.iter().copied().map(View::to_rows).collect())?;

@@ -219,6 +219,14 @@ fn fusions() -> Vec<Case> {
             conv(g, y, [21, 4, 2, 1, 3], false)
         })
         .whole_only(),
+        case("the sum of three residual blocks", 32, |g, x| {
+            let [first, second, third] = [1, 2, 3].map(|dilation| {
+                let y = conv(g, x, [32, 3, 1, dilation, 1], true);
+                g.add(x, y)
+            });
+            let sum = g.add(first, second);
+            g.add(third, sum)
+        }),
         case("an activation before a causal convolution", 19, |g, x| {
             let y = g.unary(Unary::Sigmoid, x);
             conv(g, y, [19, 3, 1, 2, 1], true)

@@ -76,6 +76,11 @@ impl Layout {
         Self { cells, outputs, taps, width, block_len, blocks, gain_bytes, panel_bytes: taps * tap_bytes }
     }
 
+    /// Whether its inputs are quantised before they are multiplied.
+    pub fn is_integer(&self) -> bool {
+        matches!(self.cells, Cells::Q4 | Cells::Q8 | Cells::Q16)
+    }
+
     /// A whole number of cache lines.
     pub fn bytes(&self) -> usize {
         (self.gain_bytes + self.panels() * self.panel_bytes).next_multiple_of(64)

@@ -55,6 +55,8 @@ impl Matrix {
 pub struct Windows<'a> {
     /// From the first channel that it reads.
     pub values: &'a [f32],
+    /// Computes the rows, in place of `values`. Only a matrix of integers takes this.
+    pub write: Option<WriteRows<'a>>,
     pub row_len: usize,
     /// The row of each output row's first tap.
     pub starts: &'a [usize],
@@ -62,13 +64,16 @@ pub struct Windows<'a> {
     pub dilation: usize,
 }
 
-/// What happens to sums on their way out. The slices are by output channel, and `residual` is shaped as the output.
+/// Fills a slice with whole rows, from the one with the given number on.
+pub type WriteRows<'a> = &'a (dyn Fn(usize, &mut [f32]) + Sync);
+
+/// What happens to sums on their way out. The slices are by output channel, and each residual is shaped as the output.
 #[derive(Clone, Copy, Default)]
 pub struct Epilogue<'a> {
     pub bias: Option<&'a [f32]>,
     pub activation: Option<Unary>,
     pub scale: Option<&'a [f32]>,
-    pub residual: Option<&'a [f32]>,
+    pub residuals: [Option<&'a [f32]>; 2],
 }
 
 impl Epilogue<'_> {
@@ -85,7 +90,7 @@ impl Epilogue<'_> {
         if let Some(scale) = self.scale {
             sums.iter_mut().zip(&scale[channel..][..len]).for_each(|(sum, scale)| *sum *= scale);
         }
-        if let Some(residual) = self.residual {
+        for residual in self.residuals.into_iter().flatten() {
             sums.iter_mut().zip(&residual[index..][..len]).for_each(|(sum, residual)| *sum += residual);
         }
     }
@@ -99,7 +104,8 @@ pub struct Target<'a> {
     pub epilogue: Epilogue<'a>,
 }
 
-/// Every window is inside `x`, and for a matrix of integers `quantised` was filled from both.
+/// For a matrix of floats, every window is inside `x.values`. For a matrix of integers, `quantised` was filled for that
+/// matrix, with the rows that the tile reads.
 struct Operands<'a> {
     matrix: &'a Matrix,
     x: Windows<'a>,
@@ -116,13 +122,9 @@ struct Sums([[f32; PANEL]; 16]);
 type Kernel = unsafe fn(&Operands, &Tile, &mut Sums);
 
 pub fn multiply(cpu: &Cpu, matrix: &Matrix, x: Windows, scratch: &mut Quantised, target: Target) {
-    let Layout { cells, taps, width, .. } = matrix.layout;
-    let Some(last) = x.starts.iter().max() else { return };
-    let x = Windows { values: &x.values[..(last + (taps - 1) * x.dilation) * x.row_len + width], ..x };
-    if matches!(cells, Cells::Q4 | Cells::Q8 | Cells::Q16) {
-        scratch.fill(cpu, x, matrix);
+    if !x.starts.is_empty() {
+        Tiling::new(cpu, matrix, x, target).run(scratch);
     }
-    Tiling::new(cpu, Operands { matrix, x, quantised: scratch }, target).run();
 }
 
 impl Isa {

@@ -43,7 +43,7 @@ fn integers<const BITS: usize>(of: &Operands, tile: &Tile, sums: &mut Sums) {
         }
         let unpacked = (BITS == 4).then(|| nibbles(bytemuck::cast_slice(weights)));
         for (sums, start) in sums.0.iter_mut().zip(&x.starts[tile.row..][..tile.rows]) {
-            let row = quantised.row(start + index / layout.blocks * x.dilation);
+            let row = quantised.rows_from(start + index / layout.blocks * x.dilation);
             let input = &row[index % layout.blocks * block_words..][..block_words];
             let exact = match &unpacked {
                 Some(pairs) => exact_sums(pairs, &input[1..]),

@@ -1,6 +1,6 @@
 use plugin_api::WeightFormat::{self, *};
 
-use super::LAYOUT_VERSION;
+use super::{Epilogue, LAYOUT_VERSION, Quantised, Target, Windows, WriteRows, multiply};
 use crate::check::{against_portable, noise, packed, product};
 use crate::{Cpu, Isa};
 
@@ -55,6 +55,27 @@ fn a_row_has_the_same_bits_in_every_tile_and_on_any_threads() {
         for rows in (2..=17).chain([300]) {
             assert!(product(&many, &matrix, &inputs, rows) == alone[..rows * 150], "{isa:?}, {format:?}, {rows} rows");
         }
+    }
+}
+
+/// So many rows that each task quantises its own, whether they are stored or computed.
+#[test]
+fn a_tall_product_has_the_bits_of_its_rows_alone() {
+    let (rows, outputs, taps) = (2_000, 20, 3);
+    for (isa, width) in Isa::available().into_iter().flat_map(|isa| [24, 32, 64].map(|width| (isa, width))) {
+        let cpu = Cpu::new(2, isa);
+        let matrix = packed(&cpu, &[outputs, width, taps], &noise("weights", outputs * width * taps), F16).unwrap();
+        let inputs = noise("inputs", (rows + taps - 1) * width);
+        let alone = Vec::from_iter((0..rows).flat_map(|row| product(&cpu, &matrix, &inputs[row * width..], 1)));
+        assert!(product(&cpu, &matrix, &inputs, rows) == alone, "{isa:?}, {width} wide");
+
+        let write: WriteRows = &|first_row, out| out.copy_from_slice(&inputs[first_row * width..][..out.len()]);
+        let starts = Vec::from_iter(0..rows);
+        let x = Windows { values: &[], write: Some(write), row_len: width, starts: &starts, dilation: 1 };
+        let mut out = vec![0.0; rows * outputs];
+        let target = Target { values: &mut out, channels: outputs, first_channel: 0, epilogue: Epilogue::default() };
+        multiply(&cpu, &matrix, x, &mut Quantised::default(), target);
+        assert!(out == alone, "{isa:?}, {width} wide, computed");
     }
 }
 

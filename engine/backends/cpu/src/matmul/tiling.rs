@@ -2,9 +2,12 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::ops::Range;
 
-use super::{Cells, Epilogue, Operands, PANEL, Sums, Target};
+use plugin_api::op::Unary;
+
+use super::{Epilogue, Matrix, Operands, PANEL, Quantised, Sums, Target, Windows};
 use crate::isa::prefetch;
 use crate::pool::Disjoint;
 use crate::{Cpu, math};
@@ -15,8 +18,17 @@ const BAND_BYTES: usize = 192 << 10;
 const SHARED_WORK: usize = 1 << 16;
 /// Enough for the threads to end together.
 const TASKS_PER_THREAD: usize = 16;
+/// With fewer runs of whole rows than this for each thread, the threads share out the columns too.
+const LEAST_TALL_TASKS: usize = 4;
+/// The hardware prefetches the outputs by itself if a row has at most this many.
+const NARROW_ROW: usize = 64;
 /// How far a lone pass prefetches ahead of itself. Any further upsets the hardware's own prefetcher.
 const LOOK_AHEAD: usize = 1024;
+
+thread_local! {
+    /// The rows that this thread's present task reads, in a tall product.
+    static OWN_ROWS: RefCell<Quantised> = RefCell::default();
+}
 
 pub struct Tile {
     pub row: usize,
@@ -46,7 +58,8 @@ impl Prefetch {
 
 pub struct Tiling<'a> {
     cpu: &'a Cpu,
-    operands: Operands<'a>,
+    matrix: &'a Matrix,
+    x: Windows<'a>,
     tile_rows: usize,
     tile_panels: usize,
     out: Disjoint<'a, f32>,
@@ -56,37 +69,106 @@ pub struct Tiling<'a> {
 }
 
 impl<'a> Tiling<'a> {
-    pub fn new(cpu: &'a Cpu, operands: Operands<'a>, target: Target<'a>) -> Self {
-        let (Target { values, channels, first_channel, epilogue }, rows) = (target, operands.x.starts.len());
-        assert!(values.len() == rows * channels && first_channel + operands.matrix.layout.outputs <= channels);
+    pub fn new(cpu: &'a Cpu, matrix: &'a Matrix, x: Windows<'a>, target: Target<'a>) -> Self {
+        let Target { values, channels, first_channel, epilogue } = target;
+        let rows = x.starts.len();
+        assert!(values.len() == rows * channels && first_channel + matrix.layout.outputs <= channels);
         let (tile_rows, tile_panels) = cpu.isa.tile_shape(rows);
-        Self { cpu, operands, tile_rows, tile_panels, out: Disjoint::new(values), channels, first_channel, epilogue }
+        Self { cpu, matrix, x, tile_rows, tile_panels, out: Disjoint::new(values), channels, first_channel, epilogue }
+    }
+
+    pub fn run(&self, scratch: &mut Quantised) {
+        let layout = &self.matrix.layout;
+        let all_rows = 0..self.x.starts.len();
+        if !layout.is_integer() {
+            let end = (self.input_rows(&all_rows).end - 1) * self.x.row_len + layout.width;
+            assert!(self.x.write.is_none() && end <= self.x.values.len());
+            return self.run_by_bands(scratch);
+        }
+        // Neighbouring tasks both quantise the rows between them, so each task must be much taller than the taps reach.
+        let least_task_rows = self.band_rows().max(3 * (layout.taps - 1) * self.x.dilation);
+        let threads = self.cpu.pool.threads();
+        let tasks_per_thread = all_rows.len() / threads / least_task_rows;
+        if tasks_per_thread >= LEAST_TALL_TASKS {
+            let to_fit_the_cache = (all_rows.len() * self.row_bytes()).div_ceil(threads * BAND_BYTES);
+            return self.run_tall(threads * tasks_per_thread.min(to_fit_the_cache.max(TASKS_PER_THREAD)));
+        }
+        scratch.fill_on_all_threads(self.cpu, self.x, self.matrix, self.input_rows(&all_rows));
+        self.run_by_bands(scratch);
     }
 
     /// A task is a band of rows by some columns of tiles. A thread's tasks follow each other, and so do its streams.
-    pub fn run(&self) {
-        let (layout, rows) = (&self.operands.matrix.layout, self.operands.x.starts.len());
-        let columns = layout.panels() / self.tile_panels + layout.panels() % self.tile_panels;
-        let row_bytes = layout.width * if matches!(layout.cells, Cells::Bf16 | Cells::F32) { 4 } else { 2 };
-        let row_tiles = rows.div_ceil(self.tile_rows);
-        let bands = row_tiles.div_ceil((BAND_BYTES / row_bytes / self.tile_rows).clamp(8, 32));
-        let is_shared = rows * layout.outputs * layout.taps * layout.width >= SHARED_WORK;
+    fn run_by_bands(&self, quantised: &Quantised) {
+        let layout = &self.matrix.layout;
+        let all_rows = 0..self.x.starts.len();
+        let columns = self.columns();
+        let bands = all_rows.len().div_ceil(self.band_rows());
+        let is_shared = all_rows.len() * layout.outputs * layout.taps * layout.width >= SHARED_WORK;
         let tasks_wanted = if is_shared { TASKS_PER_THREAD * self.cpu.pool.threads() } else { 1 };
         let parts = tasks_wanted.div_ceil(bands).min(columns);
         let work = |task: usize| {
             let (band, part) = (task / parts, task % parts);
-            let edge = |band: usize| rows.min(row_tiles * band / bands * self.tile_rows);
-            self.cpu.isa.vectorised(
-                #[inline(always)]
-                || self.block(edge(band)..edge(band + 1), columns * part / parts..columns * (part + 1) / parts),
-            );
+            let rows = self.share_of(&all_rows, band, bands);
+            self.block(quantised, rows, columns * part / parts..columns * (part + 1) / parts);
         };
         if is_shared { self.cpu.pool.run(bands * parts, &work) } else { (0..bands * parts).for_each(work) }
     }
 
+    /// A task is some whole rows, whose inputs it quantises for itself. They stay in its core's cache, and the threads
+    /// meet once instead of twice.
+    fn run_tall(&self, tasks: usize) {
+        self.cpu.pool.run(tasks, &|task| {
+            let rows = self.share_of(&(0..self.x.starts.len()), task, tasks);
+            OWN_ROWS.with_borrow_mut(|quantised| {
+                quantised.fill(self.cpu.isa, self.x, self.matrix, self.input_rows(&rows));
+                let bands = rows.len().div_ceil(self.band_rows());
+                for band in 0..bands {
+                    self.block(quantised, self.share_of(&rows, band, bands), 0..self.columns());
+                }
+            });
+        });
+    }
+
+    /// The rows of input that some rows of output read.
+    fn input_rows(&self, rows: &Range<usize>) -> Range<usize> {
+        let reach = (self.matrix.layout.taps - 1) * self.x.dilation;
+        let starts = &self.x.starts[rows.clone()];
+        let (first, last) = starts.iter().fold((usize::MAX, 0), |(first, last), &at| (first.min(at), last.max(at)));
+        first..last + reach + 1
+    }
+
+    /// Of a row of input, as the kernels read it.
+    fn row_bytes(&self) -> usize {
+        self.matrix.layout.width * if self.matrix.layout.is_integer() { 2 } else { 4 }
+    }
+
+    fn band_rows(&self) -> usize {
+        (BAND_BYTES / self.row_bytes() / self.tile_rows).clamp(8, 32) * self.tile_rows
+    }
+
+    fn columns(&self) -> usize {
+        let panels = self.matrix.layout.panels();
+        panels / self.tile_panels + panels % self.tile_panels
+    }
+
+    /// One of `count` nearly equal runs of whole tiles.
+    fn share_of(&self, rows: &Range<usize>, index: usize, count: usize) -> Range<usize> {
+        let tiles = rows.len().div_ceil(self.tile_rows);
+        let edge = |index: usize| rows.end.min(rows.start + tiles * index / count * self.tile_rows);
+        edge(index)..edge(index + 1)
+    }
+
+    fn block(&self, quantised: &Quantised, rows: Range<usize>, columns: Range<usize>) {
+        let operands = Operands { matrix: self.matrix, x: self.x, quantised };
+        self.cpu.isa.vectorised(
+            #[inline(always)]
+            || self.tiles(&operands, rows, columns),
+        );
+    }
+
     #[inline(always)]
-    fn block(&self, rows: Range<usize>, columns: Range<usize>) {
-        let layout = &self.operands.matrix.layout;
+    fn tiles(&self, operands: &Operands, rows: Range<usize>, columns: Range<usize>) {
+        let layout = &self.matrix.layout;
         let (passes, panel_step) = (rows.len().div_ceil(self.tile_rows), layout.panels() / self.tile_panels);
         let (least_rows, taller_tiles) = (rows.len() / passes, rows.len() % passes);
         let (share, share_bytes) = ((1 << 16) / passes, layout.panel_bytes / passes);
@@ -98,15 +180,19 @@ impl<'a> Tiling<'a> {
                 Some(left_over) => (panel_step * self.tile_panels + left_over, 1),
             };
             let mut row = rows.start;
+            let mut kernel = self.cpu.isa.kernel(layout.cells, least_rows + usize::from(taller_tiles > 0), panels);
             for pass in 0..passes {
                 let rows = least_rows + usize::from(pass < taller_tiles);
+                if pass == taller_tiles && pass > 0 {
+                    kernel = self.cpu.isa.kernel(layout.cells, rows, panels);
+                }
                 let lead = if passes == 1 { LOOK_AHEAD } else { layout.panel_bytes + pass * share_bytes };
                 let tile = Tile { row, rows, panel, panels, panel_step, prefetch: Prefetch { lead, share } };
-                if passes > 1 {
+                if passes > 1 && self.channels > NARROW_ROW {
                     self.prefetch_outputs(&tile);
                 }
                 // SAFETY: an `Isa` proves that the CPU has its instructions, and the cells are the matrix's.
-                unsafe { self.cpu.isa.kernel(layout.cells, rows, panels)(&self.operands, &tile, &mut sums) };
+                unsafe { kernel(operands, &tile, &mut sums) };
                 self.store(&tile, &mut sums);
                 row += rows;
             }
@@ -127,52 +213,86 @@ impl<'a> Tiling<'a> {
             for row in 0..tile.rows {
                 let index = self.origin(tile, panel).1 + row * self.channels;
                 prefetch(self.out.as_ptr().wrapping_add(index));
-                if let Some(residual) = self.epilogue.residual {
+                for residual in self.epilogue.residuals.into_iter().flatten() {
                     prefetch(residual.as_ptr().wrapping_add(index));
                 }
             }
         }
     }
 
-    /// As [`Epilogue::apply`], but each step for all the rows in turn, which keeps it in whole vectors.
+    /// As [`Epilogue::apply`], but in whole vectors.
     #[inline(always)]
     fn store(&self, tile: &Tile, sums: &mut Sums) {
-        let Epilogue { bias, activation, scale, residual } = self.epilogue;
+        let Epilogue { bias, activation, scale, residuals: [residual, second_residual] } = self.epilogue;
         for panel in 0..tile.panels {
-            let ((channel, origin), sums) = (self.origin(tile, panel), &mut sums.0[panel * tile.rows..][..tile.rows]);
-            let len = PANEL.min(self.first_channel + self.operands.matrix.layout.outputs - channel);
-            // SAFETY: each row and panel is in one tile, which one thread stores.
-            let out = |index: usize, len: usize| unsafe { self.out.range(index..index + len) };
+            let (channel, mut index) = self.origin(tile, panel);
+            let sums = &mut sums.0[panel * tile.rows..][..tile.rows];
+            let len = self.first_channel + self.matrix.layout.outputs - channel;
             if len < PANEL {
-                for (row, sums) in sums.iter_mut().enumerate() {
-                    self.epilogue.apply(&mut sums[..len], channel, origin + row * self.channels);
-                    out(origin + row * self.channels, len).copy_from_slice(&sums[..len]);
-                }
+                self.store_partial_panel(sums, len, channel, index);
                 continue;
             }
-            if let Some(bias) = bias {
-                sums.iter_mut().for_each(|sums| *sums = combined(sums, &bias[channel..], |sum, bias| sum + bias));
-            }
+            // Adding -0.0 and multiplying by 1.0 change no value, so one loop serves with or without these steps.
+            let mut bias = bias.map_or([-0.0; PANEL], |bias| panel_of(bias, channel));
+            let scale = scale.map_or([1.0; PANEL], |scale| panel_of(scale, channel));
             if let Some(function) = activation {
-                math::unary(function, sums.as_flattened_mut());
+                self.activate(function, bias, sums);
+                bias = [-0.0; PANEL];
             }
-            if let Some(scale) = scale {
-                sums.iter_mut().for_each(|sums| *sums = combined(sums, &scale[channel..], |sum, scale| sum * scale));
-            }
-            for (row, sums) in sums.iter_mut().enumerate() {
-                let index = origin + row * self.channels;
-                match residual {
-                    Some(rest) => out(index, PANEL).copy_from_slice(&combined(sums, &rest[index..], |a, b| a + b)),
-                    None => out(index, PANEL).copy_from_slice(sums),
+            for &sums in sums.iter() {
+                let mut values = combined(sums, bias, |sum, bias| sum + bias);
+                values = combined(values, scale, |value, scale| value * scale);
+                if let Some(residual) = residual {
+                    values = combined(values, panel_of(residual, index), |value, residual| value + residual);
                 }
+                if let Some(residual) = second_residual {
+                    values = combined(values, panel_of(residual, index), |value, residual| value + residual);
+                }
+                // SAFETY: each row and panel is in one tile, which one thread stores.
+                unsafe { self.out.range(index..index + PANEL) }.copy_from_slice(&values);
+                index += self.channels;
             }
         }
+    }
+
+    /// Not inlined, since preparing for every function would slow the products that have none.
+    #[inline(never)]
+    fn activate(&self, function: Unary, bias: [f32; PANEL], sums: &mut [[f32; PANEL]]) {
+        self.cpu.isa.vectorised(
+            #[inline(always)]
+            || {
+                for sums in sums.iter_mut() {
+                    *sums = combined(*sums, bias, |sum, bias| sum + bias);
+                }
+                math::unary(function, sums.as_flattened_mut());
+            },
+        );
+    }
+
+    /// For the last panel of a matrix, of which only `len` outputs exist.
+    #[inline(never)]
+    fn store_partial_panel(&self, sums: &mut [[f32; PANEL]], len: usize, channel: usize, mut index: usize) {
+        self.cpu.isa.vectorised(
+            #[inline(always)]
+            || {
+                for sums in sums {
+                    self.epilogue.apply(&mut sums[..len], channel, index);
+                    // SAFETY: each row and panel is in one tile, which one thread stores.
+                    unsafe { self.out.range(index..index + len) }.copy_from_slice(&sums[..len]);
+                    index += self.channels;
+                }
+            },
+        );
     }
 }
 
 #[inline(always)]
-fn combined(sums: &[f32; PANEL], others: &[f32], combine: impl Fn(f32, f32) -> f32) -> [f32; PANEL] {
-    let (mut sums, others) = (*sums, &others[..PANEL]);
+fn panel_of(values: &[f32], start: usize) -> [f32; PANEL] {
+    *values[start..].first_chunk().expect("a whole panel is inside its row")
+}
+
+#[inline(always)]
+fn combined(mut sums: [f32; PANEL], others: [f32; PANEL], combine: impl Fn(f32, f32) -> f32) -> [f32; PANEL] {
     for lane in 0..PANEL {
         sums[lane] = combine(sums[lane], others[lane]);
     }

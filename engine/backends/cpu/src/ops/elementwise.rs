@@ -42,8 +42,7 @@ pub fn glu(cpu: &Cpu, function: Unary, x: View, out: &mut [f32]) {
     let width = x.channels() / 2;
     for_each_unit!(cpu, out, width, cost 2 * width, |row, out| {
         let (gate, up) = x.row(row).split_at(width);
-        out.copy_from_slice(gate);
-        math::unary(function, out);
+        math::unary_into(function, gate, out);
         out.iter_mut().zip(up).for_each(|(out, up)| *out *= up);
     });
 }
@@ -51,16 +50,13 @@ pub fn glu(cpu: &Cpu, function: Unary, x: View, out: &mut [f32]) {
 pub fn snake(cpu: &Cpu, frequency: &[f32], gain: &[f32], x: &[f32], out: &mut [f32]) {
     let width = gain.len();
     for_each_unit!(cpu, out, width, cost 2 * width, |row, out| {
-        for (((out, x), frequency), gain) in out.iter_mut().zip(&x[row * width..]).zip(frequency).zip(gain) {
-            *out = x + gain * math::sin_squared(x * frequency);
-        }
+        math::snake(frequency, gain, &x[row * width..], out);
     });
 }
 
 pub fn unary(cpu: &Cpu, function: Unary, x: View, out: &mut [f32]) {
     for_each_unit!(cpu, out, x.channels(), cost 2 * x.channels(), |row, out| {
-        out.copy_from_slice(x.row(row));
-        math::unary(function, out);
+        math::unary_into(function, x.row(row), out);
     });
 }
 

@@ -20,7 +20,7 @@ pub fn copy_rows(rows: &Rows, out: &mut [f32]) -> Result<()> {
 }
 
 /// A large copy, shared among the threads so that each keeps its part in cache.
-pub fn copy(cpu: &Cpu, values: &[f32], width: usize, out: &mut [f32]) {
+fn copy(cpu: &Cpu, values: &[f32], width: usize, out: &mut [f32]) {
     cpu.split(out, width, width / 2, |first, out| out.copy_from_slice(&values[first * width..][..out.len()]));
 }
 
@@ -91,10 +91,10 @@ pub fn regroup(cpu: &Cpu, regroup: &Regroup, x: View, out: &mut [f32]) {
     }
 }
 
-pub fn take_rows(take: Take, x: View, out: &mut [f32]) {
+pub fn take_rows(cpu: &Cpu, take: Take, x: View, out: &mut [f32]) {
     let start = match take {
         Take::Last => x.values.len() - out.len(),
         Take::Trim { start, .. } => start * x.channels(),
     };
-    out.copy_from_slice(&x.values[start..][..out.len()]);
+    copy(cpu, &x.values[start..], x.channels(), out);
 }

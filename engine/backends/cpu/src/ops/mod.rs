@@ -3,12 +3,13 @@
 mod elementwise;
 mod layout;
 mod product;
+mod prologue;
 
 pub use elementwise::{angles, binary, glu, norm, reduce, rope, snake, unary};
 pub use layout::{concat, copy_rows, delay, gather, pad_rows, positions, regroup, slice, take_rows};
 use plugin_api::shape::Shape;
 use plugin_api::{Kind, Result, Rows, Sampling};
-pub use product::{Histories, Product, Scratch};
+pub use product::{Histories, Product, Scratch, SequenceRows};
 
 /// Some rows of a value.
 #[derive(Clone, Copy)]

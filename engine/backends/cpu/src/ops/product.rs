@@ -2,10 +2,11 @@
 
 use descant_backend::fuse::Step;
 use plugin_api::blueprint::HistoryId;
-use plugin_api::op::{Conv1d, Op, Unary};
+use plugin_api::op::{Conv1d, Op};
 use plugin_api::{Blueprint, WeightFormat};
 
-use super::{View, layout, snake, unary};
+use super::View;
+use super::prologue::{Activation, Part, Prologue};
 use crate::Cpu;
 use crate::compile::{Packed, WeightBank};
 use crate::matmul::{Epilogue, Quantised, Target, Windows, multiply};
@@ -51,19 +52,26 @@ impl Histories {
 
 #[derive(Default)]
 pub struct Scratch {
-    /// Each sequence's activated input, after its history or between its padding.
+    /// The prologue's whole result, for the products that read floats.
     staged: Vec<f32>,
+    /// Each sequence's history as it was before the call.
+    old_histories: Vec<f32>,
     starts: Vec<usize>,
     quantised: Quantised,
+}
+
+/// One sequence's share of a product.
+pub struct SequenceRows {
+    pub lane: usize,
+    pub rows_in: usize,
+    pub rows_out: usize,
 }
 
 pub struct Product<'a> {
     conv: Conv1d,
     packed: &'a Packed,
     outputs: usize,
-    /// The frequency and the gain.
-    snake: Option<[&'a [f32]; 2]>,
-    input_activation: Option<Unary>,
+    activation: Option<Activation<'a>>,
     padding: [usize; 2],
     epilogue: Epilogue<'a>,
 }
@@ -75,7 +83,7 @@ impl<'a> Product<'a> {
         format: WeightFormat,
         op: &Op,
         step: &Step,
-        residual: Option<&'a [f32]>,
+        residuals: [Option<&'a [f32]>; 2],
     ) -> Self {
         let conv = match *op {
             Op::Conv1d(conv) => conv,
@@ -83,74 +91,83 @@ impl<'a> Product<'a> {
             _ => unreachable!("not a product"),
         };
         let [bias, scale] = [conv.bias, step.scale].map(|id| id.map(|id| bank.vector(id)));
+        let snake = step
+            .snake
+            .map(|snake| Activation::Snake { frequency: bank.vector(snake.frequency), gain: bank.vector(snake.gain) });
         Self {
             conv,
             packed: bank.packed(conv.weight, model.format_of(conv.weight, format), conv.groups),
             outputs: model.shape_of(conv.weight)[0],
-            snake: step.snake.map(|snake| [bank.vector(snake.frequency), bank.vector(snake.gain)]),
-            input_activation: step.input_activation,
+            activation: snake.or(step.input_activation.map(Activation::Unary)),
             padding: step.padding,
-            epilogue: Epilogue { bias, activation: step.activation, scale, residual },
+            epilogue: Epilogue { bias, activation: step.activation, scale, residuals },
         }
     }
 
-    /// `sequences` gives each one's lane, rows in and rows out.
     pub fn run(
         &self,
         cpu: &Cpu,
         x: View,
-        sequences: impl Iterator<Item = (usize, usize, usize)>,
+        sequences: impl Iterator<Item = SequenceRows>,
         histories: &mut Histories,
         scratch: &mut Scratch,
         out: &mut [f32],
     ) {
-        let Scratch { staged, starts, quantised } = scratch;
+        let Scratch { staged, old_histories, starts, quantised } = scratch;
         let width = x.channels();
-        let padding_len = (self.padding[0] + self.padding[1]) * width;
-        let is_activated = self.snake.is_some() || self.input_activation.is_some();
-        let is_staged = is_activated || self.conv.history.is_some() || padding_len > 0;
-        let (mut rest, mut offset) = (x.values, 0);
-        starts.clear();
-        for (lane, rows_in, rows_out) in sequences.filter(|sequence| sequence.1 > 0) {
-            let input;
-            (input, rest) = rest.split_at(rows_in * width);
-            starts.extend((offset / width..).step_by(self.conv.stride).take(rows_out));
-            let history = self.conv.history.map_or(&mut [][..], |id| histories.get(lane, id));
-            let end = offset + history.len() + input.len() + padding_len;
-            if is_staged {
-                staged.resize(staged.len().max(end), 0.0);
-                self.stage(cpu, history, View { values: input, ..x }, &mut staged[offset..end]);
+        let sequences = Vec::from_iter(sequences.filter(|sequence| sequence.rows_in > 0));
+        old_histories.clear();
+        if let Some(id) = self.conv.history {
+            for sequence in &sequences {
+                old_histories.extend_from_slice(histories.get(sequence.lane, id));
             }
-            offset = end;
         }
 
-        let values = if is_staged { &staged[..offset] } else { x.values };
-        let windows = Windows { values, row_len: width, starts, dilation: self.conv.dilation };
+        let history_len = old_histories.len() / sequences.len().max(1);
+        let mut prologue = Prologue::new(cpu.isa, width, self.activation);
+        let mut inputs = x.values;
+        starts.clear();
+        for (index, sequence) in sequences.iter().enumerate() {
+            let first_row = prologue.rows();
+            starts.extend((0..sequence.rows_out).map(|row| first_row + row * self.conv.stride));
+            prologue.push(history_len / width, Part::History(&old_histories[index * history_len..]));
+            prologue.push(self.padding[0], Part::Zeros);
+            prologue.push(sequence.rows_in, Part::Input(inputs));
+            prologue.push(self.padding[1], Part::Zeros);
+            inputs = &inputs[sequence.rows_in * width..];
+            if let Some(id) = self.conv.history {
+                prologue.write(prologue.rows() - history_len / width, histories.get(sequence.lane, id));
+            }
+        }
+
+        let write = |first_row: usize, rows: &mut [f32]| prologue.write(first_row, rows);
+        let mut windows =
+            Windows { values: x.values, write: None, row_len: width, starts, dilation: self.conv.dilation };
+        if self.activation.is_some() || prologue.rows() * width != x.values.len() {
+            if matches!(self.packed, Packed::Groups(all) if all.len() == 1 && all[0].layout().is_integer()) {
+                windows.write = Some(&write);
+            } else {
+                let len = prologue.rows() * width;
+                staged.resize(staged.len().max(len), 0.0);
+                cpu.split(&mut staged[..len], width, 2 * width, write);
+                windows.values = &staged[..len];
+            }
+        }
+        self.multiply(cpu, windows, quantised, out);
+    }
+
+    fn multiply(&self, cpu: &Cpu, x: Windows, quantised: &mut Quantised, out: &mut [f32]) {
         match self.packed {
-            Packed::Depthwise(weights) => self.depthwise(cpu, weights, windows, out),
+            Packed::Depthwise(weights) => self.depthwise(cpu, weights, x, out),
             Packed::Groups(matrices) => {
                 for (group, matrix) in matrices.iter().enumerate() {
                     let first_channel = group * matrix.layout().outputs;
                     let target = Target { values: out, channels: self.outputs, first_channel, epilogue: self.epilogue };
-                    let windows = Windows { values: &values[group * matrix.layout().width..], ..windows };
+                    let windows = Windows { values: &x.values[group * matrix.layout().width..], ..x };
                     multiply(cpu, matrix, windows, quantised, target);
                 }
             }
         }
-    }
-
-    fn stage(&self, cpu: &Cpu, history: &mut [f32], input: View, staged: &mut [f32]) {
-        let (before, rest) = staged.split_at_mut(history.len() + self.padding[0] * input.channels());
-        let (new, after) = rest.split_at_mut(input.values.len());
-        before.fill(0.0);
-        before[..history.len()].copy_from_slice(history);
-        after.fill(0.0);
-        match (self.snake, self.input_activation) {
-            (Some([frequency, gain]), _) => snake(cpu, frequency, gain, input.values, new),
-            (None, Some(function)) => unary(cpu, function, input, new),
-            (None, None) => layout::copy(cpu, input.values, input.channels(), new),
-        }
-        history.copy_from_slice(&staged[staged.len() - history.len()..]);
     }
 
     fn depthwise(&self, cpu: &Cpu, weights: &[f32], x: Windows, out: &mut [f32]) {

@@ -52,7 +52,8 @@ pub fn lower(traits: &Traits, setup: &Setup, program: Arc<Program>, weights: &dy
     let (model, classes) = (&*setup.model, fuse::row_classes(&setup.model, &program));
     let kernels = if setup.gpu.plugin_kernels { custom::usable(&program, traits.language) } else { Vec::new() };
     // A snake would be recomputed for each tap and each tile of outputs, so it stays a launch of its own.
-    let steps = fuse::steps(model, &program, &Fusions { prologue: false, norm: true, gate: true, rope: true, kernels });
+    let fusions = Fusions { norm: true, gate: true, rope: true, kernels, ..Fusions::default() };
+    let steps = fuse::steps(model, &program, &fusions);
     let mut lowering = Lowering {
         traits,
         model,

@@ -11,6 +11,8 @@ use super::file::{Conv, Reader, TransposedConv, add_speaker};
 
 const ACTIVATION: Unary = Unary::LeakyRelu(0.1);
 const LAST_ACTIVATION: Unary = Unary::LeakyRelu(0.01);
+/// The most samples that the last convolution gives in one row. A CPU's kernels compute 16 outputs for the price of one.
+const SAMPLES_SIDE_BY_SIDE: usize = 16;
 
 pub struct Decoder {
     input: Conv,
@@ -87,7 +89,8 @@ impl Decoder {
             x = level.apply(g, x);
         }
         let x = g.unary(LAST_ACTIVATION, x);
-        let x = self.output.apply(g, x);
+        let count = 1 << self.back_geometry().upsampling.trailing_zeros();
+        let x = self.output.apply_side_by_side(g, x, SAMPLES_SIDE_BY_SIDE.min(count));
         g.unary(Unary::Tanh, x)
     }
 

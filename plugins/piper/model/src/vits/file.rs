@@ -196,6 +196,27 @@ impl Conv {
         g.op(Op::Conv1d(Conv1d { weight, bias, stride: 1, dilation, groups, history: None }), &[padded])
     }
 
+    /// As [`Self::apply`], for a convolution with one output, and an input of a multiple of `count` rows. Backends compute
+    /// many outputs at once, so this gives `count` rows side by side, each from its own shifted copy of the weights.
+    pub fn apply_side_by_side(&self, g: &mut Graph, x: Value, count: usize) -> Value {
+        if count == 1 || self.dilation > 1 {
+            return self.apply(g, x);
+        }
+        let width = g.channels(x);
+        let zeros = g.model.literal(vec![0.0; width * (count - 1)]);
+        let zeros = g.model.reshaped(zeros, &[1, width, count - 1]);
+        let between_zeros = g.model.joined(&[zeros, self.weight, zeros], 2);
+        let taps = self.taps + count - 1;
+        let copies =
+            Vec::from_iter((0..count).rev().map(|start| g.model.narrowed(between_zeros, 2, start..start + taps)));
+        let weight = g.model.joined(&copies, 0);
+        let bias = self.bias.map(|bias| g.model.joined(&vec![bias; count], 0));
+        let padded = g.pad_rows(x, self.reach(), self.reach());
+        let conv = Conv1d { weight, bias, stride: count, dilation: 1, groups: 1, history: None };
+        let side_by_side = g.op(Op::Conv1d(conv), &[padded]);
+        g.split_rows(side_by_side, count)
+    }
+
     /// The convolution that gives only the first half of the outputs, and the one that gives the second half.
     pub fn halves(&self, blueprint: &mut Blueprint) -> [Self; 2] {
         let half = self.outputs / 2;

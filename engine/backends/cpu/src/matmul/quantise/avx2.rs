@@ -1,4 +1,4 @@
-//! [`super::set`] for a whole block, to the same bits. The compiler vectorises that one poorly.
+//! [`super::set`] for whole blocks, to the same bits. The compiler vectorises that one poorly.
 
 #![allow(unsafe_code)]
 
@@ -6,49 +6,108 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{QUAD, scale_by_energy, scale_by_largest};
+use super::{Column, QUAD, scale_by_energy, scale_by_largest};
 use crate::{Isa, math};
 
+/// The rows whose scales are computed together. A square root and a division are slow one by one.
+const GROUP: usize = 8;
+const ANY_LEN: usize = 0;
+
+type Quad = [f32; QUAD];
+
 /// Returns whether the CPU could do it.
-#[inline(always)]
-pub fn set(isa: Isa, values: &[f32], gains: Option<&[f32]>, block: &mut [u32]) -> bool {
+pub fn set(isa: Isa, column: &Column, words: &mut [u32]) -> bool {
     if isa.has_avx2() {
         // SAFETY: the CPU has the feature.
-        unsafe { set_quads(values.as_chunks().0, gains.map(|gains| gains.as_chunks().0), block) };
+        unsafe { set_column(column, words) };
     }
     isa.has_avx2()
 }
 
+#[target_feature(enable = "avx2")]
+fn set_column(column: &Column, words: &mut [u32]) {
+    // The commonest lengths are constants here, so that their loops unroll.
+    match (column.gains, column.len) {
+        (Some(gains), 32) => set_by_energy::<32>(column, gains, words),
+        (Some(gains), 64) => set_by_energy::<64>(column, gains, words),
+        (Some(gains), _) => set_by_energy::<ANY_LEN>(column, gains, words),
+        (None, _) => set_by_largest(column, words),
+    }
+}
+
 #[inline]
 #[target_feature(enable = "avx2")]
-fn set_quads(values: &[[f32; QUAD]], gains: Option<&[[f32; QUAD]]>, block: &mut [u32]) {
-    let Some(gains) = gains else {
+fn set_by_largest(column: &Column, words: &mut [u32]) {
+    for (row, words) in words.chunks_exact_mut(column.row_words).enumerate() {
+        let quads: &[Quad] = column.block(row).as_chunks().0;
         let mut tops = _mm256_setzero_si256();
-        for &quad in values {
+        for &quad in quads {
             tops = _mm256_max_epi32(tops, _mm256_and_si256(cast(quad), _mm256_set1_epi32(i32::MAX)));
         }
         let tops = _mm_max_epi32(_mm256_castsi256_si128(tops), _mm256_extracti128_si256::<1>(tops));
         let tops = _mm_max_epi32(tops, _mm_shuffle_epi32::<0b1110>(tops));
         let largest = _mm_cvtsi128_si32(_mm_max_epi32(tops, _mm_shuffle_epi32::<0b01>(tops)));
-        return put(values.iter().map(|&quad| cast(quad)), scale_by_largest(cast(largest)), block);
-    };
-    let weighted = values.iter().zip(gains).map(|(&quad, &gains)| _mm256_mul_ps(cast(quad), cast(gains)));
-    let mut lanes = _mm256_setzero_ps();
-    for quad in weighted.clone() {
-        lanes = _mm256_add_ps(lanes, _mm256_mul_ps(quad, quad));
+        let scale = scale_by_largest(cast(largest));
+        let block = &mut words[column.words.clone()];
+        put(quads.len(), |quad| cast(quads[quad]), scale, math::inverse_or_zero(scale), block);
     }
-    let lanes = _mm_add_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps::<1>(lanes));
-    let lanes = _mm_add_ps(lanes, _mm_movehl_ps(lanes, lanes));
-    put(weighted, scale_by_energy(_mm_cvtss_f32(_mm_add_ss(lanes, _mm_movehdup_ps(lanes)))), block);
 }
 
+#[target_feature(enable = "avx2")]
+fn set_by_energy<const LEN: usize>(column: &Column, gains: &[f32], words: &mut [u32]) {
+    let len = if LEN == ANY_LEN { column.len } else { LEN };
+    let gains: &[Quad] = gains[..len].as_chunks().0;
+    let quads_of = |row: usize| column.values[row * column.row_len..][..len].as_chunks::<QUAD>().0;
+    for (group, words) in words.chunks_mut(GROUP * column.row_words).enumerate() {
+        let rows = words.len() / column.row_words;
+        let mut squares = [_mm256_setzero_ps(); GROUP];
+        for (row, squares) in squares[..rows].iter_mut().enumerate() {
+            for (&quad, &gains) in quads_of(group * GROUP + row).iter().zip(gains) {
+                let weighted = _mm256_mul_ps(cast(quad), cast(gains));
+                *squares = _mm256_add_ps(*squares, _mm256_mul_ps(weighted, weighted));
+            }
+        }
+        let energies = sum_each(squares);
+        let mut scales = [0.0; GROUP];
+        let mut inverses = [0.0; GROUP];
+        for row in 0..GROUP {
+            scales[row] = scale_by_energy(energies[row]);
+            inverses[row] = math::inverse_or_zero(scales[row]);
+        }
+        for row in 0..rows {
+            let quads = quads_of(group * GROUP + row);
+            let weighted = |quad: usize| _mm256_mul_ps(cast(quads[quad]), cast(gains[quad]));
+            let block = &mut words[row * column.row_words + column.words.start..][..1 + len / 2];
+            put(len / QUAD, weighted, scales[row], inverses[row], block);
+        }
+    }
+}
+
+/// The sum of each vector's lanes, in the order of [`super::set`].
 #[inline]
 #[target_feature(enable = "avx2")]
-fn put(quads: impl Iterator<Item = __m256>, scale: f32, block: &mut [u32]) {
+fn sum_each(rows: [__m256; GROUP]) -> [f32; GROUP] {
+    let fours = |a, b| _mm256_add_ps(_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b));
+    let twos = |a, b| _mm256_add_ps(_mm256_shuffle_ps::<0x44>(a, b), _mm256_shuffle_ps::<0xee>(a, b));
+    let first = twos(fours(rows[0], rows[4]), fours(rows[1], rows[5]));
+    let second = twos(fours(rows[2], rows[6]), fours(rows[3], rows[7]));
+    cast(_mm256_add_ps(_mm256_shuffle_ps::<0x88>(first, second), _mm256_shuffle_ps::<0xdd>(first, second)))
+}
+
+/// Writes a block of `count` quads.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn put(count: usize, quad: impl Fn(usize) -> __m256, scale: f32, inverse: f32, block: &mut [u32]) {
     block[0] = scale.to_bits();
-    let inverse = _mm256_set1_ps(math::inverse_or_zero(scale));
-    for (words, quad) in block[1..].as_chunks_mut::<{ QUAD / 2 }>().0.iter_mut().zip(quads) {
-        let levels = _mm256_cvtps_epi32(_mm256_mul_ps(quad, inverse));
-        *words = cast(_mm_packs_epi32(_mm256_castsi256_si128(levels), _mm256_extracti128_si256::<1>(levels)));
+    let levels = |index: usize| _mm256_cvtps_epi32(_mm256_mul_ps(quad(index), _mm256_set1_ps(inverse)));
+    // Packing interleaves the two quads' halves.
+    let packed = |first, second| _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(first, second));
+    let (pairs, odd_quad) = block[1..=count * QUAD / 2].as_chunks_mut::<QUAD>();
+    for (pair, words) in pairs.iter_mut().enumerate() {
+        *words = cast(packed(levels(2 * pair), levels(2 * pair + 1)));
+    }
+    if !odd_quad.is_empty() {
+        let last = levels(count - 1);
+        odd_quad.copy_from_slice(&cast::<_, [u32; QUAD]>(packed(last, last))[..QUAD / 2]);
     }
 }

@@ -7,9 +7,12 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 
+use std::cell::RefCell;
+use std::ops::Range;
+
 use super::layout::{Cells, QUAD, WIDE_BLOCK};
 use super::{Matrix, Windows};
-use crate::{Cpu, math};
+use crate::{Cpu, Isa, math};
 
 /// The most that both bytes of a level can hold when each is signed, which is how NEON multiplies them.
 const LARGEST_LEVEL: f32 = 127.0 * 257.0;
@@ -20,46 +23,128 @@ pub(super) const WEIGHT_NORM: f32 = 65_000.0;
 // Rounding adds less than 6 to a norm.
 const _: () = assert!(WIDE_BLOCK <= 4 * 6 * 6 && (INPUT_NORM + 6.0) * (WEIGHT_NORM + 6.0) < i32::MAX as f32);
 
-/// A row is a run of blocks. A block is its scale's bits, then its levels, two to a word.
+/// Rows are quantised in batches of about this many values, which stay in the L1 cache.
+const BATCH_VALUES: usize = 2048;
+
+thread_local! {
+    static COMPUTED_ROWS: RefCell<Vec<f32>> = RefCell::default();
+}
+
+/// Some rows of a product's input. A row is a run of blocks. A block is its scale's bits, then its levels, two to a word.
 #[derive(Default)]
 pub struct Quantised {
     words: Vec<u32>,
     row_words: usize,
+    rows: Range<usize>,
 }
 
 impl Quantised {
-    /// Each row is quantised once, however many windows hold it.
-    pub(super) fn fill(&mut self, cpu: &Cpu, x: Windows, matrix: &Matrix) {
-        let (layout, gains) = (&matrix.layout, matrix.gains());
-        let (block_words, rows) = (1 + layout.block_len / 2, x.values.len().div_ceil(x.row_len));
-        let row_words = layout.blocks * block_words;
-        self.row_words = row_words;
-        self.words.resize(self.words.len().max(rows * row_words), 0);
-        cpu.split(
-            &mut self.words[..rows * row_words],
-            row_words,
-            layout.width,
+    pub(super) fn fill(&mut self, isa: Isa, x: Windows, matrix: &Matrix, rows: Range<usize>) {
+        let first_row = rows.start;
+        quantise_rows(isa, x, matrix, first_row, self.make_room(matrix, rows));
+    }
+
+    pub(super) fn fill_on_all_threads(&mut self, cpu: &Cpu, x: Windows, matrix: &Matrix, rows: Range<usize>) {
+        let first_row = rows.start;
+        let cost = matrix.layout.width * if x.write.is_some() { 3 } else { 1 };
+        cpu.split(self.make_room(matrix, rows), row_words(matrix), cost, |offset, words| {
+            quantise_rows(cpu.isa, x, matrix, first_row + offset, words);
+        });
+    }
+
+    fn make_room(&mut self, matrix: &Matrix, rows: Range<usize>) -> &mut [u32] {
+        self.row_words = row_words(matrix);
+        let len = rows.len() * self.row_words;
+        self.rows = rows;
+        self.words.resize(self.words.len().max(len), 0);
+        &mut self.words[..len]
+    }
+
+    #[inline(always)]
+    pub(super) fn row_words(&self) -> usize {
+        self.row_words
+    }
+
+    /// Where a row would begin. It may be read only if the row is among those that were filled.
+    #[inline(always)]
+    pub(super) fn row_address(&self, row: usize) -> *const u32 {
+        self.words.as_ptr().wrapping_add((row - self.rows.start) * self.row_words)
+    }
+
+    /// The words from one row to the last.
+    #[inline(always)]
+    pub(super) fn rows_from(&self, row: usize) -> &[u32] {
+        &self.words[(row - self.rows.start) * self.row_words..]
+    }
+}
+
+fn row_words(matrix: &Matrix) -> usize {
+    matrix.layout.blocks * (1 + matrix.layout.block_len / 2)
+}
+
+fn quantise_rows(isa: Isa, x: Windows, matrix: &Matrix, first_row: usize, words: &mut [u32]) {
+    let batch_rows = BATCH_VALUES.div_ceil(x.row_len);
+    for (batch, words) in words.chunks_mut(batch_rows * row_words(matrix)).enumerate() {
+        let first_row = first_row + batch * batch_rows;
+        let Some(write) = x.write else {
+            quantise_values(isa, &x.values[first_row * x.row_len..], x.row_len, matrix, words);
+            continue;
+        };
+        COMPUTED_ROWS.with_borrow_mut(|computed| {
+            let len = words.len() / row_words(matrix) * x.row_len;
+            computed.resize(computed.len().max(len), 0.0);
+            write(first_row, &mut computed[..len]);
+            quantise_values(isa, computed, x.row_len, matrix, words);
+        });
+    }
+}
+
+/// Takes the same block of every row in turn, so that a CPU can overlap the work on several rows.
+fn quantise_values(isa: Isa, values: &[f32], row_len: usize, matrix: &Matrix, words: &mut [u32]) {
+    let layout = &matrix.layout;
+    let block_words = 1 + layout.block_len / 2;
+    for index in 0..layout.blocks {
+        let channels = index * layout.block_len..layout.width.min((index + 1) * layout.block_len);
+        let column = Column {
+            values: &values[channels.start..],
+            row_len,
+            len: channels.len(),
+            gains: (layout.cells == Cells::Q16).then(|| &matrix.gains()[channels]),
+            row_words: row_words(matrix),
+            words: index * block_words..(index + 1) * block_words,
+        };
+        #[cfg(target_arch = "x86_64")]
+        if column.len == layout.block_len && avx2::set(isa, &column, words) {
+            continue;
+        }
+        isa.vectorised(
             #[inline(always)]
-            |first, rows| {
-                for (index, row) in (first..).zip(rows.chunks_exact_mut(row_words)) {
-                    let values = &x.values[index * x.row_len..][..layout.width];
-                    for (at, block) in (0..).step_by(layout.block_len).zip(row.chunks_exact_mut(block_words)) {
-                        let values = &values[at..layout.width.min(at + layout.block_len)];
-                        let gains = (layout.cells == Cells::Q16).then(|| &gains[at..][..values.len()]);
-                        #[cfg(target_arch = "x86_64")]
-                        if values.len() == layout.block_len && avx2::set(cpu.isa, values, gains, block) {
-                            continue;
-                        }
-                        set(values, gains, block);
-                    }
+            || {
+                for (row, words) in words.chunks_exact_mut(column.row_words).enumerate() {
+                    set(column.block(row), column.gains, &mut words[column.words.clone()]);
                 }
             },
         );
     }
+}
 
+/// The same block of each of some rows.
+struct Column<'a> {
+    /// From the block of the first row on.
+    values: &'a [f32],
+    row_len: usize,
+    /// The values of one block.
+    len: usize,
+    gains: Option<&'a [f32]>,
+    row_words: usize,
+    /// Where the block goes in a quantised row.
+    words: Range<usize>,
+}
+
+impl Column<'_> {
     #[inline(always)]
-    pub(super) fn row(&self, row: usize) -> &[u32] {
-        &self.words[row * self.row_words..][..self.row_words]
+    fn block(&self, row: usize) -> &[f32] {
+        &self.values[row * self.row_len..][..self.len]
     }
 }
 

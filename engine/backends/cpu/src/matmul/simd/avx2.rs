@@ -116,6 +116,50 @@ impl Vectors for Avx2 {
     unsafe fn add_dot(sum: Self::Integers, weights: Self::Pairs, inputs: u32) -> Self::Integers {
         halves!(half => accumulate(sum[half], weights[half], _mm256_set1_epi32(inputs as i32)))
     }
+
+    #[inline(always)]
+    unsafe fn add_dot_at<const PAIR: usize>(
+        sum: Self::Integers,
+        weights: Self::Pairs,
+        row: *const u32,
+        offset: usize,
+    ) -> Self::Integers {
+        accumulate_at::<PAIR>(sum, weights, row, offset)
+    }
+}
+
+/// A full tile needs every register. The assembly is not marked `pure`, so that the compiler cannot move any work across
+/// it and spill a sum to make room.
+///
+/// # Safety
+/// The word `offset + PAIR` of the row must be readable.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn accumulate_at<const PAIR: usize>(
+    sum: [__m256i; 2],
+    weights: [__m256i; 2],
+    row: *const u32,
+    offset: usize,
+) -> [__m256i; 2] {
+    let [mut low, mut high] = sum;
+    std::arch::asm!(
+        "vpbroadcastd {inputs}, dword ptr [{row} + 4 * {offset} + {pair_bytes}]",
+        "vpmaddwd {term}, {low_weights}, {inputs}",
+        "vpmaddwd {inputs}, {high_weights}, {inputs}",
+        "vpaddd {low}, {low}, {term}",
+        "vpaddd {high}, {high}, {inputs}",
+        low = inout(ymm_reg) low,
+        high = inout(ymm_reg) high,
+        low_weights = in(ymm_reg) weights[0],
+        high_weights = in(ymm_reg) weights[1],
+        row = in(reg) row,
+        offset = in(reg) offset,
+        pair_bytes = const 4 * PAIR,
+        inputs = out(ymm_reg) _,
+        term = out(ymm_reg) _,
+        options(nostack, preserves_flags),
+    );
+    [low, high]
 }
 
 /// Two instructions that the compiler cannot part. Left free, it makes all of a block's products first and spills them

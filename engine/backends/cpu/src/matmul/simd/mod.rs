@@ -18,6 +18,9 @@ use super::layout::{Cells, PANEL, QUAD, block_bytes, scale_bytes};
 use super::{Kernel, Operands, Sums, Tile};
 use crate::isa::prefetch;
 
+/// Of one quad of a panel, at 16 bits.
+const QUAD_BYTES: usize = 2 * QUAD * PANEL;
+
 /// One value for each output of a panel.
 ///
 /// # Safety
@@ -46,6 +49,18 @@ pub trait Vectors: Sized {
     /// `inputs` are two levels.
     unsafe fn dot(weights: Self::Pairs, inputs: u32) -> Self::Integers;
     unsafe fn add_dot(sum: Self::Integers, weights: Self::Pairs, inputs: u32) -> Self::Integers;
+
+    /// [`Self::add_dot`] of the levels in the word `offset + PAIR` of a row.
+    #[inline(always)]
+    unsafe fn add_dot_at<const PAIR: usize>(
+        sum: Self::Integers,
+        weights: Self::Pairs,
+        row: *const u32,
+        offset: usize,
+    ) -> Self::Integers {
+        // SAFETY: the caller's promises are the same.
+        unsafe { Self::add_dot(sum, weights, *row.add(offset + PAIR)) }
+    }
 
     /// The exact sums of a block of 8-bit weights.
     #[inline(always)]
@@ -91,14 +106,14 @@ unsafe fn tile<V: Vectors, const CELLS: u8, const ROWS: usize, const PANELS: usi
     sums: &mut Sums,
 ) {
     let panels = std::array::from_fn(|panel| of.matrix.panel(at.panel + panel * at.panel_step).as_ptr());
-    let starts = std::array::from_fn(|row| of.x.starts[at.row + row]);
+    let starts = *of.x.starts[at.row..].first_chunk().expect("a tile is inside its product");
     let sums = sums.0[..ROWS * PANELS].as_flattened_mut().as_mut_ptr();
     // SAFETY: the promises of a `Kernel`'s caller.
     unsafe {
         match CELLS {
-            _ if CELLS == Cells::Q4 as u8 => integers::<V, 4, ROWS, PANELS>(of, at, starts, panels, sums),
-            _ if CELLS == Cells::Q8 as u8 => integers::<V, 8, ROWS, PANELS>(of, at, starts, panels, sums),
-            _ if CELLS == Cells::Q16 as u8 => integers::<V, 16, ROWS, PANELS>(of, at, starts, panels, sums),
+            _ if CELLS == Cells::Q4 as u8 => short_integers::<V, 4, ROWS, PANELS>(of, at, starts, panels, sums),
+            _ if CELLS == Cells::Q8 as u8 => short_integers::<V, 8, ROWS, PANELS>(of, at, starts, panels, sums),
+            _ if CELLS == Cells::Q16 as u8 => wide_integers::<V, ROWS, PANELS>(of, at, starts, panels, sums),
             _ if CELLS == Cells::Bf16 as u8 => floats::<V, 2, ROWS, PANELS>(of, at, starts, panels, sums),
             _ => floats::<V, 4, ROWS, PANELS>(of, at, starts, panels, sums),
         }
@@ -133,16 +148,13 @@ unsafe fn floats<V: Vectors, const BYTES: usize, const ROWS: usize, const PANELS
                 }
             }
         }
-        for row in 0..ROWS {
-            for panel in 0..PANELS {
-                V::store(sums.add((panel * ROWS + row) * PANEL), totals[row][panel]);
-            }
-        }
+        store_totals::<V, ROWS, PANELS>(totals, sums);
     }
 }
 
+/// For 4-bit and 8-bit weights.
 #[inline(always)]
-unsafe fn integers<V: Vectors, const BITS: usize, const ROWS: usize, const PANELS: usize>(
+unsafe fn short_integers<V: Vectors, const BITS: usize, const ROWS: usize, const PANELS: usize>(
     of: &Operands,
     at: &Tile,
     starts: [usize; ROWS],
@@ -150,32 +162,31 @@ unsafe fn integers<V: Vectors, const BITS: usize, const ROWS: usize, const PANEL
     sums: *mut f32,
 ) {
     let layout = &of.matrix.layout;
-    let block_len = if BITS == 16 { layout.block_len } else { BLOCK };
-    let (bytes, mut ahead) = (block_bytes(BITS, block_len), each(panels, |p| p.wrapping_add(at.prefetch.lead)));
-    let (advance, line_advance) = (at.prefetch.advance(bytes), at.prefetch.advance(64));
-    // SAFETY: a panel holds `taps × blocks` blocks, and a row of inputs `blocks`.
+    let bytes = block_bytes(BITS, BLOCK);
+    let mut ahead = each(panels, |p| p.wrapping_add(at.prefetch.lead));
+    let advance = at.prefetch.advance(bytes);
+    // SAFETY: a panel holds `taps × blocks` blocks, a row of inputs `blocks`, and `quantised` each tap's row.
     unsafe {
         for sum in 0..ROWS * PANELS {
             V::store(sums.add(sum * PANEL), V::splat(0.0));
         }
         for tap in 0..layout.taps {
-            let rows = each(starts, |start| of.quantised.row(start + tap * of.x.dilation).as_ptr());
+            let rows = each(starts, |start| of.quantised.row_address(start + tap * of.x.dilation));
             for block in 0..layout.blocks {
-                let inputs = each(rows, |row| row.add(block * (1 + block_len / 2)));
-                let (weights, levels) =
-                    (each(panels, |p| p.add(scale_bytes(BITS))), each(inputs, |input| input.add(1)));
-                for line in 0..if BITS == 16 { 1 } else { advance.div_ceil(64) } {
+                let inputs = each(rows, |row| row.add(block * (1 + BLOCK / 2)));
+                let weights = each(panels, |p| p.add(scale_bytes(BITS)));
+                let levels = each(inputs, |input| input.add(1));
+                for line in 0..advance.div_ceil(64) {
                     for panel in 0..PANELS {
                         prefetch(ahead[panel].wrapping_add(64 * line));
                     }
                 }
                 let exact = match BITS {
-                    16 => wide_block::<V, ROWS, PANELS>(weights, levels, block_len / QUAD, ahead, line_advance),
                     8 => V::q8_sums(weights, levels),
                     _ => short_block::<V, BITS, ROWS, PANELS>(weights, levels),
                 };
                 for panel in 0..PANELS {
-                    let scales = if BITS == 16 { V::load(panels[panel].cast()) } else { V::load_f16(panels[panel]) };
+                    let scales = V::load_f16(panels[panel]);
                     for row in 0..ROWS {
                         let (sum, scale) = (sums.add((panel * ROWS + row) * PANEL), f32::from_bits(*inputs[row]));
                         let term = V::scaled(exact[row][panel], scales);
@@ -188,32 +199,106 @@ unsafe fn integers<V: Vectors, const BITS: usize, const ROWS: usize, const PANEL
     }
 }
 
-/// A block of 16-bit weights is long, so it prefetches as it goes.
+/// For 16-bit weights. A narrow convolution has few products in a block, so the work between blocks is kept small: one
+/// loop takes the blocks of all the taps, and one offset serves all the rows.
 #[inline(always)]
-unsafe fn wide_block<V: Vectors, const ROWS: usize, const PANELS: usize>(
-    weights: [*const u8; PANELS],
-    levels: [*const u32; ROWS],
-    quads: usize,
-    mut ahead: [*const u8; PANELS],
-    advance: usize,
-) -> [[V::Integers; PANELS]; ROWS] {
-    // SAFETY: the block has this many quads.
+unsafe fn wide_integers<V: Vectors, const ROWS: usize, const PANELS: usize>(
+    of: &Operands,
+    at: &Tile,
+    starts: [usize; ROWS],
+    mut panels: [*const u8; PANELS],
+    sums: *mut f32,
+) {
+    let layout = &of.matrix.layout;
+    let rows = each(starts, |start| of.quantised.row_address(start));
+    let words_between_taps = (of.x.dilation - 1) * of.quantised.row_words();
+    let mut ahead = each(panels, |p| p.wrapping_add(at.prefetch.lead));
+    let advance = at.prefetch.advance(QUAD_BYTES);
+    // SAFETY: a panel holds `taps × blocks` blocks, a row of inputs `blocks`, and `quantised` each tap's row.
     unsafe {
-        let mut exact = [[V::zeros(); PANELS]; ROWS];
-        for pair in 0..4 * quads {
-            for panel in 0..PANELS {
-                ahead[panel] = ahead[panel].wrapping_add(advance);
-                prefetch(ahead[panel]);
+        let mut totals = [[V::splat(0.0); PANELS]; ROWS];
+        let mut offset = 0;
+        let mut blocks_left_in_tap = layout.blocks;
+        for _ in 0..layout.taps * layout.blocks {
+            let weight_scales = panels;
+            let scale_offset = offset;
+            panels = each(panels, |p| p.add(scale_bytes(16)));
+            offset += 1;
+            let mut exact = [[V::zeros(); PANELS]; ROWS];
+            for _ in 0..layout.block_len / QUAD {
+                prefetch_quad(&mut ahead, advance);
+                add_wide_pair::<V, ROWS, PANELS, 0>(&mut exact, panels, rows, offset);
+                add_wide_pair::<V, ROWS, PANELS, 1>(&mut exact, panels, rows, offset);
+                add_wide_pair::<V, ROWS, PANELS, 2>(&mut exact, panels, rows, offset);
+                add_wide_pair::<V, ROWS, PANELS, 3>(&mut exact, panels, rows, offset);
+                panels = each(panels, |p| p.add(QUAD_BYTES));
+                offset += QUAD / 2;
             }
-            add_pair::<V, 16, ROWS, PANELS, false>(
-                &mut exact,
-                each(weights, |w| w.add(pair * 4 * PANEL)),
-                0,
-                levels,
-                pair,
-            );
+            for panel in 0..PANELS {
+                ahead[panel] = ahead[panel].wrapping_add(advance / 4);
+                let scales = V::load(weight_scales[panel].cast());
+                for row in 0..ROWS {
+                    let scale = V::splat(f32::from_bits(*rows[row].add(scale_offset)));
+                    let term = V::scaled(exact[row][panel], scales);
+                    totals[row][panel] = V::multiply_add(term, scale, totals[row][panel]);
+                }
+            }
+            blocks_left_in_tap -= 1;
+            if blocks_left_in_tap == 0 {
+                blocks_left_in_tap = layout.blocks;
+                offset += words_between_taps;
+            }
         }
-        exact
+        store_totals::<V, ROWS, PANELS>(totals, sums);
+    }
+}
+
+/// Adds the products of one of a quad's pairs. The quad's levels are at `offset` in each row.
+#[inline(always)]
+unsafe fn add_wide_pair<V: Vectors, const ROWS: usize, const PANELS: usize, const PAIR: usize>(
+    exact: &mut [[V::Integers; PANELS]; ROWS],
+    quads: [*const u8; PANELS],
+    rows: [*const u32; ROWS],
+    offset: usize,
+) {
+    // SAFETY: the block has this quad.
+    unsafe {
+        let mut weights = [V::pairs::<16>(quads[0], PAIR); PANELS];
+        for panel in 1..PANELS {
+            weights[panel] = V::pairs::<16>(quads[panel], PAIR);
+        }
+        for row in 0..ROWS {
+            for panel in 0..PANELS {
+                exact[row][panel] = V::add_dot_at::<PAIR>(exact[row][panel], weights[panel], rows[row], offset);
+            }
+        }
+    }
+}
+
+/// Fetches this tile's share of the lines that follow, which is one line at most where four tiles share the work.
+#[inline(always)]
+fn prefetch_quad<const PANELS: usize>(ahead: &mut [*const u8; PANELS], advance: usize) {
+    for ahead in ahead {
+        prefetch(*ahead);
+        if advance > 64 {
+            for line in 1..QUAD_BYTES / 64 {
+                prefetch(ahead.wrapping_add(64 * line));
+            }
+        }
+        *ahead = ahead.wrapping_add(advance);
+    }
+}
+
+#[inline(always)]
+unsafe fn store_totals<V: Vectors, const ROWS: usize, const PANELS: usize>(
+    totals: [[V::Floats; PANELS]; ROWS],
+    sums: *mut f32,
+) {
+    for row in 0..ROWS {
+        for panel in 0..PANELS {
+            // SAFETY: `sums` has room for the tile.
+            unsafe { V::store(sums.add((panel * ROWS + row) * PANEL), totals[row][panel]) };
+        }
     }
 }
 
