@@ -48,7 +48,10 @@ def samples_for_whisper(wav: bytes) -> torch.Tensor:
         if (file.getnchannels(), file.getsampwidth()) != (1, 2):
             raise SystemExit("a WAV file must be 16-bit mono")
         rate, frames = file.getframerate(), file.readframes(file.getnframes())
-    samples = torch.frombuffer(bytearray(frames), dtype=torch.int16) / 32768
+    return resampled_for_whisper(torch.frombuffer(bytearray(frames), dtype=torch.int16) / 32768, rate)
+
+
+def resampled_for_whisper(samples: torch.Tensor, rate: int) -> torch.Tensor:
     # Cutting the spectrum resamples with no aliasing.
     resampled: torch.Tensor = torch.fft.irfft(
         torch.fft.rfft(samples, norm="forward"), len(samples) * WHISPER_RATE // rate, norm="forward"
