@@ -15,8 +15,8 @@ speaks() {
     local engine=(env -i -C "$home" HOME="$home" HF_HUB_OFFLINE=1 "$work/$1/bin/engine")
     mkdir "$home"
     "${engine[@]}" plugin list >"$1-plugins.log"
-    for plugin in "$root"/plugins/*/; do
-        plugin=$(basename "$plugin")
+    for plugin in "$root"/plugins/*/Cargo.toml; do
+        plugin=$(basename "$(dirname "$plugin")")
         grep -m1 "^${plugin//[-_]/.}" "$1-plugins.log" | grep -qF "$2" || fail "$plugin does not come from $2"
     done
     "${engine[@]}" synth "$root/tests/fixtures/qwen3-tts/recipes/tiny-custom" "$work/$1-model" >/dev/null

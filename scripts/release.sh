@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 
 plugins=()
-for folder in plugins/*/; do plugins+=("descant-$(basename "$folder")"); done
+for manifest in plugins/*/Cargo.toml; do plugins+=("descant-$(basename "$(dirname "$manifest")")"); done
 cargo build --release --locked --target-dir "$target" --package=engine "${plugins[@]/#/--package=}"
 
 package=$(cargo pkgid engine)

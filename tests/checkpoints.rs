@@ -97,3 +97,18 @@ fn other_ways_of_saving_a_checkpoint_give_the_same_speech() {
         checkpoint.write("deploy.toml", format!("[models.tts]\ncheckpoint = '.'\n[models.tts.weights]\n{weights}"));
     assert!(succeeds(&mut say_hello(&["--config", &config])) == expected);
 }
+
+#[test]
+fn a_config_that_transformers_5_saved_gives_the_same_audio() {
+    let checkpoint = Folder::checkpoint("tiny-base");
+    let clip = fixture("media/voice-b.wav");
+    let say =
+        || say_hello(&["--model", checkpoint.path(), "--ref-audio", clip.to_str().unwrap(), "--ref-text", "Hi there."]);
+    let expected = succeeds(&mut say());
+    for config in ["config.json", "speech_tokenizer/config.json"] {
+        checkpoint.edit_json(config, save_rope_as_transformers_5);
+    }
+    assert!(succeeds(&mut say()) == expected);
+    checkpoint.edit_json("config.json", |config| config["talker_config"]["rope_parameters"]["factor"] = json!(4));
+    assert_mentions(&fails(&mut say()), &["talker_config", "scales the rotary"]);
+}

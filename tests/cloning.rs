@@ -236,3 +236,12 @@ fn a_bad_reference_is_a_400_that_names_the_field_and_the_limit() {
     assert_mentions(terse.header("x-warning"), &["2 characters for 1.2 s"]);
     assert_mentions(&server.log(), &["WARN", "2 characters"]);
 }
+
+#[test]
+fn a_text_that_is_known_is_all_in_the_prompt() {
+    let (server, _checkpoint) = crate::http::serve("tiny-base");
+    let request = cloning(&wav(24_000, &sound(1, 24_000)));
+    let laid_out = |is_whole: bool| server.speak(&with(&request, json!({"non_streaming_mode": is_whole}))).samples();
+    let by_default = server.speak(&request).samples();
+    assert!(by_default == laid_out(true) && by_default != laid_out(false));
+}

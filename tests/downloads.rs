@@ -1,6 +1,6 @@
 //! Checkpoints by hub id, from a mock hub on loopback.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::Command;
@@ -13,6 +13,7 @@ use crate::support::*;
 
 const ID: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice";
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+const NEXT_COMMIT: &str = "fedcba9876543210fedcba9876543210fedcba98";
 const TOKEN: &str = "hf_test";
 
 #[derive(Default)]
@@ -21,6 +22,14 @@ struct Behaviour {
     cut_at: Option<usize>,
     corrupt: bool,
     refuse: bool,
+    /// The commit is `NEXT_COMMIT`.
+    is_updated: bool,
+    /// Look-ups after so many more get a 429.
+    look_ups_left: Option<usize>,
+    /// So many more look-ups get a 503.
+    busy_for: usize,
+    /// A look-up gets no answer, for as long as its client waits.
+    hangs: bool,
     /// Each GET of a file's bytes: its name and its first byte.
     served: Vec<(String, usize)>,
 }
@@ -61,11 +70,19 @@ impl Hub {
             |name: &str| lines.iter().find_map(|line| Some(line.to_lowercase().strip_prefix(name)?.to_owned()));
         let [method, path, _] = lines[0].split(' ').collect::<Vec<_>>()[..] else { panic!("{lines:?}") };
         let mut behaviour = self.behaviour();
+        if behaviour.hangs {
+            drop(behaviour);
+            let _ = std::io::copy(&mut socket, &mut std::io::sink());
+            return;
+        }
         let mut send = |status: &str, headers: String, length: usize, body: &[u8]| {
             let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n");
             let _ = socket.write_all(&[head.as_bytes(), if method == "GET" { body } else { b"" }].concat());
         };
 
+        if let Some(rest) = path.strip_prefix("/moved") {
+            return send("308 Permanent Redirect", format!("Location: {}{rest}\r\n", self.address), 0, b"");
+        }
         let resolved = path.strip_prefix(&format!("/{ID}/resolve/")).map(|rest| rest.split_once('/').unwrap().1);
         if behaviour.refuse || resolved.is_some() && header("authorization: bearer ").as_deref() != Some(TOKEN) {
             return send("403 Forbidden", String::new(), 0, b"");
@@ -73,10 +90,25 @@ impl Hub {
         let Some(name) = resolved.or(path.strip_prefix("/bytes/")) else {
             return send("404 Not Found", "X-Error-Code: RepoNotFound\r\n".into(), 0, b"");
         };
-        let Ok(mut bytes) = std::fs::read(self.files.join(name)) else {
+        if resolved.is_some() && method == "HEAD" {
+            if behaviour.busy_for > 0 {
+                behaviour.busy_for -= 1;
+                return send("503 Service Unavailable", String::new(), 0, b"");
+            }
+            match &mut behaviour.look_ups_left {
+                Some(0) => return send("429 Too Many Requests", "Retry-After: 300\r\n".into(), 0, b""),
+                Some(left) => *left -= 1,
+                None => {}
+            }
+        }
+        let Ok(mut bytes) = std::fs::read(self.files.join(&name.replace("%C3%A3", "ã"))) else {
             return send("404 Not Found", "X-Error-Code: EntryNotFound\r\n".into(), 0, b"");
         };
-        let (hash, size, commit) = (hex(&Sha256::digest(&bytes)), bytes.len(), format!("X-Repo-Commit: {COMMIT}\r\n"));
+        let (hash, size, commit) = (
+            hex(&Sha256::digest(&bytes)),
+            bytes.len(),
+            format!("X-Repo-Commit: {}\r\n", if behaviour.is_updated { NEXT_COMMIT } else { COMMIT }),
+        );
         if resolved.is_some() && name.ends_with(".safetensors") {
             let headers = format!(
                 "{commit}X-Linked-Etag: \"{hash}\"\r\nX-Linked-Size: {size}\r\nLocation: {}/bytes/{name}\r\n",
@@ -177,4 +209,87 @@ fn health_is_503_until_the_model_is_loaded() {
     server.wait_until_ready();
     assert_eq!(server.get("/health").status, 200);
     assert_mentions(&server.log(), &["spoken"]);
+}
+
+#[test]
+fn a_hub_that_fails_part_of_the_way_leaves_the_cached_commit_in_use() {
+    let hub = Hub::start();
+    let expected = succeeds(&mut hub.say());
+    let reference = || hub.home.read(&format!("hub/models--{}/refs/main", ID.replace('/', "--")));
+    hub.behaviour().look_ups_left = Some(1);
+    assert!(succeeds(&mut hub.say()) == expected, "a file that the commit lacks is not asked for again");
+
+    hub.files.edit_tensors(TALKER, |tensors| tensors.get_mut("talker.codec_head.weight").unwrap().values.reverse());
+    *hub.behaviour() = Behaviour { is_updated: true, look_ups_left: Some(3), ..Behaviour::default() };
+    assert!(succeeds(&mut hub.say()) == expected && reference() == COMMIT.as_bytes());
+    hub.behaviour().look_ups_left = None;
+    assert!(succeeds(&mut hub.say()) == hub.expected() && reference() == NEXT_COMMIT.as_bytes());
+
+    hub.behaviour().hangs = true;
+    let said = run(hub.say().env("HF_HUB_ETAG_TIMEOUT", "1"), b"");
+    assert_mentions(&said.stderr, &["using the cached copy", "timeout: global"]);
+}
+
+#[test]
+fn a_busy_hub_an_absolute_redirect_and_an_accent_stop_no_download() {
+    let hub = Hub::start();
+    hub.behaviour().busy_for = 2;
+    assert!(succeeds(hub.say().env("HF_ENDPOINT", format!("{}/moved", hub.address))) == hub.expected());
+
+    let voice = "pt/pt_PT/tugão/medium/pt_PT-tugão-medium.onnx";
+    for ending in ["", ".json"] {
+        hub.files.write(
+            &format!("{voice}{ending}"),
+            std::fs::read(Kit("piper").path(&format!("tiny-low.onnx{ending}"))).unwrap(),
+        );
+    }
+    for name in ["pt_PT-tugão-medium", "pt_PT-tuga\u{303}o-medium"] {
+        let deploy = format!("[models.piper]\ncheckpoint = '{ID}'\nplugin = 'piper'\noptions.voice = '{name}'");
+        succeeds(&mut hub.point_here(say_hello(&["--config", &hub.home.write("deploy.toml", deploy)])));
+    }
+}
+
+/// Joins each client to `target`, whichever host it asks for. It speaks just enough of RFC 1928.
+fn socks_proxy(target: String) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let relay = move |mut client: TcpStream| {
+        let read = |client: &mut TcpStream, count: usize| {
+            let mut bytes = vec![0; count];
+            client.read_exact(&mut bytes).map(|()| bytes)
+        };
+        let methods = read(&mut client, 2)?[1];
+        read(&mut client, methods.into())?;
+        client.write_all(&[5, 0])?;
+        let name_length = read(&mut client, 5)?[4];
+        read(&mut client, usize::from(name_length) + 2)?;
+        client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
+        let mut server = TcpStream::connect(&target)?;
+        let (mut from_client, mut to_server) = (client.try_clone()?, server.try_clone()?);
+        std::thread::spawn(move || std::io::copy(&mut from_client, &mut to_server));
+        std::io::copy(&mut server, &mut client)?;
+        client.shutdown(std::net::Shutdown::Both)
+    };
+    std::thread::spawn(move || listener.incoming().flatten().for_each(|client| _ = relay(client)));
+    address
+}
+
+#[test]
+fn a_socks_proxy_reaches_the_hub_and_a_token_can_be_held_back() {
+    let hub = Hub::start();
+    assert_mentions(&fails(hub.say().env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")), &["403"]);
+
+    let voice = "en/en_GB/tiny/low/en_GB-tiny-low.onnx";
+    for ending in ["", ".json"] {
+        hub.files.write(
+            &format!("{voice}{ending}"),
+            std::fs::read(Kit("piper").path(&format!("tiny-low.onnx{ending}"))).unwrap(),
+        );
+    }
+    let deploy = format!("[models.piper]\ncheckpoint = '{ID}'\nplugin = 'piper'\noptions.voice = 'en_GB-tiny-low'");
+    let mut say = hub.point_here(say_hello(&["--config", &hub.home.write("deploy.toml", deploy)]));
+    let proxy = socks_proxy(hub.address.trim_start_matches("http://").into());
+    // The endpoint is the proxy's own port, so a client that went there directly would get no answer in HTTP.
+    let endpoint = format!("http://{}", proxy.replace("127.0.0.1", "localhost"));
+    succeeds(say.env("HF_ENDPOINT", endpoint).env("ALL_PROXY", format!("socks5://{proxy}")));
 }

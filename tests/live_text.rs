@@ -253,3 +253,52 @@ fn wyoming_describes_speaks_streams_and_survives_bad_frames() {
     frames.extend(client.until("synthesize-stopped"));
     assert_eq!((&*heard(&frames), &*frames[frames.len() - 2].kind), ("One.Two.", "audio-stop"));
 }
+
+#[test]
+fn a_long_live_text_is_several_utterances_however_it_is_cut() {
+    let (server, _checkpoint) = serve("tiny-custom");
+    // No utterance may pick its end, so each runs to its own bound and then the next one begins.
+    let fields = json!({"voice": "ada", "temperature": 0, "min_tokens": 100_000, "response_format": "pcm"});
+    let first = "The gulls follow the ferry out to the light. ".repeat(4);
+    let alone = |text: &str| {
+        let request = json!({"input": text, "non_streaming_mode": false, "seed": 1});
+        server.speak(&with(&fields, request)).body
+    };
+    let expected = [alone(&first), alone("Then they go.")].map(|audio| audio.len());
+    let letters = Vec::from_iter(format!("{first}Then they go.").chars());
+    let mut socket = session(&server, with(&fields, json!({"stream_audio": true, "seed": 1})));
+    let [by_letter, at_once] = [1, 1000].map(|size| socket.utter(letters.chunks(size).map(String::from_iter)).0);
+    assert_eq!(at_once.len(), expected[0] + expected[1]);
+    assert!(by_letter == at_once && at_once.starts_with(&alone(&first)));
+}
+
+#[test]
+fn realtime_takes_the_older_spelling_of_its_settings() {
+    let (server, _folder) = serve_toy("", "");
+    let mut socket = WebSocket::open(&server, REALTIME);
+    let mut hear = |fields: Value| {
+        socket.send("response.create", reading("Hello.", fields));
+        let messages = socket.until("response.done");
+        audio_of(&messages, &messages.last().unwrap()["response"]["id"])
+    };
+    for (older, name) in [("g711_ulaw", "mulaw"), ("g711_alaw", "alaw"), ("pcm16", "pcm")] {
+        let expected = server.speak(&json!({"input": "Hello.", "response_format": name})).body;
+        assert!(hear(json!({"output_audio_format": older})) == expected, "{older}");
+    }
+    for (settings, field) in
+        [(json!({"output_audio_format": "mp3"}), "output_audio_format"), (json!({"voice": "eve"}), "voice")]
+    {
+        socket.send("session.update", json!({"session": settings}));
+        assert_eq!(socket.last("error")["error"]["param"], field);
+    }
+}
+
+#[test]
+fn wyoming_lists_the_languages_of_moss_tts() {
+    let checkpoint = Kit("moss-tts").checkpoint("tiny-realtime");
+    let server = Server::start(&["--model", checkpoint.path(), "--wyoming", "127.0.0.1:0"]);
+    let mut client = Wyoming::open(&server);
+    client.send("describe", json!({}));
+    let languages = client.until("info").remove(0).data["tts"][0]["voices"][0]["languages"].to_string();
+    assert_mentions(&languages, &["\"zh\"", "\"en\"", "\"de\"", "\"el\"", "\"fa\""]);
+}

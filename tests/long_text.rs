@@ -86,7 +86,8 @@ fn a_runaway_is_tried_again_only_if_nothing_fixes_its_result_and_none_of_it_was_
     let (server, folder) = serve_toy("", "");
     let rest = server.begin(SPEECH, &json!({"input": "ab|~cd", "stream_format": "audio", "gate": folder.join("gate")}));
     folder.write("gate", "");
-    assert_eq!(unspelt(&rest().samples()), "ab|");
+    let cut = rest();
+    assert!(cut.cut && unspelt(&floats(&cut.body[44..])) == "ab|");
 }
 
 #[test]

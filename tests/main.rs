@@ -9,6 +9,7 @@ mod cosyvoice3;
 mod deploy_files;
 mod determinism;
 mod downloads;
+mod fields;
 mod gpu;
 mod http;
 mod live_text;
@@ -17,6 +18,8 @@ mod moss_tts;
 #[cfg(unix)]
 mod operations;
 mod ops;
+#[cfg(target_os = "linux")]
+mod overwriting;
 mod pipelines;
 mod piper;
 mod plugins;
@@ -24,10 +27,14 @@ mod precision;
 mod qwen_omni;
 #[cfg(unix)]
 mod reloading;
+#[cfg(unix)]
+mod say_files;
 mod scheduling;
 mod speech_route;
 mod support;
 mod trained;
 mod vectors;
+mod voice_names;
 mod voices;
 mod weight_cache;
+mod wordless_text;

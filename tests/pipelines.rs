@@ -72,6 +72,7 @@ fn the_voice_goes_to_the_speaker_and_the_sampling_to_the_writer() {
     let as_live = json!({"model": "tts", "input": "Hello there.", "max_new_tokens": 5, "non_streaming_mode": false});
     let alone = server.speak(&with(&shared, as_live));
     assert_eq!(alone.header("x-finish-reason"), "length");
+    assert_eq!(reply["choices"][0]["finish_reason"], "length");
     assert!(samples_of(&reply["choices"][0]["message"]["audio"]["data"], 44) == alone.samples());
 }
 
@@ -129,4 +130,14 @@ fn ports_that_do_not_fit_are_refused_at_load() {
         let refusal = fails(&mut engine(&["check", "--config", &toy_deployment(&folder, &more)]));
         assert_mentions(&refusal, &["deploy.toml:10:", hint]);
     }
+}
+
+#[test]
+fn a_sentence_that_is_cut_makes_the_finish_reason_length() {
+    let folder = Folder::empty();
+    let server = Server::start(&["--config", &toy_chat(&folder, "")]);
+    let reason = |request: Value| post(&server, &request).json()["choices"][0]["finish_reason"].take();
+    assert_eq!(reason(saying("One. Two.")), "stop");
+    assert_eq!(reason(saying("One~~ runs away. Two.")), "length");
+    assert_eq!(reason(with(&saying("One. Two."), json!({"max_audio_tokens": 4}))), "length");
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::plugins::{altered_toy, file_name, spelt, toy_deployment};
 use crate::support::*;
 
-/// As a build does: the library that is running must not be written to.
+/// As a build does, by renaming a new file over the old one.
 fn replace(folder: &Folder, name: &str, contents: impl AsRef<[u8]>) {
     let incoming = folder.write("incoming", contents);
     // Reproducible builds give every version of a file one date.

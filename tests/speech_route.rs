@@ -94,7 +94,7 @@ fn openais_names_aliases_and_language_codes_mean_the_configured_ones() {
         |fields: Value| server.speak(&with(&with(&hello(), json!({"response_format": "wav"})), fields)).samples();
     for (alias, plain) in [
         (json!({"model": "tts-1", "voice": "alloy"}), json!({"model": "a", "voice": "ada"})),
-        (json!({"voice": {"id": "Ballad"}}), json!({"voice": "lan"})),
+        (json!({"voice": {"id": "Ballad"}}), json!({"voice": "ballad"})),
         (json!({"voice": "nova"}), json!({"voice": "old_tom"})),
         (json!({"voice": "boss"}), json!({"voice": "lan"})),
         (json!({"model": "tts-1-hd"}), json!({"model": "b"})),

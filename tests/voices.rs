@@ -241,3 +241,41 @@ fn a_designed_voice_is_kept_as_its_sample() {
     ]));
     assert_mentions(&refused, &["cannot design", "VoiceDesign"]);
 }
+
+#[test]
+fn silence_is_no_voice() {
+    let checkpoint = Folder::checkpoint("tiny-base");
+    let server = serve(&checkpoint, &checkpoint.join("voices"));
+    let dither = Vec::from_iter((0..48_000).map(|at| (at % 3 - 1) as f32 / 32768.0));
+    for samples in [vec![0.0; 48_000], vec![0.25; 48_000], dither] {
+        let clip = wav(24_000, &samples);
+        let stored = server.upload(&[("name", b"mute"), ("audio_sample", &clip)]);
+        assert_mentions(&stored.error(400, Some("audio_sample")), &["silent"]);
+        assert_mentions(&server.speak(&cloning(&clip)).error(400, Some("ref_audio")), &["silent"]);
+    }
+    let quiet = Vec::from_iter(sound(1, 48_000).iter().map(|sample| sample / 100.0));
+    assert_eq!(server.upload(&[("name", b"quiet"), ("audio_sample", &wav(24_000, &quiet))]).status, 200);
+}
+
+#[test]
+fn an_accent_names_one_voice_however_it_is_typed_and_old_pairs_both_open() {
+    let (composed, decomposed) = ("Ren\u{e9}", "Rene\u{301}");
+    let checkpoint = Folder::checkpoint("tiny-base");
+    let server = serve(&checkpoint, &checkpoint.join("voices"));
+    let store = |name: &str, seed| {
+        let clip = wav(24_000, &sound(seed, 24_000));
+        assert_eq!(server.upload(&[("name", name.as_bytes()), ("audio_sample", &clip)]).status, 200);
+    };
+    let audio = |name: &str| server.speak(&with(&crate::http::hello(), json!({"voice": name}))).samples();
+    store(decomposed, 1);
+    let first = audio(decomposed);
+    let first_file = checkpoint.read("voices/rene%cc%81.voice");
+    assert!(audio(composed) == first);
+    store(composed, 2);
+    let second = audio(composed);
+    assert!(second != first && audio(decomposed) == second && names(&server) == json!([composed, "default"]));
+
+    // An earlier release kept both.
+    checkpoint.write("voices/rene%cc%81.voice", first_file);
+    assert!(audio(decomposed) == first && audio(composed) == second);
+}

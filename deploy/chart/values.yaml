@@ -80,7 +80,7 @@ autoscaling:
 service:
   type: ClusterIP
   port: 8000
-  # If not 0, Wyoming is served too. It carries no key.
+  # If not 0, Wyoming is served too. It carries no key, so with one, list its clients in `server` as wyoming_peers.
   wyomingPort: 0
   annotations: {}
 

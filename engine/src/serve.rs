@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use descant_runtime::Engine;
-use descant_runtime::deploy::{Deploy, Listen};
+use descant_runtime::deploy::{Deploy, Listen, parse_host};
 use descant_server::{Server, Settings};
 use plugin_api::Error;
 
@@ -30,6 +30,10 @@ pub struct Serve {
     /// Serve Home Assistant's Wyoming protocol too. Its usual port is 10200
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
     wyoming: Option<Listen>,
+    /// A public name under which clients reach the server, as through a proxy. With no API key, other public names are
+    /// refused. May be repeated
+    #[arg(long, value_name = "NAME", value_parser = parse_host)]
+    allow_host: Vec<String>,
     #[arg(long, value_enum, default_value_t)]
     pub log_format: LogFormat,
 }
@@ -51,17 +55,17 @@ impl Serve {
         let (ring, rings) = sync_channel(1);
         let bell = Bell { ring, wants_reload: Arc::default() };
         // Before anything slow: a signal that comes during the load must not end the process.
-        let signals = signals::Signals::catch(self.deployment.config.is_some())?;
-        let deploy = self.deployment.clone().read()?;
+        let signals = signals::Signals::catch()?;
+        let deploy = self.read_deploy()?;
         let settings =
             Settings::of(&deploy, &std::env::var_os("DESCANT_API_KEY").unwrap_or_default().to_string_lossy());
-        let http = bind(self.listen.as_ref().unwrap_or(&deploy.server.listen), "--listen")?;
+        let http = bind(&deploy.server.listen, "--listen")?;
         let wyoming = self.wyoming.as_ref().or(deploy.server.wyoming_listen.as_ref());
         let wyoming = wyoming.map(|address| bind(address, "--wyoming")).transpose()?;
         if let Some(address) = wyoming.as_ref().map(TcpListener::local_addr).transpose()? {
             tracing::info!("Wyoming on tcp://{address}");
-            if !address.ip().is_loopback() {
-                tracing::warn!("Wyoming has no authentication: anyone who can reach {address} can use it");
+            if !address.ip().is_loopback() && settings.is_wyoming_open() {
+                tracing::warn!("anyone who can reach {address} can use Wyoming; set `server.wyoming_peers`");
             }
         }
         let address = http.local_addr()?;
@@ -78,6 +82,15 @@ impl Serve {
         server.fill(engine.clone());
         tracing::info!("ready");
         self.supervise(&server, engine, deploy, &bell, &rings)
+    }
+
+    fn read_deploy(&self) -> Result<Deploy> {
+        let mut deploy = self.deployment.clone().read()?;
+        deploy.server.allowed_hosts.extend(self.allow_host.iter().cloned());
+        if let Some(address) = &self.listen {
+            deploy.server.listen = address.clone();
+        }
+        Ok(deploy)
     }
 
     fn supervise(
@@ -101,7 +114,7 @@ impl Serve {
             }
             if bell.wants_reload.swap(false, Ordering::Relaxed) {
                 tracing::info!("reading the deploy file again");
-                let next = self.deployment.clone().read().and_then(|next| Ok((reload(&engine, &next)?, next)));
+                let next = self.read_deploy().and_then(|next| Ok((reload(&engine, &next)?, next)));
                 match next {
                     Ok((next, its_deploy)) => {
                         (engine, deploy) = (next.into(), its_deploy);
@@ -137,18 +150,18 @@ mod signals {
     use std::io::Result;
 
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    use signal_hook::consts::{SIGHUP, SIGTERM};
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-    use super::{Bell, Ordering, Server};
+    use super::{Arc, Bell, Ordering, Server};
 
     pub struct Signals(signal_hook::iterator::Signals);
 
     impl Signals {
-        pub fn catch(reloads: bool) -> Result<Self> {
+        pub fn catch() -> Result<Self> {
             // The usual soft limit of 1,024 files is below the limit on connections.
             let maximum = getrlimit(Resource::Nofile).maximum;
             let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-            signal_hook::iterator::Signals::new([SIGTERM].into_iter().chain(reloads.then_some(SIGHUP))).map(Self)
+            signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGTERM]).map(Self)
         }
 
         pub fn obey(mut self, server: Server, bell: Bell) -> Result<()> {
@@ -157,6 +170,8 @@ mod signals {
                     bell.wants_reload.store(true, Ordering::Relaxed);
                     let _ = bell.ring.try_send(());
                 }
+                // Whoever presses Ctrl-C again does not want to wait.
+                let _ = signal_hook::flag::register_conditional_default(SIGINT, Arc::new(true.into()));
                 tracing::info!("draining");
                 match server.drain() {
                     true => tracing::info!("drained"),
@@ -175,7 +190,7 @@ mod signals {
     pub struct Signals;
 
     impl Signals {
-        pub fn catch(_reloads: bool) -> std::io::Result<Self> {
+        pub fn catch() -> std::io::Result<Self> {
             Ok(Self)
         }
 

@@ -12,7 +12,7 @@ pub fn with_file(extension: &str, bytes: &[u8], read: impl FnOnce(&Path)) {
     read(file.path());
 }
 
-/// A file may be refused. But a tensor that passes its check must map, and hold what its shape says.
+/// A file may be refused. But a tensor that passes its check must be readable, and hold what its shape says.
 pub fn read_weights(path: &Path) {
     let index = descant_formats::read_index(path).unwrap_or_default();
     let mut entries: Vec<_> = index.iter().collect();
@@ -20,7 +20,7 @@ pub fn read_weights(path: &Path) {
     // A few bytes can name one large view thousands of times.
     for (_, entry) in entries.into_iter().take(16) {
         if let Ok(dtype) = entry.check(entry.shape()) {
-            let tensor = entry.map(entry.shape()).unwrap();
+            let tensor = entry.read(entry.shape()).unwrap();
             assert_eq!(tensor.bytes().len(), entry.shape().iter().product::<usize>() * dtype.size());
         }
     }

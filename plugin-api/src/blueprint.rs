@@ -17,6 +17,9 @@ pub struct Blueprint {
     pub weights: Vec<Weight>,
     /// By [`CacheId`].
     pub caches: Vec<Cache>,
+    /// The caches that hold f32 at every precision. See [`Self::hold_in_f32`].
+    #[serde(default)]
+    pub f32_caches: Vec<CacheId>,
     /// By [`HistoryId`].
     pub histories: Vec<History>,
     /// By [`ProgramId`].
@@ -195,6 +198,15 @@ impl Blueprint {
     pub fn cache(&mut self, cache: Cache) -> CacheId {
         self.caches.push(cache);
         CacheId(self.caches.len() - 1)
+    }
+
+    /// Has a KV cache hold f32 at every precision, where it would otherwise hold bf16. That doubles its memory.
+    ///
+    /// Keys need it if they are much larger than the differences between them, as they are after a large bias.
+    pub fn hold_in_f32(&mut self, cache: CacheId) {
+        if !self.f32_caches.contains(&cache) {
+            self.f32_caches.push(cache);
+        }
     }
 
     /// Declares the state of one [`Op::Delay`](crate::op::Op::Delay) or streamed convolution. Each lane gets its own.

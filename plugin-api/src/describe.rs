@@ -49,6 +49,32 @@ pub struct SeparateVoice {
     /// What its [`Offer::sample_rate`] will be. `None` if its files cannot be read: the voice is then left out of lists,
     /// and a request for it gets the error of loading it.
     pub sample_rate: Option<u32>,
+    /// `None` if it is not known, or if the voice has speakers of both.
+    pub sex: Option<Sex>,
+}
+
+/// How a voice sounds. The host uses it to choose a voice for each of OpenAI's voice names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sex {
+    /// A woman's voice.
+    Female,
+    /// A man's voice.
+    Male,
+}
+
+/// What is known about the speaker of a built-in voice.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Speaker {
+    /// One of [`Offer::voices`].
+    pub voice: String,
+    /// `None` if it is not known.
+    pub sex: Option<Sex>,
+    /// The speaker's own language, by its English name or its code.
+    pub native_language: Option<String>,
+    /// The speaker has a regional dialect, so the voice is chosen only where no other fits.
+    pub has_dialect: bool,
 }
 
 /// A file that only this family's checkpoints have, or a string in a JSON file.
@@ -66,8 +92,16 @@ pub struct Signature {
 pub struct Offer {
     /// The built-in voices. A request may name one in any case.
     pub voices: Vec<String>,
-    /// For clients to list. The plugin checks a request's language itself.
+    /// What is known about the `voices`. A voice may be left out.
+    pub speakers: Vec<Speaker>,
+    /// For clients to list. A plugin with the request field `language` checks that field itself. For any other plugin,
+    /// the host refuses a language that is not listed.
     pub languages: Vec<String>,
+    /// The request field `language` may name any real language, and the host refuses other values.
+    pub takes_any_language: bool,
+    /// Those of [`Description::request_fields`] that this checkpoint does not follow. The host refuses a request with
+    /// one of them, or warns if stock clients send that field to every model.
+    pub unused_fields: Vec<String>,
     /// Of the reply's audio, in Hz. A model with an audio port must set it.
     pub sample_rate: u32,
     /// A request may have blank text.
@@ -91,6 +125,8 @@ pub struct Offer {
     pub whole_text_fields: Vec<String>,
     /// The silence that the host puts between the segments of a text, for a model that ends with none of its own.
     pub segment_gap_seconds: f32,
+    /// A request field that gives those seconds, and wins over `segment_gap_seconds`.
+    pub segment_gap_field: Option<String>,
     /// With one seed, a streamed reply has the same samples as a whole one. `engine plugin check` tests it.
     pub streams_exactly: bool,
 }

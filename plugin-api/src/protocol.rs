@@ -41,6 +41,9 @@ pub struct Step {
     pub wants: Want,
     /// Lanes that it has dropped since the last poll.
     pub released: Vec<u32>,
+    /// What it has had to tell the client since the last poll.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// What a task waits for. [`Io`](crate::Io) has a method for each.

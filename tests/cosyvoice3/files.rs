@@ -69,3 +69,11 @@ fn a_mistake_in_the_options_or_the_onnx_settings_is_explained() {
         assert_mentions(&fails(&mut say(&folder, settings)), &causes);
     }
 }
+
+#[test]
+fn a_config_that_transformers_5_saved_gives_the_same_audio() {
+    let folder = checkpoint();
+    let expected = succeeds(&mut say(&folder, ""));
+    folder.edit_json("CosyVoice-BlankEN/config.json", save_rope_as_transformers_5);
+    assert!(succeeds(&mut say(&folder, "")) == expected);
+}

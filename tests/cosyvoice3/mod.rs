@@ -41,7 +41,7 @@ pub fn assert_matches(case: &Case, audio: &[f32]) {
 /// Writes one of the checkpoint's pickles again as safetensors, edited, and gives the setting that names the copy.
 fn edited(folder: &Folder, file: &str, pickle: &str, edit: impl FnOnce(&mut Tensors)) -> String {
     let read = |(name, entry): (String, descant_formats::Entry)| {
-        (name, Tensor { shape: entry.shape().into(), values: entry.map(entry.shape()).unwrap().to_floats() })
+        (name, Tensor { shape: entry.shape().into(), values: entry.read(entry.shape()).unwrap().to_floats() })
     };
     let mut tensors =
         descant_formats::read_index(folder.join(pickle).as_ref()).unwrap().into_iter().map(read).collect();

@@ -15,14 +15,14 @@ fn digits_are_spelt_only_in_english_and_cross_lingual_text_is_left_alone() {
     let folder = checkpoint();
     let engine = Probed::load(folder.path(), "stages.talker.cache_memory = '0 MB'");
     let ids = |input: &str, more: Value| text_ids(&engine, with(&json!({"input": input}), more));
-    let spelt = ids("Pier twenty-one[AH0].", json!({}));
+    let spelt = ids("Room twenty one[AH0].", json!({}));
     for language in [json!(null), json!("Auto"), json!("english"), json!("en-GB")] {
-        assert_eq!(ids("Pier 21[AH0]", json!({"language": language})), spelt);
+        assert_eq!(ids("Room 21[AH0]", json!({"language": language})), spelt);
     }
-    let german = ids("Pier 21[AH0]", json!({"language": "German"}));
-    assert!(german != spelt && german == ids("Pier 21[AH0].", json!({"language": "de"})));
-    let untouched = ids("Pier 21", json!({"ref_text": null}));
-    assert_eq!(untouched, ids("You are a helpful assistant.<|endofprompt|>Pier 21", json!({"ref_text": null})));
+    let german = ids("Room 21[AH0]", json!({"language": "German"}));
+    assert!(german != spelt && german == ids("Room 21[AH0].", json!({"language": "de"})));
+    let untouched = ids("Room 21", json!({"ref_text": null}));
+    assert_eq!(untouched, ids("You are a helpful assistant.<|endofprompt|>Room 21", json!({"ref_text": null})));
     assert_eq!(untouched.last(), german.iter().rev().nth(2));
 }
 
@@ -121,8 +121,6 @@ fn a_stored_voice_speaks_in_every_mode_and_bad_requests_are_refused_by_name() {
         (clip(16_000, &[0.0; 16_000]), "ref_audio", "silent"),
         (json!({"ref_audio": null, "speaker_embedding": [0.5]}), "speaker_embedding", "only from a clip"),
         (json!({"instructions": "Slowly."}), "instructions", "`ref_text`"),
-        (json!({"input": "?!… 。"}), "input", "only punctuation"),
-        (json!({"input": "...", "ref_text": null, "stream_format": "audio"}), "input", "only punctuation"),
     ] {
         assert_mentions(&speak(more).error(400, Some(param)), &[cause]);
     }

@@ -166,3 +166,14 @@ fn every_kernel_compiles_for_every_architecture_and_the_hot_ones_do_not_spill() 
     });
     assert!(spills.iter().all(Vec::is_empty), "{}", spills.concat().join("\n"));
 }
+
+#[test]
+fn nvrtc_13_0_compiles_from_its_wheel() {
+    let folder = std::env::var("DESCANT_NVRTC_13_0").ok();
+    let Some(folder) = needs(folder, "the wheel nvidia-cuda-nvrtc 13.0 in DESCANT_NVRTC_13_0") else { return };
+    let nvrtc = Nvrtc::open(format!("{folder}/nvidia/cu13/lib/libnvrtc.so.13").as_ref()).unwrap();
+    assert_eq!(nvrtc.describe(), "NVRTC 13.0");
+    let text = r#"extern "C" __global__ void run(float* out) { *out = 1; }"#.into();
+    let source = Source { name: "one".into(), text, threads: 1, writes: vec![true] };
+    assert!(nvrtc.compile(&source, 90).unwrap().cubin.starts_with(b"\x7fELF"));
+}

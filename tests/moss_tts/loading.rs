@@ -43,8 +43,14 @@ fn models_that_name_one_codec_share_one_copy() {
         shards.iter().flatten().filter(|(name, tensor)| name.starts_with("decoder") && tensor.shape.len() == 2);
     let decoder_bytes: usize = matrices.map(|(_, tensor)| 4 * tensor.values.len()).sum();
     assert_eq!(weight_bytes(&apart) - weight_bytes(&shared), decoder_bytes);
-    let [a, b] = [&apart, &shared]
-        .map(|engine| engine.models()[1].speak(speech(&request(0), false)).unwrap().collect().unwrap().0);
+    let [a, b] = [&apart, &shared].map(|engine| {
+        engine.models()[1]
+            .speak(speech(&with(&request(0), json!({"ambient_sound": "Rain."})), false))
+            .unwrap()
+            .collect()
+            .unwrap()
+            .0
+    });
     assert!(a == b);
 }
 

@@ -22,10 +22,10 @@ pub fn assert_matches(case: &Case, audio: &[f32]) {
     assert!(snr >= case.min_snr_db, "{}: {snr:.1} dB", case.name);
 }
 
-/// A few sampled frames, from any variant.
+/// A few sampled frames, from any variant but SoundEffect.
 fn request(seed: i64) -> Value {
-    json!({"input": "The ferry leaves at seven.", "instructions": "Warm.", "ambient_sound": "Rain.", "seed": seed,
-        "max_new_tokens": 7, "ignore_eos": true})
+    json!({"input": "The ferry leaves at seven.", "instructions": "Warm.", "seed": seed, "max_new_tokens": 7,
+        "ignore_eos": true})
 }
 
 fn with_media(base: &Value, more: Value) -> Value {

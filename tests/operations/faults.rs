@@ -1,5 +1,10 @@
 //! The end of the process, lost devices and full disks.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use descant_runtime::deploy::Deploy;
+use descant_runtime::{Engine, Parts};
 use serde_json::json;
 
 use super::held;
@@ -93,4 +98,61 @@ fn a_full_disk_loses_no_voice() {
     }
     assert!(voices.read("kept.voice") == before && std::fs::read_dir(voices.path()).unwrap().count() == 1);
     assert_eq!(server.speak(&with(&hello(), json!({"voice": "kept"}))).samples().len(), 5 * FRAME);
+}
+
+#[test]
+fn sighup_with_no_deploy_file_reloads_and_sigint_drains() {
+    let (server, _checkpoint) = crate::http::serve("tiny-custom");
+    server.signal("HUP");
+    assert_eq!(server.speak(&hello()).status, 200);
+    eventually("it reloads", || server.log().contains(": reloaded"));
+
+    for is_patient in [true, false] {
+        let (mut server, folder) = serve_toy("drain_seconds = 600", "");
+        let rest = server.begin(SPEECH, &held(&folder));
+        server.signal("INT");
+        eventually("it drains", || server.get("/readyz").status == 503);
+        if is_patient {
+            folder.write("gate", "");
+            assert_eq!((&*unspelt(&rest().samples()), server.exit_code()), ("Held| up.", Some(0)));
+        } else {
+            server.signal("INT");
+            assert!(rest().cut && server.exit_code().is_none());
+        }
+    }
+}
+
+#[test]
+fn a_panic_in_the_scheduler_fails_its_requests_and_counts_as_a_lost_device() {
+    static PANICS: AtomicBool = AtomicBool::new(false);
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let tap = Arc::new(|_: &str, _| assert!(!PANICS.swap(false, Ordering::Relaxed), "asked to"));
+    let parts = Parts { tap: Some(tap), ..parts() };
+    let deploy =
+        Deploy::parse("test.toml".as_ref(), format!("models.tts.checkpoint = {:?}", checkpoint.path())).unwrap();
+    let engine = Engine::load(&deploy, &parts).unwrap();
+    let expected = speak(&engine, &hello());
+    assert!(engine.survivors().is_none() && !engine.has_failed_scheduler());
+
+    PANICS.store(true, Ordering::Relaxed);
+    assert_mentions(&start(&engine, &hello(), false).collect().unwrap_err().message, &["scheduler panicked"]);
+    assert!(engine.has_failed_scheduler() && start(&engine, &hello(), false).collect().is_err());
+    let (reason, survivors) = engine.survivors().unwrap();
+    assert_mentions(&reason, &["cpu is lost", "asked to"]);
+    drop(engine);
+    let recovered = survivors.reload(&deploy, &parts).unwrap();
+    assert!(!recovered.has_failed_scheduler() && speak(&recovered, &hello()) == expected);
+}
+
+#[test]
+fn a_runaway_does_not_end_as_a_success_where_there_is_no_finish_reason() {
+    let (server, _folder) = serve_toy("wyoming_listen = '127.0.0.1:0'", "");
+    let request = json!({"input": "ab~~cd", "response_format": "mp3", "seed": 1});
+    assert!(server.speak(&request).cut);
+    assert!(!server.speak(&with(&request, json!({"max_new_tokens": 9}))).cut, "the request asked for a limit");
+
+    let mut client = Wyoming::open(&server);
+    client.send("synthesize", json!({"text": "ab~~cd"}));
+    let frames = client.until("audio-stop");
+    assert_mentions(frames[frames.len() - 2].data["text"].as_str().unwrap(), &["did not end its speech"]);
 }

@@ -94,7 +94,7 @@ fn a_client_that_stops_reading_or_writing_gives_up_its_place_and_is_then_cut_off
 #[test]
 fn a_request_that_makes_no_progress_ends() {
     let (server, folder) = serve_toy("reply_timeout_seconds = 1", "");
-    let never = json!({"input": "|", "gate": folder.join("gate")});
+    let never = json!({"input": "|a", "gate": folder.join("gate")});
     assert_mentions(&server.speak(&never).error(503, None), &["no progress"]);
     assert!(server.speak(&held(&folder)).cut);
     server.assert_drains();
@@ -118,4 +118,33 @@ fn real_time_admission_refuses_what_a_device_cannot_carry_before_the_first_byte(
     let config = "server.admission = 'realtime'\n[models.tts]\ncheckpoint = '.'\nstages.talker.max_requests = 3";
     let server = Server::start(&["--config", &checkpoint.write("deploy.toml", config)]);
     assert!((1.0..=3.0).contains(&server.metric("descant_max_streams")) && server.log().contains("free of gaps"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn whole_replies_stay_within_the_buffers_and_what_can_never_fit_is_not_begun() {
+    const BUFFERS: usize = 64 << 20;
+    let (server, _folder) = serve_toy("buffer_memory = '64 MiB'", "");
+    // A minute of the toy's audio is 960,000 bytes.
+    let minutes = |count: usize| json!({"input": format!("Hi {}", "[pause 60s]".repeat(count))});
+    let batch =
+        |items: Vec<_>| server.post("/v1/audio/speech/batch", json!({"items": items}).to_string().as_bytes()).json();
+    server.speak(&minutes(1)).samples();
+    let before = server.peak_memory();
+    server.speak(&minutes(1000)).error(413, None);
+    assert!(server.peak_memory() - before < BUFFERS / 4, "the audio was made before it was refused");
+
+    let with_subtitles = server.speak(&with(&minutes(60), json!({"subtitle_format": "srt"}))).json();
+    assert_eq!(from_base64(&with_subtitles["audio"]).len(), 44 + 16 + 60 * 960_000);
+    server.assert_drains();
+    assert_eq!(batch(vec![minutes(30); 2])["succeeded"], 2);
+    server.assert_drains();
+    let too_much = batch(vec![minutes(40); 2]);
+    assert!(
+        too_much["succeeded"] == 1 && too_much["results"].to_string().contains("send less"),
+        "{}",
+        too_much["results"][1]["error"]
+    );
+    let growth = server.peak_memory() - before;
+    assert!(growth < BUFFERS * 5 / 4, "{} MiB", growth >> 20);
 }

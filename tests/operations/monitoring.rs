@@ -10,7 +10,7 @@ use crate::support::*;
 #[test]
 fn requests_are_counted_by_their_ends_under_our_names_and_vllms() {
     let (server, folder) = serve_toy("", "stages.spell.max_requests = 1");
-    for text in ["Fine.", "Fine.", "~~", "#", " "] {
+    for text in ["Fine.", "Fine.", "~~a", "#a", " "] {
         server.speak(&json!({"input": text}));
     }
     let (playing, waiting) = (server.begin(SPEECH, &held(&folder)), server.send_only(SPEECH, r#"{"input": "a"}"#));

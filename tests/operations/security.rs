@@ -103,3 +103,80 @@ fn users_text_is_not_logged_and_cannot_forge_a_line_a_header_or_a_series() {
         assert!(!String::from_utf8(server.get("/metrics").body).unwrap().contains("private"));
     }
 }
+
+#[test]
+fn with_no_key_a_foreign_page_gets_nothing_by_its_own_name_or_origin() {
+    let folder = Folder::empty();
+    let config = toy_deployment(&folder, "");
+    folder.write(
+        "deploy.toml",
+        format!("server.allowed_hosts = ['tts.example.com']\n{}", std::fs::read_to_string(&config).unwrap()),
+    );
+    let server = Server::start(&["--config", &config, "--allow-host", "other.example.com"]);
+    let status = |method, route, headers: &[(&str, &str)]| server.ask(method, route, headers, HELLO).status;
+    let rebound =
+        [("host", "evil.example:8000"), ("origin", "http://evil.example:8000"), ("sec-fetch-site", "same-origin")];
+    for (method, route) in [("POST", SPEECH), ("GET", VOICES), ("POST", VOICES), ("DELETE", "/v1/audio/voices/a")] {
+        assert_eq!(status(method, route, &rebound), 403, "{method} {route}");
+        assert_eq!(status(method, route, &[("origin", "https://evil.example")]), 403, "{method} {route}");
+    }
+    assert_eq!(status("GET", "/health", &rebound), 200);
+    for host in ["localhost:8000", "descant:8000", "descant.speech.svc", "tts.example.com", "other.example.com"] {
+        assert_eq!(status("POST", SPEECH, &[("host", host), ("origin", &format!("https://{host}"))]), 200, "{host}");
+    }
+    // A proxy that rewrites the host.
+    assert_eq!(status("POST", SPEECH, &[("origin", "https://tts.example.com")]), 200);
+    assert_eq!(status("POST", SPEECH, &[("origin", "https://a.example"), ("x-forwarded-host", "a.example")]), 200);
+
+    let (keyed, _folder) = serve_toy("api_keys = ['key']", "");
+    assert_eq!(
+        keyed.ask("POST", SPEECH, &[("host", "any.example"), ("authorization", "Bearer key")], HELLO).status,
+        200
+    );
+}
+
+#[test]
+fn wyoming_speaks_only_for_its_peers() {
+    for (settings, answer) in [("api_keys = ['key']", "audio-stop"), ("wyoming_peers = ['192.0.2.0/24']", "error")] {
+        let (server, _folder) = serve_toy(&format!("wyoming_listen = '127.0.0.1:0'\n{settings}"), "");
+        let mut client = Wyoming::open(&server);
+        client.send("synthesize", json!({"text": "Hello."}));
+        assert_eq!(client.until(answer).iter().any(|frame| frame.kind == "audio-chunk"), answer != "error");
+    }
+}
+
+#[test]
+fn stored_voices_are_private_on_the_disk_and_in_a_public_list() {
+    use std::os::unix::fs::PermissionsExt;
+    let checkpoint = Folder::checkpoint("tiny-base");
+    let mode = |name: &str| std::fs::metadata(checkpoint.join(name)).unwrap().permissions().mode() & 0o777;
+    let set_mode =
+        |name: &str, mode| std::fs::set_permissions(checkpoint.join(name), PermissionsExt::from_mode(mode)).unwrap();
+    let clip = wav(24_000, &sound(1, 24_000));
+    let serve = || {
+        let settings = "server = { voices_dir = 'voices', api_keys = ['key'], public_routes = ['/v1/audio/voices'] }";
+        Server::start(&[
+            "--config",
+            &checkpoint.write("deploy.toml", format!("{settings}\nmodels.tts.checkpoint = '.'")),
+        ])
+    };
+    let key = ("authorization", "Bearer key");
+    let upload = |server: &Server, name: &[u8]| {
+        let body =
+            form(&[("name", name), ("ref_text", b"My secret words."), ("consent", b"secret"), ("audio_sample", &clip)]);
+        let headers = [key, ("content-type", "multipart/form-data; boundary=cut-here")];
+        assert_eq!(server.ask("POST", VOICES, &headers, &body).status, 200);
+    };
+    let server = serve();
+    upload(&server, b"ann");
+    assert_eq!([mode("voices"), mode("voices/ann.voice")], [0o700, 0o600]);
+    let public = server.get(VOICES);
+    assert!(public.json()["voices"][0] == "ann" && !String::from_utf8(public.body).unwrap().contains("secret"));
+    assert_eq!(server.ask("GET", VOICES, &[key], b"").json()["uploaded_voices"][0]["consent"], "secret");
+
+    // The files of an earlier release, in a folder that a group shares.
+    set_mode("voices/ann.voice", 0o644);
+    set_mode("voices", 0o2770);
+    upload(&serve(), b"bob");
+    assert_eq!([mode("voices/ann.voice"), mode("voices/bob.voice")], [0o640; 2]);
+}

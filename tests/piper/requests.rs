@@ -3,6 +3,7 @@
 use descant_runtime::Event;
 use serde_json::{Map, Value, json};
 
+use super::{LOW, folder_with};
 use crate::support::*;
 
 /// A sign's id is its place here.
@@ -120,9 +121,10 @@ fn what_cannot_be_pronounced_is_skipped_or_refused() {
     let folder = voice("en", json!({}));
     let server = Server::start(&["--model", folder.path()]);
     let say = |input: &str| server.speak(&json!({"input": input}));
-    for input in ["?!...", "😀", "你好。"] {
-        assert_mentions(&say(input).error(400, Some("input")), &["pronounce"]);
-    }
+    assert_mentions(&say("你好。").error(400, Some("input")), &["pronounce"]);
+    let one_word = say("Go to Αθήνα now.");
+    assert_eq!(one_word.samples(), say("Go to now.").samples());
+    assert_mentions(one_word.header("x-warning"), &["skipped \"%CE%91%CE%B8"]);
     let clean = say("\"Don't go,\" I said. The cafe is shut.").samples();
     assert_eq!(say("“Don’t\u{a0}go,” I said.\r\n\r\n你好。The café 😀 is\r\nshut.").samples(), clean);
 }
@@ -140,4 +142,47 @@ fn espeak_reads_another_language() {
     let Some(_) = needs(version, "espeak-ng") else { return };
     let folder = voice("de", json!({}));
     assert_eq!(speak(&load(folder.path(), "", None), &json!({"input": "Kuh, Kuh!"})), echo("kˈuː, kˈuː!"));
+}
+
+#[test]
+fn a_paragraph_that_cannot_be_pronounced_is_skipped_and_reported() {
+    let folder = folder_with(&[LOW]);
+    let book = Kit("piper").path("foreign-paragraph.txt");
+    let text = std::fs::read_to_string(&book).unwrap();
+    let server = Server::start(&["--model", folder.path()]);
+    let done = server.speak(&json!({"input": text, "stream": true, "subtitle_format": "srt"})).events().pop().unwrap();
+    assert_eq!(done["warnings"], json!(["skipped \"Γνῶθι σεαυτόν.\": the voice cannot pronounce it"]));
+    assert_eq!(done["segments"].as_array().unwrap().len(), 10);
+
+    let output = folder.join("book.wav");
+    let said =
+        run(&mut engine(&["say", "--model", folder.path(), "--file", book.to_str().unwrap(), "-o", &output]), b"");
+    assert_mentions(&said.stderr, &["warning: skipped \"Γνῶθι", "wrote"]);
+}
+
+#[test]
+fn slower_speech_on_onnx_is_made_in_shorter_runs() {
+    let folder = voice("en", json!({}));
+    let engine = load(folder.path(), "", None);
+    // Each run's output ends with the number of its ids, and then the three scales.
+    let longest_run = |speed: f32| {
+        let mut reply = start(&engine, &json!({"input": "7".repeat(70), "speed": speed}), false);
+        let mut longest = 0;
+        while let Event::Audio(samples) = reply.wait().unwrap() {
+            longest = longest.max((samples[samples.len() - 4] * FULL_SCALE) as usize);
+        }
+        longest
+    };
+    assert!((500..=603).contains(&longest_run(1.0)));
+    assert!((100..=153).contains(&longest_run(0.25)));
+}
+
+#[test]
+fn the_silence_between_sentences_is_also_that_between_segments() {
+    let folder = voice("en", json!({}));
+    let server = Server::start(&["--model", folder.path()]);
+    let request = json!({"input": "Go. Stop.", "sentence_silence": 1, "length_scale": 2, "speed": 0.25});
+    let whole = server.speak(&request).samples();
+    assert_eq!(whole, server.speak(&with(&request, json!({"split_granularity": "sentence"}))).samples());
+    assert_eq!(whole[whole.len() - 2] * FULL_SCALE, 8.0, "both ways to slow a voice apply");
 }

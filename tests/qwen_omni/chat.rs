@@ -123,3 +123,19 @@ fn what_cannot_be_answered_is_refused_by_its_field() {
     // Each route's default is the first model that it suits.
     assert_eq!(server.speak(&json!({"input": "Hi", "max_new_tokens": 2})).samples().len(), 2 * FRAME);
 }
+
+#[test]
+fn temperature_is_the_texts_alone_and_cut_speech_is_reported() {
+    let folder = checkpoint();
+    let server = serve(&folder, QUICK);
+    let mut request = case("speech-end").request;
+    request["extra_params"] = json!({"max_audio_tokens": 3});
+    let choice = |more: Value| post(&server, &with(&request, more)).json()["choices"][0].take();
+    let speech = |more: Value| choice(more)["message"]["audio"]["data"].take();
+    let at_zero = speech(json!({"temperature": 0}));
+    assert!(at_zero == speech(json!({"temperature": 0, "talker_temperature": 0.9})));
+    assert!(at_zero != speech(json!({"temperature": 0, "talker_temperature": 0})));
+
+    assert_eq!(choice(json!({"modalities": ["text"]}))["finish_reason"], "stop");
+    assert_eq!(choice(json!({"talker_temperature": 0}))["finish_reason"], "length");
+}

@@ -1,5 +1,8 @@
 //! The prefix cache, batches, stop strings and penalties.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use descant_runtime::{Engine, Event, Reply};
 
 use super::*;
@@ -147,4 +150,40 @@ fn text_alone_runs_only_the_thinker_and_its_deployment_reads_nothing_else() {
     let refusal =
         engine.models()[0].speak(speech(&with(&case.request, json!({"modalities": ["text", "audio"]})), false));
     assert_mentions(&refusal.err().unwrap().message, &["`modalities`", "no speech"]);
+}
+
+#[test]
+fn the_bound_on_speech_grows_with_the_text() {
+    let folder = checkpoint();
+    let codes = Arc::new(AtomicUsize::new(0));
+    let counter = codes.clone();
+    let count = move |label: &str, _| _ = counter.fetch_add(usize::from(label == "talker_ids"), Ordering::Relaxed);
+    let engine = load(folder.path(), QUICK, Some(Arc::new(count)));
+    codes.store(0, Ordering::Relaxed);
+    let endless = json!({"modalities": ["text", "audio"], "max_tokens": 100, "ignore_eos": true});
+    let _reply = start(&engine, &with(&asking(json!("Go on.")), endless), false);
+    eventually("the talker ends", || codes.load(Ordering::Relaxed) > 0 && stats(&engine, "talker").running == 0);
+    // Each token after the first allows 60 codes, which is well beyond the publisher's 4,096.
+    let codes = codes.load(Ordering::Relaxed);
+    assert!((99 * 60..=100 * 60).contains(&codes), "{codes}");
+}
+
+#[test]
+fn large_key_biases_cost_the_default_cache_nothing() {
+    let folder = checkpoint();
+    // Trained Qwen2 keys have biases of this size, in the channels that the rotary embedding turns most slowly.
+    folder.edit_json("config.json", |config| config["thinker_config"]["text_config"]["rope_theta"] = json!(1e6));
+    folder.edit_tensors("model-00001-of-00003.safetensors", |tensors| {
+        for (_, bias) in tensors.iter_mut().filter(|(name, _)| name.ends_with("k_proj.bias")) {
+            bias.values.iter_mut().skip(7).step_by(8).for_each(|value| *value = 130.0);
+        }
+    });
+    let [exact, default] = ["f32", "bf16"].map(|precision| {
+        let engine = Probed::load(folder.path(), &format!("precision = '{precision}'\noptions.speech = false"));
+        let request = with(&asking(json!("The gulls follow the ferry out to the light.")), json!({"max_tokens": 1}));
+        engine.record(&request)["thinker_logits"].concat()
+    });
+    let snr = snr(&exact, &default);
+    println!("the logits are at {snr:.1} dB");
+    assert!(snr > 60.0, "{snr:.1} dB");
 }

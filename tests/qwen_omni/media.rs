@@ -135,3 +135,16 @@ fn what_is_damaged_or_too_large_is_refused_by_its_place() {
         &["needs ffmpeg"],
     );
 }
+
+#[test]
+fn a_processor_that_transformers_5_saved_gives_the_same_reply() {
+    let folder = checkpoint();
+    let settings: Value = serde_json::from_slice(&folder.read("preprocessor_config.json")).unwrap();
+    let (images, audio): (serde_json::Map<_, _>, _) =
+        settings.as_object().unwrap().clone().into_iter().partition(|(name, _)| name.starts_with("image_"));
+    folder.write("processor_config.json", json!({"image_processor": images, "feature_extractor": audio}).to_string());
+    std::fs::remove_file(folder.join("preprocessor_config.json")).unwrap();
+    let server = serve(&folder, "options.speech = false");
+    let case = case("image-audio-text");
+    assert_eq!(post(&server, &case.request).json()["choices"][0]["message"]["content"], json!(case.text));
+}

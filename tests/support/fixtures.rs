@@ -192,6 +192,15 @@ pub fn data_url(file: &[u8]) -> String {
     format!("data:audio/wav;base64,{}", BASE64_STANDARD.encode(file))
 }
 
+/// Moves each `rope_theta` of a config to where transformers 5 saves it.
+pub fn save_rope_as_transformers_5(config: &mut Value) {
+    let Some(fields) = config.as_object_mut() else { return };
+    fields.values_mut().for_each(save_rope_as_transformers_5);
+    if let Some(base) = fields.remove("rope_theta") {
+        fields.insert("rope_parameters".into(), serde_json::json!({"rope_theta": base, "rope_type": "default"}));
+    }
+}
+
 /// `base`, with the fields of `more` added or replaced.
 pub fn with(base: &Value, more: Value) -> Value {
     let mut merged = base.as_object().unwrap().clone();

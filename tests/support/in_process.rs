@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex};
 
+use descant_narrator::{Event, Narration, Order};
 use descant_runtime::deploy::Deploy;
 use descant_runtime::{Engine, Parts, Reply, Speech, StageStats, Tap};
 use plugin_api::{Data, Rows};
@@ -112,6 +113,16 @@ impl Probed {
             sink.lock().unwrap().entry(label.into()).or_default().extend(values.chunks(rows.channels).map(Vec::from));
         };
         Self { engine: load(checkpoint, settings, Some(Arc::new(tap))), seen }
+    }
+
+    /// As [`Self::record`], through the narrator, as the server's requests go.
+    pub fn narrate(&self, request: &Value) -> Recording {
+        self.seen.lock().unwrap().clear();
+        let Speech { text, fields, .. } = speech(request, false);
+        let order = Order { fields, ..Order::default() };
+        let mut narration = Narration::new(&self.engine, &self.engine.models()[0], order, Some(&text)).unwrap();
+        while !matches!(pollster::block_on(narration.next()).unwrap(), Event::Done(_)) {}
+        std::mem::take(&mut *self.seen.lock().unwrap())
     }
 
     pub fn record(&self, request: &Value) -> Recording {

@@ -53,7 +53,12 @@ spec:
         - name: engine
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [serve, --config, /etc/descant/descant.toml, --log-format, json]
+          args:
+            - serve
+            - --config=/etc/descant/descant.toml
+            - --log-format=json
+            # The Service's name from another namespace. With no key, the engine cannot tell it from a public name.
+            - --allow-host={{ include "descant.name" . }}.{{ .Release.Namespace }}
           env:
             - {name: HF_HOME, value: /models}
             - {name: XDG_CACHE_HOME, value: /cache}

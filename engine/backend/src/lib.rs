@@ -98,6 +98,13 @@ pub struct Setup {
     pub gpu: GpuSettings,
 }
 
+impl Setup {
+    /// Whether a KV cache holds f32. Otherwise it holds bf16.
+    pub fn holds_f32(&self, cache: CacheId) -> bool {
+        self.precision == Precision::F32 || self.model.f32_caches.contains(&cache)
+    }
+}
+
 #[derive(Clone)]
 pub struct GpuSettings {
     /// Run a custom op's own kernel, not its body.
@@ -155,6 +162,11 @@ pub struct PageCopy {
 
 pub trait Weights {
     fn get(&self, id: WeightId) -> Result<Tensor>;
+
+    /// Part of the first axis of a weight that is read straight from a file. `None` for any other weight.
+    fn stored_rows(&self, _id: WeightId, _rows: std::ops::Range<usize>) -> Option<Result<Tensor>> {
+        None
+    }
 
     /// Equal for two weights, of any models, only if their values are. `None` if that is not known.
     fn identity(&self, _id: WeightId) -> Option<String> {

@@ -17,7 +17,7 @@ impl Dtype {
     }
 }
 
-/// Row-major and little-endian. The bytes may be a mapped file, and need not be aligned.
+/// Row-major and little-endian. The bytes may be a mapped file of the cache, and need not be aligned.
 #[derive(Clone)]
 pub struct Tensor {
     pub shape: Vec<usize>,

@@ -55,9 +55,26 @@ impl Entry {
         Ok(dtype)
     }
 
-    pub fn map(&self, shape: &[usize]) -> Result<Tensor> {
+    /// Its elements lie in the file in their own order.
+    pub fn is_row_major(&self) -> bool {
+        self.strides.is_none()
+    }
+
+    /// Reads part of the first axis of a [row-major](Self::is_row_major) tensor.
+    pub fn read_rows(&self, shape: &[usize], rows: Range<usize>) -> Result<Tensor> {
         let dtype = self.check(shape)?;
-        let bytes = self.source.map(self.span.clone())?;
+        ensure!(self.is_row_major(), "is a strided view, which is read only whole");
+        let is_inside = shape.first().is_some_and(|&count| rows.start <= rows.end && rows.end <= count);
+        ensure!(is_inside, "has no rows {rows:?}: its shape is {shape:?}");
+        let row_bytes = shape[1..].iter().product::<usize>() * dtype.size();
+        let [start, end] = [rows.start, rows.end].map(|row| self.span.start + (row * row_bytes) as u64);
+        let bytes = self.source.read(start..end)?;
+        Ok(Tensor::new([&[rows.len()], &shape[1..]].concat(), dtype, bytes))
+    }
+
+    pub fn read(&self, shape: &[usize]) -> Result<Tensor> {
+        let dtype = self.check(shape)?;
+        let bytes = self.source.read(self.span.clone())?;
         Ok(match &self.strides {
             None => Tensor::new(shape.into(), dtype, bytes),
             Some(strides) => {

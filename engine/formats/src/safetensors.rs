@@ -67,7 +67,7 @@ mod tests {
         assert_refused(index["whole"].check(&[1, 2]), "has the shape [2], but the config implies [1, 2]");
         assert_refused(index["ids"].check(&[2]), "is I32, but only F32, F16 and BF16");
         assert_refused(index["short"].check(&[2]), "has offsets that do not fit its shape");
-        assert_refused(index["lost"].map(&[2]), "is cut off");
+        assert_refused(index["lost"].read(&[2]), "is cut off");
         assert_refused(index_of("a.safetensors", &file[..20]), "cut short within its header");
     }
 }

@@ -1,18 +1,22 @@
-//! An open file that tensors are mapped from.
+//! An open file that tensors are read from. They are copied, since a mapping would show whatever is later written over
+//! the file, and would end the process if the file were cut short.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 use memmap2::{Mmap, MmapOptions};
 
 use crate::Stamp;
+use crate::stamp::is_rewritten;
 
 #[derive(Clone)]
 pub struct Source {
-    file: Arc<File>,
+    file: Arc<Mutex<File>>,
+    when_opened: Arc<Metadata>,
     pub stamp: Arc<Stamp>,
     pub len: u64,
 }
@@ -23,14 +27,35 @@ impl Source {
         ensure!(path.metadata()?.is_file(), "it is not a file");
         let file = File::open(path)?;
         let about = file.metadata()?;
-        Ok(Self { file: Arc::new(file), stamp: Stamp::new(path, &about).into(), len: about.len() })
+        Ok(Self {
+            file: Arc::new(file.into()),
+            stamp: Stamp::new(path, &about).into(),
+            len: about.len(),
+            when_opened: about.into(),
+        })
     }
 
-    pub fn map(&self, range: Range<u64>) -> Result<Mmap> {
-        assert!(range.start <= range.end && range.end <= self.len, "{range:?} of {} bytes", self.len);
-        let len = usize::try_from(range.end - range.start)?;
+    /// For indexing, which touches a few scattered pages. The mapping must be dropped as soon as that is done.
+    pub fn map_for_index(&self) -> Result<Mmap> {
+        let file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let len = usize::try_from(self.len)?;
         #[allow(unsafe_code)]
-        // SAFETY: the range is inside the file. The docs forbid rewriting a checkpoint in place while it is served.
-        Ok(unsafe { MmapOptions::new().offset(range.start).len(len).map(&*self.file) }?)
+        // SAFETY: the mapping lasts only while the index is made, just after the file is opened.
+        Ok(unsafe { MmapOptions::new().len(len).map(&*file) }?)
+    }
+
+    /// Fails if the file is no longer as it was indexed.
+    pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        assert!(range.start <= range.end && range.end <= self.len, "{range:?} of {} bytes", self.len);
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bytes = vec![0; usize::try_from(range.end - range.start)?];
+        file.seek(SeekFrom::Start(range.start))?;
+        let outcome = file.read_exact(&mut bytes);
+        ensure!(
+            !is_rewritten(&self.when_opened, &file.metadata()?),
+            "its file has changed since the model was checked; reload the server with SIGHUP"
+        );
+        outcome?;
+        Ok(bytes)
     }
 }

@@ -23,7 +23,7 @@ pub fn index_of(file_name: &str, bytes: &[u8]) -> Result<HashMap<String, Entry>>
 }
 
 pub fn floats(entry: &Entry) -> Vec<f32> {
-    entry.map(entry.shape()).unwrap().to_floats()
+    entry.read(entry.shape()).unwrap().to_floats()
 }
 
 pub fn le_bytes(values: &[f32]) -> Vec<u8> {
@@ -52,7 +52,7 @@ pub fn assert_survives_damage(file_name: &str, whole: &[u8]) {
         }
         let index = index_of(file_name, &damaged).inspect_err(|_| refused += 1).unwrap_or_default();
         for entry in index.values().filter(|entry| entry.check(entry.shape()).is_ok()) {
-            entry.map(entry.shape()).unwrap();
+            entry.read(entry.shape()).unwrap();
             mapped += 1;
         }
     }

@@ -1,15 +1,20 @@
 //! Files of a Hugging Face model, through the cache that the Python tools use. Downloads resume, and are checked.
 
 mod remote;
+mod retry;
 mod settings;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use remote::Remote;
+use remote::{PATIENCE, Remote};
 pub use settings::Settings;
+
+/// How long a look-up is tried again when the cache holds a copy of the model, which may serve instead.
+const PATIENCE_WITH_A_COPY: Duration = Duration::from_secs(4);
 
 pub struct Repo {
     id: String,
@@ -17,7 +22,7 @@ pub struct Repo {
     /// This model's folder in the cache.
     folder: PathBuf,
     /// `None` in offline mode.
-    remote: Option<Remote>,
+    remote: Option<Result<Remote>>,
     pin: OnceLock<Pin>,
 }
 
@@ -33,6 +38,14 @@ fn is_name(part: &str) -> bool {
 
 fn is_path(path: &str) -> bool {
     path.split('/').all(is_name)
+}
+
+/// A path that stays inside the folder that it is joined to, on every system. It may be in any script.
+fn is_file_name(name: &str) -> bool {
+    let is_part = |part: &str| {
+        !part.is_empty() && !part.starts_with('.') && !part.contains(|c: char| c.is_control() || "\\:".contains(c))
+    };
+    name.split('/').all(is_part)
 }
 
 impl Repo {
@@ -52,7 +65,7 @@ impl Repo {
     /// The file's path in the cache, after downloading it if need be. `None` if the model has no such file, or if it
     /// is not cached and the hub is out of reach.
     pub fn file(&self, name: &str) -> Result<Option<PathBuf>> {
-        ensure!(is_path(name), "{name:?} is not a file name that can be downloaded");
+        ensure!(is_file_name(name), "{name:?} is not a file name that can be downloaded");
         let pin = match self.pin.get() {
             Some(pin) => pin,
             None => {
@@ -64,8 +77,17 @@ impl Repo {
         if path.is_file() {
             return Ok(Some(path));
         }
-        let Some(remote) = self.remote.as_ref().filter(|_| pin.online) else { return Ok(None) };
-        let Some(entry) = remote.look_up(&pin.commit, name).map_err(|error| self.refused(name, error))? else {
+        // A commit never changes, so the hub is asked only once about a file that it lacks.
+        let absence = self.folder.join(".no_exist").join(&pin.commit).join(name);
+        if !pin.online || absence.is_file() {
+            return Ok(None);
+        }
+        let remote = self.remote()?;
+        let patience = if self.cached_commit().is_some() { PATIENCE_WITH_A_COPY } else { PATIENCE };
+        let Some(entry) = remote.look_up(&pin.commit, name, patience).map_err(|error| self.refused(name, error))?
+        else {
+            // A cache that is read-only still serves.
+            let _ = create_parent(&absence).map(|()| File::create(&absence));
             return Ok(None);
         };
         let blob = self.folder.join("blobs").join(&entry.etag);
@@ -73,7 +95,7 @@ impl Repo {
         let _lock = self.lock(&entry.etag)?;
         if !path.is_file() {
             if !blob.is_file() {
-                remote.download(&pin.commit, name, &entry, &blob).map_err(|error| self.refused(name, error))?;
+                remote.download(name, &entry, &blob).map_err(|error| self.refused(name, error))?;
             }
             link(&blob, &path, name).with_context(|| format!("cannot write {}", path.display()))?;
         }
@@ -92,20 +114,31 @@ impl Repo {
         self.folder.join("snapshots").join(&commit).is_dir().then_some(commit)
     }
 
+    /// Points the revision at the commit whose files were fetched. Call it once all of them have come: until then, the
+    /// earlier commit is the one that can serve without the hub.
+    pub fn record_commit(&self) -> Result<()> {
+        let Some(Pin { commit, online: true }) = self.pin.get() else { return Ok(()) };
+        if *commit == self.revision || self.cached_commit().as_ref() == Some(commit) {
+            return Ok(());
+        }
+        let reference = self.folder.join("refs").join(&self.revision);
+        create_parent(&reference)?;
+        // Another process may be reading it.
+        let draft = self.folder.join(format!("ref-{}.incomplete", std::process::id()));
+        let written = fs::write(&draft, commit).and_then(|()| fs::rename(&draft, &reference));
+        written.with_context(|| format!("cannot write {}", reference.display()))
+    }
+
+    fn remote(&self) -> Result<&Remote> {
+        let remote = self.remote.as_ref().context("it is not in the cache, and HF_HUB_OFFLINE is set")?;
+        remote.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+
     fn resolve(&self, name: &str) -> Result<Option<Pin>> {
-        let problem = match self.remote.as_ref().map(|remote| remote.look_up(&self.revision, name)) {
-            Some(Ok(None)) => return Ok(None),
-            Some(Ok(Some(entry))) => {
-                if entry.commit != self.revision && self.cached_commit().as_ref() != Some(&entry.commit) {
-                    let reference = self.folder.join("refs").join(&self.revision);
-                    create_parent(&reference)?;
-                    fs::write(&reference, &entry.commit)
-                        .with_context(|| format!("cannot write {}", reference.display()))?;
-                }
-                return Ok(Some(Pin { commit: entry.commit, online: true }));
-            }
-            Some(Err(error)) => error,
-            None => anyhow!("it is not in the cache, and HF_HUB_OFFLINE is set"),
+        let patience = if self.cached_commit().is_some() { Duration::ZERO } else { PATIENCE };
+        let problem = match self.remote().and_then(|remote| remote.look_up(&self.revision, name, patience)) {
+            Ok(entry) => return Ok(entry.map(|entry| Pin { commit: entry.commit, online: true })),
+            Err(error) => error,
         };
         let Some(commit) = self.cached_commit() else { return Err(self.refused(name, problem)) };
         if self.remote.is_some() {

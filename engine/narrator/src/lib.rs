@@ -3,6 +3,7 @@
 //! The [`Script`] cuts it into lines and pauses. Each line is a [`Take`]: a request of its own, of which several may run
 //! at once. Their audio is given in order.
 
+mod dialogue;
 mod script;
 mod take;
 mod voice;
@@ -12,16 +13,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use descant_runtime::{Engine, Model, Seat};
+use descant_runtime::{Engine, Model, Seat, Warnings};
 use descant_script::Cue;
 use descant_sound::Stretcher;
-use plugin_api::{ErrorKind, Finish, FinishReason, Result};
+use plugin_api::{Error, ErrorKind, Finish, FinishReason, Result};
 pub use script::Split;
 use script::{Item, Script};
 use serde_json::{Map, Value};
 use take::Take;
-pub use voice::Memo;
 use voice::Voice;
+pub use voice::{Memo, Spoken};
 
 /// The lines that are generated at once. Twice as many may be held.
 const BATCH: usize = 8;
@@ -54,7 +55,10 @@ pub enum Event {
 pub struct Summary {
     /// The sum of the segments'. It is `Length` if any of them is.
     pub finish: Finish,
+    /// A segment was cut at a limit that the request did not set, so its audio is probably wrong.
+    pub has_run_away: bool,
     pub cues: Vec<Cue>,
+    pub warnings: Warnings,
 }
 
 /// What writes subtitles in the format of this name or extension.
@@ -69,8 +73,6 @@ pub fn subtitler(name: &str) -> Option<fn(&[Cue]) -> String> {
 /// Starting a line may load a stage, so it is for a thread that can block. Dropping it cancels all its work.
 pub struct Narration {
     pub rate: u32,
-    /// Something about the request that its sender should know.
-    pub warning: Option<String>,
     pub seat: Seat,
     voice: Voice,
     script: Script,
@@ -78,6 +80,7 @@ pub struct Narration {
     /// For the first take, once it has begun.
     playing: Option<Playing>,
     follows_speech: bool,
+    has_skipped_a_line: bool,
     lines_started: usize,
     samples_given: usize,
     first_audio: Option<Instant>,
@@ -98,19 +101,28 @@ impl Narration {
         let granularity = split.granularity(&voice, text.is_none());
         voice.is_running_utterance = granularity.is_none();
         let mut script = Script::new(granularity, engine.lexicon.clone());
-        if let Some(text) = text {
-            script.write_whole(text, split == Split::Auto && voice.needs_anchor())?;
-            voice.cloner.take_if(|_| script.items.len() == 1);
+        match text {
+            Some(text) => {
+                script.write_whole(text, &voice, split == Split::Auto && voice.needs_anchor())?;
+                match script.line_count() {
+                    // No line will reach the model, which would otherwise find the request's faults.
+                    0 => voice.check()?,
+                    1 => voice.speak_one_line(),
+                    _ => voice.check_can_keep()?,
+                }
+            }
+            None if voice.is_running_utterance => {}
+            None => voice.check_can_keep()?,
         }
         Ok(Self {
             rate: voice.model.offer().sample_rate,
-            warning: None,
             seat: voice.model.admit(voice.speed)?,
             voice,
             script,
             takes: VecDeque::new(),
             playing: None,
             follows_speech: false,
+            has_skipped_a_line: false,
             lines_started: 0,
             samples_given: 0,
             first_audio: None,
@@ -139,6 +151,21 @@ impl Narration {
     /// Those that are known, and have not ended.
     pub fn segments_left(&self) -> usize {
         self.takes.len() + self.script.items.len()
+    }
+
+    /// The warnings of the segments that have begun.
+    pub fn warnings(&self) -> &Warnings {
+        &self.summary.warnings
+    }
+
+    /// The memory of the audio that has been made and not yet given.
+    pub fn held_bytes(&self) -> usize {
+        self.takes.iter().map(Take::held_bytes).sum()
+    }
+
+    /// The audio that the text's pauses alone will make.
+    pub fn total_pause(&self) -> Duration {
+        self.script.total_pause
     }
 
     pub async fn next(&mut self) -> Result<Event> {
@@ -175,10 +202,12 @@ impl Narration {
                     continue;
                 }
             };
+            if self.lines_started > 0 {
+                self.voice.check_can_keep()?;
+            }
             let is_alone = self.lines_started == 0 && self.script.is_over();
             match Take::start(line.clone(), &mut self.voice, (!is_alone).then_some(self.lines_started + 1)) {
-                Ok(mut take) => {
-                    self.warning = self.warning.take().or(take.warning());
+                Ok(take) => {
                     take.set_ahead(!self.takes.is_empty());
                     self.takes.push_back(take);
                     self.lines_started += 1;
@@ -212,12 +241,16 @@ impl Narration {
     fn give(&mut self) -> Result<Option<Event>> {
         let gap = self.samples(f64::from(self.voice.gap_seconds / self.voice.speed));
         let Some(take) = self.takes.front_mut() else {
-            return Ok(self.script.is_over().then(|| Event::Done(std::mem::take(&mut self.summary))));
+            return if self.script.is_over() { self.end().map(Some) } else { Ok(None) };
         };
         let Some(playing) = &mut self.playing else {
+            if take.is_skipped() {
+                return self.end_take().map(|()| Some(Event::Progress));
+            }
             if !take.can_begin(self.voice.is_streamed)? {
                 return Ok(None);
             }
+            self.summary.warnings.append(std::mem::take(&mut take.warnings));
             let is_speech = !take.is_pause();
             let gap = if std::mem::replace(&mut self.follows_speech, is_speech) && is_speech { gap } else { 0 };
             let stretcher = self.voice.stretch.filter(|_| is_speech).map(|speed| Stretcher::new(self.rate, speed));
@@ -241,22 +274,39 @@ impl Narration {
     }
 
     fn end_take(&mut self) -> Result<()> {
-        let Some((take, playing)) = self.takes.pop_front().zip(self.playing.take()) else { return Ok(()) };
-        self.takes.iter().take(1).for_each(|next| next.set_ahead(false));
-        let (finish, total) = (take.finish()?.unwrap_or_default(), &mut self.summary.finish);
-        total.input_tokens += finish.input_tokens;
-        total.output_tokens += finish.output_tokens;
+        let Some(mut take) = self.takes.pop_front() else { return Ok(()) };
+        if let Some(next) = self.takes.front() {
+            next.set_ahead(false);
+        }
+        let finish = take.finish()?.unwrap_or_default();
+        let summary = &mut self.summary;
+        summary.warnings.append(std::mem::take(&mut take.warnings));
+        summary.finish.input_tokens += finish.input_tokens;
+        summary.finish.output_tokens += finish.output_tokens;
         if finish.reason == FinishReason::Length {
-            total.reason = finish.reason;
+            summary.finish.reason = finish.reason;
+            summary.has_run_away |= !self.voice.sets_own_limit();
         }
         if take.line.is_open {
             self.script.skip_rest_of_line();
         }
-        if !take.is_pause() {
-            let start = Duration::from_secs_f64(playing.first_sample as f64 / f64::from(self.rate));
-            self.summary.cues.push(Cue { start, end: self.time(), text: take.line.written.trim().into() });
+        match self.playing.take() {
+            Some(_) if take.is_pause() => {}
+            Some(playing) => {
+                let start = Duration::from_secs_f64(playing.first_sample as f64 / f64::from(self.rate));
+                self.summary.cues.push(Cue { start, end: self.time(), text: take.line.written.trim().into() });
+            }
+            None => self.has_skipped_a_line = true,
         }
         Ok(())
+    }
+
+    /// A reply in which every line was skipped is no success.
+    fn end(&mut self) -> Result<Event> {
+        if self.has_skipped_a_line && self.summary.cues.is_empty() {
+            return Err(Error::invalid("input", "has nothing that this voice can pronounce"));
+        }
+        Ok(Event::Done(std::mem::take(&mut self.summary)))
     }
 
     fn samples(&self, seconds: f64) -> usize {

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use descant_runtime::{WORDLESS_SILENCE, is_blank};
 use descant_script::{Cutter, Granularity, Lexicon, Markup, Piece, Rewriter, speaker_tag};
+use plugin_api::text::has_words;
 use plugin_api::{Error, Result};
 
 use crate::voice::Voice;
@@ -59,6 +61,8 @@ pub enum Item {
 pub struct Script {
     /// The first may be the rest of a line that is being spoken.
     pub items: VecDeque<Item>,
+    /// The sum of all the pauses so far.
+    pub total_pause: Duration,
     markup: Markup,
     /// `None` for a running utterance.
     cutter: Option<Cutter>,
@@ -71,17 +75,17 @@ pub struct Script {
     is_skipping: bool,
     /// The open line has been taken, so the rest of it counts even if it has no word.
     is_line_taken: bool,
+    /// Some of the text was not blank.
+    has_text: bool,
+    has_given_item: bool,
     has_ended: bool,
-}
-
-fn has_words(text: &str) -> bool {
-    text.chars().any(char::is_alphanumeric)
 }
 
 impl Script {
     pub fn new(granularity: Option<Granularity>, lexicon: Lexicon) -> Self {
         Self {
             items: VecDeque::new(),
+            total_pause: Duration::ZERO,
             markup: Markup::default(),
             cutter: granularity.map(Cutter::new),
             rewriter: Rewriter::new(lexicon.clone()),
@@ -90,17 +94,20 @@ impl Script {
             follows_pause: false,
             is_skipping: false,
             is_line_taken: false,
+            has_text: false,
+            has_given_item: false,
             has_ended: false,
         }
     }
 
-    pub fn write_whole(&mut self, text: &str, begins_with_an_anchor: bool) -> Result<()> {
+    pub fn write_whole(&mut self, text: &str, voice: &Voice, begins_with_an_anchor: bool) -> Result<()> {
         self.write(text)?;
-        self.end();
-        if self.items.is_empty() {
+        self.flush();
+        if self.items.is_empty() && (!self.has_text || !voice.needs_words()) {
             // It is for the model to say whether it can speak this.
             self.add_lines(vec![text.into()], |_| true);
         }
+        self.end();
         while begins_with_an_anchor
             && let [Item::Line(first), Item::Line(next), ..] = self.items.make_contiguous()
             && first.spoken.len() < SHORTEST_ANCHOR
@@ -113,15 +120,30 @@ impl Script {
     }
 
     pub fn write(&mut self, text: &str) -> Result<()> {
+        self.has_text |= !is_blank(text);
         let pieces = self.markup.push(text).map_err(|problem| Error::invalid("input", problem))?;
         pieces.into_iter().for_each(|piece| self.add(piece));
         Ok(())
     }
 
     pub fn end(&mut self) {
-        self.markup.finish().into_iter().for_each(|piece| self.add(piece));
-        self.end_stretch(false);
+        self.flush();
+        if self.has_text && !self.has_given_item && self.items.is_empty() {
+            self.items.push_back(Item::Pause(WORDLESS_SILENCE));
+        }
         self.has_ended = true;
+    }
+
+    fn flush(&mut self) {
+        for piece in self.markup.finish() {
+            self.add(piece);
+        }
+        self.end_stretch(false);
+    }
+
+    /// The lines that are known and not yet taken.
+    pub fn line_count(&self) -> usize {
+        self.items.iter().filter(|item| matches!(item, Item::Line(_))).count()
     }
 
     pub fn is_over(&self) -> bool {
@@ -133,6 +155,7 @@ impl Script {
         let item =
             self.items.pop_front_if(|item| !matches!(item, Item::Line(it) if it.is_open && !has_words(&it.spoken)))?;
         self.is_line_taken |= matches!(&item, Item::Line(line) if line.is_open);
+        self.has_given_item = true;
         Some(item)
     }
 
@@ -145,6 +168,7 @@ impl Script {
             Piece::Pause(length) => {
                 self.end_stretch(true);
                 self.items.push_back(Item::Pause(length));
+                self.total_pause += length;
                 self.follows_pause = true;
             }
             Piece::Text(text) => {

@@ -2,15 +2,16 @@
 
 use std::task::{Context, Poll};
 
-use descant_runtime::{Event, LiveText, Reply};
+use descant_runtime::{Event, LiveText, Reply, Warnings};
 use plugin_api::{Error, Finish, FinishReason, Result};
 
 use crate::script::Line;
-use crate::voice::Voice;
+use crate::voice::{Spoken, Voice};
 
 #[derive(Default)]
 pub struct Take {
     pub line: Line,
+    pub warnings: Warnings,
     /// Its place among several lines, for errors.
     number: Option<usize>,
     /// Dropped before `live`, which would otherwise end the text of a request that is being cancelled.
@@ -31,10 +32,12 @@ impl Take {
     }
 
     pub fn start(line: Line, voice: &mut Voice, number: Option<usize>) -> Result<Self> {
+        voice.cast_speakers(&line.spoken)?;
         let mut take =
             Self { may_retry: voice.may_retry() && !voice.is_running_utterance, line, number, ..Self::default() };
         match voice.recall(&take.line.spoken) {
-            Some((samples, finish)) => {
+            Some(Spoken { samples, finish, warnings }) => {
+                take.warnings = warnings;
                 voice.anchor(&take.line.spoken, &samples, finish)?;
                 (take.samples, take.outcome) = (samples, Some(Ok(finish)));
             }
@@ -55,8 +58,17 @@ impl Take {
         self.live.take_if(|_| !more.is_open);
     }
 
-    pub fn warning(&mut self) -> Option<String> {
-        self.reply.as_mut()?.warning.take()
+    /// The memory of the samples that wait to be given.
+    pub fn held_bytes(&self) -> usize {
+        size_of_val(&self.samples[..])
+    }
+
+    /// The model has ended the line with no audio, and has warned of it.
+    pub fn is_skipped(&self) -> bool {
+        matches!(self.outcome, Some(Ok(_)))
+            && self.samples.is_empty()
+            && !self.warnings.is_empty()
+            && !self.line.is_open
     }
 
     pub fn set_ahead(&self, is_ahead: bool) {
@@ -79,12 +91,13 @@ impl Take {
             && let Some(Poll::Ready(event)) = self.reply.as_mut().map(|reply| reply.poll_next(context))
         {
             has_moved = true;
+            self.warnings.append(self.reply.as_ref().map(Reply::take_warnings).unwrap_or_default());
             match event {
                 Ok(Event::Audio(samples)) => self.samples.extend(samples),
                 Ok(Event::Text(_)) => {}
                 Ok(Event::Done(finish)) if self.retries(finish, voice) => {}
                 Ok(Event::Done(finish)) => {
-                    let kept = voice.keep(&self.line.spoken, &mut self.samples, finish);
+                    let kept = voice.keep(&self.line.spoken, &mut self.samples, finish, &self.warnings);
                     self.end(
                         kept.and_then(|()| voice.anchor(&self.line.spoken, &self.samples, finish)).map(|()| finish),
                     );

@@ -183,7 +183,8 @@ impl Engine {
         let (mut drivers, mut lost, mut reasons) = (Vec::new(), Vec::new(), Vec::new());
         let all = lock(&self.drivers).clone();
         for (device, driver) in &all {
-            match plugin_api::Error::catch("the driver", || device.backend.probe()) {
+            let probe = || plugin_api::Error::catch("the driver", || device.backend.probe());
+            match driver.inbox.fault().cloned().map_or_else(probe, Err) {
                 Ok(()) => drivers.push((device.clone(), driver.clone())),
                 Err(error) => {
                     lost.push(driver.inbox.seats());
@@ -207,6 +208,11 @@ impl Engine {
             fixed: self.fixed.clone(),
         };
         (!lost.is_empty()).then(|| (reasons.join("; "), survivors()))
+    }
+
+    /// Whether a device's scheduler has ended in a panic. [`Self::survivors`] counts that device as lost.
+    pub fn has_failed_scheduler(&self) -> bool {
+        lock(&self.drivers).iter().any(|(_, driver)| driver.inbox.fault().is_some())
     }
 
     /// The longest that any device has been in its present step. It grows without end if a plugin or a driver hangs.

@@ -1,10 +1,14 @@
 //! The writer's end of a request's text.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use plugin_api::{Error, Finish, PortId, Received};
 
 use crate::schedule::Flow;
+
+/// What a text of only punctuation or emoji sounds like. A model would make up words for it.
+pub const WORDLESS_SILENCE: Duration = Duration::from_millis(250);
 
 /// Dropping it ends the text.
 pub struct LiveText {

@@ -11,7 +11,7 @@ use descant_formats::Stamp;
 use plugin_api::describe::{SeparateVoice, Takes};
 use plugin_api::{Blueprint, ErrorKind, Fields, ProgramId, Reference, StageId};
 
-use crate::checkpoint::{Checkpoint, WeightFiles, WeightTable};
+use crate::checkpoint::{Checkpoint, HubAccess, WeightFiles, WeightTable};
 use crate::deploy::{Backends, Deploy, ModelConfig, StageConfig, unknown};
 use crate::idle::Usage;
 use crate::pipeline::Plan;
@@ -82,7 +82,9 @@ impl std::fmt::Display for NeedsHub {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Loader<'a> {
+    hub: HubAccess,
     stays_local: bool,
     deploy: &'a Deploy,
     parts: &'a Parts,
@@ -150,6 +152,7 @@ impl<'a> Loader<'a> {
             }
         }
         Ok(Self {
+            hub: HubAccess::default(),
             stays_local: false,
             deploy,
             parts,
@@ -162,7 +165,7 @@ impl<'a> Loader<'a> {
     }
 
     fn checkpoint(&self, name: &str) -> Result<Checkpoint> {
-        Checkpoint::open(&self.deploy.models[name].checkpoint)
+        Checkpoint::open_with(&self.deploy.models[name].checkpoint, self.hub.clone())
             .map_err(|error| self.mistake(name, &["checkpoint"], error))
     }
 
@@ -176,17 +179,33 @@ impl<'a> Loader<'a> {
 
     /// Checks a model. If its voices have separate weights, it checks the first voice that can be used.
     pub fn check(&self, name: &'a str) -> Result<Checked<'a>> {
-        let opened = self.open(name)?;
-        if opened.voices.is_empty() {
-            return self.check_opened(opened, None);
-        }
-        first_usable_voice(name, &opened.voices, |index| self.check_opened(opened.clone(), Some(index)))
+        self.falling_back_on_cache(name, |loader| {
+            let opened = loader.open(name)?;
+            if opened.voices.is_empty() {
+                return loader.check_opened(opened, None);
+            }
+            first_usable_voice(name, &opened.voices, |index| loader.check_opened(opened.clone(), Some(index)))
+        })
     }
 
     /// Checks one of a model's separate voices.
     pub fn check_voice(&self, name: &'a str, voice: &SeparateVoice) -> Result<Checked<'a>> {
-        let opened = Opened { voices: vec![voice.clone()], ..self.open_files(name)? };
-        self.check_opened(opened, Some(0))
+        self.falling_back_on_cache(name, |loader| {
+            let opened = Opened { voices: vec![voice.clone()], ..loader.open_files(name)? };
+            loader.check_opened(opened, Some(0))
+        })
+    }
+
+    /// If the hub fails part of the way, the check starts again on the cached copy, so that two commits never mix.
+    fn falling_back_on_cache(&self, name: &str, check: impl Fn(&Self) -> Result<Checked<'a>>) -> Result<Checked<'a>> {
+        let online = Self { hub: HubAccess::default(), ..self.clone() };
+        let error = match check(&online) {
+            Err(error) if online.hub.has_failed() => error,
+            outcome => return outcome,
+        };
+        let Ok(cached) = check(&Self { hub: HubAccess::cache_only(), ..online }) else { return Err(error) };
+        tracing::warn!("{name} uses its cached copy: {}", format!("{error:#}").lines().next().unwrap_or_default());
+        Ok(cached)
     }
 
     /// Checks a model, with every one of its separate voices.
@@ -265,6 +284,7 @@ impl<'a> Loader<'a> {
                 return Err(self.mistake(name, &keys, message));
             }
         }
+        checkpoint.record_downloads();
         let (profiles, blueprint) = (self.profiles(&blueprint)?, Arc::new(blueprint));
         let fingerprint = Fingerprint {
             settings: [&["models", name][..], &["onnx"]].map(|keys| self.deploy.source.value(keys)),
@@ -405,6 +425,7 @@ impl Checked<'_> {
             stages,
             clones: voices.clone(),
             profiles: self.profiles.into(),
+            inventions: Arc::default(),
             usage,
             files: self.fingerprint.files.into(),
             separate_voices: None,

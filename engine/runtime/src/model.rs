@@ -22,13 +22,13 @@ use crate::plugin::{Instance, PluginTask};
 use crate::route::Route;
 use crate::schedule::{Flow, Pacer, Reply, Stage, StageStats, Started, Task, lock, log_refusal};
 use crate::voices::separate::SeparateVoices;
-use crate::voices::{Choice, DIALOGUE_FIELDS, REFERENCE_FIELDS, Voices, too_terse, trial_voice};
+use crate::voices::{Choice, DIALOGUE_FIELDS, Inventions, REFERENCE_FIELDS, Voices, too_terse, trial_voice};
 
 /// A request as any front end makes it.
 #[derive(Clone, Debug, Default)]
 pub struct Speech {
     pub text: String,
-    /// Unchecked. Names that neither the host nor the plugin knows are ignored. A chat has `messages` and
+    /// Unchecked. Names that are not in the API are ignored. A chat has `messages` and
     /// `modalities` here, as OpenAI spells them, and no text.
     pub fields: Map<String, Json>,
     /// Somebody plays the reply as it comes.
@@ -64,6 +64,7 @@ pub struct Model {
     pub(crate) clones: Arc<Voices>,
     /// Precomputed voices, by name.
     pub(crate) profiles: Arc<[(String, Reference)]>,
+    pub(crate) inventions: Arc<Inventions>,
     pub(crate) usage: Arc<Usage>,
     /// The checkpoint's files that it was loaded from.
     pub(crate) files: Arc<BTreeSet<Stamp>>,
@@ -168,10 +169,12 @@ impl Model {
         if !is_live && !may_be_blank && is_blank(&speech.text) {
             return Err(blank_text());
         }
+        let warnings = self.check_unused_fields(&speech.fields)?;
         let read = |(port, kind)| Ok((port, pipeline::read_codes(kind, speech.fields.remove("codes"))?));
         let codes = self.route.codes.map(read).transpose()?;
         let words = std::mem::take(&mut speech.text);
         let started = self.submit(speech, is_live, span)?;
+        started.output.warn(warnings);
         if let Some((port, rows)) = codes {
             // In pieces, since each chunk that is taken copies the rest of its piece.
             for start in (0..rows.len()).step_by(256) {
@@ -189,12 +192,14 @@ impl Model {
 
     /// Finds most faults of a request that has no text yet, and starts nothing.
     pub fn check(&self, speech: Speech) -> Result<()> {
+        self.check_unused_fields(&speech.fields)?;
         if self.joint.is_some() { Ok(()) } else { self.open(speech, true).map(drop) }
     }
 
     /// Has the plugin check the request, and make a control loop for each stage that runs.
     fn open(&self, mut speech: Speech, has_live_text: bool) -> Result<Opened<'_>> {
         let common = Fields::checked(&*COMMON_FIELDS, &speech.fields)?;
+        self.check_language(&speech.fields)?;
         self.name_the_language(&mut speech.fields);
         let fields = Fields::checked(&self.request_fields, &speech.fields)?;
         let speed = self.speed(&common, speech.incremental)?;
@@ -266,7 +271,8 @@ impl Model {
             let pacer = self.pacer(stage, incremental, first_chunk);
             stage.inbox.submit(Task::new(stage.clone(), flow.clone(), plugin, pacer, span, *arrivals));
         }
-        Ok(Started { input: flow.clone(), output: flow, warning })
+        flow.warn(warning);
+        Ok(Started { input: flow.clone(), output: flow })
     }
 
     /// Ignoring it would give a reply that is not what was asked for.

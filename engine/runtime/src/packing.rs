@@ -1,6 +1,7 @@
 //! A stage's programs and ONNX files, and all that it takes to load them: at the start, or when they are needed.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -45,6 +46,10 @@ impl Packing {
 impl Weights for Packing {
     fn get(&self, id: WeightId) -> Result<Tensor> {
         self.loader().get(id)
+    }
+
+    fn stored_rows(&self, id: WeightId, rows: Range<usize>) -> Option<Result<Tensor>> {
+        self.loader().stored_rows(id, rows)
     }
 
     fn identity(&self, id: WeightId) -> Option<String> {

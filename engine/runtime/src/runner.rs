@@ -3,19 +3,18 @@
 use std::sync::Arc;
 
 use descant_backend::work::Work;
-use descant_backend::{Backend, Executor, Extents, PAGE_POSITIONS, Precision, Program, Sequence, Setup, Weights};
+use descant_backend::{Backend, Executor, Extents, PAGE_POSITIONS, Program, Sequence, Setup, Weights};
 use plugin_api::op::{Attention, Op};
-use plugin_api::{Blueprint, CacheId, Error, ErrorKind, Result, Rows, WeightFormat, require};
+use plugin_api::{CacheId, Error, ErrorKind, Result, Rows, WeightFormat, require};
 
 use crate::lanes::Lanes;
 use crate::lru::Lru;
 
 pub struct Runner {
-    model: Arc<Blueprint>,
+    setup: Setup,
     executor: Box<dyn Executor>,
     programs: Vec<Arc<Program>>,
     pub(crate) lanes: Lanes,
-    precision: Precision,
     auto_format: WeightFormat,
     pub(crate) kept: Lru<Kept>,
     /// Of the latest batch.
@@ -42,9 +41,8 @@ pub struct Job {
 impl Runner {
     pub fn new(backend: &dyn Backend, setup: Setup) -> Self {
         Self {
-            model: setup.model.clone(),
+            setup: setup.clone(),
             lanes: Lanes::new(&setup.model),
-            precision: setup.precision,
             auto_format: backend.auto_format(),
             kept: Lru::new(0),
             work: Work::default(),
@@ -118,7 +116,8 @@ impl Runner {
     }
 
     pub(crate) fn position_bytes(&self, cache: CacheId) -> usize {
-        let (cache, size) = (self.model.caches[cache.0], if self.precision == Precision::F32 { 4 } else { 2 });
+        let size = if self.setup.holds_f32(cache) { 4 } else { 2 };
+        let cache = self.setup.model.caches[cache.0];
         2 * cache.layers * cache.heads * cache.head_size * size
     }
 
@@ -126,7 +125,7 @@ impl Runner {
     fn lane_bytes(&self, lane: usize) -> usize {
         let tables = (0..).map(CacheId).zip(&self.lanes.get(lane).tables);
         let pages = tables.map(|(cache, table)| table.pages.len() * PAGE_POSITIONS * self.position_bytes(cache));
-        pages.chain(self.model.histories.iter().map(|history| 4 * history.rows * history.channels)).sum()
+        pages.chain(self.setup.model.histories.iter().map(|history| 4 * history.rows * history.channels)).sum()
     }
 
     /// Each job's outputs. A job that fails does not harm the others, and leaves its lane fit only to be closed.
@@ -142,7 +141,7 @@ impl Runner {
         let mut prepare = |job: &Job| {
             program.steps(&job.inputs)?;
             let lengths = &self.lanes.get(job.lane).lengths;
-            let extents = Extents::measure(&self.model, program, &job.inputs, lengths, job.is_final)?;
+            let extents = Extents::measure(&self.setup.model, program, &job.inputs, lengths, job.is_final)?;
             self.lanes.grow(job.lane, &extents.lengths);
             Ok(extents)
         };
@@ -152,8 +151,8 @@ impl Runner {
             Some(Sequence { lane: job.lane, inputs: &job.inputs, extents: extents.as_ref().ok()?, pages })
         });
         let batch: Vec<_> = batch.collect();
-        let format = self.precision.format(self.auto_format, program.traits.lowest_format);
-        self.work = Work::of(&self.model, program, format, batch.iter().map(|sequence| sequence.extents));
+        let format = self.setup.precision.format(self.auto_format, program.traits.lowest_format);
+        self.work = Work::of(&self.setup.model, program, format, batch.iter().map(|sequence| sequence.extents));
         let results = Error::catch("the backend", || Ok(self.executor.run_while(index, &batch, is_wanted)));
         let results = results.unwrap_or_else(|error| vec![Err(error); batch.len()]);
         if results.iter().any(|result| result.as_ref().is_err_and(|error| error.kind == ErrorKind::Busy)) {

@@ -51,7 +51,7 @@ async function receive(mine) {
   const { signal } = mine.cancel;
   const response = await requestSpeech({ ...mine.request, response_format: "wav", stream_format: "audio" }, signal);
   signal.throwIfAborted();
-  write("speech-problem", response.headers.get("X-Warning") ?? "");
+  write("speech-problem", decodeURIComponent(response.headers.get("X-Warning") ?? ""));
   mine.rate = Number(response.headers.get("X-Sample-Rate"));
   player.open(mine.rate);
   try {

@@ -119,13 +119,13 @@ pub struct Count(watch::Sender<usize>);
 
 pub struct Counted {
     count: Count,
-    pub amount: usize,
+    amount: usize,
 }
 
 impl Count {
     pub fn add(&self, amount: usize) -> Counted {
         let mut counted = Counted { count: self.clone(), amount: 0 };
-        counted.grow(amount);
+        counted.resize_within(amount, usize::MAX);
         counted
     }
 
@@ -139,9 +139,21 @@ impl Count {
 }
 
 impl Counted {
-    pub fn grow(&mut self, amount: usize) {
-        self.amount += amount;
-        self.count.0.send_modify(|total| *total += amount);
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
+    /// Changes its amount, unless that would raise the total above `limit`. Says whether it did.
+    pub fn resize_within(&mut self, amount: usize, limit: usize) -> bool {
+        self.count.0.send_if_modified(|total| {
+            let new_total = (*total - self.amount).saturating_add(amount);
+            let fits = amount <= self.amount || new_total <= limit;
+            if fits {
+                *total = new_total;
+                self.amount = amount;
+            }
+            fits
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use plugin_api::Error;
 use serde_json::{Map, Value};
 use tokio::time::{Instant, timeout_at};
 
-use crate::app::{App, Counted};
+use crate::app::{App, Count, Counted};
 use crate::error::ApiError;
 
 /// Apart from any clips.
@@ -30,27 +30,70 @@ pub struct Buffer {
     pub charge: Charge,
 }
 
-pub struct Charge {
+/// The memory of one request, of which each of its buffers has a part.
+#[derive(Clone)]
+pub struct Account {
     app: Arc<App>,
-    held: Counted,
+    total: Count,
+}
+
+pub struct Charge {
+    account: Account,
+    in_server: Counted,
+    in_request: Counted,
+}
+
+impl Account {
+    pub fn new(app: &Arc<App>) -> Self {
+        Self { app: app.clone(), total: Count::default() }
+    }
+
+    /// A new charge of no bytes.
+    pub fn charge(&self) -> Charge {
+        Charge { account: self.clone(), in_server: self.app.buffered.add(0), in_request: self.total.add(0) }
+    }
+
+    pub fn buffer(&self) -> Buffer {
+        Buffer { bytes: Vec::new(), charge: self.charge() }
+    }
 }
 
 impl Charge {
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
     pub fn grow(&mut self, bytes: usize) -> Result<(), ApiError> {
-        self.held.grow(bytes);
-        let budget = self.app.settings.buffer_bytes;
-        if self.held.amount > budget {
+        self.resize(self.in_server.amount().saturating_add(bytes))
+    }
+
+    /// A charge that is refused keeps its size, so that it costs other requests nothing.
+    pub fn resize(&mut self, bytes: usize) -> Result<(), ApiError> {
+        let Account { app, total } = &self.account;
+        let budget = app.settings.buffer_bytes;
+        let growth = bytes.saturating_sub(self.in_server.amount());
+        if growth > 0 && total.total().saturating_add(growth) > budget {
             let message =
                 format!("it needs more than the server's {budget} bytes of buffers; send less, or ask for a stream");
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
         }
-        if self.app.buffered.total() > budget { Err(ApiError::busy("the server's buffers are full")) } else { Ok(()) }
+        if !self.in_server.resize_within(bytes, budget) {
+            return Err(ApiError::busy("the server's buffers are full"));
+        }
+        self.in_request.resize_within(bytes, usize::MAX);
+        Ok(())
     }
 }
 
 impl Buffer {
+    /// The first buffer of a request.
     pub fn new(app: &Arc<App>) -> Self {
-        Self { bytes: Vec::new(), charge: Charge { app: app.clone(), held: app.buffered.add(0) } }
+        Account::new(app).buffer()
+    }
+
+    /// Replaces the first bytes, as an encoder asks at the end of a file.
+    pub fn overwrite_start(&mut self, head: &[u8]) {
+        self.bytes[..head.len()].copy_from_slice(head);
     }
 
     pub fn extend(&mut self, more: &[u8]) -> Result<(), ApiError> {

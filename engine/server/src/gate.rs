@@ -1,4 +1,4 @@
-//! What every HTTP request passes: its id, its origin, its key, and the server's own state.
+//! What every HTTP request passes: its id, its host, its origin, its key, and the server's own state.
 
 use std::sync::Arc;
 
@@ -51,7 +51,14 @@ fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> &str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or("")
 }
 
-pub async fn pass(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+/// On a request that has no valid key, to a server that has keys. Only public routes see one.
+#[derive(Clone, Copy)]
+pub struct Keyless;
+
+pub async fn pass(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
+    if app.settings.has_keys() && !app.settings.keys.accept(request.headers()) {
+        request.extensions_mut().insert(Keyless);
+    }
     let route = request.extensions().get::<MatchedPath>().map_or("other", MatchedPath::as_str).to_owned();
     let (id, headers) = (request_id(request.headers()), request.headers());
     let shared_with = headers.get(header::ORIGIN).filter(|_| is_listed(&app.settings, headers)).cloned();
@@ -96,15 +103,20 @@ fn admit(app: &App, route: &str, request: &Request) -> Result<Option<Counted>, A
     if request.extensions().get::<Surplus>().is_some() {
         return Err(ApiError::busy(format!("the server has its limit of {} connections", settings.max_connections)));
     }
-    // Browsers let any site open a socket or post a form, without asking first as they do for the other routes.
-    let is_upload = route == "/v1/audio/voices" && request.method() == Method::POST;
-    if (is_upload || headers.contains_key(header::UPGRADE)) && is_foreign(headers) && !is_listed(settings, headers) {
+    let host = text(headers, header::HOST);
+    if !settings.has_keys() && !settings.hosts.accept(host) {
+        let message =
+            format!("with no API key, it cannot be reached as \"{host:.100}\"; add that name to `allowed_hosts`");
+        return Err(ApiError::new(StatusCode::FORBIDDEN, message));
+    }
+    // Browsers let any site open a socket or post a body. They only hide the answer from it.
+    if is_foreign(settings, headers) && !is_listed(settings, headers) {
         let message = "it comes from another site's page; add that origin to `cors_origins` to allow it";
         return Err(ApiError::new(StatusCode::FORBIDDEN, message));
     }
     let is_public = PAGE.contains(&route) || settings.public_routes.iter().any(|public| public == route);
     let only_reads = request.method().is_safe() && !headers.contains_key(header::UPGRADE);
-    if !(settings.keys.is_empty() || is_public && only_reads || settings.keys.accept(headers)) {
+    if request.extensions().get::<Keyless>().is_some() && !(is_public && only_reads) {
         let message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`";
         return Err(ApiError::new(StatusCode::UNAUTHORIZED, message).with_code("invalid_api_key"));
     }
@@ -116,11 +128,16 @@ fn is_listed(settings: &Settings, headers: &HeaderMap) -> bool {
     settings.cors_origins.iter().any(|listed| listed == "*" || listed.eq_ignore_ascii_case(origin))
 }
 
-/// Programs send no origin. Behind a proxy that rewrites the host, only the browser knows that a page is the server's own.
-fn is_foreign(headers: &HeaderMap) -> bool {
-    let host = text(headers, header::ORIGIN).split_once("://").map(|(_, host)| host);
-    let is_own = host.is_some_and(|host| host.eq_ignore_ascii_case(text(headers, header::HOST)));
-    headers.contains_key(header::ORIGIN) && !is_own && text(headers, "sec-fetch-site") != "same-origin"
+/// Programs send no origin. Behind a proxy that rewrites the host, the proxy, the browser or the deploy file must say that
+/// a page is the server's own.
+fn is_foreign(settings: &Settings, headers: &HeaderMap) -> bool {
+    let is_own = |(_, host): (&str, &str)| {
+        ["host", "x-forwarded-host"].iter().any(|&name| host.eq_ignore_ascii_case(text(headers, name)))
+            || settings.hosts.is_own_name(host)
+    };
+    headers.contains_key(header::ORIGIN)
+        && !text(headers, header::ORIGIN).split_once("://").is_some_and(is_own)
+        && text(headers, "sec-fetch-site") != "same-origin"
 }
 
 fn preflight(headers: &HeaderMap) -> Response {

@@ -25,7 +25,13 @@ impl App {
 
     /// Why it needs a restart.
     fn hopelessness(&self) -> Option<&'static str> {
-        self.engine().is_ok_and(|engine| engine.longest_step() > self.settings.reply_timeout).then_some("stuck")
+        let engine = self.engine().ok()?;
+        if engine.has_failed_scheduler() {
+            // The panic may have failed no request, and then nothing else has started the recovery.
+            (self.on_fault)();
+            return Some("failed");
+        }
+        (engine.longest_step() > self.settings.reply_timeout).then_some("stuck")
     }
 }
 

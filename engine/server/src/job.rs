@@ -12,7 +12,7 @@ use tokio::sync::mpsc::{Receiver, Sender, UnboundedReceiver, UnboundedSender, ch
 use tokio::time::sleep;
 
 use crate::app::{App, Counted};
-use crate::body::Buffer;
+use crate::body::{Account, Buffer, Charge};
 use crate::error::{ApiError, find_model};
 use crate::metrics::Watch;
 
@@ -42,6 +42,7 @@ pub struct Heading {
     /// As much of the file's as is known.
     pub text: String,
     pub rate: u32,
+    /// The warnings that are known when the file begins.
     pub warning: Option<String>,
 }
 
@@ -50,6 +51,7 @@ pub struct Job {
     pieces: Receiver<Result<Piece, ApiError>>,
     /// While more may come.
     text: Option<UnboundedSender<String>>,
+    account: Account,
     _work: Counted,
 }
 
@@ -85,13 +87,16 @@ pub fn check_length(app: &App, characters: usize) -> Result<(), Error> {
 
 impl Job {
     /// With no `text`, it is to be [pushed](Self::push).
-    pub fn start(app: &Arc<App>, wish: Wish, text: Option<String>) -> Self {
+    pub fn start(app: &Arc<App>, account: Account, wish: Wish, text: Option<String>) -> Self {
+        let charge = account.charge();
         let ((sender, pieces), (more, words)) = (channel(PIECES_AHEAD), unbounded_channel());
-        let job = Self { pieces, text: text.is_none().then_some(more), _work: app.work.add(1) };
+        let job = Self { pieces, text: text.is_none().then_some(more), account, _work: app.work.add(1) };
         let (app, span) = (app.clone(), tracing::Span::current());
         let work = async move {
             let mut watch = Watch::new(&app, wish.order.is_streamed && text.is_some());
-            let outcome = Worker { app: &app, sender: &sender, watch: &mut watch }.run(wish, text, words).await;
+            let outcome = Worker { app: &app, sender: &sender, watch: &mut watch, charge, bytes_sent: 0 }
+                .run(wish, text, words)
+                .await;
             if !sender.is_closed() {
                 watch.end(outcome.as_ref().map(|summary| summary.finish));
                 drop(watch);
@@ -130,13 +135,13 @@ impl Job {
         }
     }
 
-    pub async fn record(mut self, app: &Arc<App>) -> Result<Recording, ApiError> {
-        let (heading, mut file) = (self.begin().await?, Buffer::new(app));
+    pub async fn record(mut self) -> Result<Recording, ApiError> {
+        let (heading, mut file) = (self.begin().await?, self.account.buffer());
         loop {
             match self.next().await? {
                 Piece::Begin(_) => {}
                 Piece::Bytes(bytes) => file.extend(&bytes)?,
-                Piece::End(head) => file.bytes[..head.len()].copy_from_slice(&head),
+                Piece::End(head) => file.overwrite_start(&head),
                 Piece::Done(summary) => return Ok(Recording { heading, file, summary }),
             }
         }
@@ -147,6 +152,9 @@ struct Worker<'a> {
     app: &'a App,
     sender: &'a Sender<Result<Piece, ApiError>>,
     watch: &'a mut Watch,
+    /// For the audio of a whole reply that is not in its buffer yet.
+    charge: Charge,
+    bytes_sent: usize,
 }
 
 impl Worker<'_> {
@@ -166,6 +174,10 @@ impl Worker<'_> {
         };
         let (mut encoder, mut is_in_file, mut awaits_text) = (wish.encoder(narration.rate)?, false, text.is_none());
         loop {
+            if !wish.order.is_streamed {
+                let rate = (!wish.splits_files).then(|| encoder.rate());
+                self.charge_for_audio_to_come(&narration, rate)?;
+            }
             let settings = &self.app.settings;
             let event = tokio::select! {
                 biased;
@@ -192,8 +204,12 @@ impl Worker<'_> {
             match event {
                 Event::Begin(words) if !std::mem::replace(&mut is_in_file, true) => {
                     let text = text.take().filter(|_| !wish.splits_files).unwrap_or(words);
-                    self.send(Piece::Begin(Heading { text, rate: encoder.rate(), warning: narration.warning.take() }))
-                        .await?;
+                    self.send(Piece::Begin(Heading {
+                        text,
+                        rate: encoder.rate(),
+                        warning: narration.warnings().line(),
+                    }))
+                    .await?;
                 }
                 Event::Audio(samples) => {
                     let bytes = encoder.push(&samples).map_err(Error::failed)?;
@@ -206,7 +222,16 @@ impl Worker<'_> {
         }
     }
 
+    /// A few bytes of pauses can ask for hours of audio. So a reply that is one file at `file_rate` is charged for them at
+    /// the start, as 16-bit samples.
+    fn charge_for_audio_to_come(&mut self, narration: &Narration, file_rate: Option<u32>) -> Result<(), ApiError> {
+        let pause_samples = narration.total_pause().as_secs_f64() * f64::from(file_rate.unwrap_or(0));
+        let pause_bytes = (2.0 * pause_samples) as usize;
+        self.charge.resize(pause_bytes.saturating_sub(self.bytes_sent).saturating_add(narration.held_bytes()))
+    }
+
     async fn send_bytes(&mut self, bytes: Vec<u8>) -> Result<(), ApiError> {
+        self.bytes_sent += bytes.len();
         if bytes.is_empty() { Ok(()) } else { self.send(Piece::Bytes(bytes)).await }
     }
 
@@ -216,6 +241,12 @@ impl Worker<'_> {
         self.watch.waited_for_client += start.elapsed();
         Ok(())
     }
+}
+
+/// For a protocol that has no place for a finish reason.
+pub fn ran_away() -> ApiError {
+    let message = "the model did not end its speech, and was cut off; the audio is not to be trusted, so try again";
+    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, message)
 }
 
 fn client_left() -> ApiError {

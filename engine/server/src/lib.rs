@@ -3,10 +3,12 @@
 //! Every protocol that speaks a text starts a [`job::Job`], and differs only in how it frames the job's pieces.
 
 mod app;
+mod audio_json;
 mod body;
 mod chat;
 mod error;
 mod gate;
+mod hosts;
 mod info;
 mod job;
 mod metrics;

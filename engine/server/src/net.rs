@@ -1,6 +1,7 @@
 //! Accepts connections, counts them, and ends those whose clients have stopped reading.
 
 use std::io::{self, IoSlice};
+use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -29,6 +30,7 @@ pub struct Surplus;
 
 pub struct Socket {
     stream: TcpStream,
+    pub peer: IpAddr,
     pub is_surplus: bool,
     patience: Duration,
     /// While a write makes no progress.
@@ -53,7 +55,9 @@ pub fn accept<F: Future<Output = ()> + Send + 'static>(
                 () = app.until(Phase::Closing) => return,
             };
             match accepted {
-                Ok((stream, _)) => _ = Socket::new(&app, stream).map(|socket| tokio::spawn(serve(app.clone(), socket))),
+                Ok((stream, peer)) => {
+                    _ = Socket::new(&app, stream, peer.ip()).map(|socket| tokio::spawn(serve(app.clone(), socket)))
+                }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -80,7 +84,7 @@ pub async fn serve_http(app: Arc<App>, socket: Socket, routes: Router) {
 }
 
 impl Socket {
-    fn new(app: &App, stream: TcpStream) -> Option<Self> {
+    fn new(app: &App, stream: TcpStream, peer: IpAddr) -> Option<Self> {
         let surplus = app.connections.total().checked_sub(app.settings.max_connections);
         // Without this a small first chunk can wait for an acknowledgement.
         let _ = stream.set_nodelay(true);
@@ -89,6 +93,8 @@ impl Socket {
         let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 << 10);
         surplus.is_none_or(|surplus| surplus < SURPLUS_CONNECTIONS).then(|| Self {
             stream,
+            // A listener on `[::]` sees an IPv4 client under a mapped address.
+            peer: peer.to_canonical(),
             is_surplus: surplus.is_some(),
             patience: if surplus.is_some() { SURPLUS_PATIENCE } else { app.settings.client_timeout },
             stall: None,

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::multipart::{Field, MultipartError};
 use axum::extract::rejection::PathRejection;
 use axum::extract::{FromRequest, Multipart, Path, Query, Request, State};
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use descant_runtime::deploy::VoiceList;
 use descant_runtime::voices::{About, NewVoice, VoiceDetails};
 use plugin_api::Error;
@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use crate::app::App;
 use crate::body::{self, MAX_BODY_BYTES};
 use crate::error::{ApiError, find_model};
+use crate::gate::Keyless;
 
 fn described(about: &About) -> Value {
     let is_direct = !about.embedding.is_empty();
@@ -33,6 +34,7 @@ fn described(about: &About) -> Value {
 
 pub async fn list(
     State(app): State<Arc<App>>,
+    keyless: Option<Extension<Keyless>>,
     Query(query): Query<HashMap<String, String>>,
 ) -> Result<Json<Value>, ApiError> {
     let list = move |app: &Arc<App>| {
@@ -48,10 +50,12 @@ pub async fn list(
             VoiceList::Names => json!(names),
             VoiceList::Objects => json!(details),
         };
+        // Where the list is public, it gives the voices' names, and not their transcripts or consent.
+        let uploaded = Vec::from_iter(stored.iter().filter(|_| keyless.is_none()).map(described));
         Ok(Json(json!({
             "voices": voices,
             "voice_details": details,
-            "uploaded_voices": Vec::from_iter(stored.iter().map(described)),
+            "uploaded_voices": uploaded,
             "languages": model.offer().languages,
             "can_clone": model.offer().cloning.is_some(),
         })))

@@ -3,6 +3,7 @@
 mod codec;
 mod encoder;
 mod format;
+mod pitch;
 mod resample;
 mod signal;
 mod stretch;
@@ -12,4 +13,5 @@ mod tests;
 pub use codec::wav::{pcm16, wav_file};
 pub use encoder::{Encoder, Ending};
 pub use format::Format;
+pub use pitch::median_pitch;
 pub use stretch::Stretcher;

@@ -1,19 +1,23 @@
 //! The segments of a long text that are done, kept beside the output so that an interrupted run can go on.
 //!
 //! Each is a file named by the hash of its words and settings, so a text may be edited between runs. It holds a line of
-//! JSON, and then 16-bit samples.
+//! JSON, and then the samples as FLAC.
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use descant_narrator::Memo;
-use descant_runtime::deploy::Deploy;
+use descant_narrator::{Memo, Spoken};
+use descant_runtime::Warnings;
+use descant_runtime::deploy::{Deploy, ModelConfig};
+use descant_sound::{Encoder, Format};
 use plugin_api::{Error, Finish, Result};
 use sha2::{Digest, Sha256};
 
 const EXTENSION: &str = "segment";
 const UNFINISHED: &str = ".unfinished-";
+/// FLAC must state a rate. Nothing reads it, since the samples are only stored.
+const NOMINAL_RATE: u32 = 24_000;
 
 pub struct Takes {
     folder: PathBuf,
@@ -23,10 +27,7 @@ pub struct Takes {
 
 impl Takes {
     pub fn beside(output: &Path, deploy: &Deploy) -> Self {
-        let models = deploy
-            .models
-            .values()
-            .map(|model| format!("{} {:?} {:?}\n", model.checkpoint, model.precision, model.options));
+        let models = deploy.models.values().map(audible_settings);
         let takes = Self { folder: output.with_added_extension("partial"), models: models.collect() };
         if takes.count() > 0 {
             eprintln!("resuming: {} has {} segments", takes.folder.display(), takes.count());
@@ -56,26 +57,37 @@ impl Takes {
     }
 }
 
-fn floats(pcm: &[u8]) -> Vec<f32> {
-    pcm.as_chunks().0.iter().map(|&pair| f32::from(i16::from_le_bytes(pair)) / 32768.0).collect()
+/// The settings that change a model's audio. The narrator's key adds the files that the model was loaded from.
+fn audible_settings(model: &ModelConfig) -> String {
+    let ModelConfig { checkpoint, plugin, precision, options, weights, stages, .. } = model;
+    let stages = Vec::from_iter(stages.iter().filter_map(|(name, stage)| Some((name, stage.precision?))));
+    format!("{checkpoint} {plugin:?} {precision:?} {options:?} {:?} {:?} {stages:?}\n", weights.files, weights.rename)
 }
 
 impl Memo for Takes {
     /// A damaged file is spoken again.
-    fn get(&self, key: &str) -> Option<(Vec<f32>, Finish)> {
+    fn get(&self, key: &str) -> Option<Spoken> {
         let file = fs::read(self.path(key)).ok()?;
-        let (head, pcm) = file.split_at(file.iter().position(|&byte| byte == b'\n')? + 1);
-        let (finish, bytes): (Finish, usize) = serde_json::from_slice(head).ok()?;
-        (pcm.len() == bytes).then(|| (floats(pcm), finish))
+        let (head, flac) = file.split_at(file.iter().position(|&byte| byte == b'\n')? + 1);
+        let (finish, count, warnings): (Finish, usize, Warnings) = serde_json::from_slice(head).ok()?;
+        let longest_seconds = count as f32 / NOMINAL_RATE as f32 + 1.0;
+        let samples =
+            if count == 0 { Vec::new() } else { descant_media::audio::decode(flac, longest_seconds).ok()?.samples };
+        (samples.len() == count).then_some(Spoken { samples, finish, warnings })
     }
 
-    fn put(&self, key: &str, samples: &mut [f32], finish: Finish) -> Result<()> {
+    fn put(&self, key: &str, samples: &mut [f32], finish: Finish, warnings: &Warnings) -> Result<()> {
+        let flac = Encoder::file(Format::Flac, NOMINAL_RATE, None).and_then(|encoder| encoder.whole(samples));
+        let flac = flac.map_err(Error::failed)?;
         let pcm = descant_sound::pcm16(samples);
-        samples.copy_from_slice(&floats(&pcm));
+        for (sample, &pair) in samples.iter_mut().zip(pcm.as_chunks().0) {
+            *sample = f32::from(i16::from_le_bytes(pair)) / 32768.0;
+        }
         let write = || -> io::Result<()> {
             fs::create_dir_all(&self.folder)?;
             let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.folder)?;
-            file.write_all(&[&serde_json::to_vec(&(finish, pcm.len()))?[..], b"\n", &pcm].concat())?;
+            writeln!(file, "{}", serde_json::to_string(&(finish, samples.len(), warnings))?)?;
+            file.write_all(&flac)?;
             file.as_file().sync_all()?;
             Ok(file.persist(self.path(key)).map(drop)?)
         };

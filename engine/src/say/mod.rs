@@ -1,5 +1,6 @@
 //! `engine say`.
 
+mod draft;
 mod memo;
 mod output;
 
@@ -14,8 +15,9 @@ use descant_media::text;
 use descant_narrator::{Event, Narration, Order, Split, Summary};
 use descant_runtime::{Engine, Speech};
 use descant_sound::Format;
+use draft::Draft;
 use memo::Takes;
-use output::Output;
+use output::{Destination, Output};
 use plugin_api::FinishReason;
 
 use crate::flags::{Deployment, FieldFlags};
@@ -53,13 +55,13 @@ impl Say {
     /// What can be refused is refused before the model loads, and the output is written only on success.
     pub fn run(self) -> Result<()> {
         let text = self.read_text()?;
-        let mut output = Output::check(&self.output, self.format)?;
+        let destination = Destination::open(&self.output, self.format)?;
         let subtitles = self.subtitles.as_ref().map(|path| {
             let subtitler = path.extension().and_then(|name| descant_narrator::subtitler(name.to_str()?));
             let subtitler = subtitler.context("--subtitles must name a .srt or .vtt file")?;
-            output::check_writable(path).map(|()| (path, subtitler))
+            Draft::open(path).map(|draft| (draft, subtitler))
         });
-        let subtitles = subtitles.transpose()?;
+        let mut subtitles = subtitles.transpose()?;
         let deploy = self.deployment.clone().read_first(&self.fields)?;
         let mut engine = Engine::load(&deploy, &parts())?;
         let (model, mut speech) = (&engine.models()[0].clone(), Speech::default());
@@ -76,19 +78,25 @@ impl Say {
         let mut narration =
             Narration::new(&engine, model, Order { fields: speech.fields, is_streamed: false, split }, Some(&text))?;
 
-        let takes = output.file().filter(|_| narration.segments_left() > 1).map(|file| Takes::beside(file, &deploy));
-        let takes = takes.map(Arc::new);
+        let can_resume = destination.is_file() && narration.segments_left() > 1;
+        let takes = can_resume.then(|| Arc::new(Takes::beside(&self.output, &deploy)));
         takes.iter().for_each(|takes| narration.remember_in(takes.clone()));
-        output.start(narration.rate, self.sample_rate)?;
+        let mut output = destination.start(narration.rate, self.sample_rate)?;
         let (summary, seconds) = speak(&mut narration, &mut output).map_err(|error| match &takes {
             Some(takes) if takes.count() > 0 => anyhow!("{error:#}\nWhat is done is kept: run it again to go on."),
             _ => error,
         })?;
-        if let Some((path, subtitler)) = subtitles {
-            std::fs::write(path, subtitler(&summary.cues))
-                .with_context(|| format!("cannot write {}", path.display()))?;
+        // Both are written before either takes its place, so a full disk changes neither.
+        if let Some((draft, subtitler)) = &mut subtitles {
+            draft.append(subtitler(&summary.cues).as_bytes())?;
         }
-        output.finish()?;
+        output.commit()?;
+        if let Some((draft, _)) = subtitles {
+            draft.commit()?;
+        }
+        for warning in summary.warnings.messages() {
+            eprintln!("warning: {}", warning.replace(char::is_control, " "));
+        }
         takes.iter().for_each(|takes| takes.remove());
         let cut = if summary.finish.reason == FinishReason::Length { ", stopped by the length limit" } else { "" };
         eprintln!("wrote {}: {seconds:.1} s of audio{cut}", self.output.display());

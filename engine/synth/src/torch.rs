@@ -147,12 +147,13 @@ mod tests {
         let folder = synthesised(&rows).unwrap();
         let [torch, safetensors] = ["a.pt", "a.safetensors"].map(|file| read_index(&folder.path().join(file)).unwrap());
         assert_eq!(torch.len(), rows.len());
+        let file = std::fs::read(folder.path().join("a.pt")).unwrap();
         let reason = |result: anyhow::Result<_>| result.err().map(|error| error.to_string());
         for (name, expected) in &safetensors {
-            match (torch[name].map(expected.shape()), expected.map(expected.shape())) {
+            match (torch[name].read(expected.shape()), expected.read(expected.shape())) {
                 (Ok(found), Ok(expected)) => {
                     assert_eq!((found.dtype, found.bytes()), (expected.dtype, expected.bytes()), "{name}");
-                    assert_eq!(found.bytes().as_ptr().addr() % 64, 0, "{name}");
+                    assert!((0..file.len()).step_by(64).any(|at| file[at..].starts_with(found.bytes())), "{name}");
                 }
                 (found, expected) => assert_eq!(reason(found), reason(expected)),
             }

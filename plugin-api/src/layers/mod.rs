@@ -2,10 +2,12 @@
 
 mod conv;
 mod dit;
+mod rope;
 mod transformer;
 
 pub use conv::{CausalConv, by_phase, upsample};
 pub use dit::Dit;
+pub use rope::RopeConfig;
 pub use transformer::Transformer;
 
 use crate::op::{Binary, Norm, Op, Snake, Unary};

@@ -56,6 +56,10 @@ impl Transformer {
 
     /// With the rotary angles of each row.
     pub fn apply_layers_at(&self, g: &mut Graph, scope: &Scope, mut x: Value, cache: CacheId, angles: Value) -> Value {
+        // Trained key biases reach the hundreds, and bf16 would round away the part of a key that depends on its token.
+        if self.attention_bias && !self.head_norms {
+            g.model.hold_in_f32(cache);
+        }
         for layer in 0..self.layers {
             let scope = scope.at("layers").at(layer);
             let normed = self.norm(g, &scope.at("input_layernorm"), x);

@@ -105,7 +105,9 @@ unsafe extern "C" fn poll(task: Handle, grant: Message) -> Answer {
                 exchange.wanted.take().ok_or_else(|| Error::failed("the plugin awaited something other than its Io"))?
             }
         };
-        Message::new(&Step { wants, released: std::mem::take(&mut exchange.released) }, rows)
+        let released = std::mem::take(&mut exchange.released);
+        let warnings = std::mem::take(&mut exchange.warnings);
+        Message::new(&Step { wants, released, warnings }, rows)
     })
 }
 

@@ -12,6 +12,7 @@ pub(super) struct Exchange {
     pub wanted: Option<(Want, Vec<Rows>)>,
     pub granted: Option<(Grant, Vec<Rows>)>,
     pub released: Vec<u32>,
+    pub warnings: Vec<String>,
     lanes: u32,
 }
 
@@ -184,6 +185,12 @@ impl Io {
     /// As [`Self::send`], for a text port.
     pub async fn send_text(&self, port: PortId, text: String) {
         self.ask(Want::Send { port, text: Some(text) }, vec![]).await;
+    }
+
+    /// Tells the client how the reply differs from what it asked for, such as that some words are left out. The message
+    /// may quote the client's text, since the host does not log it.
+    pub fn warn(&self, message: impl Into<String>) {
+        self.exchange().warnings.push(message.into());
     }
 
     /// Runs slow Rust on one of the host's workers, where it stalls no other request.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::utterances::{Part, Utterances};
 use crate::{Io, PortId, Received, Result, Span, Tokenizer};
 
 /// Text up to this long is tokenised in well under a millisecond, so it need not wait for a worker.
@@ -12,8 +13,12 @@ pub struct Tokens<'a> {
     io: &'a Io,
     port: PortId,
     tokenizer: &'a Tokenizer,
-    /// It waits for the first words, with which it may merge.
+    /// Comes before each utterance. It waits for the first words, with which it may merge.
     template: Option<&'a str>,
+    /// `None` if the whole text is one utterance.
+    utterances: Option<Utterances>,
+    is_at_break: bool,
+    has_port_ended: bool,
     /// What later text could still merge with. `None` once the text has ended.
     open: Option<String>,
     ready: VecDeque<i32>,
@@ -23,7 +28,18 @@ pub struct Tokens<'a> {
 impl<'a> Tokens<'a> {
     /// The tokens of the text alone.
     pub fn new(io: &'a Io, port: PortId, tokenizer: &'a Tokenizer) -> Self {
-        Self { io, port, tokenizer, template: None, open: Some(String::new()), ready: VecDeque::new(), count: 0 }
+        Self {
+            io,
+            port,
+            tokenizer,
+            template: None,
+            utterances: None,
+            is_at_break: false,
+            has_port_ended: false,
+            open: Some(String::new()),
+            ready: VecDeque::new(),
+            count: 0,
+        }
     }
 
     /// The tokens of a trusted template, and then of the text.
@@ -31,7 +47,24 @@ impl<'a> Tokens<'a> {
         Self { template: Some(template), ..self }
     }
 
-    /// How many are known, whether or not they have been taken.
+    /// Cuts the text into utterances of a few sentences. [`Self::next`] then gives `None` at the end of each one, until
+    /// [`Self::start_next_utterance`] is called.
+    pub fn in_utterances(self) -> Self {
+        Self { utterances: Some(Utterances::default()), ..self }
+    }
+
+    /// Drops what is left of this utterance, and says whether another follows.
+    pub async fn start_next_utterance(&mut self) -> Result<bool> {
+        while self.utterances.is_some() && self.next().await?.is_some() {}
+        if !std::mem::take(&mut self.is_at_break) {
+            return Ok(false);
+        }
+        self.open = Some(String::new());
+        self.count = 0;
+        Ok(true)
+    }
+
+    /// How many tokens of this utterance are known, whether or not they have been taken.
     pub fn so_far(&self) -> usize {
         self.count
     }
@@ -41,7 +74,7 @@ impl<'a> Tokens<'a> {
         while self.ready.is_empty()
             && let Some(mut settled) = self.open.take()
         {
-            if let Received::Text(more) = self.io.receive(self.port).await? {
+            if let Some(more) = self.receive().await? {
                 // Only the new part can hold a border, with the character before it.
                 let from = settled.char_indices().next_back().map_or(0, |(at, _)| at);
                 settled += &more;
@@ -54,12 +87,37 @@ impl<'a> Tokens<'a> {
                 }
             }
             let is_short = settled.len() <= SHORT_TEXT_BYTES;
-            let template = self.template.take().map(|template| Span::Trusted(template.into()));
+            let template = self.template.filter(|_| self.count == 0).map(|template| Span::Trusted(template.into()));
             let encode = || self.tokenizer.encode(template.into_iter().chain([Span::Text(settled)]).collect());
             self.ready = if is_short { encode() } else { self.io.blocking(encode).await }?.into();
             self.count += self.ready.len();
         }
         Ok(self.ready.pop_front())
+    }
+
+    /// More of this utterance's text, or `None` at its end.
+    async fn receive(&mut self) -> Result<Option<String>> {
+        loop {
+            match self.utterances.as_mut().and_then(Utterances::pop) {
+                Some(Part::Text(text)) => return Ok(Some(text)),
+                Some(Part::Break) => {
+                    self.is_at_break = true;
+                    return Ok(None);
+                }
+                None if self.has_port_ended => return Ok(None),
+                None => {}
+            }
+            match (self.io.receive(self.port).await?, &mut self.utterances) {
+                (Received::Text(text), Some(utterances)) => utterances.push(&text),
+                (Received::Text(text), None) => return Ok(Some(text)),
+                (_, utterances) => {
+                    self.has_port_ended = true;
+                    if let Some(utterances) = utterances {
+                        utterances.finish();
+                    }
+                }
+            }
+        }
     }
 }
 

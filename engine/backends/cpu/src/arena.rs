@@ -75,3 +75,9 @@ impl Block {
         unsafe { std::slice::from_raw_parts(self.chunk.memory.as_ptr().add(self.offset), self.len) }
     }
 }
+
+impl AsRef<[u8]> for Block {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}

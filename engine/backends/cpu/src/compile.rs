@@ -11,9 +11,10 @@ use descant_backend::{Backend, Program, Setup, Slots, Tensor, Weights};
 use plugin_api::op::{Conv1d, Op};
 use plugin_api::{Blueprint, Result, WeightFormat, WeightId};
 
+use crate::Cpu;
 use crate::arena::{Arena, Block};
+use crate::cache::{self, Access};
 use crate::matmul::{Layout, Matrix};
-use crate::{Cpu, cache};
 
 /// A program with fewer bytes of matrices is packed in a moment, and is not worth a file.
 const LEAST_CACHED_BYTES: usize = 8 << 20;
@@ -49,7 +50,7 @@ impl Packed {
 pub struct WeightBank {
     arena: Arena,
     packed: HashMap<Key, Arc<Packed>>,
-    /// Left as they are: gathers touch few rows of a mapped table.
+    /// In the checkpoint's own type. A large one is mapped from the cache, since gathers touch few of its rows.
     tables: HashMap<WeightId, Tensor>,
     vectors: HashMap<WeightId, Vec<f32>>,
 }
@@ -75,17 +76,18 @@ impl WeightBank {
         };
         self.load_matrices(cpu, &setup.model, steps.iter().filter_map(key).collect(), weights)?;
         for step in &steps {
-            self.load_vectors(&program.nodes[step.node].op, step, weights)?;
+            self.load_vectors(&setup.model, &program.nodes[step.node].op, step, weights)?;
         }
         Ok(Compiled { program, steps, slots, format })
     }
 
-    fn load_vectors(&mut self, op: &Op, step: &Step, weights: &dyn Weights) -> Result<()> {
+    fn load_vectors(&mut self, model: &Blueprint, op: &Op, step: &Step, weights: &dyn Weights) -> Result<()> {
         let mut vectors = match op {
             Op::Gather { tables } => {
                 for &id in tables {
                     if let Entry::Vacant(entry) = self.tables.entry(id) {
-                        entry.insert(weights.get(id)?);
+                        let cached = table_from_cache(id, model.shape_of(id), weights)?;
+                        entry.insert(cached.map_or_else(|| weights.get(id), Ok)?);
                     }
                 }
                 Vec::new()
@@ -171,10 +173,34 @@ fn from_cache(cpu: &Cpu, model: &Blueprint, keys: &[Key], weights: &dyn Weights)
         let (id, layout, _) = parts[index];
         weights.get(id).map(|weight| layout.pack(cpu, &weight, out))
     };
-    let Some(file) = cache::get_or_make(cache, &name, &lens, &pack)? else { return Ok(HashMap::new()) };
+    let Some(file) = cache::get_or_make(cache, &name, &lens, Access::Streamed, &pack)? else {
+        return Ok(HashMap::new());
+    };
     let block = |index: usize| {
         let start: usize = lens[..index].iter().sum();
         file.part(start..start + lens[index])
     };
     Ok(places.into_iter().map(|(key, index)| (key, block(index))).collect())
+}
+
+/// A copy of a large stored table, made a few rows at a time. The checkpoint's own file may be overwritten while it is
+/// served, so that is not mapped.
+fn table_from_cache(id: WeightId, shape: &[usize], weights: &dyn Weights) -> Result<Option<Tensor>> {
+    const PART_BYTES: usize = 64 << 10;
+    let Some((cache, identity)) = weights.cache().zip(weights.identity(id)) else { return Ok(None) };
+    let Some(first_row) = weights.stored_rows(id, 0..1).transpose()? else { return Ok(None) };
+    let row_bytes = first_row.bytes().len();
+    if shape[0] * row_bytes < LEAST_CACHED_BYTES {
+        return Ok(None);
+    }
+    let part_rows = PART_BYTES.div_ceil(row_bytes);
+    let parts = Vec::from_iter((0..shape[0]).step_by(part_rows).map(|start| start..shape[0].min(start + part_rows)));
+    let lens = Vec::from_iter(parts.iter().map(|rows| rows.len() * row_bytes));
+    let copy = |index: usize, out: &mut [u8]| {
+        let rows = weights.stored_rows(id, parts[index].clone()).expect("the first row was stored")?;
+        out.copy_from_slice(rows.bytes());
+        Ok(())
+    };
+    let block = cache::get_or_make(cache, &format!("table {identity}"), &lens, Access::Sparse, &copy)?;
+    Ok(block.map(|block| Tensor::new(shape.into(), first_row.dtype, block)))
 }

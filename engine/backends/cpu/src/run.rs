@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use descant_backend::fuse::Step;
-use descant_backend::{Executor, PAGE_POSITIONS, PageCopy, PageTable, Precision, Program, Sequence, Setup, Weights};
+use descant_backend::{Executor, PAGE_POSITIONS, PageCopy, PageTable, Program, Sequence, Setup, Weights};
 use plugin_api::blueprint::Cache;
 use plugin_api::op::{Attention, Op};
 use plugin_api::{CacheId, Error, Result, Rows, Value};
@@ -35,7 +35,8 @@ struct State {
 
 impl CpuExecutor {
     pub fn new(cpu: Cpu, setup: Setup) -> Self {
-        let caches = setup.model.caches.iter().map(|&cache| store(cache, setup.precision == Precision::F32)).collect();
+        let caches = (0..).map(CacheId).zip(&setup.model.caches);
+        let caches = caches.map(|(id, &cache)| store(cache, setup.holds_f32(id))).collect();
         let state = State {
             caches,
             spare_pages: HashMap::new(),

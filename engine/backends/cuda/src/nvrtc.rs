@@ -63,12 +63,13 @@ impl Nvrtc {
 
     const ABSENT: &str = "it cannot be loaded";
 
-    fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         // SAFETY: the library is NVIDIA's, or the one that the user named, and is trusted as the driver is.
         let library = unsafe { Library::new(path.as_os_str()) }.map_err(|_| Error::failed(Self::ABSENT))?;
         let (library, [mut major, mut minor]) = (&*Box::leak(Box::new(library)), [0; 2]);
         // SAFETY: the types are those of `nvrtc.h`, here and below.
         unsafe { call!(library, "nvrtcVersion"(&mut major => *mut c_int, &mut minor => *mut c_int))? };
+        open_builtins(path, [major, minor]);
         Ok(Self { symbols: library, path: path.into(), version: [major, minor] })
     }
 
@@ -141,6 +142,20 @@ impl Nvrtc {
             Ok(bytes)
         }
     }
+}
+
+/// NVRTC opens its library of built-in functions by name. The wheel of version 13.0 does not look beside itself for it,
+/// but finds it once it is loaded.
+fn open_builtins(nvrtc: &Path, [major, minor]: [c_int; 2]) {
+    let name = if cfg!(windows) {
+        format!("nvrtc-builtins64_{major}{minor}.dll")
+    } else {
+        format!("libnvrtc-builtins.so.{major}.{minor}")
+    };
+    // SAFETY: it is a part of the NVRTC that is already loaded.
+    let builtins = unsafe { Library::new(nvrtc.with_file_name(name).as_os_str()) };
+    // It is never closed. Where it is missing, NVRTC may still find it by itself.
+    std::mem::forget(builtins);
 }
 
 /// Lambdas need the default space. Code that a kernel's constants switch off would fill the log with warnings.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use descant_backend::{PAGE_POSITIONS, PageCopy, Precision, Sequence, Setup};
+use descant_backend::{PAGE_POSITIONS, PageCopy, Sequence, Setup};
 use plugin_api::blueprint::{History, HistoryId};
 use plugin_api::{CacheId, Result};
 
@@ -107,7 +107,7 @@ impl<D: Device> State<D> {
 
     /// Gives the bytes of a page in one layer.
     fn hold_pages(&mut self, gpu: &Shared<D>, setup: &Setup, id: CacheId, pages: usize) -> Result<usize> {
-        let (cache, exact) = (setup.model.caches[id.0], setup.precision == Precision::F32);
+        let (cache, exact) = (setup.model.caches[id.0], setup.holds_f32(id));
         let page = PAGE_POSITIONS * position_bytes(cache.heads, cache.head_size, exact);
         // The layers grow together, so the spare room is what all of them can have.
         let held = self.pools.get(&Pool::Cache(id, 0)).map_or(0, Held::bytes);

@@ -10,16 +10,25 @@ use wgpu::{
     CommandEncoder, ComputePipeline, ErrorFilter,
 };
 
+use crate::counter::PassCounter;
+
 /// The most that one of the host's kernels binds.
 const STORAGE_BUFFERS: u32 = 10;
 /// Larger writes go in pieces of this size, each waited for: wgpu holds a copy of every write until then.
 const STAGING_BYTES: usize = 32 << 20;
+/// A system's watchdog ends a submission that takes a few seconds, so a long call is cut at either of these.
+const SUBMISSION_LAUNCHES: usize = 256;
+const SUBMISSION_BLOCKS: u64 = 1 << 18;
+
+/// A kernel, its buffers, and its blocks across and down.
+type Dispatch = (ComputePipeline, BindGroup, [u32; 2]);
 
 pub struct Wgpu {
     pub traits: Traits,
     device: wgpu::Device,
     queue: wgpu::Queue,
-    /// What is to be submitted with the next read, so that a call is one submission.
+    counter: PassCounter,
+    /// What is to be submitted with the next read, so that a short call is one submission.
     pending: Mutex<Pending>,
     /// An error outside any scope, or the loss of the device.
     fault: Arc<OnceLock<String>>,
@@ -30,6 +39,9 @@ struct Pending {
     commands: Option<CommandEncoder>,
     staged_bytes: usize,
     readback: Option<Buffer>,
+    /// The compute passes that have been given to the device. It wraps around, as the device's count does.
+    passes: u32,
+    passes_at_last_read: u32,
 }
 
 impl Wgpu {
@@ -62,7 +74,8 @@ impl Wgpu {
         let (on_error, on_loss) = (fault.clone(), fault.clone());
         device.on_uncaptured_error(Arc::new(move |error| _ = on_error.set(one_line(error))));
         device.set_device_lost_callback(move |_, why| _ = on_loss.set(format!("the device was lost: {why}")));
-        Ok(Self { traits, device, queue, pending: Mutex::default(), fault })
+        let counter = PassCounter::new(&device);
+        Ok(Self { traits, device, queue, counter, pending: Mutex::default(), fault })
     }
 
     /// Turns what wgpu reports during `work` into an error.
@@ -110,6 +123,17 @@ impl Wgpu {
         pending.commands.get_or_insert_with(|| self.device.create_command_encoder(&Default::default()))
     }
 
+    fn add_pass(&self, pending: &mut Pending, dispatches: &[Dispatch]) {
+        pending.passes = pending.passes.wrapping_add(1);
+        let mut pass = self.commands(pending).begin_compute_pass(&Default::default());
+        for (pipeline, group, [across, down]) in dispatches {
+            pass.set_pipeline(pipeline);
+            pass.set_bind_group(0, group, &[]);
+            pass.dispatch_workgroups(*across, *down, 1);
+        }
+        self.counter.count(&mut pass);
+    }
+
     fn submit(&self, pending: &mut Pending) {
         self.queue.submit(pending.commands.take().map(CommandEncoder::finish));
     }
@@ -120,6 +144,17 @@ impl Wgpu {
     }
 }
 
+/// How many of the dispatches go in the next submission. It is at least one, unless there is none.
+fn submission_length(dispatches: &[Dispatch]) -> usize {
+    let mut blocks = 0;
+    let has_room = |(_, _, [across, down]): &&Dispatch| {
+        let was_full = blocks >= SUBMISSION_BLOCKS;
+        blocks += u64::from(*across) * u64::from(*down);
+        !was_full
+    };
+    dispatches.iter().take(SUBMISSION_LAUNCHES).take_while(has_room).count()
+}
+
 fn one_line(error: impl ToString) -> String {
     error.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
 }
@@ -128,7 +163,7 @@ impl Device for Wgpu {
     type Buffer = Buffer;
     type Kernel = (ComputePipeline, BindGroupLayout);
     /// wgpu cannot reuse a command buffer, but it can everything that goes into one.
-    type Recording = Vec<(ComputePipeline, BindGroup, [u32; 2])>;
+    type Recording = Vec<Dispatch>;
 
     fn traits(&self) -> &Traits {
         &self.traits
@@ -179,16 +214,30 @@ impl Device for Wgpu {
 
     fn read(&self, buffer: &Buffer, out: &mut [u8]) -> Result<()> {
         let bytes = out.len().max(4);
+        let with_count = bytes + PassCounter::BYTES;
         self.with_pending(|pending| {
+            // The count must differ from the one that the last read left in the readback buffer.
+            if pending.passes == pending.passes_at_last_read {
+                self.add_pass(pending, &[]);
+            }
+            pending.passes_at_last_read = pending.passes;
             let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
-            let kept = pending.readback.take().filter(|readback| readback.size() >= bytes as u64);
-            let readback = kept.unwrap_or_else(|| self.buffer(bytes.next_power_of_two(), usage));
-            self.commands(pending).copy_buffer_to_buffer(buffer, 0, &readback, 0, bytes as u64);
+            let kept = pending.readback.take().filter(|readback| readback.size() >= with_count as u64);
+            let readback = kept.unwrap_or_else(|| self.buffer(with_count.next_power_of_two(), usage));
+            let commands = self.commands(pending);
+            commands.copy_buffer_to_buffer(buffer, 0, &readback, 0, bytes as u64);
+            commands.copy_buffer_to_buffer(&self.counter.buffer, 0, &readback, bytes as u64, PassCounter::BYTES as u64);
             self.submit(pending);
             // If the mapping fails, so does getting its range.
-            readback.map_async(wgpu::MapMode::Read, ..bytes as u64, drop);
+            readback.map_async(wgpu::MapMode::Read, ..with_count as u64, drop);
             self.wait(pending)?;
-            out.copy_from_slice(&readback.get_mapped_range(..bytes as u64).map_err(Error::failed)?[..out.len()]);
+            let mapped = readback.get_mapped_range(..with_count as u64).map_err(Error::failed)?;
+            if mapped[bytes..] != pending.passes.to_le_bytes() {
+                // Every request's state on the device is now in doubt, so the device counts as lost.
+                return Err(Error::failed(self.fault.get_or_init(|| "the device dropped some of its work".into())));
+            }
+            out.copy_from_slice(&mapped[..out.len()]);
+            drop(mapped);
             readback.unmap();
             pending.readback = Some(readback);
             Ok(())
@@ -256,12 +305,47 @@ impl Device for Wgpu {
 
     fn replay(&self, recording: &Self::Recording) -> Result<()> {
         self.with_pending(|pending| {
-            let mut pass = self.commands(pending).begin_compute_pass(&Default::default());
-            for (pipeline, group, [across, down]) in recording {
-                pass.set_pipeline(pipeline);
-                pass.set_bind_group(0, group, &[]);
-                pass.dispatch_workgroups(*across, *down, 1);
+            let mut rest = &recording[..];
+            while !rest.is_empty() {
+                let part;
+                (part, rest) = rest.split_at(submission_length(rest));
+                self.add_pass(pending, part);
+                if !rest.is_empty() {
+                    self.submit(pending);
+                }
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const INCREMENT: &str = "
+        @group(0) @binding(1) var<storage, read_write> value: u32;
+        @compute @workgroup_size(1) fn run() { value += 1u; }";
+
+    #[test]
+    fn a_submission_that_fails_in_silence_is_an_error_and_not_an_old_result() {
+        let Ok(device) = Wgpu::open(0) else {
+            assert!(std::env::var_os("DESCANT_REQUIRE_TOOLS").is_none(), "this test needs a Vulkan adapter");
+            return eprintln!("skipped: there is no adapter");
+        };
+        let source = Source { name: "increment".into(), text: INCREMENT.into(), threads: 1, writes: vec![true] };
+        let kernel = device.compile(&source).unwrap();
+        let value = device.allocate(4).unwrap();
+        let launch = |_| Launch { kernel: &kernel, blocks: 1, buffers: vec![&value], numbers: vec![0] };
+        let launches = 2 * SUBMISSION_LAUNCHES + 1;
+        let recording = device.record((0..launches).map(launch).collect(), false).unwrap();
+        let mut result = [0; 4];
+        device.replay(&recording).unwrap();
+        device.read(&value, &mut result).unwrap();
+        assert_eq!(u32::from_le_bytes(result), launches as u32);
+
+        device.replay(&recording).unwrap();
+        // To wgpu's caller, a command buffer that Metal gives up on looks the same as one that never ran.
+        device.pending.lock().unwrap().commands = None;
+        assert!(device.read(&value, &mut result).unwrap_err().message.contains("dropped"));
     }
 }

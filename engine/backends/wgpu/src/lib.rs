@@ -1,5 +1,6 @@
 //! The `wgpu` backend: Vulkan, Metal or DirectX 12, whichever the system has.
 
+mod counter;
 mod device;
 
 use std::path::Path;

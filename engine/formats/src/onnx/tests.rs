@@ -86,7 +86,7 @@ fn a_node_is_listed_with_its_weights_and_integer_attributes() {
 fn reads_what_torch_exported() {
     let index = index_of("a.onnx", &fixture(&format!("{TINY_RECIPE}/speech_tokenizer_v3.onnx"))).unwrap();
     assert_eq!((index.len(), index["/conv1/Conv.0"].shape()), (38, &[128, 128, 3][..]));
-    let query = index["/blocks.0/attn/query/MatMul.0"].map(&[128, 128]).unwrap().to_floats();
+    let query = index["/blocks.0/attn/query/MatMul.0"].read(&[128, 128]).unwrap().to_floats();
     // As the `onnx` package reads them.
     assert_eq!([query[0], query[128 * 128 - 1]].map(f64::from), [-0.06872142851352692, -0.19828729331493378]);
 }
@@ -103,7 +103,7 @@ fn external_data_comes_only_from_the_models_folder() {
         let pairs = pairs.iter().flat_map(|(key, value)| bytes(13, [bytes(1, key), bytes(2, value)].concat()));
         let graph = [node("n", "Neg", &["w"], "out"), pair("w", 1, pairs.chain(int(14, 1)).collect())];
         fs::write(folder.join("a.onnx"), model(&graph)).unwrap();
-        anyhow::Ok(read_index(&folder.join("a.onnx"))?["n.0"].map(&[2])?.to_floats())
+        anyhow::Ok(read_index(&folder.join("a.onnx"))?["n.0"].read(&[2])?.to_floats())
     };
     assert_eq!(read(&[("location", "./data")]).unwrap(), [1.0, 2.0]);
     assert_eq!(read(&[("location", "data"), ("offset", "4"), ("length", "8")]).unwrap(), [2.0, 3.0]);

@@ -58,7 +58,7 @@ fn reads_what_torch_saved() {
         let index = index_of("a.pt", &fixture(&format!("formats/protocol{protocol}.pt"))).unwrap();
         for (name, shape, values) in expected {
             let values: Vec<_> = values.iter().copied().map(f32::from).collect();
-            assert_eq!(index[name].map(shape).unwrap().to_floats(), values, "{name}");
+            assert_eq!(index[name].read(shape).unwrap().to_floats(), values, "{name}");
         }
         assert_eq!(index["bf16"].check(&[2]).unwrap(), Dtype::Bf16);
         assert_eq!(index["permuted"].check(&[2, 2, 2]).unwrap(), Dtype::F16);
@@ -107,7 +107,7 @@ fn a_view_stays_within_its_storage() {
     }
     for size in [1 << 20, 1 << 40] {
         let entry = view(0, &[size, size], &[0, 0]).unwrap();
-        assert_refused(entry.map(entry.shape()), "far larger than its data");
+        assert_refused(entry.read(entry.shape()), "far larger than its data");
     }
 }
 

@@ -69,6 +69,9 @@ impl Movie {
         };
         let mut log = tempfile::tempfile().map_err(|error| format!("cannot be decoded: {error}"))?;
         let mut command = Command::new("ffmpeg");
+        // In a group of its own, it outlives the Ctrl-C that starts a server's drain.
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
         command.args(["-nostdin", "-v", "error", "-protocol_whitelist", "file", "-format_whitelist", CONTAINERS]);
         command.args(["-max_pixels", &MAX_PIXELS.to_string(), "-threads", "2", "-i"]).arg(self.file.path());
         command.args(options.split(' ')).arg("-").stdin(Stdio::null()).stdout(Stdio::piped());

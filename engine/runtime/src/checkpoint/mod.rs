@@ -8,6 +8,7 @@ mod vocabulary;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail};
@@ -26,6 +27,7 @@ pub struct Checkpoint {
     name: String,
     /// `None` for a folder, whose path is the name.
     repo: Option<Repo>,
+    hub: HubAccess,
     /// Other checkpoints, by the folders that they stand for.
     mounts: Mutex<Vec<(String, Arc<Checkpoint>)>>,
     /// Of the files that were asked for.
@@ -36,22 +38,50 @@ pub struct Checkpoint {
     pub(crate) refused_mount: OnceLock<String>,
 }
 
+/// How one attempt to load a model uses the hub. A checkpoint shares it with those that it mounts.
+#[derive(Clone, Default)]
+pub(crate) struct HubAccess {
+    is_cache_only: bool,
+    has_failed: Arc<AtomicBool>,
+}
+
+impl HubAccess {
+    pub fn cache_only() -> Self {
+        Self { is_cache_only: true, ..Self::default() }
+    }
+
+    /// Whether a file could not be fetched.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
+    }
+
+    fn repo(&self, name: &str) -> Option<Repo> {
+        let mut settings = Settings::from_env();
+        settings.offline |= self.is_cache_only;
+        Repo::new(name, &settings)
+    }
+}
+
 pub(crate) fn is_hub_id(name: &str) -> bool {
-    Repo::new(name, &Settings { offline: true, ..Settings::from_env() }).is_some()
+    HubAccess::cache_only().repo(name).is_some()
 }
 
 impl Checkpoint {
     /// A folder wins over a hub id of the same name.
     pub fn open(name: &str) -> Result<Self> {
+        Self::open_with(name, HubAccess::default())
+    }
+
+    pub(crate) fn open_with(name: &str, hub: HubAccess) -> Result<Self> {
         let path = Path::new(name);
         if path.is_dir() {
-            return Ok(Self { name: name.into(), ..Self::default() });
+            return Ok(Self { name: name.into(), hub, ..Self::default() });
         }
         if path.exists() {
             bail!("{name} is a file; give the checkpoint's folder, the one that holds config.json");
         }
-        match Repo::new(name, &Settings::from_env()) {
-            Some(repo) => Ok(Self { name: name.into(), repo: Some(repo), ..Self::default() }),
+        match hub.repo(name) {
+            Some(repo) => Ok(Self { name: name.into(), repo: Some(repo), hub, ..Self::default() }),
             None => bail!("the checkpoint {name:?} is neither a folder nor a hub id such as owner/model"),
         }
     }
@@ -69,7 +99,8 @@ impl Checkpoint {
 
     pub(crate) fn mount(&self, folder: &str, name: &str) -> Result<()> {
         let beside = Some(Path::new(&self.name).join(name)).filter(|path| self.is_folder() && path.exists());
-        let other = Self::open(&beside.map_or(name.into(), |path| path.to_string_lossy().into_owned()))?;
+        let other =
+            Self::open_with(&beside.map_or(name.into(), |path| path.to_string_lossy().into_owned()), self.hub.clone())?;
         if self.stays_local && !other.is_folder() {
             bail!("{} is on the hub", self.refused_mount.get_or_init(|| name.into()));
         }
@@ -94,6 +125,16 @@ impl Checkpoint {
         Ok(path)
     }
 
+    /// All the files that the model needs have come, so a start without the hub may use them from now on.
+    pub(crate) fn record_downloads(&self) {
+        if let Some(Err(error)) = self.repo.as_ref().map(Repo::record_commit) {
+            tracing::warn!("{self} will need the hub at the next start too: {error:#}");
+        }
+        for (_, mounted) in lock(&self.mounts).iter() {
+            mounted.record_downloads();
+        }
+    }
+
     pub(crate) fn stamps(&self) -> BTreeSet<Stamp> {
         lock(&self.stamps).clone()
     }
@@ -110,7 +151,9 @@ impl Checkpoint {
             return other.file(name);
         }
         match &self.repo {
-            Some(repo) if !Path::new(name).is_absolute() => repo.file(name),
+            Some(repo) if !Path::new(name).is_absolute() => {
+                repo.file(name).inspect_err(|_| self.hub.has_failed.store(true, Ordering::Relaxed))
+            }
             _ => Ok(Some(Path::new(&self.name).join(name)).filter(|path| path.is_file())),
         }
     }

@@ -1,5 +1,7 @@
 //! Makes each weight from its recipe, when a backend asks for it.
 
+use std::ops::Range;
+
 use descant_backend::{Backend, Dtype, Precision, Program, Setup, Tensor, Weights};
 use plugin_api::blueprint::Traits;
 use plugin_api::op::Subgraph;
@@ -28,14 +30,25 @@ impl Weights for WeightLoader<'_> {
         let mut tensor = match recipe {
             Recipe::Stored { file, name } => match self.table {
                 Some(table) => {
-                    table.tensor(file, name, shape).map_err(|error| Error::failed(format!("{name}: {error:#}")))?
+                    let tensor = table.entry(file, name).and_then(|entry| entry.read(shape));
+                    tensor.map_err(|error| Error::failed(format!("{name}: {error:#}")))?
                 }
                 None => noise(name, shape),
             },
             Recipe::Literal(values) => Tensor::from_floats(vec![values.len()], values),
             Recipe::Reshape(of) => source(of)?,
             Recipe::Concat { parts, axis } => concat(parts.iter().map(source).collect::<Result<_>>()?, *axis, shape)?,
-            Recipe::Slice { of, axis, start } => slice(&source(of)?, *axis, *start, shape)?,
+            Recipe::Slice { of, axis, start } => {
+                // A few rows of a vocabulary are not worth reading all of it.
+                let rows = shape
+                    .first()
+                    .filter(|_| *axis == 0 && of.0 < id.0)
+                    .map(|count| *start..start.saturating_add(*count));
+                match rows.and_then(|rows| self.stored_rows(*of, rows)) {
+                    Some(tensor) => tensor?,
+                    None => slice(&source(of)?, *axis, *start, shape)?,
+                }
+            }
             Recipe::Permute { of, axes } => permute(&source(of)?, axes)?,
             Recipe::Reverse { of, axis } => reverse(&source(of)?, *axis)?,
             Recipe::Computed(graph) => self.compute(graph)?,
@@ -44,6 +57,14 @@ impl Weights for WeightLoader<'_> {
         require!(same_size, "a weight of {:?} cannot become {shape:?}", tensor.shape);
         tensor.shape.clone_from(shape);
         Ok(tensor)
+    }
+
+    fn stored_rows(&self, id: WeightId, rows: Range<usize>) -> Option<Result<Tensor>> {
+        let Weight { shape, recipe: Recipe::Stored { file, name }, .. } = &self.setup.model.weights[id.0] else {
+            return None;
+        };
+        let tensor = self.table?.entry(file, name).ok().filter(|entry| entry.is_row_major())?.read_rows(shape, rows);
+        Some(tensor.map_err(|error| Error::failed(format!("{name}: {error:#}"))))
     }
 
     fn identity(&self, id: WeightId) -> Option<String> {

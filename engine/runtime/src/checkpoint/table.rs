@@ -1,10 +1,8 @@
 //! Matches a blueprint's stored weights with the checkpoint's tensors, and reports every problem at once.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use descant_backend::Tensor;
 use descant_formats::Entry;
 use plugin_api::Blueprint;
 use plugin_api::weights::Recipe;
@@ -17,8 +15,6 @@ const NAMES_SHOWN: usize = 20;
 #[derive(Default)]
 pub struct WeightTable {
     entries: HashMap<(String, String), Entry>,
-    /// By the plugin's name for the file.
-    changes: HashMap<String, String>,
     places: Vec<String>,
 }
 
@@ -37,9 +33,6 @@ impl WeightTable {
             table.places.push(checkpoint.place_of(path));
             // A failed download ends the load at once. A damaged file is reported beside the others.
             let shards = files.shards(file)?;
-            table
-                .changes
-                .insert(file.clone(), shards.iter().filter_map(|(_, path)| last_change(path.as_ref()?)).collect());
             let outcome = match files.index(&shards) {
                 Ok(entries) => table.add(file, entries, &tensors, files).with_context(|| checkpoint.place_of(path)),
                 Err(error) => {
@@ -87,23 +80,12 @@ impl WeightTable {
     }
 
     pub(super) fn identity(&self, file: &str, name: &str) -> Option<String> {
-        Some(self.entries.get(&(file.into(), name.into()))?.identity() + self.changes.get(file)?)
+        self.entry(file, name).ok().map(Entry::identity)
     }
 
-    pub(super) fn tensor(&self, file: &str, name: &str, shape: &[usize]) -> Result<Tensor> {
-        self.entries.get(&(file.into(), name.into())).context("it is not in the weight table")?.map(shape)
+    pub(super) fn entry(&self, file: &str, name: &str) -> Result<&Entry> {
+        self.entries.get(&(file.into(), name.into())).context("it is not in the weight table")
     }
-}
-
-/// Packed weights outlive the process, and meanwhile another file may get the same path, size, date and inode. This
-/// time cannot be set.
-fn last_change(path: &Path) -> Option<String> {
-    let about = path.metadata().ok()?;
-    #[cfg(unix)]
-    let time = (std::os::unix::fs::MetadataExt::ctime(&about), std::os::unix::fs::MetadataExt::ctime_nsec(&about));
-    #[cfg(not(unix))]
-    let time = about.created().ok();
-    Some(format!(" {time:?}"))
 }
 
 fn listed(lines: &[String]) -> String {

@@ -17,7 +17,7 @@ use indexmap::IndexMap;
 pub use onnx::{OnnxConfig, Providers};
 pub use pipeline::{PipelineConfig, StepConfig};
 use serde::{Deserialize, Deserializer, de};
-pub use server::{Admission, ChatShape, Server, VoiceList};
+pub use server::{Admission, ChatShape, Peers, Server, VoiceList, parse_host};
 use source::Source;
 pub use source::unknown;
 pub use values::{Backends, Buckets, Bytes, Kernels, Listen, Threads};

@@ -1,9 +1,11 @@
 //! `[server]`.
 
+use std::net::IpAddr;
 use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::{Bytes, Listen, Source, Threads};
@@ -13,6 +15,7 @@ use super::{Bytes, Listen, Source, Threads};
 pub struct Server {
     pub listen: Listen,
     pub wyoming_listen: Option<Listen>,
+    pub wyoming_peers: Option<Vec<Peers>>,
     pub threads: Option<Threads>,
     pub weight_cache: Option<Bytes>,
     pub plugin_dirs: Vec<PathBuf>,
@@ -28,6 +31,7 @@ pub struct Server {
     /// Paths that anyone may GET.
     pub public_routes: Vec<String>,
     pub cors_origins: Vec<String>,
+    pub allowed_hosts: Vec<String>,
     pub admission: Admission,
     pub max_connections: Option<NonZeroUsize>,
     pub max_text_characters: Option<NonZeroUsize>,
@@ -36,6 +40,36 @@ pub struct Server {
     pub reply_timeout_seconds: Option<NonZeroU16>,
     pub drain_delay_seconds: u16,
     pub drain_seconds: Option<u16>,
+}
+
+/// One IP address, or a network of them.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Peers(IpNet);
+
+impl TryFrom<String> for Peers {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        network.map(Self).map_err(|_| "a peer is an IP address or a network, such as \"192.168.1.0/24\"")
+    }
+}
+
+impl Peers {
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.0.contains(&address)
+    }
+}
+
+/// Checks an entry of `allowed_hosts`.
+pub fn parse_host(host: &str) -> Result<String, &'static str> {
+    let name = host.strip_prefix("*.").unwrap_or(host);
+    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if is_name || host == "*" {
+        return Ok(host.into());
+    }
+    Err("a host is a name with no scheme or port, such as \"tts.example.com\", \"*.example.com\" or \"*\"")
 }
 
 /// Whose layout a chat reply has. Their streams of audio cannot be merged.
@@ -83,6 +117,8 @@ impl Server {
             ("public_routes", "a route is a path, such as \"/metrics\"")
         } else if !self.cors_origins.iter().all(is_origin) {
             ("cors_origins", "an origin is \"*\", or a scheme and a host, such as \"https://example.com\"")
+        } else if let Some(problem) = self.allowed_hosts.iter().find_map(|host| parse_host(host).err()) {
+            ("allowed_hosts", problem)
         } else {
             return Ok(());
         };

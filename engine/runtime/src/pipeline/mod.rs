@@ -49,6 +49,7 @@ impl Joint {
             blueprint: reply.into(),
             route: Route { text, audio, ..first.route },
             stages: [&first.stages[..], &rest.stages].concat(),
+            files: Arc::new(first.files.union(&rest.files).cloned().collect()),
             joined: Vec::new(),
             ..voiced.clone()
         };
@@ -68,6 +69,11 @@ impl Joint {
             capacity: whole.capacity.clone(),
             ..changed
         })
+    }
+
+    /// The step that reads out what a chat model writes, if there is one.
+    pub fn chat_speaker(&self) -> Option<&Model> {
+        self.speaks_a_chat().then_some(&self.rest)
     }
 
     /// The rest reads out what the first writes.

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::task::{Poll, Wake, Waker, ready};
 
-use plugin_api::text::Sentences;
-use plugin_api::{Error, ErrorKind, Finish, PortId, Received, Result};
+use plugin_api::text::{Sentences, has_words};
+use plugin_api::{Error, ErrorKind, Finish, FinishReason, PortId, Received, Result, Rows};
 use tracing::Span;
 
 use super::Joint;
 use crate::schedule::{Flow, Started};
-use crate::{Model, Speech};
+use crate::{Model, Speech, WORDLESS_SILENCE, is_blank};
 
 pub struct Pump {
     joint: Arc<Joint>,
@@ -25,6 +25,8 @@ pub struct Pump {
     rest: Option<Started>,
     /// For a speaker that needs all of its text: it gets a request for each sentence, one after the other.
     script: Option<Script>,
+    /// The start of a chat's reply, which the speaker does not get until a word has come. `None` after that.
+    wordless_start: Option<String>,
     reply: Arc<Flow>,
     /// Audio that the reply has no room for yet.
     unsent: Option<Received>,
@@ -65,6 +67,7 @@ impl Pump {
         let mut pump = Self {
             links: links.collect(),
             script: (joint.speaks_a_chat() && !joint.rest.offer.takes_live_text).then(Script::default),
+            wordless_start: joint.speaks_a_chat().then(String::new),
             joint,
             span: span.clone(),
             first,
@@ -76,10 +79,9 @@ impl Pump {
             max_frames,
         };
         // Before any text exists, so that a bad voice is refused before the first byte.
-        let mut rest = pump.ask_rest()?;
-        let warning = pump.first.warning.take().or(rest.warning.take());
-        let started = Started { input: pump.first.input.clone(), output: reply, warning };
-        pump.rest = Some(rest);
+        pump.rest = Some(pump.ask_rest()?);
+        pump.pass_warnings();
+        let started = Started { input: pump.first.input.clone(), output: reply };
         let run = move || {
             while !pump.reply.has_failed() {
                 match Error::catch("the pipeline", || Ok(pump.poll(&waker))).unwrap_or_else(|error| Err(error).into()) {
@@ -101,6 +103,12 @@ impl Pump {
         self.joint.rest.submit(speech, self.joint.speaks_a_chat() && self.script.is_none(), &self.span)
     }
 
+    fn pass_warnings(&self) {
+        for step in [&self.first].into_iter().chain(&self.rest) {
+            step.output.pass_warnings_to(&self.reply);
+        }
+    }
+
     fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
         for (from, to) in self.links.clone() {
             while self.links.contains(&(from, to))
@@ -114,6 +122,11 @@ impl Pump {
         if !self.links.is_empty() {
             return Poll::Pending;
         }
+        let mut unspoken = self.script.iter().flat_map(|script| &script.sentences);
+        if unspoken.any(|sentence| has_words(sentence)) {
+            self.spoken.reason = FinishReason::Length;
+        }
+        self.pass_warnings();
         self.reply.close(audio, self.spoken);
         Poll::Ready(Ok(()))
     }
@@ -130,12 +143,32 @@ impl Pump {
         if matches!(piece, Received::End(_)) {
             self.links.retain(|link| link.0 != from);
         }
+        let Some(piece) = self.after_wordless_start(piece) else { return };
         match (&mut self.script, piece, to.zip(self.rest.as_ref())) {
             (Some(script), Received::Text(words), _) => script.sentences.extend(script.splitter.push(&words)),
             (Some(script), _, _) => script.sentences.extend(script.splitter.finish()),
             (None, piece, Some((to, rest))) => rest.input.push(to, piece),
             (None, _, None) => {}
         }
+    }
+
+    /// Holds a chat's reply back until it has a word. A reply that ends with none becomes a short silence.
+    fn after_wordless_start(&mut self, piece: Received) -> Option<Received> {
+        let Some(mut start) = self.wordless_start.take() else { return Some(piece) };
+        match piece {
+            Received::Text(words) if has_words(&words) => return Some(Received::Text(start + &words)),
+            Received::Text(signs) => {
+                start += &signs;
+                self.wordless_start = Some(start);
+            }
+            Received::Rows(_) | Received::End(_) => {
+                self.rest = None;
+                let samples = WORDLESS_SILENCE.as_secs_f64() * f64::from(self.joint.rest.offer.sample_rate);
+                let silence = Rows::floats(1, vec![0.0; samples as usize]);
+                self.unsent = (!is_blank(&start)).then_some(Received::Rows(silence));
+            }
+        }
+        None
     }
 
     /// Ready when there is nothing to speak for now.
@@ -151,7 +184,11 @@ impl Pump {
             let port = rest.output.route.audio.expect("a pipeline ends in audio");
             match ready!(rest.output.poll_receive(port, waker)) {
                 Ok(Received::End(finish)) => {
-                    self.spoken = Finish { output_tokens: self.spoken.output_tokens + finish.output_tokens, ..finish }
+                    self.spoken.input_tokens = finish.input_tokens;
+                    self.spoken.output_tokens += finish.output_tokens;
+                    if finish.reason == FinishReason::Length {
+                        self.spoken.reason = finish.reason;
+                    }
                 }
                 Ok(samples) => {
                     self.unsent = Some(samples);
@@ -161,10 +198,12 @@ impl Pump {
                 Err(error)
                     if self.joint.speaks_a_chat() && error.kind == (ErrorKind::Invalid { field: "input".into() }) =>
                 {
-                    tracing::warn!(parent: &self.span, "a part of the reply is not spoken: {error}")
+                    tracing::warn!(parent: &self.span, "a part of the reply is not spoken");
+                    self.reply.warn([format!("a part of the reply is not spoken: {error}")]);
                 }
                 Err(error) => return Poll::Ready(Err(error)),
             }
+            self.pass_warnings();
             self.rest = None;
             self.script.iter_mut().for_each(|script| script.is_speaking = false);
         }
@@ -175,7 +214,7 @@ impl Pump {
         let has_frames_left = self.max_frames.is_none_or(|frames| self.spoken.output_tokens < frames);
         let Some(script) = self.script.as_mut().filter(|_| has_frames_left) else { return Ok(false) };
         let mut sentences = std::iter::from_fn(|| script.sentences.pop_front());
-        let Some(sentence) = sentences.find(|sentence| sentence.chars().any(char::is_alphanumeric)) else {
+        let Some(sentence) = sentences.find(|sentence| has_words(sentence)) else {
             return Ok(false);
         };
         script.is_speaking = true;

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 
 use abi_stable::StableAbi;
@@ -11,35 +11,48 @@ use abi_stable::abi_stability::abi_checking::check_layout_compatibility;
 use abi_stable::library::AbiHeaderRef;
 use anyhow::{Context, Result, anyhow, bail};
 use descant_formats::Stamp;
+use libloading::Library;
 use plugin_api::abi::{HEADER_SYMBOL, PluginRef};
 
+use super::private_copy;
 use crate::schedule::lock;
 
-/// `abi_stable`'s own loader is not used: it gives the first plugin for every path, and refuses older plugins.
+/// Each version of a file is opened once. `abi_stable`'s own loader is not used: it gives the first plugin for every
+/// path, and refuses older plugins.
 pub fn open(path: &Path) -> Result<(PluginRef, Stamp)> {
+    static LOADED: Mutex<BTreeMap<Stamp, &Library>> = Mutex::new(BTreeMap::new());
     let stamp = Stamp::of(path)?;
+    let mut loaded = lock(&LOADED);
+    let library = match loaded.get(&stamp) {
+        Some(library) => library,
+        // Never unloaded: its code may be on a stack, or behind a destructor, for as long as the process lives.
+        None => &*Box::leak(Box::new(load(path, loaded.len())?)),
+    };
+    loaded.insert(stamp.clone(), library);
+    Ok((read_table(library)?, stamp))
+}
+
+/// `count` is the number of libraries that were loaded before.
+fn load(path: &Path, count: usize) -> Result<Library> {
     // A bare file name would be looked for on the system's library path.
-    Ok((read_table(&fresh_spelling(&path.canonicalize()?, &stamp))?, stamp))
+    let path = path.canonicalize()?;
+    let copy = private_copy::of(&path)?;
+    let load_copy = || copy.as_ref().and_then(|copy| load_file(copy).ok());
+    if let Some(library) = load_copy() {
+        return Ok(library);
+    }
+    // The system's loader gives what it first loaded for a path, so each version of a file gets more `./`.
+    let original = load_file(&path.with_file_name("./".repeat(count)).join(path.file_name().unwrap_or_default()))?;
+    // Only the original finds the libraries that lie beside it. Now that they are loaded, the copy may load too.
+    Ok(load_copy().unwrap_or(original))
 }
 
-/// The system's loader gives what it first loaded for a path, so each version of a file gets one more `./`.
-fn fresh_spelling(path: &Path, stamp: &Stamp) -> PathBuf {
-    static VERSIONS: Mutex<BTreeMap<PathBuf, Vec<Stamp>>> = Mutex::new(BTreeMap::new());
-    let mut all = lock(&VERSIONS);
-    let versions = all.entry(path.into()).or_default();
-    let earlier = versions.iter().position(|known| known == stamp).unwrap_or_else(|| {
-        versions.push(stamp.clone());
-        versions.len() - 1
-    });
-    path.with_file_name("./".repeat(earlier)).join(path.file_name().unwrap_or_default())
-}
-
-fn read_table(path: &Path) -> Result<PluginRef> {
+fn load_file(path: &Path) -> Result<Library> {
     // SAFETY: loading runs the library's initialisers. Plugins are trusted native code.
-    let library =
-        unsafe { libloading::Library::new(path) }.context("it is not a library that this machine can load")?;
-    // Never unloaded: its code may be on a stack, or behind a destructor, for as long as the process lives.
-    let library = Box::leak(Box::new(library));
+    unsafe { Library::new(path) }.context("it is not a library that this machine can load")
+}
+
+fn read_table(library: &'static Library) -> Result<PluginRef> {
     // SAFETY: the symbol with this name is the header that `export_plugin!` emits.
     let header = unsafe { library.get::<AbiHeaderRef>(HEADER_SYMBOL) };
     let header = *header.map_err(|_| anyhow!("it is a library, but not a Descant plugin"))?;

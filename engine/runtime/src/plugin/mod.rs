@@ -3,6 +3,7 @@
 mod calls;
 mod fault;
 mod library;
+mod private_copy;
 mod search;
 
 pub use calls::Plugin;

@@ -14,6 +14,7 @@ pub fn is_path(plugin: &str) -> bool {
     plugin.contains(std::path::is_separator) || plugin.ends_with(DLL_SUFFIX)
 }
 
+#[derive(Clone)]
 pub struct Finder<'a> {
     pub folders: Vec<PathBuf>,
     linked: &'a [PluginRef],

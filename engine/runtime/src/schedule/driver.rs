@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::{Wake, Waker};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use plugin_api::ProgramId;
+use plugin_api::{Error, ProgramId};
 
 use super::batch::{Demand, pack};
 use super::task::Status;
@@ -35,6 +35,8 @@ struct Shared {
     /// When the driver began the round that it is in. `None` while it waits for work.
     busy_since: Mutex<Option<Instant>>,
     seats: Arc<Seats>,
+    /// The panic that ended the driver.
+    fault: OnceLock<Error>,
 }
 
 impl Inbox {
@@ -50,6 +52,11 @@ impl Inbox {
     /// For how long its present round of polls and a batch has lasted.
     pub fn busy_for(&self) -> Duration {
         lock(&self.1.busy_since).map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// The panic that has ended the driver. Its stages can then run nothing more.
+    pub fn fault(&self) -> Option<&Error> {
+        self.1.fault.get()
     }
 
     pub fn waker(&self) -> Waker {
@@ -121,7 +128,21 @@ struct Loop {
 }
 
 impl Loop {
+    /// After a panic the stages' state may be half changed, so the driver fails its requests and ends.
     fn run(mut self) {
+        let serve = || {
+            self.serve();
+            Ok(())
+        };
+        if let Err(error) = Error::catch("the scheduler", serve) {
+            let error = self.shared.fault.get_or_init(|| error);
+            for task in self.tasks.values() {
+                task.flow.fail(error.clone());
+            }
+        }
+    }
+
+    fn serve(&mut self) {
         let mut idle = true;
         loop {
             let alarm = self.tasks.values().filter_map(|task| task.alarm()).min();

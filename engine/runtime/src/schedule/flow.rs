@@ -10,6 +10,7 @@ use plugin_api::{Blueprint, Error, ErrorKind, Finish, PortId, PortKind, Received
 
 use super::lock;
 use super::pacer::{Listener, Pacer};
+use crate::Warnings;
 use crate::route::Route;
 
 /// A stream that has not begun yields to those with less audio left than this, and then ages.
@@ -35,6 +36,8 @@ struct State {
     ports: Vec<Port>,
     /// Why it ended early.
     failure: Option<Error>,
+    /// The warnings that the client has not taken yet.
+    warnings: Warnings,
     /// Of the drivers that hold its tasks.
     drivers: Vec<Waker>,
     /// When a slice of a long call last ran for it, or it last gave text.
@@ -119,6 +122,20 @@ impl Flow {
         state.failure.get_or_insert(error);
         state.drivers.iter().for_each(Waker::wake_by_ref);
         state.ports.iter_mut().for_each(|port| wake(&mut port.reader));
+    }
+
+    pub fn warn(&self, messages: impl IntoIterator<Item = String>) {
+        lock(&self.state).warnings.extend(messages);
+    }
+
+    pub fn take_warnings(&self) -> Warnings {
+        std::mem::take(&mut lock(&self.state).warnings)
+    }
+
+    /// Moves the warnings of a pipeline's step to the pipeline's reply.
+    pub fn pass_warnings_to(&self, reply: &Self) {
+        let warnings = self.take_warnings();
+        lock(&reply.state).warnings.append(warnings);
     }
 
     pub fn has_failed(&self) -> bool {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
-use plugin_api::{Data, Error, ErrorKind, Finish, PortId, Received, Result, Rows};
+use plugin_api::{Data, Error, ErrorKind, Finish, FinishReason, PortId, Received, Result, Rows};
 use tracing::Span;
 
 use super::Flow;
+use crate::Warnings;
 
 #[derive(Debug)]
 pub enum Event {
@@ -15,7 +16,7 @@ pub enum Event {
     Audio(Vec<f32>),
     /// Only in a chat.
     Text(String),
-    /// The last event. In a chat, it is how the text ended.
+    /// The last event. A chat has the counts of its text, and the reason `Length` if its text or its speech was cut.
     Done(Finish),
 }
 
@@ -24,7 +25,6 @@ pub(crate) struct Started {
     /// Where its text or codes go in, and where its reply comes out. They differ only in a pipeline.
     pub input: Arc<Flow>,
     pub output: Arc<Flow>,
-    pub warning: Option<String>,
 }
 
 impl Drop for Started {
@@ -34,8 +34,6 @@ impl Drop for Started {
 }
 
 pub struct Reply {
-    /// Something about the request that its sender should know.
-    pub warning: Option<String>,
     request: Started,
     /// Those that have not ended.
     ports: Vec<PortId>,
@@ -48,20 +46,10 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub(crate) fn new(mut request: Started, span: Span) -> Self {
+    pub(crate) fn new(request: Started, span: Span) -> Self {
         let route = request.output.route;
         let (ports, finish) = (route.text.into_iter().chain(route.audio).collect(), Finish::default());
-        Self {
-            warning: request.warning.take(),
-            request,
-            ports,
-            finish,
-            audio_frames: 0,
-            span,
-            started: Instant::now(),
-            first_audio: None,
-            ended: false,
-        }
+        Self { request, ports, finish, audio_frames: 0, span, started: Instant::now(), first_audio: None, ended: false }
     }
 
     pub fn poll_next(&mut self, context: &mut Context) -> Poll<Result<Event>> {
@@ -85,7 +73,10 @@ impl Reply {
                         self.audio_frames = finish.output_tokens;
                     }
                     if Some(port) == self.request.output.route.text.or(self.request.output.route.audio) {
-                        self.finish = finish;
+                        self.finish = Finish { reason: self.finish.reason, ..finish };
+                    }
+                    if finish.reason == FinishReason::Length {
+                        self.finish.reason = finish.reason;
                     }
                 }
             }
@@ -96,6 +87,11 @@ impl Reply {
     /// While nobody listens to it yet, a stream is no more urgent than a whole reply.
     pub fn set_ahead(&self, is_ahead: bool) {
         [&self.request.input, &self.request.output].into_iter().for_each(|flow| flow.set_ahead(is_ahead));
+    }
+
+    /// The warnings that have come since the last call.
+    pub fn take_warnings(&self) -> Warnings {
+        self.request.output.take_warnings()
     }
 
     /// Once it is done.

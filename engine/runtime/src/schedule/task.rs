@@ -131,6 +131,16 @@ impl Task {
 
     /// On a worker: runs the ONNX file that it waits for, or makes the poll that the plugin asked to have made there.
     pub fn work(&mut self) {
+        let work = || {
+            self.work_unguarded();
+            Ok(())
+        };
+        if let Err(error) = Error::catch("a worker", work) {
+            self.fail(error);
+        }
+    }
+
+    fn work_unguarded(&mut self) {
         match std::mem::replace(&mut self.state, PROCEED) {
             _ if self.flow.has_failed() => {}
             State::Running(network, shapes, inputs) => match self.stage.run_network(network, shapes, inputs) {
@@ -192,6 +202,7 @@ impl Task {
     }
 
     fn accept(&mut self, step: Step, mut rows: Vec<Rows>) -> Result<State> {
+        self.flow.warn(step.warnings);
         for lane in step.released.iter().filter_map(|lane| self.lanes.remove(lane)) {
             self.stage.with_runner(|runner| runner.close_lane(lane));
         }

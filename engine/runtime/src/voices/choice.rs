@@ -10,7 +10,7 @@ use serde_json::{Map, Value as Json};
 use super::request::{Clip, Inline, Source};
 use super::{About, embedded, folded, sha256};
 use crate::Model;
-use crate::names::language_codes;
+use crate::languages::language_codes;
 
 /// A built-in voice, or references to clone.
 #[derive(Clone, Default)]
@@ -40,8 +40,8 @@ impl Model {
 
     /// Of a handle from [`Self::with_voice_of`]: the model makes up a new voice for each request.
     pub fn invents_its_voice(&self) -> bool {
-        let can_invent = self.offer.designs_voices || self.offer.cloning.as_ref().is_some_and(|it| it.is_optional);
-        can_invent && self.pinned.as_ref().is_some_and(|voice| voice.built_in.is_none() && voice.references.is_empty())
+        self.can_invent_a_voice()
+            && self.pinned.as_ref().is_some_and(|voice| voice.built_in.is_none() && voice.references.is_empty())
     }
 
     /// Of such a handle: it differs when the checkpoint's files, the clips or their transcripts do.

@@ -3,9 +3,12 @@
 //! Fetching, decoding and the disk are slow, so all of this blocks.
 
 mod choice;
+mod invented;
+mod privacy;
 pub(crate) mod profiles;
 mod request;
 pub(crate) mod separate;
+mod stand_in;
 mod store;
 
 use std::sync::{Arc, Mutex};
@@ -15,10 +18,12 @@ pub(crate) use choice::Choice;
 pub use choice::VoiceDetails;
 use descant_media::audio;
 use descant_media::fetch::Policy;
+pub(crate) use invented::Inventions;
+pub use invented::Sample;
 use plugin_api::describe::Cloning;
 use plugin_api::{Error, Reference, Result};
-pub(crate) use request::trial_voice;
 pub use request::{DIALOGUE_FIELDS, REFERENCE_FIELDS};
+pub(crate) use request::{is_set, trial_voice};
 pub use separate::SPEAKER_MARK;
 use sha2::{Digest, Sha256};
 pub use store::{About, Store, check_name, folded};
@@ -61,7 +66,9 @@ impl Voices {
             max_bytes: deploy.max_media_bytes(),
             timeout: Duration::from_secs(server.media_timeout_seconds.map_or(15, |seconds| seconds.get().into())),
         };
-        Self { store: Store::new(deploy.voices_dir()), policy, decoded: Mutex::new(Lru::new(DECODED_BYTES)) }
+        let store = Store::new(deploy.voices_dir());
+        store.make_private();
+        Self { store, policy, decoded: Mutex::new(Lru::new(DECODED_BYTES)) }
     }
 
     /// Checks it against the models that are loaded, and stores it. With it may come a warning.
@@ -121,6 +128,9 @@ impl Voices {
                 format!("is too short: it lasts {seconds} s, and the least is {shortest} s"),
             ));
         }
+        if is_silent(&decoded.samples) {
+            return Err(Error::invalid(field, "is silent: it must hold the voice to clone"));
+        }
         Ok(decoded)
     }
 
@@ -159,6 +169,12 @@ impl Voices {
         };
         Ok(Some(Reference { transcript: about.transcript, ..reference? }))
     }
+}
+
+/// A muted microphone gives zeros, a constant, or the last bit of dither. All stay within -66 dB of one level.
+fn is_silent(samples: &[f32]) -> bool {
+    let lowest = samples.iter().copied().fold(f32::INFINITY, f32::min);
+    samples.iter().all(|sample| sample - lowest < 1e-3)
 }
 
 fn embedded(field: &str, embedding: Vec<f32>, cloning: &Cloning) -> Result<Reference> {

@@ -6,6 +6,7 @@ use plugin_api::{Error, Field, Result, Role};
 use serde_json::{Map, Value as Json};
 
 use super::checked_text;
+use crate::unused_fields::unusable_field;
 
 pub const REFERENCE_FIELDS: [&str; 4] = ["ref_audio", "speaker_embedding", "references", "ref_text"];
 /// Only for a model with [`Cloning::takes_dialogue`].
@@ -36,8 +37,14 @@ pub enum Source {
 }
 
 /// Forms send the fields that were left empty too, and those count as absent.
-fn is_set(value: &Json) -> bool {
-    !value.is_null() && *value != "" && value.as_array().is_none_or(|list| !list.is_empty())
+pub(crate) fn is_set(value: &Json) -> bool {
+    match value {
+        Json::Null => false,
+        Json::String(text) => !text.is_empty(),
+        Json::Array(items) => !items.is_empty(),
+        Json::Object(entries) => !entries.is_empty(),
+        Json::Bool(_) | Json::Number(_) => true,
+    }
 }
 
 fn text(field: &str, value: Json) -> Result<String> {
@@ -62,8 +69,10 @@ impl Inline {
         let given = REFERENCE_FIELDS.map(|name| fields.remove(name).filter(is_set));
         let field = REFERENCE_FIELDS.into_iter().zip(&given).find_map(|(name, value)| value.as_ref().map(|_| name));
         let [clip, embedding, list, transcript] = given;
-        let [second, voices, context] =
-            DIALOGUE_FIELDS.map(|name| fields.remove(name).filter(|value| is_dialogue && is_set(value)));
+        if !is_dialogue && let Some(name) = DIALOGUE_FIELDS.iter().find(|&&name| fields.get(name).is_some_and(is_set)) {
+            return Err(unusable_field(name));
+        }
+        let [second, voices, context] = DIALOGUE_FIELDS.map(|name| fields.remove(name).filter(is_set));
 
         let mut inline = Self { transcript: transcript_in("ref_text", transcript)?, field, ..Self::default() };
         match clip {

@@ -8,7 +8,7 @@ use plugin_api::{Error, Offer, Result};
 use serde_json::{Map, Value as Json};
 
 use super::folded;
-use crate::names::closeness;
+use crate::languages::{asked_language, closeness};
 use crate::schedule::{Stage, lock};
 use crate::{Engine, Model};
 
@@ -100,6 +100,11 @@ impl SeparateVoices {
         &self.find(asked).map_or(&self.entries[0], |(entry, _)| entry).voice
     }
 
+    /// The voices whose files could be read.
+    pub fn usable(&self) -> impl Iterator<Item = &SeparateVoice> {
+        self.entries.iter().map(|entry| &entry.voice).filter(|voice| voice.sample_rate.is_some())
+    }
+
     pub fn has(&self, asked: &str) -> bool {
         self.find(asked).is_some()
     }
@@ -166,14 +171,17 @@ impl Engine {
         if let Some(joint) = &model.joint {
             return joint.with_speaking_step(model, |step| self.with_separate_voice(step, fields));
         }
-        let text_of = |name: &str| fields.get(name).and_then(Json::as_str).unwrap_or_default().to_owned();
-        let asked = text_of("voice");
+        let asked = fields.get("voice").and_then(Json::as_str).unwrap_or_default().to_owned();
         let entry = match voices.find(&asked) {
             Some((entry, speaker)) => {
                 fields.insert("voice".into(), speaker.into());
                 entry
             }
-            None if matches!(&*folded(&asked), "" | "default") => voices.for_language(&text_of("language")),
+            None if matches!(&*folded(&asked), "" | "default") => {
+                // Here the error can list the languages of every voice.
+                model.check_language(fields)?;
+                voices.for_language(asked_language(fields).unwrap_or_default())
+            }
             None if model.knows_voice(&asked) => &voices.entries[0],
             None => return Err(model.unknown_voice("voice", &asked)),
         };

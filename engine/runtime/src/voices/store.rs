@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use plugin_api::{Error, Result};
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
-use super::sha256;
+use super::{privacy, sha256};
 
 const MAGIC: &str = "descant-voice";
 const VERSION: u32 = 1;
@@ -43,13 +44,18 @@ pub struct Store {
     folder: PathBuf,
 }
 
-/// The form in which names are compared.
+/// The form in which names are compared. An accent may be typed as one character or as two.
 pub fn folded(name: &str) -> String {
+    lowered(name).nfc().collect()
+}
+
+/// The form in which a name becomes a file's name.
+fn lowered(name: &str) -> String {
     name.trim().to_lowercase()
 }
 
 pub fn check_name(name: &str) -> Result<()> {
-    let problem = match folded(name) {
+    let problem = match lowered(name) {
         name if name.is_empty() => "is missing or blank".into(),
         name if name.len() > MAX_NAME_BYTES => format!("must be at most {MAX_NAME_BYTES} bytes"),
         name if name.contains(|c: char| c.is_control() || c == '/' || c == '\\') || name.starts_with('.') => {
@@ -75,8 +81,28 @@ impl Store {
             b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' => char::from(byte).into(),
             _ => format!("%{byte:02x}"),
         };
-        let stem: String = folded(name).bytes().map(escaped).collect();
+        let stem: String = lowered(name).bytes().map(escaped).collect();
         check_name(name).ok().map(|()| self.folder.join(format!("{stem}.{EXTENSION}")))
+    }
+
+    /// The file of the voice with this name. A folder may hold two that differ only in how an accent is written, and
+    /// then each opens under its own spelling.
+    fn find(&self, name: &str) -> Option<PathBuf> {
+        let exact = self.path(name);
+        if name.is_ascii() || exact.as_ref().is_some_and(|path| path.exists()) {
+            return exact;
+        }
+        let wanted = folded(name);
+        let stored = self.list().ok()?.into_iter().find(|about| folded(&about.name) == wanted);
+        stored.map_or(exact, |about| self.path(&about.name))
+    }
+
+    /// Takes away what other users could do with the voices that are already stored.
+    pub fn make_private(&self) {
+        for path in self.files().unwrap_or_default().into_iter().filter(|path| is_voice(path)) {
+            // Another user's file, or a read-only folder, stays as it is.
+            let _ = privacy::restrict(&path, &self.folder);
+        }
     }
 
     fn fault(&self, doing: &str, error: io::Error) -> Error {
@@ -101,7 +127,7 @@ impl Store {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.path(name).is_some_and(|path| path.exists())
+        self.find(name).is_some_and(|path| path.exists())
     }
 
     /// With its clip, as it was given.
@@ -112,15 +138,17 @@ impl Store {
             let is_whole = clip.len() == about.clip_bytes && sha256(&[&clip]) == about.clip_sha256;
             if is_whole { Ok((about, clip)) } else { Err(io::Error::other("its clip is damaged; add the voice again")) }
         };
-        let Some(path) = self.path(name) else { return Ok(None) };
+        let Some(path) = self.find(name) else { return Ok(None) };
         unless_absent(read(path)).map_err(|error| self.fault(&format!("read the voice {name:?}"), error))
     }
 
     /// Replaces a voice of the same name. `about` is completed with the clip's size and hash.
     pub fn put(&self, about: &mut About, clip: &[u8]) -> Result<()> {
         check_name(&about.name)?;
-        let (path, files) = (self.path(&about.name).unwrap_or_default(), self.files()?);
-        if !path.exists() && files.iter().filter(|path| is_voice(path)).count() >= MAX_VOICES {
+        let path = self.path(&about.name).unwrap_or_default();
+        let replaced = self.find(&about.name).filter(|path| path.exists());
+        let files = self.files()?;
+        if replaced.is_none() && files.iter().filter(|path| is_voice(path)).count() >= MAX_VOICES {
             return Err(Error::invalid(
                 "name",
                 format!("is new, and the folder already holds the most voices, {MAX_VOICES}"),
@@ -129,14 +157,19 @@ impl Store {
         files.iter().filter(|path| is_abandoned(path)).for_each(|path| _ = fs::remove_file(path));
         (about.clip_bytes, about.clip_sha256) = (clip.len(), sha256(&[clip]));
         let write = || {
-            fs::create_dir_all(&self.folder)?;
-            // With the usual permissions, since other users' processes may share the folder.
-            let mut file =
-                tempfile::Builder::new().prefix(UNFINISHED).make_in(&self.folder, |path| File::create_new(path))?;
+            privacy::create_folder(&self.folder)?;
+            let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.folder)?;
+            privacy::share_with_group(file.path(), &self.folder)?;
             file.write_all(format!("{MAGIC} {VERSION}\n{}\n", serde_json::to_string(about)?).as_bytes())?;
             file.write_all(clip)?;
             file.as_file().sync_all()?;
             file.persist(&path)?;
+            // A file system may itself take two spellings for one name, and then there is no other file.
+            if let Some(replaced) = replaced.as_ref().filter(|replaced| **replaced != path)
+                && open(replaced)?.0.name != about.name
+            {
+                fs::remove_file(replaced)?;
+            }
             // Not every system can open a folder.
             File::open(&self.folder).map_or(Ok(()), |folder| folder.sync_all())
         };
@@ -145,7 +178,7 @@ impl Store {
 
     /// Whether there was one.
     pub fn remove(&self, name: &str) -> Result<bool> {
-        let removed = self.path(name).map_or(Ok(None), |path| unless_absent(fs::remove_file(path)));
+        let removed = self.find(name).map_or(Ok(None), |path| unless_absent(fs::remove_file(path)));
         Ok(removed.map_err(|error| self.fault("remove a voice", error))?.is_some())
     }
 }

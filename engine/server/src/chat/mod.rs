@@ -7,20 +7,22 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use descant_runtime::lru::Lru;
 use descant_runtime::{Event, Reply, Seat};
 use futures_util::stream;
 use plugin_api::Error;
 use request::ChatBody;
 use serde_json::Value;
-use shapes::Writer;
+use shapes::{WholeAudio, Writer};
+use tokio::task::block_in_place;
 
 use crate::app::{App, Counted, new_id};
+use crate::audio_json::AudioJson;
 use crate::body::{Buffer, read_json};
 use crate::error::{ApiError, find_model};
 use crate::metrics::Watch;
-use crate::speech::{event_stream, json_response};
+use crate::speech::{event_stream, warning_header};
 
 const TRANSCRIPT_BYTES: usize = 16 << 20;
 
@@ -93,24 +95,37 @@ impl Turn {
     }
 
     async fn whole(mut self) -> Result<Response, ApiError> {
-        let (mut audio, mut charge) = (Vec::new(), Buffer::new(&self.app).charge);
-        loop {
+        let mut file = Buffer::new(&self.app);
+        let mut encoder = self.writer.file_encoder()?;
+        let mut sample_count = 0;
+        let finish = loop {
             match self.next().await? {
                 Event::Text(_) => {}
-                Event::Audio(samples) => charge.grow(4 * samples.len()).map(|()| audio.extend(samples))?,
-                Event::Done(finish) => {
-                    let completion = || self.writer.completion(&audio, finish, self.reply.audio_frames());
-                    let completion = tokio::task::block_in_place(completion)?;
-                    return json_response(&self.app, || completion);
+                Event::Audio(samples) => {
+                    sample_count += samples.len();
+                    file.extend(&block_in_place(|| encoder.push(&samples)).map_err(Error::failed)?)?;
                 }
+                Event::Done(finish) => break finish,
             }
+        };
+        let rate = encoder.rate();
+        if sample_count > 0 {
+            let ending = encoder.finish().map_err(Error::failed)?;
+            file.extend(&ending.tail)?;
+            file.overwrite_start(&ending.head);
         }
+        let text = file.charge.account().buffer();
+        let mut reply = AudioJson::new();
+        let audio = WholeAudio { data: reply.add(file), sample_count, rate, tokens: self.reply.audio_frames() };
+        let response = reply.into_response(&self.writer.completion(audio, finish), text)?;
+        Ok((warning_header(self.reply.take_warnings().line()), response).into_response())
     }
 
     /// The status waits for the first event, so that an early failure is a proper error. A later one is an event, with no
     /// `[DONE]` after it.
     async fn streamed(mut self) -> Result<Response, ApiError> {
         let first = self.next().await?;
+        let warning = warning_header(self.reply.take_warnings().line());
         let events = stream::unfold(Some((self, Some(first))), |state| async {
             let (mut turn, first) = state?;
             let line = |chunk: &Value| format!("data: {chunk}\n\n");
@@ -124,6 +139,6 @@ impl Turn {
             }
             Some((Ok::<_, Error>(lines), (chunks.is_ok() && !is_done).then_some((turn, None))))
         });
-        Ok(event_stream(Body::from_stream(events)))
+        Ok((warning, event_stream(Body::from_stream(events))).into_response())
     }
 }

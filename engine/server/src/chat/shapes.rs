@@ -26,6 +26,17 @@ pub struct Writer {
     encoder: Option<Encoder>,
 }
 
+/// The speech of a whole reply.
+pub struct WholeAudio {
+    /// Stands for the file's base64.
+    pub data: Value,
+    /// At the model's rate.
+    pub sample_count: usize,
+    /// The file's rate.
+    pub rate: u32,
+    pub tokens: usize,
+}
+
 impl Writer {
     pub fn new(id: String, model: &Model, wishes: Wishes) -> Self {
         let created = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
@@ -36,6 +47,14 @@ impl Writer {
     fn new_encoder(&self, new: fn(Format, u32, Option<u32>) -> Result<Encoder, String>) -> Result<Encoder> {
         let format = self.wishes.audio.unwrap_or(Format::Pcm);
         new(format, self.rate, (format == Format::Pcm).then_some(PCM_RATE)).map_err(Error::failed)
+    }
+
+    pub fn file_encoder(&self) -> Result<Encoder> {
+        // A model with no speech has no rate, and gives its encoder nothing.
+        match self.wishes.audio {
+            Some(_) => self.new_encoder(Encoder::file),
+            None => Encoder::file(Format::Pcm, PCM_RATE, None).map_err(Error::failed),
+        }
     }
 
     fn audio_id(&self) -> String {
@@ -56,26 +75,24 @@ impl Writer {
         json!({"id": format!("chatcmpl-{}", self.id), "object": object, "created": self.created, "model": self.model, "choices": choices})
     }
 
-    pub fn completion(&self, samples: &[f32], finish: Finish, audio_tokens: usize) -> Result<Value> {
+    pub fn completion(&self, audio: WholeAudio, finish: Finish) -> Value {
+        let WholeAudio { data, sample_count, rate, tokens: audio_tokens } = audio;
         let (content, transcript) = if self.has_transcript() { (None, &*self.text) } else { (Some(&self.text), "") };
         let message = json!({"role": "assistant", "content": content});
         let mut choice =
             json!({"index": 0, "message": message, "logprobs": null, "finish_reason": finish.reason.name()});
         if let Some(format) = self.wishes.audio {
-            let encoder = self.new_encoder(Encoder::file)?;
-            let rate = encoder.rate();
-            let file = if samples.is_empty() { Vec::new() } else { encoder.whole(samples).map_err(Error::failed)? };
-            choice["message"]["audio"] = json!({"id": self.audio_id(), "data": BASE64_STANDARD.encode(file),
+            choice["message"]["audio"] = json!({"id": self.audio_id(), "data": data,
                 "expires_at": self.created + AUDIO_LIFETIME_SECONDS, "transcript": transcript});
             if !self.wishes.is_openai {
-                let frames = (samples.len() as u64 * u64::from(rate)).div_ceil(self.rate.into());
+                let frames = (sample_count as u64 * u64::from(rate)).div_ceil(self.rate.into());
                 choice["audio_metadata"] =
                     json!({"format": format.name(), "sample_rate_hz": rate, "frame_count": frames, "channels": 1});
             }
         }
         let mut completion = self.envelope("chat.completion", json!([choice]));
         completion["usage"] = usage(finish, audio_tokens);
-        Ok(completion)
+        completion
     }
 
     fn chunk(&self, modality: &str, delta: Value, finish_reason: Option<&str>) -> Value {

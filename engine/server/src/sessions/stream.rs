@@ -129,7 +129,10 @@ impl Session {
                 self.say("audio.start", start).await?;
             }
             (Step::Piece(Piece::Bytes(bytes)), Some(File { held: Some(held), .. })) => {
-                held.extend(&bytes).unwrap_or_else(|error| self.utterances.fail(error));
+                // The WebSocket library makes a copy of the frame to send it.
+                if let Err(error) = held.charge.grow(bytes.len()).and_then(|()| held.extend(&bytes)) {
+                    self.utterances.fail(error);
+                }
             }
             (Step::Piece(Piece::Bytes(bytes)), Some(file)) => {
                 file.bytes_sent += bytes.len();
@@ -137,7 +140,7 @@ impl Session {
             }
             (Step::Piece(Piece::End(head)), Some(file)) => {
                 if let Some(mut held) = file.held.take() {
-                    held.bytes[..head.len()].copy_from_slice(&head);
+                    held.overwrite_start(&head);
                     file.bytes_sent = held.bytes.len();
                     self.socket.send(held.bytes).await?;
                 }
@@ -146,6 +149,9 @@ impl Session {
             (Step::Piece(Piece::Done(summary)), _) => {
                 self.ending.insert("finish_reason".into(), summary.finish.reason.name().into());
                 self.ending.insert("usage".into(), usage(summary.finish));
+                if !summary.warnings.is_empty() {
+                    self.ending.insert("warnings".into(), summary.warnings.messages().into());
+                }
             }
             (Step::Piece(_), None) => {}
             (Step::Failed(error), file) => {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use descant_runtime::is_blank;
 
 use crate::app::{App, Counted};
+use crate::body::Account;
 use crate::error::ApiError;
 use crate::job::{Job, Piece, Wish, check_length};
 
@@ -121,7 +122,8 @@ impl Utterances {
         let Some(first) = self.queue.front_mut() else { return pending().await };
         if matches!(first.state, State::Waiting) && (first.is_live || first.has_ended) && !is_blank(&first.text) {
             let text = (!first.is_live).then(|| std::mem::take(&mut first.text));
-            first.state = State::Speaking(Job::start(&self.app, Wish::clone(&first.wish), text));
+            first.state =
+                State::Speaking(Job::start(&self.app, Account::new(&self.app), Wish::clone(&first.wish), text));
         }
         let step = match &mut first.state {
             State::Speaking(job) => {

@@ -1,8 +1,9 @@
-//! The Wyoming protocol, for Home Assistant. It has no place for a key.
+//! The Wyoming protocol, for Home Assistant. It has no place for a key, so clients are told apart by their addresses.
 
 use std::io;
 use std::sync::Arc;
 
+use axum::http::StatusCode;
 use descant_runtime::voices::{SPEAKER_MARK, VoiceDetails};
 use descant_runtime::{Engine, Model};
 use descant_sound::Format;
@@ -16,7 +17,7 @@ use super::utterances::{Step, Utterances};
 use crate::app::{App, Phase, new_id};
 use crate::body::{Object, without_nulls};
 use crate::error::{ApiError, find_model};
-use crate::job::{Piece, Wish};
+use crate::job::{Piece, Wish, ran_away};
 use crate::net::Socket;
 
 struct Session {
@@ -33,9 +34,15 @@ struct Session {
 pub async fn serve(app: Arc<App>, socket: Socket) {
     let utterances = Utterances::new(&app);
     let mut session = Session { app, socket, utterances, are_streams: Default::default(), rate: None };
-    let outcome = match session.socket.is_surplus {
-        true => session.complain(&ApiError::busy("the server has its limit of connections")).await,
-        false => session.run().await,
+    let peer = session.socket.peer;
+    let outcome = if !session.app.settings.accepts_wyoming_peer(peer) {
+        let message = format!("{peer} may not use Wyoming here; add it to `server.wyoming_peers`");
+        tracing::warn!("{message}");
+        session.complain(&ApiError::new(StatusCode::FORBIDDEN, message)).await
+    } else if session.socket.is_surplus {
+        session.complain(&ApiError::busy("the server has its limit of connections")).await
+    } else {
+        session.run().await
     };
     session.utterances.cancel();
     if outcome.is_ok() {
@@ -141,7 +148,14 @@ impl Session {
             Step::Piece(Piece::Bytes(payload)) => {
                 self.send(Frame { payload, ..Frame::new("audio-chunk", layout(self.rate)) }).await
             }
-            Step::Piece(Piece::End(_) | Piece::Done(_)) => self.stop_audio().await,
+            Step::Piece(Piece::End(_)) => Ok(()),
+            Step::Piece(Piece::Done(summary)) => {
+                // Before `audio-stop`, after which clients read no more.
+                if summary.has_run_away {
+                    self.complain(&ran_away()).await?;
+                }
+                self.stop_audio().await
+            }
             Step::Failed(error) => {
                 self.complain(&error).await?;
                 self.stop_audio().await

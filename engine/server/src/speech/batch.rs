@@ -6,16 +6,16 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use base64::prelude::*;
 use descant_sound::Format;
 use futures_util::{StreamExt, stream};
 use plugin_api::Error;
 use serde_json::{Value, json};
 
 use super::request::{SpeechRequest, Subtitler};
-use super::{json_response, with_summary};
+use super::with_summary;
 use crate::app::{App, new_id};
-use crate::body::{Object, flatten, read_json, without_nulls};
+use crate::audio_json::AudioJson;
+use crate::body::{Account, Object, flatten, read_json, without_nulls};
 use crate::error::{ApiError, find_model};
 use crate::job::{Job, Recording, check_length};
 
@@ -37,20 +37,23 @@ pub async fn batch(State(app): State<Arc<App>>, body: Body) -> Result<Response, 
         charge.grow(size * at_once)?;
         Ok((flatten(shared)?, items, at_once, charge))
     };
-    let (shared, items, at_once, _charge) = app.blocking(parse).await?;
-    let outcomes: Vec<_> = stream::iter(items).map(|item| speak(&app, &shared, item)).buffered(at_once).collect().await;
+    let (shared, items, at_once, charge) = app.blocking(parse).await?;
+    let account = charge.account();
+    let outcomes: Vec<_> =
+        stream::iter(items).map(|item| speak(&app, account, &shared, item)).buffered(at_once).collect().await;
     let is_refused =
         |outcome: &Outcome| outcome.as_ref().is_err_and(|error| error.status == StatusCode::SERVICE_UNAVAILABLE);
     if let (true, Some(Err(error))) = (outcomes.iter().all(is_refused), outcomes.first()) {
         return Err(error.clone());
     }
-    json_response(&app, || {
-        let (total, succeeded) = (outcomes.len(), outcomes.iter().flatten().count());
-        let mut reply =
-            json!({"id": new_id("speech-batch-"), "total": total, "succeeded": succeeded, "failed": total - succeeded});
-        reply["results"] = outcomes.into_iter().enumerate().map(result).collect();
-        reply
-    })
+    let total = outcomes.len();
+    let succeeded = outcomes.iter().flatten().count();
+    let mut reply = AudioJson::new();
+    let mut fields =
+        json!({"id": new_id("speech-batch-"), "total": total, "succeeded": succeeded, "failed": total - succeeded});
+    fields["results"] =
+        outcomes.into_iter().enumerate().map(|(index, outcome)| result(index, outcome, &mut reply)).collect();
+    reply.into_response(&fields, account.buffer())
 }
 
 fn read_items(app: &App, items: Option<Value>) -> Result<Vec<Object>, Error> {
@@ -64,20 +67,20 @@ fn read_items(app: &App, items: Option<Value>) -> Result<Vec<Object>, Error> {
     Ok(items)
 }
 
-async fn speak(app: &Arc<App>, shared: &Object, item: Object) -> Outcome {
+async fn speak(app: &Arc<App>, account: &Account, shared: &Object, item: Object) -> Outcome {
     let mut fields = shared.clone();
     fields.extend(flatten(without_nulls(item))?);
     fields.remove("stream_format");
     fields.insert("stream".into(), false.into());
     let SpeechRequest { wish, text, subtitler, .. } = SpeechRequest::read(fields)?;
     let format = wish.format;
-    Ok((Job::start(app, wish, Some(text)).record(app).await?, format, subtitler))
+    Ok((Job::start(app, account.clone(), wish, Some(text)).record().await?, format, subtitler))
 }
 
-fn result((index, outcome): (usize, Outcome)) -> Value {
+fn result(index: usize, outcome: Outcome, reply: &mut AudioJson) -> Value {
     match outcome {
         Ok((Recording { file, summary, .. }, format, subtitler)) => {
-            let audio = BASE64_STANDARD.encode(file);
+            let audio = reply.add(file);
             let fields = json!({"index": index, "status": "success", "audio_data": audio, "media_type": format.media_type(), "error": null});
             with_summary(fields, &summary, subtitler)
         }

@@ -14,31 +14,38 @@ pub use batch::batch;
 use descant_narrator::Summary;
 use descant_sound::Format;
 use futures_util::stream;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use plugin_api::Finish;
 use request::{SpeechRequest, Subtitler, Transport};
 use serde_json::{Value, json};
 
 use crate::app::App;
-use crate::body::{Buffer, read_json};
+use crate::audio_json::AudioJson;
+use crate::body::read_json;
 use crate::error::ApiError;
-use crate::job::{Heading, Job, Piece, Recording};
+use crate::job::{Heading, Job, Piece, Recording, ran_away};
 
 pub async fn speech(State(app): State<Arc<App>>, body: Body) -> Result<Response, ApiError> {
     let body = read_json(&app, body).await?;
     let parse = |_: &_| body.into_object().and_then(|(fields, charge)| Ok((SpeechRequest::read(fields)?, charge)));
-    let (SpeechRequest { wish, text, transport, subtitler }, _charge) = app.blocking(parse).await?;
-    let (format, mut job) = (wish.format, Job::start(&app, wish, Some(text)));
+    let (SpeechRequest { wish, text, transport, subtitler }, charge) = app.blocking(parse).await?;
+    let (format, mut job) = (wish.format, Job::start(&app, charge.account().clone(), wish, Some(text)));
     let (Heading { rate, warning, .. }, response) = match transport {
-        Transport::Whole => whole(&app, job.record(&app).await?, format, subtitler)?,
+        Transport::Whole => whole(job.record().await?, format, subtitler)?,
         Transport::Raw => (job.begin().await?, raw(job, format)),
         Transport::Events => (job.begin().await?, events(job, format, subtitler)),
     };
     let layout = [("x-sample-rate", rate), ("x-channels", 1)];
-    Ok((layout, AppendHeaders(warning.map(|warning| ("x-warning", warning))), response).into_response())
+    Ok((layout, warning_header(warning), response).into_response())
+}
+
+/// A warning may quote the client's text, of which a header can hold only the ASCII. The rest is percent-encoded.
+pub fn warning_header(warning: Option<String>) -> AppendHeaders<Option<(&'static str, String)>> {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    AppendHeaders(warning.map(|line| ("x-warning", utf8_percent_encode(&line, ESCAPED).to_string())))
 }
 
 fn whole(
-    app: &Arc<App>,
     Recording { heading, file, summary }: Recording,
     format: Format,
     subtitler: Option<Subtitler>,
@@ -52,28 +59,24 @@ fn whole(
     ];
     let body = match subtitler {
         None => ([(header::CONTENT_TYPE, format.media_type())], file.into_body()).into_response(),
-        Some(_) => json_response(app, || {
-            let fields = json!({"audio": BASE64_STANDARD.encode(file), "media_type": format.media_type()});
-            with_summary(fields, &summary, subtitler)
-        })?,
+        Some(_) => {
+            let text = file.charge.account().buffer();
+            let mut reply = AudioJson::new();
+            let fields = json!({"audio": reply.add(file), "media_type": format.media_type()});
+            reply.into_response(&with_summary(fields, &summary, subtitler), text)?
+        }
     };
+    let heading = Heading { warning: summary.warnings.line(), ..heading };
     Ok((heading, (counts, [("x-finish-reason", reason.name())], body).into_response()))
 }
 
-/// For JSON that holds audio, which takes a while to write and counts as a buffer.
-pub fn json_response(app: &Arc<App>, json: impl FnOnce() -> Value) -> Result<Response, ApiError> {
-    let mut buffer = Buffer::new(app);
-    buffer.bytes = tokio::task::block_in_place(|| json().to_string().into_bytes());
-    buffer.charge.grow(buffer.bytes.len())?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], buffer.into_body()).into_response())
-}
-
-/// A failure cuts the connection without the final chunk, which clients report.
+/// A failure or a runaway cuts the connection without the final chunk, which clients report.
 fn raw(job: Job, format: Format) -> Response {
     let chunks = stream::try_unfold(job, |mut job| async {
         loop {
             match job.next().await {
                 Ok(Piece::Bytes(bytes)) => return Ok(Some((bytes, job))),
+                Ok(Piece::Done(summary)) if summary.has_run_away => return Err(after_a_flush(ran_away()).await),
                 Ok(Piece::Done(_)) => return Ok(None),
                 Ok(Piece::Begin(_) | Piece::End(_)) => {}
                 Err(error) => return Err(after_a_flush(error).await),
@@ -130,7 +133,11 @@ pub fn usage(Finish { input_tokens, output_tokens, .. }: Finish) -> Value {
     })
 }
 
-fn with_summary(mut fields: Value, Summary { finish, cues }: &Summary, subtitler: Option<Subtitler>) -> Value {
+fn with_summary(mut fields: Value, summary: &Summary, subtitler: Option<Subtitler>) -> Value {
+    let Summary { finish, cues, warnings, .. } = summary;
+    if !warnings.is_empty() {
+        fields["warnings"] = warnings.messages().into();
+    }
     (fields["usage"], fields["finish_reason"]) = (usage(*finish), finish.reason.name().into());
     if let Some(subtitles) = subtitler {
         let segments = cues

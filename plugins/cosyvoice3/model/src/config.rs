@@ -1,6 +1,6 @@
 //! What inference needs from `cosyvoice3.yaml` and from the talker's `config.json`, under the publisher's names.
 
-use plugin_api::layers::Transformer;
+use plugin_api::layers::{RopeConfig, Transformer};
 use plugin_api::mel::Mel;
 use plugin_api::op::Sight;
 use plugin_api::{Error, Host, Result, require};
@@ -45,7 +45,8 @@ pub struct QwenConfig {
     num_attention_heads: usize,
     num_key_value_heads: usize,
     rms_norm_eps: f32,
-    rope_theta: f64,
+    #[serde(flatten)]
+    rope: RopeConfig,
 }
 
 #[derive(Clone, Deserialize)]
@@ -221,7 +222,7 @@ impl QwenConfig {
     fn check(&self) -> Result<()> {
         require!(self.num_attention_heads > 0, "`num_attention_heads` must not be 0");
         require!((1..=1024).contains(&self.num_hidden_layers), "`num_hidden_layers` must be from 1 to 1024");
-        Ok(())
+        self.rope.base().map(drop)
     }
 
     pub fn transformer(&self) -> Transformer {
@@ -231,7 +232,7 @@ impl QwenConfig {
             key_heads: self.num_key_value_heads,
             head_size: self.hidden_size / self.num_attention_heads,
             mlp_width: self.intermediate_size,
-            rope_base: self.rope_theta,
+            rope_base: self.rope.base().unwrap_or_default(),
             eps: self.rms_norm_eps,
             sight: Sight::CAUSAL,
             attention_bias: true,

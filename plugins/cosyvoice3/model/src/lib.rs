@@ -54,9 +54,6 @@ mod files {
     ];
 }
 
-const LANGUAGES: [&str; 10] =
-    ["Auto", "Chinese", "English", "French", "German", "Italian", "Japanese", "Korean", "Russian", "Spanish"];
-
 pub struct CosyVoice3 {
     options: Fields,
     speaker: Speaker,
@@ -115,7 +112,8 @@ impl Model for CosyVoice3 {
             audio: blueprint.port("audio", PortKind::Audio),
         };
         blueprint.offer = Offer {
-            languages: LANGUAGES.map(String::from).into(),
+            languages: settings::LANGUAGES.map(String::from).into(),
+            unused_fields: settings::unused_fields(options),
             sample_rate: config.hift.sampling_rate,
             has_native_speed: true,
             cloning: Some(Cloning {

@@ -5,6 +5,20 @@ use plugin_api::{Error, Field, Fields, Reference, Request, Result};
 
 const DEFAULT_MAX_INSTRUCTIONS: usize = 500;
 
+pub const LANGUAGES: [&str; 11] = [
+    "Auto",
+    "Cantonese",
+    "Chinese",
+    "English",
+    "French",
+    "German",
+    "Italian",
+    "Japanese",
+    "Korean",
+    "Russian",
+    "Spanish",
+];
+
 /// The options that take one of a few words. The first is the default.
 const CHOICES: [(&str, [&str; 2]); 3] =
     [("talker", ["base", "rl"]), ("sampler", ["ras", "standard"]), ("estimator", ["native", "onnx"])];
@@ -36,6 +50,14 @@ pub fn options() -> Vec<Field> {
     fields
 }
 
+/// The publisher's sampler has no penalties.
+pub fn unused_fields(options: &Fields) -> Vec<String> {
+    if options.text("sampler") == Some("standard") {
+        return Vec::new();
+    }
+    ["repetition_penalty", "presence_penalty", "frequency_penalty"].map(String::from).into()
+}
+
 /// A bad default is an error at load, not in every request.
 pub fn check_options(options: &Fields) -> Result<()> {
     for (name, valid) in CHOICES {
@@ -43,6 +65,7 @@ pub fn check_options(options: &Fields) -> Result<()> {
             return Err(Error::not_one_of(name, given, valid));
         }
     }
+    is_english(options)?;
     instructions(options, options).map(drop)
 }
 
@@ -56,8 +79,8 @@ pub enum Mode {
 pub struct Settings {
     pub clip: Reference,
     pub mode: Mode,
-    /// Digits become English words.
-    pub spells_digits: bool,
+    /// `None` if the text itself must show whether it is English.
+    pub is_english: Option<bool>,
     /// The request's, over the deployment's.
     pub fields: Fields,
     pub seed: i64,
@@ -74,9 +97,6 @@ impl Settings {
         let missing =
             || Error::invalid("ref_audio", "is missing: CosyVoice3 needs a clip to clone, or a stored `voice`");
         let clip = request.references.pop().ok_or_else(missing)?;
-        if clip.samples.iter().all(|&sample| sample == clip.samples[0]) {
-            return Err(Error::invalid(&clip.field, "is silent: it must hold the voice to clone"));
-        }
         let fields = request.fields.or(options);
         let own_transcript = clip.transcript.clone().filter(|_| !clip.transcript_is_stored);
         let mode = match (own_transcript, instructions(&fields, options)?) {
@@ -88,14 +108,10 @@ impl Settings {
             (None, Some(instructions)) => Mode::Instruct(instructions),
             (None, None) => clip.transcript.clone().map_or(Mode::CrossLingual, Mode::ZeroShot),
         };
-        let language = fields.text("language").unwrap_or_default().trim().to_lowercase();
         Ok(Self {
             clip,
             mode,
-            spells_digits: matches!(
-                language.split(['-', '_', ' ']).next(),
-                Some("" | "auto" | "en" | "eng" | "english")
-            ),
+            is_english: is_english(&fields)?,
             fields,
             seed: request.seed,
             flow_seed: if request.is_seeded { request.seed } else { 0 },
@@ -104,6 +120,19 @@ impl Settings {
             is_streamed: request.incremental,
             speed: request.speed,
         })
+    }
+}
+
+/// The host has turned a request's language code into a name. A deploy file's option may still be a code.
+fn is_english(fields: &Fields) -> Result<Option<bool>> {
+    const CODES: [&str; 10] = ["yue", "zh", "en", "fr", "de", "it", "ja", "ko", "ru", "es"];
+    let given = fields.text("language").unwrap_or_default();
+    let language = given.trim().to_lowercase();
+    match language.split(['-', '_', ' ']).next().unwrap_or_default() {
+        "" | "auto" => Ok(None),
+        "en" | "eng" | "english" => Ok(Some(true)),
+        other if LANGUAGES.iter().chain(&CODES).any(|known| known.eq_ignore_ascii_case(other)) => Ok(Some(false)),
+        _ => Err(Error::not_one_of("language", given, LANGUAGES)),
     }
 }
 

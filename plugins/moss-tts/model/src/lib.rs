@@ -36,8 +36,6 @@ const STAGES: [&str; 3] = ["encoder", "talker", "decoder"];
 const TALKER_FILE: &str = "talker";
 const CODEC_FILE: &str = "codec";
 
-const LANGUAGES: [&str; 3] = ["Auto", "Chinese", "English"];
-
 pub struct MossTts {
     variant: Variant,
     options: Fields,
@@ -110,7 +108,9 @@ impl Model for MossTts {
 
         let is_realtime = variant == Variant::Realtime;
         blueprint.offer = Offer {
-            languages: LANGUAGES.map(String::from).into(),
+            languages: variant.languages().iter().map(|&name| name.into()).collect(),
+            takes_any_language: true,
+            unused_fields: settings::unused_fields(variant),
             sample_rate: codec.sampling_rate,
             takes_blank_text: variant == Variant::SoundEffect,
             designs_voices: variant == Variant::VoiceGenerator,

@@ -56,6 +56,24 @@ fn description_field(variant: Variant) -> Option<(&'static str, &'static str)> {
     }
 }
 
+/// The request fields for which a variant's template or sampler has no place.
+pub fn unused_fields(variant: Variant) -> Vec<String> {
+    let names: &[&str] = match variant {
+        Variant::Realtime => &[
+            "instructions",
+            "ambient_sound",
+            "duration_seconds",
+            "token_count",
+            "text_temperature",
+            "text_top_k",
+            "text_top_p",
+        ],
+        Variant::Ttsd => &["duration_seconds", "token_count", "repetition_window"],
+        Variant::Tts | Variant::SoundEffect | Variant::VoiceGenerator => &["repetition_window"],
+    };
+    names.iter().map(|&name| name.into()).collect()
+}
+
 pub fn trial_fields(variant: Variant) -> Fields {
     Fields(description_field(variant).map(|(field, _)| (field.into(), "Calm and quiet.".into())).into_iter().collect())
 }

@@ -61,6 +61,19 @@ impl Variant {
         })
     }
 
+    /// Those that the publisher lists. A request may name others.
+    pub fn languages(self) -> &'static [&'static str] {
+        #[rustfmt::skip]
+        const ALL: [&str; 20] = [
+            "Auto", "Chinese", "English", "Arabic", "Czech", "Danish", "French", "German", "Greek", "Hungarian", "Italian",
+            "Japanese", "Korean", "Persian", "Polish", "Portuguese", "Russian", "Spanish", "Swedish", "Turkish",
+        ];
+        match self {
+            Self::Tts | Self::Ttsd | Self::Realtime => &ALL,
+            Self::SoundEffect | Self::VoiceGenerator => &["Auto", "Chinese", "English"],
+        }
+    }
+
     /// For the codes, from the model cards.
     pub fn sampling(self) -> Sampling {
         let (temperature, top_p, top_k, repetition_penalty) = match self {

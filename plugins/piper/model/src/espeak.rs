@@ -8,9 +8,11 @@ use std::time::Duration;
 use plugin_api::{Error, Result};
 use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
+use unicode_properties::{GeneralCategory, UnicodeGeneralCategory};
 
 const PROGRAM: &str = "espeak-ng";
 const TIMEOUT: Duration = Duration::from_secs(10);
+const FRACTIONS: &str = "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞";
 
 /// A mark inside a word or a number, as in `3,5`, ends nothing.
 static CLAUSE_END: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"[,;:.!?]+["'”“’»«)\]]*(?: |$)"#).unwrap());
@@ -23,6 +25,8 @@ pub struct Espeak {
 
 impl Espeak {
     pub fn new(language: &str) -> Result<Self> {
+        // In version 1.51, `cmn` turns Chinese characters into pinyin and then reads that as English.
+        let language = if language == "cmn" { "cmn-latn-pinyin" } else { language };
         let espeak = Self { language: language.into() };
         espeak.clause_phonemes("a")?;
         Ok(espeak)
@@ -30,29 +34,62 @@ impl Espeak {
 
     /// The program prints no punctuation, which the voices need, so it reads each clause apart.
     pub fn phonemes(&self, sentence: &str) -> Result<String> {
-        let text = plain(sentence);
+        let text = plain(&self.normalised(sentence)?);
         let spoken = clauses(&text).into_iter().filter(|(words, _)| words.contains(char::is_alphanumeric));
         let parts = spoken.map(|(words, mark)| Ok(self.clause_phonemes(words)? + mark));
         Ok(parts.collect::<Result<Vec<_>>>()?.join(" "))
     }
 
+    /// The text in NFKC, apart from the fractions that the program can read. NFKC alone makes `1½` into `11⁄2`.
+    fn normalised(&self, text: &str) -> Result<String> {
+        let mut readable = String::new();
+        for fraction in FRACTIONS.chars().filter(|&fraction| text.contains(fraction)) {
+            let printed = self.run(&fraction.to_string())?;
+            if !printed.trim().is_empty() && !LANGUAGE_SWITCH.is_match(&printed) {
+                readable.push(fraction);
+            }
+        }
+        let mut normalised = String::new();
+        for part in text.split_inclusive(is_number_form) {
+            let form = part.chars().next_back().filter(|&last| is_number_form(last));
+            normalised.extend(part.trim_end_matches(is_number_form).nfkc());
+            match form {
+                Some(form) if readable.contains(form) => normalised += &format!(" {form} "),
+                Some(form) => normalised += &format!(" {} ", String::from_iter(form.nfkc()).replace('⁄', "/")),
+                None => {}
+            }
+        }
+        Ok(normalised)
+    }
+
     fn clause_phonemes(&self, clause: &str) -> Result<String> {
+        let printed = self.run(clause)?;
+        Ok(Vec::from_iter(LANGUAGE_SWITCH.replace_all(&printed, "").split_whitespace()).join(" "))
+    }
+
+    fn run(&self, text: &str) -> Result<String> {
         let language = &self.language;
         let mut command = Command::new(PROGRAM);
         command.args(["-q", "--ipa", "-b", "1", "--stdin", "-v", language]);
-        let printed = output(&mut command, clause, TIMEOUT).map_err(|error| match error.kind() {
+        // In a group of its own, it outlives the Ctrl-C that starts a server's drain.
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        output(&mut command, text, TIMEOUT).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => {
                 Error::failed(format!("phonemes for `{language}` need {PROGRAM}, which is not on PATH; install it"))
             }
             _ => Error::failed(format!("`{PROGRAM} -v {language}` failed: {error}")),
-        })?;
-        Ok(Vec::from_iter(LANGUAGE_SWITCH.replace_all(&printed, "").split_whitespace()).join(" "))
+        })
     }
+}
+
+/// Such as `½`, `²` or `①`, which must not join the digits beside it.
+fn is_number_form(character: char) -> bool {
+    character.general_category() == GeneralCategory::OtherNumber
 }
 
 /// Without control characters and `[[`, which the program takes as commands.
 fn plain(text: &str) -> String {
-    let text: String = text.nfkc().collect();
     let words = text.split(|c: char| c.is_whitespace() || c.is_control() || "[]".contains(c));
     Vec::from_iter(words.filter(|word| !word.is_empty()))
         .join(" ")

@@ -5,6 +5,7 @@ mod espeak;
 mod locate;
 mod phonemizer;
 mod phrases;
+mod speakers;
 mod speech;
 mod vits;
 mod voice;
@@ -80,6 +81,7 @@ impl Model for Piper {
                 }
                 Err(error) => tracing::warn!("the voice {name} is not listed: {error}"),
             }
+            separate.sex = speakers::sex_of(&name);
             separate.options.0.insert("voice".into(), name.as_str().into());
             SeparateVoice { name, ..separate }
         };
@@ -116,6 +118,7 @@ impl Model for Piper {
         offer.has_native_speed = true;
         offer.takes_live_text = true;
         offer.segment_gap_seconds = options.number("sentence_silence").unwrap_or(speech::SILENCE_SECONDS);
+        offer.segment_gap_field = Some("sentence_silence".into());
         offer.languages.extend(voice.language());
         offer.streams_exactly = true;
         // An ONNX runtime draws its own noise, so only a trial without any can be repeated on every backend.

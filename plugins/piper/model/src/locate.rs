@@ -1,6 +1,7 @@
 //! Which voices a deployment lists, and where in a checkpoint their files are.
 
 use plugin_api::{Error, Fields, Result};
+use unicode_normalization::UnicodeNormalization;
 
 const DEFAULT_VOICE: &str = "en_US-ljspeech-medium";
 
@@ -30,9 +31,9 @@ pub fn voice_names(options: &Fields, files: &[String]) -> Result<Vec<String>> {
 pub fn network_file(name: &str, files: &[String]) -> Result<String> {
     let local = Vec::from_iter(local_voices(files));
     if local.is_empty() {
-        published_file(name)
-    } else if local.contains(&name) {
-        Ok(format!("{name}.onnx"))
+        published_file(&String::from_iter(name.nfc()))
+    } else if let Some(found) = local.iter().find(|known| known.nfc().eq(name.nfc())) {
+        Ok(format!("{found}.onnx"))
     } else {
         Err(Error::not_one_of("voice", name, &local))
     }

@@ -2,7 +2,7 @@
 
 use plugin_api::{Error, Result};
 
-use crate::english::{Accent, English};
+use crate::english::{self, Accent, English};
 use crate::espeak::Espeak;
 use crate::voice::Voice;
 
@@ -20,13 +20,19 @@ impl Phonemizer {
         if !CHOICES.contains(&choice) {
             return Err(Error::not_one_of("phonemizer", choice, CHOICES));
         }
-        let language = match (voice.phoneme_type.as_deref().unwrap_or("espeak"), &voice.espeak) {
+        // Some exporters wrote the name of Python's enum, such as `PhonemeType.ESPEAK`, in place of its value.
+        let kind = voice.phoneme_type.as_deref().unwrap_or("espeak").trim_start_matches("PhonemeType.").to_lowercase();
+        let language = match (&*kind, &voice.espeak) {
             ("text", _) => return Ok(Self::Letters),
             ("espeak", Some(espeak)) => &espeak.voice,
             ("espeak", None) => return Err(Error::failed("the voice's config has no `espeak.voice`")),
             (other, _) => return Err(Error::not_one_of("phoneme_type", other, ["espeak", "text"])),
         };
         match (choice, Accent::of_espeak_voice(language)) {
+            ("auto", None) if language == "ar" => Err(Error::failed(
+                "an Arabic voice needs the vowel marks that most text leaves out, and Descant cannot restore them; \
+                 if all your text has them, set the option `phonemizer = \"espeak\"`",
+            )),
             ("espeak", _) | ("auto", None) => Espeak::new(language).map(Self::Espeak),
             (_, Some(accent)) => English::new(accent).map(Self::English),
             (_, None) => Err(Error::invalid(
@@ -42,6 +48,18 @@ impl Phonemizer {
             Self::Espeak(_) => "espeak-ng",
             Self::Letters => "the text's letters",
         }
+    }
+
+    /// The runs of words in a sentence that the voice cannot pronounce whole, since they are in another script.
+    pub fn unreadable_runs(&self, sentence: &str, voice: &Voice) -> Vec<String> {
+        let is_unreadable = |word: &str| match self {
+            Self::English(_) => english::is_unreadable(word),
+            // It names the letters of a script that it cannot read.
+            Self::Espeak(_) => false,
+            Self::Letters => !voice.knows_letters_of(&word.to_lowercase()),
+        };
+        let words = Vec::from_iter(sentence.split_whitespace());
+        words.split(|word| !is_unreadable(word)).filter(|run| !run.is_empty()).map(|run| run.join(" ")).collect()
     }
 
     pub fn phonemes(&self, sentence: &str) -> Result<String> {
@@ -61,12 +79,31 @@ mod tests {
     use crate::voice::tests::voice;
 
     #[test]
+    fn espeak_reads_fractions_as_fractions_and_chinese_as_chinese() {
+        if Espeak::new("de").is_err() {
+            assert!(std::env::var_os("DESCANT_REQUIRE_TOOLS").is_none(), "espeak-ng is missing");
+            return eprintln!("skipped: espeak-ng is missing");
+        }
+        let read = |language, text| Espeak::new(language).unwrap().phonemes(text).unwrap();
+        assert!(read("de", "1½ Zimmer").contains("hˈalp"));
+        assert_eq!(read("de", "10² ﬁnden"), read("de", "10 2 finden"));
+        // For these it knows no word, or only the English one.
+        assert_eq!(read("de", "1⅝"), read("de", "1 5/8"));
+        assert_eq!(read("ru", "1½"), read("ru", "1 1/2"));
+        assert!(read("cmn", "今天下雨").starts_with("tɕ"));
+    }
+
+    #[test]
     fn the_voice_and_the_option_choose_together() {
         let read = |choice, config| Phonemizer::choose(choice, &voice(config))?.phonemes("Go\r\nfar");
         assert_eq!(read("auto", json!({"espeak": {"voice": "en"}})).unwrap(), "ɡˈəʊ fˈɑː");
         assert_eq!(read("builtin", json!({"espeak": {"voice": "en-us"}})).unwrap(), "ɡˈoʊ fˈɑːɹ");
         assert_eq!(read("auto", json!({"phoneme_type": "text"})).unwrap(), "go far");
+        assert_eq!(read("auto", json!({"phoneme_type": "PhonemeType.TEXT"})).unwrap(), "go far");
+        let old_export = json!({"phoneme_type": "PhonemeType.ESPEAK", "espeak": {"voice": "en"}});
+        assert_eq!(read("auto", old_export).unwrap(), "ɡˈəʊ fˈɑː");
         for (choice, config, complaint) in [
+            ("auto", json!({"espeak": {"voice": "ar"}}), "vowel marks"),
             ("builtin", json!({"espeak": {"voice": "de"}}), "only English"),
             ("auto", json!({"phoneme_type": "pinyin"}), "phoneme_type"),
             ("auto", json!({}), "espeak.voice"),

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use plugin_api::text::has_words;
 use plugin_api::{Error, Finish, FinishReason, Io, Received, Request, Result, Rows};
 
 use crate::Piper;
-use crate::phrases::Phrases;
+use crate::phrases::{Phrase, Phrases};
 use crate::vits::{Sentence, Synthesis};
+use crate::voice::LONGEST_PIECE;
 
 /// VITS has no tokens, so `max_new_tokens` counts frames of this length, which is that of the codec models' frames.
 const FRAME_MILLISECONDS: usize = 80;
@@ -20,6 +22,7 @@ pub struct Speech {
     runs_onnx: bool,
     has_live_text: bool,
     seed: i64,
+    is_seeded: bool,
     noise_scale: f32,
     length_scale: f32,
     noise_w: f32,
@@ -56,9 +59,9 @@ impl Speech {
             runs_onnx: request.runs_networks,
             has_live_text: request.has_live_text,
             seed: request.seed,
+            is_seeded: request.is_seeded,
             noise_scale: fields.number("noise_scale").unwrap_or(trained.noise_scale),
-            // An ONNX runtime's memory grows with it, so `speed` may not multiply the field's own limit.
-            length_scale: length_scale.min(4.0 * trained.length_scale.max(1.0)),
+            length_scale,
             noise_w: fields.number("noise_w").unwrap_or(trained.noise_w),
             speaker: model.voice.speaker_id(request.voice.as_deref()),
             silence_samples: (silence * rate as f32).round() as usize,
@@ -72,22 +75,29 @@ impl Speech {
     }
 
     pub async fn run(mut self, io: Io) -> Result<Finish> {
+        if self.is_seeded && self.runs_onnx && self.noise_scale + self.noise_w > 0.0 {
+            io.warn("`seed` is ignored: on the onnx backend, the voice draws its own noise");
+        }
         let mut phrases = Phrases::new(self.has_live_text);
         let mut spoken = Vec::new();
         let mut starts_sentence = true;
         let mut has_ended = false;
         while !has_ended {
-            let complete = match io.receive(self.model.text).await? {
-                Received::Text(text) => phrases.push(&text),
-                Received::End(_) => {
-                    has_ended = true;
-                    Vec::from_iter(phrases.finish())
+            let complete;
+            (complete, has_ended) = self.receive(&io, &mut phrases).await?;
+            // Before any of them is spoken, so that the headers of a stream can carry the warnings.
+            for phrase in &complete {
+                for words in self.model.phonemizer.unreadable_runs(&phrase.text, &self.model.voice) {
+                    io.warn(skipped(&words));
                 }
-                Received::Rows(_) => return Err(Error::failed("expected text from the port, got rows")),
-            };
+            }
             for phrase in complete {
                 let phonemes = io.blocking(|| self.model.phonemizer.phonemes(&phrase.text)).await?;
-                for ids in self.model.voice.pieces(&phonemes) {
+                let pieces = self.model.voice.pieces(&phonemes, self.longest_piece());
+                if pieces.is_empty() && has_words(&phrase.text) {
+                    io.warn(skipped(&Vec::from_iter(phrase.text.split_whitespace()).join(" ")));
+                }
+                for ids in pieces {
                     let piece = Piece { ids, starts_sentence };
                     starts_sentence = false;
                     self.say(&io, &piece).await?;
@@ -99,13 +109,33 @@ impl Speech {
                 starts_sentence |= phrase.ends_sentence;
             }
         }
-        if spoken.is_empty() {
-            return Err(Error::invalid("input", "has nothing that this voice can pronounce"));
-        }
-        while self.repeats && !self.is_at_limit() {
+        while self.repeats && !spoken.is_empty() && !self.is_at_limit() {
             self.say(&io, &spoken[self.said_pieces % spoken.len()]).await?;
         }
         Ok(self.finish(&spoken))
+    }
+
+    /// Gives the next phrases, and whether the text has ended. A text that is not live comes all at once.
+    async fn receive(&self, io: &Io, phrases: &mut Phrases) -> Result<(Vec<Phrase>, bool)> {
+        let mut complete = Vec::new();
+        loop {
+            match io.receive(self.model.text).await? {
+                Received::Text(text) if self.has_live_text => return Ok((phrases.push(&text), false)),
+                Received::Text(text) => complete.extend(phrases.push(&text)),
+                Received::End(_) => {
+                    complete.extend(phrases.finish());
+                    return Ok((complete, true));
+                }
+                Received::Rows(_) => return Err(Error::failed("expected text from the port, got rows")),
+            }
+        }
+    }
+
+    /// An ONNX runtime decodes a whole piece at once, so its memory grows with the audio, and slow speech needs shorter
+    /// pieces.
+    fn longest_piece(&self) -> usize {
+        let slowness = if self.runs_onnx { self.length_scale.clamp(1.0, 16.0) } else { 1.0 };
+        (LONGEST_PIECE as f32 / slowness) as usize
     }
 
     /// Sends one piece's audio, or as much of it as the limit allows.
@@ -171,4 +201,8 @@ impl Speech {
             output_tokens: self.sent_samples.div_ceil(self.frame_samples),
         }
     }
+}
+
+fn skipped(words: &str) -> String {
+    format!("skipped \"{words:.80}\": the voice cannot pronounce it")
 }

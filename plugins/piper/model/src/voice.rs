@@ -11,8 +11,8 @@ use crate::vits::Sizes;
 const START: &str = "^";
 const PAD: &str = "_";
 const END: &str = "$";
-/// In phonemes. Attention's memory grows with its square, and numbers can make a short sentence long.
-const LONGEST_PIECE: usize = 500;
+/// In phonemes, which last about 20 s. It bounds the memory of one run, and numbers can make a short sentence long.
+pub const LONGEST_PIECE: usize = 300;
 
 #[derive(Deserialize)]
 pub struct Voice {
@@ -118,16 +118,23 @@ impl Voice {
         (self.num_speakers > 1).then(|| name.and_then(|name| self.speaker_id_map.get(name)).copied().unwrap_or(0))
     }
 
-    /// The ids for each run of the network. Phonemes that the voice lacks are left out, and so is a piece that is
+    /// For a voice that was trained on letters: whether it has every letter and digit of a word.
+    pub fn knows_letters_of(&self, word: &str) -> bool {
+        let is_known =
+            |letter: String| self.phoneme_id_map.contains_key(&letter) || self.phoneme_map.contains_key(&letter);
+        word.nfd().filter(|letter| letter.is_alphanumeric()).map(String::from).all(is_known)
+    }
+
+    /// The ids for each run of the network, which reads at most `longest` phonemes. Phonemes that the voice lacks are left out, and so is a piece that is
     /// only punctuation.
-    pub fn pieces(&self, phonemes: &str) -> Vec<Vec<i32>> {
+    pub fn pieces(&self, phonemes: &str, longest: usize) -> Vec<Vec<i32>> {
         let mapped = |phoneme: String| self.phoneme_map.get(&phoneme).cloned().unwrap_or_else(|| vec![phoneme]);
         let mut known: Vec<_> = phonemes.nfd().map(String::from).flat_map(mapped).collect();
         known.retain(|phoneme| self.phoneme_id_map.contains_key(phoneme));
         let (mut rest, mut pieces) = (known.as_slice(), Vec::new());
         while !rest.is_empty() {
             let piece;
-            (piece, rest) = rest.split_at(first_length(rest));
+            (piece, rest) = rest.split_at(first_length(rest, longest));
             if piece.iter().any(|phoneme| phoneme.contains(char::is_alphabetic)) {
                 pieces.push(self.ids(piece));
             }
@@ -141,11 +148,14 @@ impl Voice {
     }
 }
 
-fn first_length(phonemes: &[String]) -> usize {
-    if phonemes.len() <= LONGEST_PIECE {
+/// A long run is cut after a clause if one ends in its second half, and otherwise between words.
+fn first_length(phonemes: &[String], longest: usize) -> usize {
+    if phonemes.len() <= longest {
         return phonemes.len();
     }
-    phonemes[..LONGEST_PIECE].iter().rposition(|phoneme| phoneme == " ").map_or(LONGEST_PIECE, |space| space + 1)
+    let spaces = || (1..longest).rev().filter(|&at| phonemes[at] == " ");
+    let after_clause = spaces().find(|&at| at >= longest / 2 && [",", ";", ":"].contains(&&*phonemes[at - 1]));
+    after_clause.or(spaces().next()).map_or(longest, |space| space + 1)
 }
 
 #[cfg(test)]
@@ -155,7 +165,8 @@ pub mod tests {
     use super::*;
 
     pub fn voice(more: Value) -> Voice {
-        let ids = json!({"_": [0], "^": [1], "$": [2], " ": [3], ".": [4], "a": [5], "c": [6], "\u{327}": [7, 8]});
+        let ids =
+            json!({"_": [0], "^": [1], "$": [2], " ": [3], ".": [4], ",": [9], "a": [5], "c": [6], "\u{327}": [7, 8]});
         let mut config = json!({"audio": {"sample_rate": 16000}, "phoneme_id_map": ids});
         config.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         serde_json::from_value(config).unwrap()
@@ -164,15 +175,16 @@ pub mod tests {
     #[test]
     fn phonemes_are_decomposed_mapped_and_padded() {
         let voice = voice(json!({"phoneme_map": {"b": ["a"]}}));
-        assert_eq!(voice.pieces("bxç."), [[1, 0, 5, 0, 6, 0, 7, 8, 0, 4, 0, 2]]);
-        assert!(voice.pieces("x y.").is_empty());
+        assert_eq!(voice.pieces("bxç.", LONGEST_PIECE), [[1, 0, 5, 0, 6, 0, 7, 8, 0, 4, 0, 2]]);
+        assert!(voice.pieces("x y.", LONGEST_PIECE).is_empty());
     }
 
     #[test]
     fn a_long_sentence_is_cut_between_words() {
         let lengths =
-            |text: String| Vec::from_iter(voice(json!({})).pieces(&text).iter().map(|ids| (ids.len() - 3) / 2));
+            |text: String| Vec::from_iter(voice(json!({})).pieces(&text, 500).iter().map(|ids| (ids.len() - 3) / 2));
         assert_eq!(lengths("aaaaaa ".repeat(100)), [497, 203]);
+        assert_eq!(lengths("a ".repeat(150) + "a, " + &"a ".repeat(150)), [303, 300]);
         assert_eq!(lengths("a".repeat(600)), [500, 100]);
     }
 

@@ -1,6 +1,6 @@
 //! `config.json` and `preprocessor_config.json`.
 
-use plugin_api::{Host, Result, require};
+use plugin_api::{Error, Host, Json, Result, require};
 use serde::Deserialize;
 
 fn yes() -> bool {
@@ -216,9 +216,21 @@ impl Config {
 
 impl Preprocessor {
     pub fn read(host: &Host) -> Result<Self> {
-        let file: Self = host.json("preprocessor_config.json")?;
+        // transformers 5 saves each processor's settings as a section of one file, and version 4 merges them in another.
+        let saved: Option<Json> = host.optional_json("processor_config.json")?;
+        let sections = saved
+            .as_ref()
+            .and_then(|saved| saved["feature_extractor"].as_object().zip(saved["image_processor"].as_object()));
+        let (name, file): (_, Self) = match sections {
+            Some((audio, images)) => {
+                let merged = Json::Object(images.clone().into_iter().chain(audio.clone()).collect());
+                let file = serde_json::from_value(merged);
+                ("processor_config.json", file.map_err(|error| Error::failed(error).within("processor_config.json"))?)
+            }
+            None => ("preprocessor_config.json", host.json("preprocessor_config.json")?),
+        };
         let has_sizes = file.sampling_rate > 0 && file.hop_length > 0 && file.n_fft > 0 && file.n_samples > file.n_fft;
-        require!(has_sizes, "preprocessor_config.json: a size of the audio's features is too small");
+        require!(has_sizes, "{name}: a size of the audio's features is too small");
         Ok(file)
     }
 }

@@ -75,7 +75,9 @@ impl Model for Qwen25Omni {
             let talker = Talker::load(&config, thinker.vocabulary(), &voices, blueprint, [states, codes]);
             let token2wav = Token2Wav::load(&config.token2wav_config, options, &voices, blueprint, codes);
             blueprint.offer.sample_rate = token2wav::SAMPLE_RATE;
-            (blueprint.offer.voices, blueprint.offer.voice_aliases) = (voices.names(), voices.aliases());
+            blueprint.offer.voices = voices.names();
+            blueprint.offer.speakers = voices.speakers();
+            blueprint.offer.voice_aliases = voices.aliases();
             Ok(Speech { voices, talker, token2wav })
         };
         Ok(Self { options: options.clone(), speech: states.map(speech).transpose()?, thinker })

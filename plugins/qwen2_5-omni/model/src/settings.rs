@@ -61,7 +61,8 @@ pub struct Settings {
     pub seed: i64,
     pub ignore_eos: bool,
     pub max_tokens: usize,
-    pub max_audio_tokens: usize,
+    /// `None` leaves a bound that grows with the text.
+    pub max_audio_tokens: Option<usize>,
     pub thinker: Sampling,
     pub talker: Sampling,
     pub presence_penalty: f32,
@@ -82,8 +83,6 @@ impl Settings {
                 repetition_penalty: number("repetition_penalty").unwrap_or(usual.repetition_penalty),
             }
         };
-        // The publisher's thinker is greedy. Asking for that makes the talker so too.
-        let temperature = if fields.number("temperature") == Some(0.0) { 0.0 } else { 0.9 };
         Ok(Self {
             voice: request.voice,
             speaks: !request.is_silent,
@@ -91,9 +90,9 @@ impl Settings {
             seed: request.seed,
             ignore_eos: request.ignore_eos,
             max_tokens: request.max_new_tokens.or(options.count("max_tokens")).unwrap_or(1024),
-            max_audio_tokens: fields.count("max_audio_tokens").unwrap_or(4096),
+            max_audio_tokens: fields.count("max_audio_tokens"),
             thinker: sampling("", Sampling { temperature: 0.0, top_k: 0, top_p: 1.0, repetition_penalty: 1.0 }),
-            talker: sampling("talker_", Sampling { temperature, top_k: 40, top_p: 0.8, repetition_penalty: 1.05 }),
+            talker: sampling("talker_", Sampling { temperature: 0.9, top_k: 40, top_p: 0.8, repetition_penalty: 1.05 }),
             presence_penalty: fields.number("presence_penalty").unwrap_or(0.0),
             frequency_penalty: fields.number("frequency_penalty").unwrap_or(0.0),
             logit_bias: fields.0.get("logit_bias").map_or(Ok(Vec::new()), |given| logit_bias(given, vocabulary))?,

@@ -20,6 +20,10 @@ const TEXT_PAD: i32 = 1;
 const FIRST_VOICE: i32 = 2;
 const NONE: i32 = -1;
 
+/// A talker may never pick its end. Speech takes about 15 codes for each token of text, and a digit can take 30.
+const RUNAWAY_CODES_PER_TOKEN: usize = 60;
+const RUNAWAY_FLOOR: usize = 4096;
+
 /// A state, its position, and 1 if its token ends a turn.
 pub fn state_channels(width: usize) -> usize {
     width + 4
@@ -110,8 +114,14 @@ impl Talker {
         largest = largest.max(last + 2);
 
         let room = config.decoder.max_position_embeddings.saturating_sub(prompt.len() + 1);
-        let (max_codes, mut mark) = (settings.max_audio_tokens.min(room), TEXT_END);
-        for made in 0..max_codes {
+        let max_codes = |text_tokens: usize| {
+            let runaway = RUNAWAY_FLOOR.max(RUNAWAY_CODES_PER_TOKEN * text_tokens);
+            settings.max_audio_tokens.unwrap_or(runaway).min(room)
+        };
+        let mut mark = TEXT_END;
+        let mut text_tokens = 1;
+        let mut made = 0;
+        while made < max_codes(text_tokens) {
             self.decoder.reserve(io, &mut reserved, prompt.len() + 2 + made).await;
             let inputs = std::mem::take(&mut feed).inputs(width, self.pick(settings, &said, made));
             let picked = io.call(self.step, &lane, inputs).await.remove(0);
@@ -122,12 +132,15 @@ impl Talker {
             said.insert(code);
             io.send(self.codes_port, picked).await;
             largest += 1;
-            match if made + 1 < max_codes { reply.next().await? } else { None } {
+            made += 1;
+            let state = if made < max_codes(text_tokens) { reply.next().await? } else { None };
+            text_tokens += usize::from(state.is_some());
+            match state {
                 Some(state) => feed.push(&state, [code, NONE], [largest; 3]),
                 None => feed.push(&nothing, [code, std::mem::replace(&mut mark, TEXT_PAD)], [largest; 3]),
             }
         }
-        Ok(Finish { reason: FinishReason::Length, input_tokens: 0, output_tokens: max_codes })
+        Ok(Finish { reason: FinishReason::Length, input_tokens: 0, output_tokens: made })
     }
 
     /// Feeds the prompt up to the end of its last turn, unless that is cached or short. Gives the rest.

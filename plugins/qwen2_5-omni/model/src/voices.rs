@@ -1,5 +1,6 @@
 //! The voices of `spk_dict.pt`. The model that makes them was not published, so there is no cloning.
 
+use plugin_api::describe::{Sex, Speaker};
 use plugin_api::{Error, Fields, Host, Result, require};
 
 use crate::VOICES_FILE;
@@ -8,6 +9,8 @@ use crate::settings::Settings;
 const DEFAULT: &str = "Chelsie";
 /// As vLLM-Omni calls them.
 const ALIASES: [(&str, &str); 2] = [("m02", "Ethan"), ("f030", "Chelsie")];
+/// As the model card describes them.
+const SEXES: [(&str, Sex); 2] = [("Chelsie", Sex::Female), ("Ethan", Sex::Male)];
 
 pub struct Voice {
     pub name: String,
@@ -46,6 +49,10 @@ impl Voices {
 
     pub fn names(&self) -> Vec<String> {
         self.0.iter().map(|voice| voice.name.clone()).collect()
+    }
+
+    pub fn speakers(&self) -> Vec<Speaker> {
+        SEXES.map(|(voice, sex)| Speaker { voice: voice.into(), sex: Some(sex), ..Speaker::default() }).into()
     }
 
     pub fn aliases(&self) -> Vec<(String, String)> {

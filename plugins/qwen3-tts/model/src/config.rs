@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use plugin_api::layers::Transformer;
+use plugin_api::describe::{Sex, Speaker};
+use plugin_api::layers::{RopeConfig, Transformer};
 use plugin_api::op::Sight;
 use plugin_api::{Result, require};
 use serde::Deserialize;
@@ -10,6 +11,19 @@ use serde_json::{Map, Value as Json};
 
 /// This many ids at the end of the talker's vocabulary are controls, languages and speakers, not codes.
 pub const CONTROL_IDS: usize = 1024;
+
+/// The published speakers, as their model card describes them. No config says this.
+const SPEAKERS: [(&str, Sex, &str); 9] = [
+    ("vivian", Sex::Female, "zh"),
+    ("serena", Sex::Female, "zh"),
+    ("uncle_fu", Sex::Male, "zh"),
+    ("dylan", Sex::Male, "zh"),
+    ("eric", Sex::Male, "zh"),
+    ("ryan", Sex::Male, "en"),
+    ("aiden", Sex::Male, "en"),
+    ("ono_anna", Sex::Female, "ja"),
+    ("sohee", Sex::Female, "ko"),
+];
 
 #[derive(Deserialize)]
 pub struct Config {
@@ -82,7 +96,8 @@ pub struct StackConfig {
     num_attention_heads: usize,
     num_key_value_heads: usize,
     head_dim: Option<usize>,
-    rope_theta: f64,
+    #[serde(flatten)]
+    rope: RopeConfig,
     #[serde(alias = "norm_eps")]
     rms_norm_eps: f32,
     #[serde(default)]
@@ -138,6 +153,19 @@ impl Config {
         names(&self.talker_config.spk_id).filter(|_| self.tts_model_type == TaskType::CustomVoice).cloned().collect()
     }
 
+    pub fn speakers(&self) -> Vec<Speaker> {
+        let describe = |voice: String| {
+            let known = SPEAKERS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(&voice));
+            Speaker {
+                sex: known.map(|&(_, sex, _)| sex),
+                native_language: known.map(|&(_, _, language)| language.into()),
+                has_dialect: self.dialect_of(&voice).is_some(),
+                voice,
+            }
+        };
+        self.voices().into_iter().map(describe).collect()
+    }
+
     /// Those that a request may name. A dialect comes only with its speaker.
     pub fn languages(&self) -> Vec<String> {
         let titled = |name: &String| {
@@ -186,7 +214,7 @@ impl StackConfig {
         let activation = self.hidden_act.as_deref().unwrap_or(supported);
         require!(activation == supported, "hidden_act is {activation:?}, and only {supported:?} is supported");
         require!(self.num_attention_heads > 0, "num_attention_heads is 0");
-        Ok(())
+        self.rope.base().map(drop)
     }
 
     /// The Qwen3 block, which the talker and the predictor use as it is.
@@ -197,7 +225,7 @@ impl StackConfig {
             key_heads: self.num_key_value_heads,
             head_size: self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads),
             mlp_width: self.intermediate_size,
-            rope_base: self.rope_theta,
+            rope_base: self.rope.base().unwrap_or_default(),
             eps: self.rms_norm_eps,
             sight: Sight::CAUSAL,
             attention_bias: self.attention_bias,

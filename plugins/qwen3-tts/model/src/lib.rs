@@ -85,7 +85,9 @@ impl Model for Qwen3Tts {
         }
         blueprint.offer = Offer {
             voices: config.voices(),
+            speakers: config.speakers(),
             languages: config.languages(),
+            unused_fields: if config.follows_instructions() { Vec::new() } else { vec!["instructions".into()] },
             sample_rate: codec.output_sample_rate,
             trial_fields,
             streams_exactly: true,

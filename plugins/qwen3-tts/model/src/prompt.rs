@@ -19,21 +19,33 @@ const TRANSCRIPT_CLOSING_TOKENS: usize = 2;
 pub struct Script<'a> {
     heard: VecDeque<i32>,
     words: Tokens<'a>,
-    end: Option<i32>,
+    end_mark: i32,
+    has_ended: bool,
 }
 
 impl<'a> Script<'a> {
     pub fn new(config: &Config, words: Tokens<'a>) -> Self {
         // Tokenised with its template, since a leading newline in the text merges with the template's.
-        Self { heard: VecDeque::new(), words: words.after(ROLE), end: Some(config.tts_eos_token_id) }
+        Self { heard: VecDeque::new(), words: words.after(ROLE), end_mark: config.tts_eos_token_id, has_ended: false }
     }
 
     /// Waits while the text is still being written.
     pub async fn next(&mut self) -> Result<Option<i32>> {
-        match self.heard.pop_front() {
-            Some(token) => Ok(Some(token)),
-            None => Ok(self.words.next().await?.or_else(|| self.end.take())),
+        if let Some(token) = self.heard.pop_front() {
+            return Ok(Some(token));
         }
+        if let Some(token) = self.words.next().await? {
+            return Ok(Some(token));
+        }
+        let has_ended = std::mem::replace(&mut self.has_ended, true);
+        Ok((!has_ended).then_some(self.end_mark))
+    }
+
+    /// Says whether the text has another utterance.
+    pub async fn start_next_utterance(&mut self) -> Result<bool> {
+        self.heard.clear();
+        self.has_ended = false;
+        self.words.start_next_utterance().await
     }
 
     pub fn words_so_far(&self) -> usize {

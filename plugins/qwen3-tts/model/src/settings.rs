@@ -70,6 +70,8 @@ pub struct Settings {
     pub instructions: Option<String>,
     /// All the text is in the prompt, instead of one token coming with each frame.
     pub whole_text: bool,
+    /// A long text is spoken as several utterances.
+    pub splits_text: bool,
     pub talker: Sampling,
     pub predictor: Sampling,
     pub seed: i64,
@@ -105,12 +107,16 @@ impl Settings {
             }
         };
         let clones = config.tts_model_type == TaskType::Base;
+        // Text that comes a token with each frame is spoken faster and faster, so only live text is fed that way.
+        let whole_text = fields.flag("non_streaming_mode").unwrap_or(!request.has_live_text);
         Ok(Self {
+            // VoiceDesign would make up another voice for each utterance.
+            splits_text: request.has_live_text && !whole_text && config.tts_model_type != TaskType::VoiceDesign,
             voice: clones.then(|| Voice::of(&mut request)).transpose()?,
             speaker: voice.and_then(|voice| config.speaker_id(&voice)),
             language: config.language_id(&language),
             instructions: instructions.filter(|_| config.follows_instructions()),
-            whole_text: fields.flag("non_streaming_mode").unwrap_or(!clones && !request.has_live_text),
+            whole_text,
             talker: sampling("", "do_sample", fields.number("repetition_penalty").unwrap_or(1.05)),
             predictor: sampling("subtalker_", "subtalker_dosample", 1.0),
             seed: request.seed,

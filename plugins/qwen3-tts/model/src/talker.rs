@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use plugin_api::random::Stream;
 use plugin_api::text::Tokens;
-use plugin_api::{Error, Finish, FinishReason, Io, Result, Rows};
+use plugin_api::{Error, Finish, FinishReason, Io, Lane, Result, Rows};
 
 use crate::config::{CONTROL_IDS, TalkerConfig};
 use crate::prompt::{Prompt, Script};
@@ -18,73 +18,132 @@ const RUNAWAY_FLOOR: usize = 192;
 /// Room in the cache is asked for this far ahead.
 const RESERVED_FRAMES: usize = 256;
 
+/// What the utterances of one request share.
+struct Talk<'a> {
+    model: &'a Qwen3Tts,
+    io: &'a Io,
+    settings: &'a Settings,
+    /// A cloned voice's embedding.
+    embedding: Option<Rows>,
+    /// The frames from which the speech goes on.
+    reference: Vec<i32>,
+    /// The totals so far. The reason is `Length` if any utterance was cut.
+    finish: Finish,
+}
+
 impl Qwen3Tts {
     pub(crate) async fn talk(&self, io: Io, settings: Settings) -> Result<Finish> {
-        let config = &self.config.talker_config;
-        let (mut reference, mut embedding) = (Vec::new(), None);
+        let mut talk = Talk {
+            model: self,
+            io: &io,
+            settings: &settings,
+            embedding: None,
+            reference: Vec::new(),
+            finish: Finish::default(),
+        };
         if let Some((encoders, voice)) = self.encoders.as_ref().zip(settings.voice.as_ref()) {
-            embedding = Some(encoders.embedding(&io, voice).await?);
+            talk.embedding = Some(encoders.embedding(&io, voice).await?);
             if voice.transcript.is_some() {
                 let codes = encoders.codes(&io, voice).await?;
-                reference = codes.as_ids()?.to_vec();
+                talk.reference = codes.as_ids()?.to_vec();
                 io.send(self.reference, codes).await;
             }
         }
-        let mut script = Script::new(&self.config, Tokens::new(&io, self.text, &self.tokenizer));
-        let prompt = Prompt::new(&self.config, &self.tokenizer, &settings, &mut script, &reference).await?;
-        let (rows, context) = (prompt.text.len(), config.max_position_embeddings);
+        let words = Tokens::new(&io, self.text, &self.tokenizer);
+        let mut script = Script::new(&self.config, if settings.splits_text { words.in_utterances() } else { words });
+        loop {
+            talk.speak_utterance(&mut script).await?;
+            if talk.is_at_limit() || !script.start_next_utterance().await? {
+                return Ok(talk.finish);
+            }
+        }
+    }
+}
+
+impl Talk<'_> {
+    async fn speak_utterance(&mut self, script: &mut Script<'_>) -> Result<()> {
+        let Self { model, io, settings, .. } = *self;
+        let config = &model.config.talker_config;
+        let prompt = Prompt::new(&model.config, &model.tokenizer, settings, script, &self.reference).await?;
+        let rows = prompt.text.len();
+        let context = config.max_position_embeddings;
         check_fits(rows.max(script.words_so_far()), context)?;
         tracing::debug!(rows, "prompt built");
-        io.reserve(self.cache, rows + RESERVED_FRAMES).await;
+        io.reserve(model.cache, rows + RESERVED_FRAMES).await;
 
-        let (groups, width) = (config.num_code_groups, config.stack.hidden_size);
-        let (lane, draws) = (io.lane(), Stream::seeded(settings.seed, "codes"));
-        let inputs = |text: Vec<i32>, codes, made: usize, said: &BTreeSet<i32>| frame::Inputs {
-            speaker: embedding.as_ref().map(|_| Rows::floats(width, vec![0.0; text.len() * width])),
-            text,
-            codes,
-            talker: settings.talker,
-            predictor: settings.predictor,
-            draws: (0..groups).map(|group| draws.uniform(made * groups + group)).collect(),
-            penalised: said.iter().copied().collect(),
-            forbidden: forbidden(config, made >= settings.min_frames),
-        };
-        let (mut text, mut codes, mut said) = (prompt.text, prompt.codes, BTreeSet::new());
-        let shared_text: Vec<_> = text.drain(..prompt.shared_rows).collect();
-        let shared_codes: Vec<_> = codes.drain(..prompt.shared_rows * groups).collect();
+        let lane = io.lane();
+        let (mut text, mut codes) = self.feed_shared_rows(&lane, prompt).await?;
+        let mut said = BTreeSet::new();
+        let mut made = 0;
+        loop {
+            let inputs = self.inputs(text, codes, made, &said);
+            let frame = io.call(model.frame, &lane, inputs.into_rows()).await.remove(0);
+            codes = frame.as_ids()?.to_vec();
+            if codes[0] == config.codec_eos_token_id {
+                break;
+            }
+            said.insert(codes[0]);
+            io.send(model.codes, frame).await;
+            made += 1;
+            self.finish.output_tokens += 1;
+            let runaway = RUNAWAY_FLOOR.max(RUNAWAY_FRAMES_PER_TOKEN * script.words_so_far());
+            let has_run_away = settings.max_frames.is_none() && made >= runaway;
+            if has_run_away || self.is_at_limit() || rows + made >= context {
+                self.finish.reason = FinishReason::Length;
+                break;
+            }
+            if made % RESERVED_FRAMES == 0 {
+                io.reserve(model.cache, rows + made + RESERVED_FRAMES).await;
+            }
+            text = vec![script.next().await?.unwrap_or(model.config.tts_pad_token_id)];
+        }
+        self.finish.input_tokens += script.words_so_far();
+        Ok(())
+    }
+
+    /// Starts the lane with the rows that are the same for any text, from the cache if it has them. Gives the text and
+    /// the codes of the other rows.
+    async fn feed_shared_rows(&self, lane: &Lane, prompt: Prompt) -> Result<(Vec<i32>, Vec<i32>)> {
+        let Prompt { mut text, mut codes, speaker_row, shared_rows } = prompt;
+        let config = &self.model.config.talker_config;
+        let shared_text: Vec<_> = text.drain(..shared_rows).collect();
+        let shared_codes: Vec<_> = codes.drain(..shared_rows * config.num_code_groups).collect();
         let key = format!("prefix {shared_text:?} {shared_codes:?}");
-        let key = settings.voice.as_ref().map_or(key.clone(), |voice| voice.key(&key));
-        if io.recall(&key, Some(&lane)).await.is_none() {
-            let mut prefix = inputs(shared_text, shared_codes, 0, &said);
-            if let Some((embedding, row)) = embedding.as_ref().zip(prompt.speaker_row) {
-                let mut speaker = vec![0.0; prompt.shared_rows * width];
+        let key = self.settings.voice.as_ref().map_or(key.clone(), |voice| voice.key(&key));
+        if self.io.recall(&key, Some(lane)).await.is_none() {
+            let mut prefix = self.inputs(shared_text, shared_codes, 0, &BTreeSet::new());
+            if let Some((embedding, row)) = self.embedding.as_ref().zip(speaker_row) {
+                let width = config.stack.hidden_size;
+                let mut speaker = vec![0.0; shared_rows * width];
                 speaker[row * width..][..width].copy_from_slice(embedding.as_floats()?);
                 prefix.speaker = Some(Rows::floats(width, speaker));
             }
-            io.call_prefix(self.frame, &lane, prefix.into_rows()).await;
-            io.keep(&key, Some(&lane), Vec::new()).await;
+            self.io.call_prefix(self.model.frame, lane, prefix.into_rows()).await;
+            self.io.keep(&key, Some(lane), Vec::new()).await;
         }
+        Ok((text, codes))
+    }
 
-        let mut made = 0;
-        let reason = loop {
-            let frame = io.call(self.frame, &lane, inputs(text, codes, made, &said).into_rows()).await.remove(0);
-            codes = frame.as_ids()?.to_vec();
-            if codes[0] == config.codec_eos_token_id {
-                break FinishReason::Stop;
-            }
-            said.insert(codes[0]);
-            io.send(self.codes, frame).await;
-            made += 1;
-            let runaway = RUNAWAY_FLOOR.max(RUNAWAY_FRAMES_PER_TOKEN * script.words_so_far());
-            if made >= settings.max_frames.unwrap_or(runaway).min(context - rows) {
-                break FinishReason::Length;
-            }
-            if made % RESERVED_FRAMES == 0 {
-                io.reserve(self.cache, rows + made + RESERVED_FRAMES).await;
-            }
-            text = vec![script.next().await?.unwrap_or(self.config.tts_pad_token_id)];
-        };
-        Ok(Finish { reason, input_tokens: script.words_so_far(), output_tokens: made })
+    /// `made` counts the frames of this utterance, and `said` holds their first codes.
+    fn inputs(&self, text: Vec<i32>, codes: Vec<i32>, made: usize, said: &BTreeSet<i32>) -> frame::Inputs {
+        let config = &self.model.config.talker_config;
+        let groups = config.num_code_groups;
+        let width = config.stack.hidden_size;
+        let draws = Stream::seeded(self.settings.seed, "codes");
+        frame::Inputs {
+            speaker: self.embedding.as_ref().map(|_| Rows::floats(width, vec![0.0; text.len() * width])),
+            text,
+            codes,
+            talker: self.settings.talker,
+            predictor: self.settings.predictor,
+            draws: (0..groups).map(|group| draws.uniform(self.finish.output_tokens * groups + group)).collect(),
+            penalised: said.iter().copied().collect(),
+            forbidden: forbidden(config, made >= self.settings.min_frames),
+        }
+    }
+
+    fn is_at_limit(&self) -> bool {
+        self.settings.max_frames.is_some_and(|frames| self.finish.output_tokens >= frames)
     }
 }
 

@@ -5,11 +5,18 @@ use std::io;
 
 use memmap2::Mmap;
 
-/// Mapped if the file system holds it in huge pages, as XFS and a recent ext4 do. Otherwise it is read into some.
-pub fn in_huge_pages(file: &File) -> io::Result<Mmap> {
+/// Each page comes into memory when it is first read.
+pub fn on_demand(file: &File) -> io::Result<Mmap> {
     #[allow(unsafe_code)]
     // SAFETY: the cache replaces and removes its files, but never changes one.
-    let mapped = unsafe { Mmap::map(file) }?;
+    unsafe {
+        Mmap::map(file)
+    }
+}
+
+/// Mapped if the file system holds it in huge pages, as XFS and a recent ext4 do. Otherwise it is read into some.
+pub fn in_huge_pages(file: &File) -> io::Result<Mmap> {
+    let mapped = on_demand(file)?;
     #[cfg(target_os = "linux")]
     if mapped.advise(memmap2::Advice::HugePage).is_ok() && !is_huge(&mapped) {
         let mut copy = crate::arena::huge_pages(mapped.len())?;

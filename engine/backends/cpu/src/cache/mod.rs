@@ -9,7 +9,7 @@ mod room;
 mod tests;
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -28,13 +28,29 @@ const HUGE_PAGE: usize = 2 << 20;
 /// Fills the zeros of one part, given its index.
 type Pack<'a> = &'a dyn Fn(usize, &mut [u8]) -> Result<()>;
 
-/// The parts, end to end. `None` if the cache cannot give them, which costs only time. The outer error is `pack`'s.
-pub fn get_or_make(cache: &WeightCache, key: &str, lens: &[usize], pack: Pack) -> Result<Option<Block>> {
+/// How a file's bytes are read once it is loaded.
+#[derive(Clone, Copy)]
+pub enum Access {
+    /// All of them, again and again, which is faster in huge pages.
+    Streamed,
+    /// A few rows of a table, so the other pages need never be in memory.
+    Sparse,
+}
+
+/// The parts, end to end. `None` if the cache cannot give them, which costs only time or memory. The outer error is
+/// `pack`'s.
+pub fn get_or_make(
+    cache: &WeightCache,
+    key: &str,
+    lens: &[usize],
+    access: Access,
+    pack: Pack,
+) -> Result<Option<Block>> {
     let hash = Sha256::digest(format!("{} {LAYOUT_VERSION} {key}", env!("CARGO_PKG_VERSION")));
     let path =
         cache.folder.join(String::from_iter(hash.iter().map(|byte| format!("{byte:02x}")))).with_extension(WHOLE);
     let len = lens.iter().sum();
-    match File::open(&path).and_then(|file| load(file, len)) {
+    match File::open(&path).and_then(|file| load(file, len, access)) {
         Ok(block) => return Ok(Some(block)),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
         Err(error) => {
@@ -42,7 +58,8 @@ pub fn get_or_make(cache: &WeightCache, key: &str, lens: &[usize], pack: Pack) -
             let _ = std::fs::remove_file(&path);
         }
     }
-    match store(cache, &path, lens, pack).and_then(|file| load(file, len)).map_err(io::Error::downcast) {
+    match store(cache, &path, lens, access, pack).and_then(|file| load(file, len, access)).map_err(io::Error::downcast)
+    {
         Ok(block) => Ok(Some(block)),
         Err(Ok(of_the_weights)) => Err(of_the_weights),
         Err(Err(error)) => {
@@ -56,20 +73,40 @@ pub fn get_or_make(cache: &WeightCache, key: &str, lens: &[usize], pack: Pack) -
     }
 }
 
-fn load(file: File, len: usize) -> io::Result<Block> {
+fn load(mut file: File, len: usize, access: Access) -> io::Result<Block> {
     if file.metadata()?.len() != (len + CHECKSUM_BYTES) as u64 {
         return Err(io::Error::other("it has the wrong length"));
     }
     // Both only guide what is evicted, and not every file system allows them.
     let _ = (file.try_lock_shared(), file.set_modified(SystemTime::now()));
-    let memory = mapping::in_huge_pages(&file)?;
-    if crc32fast::hash(&memory[..len]).to_le_bytes() != memory[len..] {
+    let memory = match access {
+        Access::Streamed => mapping::in_huge_pages(&file)?,
+        Access::Sparse => mapping::on_demand(&file)?,
+    };
+    let checksum = match access {
+        Access::Streamed => crc32fast::hash(&memory[..len]),
+        Access::Sparse => checksum_by_reading(&mut file, len)?,
+    };
+    if checksum.to_le_bytes() != memory[len..] {
         return Err(io::Error::other("it is damaged"));
     }
     Ok(Block::of_file(memory, file).part(0..len))
 }
 
-fn store(cache: &WeightCache, path: &Path, lens: &[usize], pack: Pack) -> io::Result<File> {
+/// Reading through a mapping would leave every page of it in the process's memory.
+fn checksum_by_reading(file: &mut File, len: usize) -> io::Result<u32> {
+    let mut checksum = crc32fast::Hasher::new();
+    let mut buffer = vec![0; 1 << 18];
+    file.rewind()?;
+    for start in (0..len).step_by(buffer.len()) {
+        let piece_len = buffer.len().min(len - start);
+        file.read_exact(&mut buffer[..piece_len])?;
+        checksum.update(&buffer[..piece_len]);
+    }
+    Ok(checksum.finalize())
+}
+
+fn store(cache: &WeightCache, path: &Path, lens: &[usize], access: Access, pack: Pack) -> io::Result<File> {
     std::fs::create_dir_all(&cache.folder)?;
     let mut file = tempfile::Builder::new().suffix(&format!(".{PARTIAL}")).tempfile_in(&cache.folder)?;
     let _ = file.as_file().try_lock_shared();
@@ -80,8 +117,11 @@ fn store(cache: &WeightCache, path: &Path, lens: &[usize], pack: Pack) -> io::Re
         pending.resize(start + len, 0);
         pack(index, &mut pending[start..]).map_err(io::Error::other)?;
         checksum.update(&pending[start..]);
-        // The system keeps in huge pages only what is written in whole ones.
-        let whole = pending.len() / HUGE_PAGE * HUGE_PAGE;
+        // The system keeps in huge pages only what is written in whole ones. One row of a table would bring in a whole one.
+        let whole = match access {
+            Access::Streamed => pending.len() / HUGE_PAGE * HUGE_PAGE,
+            Access::Sparse => pending.len(),
+        };
         file.write_all(&pending[..whole])?;
         pending.drain(..whole);
     }

@@ -27,7 +27,7 @@ fn get(cache: &WeightCache, key: u8) -> Option<(Block, bool)> {
         out.fill(key + index as u8);
         Ok(())
     };
-    let block = get_or_make(cache, &key.to_string(), &LENS, &pack).unwrap()?;
+    let block = get_or_make(cache, &key.to_string(), &LENS, Access::Streamed, &pack).unwrap()?;
     assert!(block.bytes() == [0, 1, 2].map(|index| vec![key + index as u8; LENS[index]]).concat());
     Some((block, was_packed.get()))
 }
@@ -96,7 +96,12 @@ fn two_that_pack_at_once_both_succeed_and_leave_one_file() {
     };
     std::thread::scope(|scope| {
         for _ in 0..2 {
-            scope.spawn(|| assert_eq!(get_or_make(&cache, "1", &LENS, &pack).unwrap().unwrap().bytes()[LENS[0]], 2));
+            scope.spawn(|| {
+                assert_eq!(
+                    get_or_make(&cache, "1", &LENS, Access::Streamed, &pack).unwrap().unwrap().bytes()[LENS[0]],
+                    2
+                )
+            });
         }
     });
     assert!(files(&cache).len() == 1 && !was_packed(&cache, 1));
@@ -109,7 +114,7 @@ fn a_folder_that_cannot_be_used_is_no_error_but_a_bad_weight_is() {
     assert!(get(&cache, 1).is_none());
 
     let (_root, cache) = cache_of(1);
-    let outcome = get_or_make(&cache, "1", &LENS, &|_, _| Err(Error::failed("cut off")));
+    let outcome = get_or_make(&cache, "1", &LENS, Access::Streamed, &|_, _| Err(Error::failed("cut off")));
     assert!(outcome.is_err_and(|error| error.to_string().contains("cut off")) && files(&cache).is_empty());
 
     let unbounded = WeightCache { limit: usize::MAX, ..cache };

@@ -77,7 +77,7 @@ impl Lowering<'_> {
         let size = op.head_size;
         require!(size <= MAX_HEAD_SIZE, "a GPU attends with heads of up to {MAX_HEAD_SIZE} channels, not {size}");
         let (queries, keys) = (out.shape.channels / size, inputs[1].shape.channels / size);
-        let exact = self.exact || op.cache.is_none();
+        let exact = op.cache.is_none_or(|(cache, _)| self.setup.holds_f32(cache));
         let store = match op.cache {
             Some((cache, layer)) => Store::Cache(cache, layer),
             None => self.temporary(out.class, Shape::floats(position_bytes(keys, size, exact) / 4)).store,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use builder::Builder;
 use descant_backend::fuse::{self, Fusions, Step};
-use descant_backend::{Precision, Program, Setup, Slots, Weights};
+use descant_backend::{Program, Setup, Slots, Weights};
 use plugin_api::blueprint::HistoryId;
 use plugin_api::op::{Axis, Op, Pairing, Reduction};
 use plugin_api::shape::Shape;
@@ -32,8 +32,7 @@ pub struct Lowering<'a> {
     program: &'a Program,
     weights: &'a dyn Weights,
     format: WeightFormat,
-    /// Keys and values are held in f32, not bf16.
-    exact: bool,
+    setup: &'a Setup,
     classes: Vec<usize>,
     /// For each value, its rows in a call of one step.
     fewest_rows: Vec<usize>,
@@ -60,7 +59,7 @@ pub fn lower(traits: &Traits, setup: &Setup, program: Arc<Program>, weights: &dy
         program: &program,
         weights,
         format: setup.precision.format(AUTO_FORMAT, program.traits.lowest_format),
-        exact: setup.precision == Precision::F32,
+        setup,
         fewest_rows: Bucket::holding(&program, &[], 1, |_| 1).capacities(model, &program, &classes),
         same_start: attention::same_starts(&program, &classes),
         classes,

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::socket::{self, Closed, MAX_MESSAGE_BYTES, Socket, Upgrade};
 use crate::app::{App, Phase, new_id};
+use crate::body::Account;
 use crate::error::{ApiError, find_model};
 use crate::job::{Job, Piece, check_length};
 
@@ -100,7 +101,7 @@ impl Session {
 
     async fn update(&mut self, update: &Value) -> Result<Event, ApiError> {
         let mut settings = self.settings.clone();
-        settings::merge(&mut settings, update);
+        settings::merge(&mut settings, &settings::with_current_names(update)?);
         if settings.to_string().len() > MAX_MESSAGE_BYTES {
             return Err(Error::invalid("session", format!("would exceed {MAX_MESSAGE_BYTES} bytes")).into());
         }
@@ -124,7 +125,7 @@ impl Session {
 
     fn create(&mut self, request: &Value) -> Result<Event, ApiError> {
         let mut settings = self.settings.clone();
-        settings::merge(&mut settings, request);
+        settings::merge(&mut settings, &settings::with_current_names(request)?);
         let (wish, _work) = (settings::wish(&settings)?, self.app.begin_work()?);
         if self.responses.len() >= MOST_RESPONSES {
             let message = format!("{MOST_RESPONSES} responses are already running on this connection");
@@ -137,8 +138,11 @@ impl Session {
             }
             _ => return Err(Error::invalid("input", "must be a list of messages").into()),
         };
-        let response =
-            Response::new(Job::start(&self.app, wish, Some(text.clone())), text, request["metadata"].clone());
+        let response = Response::new(
+            Job::start(&self.app, Account::new(&self.app), wish, Some(text.clone())),
+            text,
+            request["metadata"].clone(),
+        );
         let created = response.created();
         self.responses.push_back(response);
         Ok(created)

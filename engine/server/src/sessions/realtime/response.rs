@@ -19,11 +19,20 @@ pub struct Response {
     /// Pipecat tells its responses apart by it.
     metadata: Value,
     has_begun: bool,
+    warnings: Vec<String>,
 }
 
 impl Response {
     pub fn new(job: Job, text: String, metadata: Value) -> Self {
-        Self { id: new_id("resp_"), item_id: new_id("item_"), job, text, metadata, has_begun: false }
+        Self {
+            id: new_id("resp_"),
+            item_id: new_id("item_"),
+            job,
+            text,
+            metadata,
+            has_begun: false,
+            warnings: Vec::new(),
+        }
     }
 
     pub fn created(&self) -> Event {
@@ -48,14 +57,17 @@ impl Response {
                 vec![("response.output_audio.delta", self.about(json!({"delta": BASE64_STANDARD.encode(bytes)})))]
             }
             Ok(Piece::End(_)) => Vec::new(),
-            Ok(Piece::Done(summary)) => match summary.finish.reason {
-                FinishReason::Stop => self.done("completed", Value::Null, usage(summary.finish)),
-                FinishReason::Length => self.done(
-                    "incomplete",
-                    json!({"type": "incomplete", "reason": "max_output_tokens"}),
-                    usage(summary.finish),
-                ),
-            },
+            Ok(Piece::Done(summary)) => {
+                self.warnings = summary.warnings.messages();
+                match summary.finish.reason {
+                    FinishReason::Stop => self.done("completed", Value::Null, usage(summary.finish)),
+                    FinishReason::Length => self.done(
+                        "incomplete",
+                        json!({"type": "incomplete", "reason": "max_output_tokens"}),
+                        usage(summary.finish),
+                    ),
+                }
+            }
             Err(error) => self.done("failed", json!({"type": "failed", "error": error.detail()}), Value::Null),
         }
     }
@@ -65,6 +77,9 @@ impl Response {
         let mut response = self.resource(status);
         (response["status_details"], response["usage"]) = (details, usage);
         response["output"] = self.has_begun.then(|| item.clone()).into_iter().collect();
+        if !self.warnings.is_empty() {
+            response["warnings"] = self.warnings.clone().into();
+        }
         let endings = [
             ("response.output_audio.done", json!({})),
             ("response.output_audio_transcript.done", json!({"transcript": self.text})),

@@ -19,6 +19,32 @@ pub fn new_session(id: &str, model: Option<&str>) -> Value {
     })
 }
 
+/// Copies the settings that the protocol's first version spelt differently to where it has them now.
+pub fn with_current_names(given: &Value) -> Result<Value> {
+    let formats = [("pcm16", "audio/pcm"), ("g711_ulaw", "audio/pcmu"), ("g711_alaw", "audio/pcma")];
+    let mut current = json!({"audio": {"output": {}}});
+    let format = &given["output_audio_format"];
+    if !format.is_null() {
+        let unknown = || {
+            Error::not_one_of(
+                "output_audio_format",
+                format.as_str().unwrap_or(&format.to_string()),
+                formats.map(|(older, _)| older),
+            )
+        };
+        let (_, kind) = formats.iter().find(|(older, _)| format == older).ok_or_else(unknown)?;
+        current["audio"]["output"]["format"] = json!({"type": kind});
+    }
+    for name in ["voice", "speed"].into_iter().filter(|name| !given[name].is_null()) {
+        current["audio"]["output"][name] = given[name].clone();
+    }
+    if !given["modalities"].is_null() {
+        current["output_modalities"] = given["modalities"].clone();
+    }
+    merge(&mut current, given);
+    Ok(current)
+}
+
 /// Objects are merged key by key, except a format, whose keys belong together.
 pub fn merge(into: &mut Value, update: &Value) {
     match (into.as_object_mut(), update.as_object()) {

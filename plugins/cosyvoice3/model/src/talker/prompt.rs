@@ -55,7 +55,7 @@ impl Prompter {
             markup: &self.markup,
             // The publisher's cross-lingual text holds the end of the prompt, which turns its rules off.
             rewrites: before_piece.is_empty(),
-            spells_digits: settings.spells_digits,
+            is_english: settings.is_english,
             count_tokens: &|text| encode(text.into()).map_or(text.len(), |ids| ids.len()),
         };
         let pieces = rules.pieces(text);

@@ -8,6 +8,12 @@ pub(super) struct Markup<'a> {
     lengths: BTreeSet<usize>,
 }
 
+/// One markup token, or all the text between two.
+pub(super) struct Run<'t> {
+    pub text: &'t str,
+    pub is_markup: bool,
+}
+
 impl<'a> Markup<'a> {
     pub(super) fn new(tokens: &[&'a str]) -> Self {
         let tokens: HashSet<_> = tokens.iter().copied().filter(|token| !token.is_empty()).collect();
@@ -26,6 +32,21 @@ impl<'a> Markup<'a> {
             let atom;
             (atom, text) = text.split_at(token.map_or(first.len_utf8(), str::len));
             Some(atom)
+        })
+    }
+
+    pub(super) fn runs<'t>(&self, mut rest: &'t str) -> impl Iterator<Item = Run<'t>> {
+        std::iter::from_fn(move || {
+            let first = self.atoms(rest).next()?;
+            let is_markup = self.tokens.contains(first);
+            let length = if is_markup {
+                first.len()
+            } else {
+                self.atoms(rest).take_while(|atom| !self.tokens.contains(atom)).map(str::len).sum()
+            };
+            let text;
+            (text, rest) = rest.split_at(length);
+            Some(Run { text, is_markup })
         })
     }
 

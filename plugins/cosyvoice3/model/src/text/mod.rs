@@ -1,8 +1,8 @@
 //! The text front end: turns a text of any length into pieces that are each spoken on their own.
 
+mod english;
 mod limit;
 mod markup;
-mod numbers;
 mod rewrite;
 mod split;
 #[cfg(test)]
@@ -19,8 +19,8 @@ pub struct Rules<'a> {
     pub markup: &'a [&'a str],
     /// Whether the publisher's front end applies. It never does to a text that holds both `<|` and `|>`.
     pub rewrites: bool,
-    /// Whether that front end spells numbers in English, in a text without Chinese.
-    pub spells_digits: bool,
+    /// That front end spells out numbers only in English. With `None`, the text's words decide.
+    pub is_english: Option<bool>,
     pub count_tokens: &'a dyn Fn(&str) -> usize,
 }
 
@@ -38,7 +38,9 @@ impl Rules<'_> {
         let sentences = if self.rewrites && !(text.contains("<|") && text.contains("|>")) {
             let rewritten = match script {
                 Script::Chinese => rewrite::chinese(text.trim()),
-                Script::Other if self.spells_digits => numbers::spell(text.trim(), &markup),
+                Script::Other if self.is_english.unwrap_or_else(|| english::is_english(text, &markup)) => {
+                    english::spell_numbers(text.trim(), &markup)
+                }
                 Script::Other => text.trim().to_owned(),
             };
             Sentences::tidied(&rewritten, script)

@@ -2,15 +2,41 @@
 
 /// The order matters: ` - ` counts only where its spaces were kept, and the space from `——` always stays.
 pub(super) fn chinese(text: &str) -> String {
-    let text = drop_spaces(&text.replace('\n', ""))
+    let text = with_full_stops(&drop_spaces(&join_lines(text)))
         .replace('²', "平方")
         .replace('³', "立方")
-        .replace('.', "。")
         .replace(" - ", "，")
         .replace(['（', '）', '【', '】', '`'], "")
         .replace("——", " ");
     let body = text.trim_end_matches(['，', ',', '、']);
     if body.len() < text.len() { format!("{body}。") } else { text }
+}
+
+/// Drops line breaks. Between two digits any run of space becomes one space, or two numbers would become one.
+fn join_lines(text: &str) -> String {
+    let mut joined = String::new();
+    for word in text.split_inclusive(|c: char| !c.is_whitespace()) {
+        let after_space = word.trim_start();
+        let parts_numbers = after_space.len() < word.len() && is_between_digits(&joined, after_space);
+        if parts_numbers {
+            joined.push(' ');
+            joined += after_space;
+        } else {
+            joined.extend(word.chars().filter(|&c| c != '\n'));
+        }
+    }
+    joined
+}
+
+/// Each point becomes a Chinese full stop, unless it is a decimal point.
+fn with_full_stops(text: &str) -> String {
+    let rewrite =
+        |(at, c): (usize, char)| if c == '.' && !is_between_digits(&text[..at], &text[at + 1..]) { '。' } else { c };
+    text.char_indices().map(rewrite).collect()
+}
+
+fn is_between_digits(before: &str, after: &str) -> bool {
+    before.ends_with(char::is_numeric) && after.starts_with(char::is_numeric)
 }
 
 /// Keeps a space only between two ASCII characters that are not spaces.

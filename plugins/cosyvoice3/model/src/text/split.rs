@@ -21,7 +21,7 @@ impl Sentences {
         Self::split(text.chars().chain([stop]), script, true)
     }
 
-    /// Every character stays, and so does a number like `3.50` in one sentence.
+    /// Every character stays.
     pub(super) fn verbatim(text: &str, script: Script) -> Self {
         Self::split(text.chars(), script, false)
     }
@@ -30,7 +30,8 @@ impl Sentences {
         let stops = if script == Script::Chinese { "。？！；：、.?!;" } else { ".?!;:" };
         let (mut text, mut ends, mut chars) = (String::new(), Vec::new(), chars.peekable());
         while let Some(c) = chars.next() {
-            let in_number = !tidies && c.is_ascii() && chars.peek().is_some_and(char::is_ascii_digit);
+            let is_before_digit = c.is_ascii() && chars.peek().is_some_and(|next| next.is_numeric());
+            let in_number = is_before_digit && (!tidies || text.ends_with(char::is_numeric));
             if in_number || !stops.contains(c) {
                 text.push(c);
                 continue;

@@ -20,7 +20,7 @@ fn count_tokens(text: &str) -> usize {
 }
 
 fn pieces(text: &str, rewrites: bool) -> Vec<String> {
-    Rules { markup: &markup(), rewrites, spells_digits: true, count_tokens: &count_tokens }.pieces(text)
+    Rules { markup: &markup(), rewrites, is_english: Some(true), count_tokens: &count_tokens }.pieces(text)
 }
 
 fn lengths(text: &str, rewrites: bool) -> Vec<usize> {
@@ -52,22 +52,25 @@ fn rewrites_as_the_publisher_does() {
 }
 
 #[test]
-fn spells_numbers_as_inflect_does() {
-    for (digits, words) in [
-        ("00", "zero"),
-        ("007", "seven"),
-        ("119", "one hundred and nineteen"),
-        ("1100", "one thousand, one hundred"),
-        ("2000050", "two million and fifty"),
-        ("1021000099", "one billion, twenty-one million and ninety-nine"),
-        ("１２ ٣", "twelve three"),
-        (&format!("1{}", "0".repeat(35)), "one hundred decillion"),
-        (&format!("1{}", "0".repeat(36)), &format!("one{}", " zero".repeat(36))),
+fn numbers_keep_their_value_and_become_words_only_in_english() {
+    let read = |is_english, text| {
+        Rules { markup: &markup(), rewrites: true, is_english, count_tokens: &count_tokens }.pieces(text)
+    };
+    for (text, piece) in [
+        ("3.05", "three point zero five."),
+        ("It costs 1,000,000 now.", "It costs one million now."),
+        ("[breath] I have １２", "[breath] I have twelve."),
+        ("增长了3.5倍.", "增长了3.5倍。"),
+        ("是3\n5和7  8", "是3 5和7 8。"),
+        ("Ich habe 10 Äpfel.", "Ich habe 10 Äpfel."),
+        ("Zimmer 10", "Zimmer 10."),
+        ("Il y a 3.5 km pour le room service", "Il y a 3.5 km pour le room service."),
+        ("Это стоит 10, yes", "Это стоит 10, yes."),
     ] {
-        assert_eq!(pieces(digits, true), [format!("{words}.")]);
+        assert_eq!(read(None, text), [piece]);
     }
-    let rules = Rules { markup: &[], rewrites: true, spells_digits: false, count_tokens: &count_tokens };
-    assert_eq!(rules.pieces("Room 12"), ["Room 12."]);
+    assert_eq!(read(Some(false), "Room 12"), ["Room 12."]);
+    assert_eq!(read(Some(true), "Zimmer 12"), ["Zimmer twelve."]);
 }
 
 #[test]
@@ -76,9 +79,9 @@ fn markup_is_spoken_as_written() {
         assert_eq!(pieces(token, true), [format!("{token}.")]);
         assert_eq!(pieces(&format!("好{token}"), true), [format!("好{token}。")]);
     }
-    assert_eq!(pieces("1[AH0]2[AH3]", true), ["one[AH0]two[AHthree]."]);
+    assert_eq!(pieces("1[AH0]2[AH3]", true), ["one[AH0]two[AH three]."]);
     let rules =
-        Rules { markup: &["<1", "<1>2", "2>3"], rewrites: true, spells_digits: true, count_tokens: &count_tokens };
+        Rules { markup: &["<1", "<1>2", "2>3"], rewrites: true, is_english: Some(true), count_tokens: &count_tokens };
     assert_eq!(rules.pieces("<1>2>3"), ["<1>2>three."]);
 }
 
@@ -171,7 +174,7 @@ fn huge_texts_are_counted_a_few_times_and_in_small_parts() {
             counted.set(counted.get() + text.len());
             count_tokens(text)
         };
-        let rules = Rules { markup: &markup(), rewrites: true, spells_digits: true, count_tokens: &count_tokens };
+        let rules = Rules { markup: &markup(), rewrites: true, is_english: Some(true), count_tokens: &count_tokens };
         let pieces = rules.pieces(&format!("a{}", bit.repeat(100_000 / bit.len())));
         assert!(counted.get() < 20 * pieces.concat().len().max(100_000), "{bit}");
         assert!(!pieces.is_empty() && pieces.iter().all(|piece| count_tokens(piece) <= MAX_PIECE), "{bit}");

@@ -5,8 +5,6 @@ use std::sync::LazyLock;
 use regex::Regex;
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
-use super::numbers;
-
 /// Before numbers are spelt.
 #[rustfmt::skip]
 const ABBREVIATIONS: [(&str, &str); 24] = [
@@ -46,7 +44,7 @@ pub struct Clause {
 pub fn clauses(sentence: &str) -> Vec<Clause> {
     let plain = plain(sentence);
     let text = EXPANSIONS.iter().fold(plain.clone(), |text, (short, long)| short.replace_all(&text, *long).into());
-    let text = SYMBOLS.iter().fold(numbers::spell_out(&text), |text, (sign, words)| text.replace(sign, words));
+    let text = SYMBOLS.iter().fold(english_numbers::spell_out(&text), |text, (sign, words)| text.replace(sign, words));
     let (mut clauses, mut words) = (Vec::new(), Vec::new());
     for token in TOKEN.captures_iter(&text) {
         if token.name("letters").is_some() {
@@ -66,11 +64,15 @@ pub fn clauses(sentence: &str) -> Vec<Clause> {
     clauses
 }
 
+/// Whether a word has letters or digits that [`clauses`] leaves out, as those of another script are.
+pub fn is_unreadable(word: &str) -> bool {
+    !word.is_ascii() && plain(word).contains(|c: char| c.is_alphanumeric() && !c.is_ascii())
+}
+
 /// With no accents, typographic forms, invisible characters or runs of space.
 fn plain(text: &str) -> String {
     let mut plain = String::new();
-    // Decomposed in place, "1½" would read as "11/2".
-    let text = text.replace('½', " 1/2").replace('¼', " 1/4").replace('¾', " 3/4").replace('´', "'");
+    let text = english_numbers::with_ascii_digits(text).replace('´', "'");
     for sign in text.nfkd().filter(|&sign| !is_combining_mark(sign)) {
         match sign {
             '‘' | '’' | 'ʼ' => plain.push('\''),

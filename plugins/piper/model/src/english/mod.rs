@@ -4,11 +4,11 @@ mod accent;
 mod clauses;
 mod dictionary;
 mod letter_rules;
-mod numbers;
 mod phone;
 mod words;
 
 pub use accent::Accent;
+pub use clauses::is_unreadable;
 use clauses::{Clause, Word};
 use dictionary::Dictionary;
 use phone::{Phone, phones};

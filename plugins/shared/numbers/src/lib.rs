@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+use unicode_normalization::UnicodeNormalization;
 
 #[rustfmt::skip]
 const SMALL: [&str; 20] = [
@@ -32,9 +33,9 @@ type Reading = fn(&Captures) -> String;
 
 /// In order. `#` stands for a number with its commas and decimals.
 static PASSES: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
-    let passes: [(&str, Reading); 15] = [
-        (r"(^|[ (])-([$£€¥]?\.?[0-9])", |found| format!("{}minus {}", &found[1], &found[2])),
-        (r"(^|[ ($£€¥])\.([0-9])", |found| format!("{}0.{}", &found[1], &found[2])),
+    let passes: [(&str, Reading); 16] = [
+        (r"(^|[\s(])[-−]([$£€¥]?\.?[0-9])", |found| format!("{}minus {}", &found[1], &found[2])),
+        (r"(^|[\s($£€¥])\.([0-9])", |found| format!("{}0.{}", &found[1], &found[2])),
         (r"([$£€¥]) ?(#)(?:( (?:thousand|[mb]illion|trillion)|[kKmMB]|bn)\b)?", |found| {
             money(&found[1], &found[2], found.get(3).map(|scale| scale.as_str()))
         }),
@@ -45,8 +46,8 @@ static PASSES: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
         }),
         (r"\b([01]?[0-9]|2[0-4])(?::([0-5][0-9]))? ?([aApP])(?:\.[mM]\b\.?|[mM]\b)", |found| {
             let minutes = found.get(2).map(|minutes| value(minutes.as_str())).filter(|&minutes| minutes > 0);
-            let minutes = minutes.map(pair).unwrap_or_default();
-            format!("{} {minutes} {}.M", cardinal(value(&found[1])), found[3].to_uppercase())
+            let minutes = minutes.map(|minutes| format!(" {}", pair(minutes))).unwrap_or_default();
+            format!("{}{minutes} {}.M", cardinal(value(&found[1])), found[3].to_uppercase())
         }),
         (r"\b([01]?[0-9]|2[0-4]):([0-5][0-9])\b", |found| match (value(&found[1]), value(&found[2])) {
             (hours @ 1..=12, 0) => format!("{} o'clock", cardinal(hours)),
@@ -55,7 +56,8 @@ static PASSES: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
         (r"\b(?:[0-9]{1,4}-){2,}[0-9]{3,}\b|\b[0-9]{3}-[0-9]{4}\b", |found| {
             Vec::from_iter(found[0].split('-').map(digits)).join(", ")
         }),
-        (r"([0-9])-([0-9])", |found| format!("{} to {}", &found[1], &found[2])),
+        (r"([0-9])[-–]([0-9])", |found| format!("{} to {}", &found[1], &found[2])),
+        (r"(#) ?%", |found| format!("{} percent", number(&found[1]))),
         (r"(#)(?i:st|nd|rd|th)\b", |found| ordinal(&number(&found[1]))),
         (r"\b([A-Z][a-z]+) ([12]?[0-9]|3[01])\b([,.][0-9])?", |found| match found.get(3) {
             None if MONTHS.contains(&&found[1]) => format!("{} {}", &found[1], ordinal(&number(&found[2]))),
@@ -75,15 +77,51 @@ static PASSES: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
     passes.map(|(pattern, read)| (Regex::new(&pattern.replace('#', NUMBER)).expect("it is valid"), read)).into()
 });
 
+/// A power after a number or a unit of length, or else a character that stands for a number and is no ASCII digit.
+static OTHER_FORM: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?<base>[0-9]|(?:\b|[0-9])[kcm]?m)(?<power>⁻?[⁰¹²³⁴-⁹]+)|(?<digit>[\p{Nd}--0-9])|\p{No}")
+        .expect("it is valid")
+});
+
+/// The text with its numbers as words. Everything else stays as it is.
 pub fn spell_out(text: &str) -> String {
-    PASSES.iter().fold(text.into(), |text, (pattern, read)| {
-        let spaced = |found: &Captures| {
+    let mut text = with_ascii_digits(text);
+    for (pattern, read) in PASSES.iter() {
+        let replace = |found: &Captures| {
             let words = read(found);
             // Digits that are left are for a later pass, which needs them as they stand.
-            if words.contains(|c: char| c.is_ascii_digit()) { words } else { format!(" {words} ") }
+            if words.contains(|c: char| c.is_ascii_digit()) { words } else { set_apart(&words, &text, found) }
         };
-        pattern.replace_all(&text, spaced).into()
-    })
+        text = pattern.replace_all(&text, replace).into();
+    }
+    text
+}
+
+/// Writes fractions, powers and wide digits in ASCII. Unicode's normalisation alone would make `1½` into `11/2`, and
+/// `10²` into `102`.
+pub fn with_ascii_digits(text: &str) -> String {
+    let normalised = |text: &str| text.nfkc().collect::<String>().replace('⁄', "/").replace('−', "minus ");
+    let replace = |found: &Captures| {
+        if let Some(power) = found.name("power") {
+            let words = match &*normalised(power.as_str()) {
+                "2" => "squared".into(),
+                "3" => "cubed".into(),
+                other => format!("to the power of {other}"),
+            };
+            return format!("{} {words}", &found["base"]);
+        }
+        let ascii = normalised(&found[0]);
+        if found.name("digit").is_some() { ascii } else { set_apart(&ascii, text, found) }
+    };
+    OTHER_FORM.replace_all(text, replace).into()
+}
+
+/// `words`, with a space on each side where the match touches a letter or a digit of `text`.
+fn set_apart(words: &str, text: &str, found: &Captures) -> String {
+    let place = found.get_match().range();
+    let before = if text[..place.start].ends_with(char::is_alphanumeric) { " " } else { "" };
+    let after = if text[place.end..].starts_with(char::is_alphanumeric) { " " } else { "" };
+    format!("{before}{words}{after}")
 }
 
 /// Only for a few digits, which a pattern has matched.
@@ -168,7 +206,7 @@ fn money(sign: &str, amount: &str, scale: Option<&str>) -> String {
         "k" | "K" => "thousand",
         "m" | "M" => "million",
         "B" | "bn" => "billion",
-        word => word,
+        word => word.trim_start(),
     });
     match (scale, amount.split_once('.').filter(|(_, cents)| cents.len() == 2)) {
         (Some(scale), _) => format!("{} {scale} {many}", number(amount)),
@@ -202,8 +240,11 @@ mod tests {
             ("3/4 or 2 1/2", "three quarters or two and one half"),
             ("1 km 1500MB mp3", "one kilometer one thousand five hundred megabytes mp three"),
             ("007 555-0100", "zero zero seven five five five, zero one zero zero"),
+            ("It is 3.05, or 1,000,000 (5%).", "It is three point zero five, or one million (five percent)."),
+            ("1½ 2⅓ １２", "one and one half two and one third twelve"),
+            ("10² 2¹⁰ H₂O", "ten squared two to the power of ten H two O"),
         ] {
-            assert_eq!(Vec::from_iter(spell_out(written).split_whitespace()).join(" "), spoken);
+            assert_eq!(spell_out(written), spoken);
         }
         assert_eq!(spell_out(&"9".repeat(40)).split_whitespace().collect::<Vec<_>>(), ["nine"; 40]);
     }
