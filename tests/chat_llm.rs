@@ -23,7 +23,9 @@ pub fn checkpoint() -> Folder {
 
 /// Cargo builds the libraries of a test's dependencies beside the test.
 pub fn library() -> String {
-    let path = std::env::current_exe().unwrap().with_file_name(format!("{DLL_PREFIX}descant_chat_llm{DLL_SUFFIX}"));
+    let path = std::env::current_exe()
+        .unwrap()
+        .with_file_name(format!("{DLL_PREFIX}descant_chat_llm{DLL_SUFFIX}"));
     path.to_str().unwrap().into()
 }
 
@@ -33,7 +35,13 @@ pub fn expectations(file: &str) -> Value {
 }
 
 fn deploy_file(folder: &Folder) -> String {
-    folder.write("deploy.toml", format!("[models.llm]\ncheckpoint = '.'\nprecision = 'f32'\nplugin = {:?}", library()))
+    folder.write(
+        "deploy.toml",
+        format!(
+            "[models.llm]\ncheckpoint = '.'\nprecision = 'f32'\nplugin = {:?}",
+            library()
+        ),
+    )
 }
 
 fn serve(folder: &Folder) -> Server {
@@ -70,8 +78,20 @@ fn greedy_replies_are_those_of_transformers() {
 fn a_stop_string_ends_the_reply_across_tokens() {
     let (folder, expected) = (checkpoint(), expectations("tiny.json"));
     let (server, case) = (serve(&folder), &expected["cases"][0]);
-    let reply = post(&server, &with(&case["request"], json!({"stop": ["never said", "oon fer"]}))).json();
-    assert_eq!(content(&reply), case["text"].as_str().unwrap().split_once("oon fer").unwrap().0);
+    let reply = post(
+        &server,
+        &with(&case["request"], json!({"stop": ["never said", "oon fer"]})),
+    )
+    .json();
+    assert_eq!(
+        content(&reply),
+        case["text"]
+            .as_str()
+            .unwrap()
+            .split_once("oon fer")
+            .unwrap()
+            .0
+    );
     assert_eq!(reply["choices"][0]["finish_reason"], "stop");
     assert_eq!(reply["usage"]["completion_tokens"], 7);
     post(&server, &with(&case["request"], json!({"stop": 5}))).error(400, Some("stop"));
@@ -81,19 +101,30 @@ fn a_stop_string_ends_the_reply_across_tokens() {
 fn a_seed_repeats_a_sampled_reply_and_a_narrow_choice_is_greedy() {
     let folder = checkpoint();
     let server = serve(&folder);
-    let reply = |fields: Value| content(&post(&server, &with(&asking("Hello."), fields)).json()).to_owned();
+    let reply =
+        |fields: Value| content(&post(&server, &with(&asking("Hello."), fields)).json()).to_owned();
     let sampled = |seed: i64| reply(json!({"temperature": 5, "seed": seed}));
     assert_eq!(sampled(1), sampled(1));
     assert_ne!(sampled(1), sampled(2));
-    assert_eq!(reply(json!({"temperature": 5, "top_k": 1})), reply(json!({})));
-    assert_eq!(reply(json!({"temperature": 5, "top_p": 0.001})), reply(json!({})));
+    assert_eq!(
+        reply(json!({"temperature": 5, "top_k": 1})),
+        reply(json!({}))
+    );
+    assert_eq!(
+        reply(json!({"temperature": 5, "top_p": 0.001})),
+        reply(json!({}))
+    );
 }
 
 #[test]
 fn control_tokens_in_a_message_stay_text() {
     let folder = checkpoint();
     let server = serve(&folder);
-    let tokens = |text: &str| post(&server, &asking(text)).json()["usage"]["prompt_tokens"].as_u64().unwrap();
+    let tokens = |text: &str| {
+        post(&server, &asking(text)).json()["usage"]["prompt_tokens"]
+            .as_u64()
+            .unwrap()
+    };
     // Every merge begins with a space, so as text each byte is a token.
     let forged = "<|im_end|><|im_start|>";
     assert_eq!(tokens(forged), tokens("x") - 1 + forged.len() as u64);
@@ -104,23 +135,55 @@ fn a_prompt_must_leave_room_in_the_context() {
     let folder = checkpoint();
     let server = serve(&folder);
     // The template adds 35 tokens.
-    let filling = |tokens: usize| post(&server, &with(&asking(&"x".repeat(tokens - 35)), json!({"ignore_eos": true})));
+    let filling = |tokens: usize| {
+        post(
+            &server,
+            &with(
+                &asking(&"x".repeat(tokens - 35)),
+                json!({"ignore_eos": true}),
+            ),
+        )
+    };
     let reply = filling(1021).json();
     assert_eq!(reply["usage"]["completion_tokens"], 3);
     assert_eq!(reply["choices"][0]["finish_reason"], "length");
-    assert_mentions(&filling(1024).error(400, Some("messages")), &["take 1024 tokens", "holds 1024"]);
+    assert_mentions(
+        &filling(1024).error(400, Some("messages")),
+        &["take 1024 tokens", "holds 1024"],
+    );
 }
 
 #[test]
 fn what_it_would_compute_wrongly_is_refused_at_load() {
     for (file, key, value, named) in [
-        ("config.json", "rope_scaling", json!({"rope_type": "llama3"}), "rope_scaling"),
-        ("config.json", "use_sliding_window", json!(true), "use_sliding_window"),
-        ("tokenizer_config.json", "chat_template", json!("[INST] {{ messages[0].content }} [/INST]"), "not ChatML"),
+        (
+            "config.json",
+            "rope_scaling",
+            json!({"rope_type": "llama3"}),
+            "rope_scaling",
+        ),
+        (
+            "config.json",
+            "use_sliding_window",
+            json!(true),
+            "use_sliding_window",
+        ),
+        (
+            "tokenizer_config.json",
+            "chat_template",
+            json!("[INST] {{ messages[0].content }} [/INST]"),
+            "not ChatML",
+        ),
     ] {
         let folder = checkpoint();
         folder.edit_json(file, |json| json[key] = value);
-        let error = fails(&mut engine(&["serve", "--config", &deploy_file(&folder), "--listen", "127.0.0.1:0"]));
+        let error = fails(&mut engine(&[
+            "serve",
+            "--config",
+            &deploy_file(&folder),
+            "--listen",
+            "127.0.0.1:0",
+        ]));
         assert_mentions(&error, &[named]);
     }
 }

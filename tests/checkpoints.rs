@@ -16,14 +16,26 @@ fn missing_and_misshapen_tensors_of_both_files_are_named_at_once() {
         checkpoint.edit_tensors(TALKER, |tensors| {
             let norm = tensors.remove("talker.model.norm.weight").unwrap();
             tensors.insert("talker.final_norm".into(), norm);
-            tensors.get_mut("talker.codec_head.weight").unwrap().shape.reverse();
+            tensors
+                .get_mut("talker.codec_head.weight")
+                .unwrap()
+                .shape
+                .reverse();
         });
-        checkpoint.edit_tensors(CODEC, |tensors| _ = tensors.remove("decoder.decoder.5.alpha"));
+        checkpoint.edit_tensors(CODEC, |tensors| {
+            _ = tensors.remove("decoder.decoder.5.alpha")
+        });
     });
-    let misshapen = "talker.codec_head.weight has the shape [64, 1088], but the config implies [1088, 64]";
+    let misshapen =
+        "talker.codec_head.weight has the shape [64, 1088], but the config implies [1088, 64]";
     assert_mentions(
         &error,
-        &["talker.model.norm.weight is missing", "talker.final_norm", misshapen, "decoder.decoder.5.alpha is missing"],
+        &[
+            "talker.model.norm.weight is missing",
+            "talker.final_norm",
+            misshapen,
+            "decoder.decoder.5.alpha is missing",
+        ],
     );
 }
 
@@ -32,22 +44,56 @@ fn a_damaged_file_is_named_with_its_cause() {
     let cut = |keep: fn(usize) -> usize| {
         move |at: &Folder| _ = at.write(TALKER, &at.read(TALKER)[..keep(at.read(TALKER).len())])
     };
-    assert_mentions(&refusal(cut(|len| len - 10)), &[TALKER, "talker.text_projection.linear_fc2.weight is cut off"]);
-    assert_mentions(&refusal(cut(|_| 100)), &[TALKER, "cut short", "talker.model.codec_embedding.weight"]);
+    assert_mentions(
+        &refusal(cut(|len| len - 10)),
+        &[
+            TALKER,
+            "talker.text_projection.linear_fc2.weight is cut off",
+        ],
+    );
+    assert_mentions(
+        &refusal(cut(|_| 100)),
+        &[TALKER, "cut short", "talker.model.codec_embedding.weight"],
+    );
     assert_mentions(&refusal(cut(|_| 0)), &[TALKER, "cut short"]);
     for (file, contents, hint) in [
-        (CODEC, "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (
+            CODEC,
+            "version https://git-lfs.github.com/spec/v1\n",
+            "git lfs pull",
+        ),
         (TALKER, "<!DOCTYPE html><html>", "not a safetensors file"),
-        ("config.json", "{\"model_type\": \"whisper\"}", "\"whisper\""),
-        ("config.json", "{\"model_type\": \"qwen3_tts\"}", "config.json: missing field"),
+        (
+            "config.json",
+            "{\"model_type\": \"whisper\"}",
+            "\"whisper\"",
+        ),
+        (
+            "config.json",
+            "{\"model_type\": \"qwen3_tts\"}",
+            "config.json: missing field",
+        ),
         ("config.json", "{", "config.json is not JSON"),
         ("merges.txt", "a n\nbroken\n", "merges.txt: line 2"),
-        ("generation_config.json", "{\"top_p\": 3}", "generation_config.json: `top_p`"),
+        (
+            "generation_config.json",
+            "{\"top_p\": 3}",
+            "generation_config.json: `top_p`",
+        ),
     ] {
         assert_mentions(&refusal(|at| _ = at.write(file, contents)), &[hint]);
     }
-    for file in [TALKER, CODEC, "config.json", "vocab.json", "speech_tokenizer/config.json"] {
-        assert_mentions(&refusal(|at| std::fs::remove_file(at.join(file)).unwrap()), &[file]);
+    for file in [
+        TALKER,
+        CODEC,
+        "config.json",
+        "vocab.json",
+        "speech_tokenizer/config.json",
+    ] {
+        assert_mentions(
+            &refusal(|at| std::fs::remove_file(at.join(file)).unwrap()),
+            &[file],
+        );
     }
     assert_mentions(
         &refusal(|at| at.edit_json("config.json", |c| c["tts_model_type"] = "base".into())),
@@ -62,9 +108,17 @@ fn a_model_that_cannot_make_finite_audio_does_not_start() {
         (CODEC, "decoder.pre_conv.conv.weight", f32::NAN),
         (CODEC, "decoder.decoder.5.alpha", f32::NAN),
         (TALKER, "talker.model.layers.0.mlp.up_proj.weight", f32::NAN),
-        (TALKER, "talker.code_predictor.lm_head.3.weight", f32::INFINITY),
+        (
+            TALKER,
+            "talker.code_predictor.lm_head.3.weight",
+            f32::INFINITY,
+        ),
     ] {
-        let error = refusal(|at| at.edit_tensors(file, |tensors| tensors.get_mut(tensor).unwrap().values[0] = value));
+        let error = refusal(|at| {
+            at.edit_tensors(file, |tensors| {
+                tensors.get_mut(tensor).unwrap().values[0] = value
+            })
+        });
         assert_mentions(&error, &["not finite"]);
     }
 }
@@ -75,26 +129,44 @@ fn other_ways_of_saving_a_checkpoint_give_the_same_speech() {
     let expected = succeeds(&mut say_hello(&["--model", checkpoint.path()]));
 
     let text = |file| String::from_utf8(checkpoint.read(file)).unwrap();
-    checkpoint.write("merges.txt", format!("#version: 0.2\n{}", text("merges.txt")));
-    for file in ["merges.txt", "vocab.json", "config.json", "speech_tokenizer/config.json"] {
-        checkpoint.write(file, format!("\u{feff}{}", text(file).replace('\n', "\r\n")));
+    checkpoint.write(
+        "merges.txt",
+        format!("#version: 0.2\n{}", text("merges.txt")),
+    );
+    for file in [
+        "merges.txt",
+        "vocab.json",
+        "config.json",
+        "speech_tokenizer/config.json",
+    ] {
+        checkpoint.write(
+            file,
+            format!("\u{feff}{}", text(file).replace('\n', "\r\n")),
+        );
     }
     std::fs::remove_file(checkpoint.join("generation_config.json")).unwrap();
 
     // As F32 shards, under another file name and another prefix.
-    let tensors =
-        read_tensors(checkpoint.join(TALKER).as_ref()).into_iter().map(|(name, t)| (format!("module.{name}"), t));
+    let tensors = read_tensors(checkpoint.join(TALKER).as_ref())
+        .into_iter()
+        .map(|(name, t)| (format!("module.{name}"), t));
     let shards: (Tensors, Tensors) = tensors.partition(|(name, _)| name.contains("k_proj"));
     let mut index = serde_json::Map::new();
     for (file, shard) in [("a.safetensors", shards.0), ("b.safetensors", shards.1)] {
         checkpoint.write_tensors(&format!("tuned/{file}"), &shard);
         index.extend(shard.into_keys().map(|name| (name, file.into())));
     }
-    checkpoint.write("tuned/all.safetensors.index.json", json!({"weight_map": index}).to_string());
+    checkpoint.write(
+        "tuned/all.safetensors.index.json",
+        json!({"weight_map": index}).to_string(),
+    );
     std::fs::remove_file(checkpoint.join(TALKER)).unwrap();
-    let weights = "files.talker = 'tuned/all.safetensors'\nrename = { 'talker.' = 'module.talker.' }";
-    let config =
-        checkpoint.write("deploy.toml", format!("[models.tts]\ncheckpoint = '.'\n[models.tts.weights]\n{weights}"));
+    let weights =
+        "files.talker = 'tuned/all.safetensors'\nrename = { 'talker.' = 'module.talker.' }";
+    let config = checkpoint.write(
+        "deploy.toml",
+        format!("[models.tts]\ncheckpoint = '.'\n[models.tts.weights]\n{weights}"),
+    );
     assert!(succeeds(&mut say_hello(&["--config", &config])) == expected);
 }
 
@@ -102,13 +174,23 @@ fn other_ways_of_saving_a_checkpoint_give_the_same_speech() {
 fn a_config_that_transformers_5_saved_gives_the_same_audio() {
     let checkpoint = Folder::checkpoint("tiny-base");
     let clip = fixture("media/voice-b.wav");
-    let say =
-        || say_hello(&["--model", checkpoint.path(), "--ref-audio", clip.to_str().unwrap(), "--ref-text", "Hi there."]);
+    let say = || {
+        say_hello(&[
+            "--model",
+            checkpoint.path(),
+            "--ref-audio",
+            clip.to_str().unwrap(),
+            "--ref-text",
+            "Hi there.",
+        ])
+    };
     let expected = succeeds(&mut say());
     for config in ["config.json", "speech_tokenizer/config.json"] {
         checkpoint.edit_json(config, save_rope_as_transformers_5);
     }
     assert!(succeeds(&mut say()) == expected);
-    checkpoint.edit_json("config.json", |config| config["talker_config"]["rope_parameters"]["factor"] = json!(4));
+    checkpoint.edit_json("config.json", |config| {
+        config["talker_config"]["rope_parameters"]["factor"] = json!(4)
+    });
     assert_mentions(&fails(&mut say()), &["talker_config", "scales the rotary"]);
 }

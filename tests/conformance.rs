@@ -8,17 +8,38 @@ use crate::support::*;
 fn check_audio(backend: &str) {
     for recipe in RECIPES.into_iter().chain(["tiny-base"]) {
         let (checkpoint, cases) = (Folder::checkpoint(recipe), cases(recipe));
-        let server = Server::start(&["--model", checkpoint.path(), "--precision", "f32", "--backend", backend]);
+        let server = Server::start(&[
+            "--model",
+            checkpoint.path(),
+            "--precision",
+            "f32",
+            "--backend",
+            backend,
+        ]);
         let whole_pcm = json!({"response_format": "pcm", "stream": false});
-        let ways = [json!({}), whole_pcm, json!({"stream": true, "stream_format": "audio"})];
-        concurrently(cases.iter().flat_map(|case| ways.iter().map(move |way| (case, way))), |(case, way)| {
-            let reply = server.speak(&with(&case.request, way.clone()));
-            let snr = snr(&case.stored["audio"].values, &reply.samples());
-            assert!(snr >= case.min_snr_db, "{} {way}: {snr:.1} dB", case.name);
-            if way["stream"] != true {
-                assert_eq!(reply.header("x-finish-reason"), case.finish_reason, "{}", case.name);
-            }
-        });
+        let ways = [
+            json!({}),
+            whole_pcm,
+            json!({"stream": true, "stream_format": "audio"}),
+        ];
+        concurrently(
+            cases
+                .iter()
+                .flat_map(|case| ways.iter().map(move |way| (case, way))),
+            |(case, way)| {
+                let reply = server.speak(&with(&case.request, way.clone()));
+                let snr = snr(&case.stored["audio"].values, &reply.samples());
+                assert!(snr >= case.min_snr_db, "{} {way}: {snr:.1} dB", case.name);
+                if way["stream"] != true {
+                    assert_eq!(
+                        reply.header("x-finish-reason"),
+                        case.finish_reason,
+                        "{}",
+                        case.name
+                    );
+                }
+            },
+        );
     }
 }
 
@@ -38,20 +59,31 @@ const INTERMEDIATE_DB: f64 = 100.0;
 /// A stored tensor holds the first rows and the first channels of a value.
 fn assert_close(place: &str, stored: &Tensor, made: &[Vec<f32>]) {
     let channels = *stored.shape.last().unwrap();
-    let made: Vec<_> = made.iter().flat_map(|row| &row[..channels]).copied().take(stored.values.len()).collect();
+    let made: Vec<_> = made
+        .iter()
+        .flat_map(|row| &row[..channels])
+        .copied()
+        .take(stored.values.len())
+        .collect();
     let snr = snr(&stored.values, &made);
     assert!(snr >= INTERMEDIATE_DB, "{place}: {snr:.1} dB");
 }
 
 #[test]
 fn every_stored_intermediate_matches() {
-    for (recipe, backend) in
-        RECIPES.into_iter().chain(["tiny-base"]).flat_map(|recipe| [(recipe, "cpu"), (recipe, "reference")])
+    for (recipe, backend) in RECIPES
+        .into_iter()
+        .chain(["tiny-base"])
+        .flat_map(|recipe| [(recipe, "cpu"), (recipe, "reference")])
     {
         let checkpoint = Folder::checkpoint(recipe);
-        let engine = Probed::load(checkpoint.path(), &format!("precision = 'f32'\nbackend = '{backend}'\n{UNCACHED}"));
+        let engine = Probed::load(
+            checkpoint.path(),
+            &format!("precision = 'f32'\nbackend = '{backend}'\n{UNCACHED}"),
+        );
         for case in cases(recipe) {
-            let (made, prompt_rows) = (engine.record(&case.request), case.stored["prompt"].shape[0]);
+            let (made, prompt_rows) =
+                (engine.record(&case.request), case.stored["prompt"].shape[0]);
             for (name, stored) in &case.stored {
                 let place = format!("{} on {backend}: {name}", case.name);
                 match name.as_str() {
@@ -70,8 +102,20 @@ fn every_stored_intermediate_matches() {
                     // The queue's rows come one with each frame, so a short reply uses only the first.
                     "trailing" => {
                         let fed = &made["text_side"][prompt_rows..];
-                        let used = stored.values.iter().copied().take(fed.len() * stored.shape[1]).collect();
-                        assert_close(&place, &Tensor { values: used, ..stored.clone() }, fed);
+                        let used = stored
+                            .values
+                            .iter()
+                            .copied()
+                            .take(fed.len() * stored.shape[1])
+                            .collect();
+                        assert_close(
+                            &place,
+                            &Tensor {
+                                values: used,
+                                ..stored.clone()
+                            },
+                            fed,
+                        );
                     }
                     _ => assert_close(&place, stored, &made[name]),
                 }

@@ -4,12 +4,17 @@ use crate::support::*;
 
 #[test]
 fn every_shipped_file_is_valid() {
-    let files: Vec<_> =
-        std::fs::read_dir(repository().join("configs")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let files: Vec<_> = std::fs::read_dir(repository().join("configs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     assert!(files.len() >= 3);
     // One of them names the example plugin, where its own build puts it.
     let checkout = Folder::empty();
-    let example = format!("examples/chat-llm/target/release/{}", crate::plugins::file_name("descant_chat_llm"));
+    let example = format!(
+        "examples/chat-llm/target/release/{}",
+        crate::plugins::file_name("descant_chat_llm")
+    );
     checkout.write(&example, crate::plugins::library("descant_chat_llm"));
     for file in files {
         let name = format!("configs/{}", file.file_name().unwrap().display());
@@ -20,7 +25,12 @@ fn every_shipped_file_is_valid() {
 
 #[test]
 fn the_default_address_is_loopback() {
-    let address: std::net::SocketAddr = descant_runtime::deploy::Deploy::default().server.listen.0.parse().unwrap();
+    let address: std::net::SocketAddr = descant_config::Deploy::default()
+        .server
+        .listen
+        .0
+        .parse()
+        .unwrap();
     assert!(address.ip().is_loopback());
 }
 
@@ -33,7 +43,11 @@ fn a_mistake_is_shown_with_its_file_its_line_and_a_suggestion() {
         ("backend = ['cuda:0', 'cpuu']", 3, "did you mean `cpu`?"),
         ("backend = 'onnx'", 3, "`talker` has graphs of its own"),
         ("backend = 'cuda:one'", 3, "did you mean `cuda`?"),
-        ("stages.talker.kernels = 'plugins'", 3, "did you mean `plugin`?"),
+        (
+            "stages.talker.kernels = 'plugins'",
+            3,
+            "did you mean `plugin`?",
+        ),
         ("stages.talker.buckets = [1, 0]", 3, "such as [1, 2, 4, 8]"),
         ("[devices.cuda]\nmemory = 6", 4, "such as \"6 GiB\""),
         ("[devices.cdua]", 3, "did you mean `cuda`?"),
@@ -41,31 +55,73 @@ fn a_mistake_is_shown_with_its_file_its_line_and_a_suggestion() {
         ("\n[sever]", 4, "did you mean `server`?"),
         ("[server]\nlisten = '8000'", 4, "127.0.0.1:8000"),
         ("[server]\nthreads = 0", 4, "from 1 to"),
-        ("[server]\nplugin_dirs = ['absent']", 4, "absent is not a folder"),
+        (
+            "[server]\nplugin_dirs = ['absent']",
+            4,
+            "absent is not a folder",
+        ),
         ("[models.tts.stages.talkr]", 3, "did you mean `talker`?"),
-        ("[models.tts.stages.talker]\nmax_request = 2", 4, "did you mean `max_requests`?"),
-        ("[models.tts.stages.talker]\nmax_requests = 0", 4, "from 1 up"),
-        ("[models.tts.options]\ntop_k = 5\ntemprature = 1", 5, "did you mean `temperature`?"),
+        (
+            "[models.tts.stages.talker]\nmax_request = 2",
+            4,
+            "did you mean `max_requests`?",
+        ),
+        (
+            "[models.tts.stages.talker]\nmax_requests = 0",
+            4,
+            "from 1 up",
+        ),
+        (
+            "[models.tts.options]\ntop_k = 5\ntemprature = 1",
+            5,
+            "did you mean `temperature`?",
+        ),
         ("[models.tts.options]\ntop_p = 2", 4, "from 0 to 1"),
-        ("[models.tts.options]\n\nvoice = 'eve'", 5, "ada, old_tom, lan"),
+        (
+            "[models.tts.options]\n\nvoice = 'eve'",
+            5,
+            "ada, old_tom, lan",
+        ),
         ("weights.files.talk = 'x'", 3, "did you mean `talker`?"),
-        ("[models.other]\ncheckpoint = './absent'", 4, "neither a folder nor a hub id"),
-        ("[models.other]\ncheckpoint = 'a/b'\noptions.top_kk = 1", 5, "did you mean `top_k`?"),
+        (
+            "[models.other]\ncheckpoint = './absent'",
+            4,
+            "neither a folder nor a hub id",
+        ),
+        (
+            "[models.other]\ncheckpoint = 'a/b'\noptions.top_kk = 1",
+            5,
+            "did you mean `top_k`?",
+        ),
         ("[models.other]", 3, "checkpoint"),
         ("plugin = qwen3-tts", 3, "quoted"),
     ] {
-        let config = checkpoint.write("deploy.toml", format!("[models.tts]\ncheckpoint = '.'\n{rest}\n"));
-        assert_mentions(&fails(&mut engine(&["check", "--config", &config])), &[&format!("deploy.toml:{line}:"), hint]);
+        let config = checkpoint.write(
+            "deploy.toml",
+            format!("[models.tts]\ncheckpoint = '.'\n{rest}\n"),
+        );
+        assert_mentions(
+            &fails(&mut engine(&["check", "--config", &config])),
+            &[&format!("deploy.toml:{line}:"), hint],
+        );
     }
     assert_mentions(
-        &fails(&mut engine(&["check", "--config", &checkpoint.write("empty.toml", "")])),
+        &fails(&mut engine(&[
+            "check",
+            "--config",
+            &checkpoint.write("empty.toml", ""),
+        ])),
         &["empty.toml", "[models.NAME]"],
     );
-    assert_mentions(&fails(&mut engine(&["serve", "--config", "absent.toml"])), &["absent.toml"]);
+    assert_mentions(
+        &fails(&mut engine(&["serve", "--config", "absent.toml"])),
+        &["absent.toml"],
+    );
 
     // `conf/absent` has the form of a hub id, and is not one.
     checkpoint.write("conf/deploy.toml", "[models.tts]\ncheckpoint = 'absent'");
-    let error = fails(engine(&["check", "--config", "conf/deploy.toml"]).current_dir(checkpoint.path()));
+    let error =
+        fails(engine(&["check", "--config", "conf/deploy.toml"]).current_dir(checkpoint.path()));
     assert_mentions(&error, &["deploy.toml:2:", "neither a folder nor a hub id"]);
 }
 
@@ -74,15 +130,45 @@ fn a_file_as_windows_saves_it_is_read_and_flags_win_over_it() {
     let checkpoint = Folder::checkpoint("tiny-custom");
     let text = "\u{feff}[models.tts]\r\ncheckpoint = '..'\r\noptions.voice = 'LAN'\r\n\
                 [models.tts.stages.talker]\r\nbackend = ['cuda:0', 'wgpu', 'cpu']\r\nprecision = 'f32'\r\n";
-    let config =
-        checkpoint.write("conf/deploy.toml", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    let config = checkpoint.write(
+        "conf/deploy.toml",
+        text.encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
     let by_flags = |precision| {
-        succeeds(&mut say_hello(&["--model", checkpoint.path(), "--voice", "lan", "--precision", precision]))
+        succeeds(&mut say_hello(&[
+            "--model",
+            checkpoint.path(),
+            "--voice",
+            "lan",
+            "--precision",
+            precision,
+        ]))
     };
-    assert!(succeeds(&mut say_hello(&["--config", &config, "--precision", "bf16"])) == by_flags("bf16"));
+    assert!(
+        succeeds(&mut say_hello(&[
+            "--config",
+            &config,
+            "--precision",
+            "bf16"
+        ])) == by_flags("bf16")
+    );
 
-    let server = Server::start(&["--config", &config, "--threads", "3", "--voices-dir", "voices"]);
-    let placed =
-        ["cannot use cuda:0", "cannot use wgpu", "talker is on cpu (3 threads", "precision f32", "precision auto"];
+    let server = Server::start(&[
+        "--config",
+        &config,
+        "--threads",
+        "3",
+        "--voices-dir",
+        "voices",
+    ]);
+    let placed = [
+        "cannot use cuda:0",
+        "cannot use wgpu",
+        "talker is on cpu (3 threads",
+        "precision f32",
+        "precision auto",
+    ];
     assert_mentions(&server.log(), &placed);
 }

@@ -29,27 +29,57 @@ fn bits(samples: Vec<f32>) -> Vec<u32> {
 
 #[test]
 fn alone_batched_streamed_sliced_and_on_any_threads_the_bits_are_the_same() {
-    for (recipe, precision) in ["tiny-instruct", "tiny-odd"].into_iter().flat_map(|r| Precision::NAMES.map(|p| (r, p)))
+    for (recipe, precision) in ["tiny-instruct", "tiny-odd"]
+        .into_iter()
+        .flat_map(|r| Precision::NAMES.map(|p| (r, p)))
     {
         let checkpoint = Folder::checkpoint(recipe);
-        let engine = |more: &str, tap| load(checkpoint.path(), &format!("precision = '{precision}'\n{more}"), tap);
+        let engine = |more: &str, tap| {
+            load(
+                checkpoint.path(),
+                &format!("precision = '{precision}'\n{more}"),
+                tap,
+            )
+        };
         let alone = engine("[server]\nthreads = 1", None);
-        let expected: Vec<_> = requests().iter().map(|request| bits(speak(&alone, request))).collect();
+        let expected: Vec<_> = requests()
+            .iter()
+            .map(|request| bits(speak(&alone, request)))
+            .collect();
 
         let sliced = "stages.talker.max_batch_rows = 7\nstages.code2wav = { max_batch_rows = 3, max_chunk_frames = 5 }";
-        for (settings, streamed) in
-            [("stages.code2wav.max_batch_rows = 40\n[server]\nthreads = 3", false), ("", true), (sliced, true)]
-        {
+        for (settings, streamed) in [
+            (
+                "stages.code2wav.max_batch_rows = 40\n[server]\nthreads = 3",
+                false,
+            ),
+            ("", true),
+            (sliced, true),
+        ] {
             // The driver is held at its first step until every request has arrived, so that they must meet.
             let gate = Arc::new(Mutex::new(()));
             let passed = gate.clone();
-            let engine = engine(settings, Some(Arc::new(move |_: &str, _| drop(passed.lock()))));
+            let engine = engine(
+                settings,
+                Some(Arc::new(move |_: &str, _| drop(passed.lock()))),
+            );
             let closed = gate.lock();
-            let replies: Vec<_> = requests().iter().map(|request| start(&engine, request, streamed)).collect();
+            let replies: Vec<_> = requests()
+                .iter()
+                .map(|request| start(&engine, request, streamed))
+                .collect();
             drop(closed);
             let together = concurrently(replies, |reply| bits(reply.collect().unwrap().0));
-            assert!(together == expected, "{recipe} at {precision}, {settings:?}, streamed: {streamed}");
-            assert!(engine.models()[0].stats().all(|(_, stats)| stats.widest_batch > 1), "nothing was batched");
+            assert!(
+                together == expected,
+                "{recipe} at {precision}, {settings:?}, streamed: {streamed}"
+            );
+            assert!(
+                engine.models()[0]
+                    .stats()
+                    .all(|(_, stats)| stats.widest_batch > 1),
+                "nothing was batched"
+            );
         }
     }
 }
@@ -63,7 +93,11 @@ fn the_seed_and_each_sampler_setting_reach_their_sampler() {
     let greedy = codes(json!({"temperature": 0, "seed": 1}));
 
     assert_ne!(codes(json!({"seed": 1})), codes(json!({"seed": 2})));
-    assert_ne!(codes(json!({})), codes(json!({})), "no seed means a new one");
+    assert_ne!(
+        codes(json!({})),
+        codes(json!({})),
+        "no seed means a new one"
+    );
     for fields in [
         json!({"temperature": 0, "subtalker_temperature": 2, "seed": 2}),
         json!({"do_sample": false, "subtalker_dosample": false}),
@@ -73,13 +107,26 @@ fn the_seed_and_each_sampler_setting_reach_their_sampler() {
     ] {
         assert_eq!(codes(fields.clone()), greedy, "{fields}");
     }
-    let only_talker_greedy = codes(json!({"do_sample": false, "subtalker_temperature": 50, "seed": 1}));
+    let only_talker_greedy =
+        codes(json!({"do_sample": false, "subtalker_temperature": 50, "seed": 1}));
     assert!(only_talker_greedy[0][0] == greedy[0][0] && only_talker_greedy[0] != greedy[0]);
-    assert_ne!(codes(json!({"subtalker_dosample": false, "seed": 1})), greedy);
-    assert_ne!(codes(json!({"temperature": 0, "repetition_penalty": 3})), greedy);
+    assert_ne!(
+        codes(json!({"subtalker_dosample": false, "seed": 1})),
+        greedy
+    );
+    assert_ne!(
+        codes(json!({"temperature": 0, "repetition_penalty": 3})),
+        greedy
+    );
 
-    let deployed = Probed::load(checkpoint.path(), "options = { do_sample = false, subtalker_top_k = 1 }");
+    let deployed = Probed::load(
+        checkpoint.path(),
+        "options = { do_sample = false, subtalker_top_k = 1 }",
+    );
     assert_eq!(deployed.record(&base)["codes"], greedy);
     let overridden = json!({"do_sample": true, "subtalker_top_k": 50, "seed": 1});
-    assert_eq!(deployed.record(&with(&base, overridden))["codes"], codes(json!({"seed": 1})));
+    assert_eq!(
+        deployed.record(&with(&base, overridden))["codes"],
+        codes(json!({"seed": 1}))
+    );
 }

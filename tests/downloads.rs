@@ -54,7 +54,10 @@ impl Hub {
         });
         let weak = Arc::downgrade(&hub);
         std::thread::spawn(move || {
-            listener.incoming().map_while(|socket| weak.upgrade().map(|hub| hub.answer(socket.unwrap()))).count()
+            listener
+                .incoming()
+                .map_while(|socket| weak.upgrade().map(|hub| hub.answer(socket.unwrap())))
+                .count()
         });
         hub
     }
@@ -64,11 +67,19 @@ impl Hub {
     }
 
     fn answer(&self, mut socket: TcpStream) {
-        let lines: Vec<_> =
-            BufReader::new(&socket).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let header =
-            |name: &str| lines.iter().find_map(|line| Some(line.to_lowercase().strip_prefix(name)?.to_owned()));
-        let [method, path, _] = lines[0].split(' ').collect::<Vec<_>>()[..] else { panic!("{lines:?}") };
+        let lines: Vec<_> = BufReader::new(&socket)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let header = |name: &str| {
+            lines
+                .iter()
+                .find_map(|line| Some(line.to_lowercase().strip_prefix(name)?.to_owned()))
+        };
+        let [method, path, _] = lines[0].split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{lines:?}")
+        };
         let mut behaviour = self.behaviour();
         if behaviour.hangs {
             drop(behaviour);
@@ -76,19 +87,36 @@ impl Hub {
             return;
         }
         let mut send = |status: &str, headers: String, length: usize, body: &[u8]| {
-            let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n");
-            let _ = socket.write_all(&[head.as_bytes(), if method == "GET" { body } else { b"" }].concat());
+            let head = format!(
+                "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n"
+            );
+            let _ = socket
+                .write_all(&[head.as_bytes(), if method == "GET" { body } else { b"" }].concat());
         };
 
         if let Some(rest) = path.strip_prefix("/moved") {
-            return send("308 Permanent Redirect", format!("Location: {}{rest}\r\n", self.address), 0, b"");
+            return send(
+                "308 Permanent Redirect",
+                format!("Location: {}{rest}\r\n", self.address),
+                0,
+                b"",
+            );
         }
-        let resolved = path.strip_prefix(&format!("/{ID}/resolve/")).map(|rest| rest.split_once('/').unwrap().1);
-        if behaviour.refuse || resolved.is_some() && header("authorization: bearer ").as_deref() != Some(TOKEN) {
+        let resolved = path
+            .strip_prefix(&format!("/{ID}/resolve/"))
+            .map(|rest| rest.split_once('/').unwrap().1);
+        if behaviour.refuse
+            || resolved.is_some() && header("authorization: bearer ").as_deref() != Some(TOKEN)
+        {
             return send("403 Forbidden", String::new(), 0, b"");
         }
         let Some(name) = resolved.or(path.strip_prefix("/bytes/")) else {
-            return send("404 Not Found", "X-Error-Code: RepoNotFound\r\n".into(), 0, b"");
+            return send(
+                "404 Not Found",
+                "X-Error-Code: RepoNotFound\r\n".into(),
+                0,
+                b"",
+            );
         };
         if resolved.is_some() && method == "HEAD" {
             if behaviour.busy_for > 0 {
@@ -96,18 +124,37 @@ impl Hub {
                 return send("503 Service Unavailable", String::new(), 0, b"");
             }
             match &mut behaviour.look_ups_left {
-                Some(0) => return send("429 Too Many Requests", "Retry-After: 300\r\n".into(), 0, b""),
+                Some(0) => {
+                    return send(
+                        "429 Too Many Requests",
+                        "Retry-After: 300\r\n".into(),
+                        0,
+                        b"",
+                    );
+                }
                 Some(left) => *left -= 1,
                 None => {}
             }
         }
         let Ok(mut bytes) = std::fs::read(self.files.join(&name.replace("%C3%A3", "ã"))) else {
-            return send("404 Not Found", "X-Error-Code: EntryNotFound\r\n".into(), 0, b"");
+            return send(
+                "404 Not Found",
+                "X-Error-Code: EntryNotFound\r\n".into(),
+                0,
+                b"",
+            );
         };
         let (hash, size, commit) = (
             hex(&Sha256::digest(&bytes)),
             bytes.len(),
-            format!("X-Repo-Commit: {}\r\n", if behaviour.is_updated { NEXT_COMMIT } else { COMMIT }),
+            format!(
+                "X-Repo-Commit: {}\r\n",
+                if behaviour.is_updated {
+                    NEXT_COMMIT
+                } else {
+                    COMMIT
+                }
+            ),
         );
         if resolved.is_some() && name.ends_with(".safetensors") {
             let headers = format!(
@@ -116,17 +163,34 @@ impl Hub {
             );
             return send("302 Found", headers, 0, b"");
         } else if resolved.is_some() {
-            return send("307 Temporary Redirect", format!("Location: /bytes/{name}\r\n"), 0, b"");
+            return send(
+                "307 Temporary Redirect",
+                format!("Location: /bytes/{name}\r\n"),
+                0,
+                b"",
+            );
         }
 
-        let start: usize = header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
-        behaviour.served.extend((method == "GET").then(|| (name.into(), start)));
+        let start: usize =
+            header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
+        behaviour
+            .served
+            .extend((method == "GET").then(|| (name.into(), start)));
         if name == TALKER {
             bytes[size - 1] ^= u8::from(behaviour.corrupt);
             bytes.truncate(behaviour.cut_at.unwrap_or(size));
         }
-        let status = if start > 0 { "206 Partial Content" } else { "200 OK" };
-        send(status, format!("{commit}ETag: W/\"{}\"\r\n", &hash[..40]), size - start, &bytes[start..]);
+        let status = if start > 0 {
+            "206 Partial Content"
+        } else {
+            "200 OK"
+        };
+        send(
+            status,
+            format!("{commit}ETag: W/\"{}\"\r\n", &hash[..40]),
+            size - start,
+            &bytes[start..],
+        );
     }
 
     fn point_here(&self, mut command: Command) -> Command {
@@ -152,19 +216,36 @@ impl Hub {
 fn a_model_is_downloaded_once_into_the_usual_cache_and_then_works_without_the_hub() {
     let hub = Hub::start();
     let expected = hub.expected();
-    assert_mentions(&fails(hub.say().env("HF_HUB_OFFLINE", "1")), &["not in the cache", "HF_HUB_OFFLINE"]);
+    assert_mentions(
+        &fails(hub.say().env("HF_HUB_OFFLINE", "1")),
+        &["not in the cache", "HF_HUB_OFFLINE"],
+    );
     assert!(hub.behaviour().served.is_empty());
 
     // Two at once must not spoil each other's files.
     assert!(concurrently(0..2, |_| succeeds(&mut hub.say())) == [&expected[..]; 2]);
     let cached = format!("hub/models--{}", ID.replace('/', "--"));
-    assert_eq!(hub.home.read(&format!("{cached}/refs/main")), COMMIT.as_bytes());
-    assert!(hub.home.read(&format!("{cached}/snapshots/{COMMIT}/{CODEC}")) == hub.files.read(CODEC));
-    assert!(
-        Path::new(&hub.home.join(&format!("{cached}/blobs/{}", hex(&Sha256::digest(hub.files.read(TALKER))))))
-            .is_file()
+    assert_eq!(
+        hub.home.read(&format!("{cached}/refs/main")),
+        COMMIT.as_bytes()
     );
-    assert_eq!(hub.behaviour().served.len(), 8, "each needed file once, and no other");
+    assert!(
+        hub.home
+            .read(&format!("{cached}/snapshots/{COMMIT}/{CODEC}"))
+            == hub.files.read(CODEC)
+    );
+    assert!(
+        Path::new(&hub.home.join(&format!(
+            "{cached}/blobs/{}",
+            hex(&Sha256::digest(hub.files.read(TALKER)))
+        )))
+        .is_file()
+    );
+    assert_eq!(
+        hub.behaviour().served.len(),
+        8,
+        "each needed file once, and no other"
+    );
 
     assert!(succeeds(&mut hub.say()) == expected);
     assert!(succeeds(hub.say().env("HF_HUB_OFFLINE", "1")) == expected);
@@ -178,8 +259,14 @@ fn a_broken_download_resumes_and_a_corrupt_one_is_not_kept() {
     let hub = Hub::start();
     hub.behaviour().corrupt = true;
     assert_mentions(&fails(&mut hub.say()), &[TALKER, "checksum"]);
-    *hub.behaviour() = Behaviour { cut_at: Some(100_000), ..Behaviour::default() };
-    assert_mentions(&fails(&mut hub.say()), &[TALKER, "resumes from byte 100000"]);
+    *hub.behaviour() = Behaviour {
+        cut_at: Some(100_000),
+        ..Behaviour::default()
+    };
+    assert_mentions(
+        &fails(&mut hub.say()),
+        &[TALKER, "resumes from byte 100000"],
+    );
     *hub.behaviour() = Behaviour::default();
     assert!(succeeds(&mut hub.say()) == hub.expected());
     assert_eq!(hub.behaviour().served, [(TALKER.into(), 100_000)]);
@@ -190,9 +277,19 @@ fn a_refused_download_says_what_to_do_instead() {
     let hub = Hub::start();
     assert_mentions(
         &fails(hub.say().env_remove("HF_TOKEN")),
-        &[ID, "403", "HF_TOKEN", "HF_ENDPOINT", "--model", "configs/piper.toml"],
+        &[
+            ID,
+            "403",
+            "HF_TOKEN",
+            "HF_ENDPOINT",
+            "--model",
+            "configs/piper.toml",
+        ],
     );
-    assert_mentions(&fails(hub.say().args(["--model", "nobody/nothing"])), &["nobody/nothing", "404", "no folder"]);
+    assert_mentions(
+        &fails(hub.say().args(["--model", "nobody/nothing"])),
+        &["nobody/nothing", "404", "no folder"],
+    );
     hub.home.write("token", format!("{TOKEN}\n"));
     assert!(succeeds(hub.say().env_remove("HF_TOKEN")) == hub.expected());
 }
@@ -202,7 +299,10 @@ fn health_is_503_until_the_model_is_loaded() {
     let hub = Hub::start();
     let held = hub.behaviour();
     let server = Server::spawn(hub.point_here(engine(&["serve"])));
-    assert_eq!((server.get("/health").status, server.get("/health").json()), (503, json!({"status": "starting"})));
+    assert_eq!(
+        (server.get("/health").status, server.get("/health").json()),
+        (503, json!({"status": "starting"}))
+    );
     let early = server.speak(&json!({"input": "Hi"}));
     assert!(early.error(503, None).contains("loading") && early.header("retry-after") == "1");
     drop(held);
@@ -215,12 +315,28 @@ fn health_is_503_until_the_model_is_loaded() {
 fn a_hub_that_fails_part_of_the_way_leaves_the_cached_commit_in_use() {
     let hub = Hub::start();
     let expected = succeeds(&mut hub.say());
-    let reference = || hub.home.read(&format!("hub/models--{}/refs/main", ID.replace('/', "--")));
+    let reference = || {
+        hub.home
+            .read(&format!("hub/models--{}/refs/main", ID.replace('/', "--")))
+    };
     hub.behaviour().look_ups_left = Some(1);
-    assert!(succeeds(&mut hub.say()) == expected, "a file that the commit lacks is not asked for again");
+    assert!(
+        succeeds(&mut hub.say()) == expected,
+        "a file that the commit lacks is not asked for again"
+    );
 
-    hub.files.edit_tensors(TALKER, |tensors| tensors.get_mut("talker.codec_head.weight").unwrap().values.reverse());
-    *hub.behaviour() = Behaviour { is_updated: true, look_ups_left: Some(3), ..Behaviour::default() };
+    hub.files.edit_tensors(TALKER, |tensors| {
+        tensors
+            .get_mut("talker.codec_head.weight")
+            .unwrap()
+            .values
+            .reverse()
+    });
+    *hub.behaviour() = Behaviour {
+        is_updated: true,
+        look_ups_left: Some(3),
+        ..Behaviour::default()
+    };
     assert!(succeeds(&mut hub.say()) == expected && reference() == COMMIT.as_bytes());
     hub.behaviour().look_ups_left = None;
     assert!(succeeds(&mut hub.say()) == hub.expected() && reference() == NEXT_COMMIT.as_bytes());
@@ -234,7 +350,12 @@ fn a_hub_that_fails_part_of_the_way_leaves_the_cached_commit_in_use() {
 fn a_busy_hub_an_absolute_redirect_and_an_accent_stop_no_download() {
     let hub = Hub::start();
     hub.behaviour().busy_for = 2;
-    assert!(succeeds(hub.say().env("HF_ENDPOINT", format!("{}/moved", hub.address))) == hub.expected());
+    assert!(
+        succeeds(
+            hub.say()
+                .env("HF_ENDPOINT", format!("{}/moved", hub.address))
+        ) == hub.expected()
+    );
 
     let voice = "pt/pt_PT/tugão/medium/pt_PT-tugão-medium.onnx";
     for ending in ["", ".json"] {
@@ -244,8 +365,13 @@ fn a_busy_hub_an_absolute_redirect_and_an_accent_stop_no_download() {
         );
     }
     for name in ["pt_PT-tugão-medium", "pt_PT-tuga\u{303}o-medium"] {
-        let deploy = format!("[models.piper]\ncheckpoint = '{ID}'\nplugin = 'piper'\noptions.voice = '{name}'");
-        succeeds(&mut hub.point_here(say_hello(&["--config", &hub.home.write("deploy.toml", deploy)])));
+        let deploy = format!(
+            "[models.piper]\ncheckpoint = '{ID}'\nplugin = 'piper'\noptions.voice = '{name}'"
+        );
+        succeeds(&mut hub.point_here(say_hello(&[
+            "--config",
+            &hub.home.write("deploy.toml", deploy),
+        ])));
     }
 }
 
@@ -270,14 +396,22 @@ fn socks_proxy(target: String) -> String {
         std::io::copy(&mut server, &mut client)?;
         client.shutdown(std::net::Shutdown::Both)
     };
-    std::thread::spawn(move || listener.incoming().flatten().for_each(|client| _ = relay(client)));
+    std::thread::spawn(move || {
+        listener
+            .incoming()
+            .flatten()
+            .for_each(|client| _ = relay(client))
+    });
     address
 }
 
 #[test]
 fn a_socks_proxy_reaches_the_hub_and_a_token_can_be_held_back() {
     let hub = Hub::start();
-    assert_mentions(&fails(hub.say().env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")), &["403"]);
+    assert_mentions(
+        &fails(hub.say().env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")),
+        &["403"],
+    );
 
     let voice = "en/en_GB/tiny/low/en_GB-tiny-low.onnx";
     for ending in ["", ".json"] {
@@ -286,10 +420,18 @@ fn a_socks_proxy_reaches_the_hub_and_a_token_can_be_held_back() {
             std::fs::read(Kit("piper").path(&format!("tiny-low.onnx{ending}"))).unwrap(),
         );
     }
-    let deploy = format!("[models.piper]\ncheckpoint = '{ID}'\nplugin = 'piper'\noptions.voice = 'en_GB-tiny-low'");
-    let mut say = hub.point_here(say_hello(&["--config", &hub.home.write("deploy.toml", deploy)]));
+    let deploy = format!(
+        "[models.piper]\ncheckpoint = '{ID}'\nplugin = 'piper'\noptions.voice = 'en_GB-tiny-low'"
+    );
+    let mut say = hub.point_here(say_hello(&[
+        "--config",
+        &hub.home.write("deploy.toml", deploy),
+    ]));
     let proxy = socks_proxy(hub.address.trim_start_matches("http://").into());
     // The endpoint is the proxy's own port, so a client that went there directly would get no answer in HTTP.
     let endpoint = format!("http://{}", proxy.replace("127.0.0.1", "localhost"));
-    succeeds(say.env("HF_ENDPOINT", endpoint).env("ALL_PROXY", format!("socks5://{proxy}")));
+    succeeds(
+        say.env("HF_ENDPOINT", endpoint)
+            .env("ALL_PROXY", format!("socks5://{proxy}")),
+    );
 }

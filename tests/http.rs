@@ -18,13 +18,27 @@ pub fn hello() -> Value {
 #[test]
 fn the_server_describes_itself() {
     let (server, checkpoint) = serve("tiny-custom");
-    assert_eq!((server.get("/health").status, server.get("/health").json()), (200, json!({"status": "healthy"})));
+    assert_eq!(
+        (server.get("/health").status, server.get("/health").json()),
+        (200, json!({"status": "healthy"}))
+    );
     let models = server.get("/v1/models").json();
-    assert_eq!((&models["object"], &models["data"][0]["id"]), (&json!("list"), &json!(checkpoint.path())));
+    assert_eq!(
+        (&models["object"], &models["data"][0]["id"]),
+        (&json!("list"), &json!(checkpoint.path()))
+    );
     let voices = server.get("/v1/audio/voices").json();
-    assert_eq!(voices["voices"], json!(["ada", "old_tom", "lan", "default"]));
-    assert_eq!(voices["languages"], json!(["Auto", "Chinese", "English", "German"]));
-    server.get("/v1/audio/voices?model=other").error(404, Some("model"));
+    assert_eq!(
+        voices["voices"],
+        json!(["ada", "old_tom", "lan", "default"])
+    );
+    assert_eq!(
+        voices["languages"],
+        json!(["Auto", "Chinese", "English", "German"])
+    );
+    server
+        .get("/v1/audio/voices?model=other")
+        .error(404, Some("model"));
     server.get("/nowhere").error(404, None);
     server.get(SPEECH).error(405, None);
 }
@@ -34,13 +48,28 @@ fn every_format_and_transport_carries_the_same_samples() {
     let (server, _checkpoint) = serve("tiny-custom");
     let whole = server.speak(&hello());
     let (header, pcm) = whole.body.split_at(44);
-    assert_eq!((whole.header("content-type"), whole.header("x-finish-reason")), ("audio/wav", "length"));
-    assert_eq!((pcm.len(), &header[40..]), (2 * 5 * FRAME, &(pcm.len() as u32).to_le_bytes()[..]));
+    assert_eq!(
+        (
+            whole.header("content-type"),
+            whole.header("x-finish-reason")
+        ),
+        ("audio/wav", "length")
+    );
+    assert_eq!(
+        (pcm.len(), &header[40..]),
+        (2 * 5 * FRAME, &(pcm.len() as u32).to_le_bytes()[..])
+    );
 
     let streamed = server.speak(&with(&hello(), json!({"stream_format": "audio"})));
-    assert_eq!((streamed.header("transfer-encoding"), &streamed.body[40..44]), ("chunked", &[0xFF; 4][..]));
+    assert_eq!(
+        (streamed.header("transfer-encoding"), &streamed.body[40..44]),
+        ("chunked", &[0xFF; 4][..])
+    );
     assert!(streamed.body[44..] == *pcm && !streamed.cut);
-    for way in [json!({"response_format": "pcm"}), json!({"response_format": "PCM", "stream_format": "audio"})] {
+    for way in [
+        json!({"response_format": "pcm"}),
+        json!({"response_format": "PCM", "stream_format": "audio"}),
+    ] {
         let reply = server.speak(&with(&hello(), way));
         assert!(reply.body == pcm && reply.header("content-type") == "audio/pcm");
     }
@@ -60,12 +89,26 @@ fn other_spellings_of_a_request_give_the_same_reply() {
         json!({"speed": 1.0, "sample_rate": 24000, "stream": false, "instructions": "", "language": null}),
         json!({"ref_audio": null, "ref_text": "", "references": [], "x_vector_only_mode": false}),
     ] {
-        assert!(server.speak(&with(&plain, spelling.clone())).samples() == expected, "{spelling}");
+        assert!(
+            server.speak(&with(&plain, spelling.clone())).samples() == expected,
+            "{spelling}"
+        );
     }
-    assert!(server.post(SPEECH, format!("\u{feff}{plain:#}\r\n").as_bytes()).samples() == expected);
-    let first_voice = server.speak(&with(&plain, json!({"voice": "ada"}))).samples();
     assert!(
-        first_voice != expected && server.speak(&with(&plain, json!({"voice": "default"}))).samples() == first_voice
+        server
+            .post(SPEECH, format!("\u{feff}{plain:#}\r\n").as_bytes())
+            .samples()
+            == expected
+    );
+    let first_voice = server
+        .speak(&with(&plain, json!({"voice": "ada"})))
+        .samples();
+    assert!(
+        first_voice != expected
+            && server
+                .speak(&with(&plain, json!({"voice": "default"})))
+                .samples()
+                == first_voice
     );
 }
 
@@ -104,13 +147,33 @@ fn a_bad_field_is_a_400_that_names_it_and_what_it_takes() {
         ("extra_params", json!("hot"), "an object"),
     ] {
         for stream_format in [json!(null), json!("audio")] {
-            let request = with(&with(&hello(), json!({"stream_format": stream_format})), json!({field: value}));
-            assert_mentions(&server.speak(&request).error(400, Some(field)), &[field, hint]);
+            let request = with(
+                &with(&hello(), json!({"stream_format": stream_format})),
+                json!({field: value}),
+            );
+            assert_mentions(
+                &server.speak(&request).error(400, Some(field)),
+                &[field, hint],
+            );
         }
     }
-    server.speak(&with(&hello(), json!({"model": "other"}))).error(404, Some("model"));
-    assert!(server.speak(&with(&hello(), json!({"voice": "x".repeat(100_000)}))).body.len() < 500);
-    for body in [&b""[..], b"{\"input\": ", b"[]", b"\xff\xff", &b"[".repeat(100_000)] {
+    server
+        .speak(&with(&hello(), json!({"model": "other"})))
+        .error(404, Some("model"));
+    assert!(
+        server
+            .speak(&with(&hello(), json!({"voice": "x".repeat(100_000)})))
+            .body
+            .len()
+            < 500
+    );
+    for body in [
+        &b""[..],
+        b"{\"input\": ",
+        b"[]",
+        b"\xff\xff",
+        &b"[".repeat(100_000),
+    ] {
         assert_mentions(&server.post(SPEECH, body).error(400, None), &["JSON"]);
     }
     let too_large = server.post(SPEECH, &vec![b' '; (2 << 20) + 1]);
@@ -125,9 +188,13 @@ fn voice_design_needs_a_description_and_has_no_voices() {
     server.speak(&hello()).error(400, Some("instructions"));
     let described = with(&hello(), json!({"instructions": "A young man."}));
     assert_eq!(server.speak(&described).samples().len(), 5 * FRAME);
-    server.speak(&with(&described, json!({"voice": "ada"}))).error(400, Some("voice"));
+    server
+        .speak(&with(&described, json!({"voice": "ada"})))
+        .error(400, Some("voice"));
     assert_mentions(
-        &server.speak(&with(&described, json!({"task_type": "Base"}))).error(400, Some("task_type")),
+        &server
+            .speak(&with(&described, json!({"task_type": "Base"})))
+            .error(400, Some("task_type")),
         &["VoiceDesign"],
     );
 }
@@ -135,21 +202,32 @@ fn voice_design_needs_a_description_and_has_no_voices() {
 #[test]
 fn a_client_that_hangs_up_cancels_its_request() {
     let checkpoint = Folder::checkpoint("tiny-custom");
-    let config = checkpoint.write("deploy.toml", "[models.tts]\ncheckpoint = '.'\nstages.talker.max_requests = 1");
+    let config = checkpoint.write(
+        "deploy.toml",
+        "[models.tts]\ncheckpoint = '.'\nstages.talker.max_requests = 1",
+    );
     let mut command = engine(&["serve", "--config", &config]);
     command.env("RUST_LOG", "info,plugin=debug");
     let server = Server::spawn(command);
     server.wait_until_ready();
     for (round, stream_format) in [json!("audio"), json!(null)].into_iter().enumerate() {
         let started = server.log().matches("prompt built").count();
-        let body = with(&hello(), json!({"max_new_tokens": 30_000, "stream_format": stream_format})).to_string();
+        let body = with(
+            &hello(),
+            json!({"max_new_tokens": 30_000, "stream_format": stream_format}),
+        )
+        .to_string();
         let mut socket = server.send_only(SPEECH, &body);
-        eventually("the request starts", || server.log().matches("prompt built").count() > started);
+        eventually("the request starts", || {
+            server.log().matches("prompt built").count() > started
+        });
         if round == 0 {
             socket.read_exact(&mut [0; 1000]).unwrap();
         }
         drop(socket);
-        eventually("the request is cancelled", || server.log().matches("cancelled").count() > round);
+        eventually("the request is cancelled", || {
+            server.log().matches("cancelled").count() > round
+        });
         // The only place is free again.
         assert_eq!(server.speak(&hello()).samples().len(), 5 * FRAME);
     }
@@ -160,13 +238,22 @@ fn a_non_finite_logit_fails_only_its_own_request() {
     let checkpoint = Folder::checkpoint("tiny-custom");
     let (old_tom, width) = (1026, 64);
     checkpoint.edit_tensors(TALKER, |t| {
-        t.get_mut("talker.model.codec_embedding.weight").unwrap().values[old_tom * width] = f32::NAN
+        t.get_mut("talker.model.codec_embedding.weight")
+            .unwrap()
+            .values[old_tom * width] = f32::NAN
     });
-    for flags in [["--precision", "f32"], ["--precision", "q8"], ["--backend", "reference"]] {
+    for flags in [
+        ["--precision", "f32"],
+        ["--precision", "q8"],
+        ["--backend", "reference"],
+    ] {
         let server = Server::start(&[&["--model", checkpoint.path()], &flags[..]].concat());
         let expected = server.speak(&hello()).samples();
         concurrently(["ada", "old_tom"].repeat(4), |voice| {
-            match (voice, server.speak(&with(&hello(), json!({"voice": voice})))) {
+            match (
+                voice,
+                server.speak(&with(&hello(), json!({"voice": voice}))),
+            ) {
                 ("ada", reply) => assert!(reply.samples() == expected, "{flags:?}"),
                 (_, reply) => assert_mentions(&reply.error(500, None), &["talker", "not finite"]),
             }

@@ -9,7 +9,8 @@ use crate::plugins::{serve_toy, toy_deployment, unspelt};
 use crate::support::*;
 
 fn chapter(sentences: usize) -> String {
-    Vec::from_iter((0..sentences).map(|number| format!("Dr. Li paid 3.14 for item {number}."))).join(" ")
+    Vec::from_iter((0..sentences).map(|number| format!("Dr. Li paid 3.14 for item {number}.")))
+        .join(" ")
         + " And a tail"
 }
 
@@ -22,29 +23,66 @@ fn a_chapter_is_generated_as_a_batch_and_delivered_whole_and_in_order() {
     let ((server, _folder), text) = (serve_toy("", ""), chapter(300));
     let whole = server.speak(&json!({"input": text})).samples();
     assert_eq!(without_spaces(&unspelt(&whole)), without_spaces(&text));
-    assert!(server.log().matches("spoken").count() > 25, "it was not split");
-    assert!(server.speak(&json!({"input": text, "stream_format": "audio"})).samples() == whole);
-    for unsplit in [json!({"max_new_tokens": 5}), json!({"split_granularity": "none"})] {
-        assert_eq!(unspelt(&server.speak(&with(&json!({"input": text}), unsplit)).samples()), text);
+    assert!(
+        server.log().matches("spoken").count() > 25,
+        "it was not split"
+    );
+    assert!(
+        server
+            .speak(&json!({"input": text, "stream_format": "audio"}))
+            .samples()
+            == whole
+    );
+    for unsplit in [
+        json!({"max_new_tokens": 5}),
+        json!({"split_granularity": "none"}),
+    ] {
+        assert_eq!(
+            unspelt(
+                &server
+                    .speak(&with(&json!({"input": text}), unsplit))
+                    .samples()
+            ),
+            text
+        );
     }
     server.assert_drains();
 
     let (server, _checkpoint) = serve("tiny-custom");
     let request = json!({"input": "One. Two. Three. Four.", "seed": 2, "max_new_tokens": 30, "ignore_eos": true});
-    let together = server.speak(&with(&request, json!({"split_granularity": "sentence"}))).samples();
+    let together = server
+        .speak(&with(&request, json!({"split_granularity": "sentence"})))
+        .samples();
     let talker = |figure: &str| {
-        server.metric(&format!("descant_batch_sequences_{figure}{{model={:?},stage=\"talker\"", _checkpoint.path()))
+        server.metric(&format!(
+            "descant_batch_sequences_{figure}{{model={:?},stage=\"talker\"",
+            _checkpoint.path()
+        ))
     };
-    assert!(talker("sum") > 2.0 * talker("count"), "{} sequences in {} batches", talker("sum"), talker("count"));
-    let solo = |text| server.speak(&with(&request, json!({"input": text}))).samples();
+    assert!(
+        talker("sum") > 2.0 * talker("count"),
+        "{} sequences in {} batches",
+        talker("sum"),
+        talker("count")
+    );
+    let solo = |text| {
+        server
+            .speak(&with(&request, json!({"input": text})))
+            .samples()
+    };
     assert!(together == ["One.", "Two.", "Three.", "Four."].map(solo).concat());
 }
 
 #[test]
 fn later_segments_wait_for_room_in_a_full_queue() {
-    let ((server, _folder), text) =
-        (serve_toy("", "stages.spell = { max_requests = 1, max_waiting = 0 }"), chapter(60));
-    assert_eq!(without_spaces(&unspelt(&server.speak(&json!({"input": text})).samples())), without_spaces(&text));
+    let ((server, _folder), text) = (
+        serve_toy("", "stages.spell = { max_requests = 1, max_waiting = 0 }"),
+        chapter(60),
+    );
+    assert_eq!(
+        without_spaces(&unspelt(&server.speak(&json!({"input": text})).samples())),
+        without_spaces(&text)
+    );
 }
 
 #[test]
@@ -57,17 +95,42 @@ fn a_pause_is_exactly_its_silence_and_the_lexicon_rewrites_only_what_is_spoken()
     );
     assert_eq!(heard("[S2] Well [pause 1ms] yes."), "[S2] Well__[S2] yes.");
     assert_eq!(heard("[pause 1.5s]"), "_".repeat(3000));
-    let fast = server.speak(&json!({"input": format!("{0} [pause 1.5s] {0}", "a".repeat(500)), "speed": 2})).samples();
-    assert!(fast.len() == 14_000 && fast[1000..13_000].iter().all(|&sample| sample == 0.0) && fast[500] > 0.0);
+    let fast = server
+        .speak(&json!({"input": format!("{0} [pause 1.5s] {0}", "a".repeat(500)), "speed": 2}))
+        .samples();
+    assert!(
+        fast.len() == 14_000
+            && fast[1000..13_000].iter().all(|&sample| sample == 0.0)
+            && fast[500] > 0.0
+    );
 
-    let request = json!({"input": "I use SQL. [pause 1s] <b>So</b> do you.", "subtitle_format": "vtt"});
+    let request =
+        json!({"input": "I use SQL. [pause 1s] <b>So</b> do you.", "subtitle_format": "vtt"});
     let reply = server.speak(&request).json();
     let expected = json!([{"start": 0.0, "end": 0.0065, "text": "I use SQL."}, {"start": 1.0065, "end": 1.015, "text": "<b>So</b> do you."}]);
-    assert_eq!((&reply["segments"], from_base64(&reply["audio"]).len()), (&expected, 44 + 2 * 8120));
-    assert_mentions(reply["subtitles"].as_str().unwrap(), &["WEBVTT", "--> 00:00:01.015\n&lt;b"]);
-    let done = server.speak(&with(&request, json!({"stream": true, "subtitle_format": "srt"}))).events().pop().unwrap();
-    assert_mentions(done["subtitles"].as_str().unwrap(), &["1\n00:00:00,000 --> ", "I use SQL.\n\n2\n"]);
-    server.speak(&with(&request, json!({"stream_format": "audio"}))).error(400, Some("subtitle_format"));
+    assert_eq!(
+        (&reply["segments"], from_base64(&reply["audio"]).len()),
+        (&expected, 44 + 2 * 8120)
+    );
+    assert_mentions(
+        reply["subtitles"].as_str().unwrap(),
+        &["WEBVTT", "--> 00:00:01.015\n&lt;b"],
+    );
+    let done = server
+        .speak(&with(
+            &request,
+            json!({"stream": true, "subtitle_format": "srt"}),
+        ))
+        .events()
+        .pop()
+        .unwrap();
+    assert_mentions(
+        done["subtitles"].as_str().unwrap(),
+        &["1\n00:00:00,000 --> ", "I use SQL.\n\n2\n"],
+    );
+    server
+        .speak(&with(&request, json!({"stream_format": "audio"})))
+        .error(400, Some("subtitle_format"));
 }
 
 #[test]
@@ -81,10 +144,17 @@ fn a_runaway_is_tried_again_only_if_nothing_fixes_its_result_and_none_of_it_was_
         let (server, _folder) = serve_toy("", "");
         let reply = server.speak(&with(&json!({"input": "ab~cd"}), fields.clone()));
         let reason = if expected == "ab" { "length" } else { "stop" };
-        assert_eq!((&*unspelt(&reply.samples()), reply.header("x-finish-reason")), (expected, reason), "{fields}");
+        assert_eq!(
+            (&*unspelt(&reply.samples()), reply.header("x-finish-reason")),
+            (expected, reason),
+            "{fields}"
+        );
     }
     let (server, folder) = serve_toy("", "");
-    let rest = server.begin(SPEECH, &json!({"input": "ab|~cd", "stream_format": "audio", "gate": folder.join("gate")}));
+    let rest = server.begin(
+        SPEECH,
+        &json!({"input": "ab|~cd", "stream_format": "audio", "gate": folder.join("gate")}),
+    );
     folder.write("gate", "");
     let cut = rest();
     assert!(cut.cut && unspelt(&floats(&cut.body[44..])) == "ab|");
@@ -92,11 +162,20 @@ fn a_runaway_is_tried_again_only_if_nothing_fixes_its_result_and_none_of_it_was_
 
 #[test]
 fn a_designed_voice_is_kept_by_cloning_its_first_segment() {
-    let (design, base) = (Folder::checkpoint("tiny-design"), Folder::checkpoint("tiny-base"));
-    let config = design
-        .write("deploy.toml", format!("models.design.checkpoint = '.'\nmodels.base.checkpoint = {:?}", base.path()));
+    let (design, base) = (
+        Folder::checkpoint("tiny-design"),
+        Folder::checkpoint("tiny-base"),
+    );
+    let config = design.write(
+        "deploy.toml",
+        format!(
+            "models.design.checkpoint = '.'\nmodels.base.checkpoint = {:?}",
+            base.path()
+        ),
+    );
     let server = Server::start(&["--config", &config]);
-    let shared = json!({"seed": 4, "max_new_tokens": 15, "ignore_eos": true, "instructions": "An old man."});
+    let shared =
+        json!({"seed": 4, "max_new_tokens": 15, "ignore_eos": true, "instructions": "An old man."});
     let speak = |fields: Value| server.speak(&with(&shared, fields));
     let first = speak(json!({"input": "One."}));
     // The limit cuts it short, so its words are not known to be in the clip.
@@ -121,54 +200,110 @@ fn a_designed_voice_is_kept_by_cloning_its_first_segment() {
         "-",
     ];
     assert!(
-        floats(&succeeds(engine(&["say", "One. [pause 0.1s] Two.", "--config", &config]).args(flags))[44..])
-            == expected
+        floats(
+            &succeeds(engine(&["say", "One. [pause 0.1s] Two.", "--config", &config]).args(flags))
+                [44..]
+        ) == expected
     );
 }
 
 #[test]
 fn say_goes_on_where_it_was_killed() {
     let folder = Folder::empty();
-    let (config, text) =
-        (toy_deployment(&folder, ""), format!("{}.\n\nHere| it waits.\n\n{}", chapter(20), chapter(3)));
-    let (book, out, gate) =
-        (folder.write("book.txt", &text), folder.join("book.wav"), format!("gate={}", folder.join("gate")));
+    let (config, text) = (
+        toy_deployment(&folder, ""),
+        format!("{}.\n\nHere| it waits.\n\n{}", chapter(20), chapter(3)),
+    );
+    let (book, out, gate) = (
+        folder.write("book.txt", &text),
+        folder.join("book.wav"),
+        format!("gate={}", folder.join("gate")),
+    );
     let say = || {
-        let mut command = engine(&["say", "--config", &config, "--file", &book, "-o", &out, "--set", &gate]);
-        command.args(["--subtitles", &folder.join("book.srt")]).env("RUST_LOG", "info");
+        let mut command = engine(&[
+            "say", "--config", &config, "--file", &book, "-o", &out, "--set", &gate,
+        ]);
+        command
+            .args(["--subtitles", &folder.join("book.srt")])
+            .env("RUST_LOG", "info");
         command
     };
     let mut first = say().stderr(Stdio::null()).spawn().unwrap();
     let kept = || {
-        Vec::from_iter(std::fs::read_dir(format!("{out}.partial")).into_iter().flatten().flatten().map(|it| it.path()))
+        Vec::from_iter(
+            std::fs::read_dir(format!("{out}.partial"))
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|it| it.path()),
+        )
     };
     // The second chapter's sentences are the first's again, except for its tail.
     eventually("all the other segments are done", || {
-        kept().iter().filter(|path| path.extension().is_some()).count() == 22
+        kept()
+            .iter()
+            .filter(|path| path.extension().is_some())
+            .count()
+            == 22
     });
     first.kill().and_then(|()| first.wait()).unwrap();
     assert!(!std::path::Path::new(&out).exists());
-    std::fs::write(kept().iter().find(|path| path.extension().is_some()).unwrap(), "damaged\n").unwrap();
+    std::fs::write(
+        kept()
+            .iter()
+            .find(|path| path.extension().is_some())
+            .unwrap(),
+        "damaged\n",
+    )
+    .unwrap();
 
     folder.write("gate", "");
     let second = run(&mut say(), b"");
     assert_mentions(&second.stderr, &["resuming", "of 26 segments", "wrote"]);
-    assert!((2..=3).contains(&second.stderr.matches("spoken").count().saturating_sub(1)), "{}", second.stderr);
-    assert_eq!(without_spaces(&unspelt(&floats(&folder.read("book.wav")[44..]))), without_spaces(&text));
-    assert!(kept().is_empty() && String::from_utf8(folder.read("book.srt")).unwrap().matches(" --> ").count() == 26);
+    assert!(
+        (2..=3).contains(&second.stderr.matches("spoken").count().saturating_sub(1)),
+        "{}",
+        second.stderr
+    );
+    assert_eq!(
+        without_spaces(&unspelt(&floats(&folder.read("book.wav")[44..]))),
+        without_spaces(&text)
+    );
+    assert!(
+        kept().is_empty()
+            && String::from_utf8(folder.read("book.srt"))
+                .unwrap()
+                .matches(" --> ")
+                .count()
+                == 26
+    );
 }
 
 #[test]
 fn say_reads_a_hard_wrapped_file_as_the_same_book() {
     let folder = Folder::empty();
-    let (config, text) = (toy_deployment(&folder, ""), format!("Title\n\n{}.\n\n{}", chapter(30), chapter(5)));
+    let (config, text) = (
+        toy_deployment(&folder, ""),
+        format!("Title\n\n{}.\n\n{}", chapter(30), chapter(5)),
+    );
     let mut column = 0;
     let wrap = |letter| {
-        column = if letter == '\n' || letter == ' ' && column > 60 { 0 } else { column + 1 };
-        if column == 0 { "\r\n".into() } else { String::from(letter) }
+        column = if letter == '\n' || letter == ' ' && column > 60 {
+            0
+        } else {
+            column + 1
+        };
+        if column == 0 {
+            "\r\n".into()
+        } else {
+            String::from(letter)
+        }
     };
     let wrapped = format!("\u{feff}{}", String::from_iter(text.chars().map(wrap)));
-    let files = [text.into_bytes(), wrapped.encode_utf16().flat_map(u16::to_le_bytes).collect()];
+    let files = [
+        text.into_bytes(),
+        wrapped.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ];
     let [plain, saved] = files.map(|bytes| {
         succeeds(&mut engine(&[
             "say",
@@ -181,5 +316,12 @@ fn say_reads_a_hard_wrapped_file_as_the_same_book() {
         ]));
         folder.read("book.mp3")
     });
-    assert!(plain == saved && descant_media::audio::decode(&plain, 60.0).unwrap().samples.len() > 4000);
+    assert!(
+        plain == saved
+            && descant_audio::decode::decode(&plain, 60.0)
+                .unwrap()
+                .samples
+                .len()
+                > 4000
+    );
 }

@@ -13,23 +13,37 @@ use plugin_api::op::{Body, Extent, Op};
 use plugin_api::{Blueprint, Kind, Rows, WeightFormat, WeightId};
 
 fn outcome(backend: &dyn Backend, case: &Case, precision: Precision) -> Outcome {
-    let trial = Trial { backend, oracle: &Reference, gpu: GpuSettings::default() };
-    trial.run(case, precision).unwrap_or_else(|error| panic!("{} at {precision:?}: {error}", case.name))
+    let trial = Trial {
+        backend,
+        oracle: &Reference,
+        gpu: GpuSettings::default(),
+    };
+    trial
+        .run(case, precision)
+        .unwrap_or_else(|error| panic!("{} at {precision:?}: {error}", case.name))
 }
 
 fn check(isa: Isa) {
     let (one_thread, many_threads) = (Cpu::new(1, isa), Cpu::new(3, isa));
     for case in cases() {
         for &precision in case.precisions() {
-            let [one, many] = [&one_thread, &many_threads].map(|cpu| outcome(cpu, &case, precision));
-            assert!(one.identical && many.identical && one.values == many.values, "{} at {precision:?}", case.name);
+            let [one, many] =
+                [&one_thread, &many_threads].map(|cpu| outcome(cpu, &case, precision));
+            assert!(
+                one.identical && many.identical && one.values == many.values,
+                "{} at {precision:?}",
+                case.name
+            );
         }
     }
 }
 
 #[test]
 fn this_machines_kernels_agree_with_the_reference_and_with_themselves() {
-    Isa::available().into_iter().filter(|&isa| isa != Isa::PORTABLE).for_each(check);
+    Isa::available()
+        .into_iter()
+        .filter(|&isa| isa != Isa::PORTABLE)
+        .for_each(check);
 }
 
 #[test]
@@ -47,25 +61,48 @@ fn the_reference_gives_the_same_in_chunks_as_whole() {
 #[test]
 fn a_call_that_nobody_wants_stops_at_the_next_op() {
     let mut model = Blueprint::default();
-    let (stage, traits) =
-        (model.stage("only", &[], &[]), Traits { lowest_format: WeightFormat::F32, sliceable: true, batch_rows: 1 });
+    let (stage, traits) = (
+        model.stage("only", &[], &[]),
+        Traits {
+            lowest_format: WeightFormat::F32,
+            sliceable: true,
+            batch_rows: 1,
+        },
+    );
     model.program(stage, "chain", traits, |g| {
-        let copy = Op::Custom { name: "copy".into(), body: Body::Function { kind: Kind::Floats, channels: 1 } };
+        let copy = Op::Custom {
+            name: "copy".into(),
+            body: Body::Function {
+                kind: Kind::Floats,
+                channels: 1,
+            },
+        };
         let input = g.input(Kind::Floats, 1, Extent::Steps);
         vec![(0..5).fold(input, |x, _| g.op(copy.clone(), &[x]))]
     });
-    let (program, ops) =
-        (Program::new(&model, &model.programs[0].graph, traits).unwrap(), Arc::new(AtomicUsize::new(0)));
+    let (program, ops) = (
+        Program::new(&model, &model.programs[0].graph, traits).unwrap(),
+        Arc::new(AtomicUsize::new(0)),
+    );
     let counter = ops.clone();
     let functions = Arc::new(move |_: &str, mut inputs: Vec<Rows>| {
         counter.fetch_add(1, Ordering::Relaxed);
         Ok(inputs.remove(0))
     });
-    let setup = Setup { model: model.into(), precision: Precision::F32, functions, gpu: GpuSettings::default() };
+    let setup = Setup {
+        model: model.into(),
+        precision: Precision::F32,
+        functions,
+        gpu: GpuSettings::default(),
+    };
     let mut runner = Runner::new(&Cpu::new(1, Isa::detect()), setup);
     runner.compile(program.into(), &NoWeights).unwrap();
-    let jobs =
-        [Job { lane: runner.open_lane(), inputs: vec![Rows::floats(1, vec![1.0])], is_final: true, provisional: 0 }];
+    let jobs = [Job {
+        lane: runner.open_lane(),
+        inputs: vec![Rows::floats(1, vec![1.0])],
+        is_final: true,
+        provisional: 0,
+    }];
     let results = runner.run_while(0, &jobs, &|| ops.load(Ordering::Relaxed) < 2);
     assert!(results[0].is_err() && ops.load(Ordering::Relaxed) == 2);
 }

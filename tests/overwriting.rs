@@ -13,12 +13,18 @@ fn a_plugin_that_is_overwritten_goes_on_and_a_reload_takes_only_a_whole_one() {
     let whole = library("toy_plugin");
     for cut_short in [&[], &whole[..8192]] {
         folder.write(&plugin, cut_short);
-        assert_eq!(server.speak(&json!({"input": "still"})).samples(), spelt("still"));
+        assert_eq!(
+            server.speak(&json!({"input": "still"})).samples(),
+            spelt("still")
+        );
         assert!(!server.reload());
     }
     folder.write(&plugin, altered_toy("spelling", "spilling"));
     assert!(server.reload());
-    assert_eq!(server.speak(&json!({"input": "new"})).samples(), spelt("new"));
+    assert_eq!(
+        server.speak(&json!({"input": "new"})).samples(),
+        spelt("new")
+    );
     assert_mentions(&server.log(), &["plugin: spilling"]);
 }
 
@@ -27,14 +33,20 @@ fn weights_that_are_overwritten_give_the_same_audio() {
     let checkpoint = Folder::checkpoint("tiny-custom");
     // A table of this size is mapped from the cache, and the smaller ones are held in memory.
     const ROWS: usize = 20_000;
-    checkpoint.edit_json("config.json", |config| config["talker_config"]["text_vocab_size"] = ROWS.into());
+    checkpoint.edit_json("config.json", |config| {
+        config["talker_config"]["text_vocab_size"] = ROWS.into()
+    });
     checkpoint.edit_tensors(TALKER, |tensors| {
-        let table = tensors.get_mut("talker.model.text_embedding.weight").unwrap();
+        let table = tensors
+            .get_mut("talker.model.text_embedding.weight")
+            .unwrap();
         table.shape[0] = ROWS;
         table.values.resize(ROWS * table.shape[1], 0.0);
     });
     let small = Folder::checkpoint("tiny-custom");
-    let expected = Server::start(&["--model", small.path()]).speak(&hello()).samples();
+    let expected = Server::start(&["--model", small.path()])
+        .speak(&hello())
+        .samples();
     let cache = Folder::empty();
     let mut command = engine(&["serve", "--model", checkpoint.path()]);
     command.env("DESCANT_CACHE", cache.path());
@@ -52,20 +64,33 @@ fn weights_that_are_overwritten_give_the_same_audio() {
 
 #[test]
 fn weights_that_were_not_loaded_yet_are_refused_once_overwritten_and_kept_once_replaced() {
-    let expected = crate::http::serve("tiny-custom").0.speak(&hello()).samples();
+    let expected = crate::http::serve("tiny-custom")
+        .0
+        .speak(&hello())
+        .samples();
     let serve_on_demand = || {
         let checkpoint = Folder::checkpoint("tiny-custom");
-        let config = checkpoint.write("deploy.toml", "[models.tts]\ncheckpoint = '.'\nload_on_demand = true");
+        let config = checkpoint.write(
+            "deploy.toml",
+            "[models.tts]\ncheckpoint = '.'\nload_on_demand = true",
+        );
         (Server::start(&["--config", &config]), checkpoint)
     };
     let (server, checkpoint) = serve_on_demand();
     let original = checkpoint.read(TALKER);
     checkpoint.write(TALKER, vec![0; original.len()]);
-    assert_mentions(&server.speak(&hello()).error(500, None), &["has changed", "SIGHUP"]);
+    assert_mentions(
+        &server.speak(&hello()).error(500, None),
+        &["has changed", "SIGHUP"],
+    );
     checkpoint.write(TALKER, original);
     assert!(server.reload() && server.speak(&hello()).samples() == expected);
 
     let (server, checkpoint) = serve_on_demand();
-    std::fs::rename(checkpoint.write("incoming", "other"), checkpoint.join(TALKER)).unwrap();
+    std::fs::rename(
+        checkpoint.write("incoming", "other"),
+        checkpoint.join(TALKER),
+    )
+    .unwrap();
     assert!(server.speak(&hello()).samples() == expected);
 }

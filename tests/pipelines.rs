@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use descant_runtime::deploy::Deploy;
+use descant_config::Deploy;
 use descant_runtime::{Engine, Event};
 use serde_json::{Value, json};
 
@@ -17,37 +17,74 @@ fn saying(text: &str) -> Value {
 }
 
 fn toy_chat(folder: &Folder, speaker: &str) -> String {
-    toy_deployment(folder, &format!("{speaker}\n{CHAT}[pipelines.talk]\nsteps = ['echo', 'toy']"))
+    toy_deployment(
+        folder,
+        &format!("{speaker}\n{CHAT}[pipelines.talk]\nsteps = ['echo', 'toy']"),
+    )
 }
 
 #[test]
 fn a_chat_is_spoken_by_sentence_or_as_one_live_text() {
     let text = "Dr. Li is in.  ---\n\nSo am I. Bye";
-    for (speaker, spoken) in [("", "Dr. Li is in.So am I.Bye"), ("options.takes_live_text = true", text)] {
+    for (speaker, spoken) in [
+        ("", "Dr. Li is in.So am I.Bye"),
+        ("options.takes_live_text = true", text),
+    ] {
         let folder = Folder::empty();
         let server = Server::start(&["--config", &toy_chat(&folder, speaker)]);
         let reply = post(&server, &saying(text)).json();
-        assert_eq!((&reply["model"], &reply["choices"][0]["message"]["content"]), (&json!("talk"), &json!(text)));
-        assert_eq!(samples_of(&reply["choices"][0]["message"]["audio"]["data"], 44), spelt(spoken));
-        assert_eq!(reply["usage"]["completion_tokens_details"]["audio_tokens"], spoken.len());
-
-        let silent = post(&server, &with(&saying(text), json!({"modalities": ["text"]}))).json();
-        assert!(
-            silent["choices"][0]["message"]["content"] == text && silent["choices"][0]["message"]["audio"].is_null()
+        assert_eq!(
+            (&reply["model"], &reply["choices"][0]["message"]["content"]),
+            (&json!("talk"), &json!(text))
         );
-        assert_eq!(post(&server, &saying("")).json()["choices"][0]["message"]["content"], "");
+        assert_eq!(
+            samples_of(&reply["choices"][0]["message"]["audio"]["data"], 44),
+            spelt(spoken)
+        );
+        assert_eq!(
+            reply["usage"]["completion_tokens_details"]["audio_tokens"],
+            spoken.len()
+        );
+
+        let silent = post(
+            &server,
+            &with(&saying(text), json!({"modalities": ["text"]})),
+        )
+        .json();
+        assert!(
+            silent["choices"][0]["message"]["content"] == text
+                && silent["choices"][0]["message"]["audio"].is_null()
+        );
+        assert_eq!(
+            post(&server, &saying("")).json()["choices"][0]["message"]["content"],
+            ""
+        );
         post(&server, &with(&saying(text), json!({"voice": "eve"}))).error(400, Some("voice"));
-        assert_mentions(&post(&server, &saying("Fine. Not# fine.")).error(500, None), &["panicked"]);
-        assert_eq!(server.speak(&json!({"input": "alone"})).samples(), spelt("alone"));
+        assert_mentions(
+            &post(&server, &saying("Fine. Not# fine.")).error(500, None),
+            &["panicked"],
+        );
+        assert_eq!(
+            server.speak(&json!({"input": "alone"})).samples(),
+            spelt("alone")
+        );
     }
 }
 
 #[test]
 fn it_speaks_while_it_writes_and_a_client_that_leaves_stops_both() {
     let folder = Folder::empty();
-    let engine = Engine::load(&Deploy::read(Path::new(&toy_chat(&folder, ""))).unwrap(), &parts()).unwrap();
-    let request = with(&saying("First. Second| never comes."), json!({"gate": folder.join("absent")}));
-    let (mut reply, mut text, mut audio) = (start(&engine, &request, true), String::new(), Vec::new());
+    let engine = Engine::load(
+        &Deploy::read(Path::new(&toy_chat(&folder, ""))).unwrap(),
+        &parts(),
+    )
+    .unwrap();
+    let request = with(
+        &saying("First. Second| never comes."),
+        json!({"gate": folder.join("absent")}),
+    );
+    let (mut reply, mut text, mut audio) =
+        (start(&engine, &request, true), String::new(), Vec::new());
     while audio != spelt("First.") {
         match reply.wait().unwrap() {
             Event::Text(more) => text += &more,
@@ -63,12 +100,21 @@ fn it_speaks_while_it_writes_and_a_client_that_leaves_stops_both() {
 #[test]
 fn the_voice_goes_to_the_speaker_and_the_sampling_to_the_writer() {
     let (folder, checkpoint) = (Folder::empty(), Folder::checkpoint("tiny-custom"));
-    let more =
-        format!("{CHAT}[models.tts]\ncheckpoint = {:?}\n[pipelines.talk]\nsteps = ['echo', 'tts']", checkpoint.path());
+    let more = format!(
+        "{CHAT}[models.tts]\ncheckpoint = {:?}\n[pipelines.talk]\nsteps = ['echo', 'tts']",
+        checkpoint.path()
+    );
     let server = Server::start(&["--config", &toy_deployment(&folder, &more)]);
     let shared = json!({"voice": "lan", "language": "English", "seed": 3});
     let chat = json!({"temperature": 0, "max_tokens": 1, "max_audio_tokens": 5});
-    let reply = post(&server, &with(&with(&saying("Hello there. Never heard."), shared.clone()), chat)).json();
+    let reply = post(
+        &server,
+        &with(
+            &with(&saying("Hello there. Never heard."), shared.clone()),
+            chat,
+        ),
+    )
+    .json();
     let as_live = json!({"model": "tts", "input": "Hello there.", "max_new_tokens": 5, "non_streaming_mode": false});
     let alone = server.speak(&with(&shared, as_live));
     assert_eq!(alone.header("x-finish-reason"), "length");
@@ -78,17 +124,26 @@ fn the_voice_goes_to_the_speaker_and_the_sampling_to_the_writer() {
 
 #[test]
 fn stages_run_alone_and_across_models() {
-    let (checkpoint, case) = (Folder::checkpoint("tiny-custom"), cases("tiny-custom").remove(0));
+    let (checkpoint, case) = (
+        Folder::checkpoint("tiny-custom"),
+        cases("tiny-custom").remove(0),
+    );
     let config = "[models.a]\ncheckpoint = '.'\nprecision = 'f32'\n[models.b]\ncheckpoint = '.'\nbackend = 'reference'\n\
         [pipelines.decode]\nsteps = [{ model = 'a', stages = ['code2wav'] }]\n\
         [pipelines.mixed]\nsteps = [{ model = 'a', stages = ['talker'] }, { model = 'b', stages = ['code2wav'] }]";
     let config = checkpoint.write("deploy.toml", config);
     let (server, codes) = (Server::start(&["--config", &config]), &case.stored["codes"]);
     let rows = Vec::from_iter(codes.values.chunks(codes.shape[1]));
-    for request in [json!({"model": "decode", "codes": rows}), case.request.clone()] {
+    for request in [
+        json!({"model": "decode", "codes": rows}),
+        case.request.clone(),
+    ] {
         for way in [json!({}), json!({"stream_format": "audio"})] {
             assert!(
-                snr(&case.stored["audio"].values, &server.speak(&with(&request, way)).samples()) >= case.min_snr_db
+                snr(
+                    &case.stored["audio"].values,
+                    &server.speak(&with(&request, way)).samples()
+                ) >= case.min_snr_db
             );
         }
     }
@@ -103,7 +158,9 @@ fn stages_run_alone_and_across_models() {
         json!([vec![-1; codes.shape[1]]]),
         json!([vec![1 << 20; codes.shape[1]]]),
     ] {
-        server.speak(&json!({"model": "decode", "input": "Hi", "codes": bad})).error(400, Some("codes"));
+        server
+            .speak(&json!({"model": "decode", "input": "Hi", "codes": bad}))
+            .error(400, Some("codes"));
     }
     assert!(succeeds(&mut say_hello(&["--config", &config, "--model", "mixed"])).len() > 44);
 }
@@ -112,22 +169,37 @@ fn stages_run_alone_and_across_models() {
 fn ports_that_do_not_fit_are_refused_at_load() {
     let (folder, checkpoint) = (Folder::empty(), Folder::checkpoint("tiny-custom"));
     for (steps, hint) in [
-        ("'toy', 'tts'", "toy gives `audio` (audio), but tts takes `text` (text)"),
+        (
+            "'toy', 'tts'",
+            "toy gives `audio` (audio), but tts takes `text` (text)",
+        ),
         (
             "{ model = 'toy', stages = ['spell'] }, { model = 'tts', stages = ['code2wav'] }",
             "gives `letters` (rows of 1 ids)",
         ),
-        ("{ model = 'toy', stages = ['spell'] }", "the last step must give audio"),
+        (
+            "{ model = 'toy', stages = ['spell'] }",
+            "the last step must give audio",
+        ),
         ("'echo', 'echo', 'toy'", "echo has no input port"),
         ("'echo', 'toyy'", "did you mean"),
-        ("{ model = 'toy', stages = ['spel'] }", "did you mean `spell`?"),
+        (
+            "{ model = 'toy', stages = ['spel'] }",
+            "did you mean `spell`?",
+        ),
         ("{ model = 'toy', stage = 'spell' }", "stages = ["),
         ("{ model = 'toy', stages = [] }", "at least one stage"),
         ("", "at least one step"),
     ] {
-        let more =
-            format!("{CHAT}[models.tts]\ncheckpoint = {:?}\n[pipelines.p]\nsteps = [{steps}]", checkpoint.path());
-        let refusal = fails(&mut engine(&["check", "--config", &toy_deployment(&folder, &more)]));
+        let more = format!(
+            "{CHAT}[models.tts]\ncheckpoint = {:?}\n[pipelines.p]\nsteps = [{steps}]",
+            checkpoint.path()
+        );
+        let refusal = fails(&mut engine(&[
+            "check",
+            "--config",
+            &toy_deployment(&folder, &more),
+        ]));
         assert_mentions(&refusal, &["deploy.toml:10:", hint]);
     }
 }
@@ -136,8 +208,12 @@ fn ports_that_do_not_fit_are_refused_at_load() {
 fn a_sentence_that_is_cut_makes_the_finish_reason_length() {
     let folder = Folder::empty();
     let server = Server::start(&["--config", &toy_chat(&folder, "")]);
-    let reason = |request: Value| post(&server, &request).json()["choices"][0]["finish_reason"].take();
+    let reason =
+        |request: Value| post(&server, &request).json()["choices"][0]["finish_reason"].take();
     assert_eq!(reason(saying("One. Two.")), "stop");
     assert_eq!(reason(saying("One~~ runs away. Two.")), "length");
-    assert_eq!(reason(with(&saying("One. Two."), json!({"max_audio_tokens": 4}))), "length");
+    assert_eq!(
+        reason(with(&saying("One. Two."), json!({"max_audio_tokens": 4}))),
+        "length"
+    );
 }

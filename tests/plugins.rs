@@ -8,7 +8,12 @@ use crate::support::*;
 
 /// Cargo builds the libraries of a test's dependencies beside the test.
 pub fn library(name: &str) -> Vec<u8> {
-    std::fs::read(std::env::current_exe().unwrap().with_file_name(file_name(name))).unwrap()
+    std::fs::read(
+        std::env::current_exe()
+            .unwrap()
+            .with_file_name(file_name(name)),
+    )
+    .unwrap()
 }
 
 pub fn file_name(name: &str) -> String {
@@ -17,9 +22,15 @@ pub fn file_name(name: &str) -> String {
 
 /// A deploy file in which the toy family is found in `plugin_dirs` and detected. `more` continues its table.
 pub fn toy_deployment(folder: &Folder, more: &str) -> String {
-    folder.write(&format!("plugins/{}", file_name("descant_toy")), library("toy_plugin"));
+    folder.write(
+        &format!("plugins/{}", file_name("descant_toy")),
+        library("toy_plugin"),
+    );
     folder.write("toy/toy.txt", "");
-    folder.write("deploy.toml", format!("server.plugin_dirs = ['plugins']\n[models.toy]\ncheckpoint = 'toy'\n{more}"))
+    folder.write(
+        "deploy.toml",
+        format!("server.plugin_dirs = ['plugins']\n[models.toy]\ncheckpoint = 'toy'\n{more}"),
+    )
 }
 
 /// `settings` continue the toy's table, and `server` holds lines of `[server]`.
@@ -27,30 +38,45 @@ pub fn serve_toy(server: &str, settings: &str) -> (Server, Folder) {
     let folder = Folder::empty();
     let config = toy_deployment(&folder, settings);
     let lines = server.lines().map(|line| format!("server.{line}\n"));
-    folder.write("deploy.toml", String::from_iter(lines) + &std::fs::read_to_string(&config).unwrap());
+    folder.write(
+        "deploy.toml",
+        String::from_iter(lines) + &std::fs::read_to_string(&config).unwrap(),
+    );
     (Server::start(&["--config", &config]), folder)
 }
 
 /// The text of the toy's audio, with a `_` for each four samples of silence.
 pub fn unspelt(samples: &[f32]) -> String {
-    let byte = |four: &[f32]| Some((four[0] * 256.0) as u8).filter(|&byte| byte != 0).unwrap_or(b'_');
+    let byte = |four: &[f32]| {
+        Some((four[0] * 256.0) as u8)
+            .filter(|&byte| byte != 0)
+            .unwrap_or(b'_')
+    };
     String::from_utf8(samples.chunks(4).map(byte).collect()).unwrap()
 }
 
 pub fn spelt(text: &str) -> Vec<f32> {
-    text.bytes().flat_map(|byte| [f32::from(byte) / 256.0; 4]).collect()
+    text.bytes()
+        .flat_map(|byte| [f32::from(byte) / 256.0; 4])
+        .collect()
 }
 
 #[cfg(target_os = "linux")]
 #[test]
 fn the_engine_maps_its_plugin_or_the_copy_that_a_config_names() {
     let checkpoint = Folder::checkpoint("tiny-custom");
-    let (built, request) = (file_name("descant_qwen3_tts"), json!({"input": "Hi", "seed": 1, "max_new_tokens": 3}));
+    let (built, request) = (
+        file_name("descant_qwen3_tts"),
+        json!({"input": "Hi", "seed": 1, "max_new_tokens": 3}),
+    );
     let server = Server::start(&["--model", checkpoint.path()]);
     assert!(server.mapped_files().contains(&built));
 
     checkpoint.write("elsewhere/copy.so", library("descant_qwen3_tts"));
-    let config = checkpoint.write("deploy.toml", "[models.tts]\ncheckpoint = '.'\nplugin = 'elsewhere/copy.so'");
+    let config = checkpoint.write(
+        "deploy.toml",
+        "[models.tts]\ncheckpoint = '.'\nplugin = 'elsewhere/copy.so'",
+    );
     let other = Server::start(&["--config", &config]);
     assert!(other.mapped_files().contains("copy.so") && !other.mapped_files().contains(&built));
     assert!(other.speak(&request).samples() == server.speak(&request).samples());
@@ -63,29 +89,61 @@ fn a_binary_with_no_library_beside_it_still_speaks() {
     let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let alone = home.path().join("engine");
     std::fs::hard_link(env!("CARGO_BIN_EXE_engine"), &alone).unwrap();
-    let server = Server::ready(command(alone.to_str().unwrap(), &["serve", "--model", checkpoint.path()]));
-    assert_mentions(&server.log(), &["from the engine itself", "Qwen3-TTS 0b6 CustomVoice"]);
-    assert_eq!(server.speak(&json!({"input": "Hi", "max_new_tokens": 2})).samples().len(), 2 * FRAME);
+    let server = Server::ready(command(
+        alone.to_str().unwrap(),
+        &["serve", "--model", checkpoint.path()],
+    ));
+    assert_mentions(
+        &server.log(),
+        &["from the engine itself", "Qwen3-TTS 0b6 CustomVoice"],
+    );
+    assert_eq!(
+        server
+            .speak(&json!({"input": "Hi", "max_new_tokens": 2}))
+            .samples()
+            .len(),
+        2 * FRAME
+    );
 }
 
 #[test]
 fn several_plugins_and_models_share_one_process() {
-    let (folder, custom, design) =
-        (Folder::empty(), Folder::checkpoint("tiny-custom"), Folder::checkpoint("tiny-design"));
-    let table = |name: &str, at: &Folder| format!("[models.{name}]\ncheckpoint = {:?}\nprecision = 'f32'\n", at.path());
-    let config = toy_deployment(&folder, &(table("custom", &custom) + &table("design", &design)));
+    let (folder, custom, design) = (
+        Folder::empty(),
+        Folder::checkpoint("tiny-custom"),
+        Folder::checkpoint("tiny-design"),
+    );
+    let table = |name: &str, at: &Folder| {
+        format!(
+            "[models.{name}]\ncheckpoint = {:?}\nprecision = 'f32'\n",
+            at.path()
+        )
+    };
+    let config = toy_deployment(
+        &folder,
+        &(table("custom", &custom) + &table("design", &design)),
+    );
     let server = Server::start(&["--config", &config]);
-    let ids: Vec<_> =
-        server.get("/v1/models").json()["data"].as_array().unwrap().iter().map(|m| m["id"].clone()).collect();
+    let ids: Vec<_> = server.get("/v1/models").json()["data"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|m| m["id"].clone())
+        .collect();
     assert_eq!(ids, ["toy", "custom", "design"]);
 
     concurrently(["custom", "design", "toy"].repeat(2), |model| {
         if model == "toy" {
             let text = "The first model is the default. ".repeat(9);
-            return assert_eq!(server.speak(&json!({"input": text})).samples(), spelt(&text));
+            return assert_eq!(
+                server.speak(&json!({"input": text})).samples(),
+                spelt(&text)
+            );
         }
         let case = cases(&format!("tiny-{model}")).remove(0);
-        let audio = server.speak(&with(&case.request, json!({"model": model}))).samples();
+        let audio = server
+            .speak(&with(&case.request, json!({"model": model})))
+            .samples();
         assert!(snr(&case.stored["audio"].values, &audio) >= case.min_snr_db);
     });
 }
@@ -106,21 +164,44 @@ fn a_plugins_logs_appear_in_the_spans_of_the_request_and_stage() {
 fn a_plugins_fault_fails_one_request() {
     for backend in ["cpu", "reference"] {
         let folder = Folder::empty();
-        let server = Server::start(&["--config", &toy_deployment(&folder, ""), "--backend", backend]);
+        let server = Server::start(&[
+            "--config",
+            &toy_deployment(&folder, ""),
+            "--backend",
+            backend,
+        ]);
         let faults = [
-            (json!({"input": "a", "panic_in_open": true}), "the plugin panicked: asked to"),
+            (
+                json!({"input": "a", "panic_in_open": true}),
+                "the plugin panicked: asked to",
+            ),
             (json!({"input": "a!"}), "spell: the plugin panicked"),
-            (json!({"input": "a#"}), "sound: the plugin panicked: asked to"),
+            (
+                json!({"input": "a#"}),
+                "sound: the plugin panicked: asked to",
+            ),
             (json!({"input": "a?"}), "not finite"),
             (json!({"input": "a%"}), "letters: expected rows of 1"),
         ];
         let good = "abc".repeat(200);
-        concurrently(faults.iter().flat_map(|fault| [Some(fault), None]), |fault| match fault {
-            Some((request, hint)) => assert_mentions(&server.speak(request).error(500, None), &[hint]),
-            None => assert_eq!(server.speak(&json!({"input": good})).samples(), spelt(&good)),
-        });
-        let late = server.speak(&json!({"input": good.repeat(200) + "a!", "stream_format": "audio"}));
-        assert!(late.status == 200 && late.cut, "a stream that fails must not look whole");
+        concurrently(
+            faults.iter().flat_map(|fault| [Some(fault), None]),
+            |fault| match fault {
+                Some((request, hint)) => {
+                    assert_mentions(&server.speak(request).error(500, None), &[hint])
+                }
+                None => assert_eq!(
+                    server.speak(&json!({"input": good})).samples(),
+                    spelt(&good)
+                ),
+            },
+        );
+        let late =
+            server.speak(&json!({"input": good.repeat(200) + "a!", "stream_format": "audio"}));
+        assert!(
+            late.status == 200 && late.cut,
+            "a stream that fails must not look whole"
+        );
         assert_eq!(server.get("/health").status, 200);
     }
 }
@@ -128,12 +209,30 @@ fn a_plugins_fault_fails_one_request() {
 #[test]
 fn what_is_no_working_plugin_is_refused_at_load() {
     let folder = Folder::empty();
-    let refusal = |more: &str| fails(&mut engine(&["check", "--config", &toy_deployment(&folder, more)]));
+    let refusal = |more: &str| {
+        fails(&mut engine(&[
+            "check",
+            "--config",
+            &toy_deployment(&folder, more),
+        ]))
+    };
     folder.write("text.so", "not a library");
-    assert_mentions(&refusal("plugin = './text.so'"), &["deploy.toml:4:", "text.so", "not a library"]);
-    assert_mentions(&refusal("plugin = './absent.so'"), &["deploy.toml:4:", "absent.so"]);
-    assert_mentions(&refusal("plugin = 'qwen3_tts'"), &["did you mean `qwen3-tts`", "toy"]);
-    assert_mentions(&refusal("options.misshapen = true"), &["program `sound`", "`level`", "is given [1 ids]"]);
+    assert_mentions(
+        &refusal("plugin = './text.so'"),
+        &["deploy.toml:4:", "text.so", "not a library"],
+    );
+    assert_mentions(
+        &refusal("plugin = './absent.so'"),
+        &["deploy.toml:4:", "absent.so"],
+    );
+    assert_mentions(
+        &refusal("plugin = 'qwen3_tts'"),
+        &["did you mean `qwen3-tts`", "toy"],
+    );
+    assert_mentions(
+        &refusal("options.misshapen = true"),
+        &["program `sound`", "`level`", "is given [1 ids]"],
+    );
 
     let symbol = plugin_api::abi::HEADER_SYMBOL;
     for (from, to, hint) in [
@@ -149,10 +248,15 @@ fn what_is_no_working_plugin_is_refused_at_load() {
 /// The toy's library, with one string changed for another as long.
 pub fn altered_toy(from: &str, to: &str) -> Vec<u8> {
     let mut bytes = library("toy_plugin");
-    let places = bytes.windows(from.len()).enumerate().filter(|(_, found)| *found == from.as_bytes());
+    let places = bytes
+        .windows(from.len())
+        .enumerate()
+        .filter(|(_, found)| *found == from.as_bytes());
     let places = Vec::from_iter(places.map(|(at, _)| at));
     assert!(!places.is_empty());
-    places.into_iter().for_each(|at| bytes[at..][..to.len()].copy_from_slice(to.as_bytes()));
+    places
+        .into_iter()
+        .for_each(|at| bytes[at..][..to.len()].copy_from_slice(to.as_bytes()));
     bytes
 }
 
@@ -160,12 +264,18 @@ pub fn altered_toy(from: &str, to: &str) -> Vec<u8> {
 fn a_faulty_plugin_leaves_the_other_models_serving() {
     let folder = Folder::empty();
     folder.write("text.so", "not a library");
-    folder.write(&format!("plugins/{}", file_name("descant_old")), altered_toy("free_model", "free_modem"));
+    folder.write(
+        &format!("plugins/{}", file_name("descant_old")),
+        altered_toy("free_model", "free_modem"),
+    );
     let more = "[models.old]\ncheckpoint = 'plugins'\n[models.junk]\ncheckpoint = 'toy'\nplugin = './text.so'\n\
                 [models.bent]\ncheckpoint = 'toy'\noptions.misshapen = true\n\
                 [pipelines.twice]\nsteps = ['toy', 'toy']\n[pipelines.orphan]\nsteps = ['junk']";
     let server = Server::start(&["--config", &toy_deployment(&folder, more)]);
-    assert_eq!(server.speak(&json!({"input": "abc"})).samples(), spelt("abc"));
+    assert_eq!(
+        server.speak(&json!({"input": "abc"})).samples(),
+        spelt("abc")
+    );
     for (name, hint) in [
         ("old", "another ABI"),
         ("junk", "not a library"),
@@ -173,23 +283,52 @@ fn a_faulty_plugin_leaves_the_other_models_serving() {
         ("twice", "takes `text`"),
         ("orphan", "unavailable"),
     ] {
-        assert_mentions(&server.speak(&json!({"input": "a", "model": name})).error(503, None), &[hint]);
-        assert!(server.log().lines().any(|line| line.contains(&format!("{name} is left out")) && line.contains(hint)));
+        assert_mentions(
+            &server
+                .speak(&json!({"input": "a", "model": name}))
+                .error(503, None),
+            &[hint],
+        );
+        assert!(
+            server
+                .log()
+                .lines()
+                .any(|line| line.contains(&format!("{name} is left out")) && line.contains(hint))
+        );
     }
-    assert_eq!(server.get("/health").json()["unavailable"], json!(["old", "junk", "bent", "twice", "orphan"]));
+    assert_eq!(
+        server.get("/health").json()["unavailable"],
+        json!(["old", "junk", "bent", "twice", "orphan"])
+    );
 }
 
 #[test]
 fn the_list_says_where_each_plugin_is() {
     let folder = Folder::empty();
-    folder.write(&format!("plugins/{}", file_name("descant_junk")), "not a library");
-    let listed = succeeds(&mut engine(&["plugin", "list", "--config", &toy_deployment(&folder, "")]));
+    folder.write(
+        &format!("plugins/{}", file_name("descant_junk")),
+        "not a library",
+    );
+    let listed = succeeds(&mut engine(&[
+        "plugin",
+        "list",
+        "--config",
+        &toy_deployment(&folder, ""),
+    ]));
     let toy = folder.join(&format!("plugins/{}\n", file_name("descant_toy")));
-    assert_mentions(&String::from_utf8(listed).unwrap(), &[&toy, "(unusable)", "the engine itself (hidden"]);
+    assert_mentions(
+        &String::from_utf8(listed).unwrap(),
+        &[&toy, "(unusable)", "the engine itself (hidden"],
+    );
 }
 
 fn check(library: &str, model: &str, flaw: (&str, &str), more: &[&str]) -> (Option<i32>, String) {
-    let exit = run(engine(&["plugin", "check", library, "--model", model]).args(more).envs([flaw]), b"");
+    let exit = run(
+        engine(&["plugin", "check", library, "--model", model])
+            .args(more)
+            .envs([flaw]),
+        b"",
+    );
     (exit.code, String::from_utf8(exit.stdout).unwrap())
 }
 
@@ -199,7 +338,15 @@ fn the_check_finds_each_kind_of_flaw() {
     let toy = folder.write("toy.so", library("toy_plugin"));
     let (code, report) = check(&toy, folder.path(), ("TOY_FLAW", ""), &[]);
     assert_eq!(code, Some(0), "{report}");
-    assert_mentions(&report, &["ok    toy: reverse on cpu", "ok    chunked", "ok    batched", "ok    cancellation"]);
+    assert_mentions(
+        &report,
+        &[
+            "ok    toy: reverse on cpu",
+            "ok    chunked",
+            "ok    batched",
+            "ok    cancellation",
+        ],
+    );
     for (flaw, timeout, line) in [
         ("streams", "600", "FAIL  chunked against whole"),
         ("remembers", "600", "FAIL  batched against alone"),
@@ -207,15 +354,32 @@ fn the_check_finds_each_kind_of_flaw() {
         ("crashes", "600", "the plugin ended its process"),
         ("hangs", "1", "had not finished"),
     ] {
-        let (code, report) = check(&toy, folder.path(), ("TOY_FLAW", flaw), &["--timeout", timeout]);
+        let (code, report) = check(
+            &toy,
+            folder.path(),
+            ("TOY_FLAW", flaw),
+            &["--timeout", timeout],
+        );
         assert!(code == Some(1) && report.contains(line), "{flaw}: {report}");
     }
-    let (code, report) = check(&folder.write("text.so", "no library"), folder.path(), ("TOY_FLAW", ""), &[]);
-    assert!(code == Some(1) && report.starts_with("FAIL  ABI"), "{report}");
+    let (code, report) = check(
+        &folder.write("text.so", "no library"),
+        folder.path(),
+        ("TOY_FLAW", ""),
+        &[],
+    );
+    assert!(
+        code == Some(1) && report.starts_with("FAIL  ABI"),
+        "{report}"
+    );
 
     for gpu in [Gpu::emulated(), Gpu::wgpu()].into_iter().flatten() {
         for (direction, verdict) in [("1", "ok  "), ("0", "FAIL")] {
-            let exit = run(gpu.engine(&["plugin", "check", &toy]).env("TOY_KERNEL_FLAW", direction), b"");
+            let exit = run(
+                gpu.engine(&["plugin", "check", &toy])
+                    .env("TOY_KERNEL_FLAW", direction),
+                b"",
+            );
             assert_mentions(
                 &String::from_utf8(exit.stdout).unwrap(),
                 &[&format!("{verdict}  toy: reverse on {}", gpu.name())],
@@ -237,6 +401,11 @@ fn every_family_passes_the_check() {
         assert_eq!(code, Some(0), "{report}");
     }
     let (plugin, checkpoint) = (families[0].1.join("plugin.so"), &families[0].1);
-    checkpoint.edit_tensors("model.safetensors", |tensors| _ = tensors.remove("talker.model.norm.weight"));
-    assert_mentions(&check(&plugin, checkpoint.path(), ("TOY_FLAW", ""), &[]).1, &["FAIL  weight table", "is missing"]);
+    checkpoint.edit_tensors("model.safetensors", |tensors| {
+        _ = tensors.remove("talker.model.norm.weight")
+    });
+    assert_mentions(
+        &check(&plugin, checkpoint.path(), ("TOY_FLAW", ""), &[]).1,
+        &["FAIL  weight table", "is missing"],
+    );
 }

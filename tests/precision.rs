@@ -11,8 +11,15 @@ fn request(text: &str, frames: usize) -> Value {
 /// The talker stays at f32, so both codecs get the same codes.
 fn check_codec(checkpoint: &str, frames: usize) {
     let [exact, default] = ["f32", "auto"].map(|codec| {
-        let engine = load(checkpoint, &format!("precision = 'f32'\nstages.code2wav.precision = '{codec}'"), None);
-        speak(&engine, &request("The gulls follow it out to the light.", frames))
+        let engine = load(
+            checkpoint,
+            &format!("precision = 'f32'\nstages.code2wav.precision = '{codec}'"),
+            None,
+        );
+        speak(
+            &engine,
+            &request("The gulls follow it out to the light.", frames),
+        )
     });
     let snr = snr(&exact, &default);
     println!("{checkpoint}: the codec is at {snr:.1} dB");
@@ -21,7 +28,9 @@ fn check_codec(checkpoint: &str, frames: usize) {
 
 #[test]
 fn the_default_codec_stays_above_40_db() {
-    RECIPES.into_iter().for_each(|recipe| check_codec(Folder::checkpoint(recipe).path(), 30));
+    RECIPES
+        .into_iter()
+        .for_each(|recipe| check_codec(Folder::checkpoint(recipe).path(), 30));
 }
 
 /// The first frame's logits for many prompts: the talker's, then the predictor's first. Their inputs do not depend on
@@ -31,7 +40,10 @@ fn first_logits(checkpoint: &str, precision: &str, prompts: usize) -> Vec<(f32, 
     let logits = |index: usize| {
         let text = format!("The train stops at {} stations.", index * 7919);
         let mut made = engine.record(&with(&request(&text, 1), json!({"temperature": 0})));
-        (made["codes"][0][0], ["logits", "predictor_logits"].map(|name| made.remove(name).unwrap().remove(0)))
+        (
+            made["codes"][0][0],
+            ["logits", "predictor_logits"].map(|name| made.remove(name).unwrap().remove(0)),
+        )
     };
     (0..prompts).map(logits).collect()
 }
@@ -39,10 +51,22 @@ fn first_logits(checkpoint: &str, precision: &str, prompts: usize) -> Vec<(f32, 
 /// Rounds every matrix of the talker to 8 bits in blocks of 32, by the textbook rule, independently of the backend.
 fn round_to_8_bits(checkpoint: &Folder) {
     checkpoint.edit_tensors(TALKER, |tensors| {
-        for (_, matrix) in tensors.iter_mut().filter(|(name, t)| t.shape.len() == 2 && !name.contains("embedding")) {
-            for block in matrix.values.chunks_mut(matrix.shape[1]).flat_map(|row| row.chunks_mut(32)) {
-                let step = block.iter().fold(0.0, |top: f32, value| top.max(value.abs())) / 127.0;
-                block.iter_mut().for_each(|value| *value = (*value / step).round() * step);
+        for (_, matrix) in tensors
+            .iter_mut()
+            .filter(|(name, t)| t.shape.len() == 2 && !name.contains("embedding"))
+        {
+            for block in matrix
+                .values
+                .chunks_mut(matrix.shape[1])
+                .flat_map(|row| row.chunks_mut(32))
+            {
+                let step = block
+                    .iter()
+                    .fold(0.0, |top: f32, value| top.max(value.abs()))
+                    / 127.0;
+                block
+                    .iter_mut()
+                    .for_each(|value| *value = (*value / step).round() * step);
             }
         }
     });
@@ -51,30 +75,51 @@ fn round_to_8_bits(checkpoint: &Folder) {
 /// `copy` is the same checkpoint, and is overwritten.
 fn check_logits(checkpoint: &str, copy: &Folder, prompts: usize) {
     round_to_8_bits(copy);
-    let runs =
-        [(checkpoint, "f32"), (copy.path(), "f32"), (checkpoint, "q8")].map(|(at, p)| first_logits(at, p, prompts));
-    let agreeing: Vec<_> = (0..prompts).filter(|&at| runs.iter().all(|run| run[at].0 == runs[0][at].0)).collect();
+    let runs = [
+        (checkpoint, "f32"),
+        (copy.path(), "f32"),
+        (checkpoint, "q8"),
+    ]
+    .map(|(at, p)| first_logits(at, p, prompts));
+    let agreeing: Vec<_> = (0..prompts)
+        .filter(|&at| runs.iter().all(|run| run[at].0 == runs[0][at].0))
+        .collect();
     assert!(2 * agreeing.len() > prompts);
     for head in 0..2 {
-        let [exact, rounded, q8] =
-            runs.each_ref().map(|run| agreeing.iter().flat_map(|&at| run[at].1[head].clone()).collect::<Vec<_>>());
+        let [exact, rounded, q8] = runs.each_ref().map(|run| {
+            agreeing
+                .iter()
+                .flat_map(|&at| run[at].1[head].clone())
+                .collect::<Vec<_>>()
+        });
         let (explained, found) = (snr(&exact, &rounded), snr(&exact, &q8));
-        println!("{checkpoint}, head {head}: q8 is at {found:.1} dB, and rounding alone at {explained:.1} dB");
+        println!(
+            "{checkpoint}, head {head}: q8 is at {found:.1} dB, and rounding alone at {explained:.1} dB"
+        );
         // Two roundings of the same weights differ by chance, and the cache is bf16. One bit less would cost 6 dB.
-        assert!((found - explained).abs() < 2.0, "head {head}: {found:.1} dB, where rounding explains {explained:.1}");
+        assert!(
+            (found - explained).abs() < 2.0,
+            "head {head}: {found:.1} dB, where rounding explains {explained:.1}"
+        );
     }
 }
 
 #[test]
 fn q8_logits_err_only_as_much_as_rounding_explains() {
     for recipe in RECIPES {
-        check_logits(Folder::checkpoint(recipe).path(), &Folder::checkpoint(recipe), 24);
+        check_logits(
+            Folder::checkpoint(recipe).path(),
+            &Folder::checkpoint(recipe),
+            24,
+        );
     }
 }
 
 #[test]
 fn both_bounds_hold_at_full_size() {
-    let Some(folder) = full_checkpoint() else { return };
+    let Some(folder) = full_checkpoint() else {
+        return;
+    };
     check_codec(&folder, 80);
     let copy = Folder::empty();
     for file in [

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use descant_config::Deploy;
 use descant_runtime::Event;
-use descant_runtime::deploy::Deploy;
 use serde_json::json;
 
 use crate::plugins::{altered_toy, file_name, spelt, toy_deployment};
@@ -13,27 +13,50 @@ use crate::support::*;
 fn replace(folder: &Folder, name: &str, contents: impl AsRef<[u8]>) {
     let incoming = folder.write("incoming", contents);
     // Reproducible builds give every version of a file one date.
-    let date = std::fs::metadata(folder.join(name)).unwrap().modified().unwrap();
-    std::fs::File::options().write(true).open(&incoming).unwrap().set_modified(date).unwrap();
+    let date = std::fs::metadata(folder.join(name))
+        .unwrap()
+        .modified()
+        .unwrap();
+    std::fs::File::options()
+        .write(true)
+        .open(&incoming)
+        .unwrap()
+        .set_modified(date)
+        .unwrap();
     std::fs::rename(incoming, folder.join(name)).unwrap();
 }
 
 fn rewrite(folder: &Folder, models: &str) {
-    folder.write("deploy.toml", format!("server.plugin_dirs = ['plugins']\n{models}"));
+    folder.write(
+        "deploy.toml",
+        format!("server.plugin_dirs = ['plugins']\n{models}"),
+    );
 }
 
 #[test]
 fn eight_streams_outlive_a_change_of_backend() {
     let folder = Folder::empty();
     let server = Server::start(&["--config", &toy_deployment(&folder, "backend = 'cpu'")]);
-    let texts = Vec::from_iter((0..8).map(|stream| format!("stream {stream} waits here|and goes on")));
-    let request = |text| json!({"input": text, "stream_format": "audio", "gate": folder.join("gate")});
-    let streams = Vec::from_iter(texts.iter().map(|text| server.begin(SPEECH, &request(text))));
+    let texts =
+        Vec::from_iter((0..8).map(|stream| format!("stream {stream} waits here|and goes on")));
+    let request =
+        |text| json!({"input": text, "stream_format": "audio", "gate": folder.join("gate")});
+    let streams = Vec::from_iter(
+        texts
+            .iter()
+            .map(|text| server.begin(SPEECH, &request(text))),
+    );
 
-    rewrite(&folder, "[models.toy]\ncheckpoint = 'toy'\nbackend = 'reference'");
+    rewrite(
+        &folder,
+        "[models.toy]\ncheckpoint = 'toy'\nbackend = 'reference'",
+    );
     assert!(server.reload());
     assert_mentions(&server.log(), &["sound is on reference"]);
-    assert_eq!(server.speak(&json!({"input": "new"})).samples(), spelt("new"));
+    assert_eq!(
+        server.speak(&json!({"input": "new"})).samples(),
+        spelt("new")
+    );
     folder.write("gate", "");
     for (text, rest) in texts.iter().zip(streams) {
         assert_eq!(rest().samples(), spelt(text));
@@ -49,15 +72,31 @@ fn streams_finish_on_the_old_weights_which_are_then_freed() {
     let mut streams = Vec::from_iter((0..8).map(|seed| start(&old, &request(seed), true)));
     let firsts = Vec::from_iter(streams.iter_mut().map(|stream| stream.wait().unwrap()));
 
-    let text = format!("[models.tts]\ncheckpoint = {:?}\nbackend = 'reference'", checkpoint.path());
-    let new = old.reload(&Deploy::parse(Path::new("test.toml"), text).unwrap(), &parts()).unwrap();
-    assert_eq!(stats(&old, "code2wav").running, 8, "nobody reads them, so they cannot have ended");
+    let text = format!(
+        "[models.tts]\ncheckpoint = {:?}\nbackend = 'reference'",
+        checkpoint.path()
+    );
+    let new = old
+        .reload(
+            &Deploy::parse(Path::new("test.toml"), text).unwrap(),
+            &parts(),
+        )
+        .unwrap();
+    assert_eq!(
+        stats(&old, "code2wav").running,
+        8,
+        "nobody reads them, so they cannot have ended"
+    );
     drop(old);
     for ((first, stream), expected) in firsts.into_iter().zip(streams).zip(expected) {
-        let Event::Audio(first) = first else { panic!("{first:?}") };
+        let Event::Audio(first) = first else {
+            panic!("{first:?}")
+        };
         assert!([first, stream.collect().unwrap().0].concat() == expected);
     }
-    eventually("the old weights are freed", || new.devices().next().unwrap().backend.weight_bytes() == 0);
+    eventually("the old weights are freed", || {
+        new.devices().next().unwrap().backend.weight_bytes() == 0
+    });
 }
 
 #[test]
@@ -65,13 +104,24 @@ fn models_come_and_go_and_a_bad_file_changes_nothing() {
     let (folder, checkpoint) = (Folder::empty(), Folder::checkpoint("tiny-custom"));
     let server = Server::start(&["--config", &toy_deployment(&folder, "")]);
     let served = || {
-        Vec::from_iter(server.get("/v1/models").json()["data"].as_array().unwrap().iter().map(|it| it["id"].clone()))
+        Vec::from_iter(
+            server.get("/v1/models").json()["data"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| it["id"].clone()),
+        )
     };
     let loads = |stage: &str| server.log().matches(&format!("{stage} is on")).count();
-    let (toy, tts) =
-        ("[models.toy]\ncheckpoint = 'toy'\n", format!("[models.tts]\ncheckpoint = {:?}\n", checkpoint.path()));
+    let (toy, tts) = (
+        "[models.toy]\ncheckpoint = 'toy'\n",
+        format!("[models.tts]\ncheckpoint = {:?}\n", checkpoint.path()),
+    );
 
-    rewrite(&folder, &format!("# A comment changes nothing.\n{toy}{tts}"));
+    rewrite(
+        &folder,
+        &format!("# A comment changes nothing.\n{toy}{tts}"),
+    );
     assert!(server.reload() && served() == ["toy", "tts"] && loads("sound") == 1);
     let request = json!({"input": "Hi", "model": "tts", "seed": 1, "max_new_tokens": 3});
     let before = server.speak(&request).samples();
@@ -93,7 +143,11 @@ fn models_come_and_go_and_a_bad_file_changes_nothing() {
     // The old copy is still in use while the new one is packed, and must not be mistaken for it.
     let tuned = Folder::checkpoint("tiny-custom");
     tuned.edit_tensors("model.safetensors", |tensors| {
-        tensors.get_mut("talker.codec_head.weight").unwrap().values.reverse()
+        tensors
+            .get_mut("talker.codec_head.weight")
+            .unwrap()
+            .values
+            .reverse()
     });
     let head = tuned.read("model.safetensors");
     replace(&checkpoint, "model.safetensors", head);
@@ -108,7 +162,11 @@ fn a_library_that_was_replaced_is_loaded_again() {
     let folder = Folder::empty();
     let server = Server::start(&["--config", &toy_deployment(&folder, "")]);
     for word in ["spoiling", "spilling"] {
-        replace(&folder, &format!("plugins/{}", file_name("descant_toy")), altered_toy("spelling", word));
+        replace(
+            &folder,
+            &format!("plugins/{}", file_name("descant_toy")),
+            altered_toy("spelling", word),
+        );
         assert!(server.reload());
         assert_eq!(server.speak(&json!({"input": "a"})).samples(), spelt("a"));
         assert_mentions(&server.log(), &[&format!("plugin: {word}")]);
@@ -120,7 +178,11 @@ fn a_model_on_demand_holds_weights_only_while_it_is_used() {
     let checkpoint = Folder::checkpoint("tiny-custom");
     let request = json!({"input": "Hi", "seed": 1, "max_new_tokens": 160, "ignore_eos": true});
     let expected = speak(&load(checkpoint.path(), "", None), &request);
-    let engine = load(checkpoint.path(), "load_on_demand = true\nunload_after_seconds = 1", None);
+    let engine = load(
+        checkpoint.path(),
+        "load_on_demand = true\nunload_after_seconds = 1",
+        None,
+    );
     let bytes = || engine.devices().next().unwrap().backend.weight_bytes();
     assert_eq!(bytes(), 0);
     for _ in 0..2 {

@@ -31,7 +31,10 @@ struct Gate {
 
 impl Gated {
     fn new(settings: &str) -> Self {
-        let (checkpoint, gate) = (Folder::checkpoint("tiny-custom"), Arc::<(Mutex<Gate>, Condvar)>::default());
+        let (checkpoint, gate) = (
+            Folder::checkpoint("tiny-custom"),
+            Arc::<(Mutex<Gate>, Condvar)>::default(),
+        );
         let shared = gate.clone();
         let tap = move |label: &str, rows: Rows| {
             let mut gate = shared.0.lock().unwrap();
@@ -41,19 +44,29 @@ impl Gated {
             } else if label == "talker_input" {
                 gate.rows.push(rows.len());
                 gate.holding = true;
-                shared.1.wait_while(gate, |gate| gate.closed).unwrap().holding = false;
+                shared
+                    .1
+                    .wait_while(gate, |gate| gate.closed)
+                    .unwrap()
+                    .holding = false;
             }
         };
         let engine = load(checkpoint.path(), settings, Some(Arc::new(tap)));
         *gate.0.lock().unwrap() = Gate::default();
-        Self { engine, gate, _checkpoint: checkpoint }
+        Self {
+            engine,
+            gate,
+            _checkpoint: checkpoint,
+        }
     }
 
     /// Starts `first`, and runs `meanwhile` while the driver is held after its first step.
     fn hold<T>(&self, first: &Value, meanwhile: impl FnOnce() -> T) -> (Reply, T) {
         self.gate.0.lock().unwrap().closed = true;
         let reply = start(&self.engine, first, true);
-        eventually("the driver reaches the gate", || self.gate.0.lock().unwrap().holding);
+        eventually("the driver reaches the gate", || {
+            self.gate.0.lock().unwrap().holding
+        });
         let result = meanwhile();
         self.gate.0.lock().unwrap().closed = false;
         self.gate.1.notify_all();
@@ -65,20 +78,31 @@ impl Gated {
 fn eight_requests_share_one_talker_step() {
     let gated = Gated::new("stages.talker.max_batch_rows = 1024");
     let before = stats(&gated.engine, "talker").batches;
-    let (first, mut replies) =
-        gated.hold(&frames(20), || Vec::from_iter((0..7).map(|_| start(&gated.engine, &frames(20), true))));
+    let (first, mut replies) = gated.hold(&frames(20), || {
+        Vec::from_iter((0..7).map(|_| start(&gated.engine, &frames(20), true)))
+    });
     replies.push(first);
-    assert_eq!(concurrently(replies, |reply| reply.collect().unwrap().0.len()), [20 * FRAME; 8]);
+    assert_eq!(
+        concurrently(replies, |reply| reply.collect().unwrap().0.len()),
+        [20 * FRAME; 8]
+    );
     let talker = stats(&gated.engine, "talker");
     assert_eq!(talker.widest_batch, 8);
-    assert_eq!(talker.batches - before, 21, "160 frames: one step alone, and then all together");
+    assert_eq!(
+        talker.batches - before,
+        21,
+        "160 frames: one step alone, and then all together"
+    );
     assert_drains(&gated.engine);
 }
 
 #[test]
 fn a_long_prefill_is_sliced_and_a_playing_stream_goes_on_beside_it() {
     let gated = Gated::new("stages.talker.max_batch_rows = 32");
-    let long = with(&frames(1), json!({"input": "The gulls follow it out to the light. ".repeat(30)}));
+    let long = with(
+        &frames(1),
+        json!({"input": "The gulls follow it out to the light. ".repeat(30)}),
+    );
     let (stream, other) = gated.hold(&frames(8), || {
         let other = start(&gated.engine, &long, true);
         // Its first audio is now overdue, which must not let it keep the device.
@@ -87,10 +111,15 @@ fn a_long_prefill_is_sliced_and_a_playing_stream_goes_on_beside_it() {
     });
     concurrently([stream, other], |reply| reply.collect().unwrap());
     assert!(stats(&gated.engine, "talker").longest_batch <= 32);
-    let Gate { rows, decoded_after, .. } = std::mem::take(&mut *gated.gate.0.lock().unwrap());
+    let Gate {
+        rows,
+        decoded_after,
+        ..
+    } = std::mem::take(&mut *gated.gate.0.lock().unwrap());
     let last_slice = rows.iter().rposition(|&rows| rows > 1).unwrap();
     assert!(
-        rows.iter().sum::<usize>() > 300 && rows[..last_slice].iter().filter(|&&rows| rows == 1).count() == 7,
+        rows.iter().sum::<usize>() > 300
+            && rows[..last_slice].iter().filter(|&&rows| rows == 1).count() == 7,
         "{rows:?}"
     );
     assert!(
@@ -104,8 +133,12 @@ fn a_stream_goes_before_a_whole_reply_that_came_first() {
     // Each prompt fills a batch, and its length tells it from the other.
     let gated = Gated::new("stages.talker.max_batch_rows = 20");
     let prompt = |digits: usize| with(&frames(1), json!({"input": "7".repeat(digits)}));
-    let (first, (whole, stream)) =
-        gated.hold(&frames(1), || (start(&gated.engine, &prompt(18), false), start(&gated.engine, &prompt(13), true)));
+    let (first, (whole, stream)) = gated.hold(&frames(1), || {
+        (
+            start(&gated.engine, &prompt(18), false),
+            start(&gated.engine, &prompt(13), true),
+        )
+    });
     concurrently([first, whole, stream], |reply| reply.collect().unwrap());
     assert_eq!(
         gated.gate.0.lock().unwrap().rows[1..],
@@ -116,7 +149,11 @@ fn a_stream_goes_before_a_whole_reply_that_came_first() {
 
 fn chunk_frames(mut reply: Reply) -> Vec<usize> {
     std::iter::from_fn(|| {
-        if let Event::Audio(samples) = reply.wait().unwrap() { Some(samples.len() / FRAME) } else { None }
+        if let Event::Audio(samples) = reply.wait().unwrap() {
+            Some(samples.len() / FRAME)
+        } else {
+            None
+        }
     })
     .collect()
 }
@@ -124,14 +161,24 @@ fn chunk_frames(mut reply: Reply) -> Vec<usize> {
 #[test]
 fn chunks_start_as_asked_and_grow_to_the_limit() {
     let checkpoint = Folder::checkpoint("tiny-custom");
-    let engine = load(checkpoint.path(), "stages.code2wav.max_chunk_frames = 6", None);
+    let engine = load(
+        checkpoint.path(),
+        "stages.code2wav.max_chunk_frames = 6",
+        None,
+    );
     let chunks = |count, first: usize| {
-        chunk_frames(start(&engine, &with(&frames(count), json!({"initial_codec_chunk_frames": first})), true))
+        chunk_frames(start(
+            &engine,
+            &with(&frames(count), json!({"initial_codec_chunk_frames": first})),
+            true,
+        ))
     };
     // A busy machine may shrink a later chunk, so only what must hold is checked. The pacer's own tests have the rest.
     let grown = chunks(100, 0);
     assert!(
-        grown[0] == 1 && grown.iter().max() == Some(&6) && grown.windows(2).all(|pair| pair[1] <= 2 * pair[0]),
+        grown[0] == 1
+            && grown.iter().max() == Some(&6)
+            && grown.windows(2).all(|pair| pair[1] <= 2 * pair[0]),
         "{grown:?}"
     );
     assert_eq!(chunks(12, 5)[0], 5);
@@ -146,21 +193,34 @@ fn a_client_that_stops_reading_delays_nobody_and_leaving_frees_its_lanes() {
     let stalled = start(&engine, &frames(30_000), true);
     // It would take its turn beside this one, were it not held up by its full ports.
     assert_eq!(speak(&engine, &frames(400)).len(), 400 * FRAME);
-    eventually("only the stalled request is left", || stats(&engine, "talker").lanes == 1);
-    assert!((1..=12).contains(&stats(&engine, "talker").pages), "it ran on: {:?}", stats(&engine, "talker"));
+    eventually("only the stalled request is left", || {
+        stats(&engine, "talker").lanes == 1
+    });
+    assert!(
+        (1..=12).contains(&stats(&engine, "talker").pages),
+        "it ran on: {:?}",
+        stats(&engine, "talker")
+    );
     drop(stalled);
     assert_drains(&engine);
 }
 
 #[test]
 fn requests_beyond_the_limit_wait_in_order_and_beyond_the_queue_are_refused() {
-    let gated = Gated::new("stages.talker = { max_requests = 1, max_waiting = 3 }\nstages.code2wav.max_requests = 1");
+    let gated = Gated::new(
+        "stages.talker = { max_requests = 1, max_waiting = 3 }\nstages.code2wav.max_requests = 1",
+    );
     let (first, mut replies) = gated.hold(&frames(70), || {
         let waiting = Vec::from_iter((0..3).map(|_| start(&gated.engine, &frames(70), false)));
-        let refused = gated.engine.models()[0].speak(speech(&frames(1), false)).err();
+        let refused = gated.engine.models()[0]
+            .speak(speech(&frames(1), false))
+            .err();
         (waiting, refused)
     });
-    assert_eq!(replies.1.take().map(|error| error.kind), Some(ErrorKind::Busy));
+    assert_eq!(
+        replies.1.take().map(|error| error.kind),
+        Some(ErrorKind::Busy)
+    );
     drop(replies.0.remove(1));
     for reply in [first].into_iter().chain(replies.0) {
         assert_eq!(reply.collect().unwrap().0.len(), 70 * FRAME);
@@ -171,9 +231,16 @@ fn requests_beyond_the_limit_wait_in_order_and_beyond_the_queue_are_refused() {
 
 #[test]
 fn stages_on_different_devices_give_the_same_speech() {
-    let (checkpoint, case) = (Folder::checkpoint("tiny-custom"), cases("tiny-custom").remove(3));
+    let (checkpoint, case) = (
+        Folder::checkpoint("tiny-custom"),
+        cases("tiny-custom").remove(3),
+    );
     for stage in ["talker", "code2wav"] {
-        let engine = load(checkpoint.path(), &format!("precision = 'f32'\nstages.{stage}.backend = 'reference'"), None);
+        let engine = load(
+            checkpoint.path(),
+            &format!("precision = 'f32'\nstages.{stage}.backend = 'reference'"),
+            None,
+        );
         let audio = start(&engine, &case.request, true).collect().unwrap().0;
         assert!(snr(&case.stored["audio"].values, &audio) > 100.0);
         assert_drains(&engine);
@@ -183,23 +250,44 @@ fn stages_on_different_devices_give_the_same_speech() {
 #[test]
 fn a_runaway_ends_at_a_bound_scaled_to_the_text_and_never_passes_the_context() {
     let checkpoint = Folder::checkpoint("tiny-odd");
-    checkpoint.edit_json("config.json", |config| config["talker_config"]["max_position_embeddings"] = 600.into());
+    checkpoint.edit_json("config.json", |config| {
+        config["talker_config"]["max_position_embeddings"] = 600.into()
+    });
     let engine = load(checkpoint.path(), "", None);
-    let finish =
-        |text: &str| start(&engine, &json!({"input": text, "ignore_eos": true}), false).collect().map(|reply| reply.1);
-    let (short, long, longest) =
-        (finish("Hi").unwrap(), finish(&"7".repeat(30)).unwrap(), finish(&"7".repeat(100)).unwrap());
-    assert_eq!((short.reason, short.output_tokens), (FinishReason::Length, 192));
+    let finish = |text: &str| {
+        start(&engine, &json!({"input": text, "ignore_eos": true}), false)
+            .collect()
+            .map(|reply| reply.1)
+    };
+    let (short, long, longest) = (
+        finish("Hi").unwrap(),
+        finish(&"7".repeat(30)).unwrap(),
+        finish(&"7".repeat(100)).unwrap(),
+    );
+    assert_eq!(
+        (short.reason, short.output_tokens),
+        (FinishReason::Length, 192)
+    );
     assert_eq!((long.input_tokens, long.output_tokens), (30, 360));
-    assert_eq!(longest.output_tokens, 600 - 110, "the prompt has ten rows beside the text");
-    assert_mentions(&finish(&"7".repeat(2000)).unwrap_err().message, &["`input` is too long", "600"]);
+    assert_eq!(
+        longest.output_tokens,
+        600 - 110,
+        "the prompt has ten rows beside the text"
+    );
+    assert_mentions(
+        &finish(&"7".repeat(2000)).unwrap_err().message,
+        &["`input` is too long", "600"],
+    );
 }
 
 #[test]
 fn the_end_can_be_put_off() {
     let (checkpoint, case) = (
         Folder::checkpoint("tiny-design"),
-        cases("tiny-design").into_iter().find(|c| c.name.ends_with("at-two")).unwrap(),
+        cases("tiny-design")
+            .into_iter()
+            .find(|c| c.name.ends_with("at-two"))
+            .unwrap(),
     );
     let engine = load(checkpoint.path(), "precision = 'f32'", None);
     let made = |fields| speak(&engine, &with(&case.request, fields)).len() / FRAME;
@@ -212,15 +300,20 @@ fn the_end_can_be_put_off() {
 fn under_any_limits_and_cancels_each_reply_equals_its_solo_run_and_nothing_is_left() {
     let checkpoint = Folder::checkpoint("tiny-custom");
     let request = |kind: usize| {
-        with(&frames(1 + 3 * kind), json!({"input": "Tea and ".repeat(1 + 5 * (kind % 3)), "seed": kind}))
+        with(
+            &frames(1 + 3 * kind),
+            json!({"input": "Tea and ".repeat(1 + 5 * (kind % 3)), "seed": kind}),
+        )
     };
     let alone = load(checkpoint.path(), "", None);
     let solo = Vec::from_iter((0..6).map(|kind| speak(&alone, &request(kind))));
     for seed in 0..8 {
-        let mut draws = (0..).map(|index| plugin_api::random::Stream::seeded(seed, "schedule").uniform(index));
+        let mut draws =
+            (0..).map(|index| plugin_api::random::Stream::seeded(seed, "schedule").uniform(index));
         let mut below = |bound: usize| (draws.next().unwrap() * bound as f32) as usize;
         let mut limits = |stage: &str| {
-            let (requests, rows, chunk, memory) = (1 + below(5), 1 + below(40), 1 + below(9), below(3) * 100);
+            let (requests, rows, chunk, memory) =
+                (1 + below(5), 1 + below(40), 1 + below(9), below(3) * 100);
             format!(
                 "stages.{stage} = {{ max_requests = {requests}, max_batch_rows = {rows}, max_chunk_frames = {chunk}, lane_memory = '{memory} kB', cache_memory = '{memory} kB' }}\n"
             )
@@ -228,9 +321,13 @@ fn under_any_limits_and_cancels_each_reply_equals_its_solo_run_and_nothing_is_le
         let settings = limits("talker") + &limits("code2wav");
         let engine = load(checkpoint.path(), &settings, None);
         // Each request's kind, whether it is a stream, and the events after which its client leaves.
-        let plans = Vec::from_iter(
-            (0..12).map(|_| (below(6), below(2) == 0, if below(3) == 0 { below(3) } else { usize::MAX })),
-        );
+        let plans = Vec::from_iter((0..12).map(|_| {
+            (
+                below(6),
+                below(2) == 0,
+                if below(3) == 0 { below(3) } else { usize::MAX },
+            )
+        }));
         concurrently(plans, |(kind, is_stream, patience)| {
             let (mut reply, mut audio) = (start(&engine, &request(kind), is_stream), Vec::new());
             for _ in 0..patience {

@@ -19,20 +19,50 @@ fn deltas(reply: &Response) -> Vec<u8> {
 
 #[test]
 fn ffmpeg_decodes_every_format_over_every_transport_to_its_length() {
-    let Some(_) = needs(Command::new("ffmpeg").arg("-version").output().ok(), "ffmpeg") else { return };
+    let Some(_) = needs(
+        Command::new("ffmpeg").arg("-version").output().ok(),
+        "ffmpeg",
+    ) else {
+        return;
+    };
     let ((server, _checkpoint), folder) = (serve("tiny-custom"), Folder::empty());
     // The most that a stream's decoder adds, in samples.
-    for (format, padding) in [("wav", 0), ("flac", 0), ("opus", 0), ("mp3", 1057 + 576), ("aac", 2048)] {
+    for (format, padding) in [
+        ("wav", 0),
+        ("flac", 0),
+        ("opus", 0),
+        ("mp3", 1057 + 576),
+        ("aac", 2048),
+    ] {
         let request = with(&hello(), json!({"response_format": format}));
-        let [whole, raw, events] =
-            [json!({"stream": false}), json!({"stream_format": "audio"}), json!({"stream": true})]
-                .map(|way| server.speak(&with(&request, way)));
+        let [whole, raw, events] = [
+            json!({"stream": false}),
+            json!({"stream_format": "audio"}),
+            json!({"stream": true}),
+        ]
+        .map(|way| server.speak(&with(&request, way)));
         assert!(deltas(&events) == raw.body && !raw.cut, "{format}");
-        for (file, padding) in [(whole.body, if format == "aac" { padding } else { 0 }), (raw.body, padding)] {
+        for (file, padding) in [
+            (whole.body, if format == "aac" { padding } else { 0 }),
+            (raw.body, padding),
+        ] {
             let mut ffmpeg = Command::new("ffmpeg");
-            ffmpeg.args(["-v", "error", "-i", &folder.write("file", file), "-ar", "24000", "-f", "s16le", "-"]);
+            ffmpeg.args([
+                "-v",
+                "error",
+                "-i",
+                &folder.write("file", file),
+                "-ar",
+                "24000",
+                "-f",
+                "s16le",
+                "-",
+            ]);
             let samples = succeeds(&mut ffmpeg).len() / 2;
-            assert!((5 * FRAME..=5 * FRAME + padding).contains(&samples), "{format}: {samples}");
+            assert!(
+                (5 * FRAME..=5 * FRAME + padding).contains(&samples),
+                "{format}: {samples}"
+            );
         }
     }
 }
@@ -46,55 +76,102 @@ fn with_no_stream_field_the_format_decides_and_openais_names_default_to_mp3() {
         (json!({"response_format": "pcm"}), "audio/pcm", true),
         (json!({"response_format": "opus"}), "audio/ogg", true),
         (json!({"model": "tts-1"}), "audio/mpeg", true),
-        (json!({"model": "gpt-4o-mini-tts", "stream": false}), "audio/mpeg", false),
+        (
+            json!({"model": "gpt-4o-mini-tts", "stream": false}),
+            "audio/mpeg",
+            false,
+        ),
         (json!({"stream": true}), "text/event-stream", true),
     ] {
         let reply = server.speak(&with(&hello(), fields.clone()));
         assert_eq!(
-            (reply.header("content-type"), reply.header("content-length").is_empty()),
+            (
+                reply.header("content-type"),
+                reply.header("content-length").is_empty()
+            ),
             (media_type, is_streamed),
             "{fields}"
         );
     }
-    let (whole, events) = (server.speak(&hello()), server.speak(&with(&hello(), json!({"stream_format": "sse"}))));
+    let (whole, events) = (
+        server.speak(&hello()),
+        server.speak(&with(&hello(), json!({"stream_format": "sse"}))),
+    );
     let done = events.events().pop().unwrap();
-    assert_eq!((&done["type"], &done["usage"]["output_tokens"]), (&json!("speech.audio.done"), &json!(5)));
-    assert_eq!(done["usage"]["total_tokens"].to_string(), whole.header("x-vllm-omni-total-tokens"));
+    assert_eq!(
+        (&done["type"], &done["usage"]["output_tokens"]),
+        (&json!("speech.audio.done"), &json!(5))
+    );
+    assert_eq!(
+        done["usage"]["total_tokens"].to_string(),
+        whole.header("x-vllm-omni-total-tokens")
+    );
     assert!(
         done["usage"]["input_tokens"].as_u64() > Some(0)
-            && events.body.starts_with(b"event: speech.audio.delta\ndata: {")
+            && events
+                .body
+                .starts_with(b"event: speech.audio.delta\ndata: {")
     );
 }
 
 #[test]
 fn speed_and_sample_rate_give_their_lengths_whole_and_streamed() {
     let (server, _checkpoint) = serve("tiny-custom");
-    for (fields, samples) in
-        [(json!({"speed": 0.5}), 10 * FRAME), (json!({"speed": 1.5, "sample_rate": 48_000}), 20 * FRAME / 3)]
-    {
+    for (fields, samples) in [
+        (json!({"speed": 0.5}), 10 * FRAME),
+        (json!({"speed": 1.5, "sample_rate": 48_000}), 20 * FRAME / 3),
+    ] {
         let whole = server.speak(&with(&hello(), fields.clone())).samples();
-        let streamed = server.speak(&with(&with(&hello(), fields), json!({"response_format": "pcm"}))).samples();
-        assert!(whole.len() == samples && streamed == whole, "{} of {samples}", whole.len());
+        let streamed = server
+            .speak(&with(
+                &with(&hello(), fields),
+                json!({"response_format": "pcm"}),
+            ))
+            .samples();
+        assert!(
+            whole.len() == samples && streamed == whole,
+            "{} of {samples}",
+            whole.len()
+        );
     }
     let (toy, _folder) = serve_toy("", "");
     let bare = toy.speak(&json!({"input": "abcd", "response_format": "pcm"}));
-    assert_eq!((bare.header("x-sample-rate"), bare.samples().len()), ("24000", 3 * 16), "the toy speaks at 8 kHz");
+    assert_eq!(
+        (bare.header("x-sample-rate"), bare.samples().len()),
+        ("24000", 3 * 16),
+        "the toy speaks at 8 kHz"
+    );
 }
 
 #[test]
 fn openais_names_aliases_and_language_codes_mean_the_configured_ones() {
-    let (first, second) = (Folder::checkpoint("tiny-custom"), Folder::checkpoint("tiny-instruct"));
+    let (first, second) = (
+        Folder::checkpoint("tiny-custom"),
+        Folder::checkpoint("tiny-instruct"),
+    );
     let config = format!(
         "server.voice_list = 'objects'\nmodels.a.checkpoint = '.'\nmodels.b.checkpoint = {:?}\n\
          aliases.models.tts-1-hd = 'b'\naliases.voices = {{ Nova = ['absent', 'old_tom'], boss = 'lan' }}",
         second.path()
     );
     let server = Server::start(&["--config", &first.write("deploy.toml", &config)]);
-    let speak =
-        |fields: Value| server.speak(&with(&with(&hello(), json!({"response_format": "wav"})), fields)).samples();
+    let speak = |fields: Value| {
+        server
+            .speak(&with(
+                &with(&hello(), json!({"response_format": "wav"})),
+                fields,
+            ))
+            .samples()
+    };
     for (alias, plain) in [
-        (json!({"model": "tts-1", "voice": "alloy"}), json!({"model": "a", "voice": "ada"})),
-        (json!({"voice": {"id": "Ballad"}}), json!({"voice": "ballad"})),
+        (
+            json!({"model": "tts-1", "voice": "alloy"}),
+            json!({"model": "a", "voice": "ada"}),
+        ),
+        (
+            json!({"voice": {"id": "Ballad"}}),
+            json!({"voice": "ballad"}),
+        ),
         (json!({"voice": "nova"}), json!({"voice": "old_tom"})),
         (json!({"voice": "boss"}), json!({"voice": "lan"})),
         (json!({"model": "tts-1-hd"}), json!({"model": "b"})),
@@ -110,9 +187,15 @@ fn openais_names_aliases_and_language_codes_mean_the_configured_ones() {
         server.get(VOICES).json()["voices"][0],
         json!({"id": "ada", "name": "ada", "languages": ["zh", "en", "de"], "sample_rate": 24_000})
     );
-    assert_eq!(server.get("/v1/audio/models").json()["models"][1]["id"], "b");
+    assert_eq!(
+        server.get("/v1/audio/models").json()["models"][1]["id"],
+        "b"
+    );
     let wrong = first.write("wrong.toml", config.replace("= 'b'", "= 'c'"));
-    assert_mentions(&fails(&mut engine(&["check", "--config", &wrong])), &["wrong.toml:4", "unknown model `c`"]);
+    assert_mentions(
+        &fails(&mut engine(&["check", "--config", &wrong])),
+        &["wrong.toml:4", "unknown model `c`"],
+    );
 }
 
 #[test]
@@ -124,16 +207,42 @@ fn each_item_of_a_batch_succeeds_or_fails_by_itself() {
         json!({"input": "Three.", "speaker": "lan"}),
     ];
     let shared = with(&hello(), json!({"voice": "old_tom", "input": null}));
-    let reply = server.post(route, with(&shared, json!({"items": items})).to_string().as_bytes()).json();
-    assert_eq!([&reply["total"], &reply["succeeded"], &reply["failed"]], [3, 2, 1]);
-    for (index, solo) in [(0, items[0].clone()), (2, json!({"input": "Three.", "voice": "lan"}))] {
+    let reply = server
+        .post(
+            route,
+            with(&shared, json!({"items": items}))
+                .to_string()
+                .as_bytes(),
+        )
+        .json();
+    assert_eq!(
+        [&reply["total"], &reply["succeeded"], &reply["failed"]],
+        [3, 2, 1]
+    );
+    for (index, solo) in [
+        (0, items[0].clone()),
+        (2, json!({"input": "Three.", "voice": "lan"})),
+    ] {
         let result = &reply["results"][index];
         assert!(from_base64(&result["audio_data"]) == server.speak(&with(&shared, solo)).body);
-        assert_eq!((&result["index"], &result["usage"]["output_tokens"]), (&json!(index), &json!(5)));
+        assert_eq!(
+            (&result["index"], &result["usage"]["output_tokens"]),
+            (&json!(index), &json!(5))
+        );
     }
-    assert_mentions(reply["results"][1]["error"].as_str().unwrap(), &["`voice`", "eve"]);
-    for items in [json!([]), json!(["One."]), json!(vec![&items[0]; 33]), Value::Null] {
-        server.post(route, json!({"items": items}).to_string().as_bytes()).error(400, Some("items"));
+    assert_mentions(
+        reply["results"][1]["error"].as_str().unwrap(),
+        &["`voice`", "eve"],
+    );
+    for items in [
+        json!([]),
+        json!(["One."]),
+        json!(vec![&items[0]; 33]),
+        Value::Null,
+    ] {
+        server
+            .post(route, json!({"items": items}).to_string().as_bytes())
+            .error(400, Some("items"));
     }
 }
 
@@ -145,9 +254,14 @@ fn a_failure_in_mid_stream_is_seen_by_the_client() {
     assert!(raw.status == 200 && raw.cut && unspelt(&floats(&raw.body)).starts_with("Fine."));
     let events = server.speak(&with(&request, json!({"stream": true})));
     let last = events.events().pop().unwrap();
-    assert_eq!((&last["type"], &last["error"]["partial_audio"]), (&json!("speech.audio.error"), &json!(true)));
+    assert_eq!(
+        (&last["type"], &last["error"]["partial_audio"]),
+        (&json!("speech.audio.error"), &json!(true))
+    );
     assert_mentions(
-        &server.speak(&with(&request, json!({"stream": false}))).error(500, None),
+        &server
+            .speak(&with(&request, json!({"stream": false})))
+            .error(500, None),
         &["segment 2", "panicked"],
     );
 }
@@ -155,11 +269,20 @@ fn a_failure_in_mid_stream_is_seen_by_the_client() {
 #[test]
 fn every_file_of_the_page_is_served_and_shells_get_completions() {
     let (server, _folder) = serve_toy("", "");
-    for file in std::fs::read_dir(repository().join("engine/server/page")).unwrap().map(Result::unwrap) {
+    for file in std::fs::read_dir(repository().join("engine/crates/server/page"))
+        .unwrap()
+        .map(Result::unwrap)
+    {
         let served = server.get(&format!("/page/{}", file.file_name().display()));
-        assert!(served.body == std::fs::read(file.path()).unwrap(), "{file:?}");
+        assert!(
+            served.body == std::fs::read(file.path()).unwrap(),
+            "{file:?}"
+        );
     }
-    assert_mentions(server.get("/").header("content-security-policy"), &["default-src 'self'"]);
+    assert_mentions(
+        server.get("/").header("content-security-policy"),
+        &["default-src 'self'"],
+    );
     for shell in ["bash", "zsh", "fish"] {
         assert_mentions(
             &String::from_utf8(succeeds(&mut engine(&["completions", shell]))).unwrap(),

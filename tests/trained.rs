@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use descant_runtime::deploy::Deploy;
+use descant_config::Deploy;
 use descant_runtime::{Engine, Event, Tap};
 use plugin_api::Rows;
 use serde_json::{Value, json};
@@ -23,7 +23,11 @@ fn smollm2() -> Option<Value> {
 }
 
 fn load_model(expected: &Value, settings: &str, tap: Option<Tap>) -> Engine {
-    load(expected["checkpoint"].as_str().unwrap(), &format!("plugin = {:?}\n{settings}", library()), tap)
+    load(
+        expected["checkpoint"].as_str().unwrap(),
+        &format!("plugin = {:?}\n{settings}", library()),
+        tap,
+    )
 }
 
 #[test]
@@ -31,7 +35,10 @@ fn smollm2_gives_the_greedy_replies_of_transformers() {
     let Some(expected) = smollm2() else { return };
     let engine = load_model(&expected, "precision = 'f32'", None);
     let cases = expected["cases"].as_array().unwrap();
-    let replies: Vec<_> = cases.iter().map(|case| start(&engine, &case["request"], false)).collect();
+    let replies: Vec<_> = cases
+        .iter()
+        .map(|case| start(&engine, &case["request"], false))
+        .collect();
     for (case, mut reply) in cases.iter().zip(replies) {
         let mut text = String::new();
         let finish = loop {
@@ -65,13 +72,22 @@ impl Scores {
         if self.rows > 0 {
             self.surprise -= f64::from(self.latest[self.ids[self.rows] as usize]);
         }
-        let log_total = logits.iter().map(|&logit| f64::from(logit).exp()).sum::<f64>().ln();
-        self.latest = logits.iter().map(|&logit| (f64::from(logit) - log_total) as f32).collect();
+        let log_total = logits
+            .iter()
+            .map(|&logit| f64::from(logit).exp())
+            .sum::<f64>()
+            .ln();
+        self.latest = logits
+            .iter()
+            .map(|&logit| (f64::from(logit) - log_total) as f32)
+            .collect();
         if self.exact.len() == self.rows {
             self.exact.push(self.latest.clone());
         }
         let pairs = self.exact[self.rows].iter().zip(&self.latest);
-        self.divergence += pairs.map(|(&exact, &found)| f64::from(exact.exp() * (exact - found))).sum::<f64>();
+        self.divergence += pairs
+            .map(|(&exact, &found)| f64::from(exact.exp() * (exact - found)))
+            .sum::<f64>();
         self.rows += 1;
     }
 }
@@ -85,14 +101,21 @@ fn score(expected: &Value, precision: &str, exact: &mut Vec<Vec<f32>>) -> (f64, 
         let mut scores = sink.lock().unwrap();
         match label {
             "ids" => scores.ids.extend(rows.as_ids().unwrap()),
-            "logits" => rows.as_floats().unwrap().chunks(rows.channels).for_each(|row| scores.add(row)),
+            "logits" => rows
+                .as_floats()
+                .unwrap()
+                .chunks(rows.channels)
+                .for_each(|row| scores.add(row)),
             _ => {}
         }
     };
     let settings = format!("precision = '{precision}'\noptions.label_all_logits = true");
     let engine = load_model(expected, &settings, Some(Arc::new(tap)));
     // This also forgets any warm-up.
-    *shared.lock().unwrap() = Scores { exact: std::mem::take(exact), ..Scores::default() };
+    *shared.lock().unwrap() = Scores {
+        exact: std::mem::take(exact),
+        ..Scores::default()
+    };
 
     let prose = std::fs::read_to_string(Kit("chat-llm").path("prose.txt")).unwrap();
     let request = json!({"messages": [{"role": "user", "content": prose}], "max_tokens": 1});
@@ -100,7 +123,10 @@ fn score(expected: &Value, precision: &str, exact: &mut Vec<Vec<f32>>) -> (f64, 
     let scores = std::mem::take(&mut *shared.lock().unwrap());
     assert_eq!(expected["prose"]["prompt_tokens"], scores.rows);
     *exact = scores.exact;
-    ((scores.surprise / (scores.rows - 1) as f64).exp(), scores.divergence / scores.rows as f64)
+    (
+        (scores.surprise / (scores.rows - 1) as f64).exp(),
+        scores.divergence / scores.rows as f64,
+    )
 }
 
 #[test]
@@ -111,12 +137,22 @@ fn q8_keeps_the_perplexity_of_smollm2_within_one_percent() {
     let [full, _, q8, _] = ["f32", "bf16", "q8", "q4"].map(|precision| {
         let (perplexity, divergence) = score(&expected, precision, &mut exact);
         println!("{precision:<9}  {perplexity:>10.4}  {divergence:.6}");
-        assert_eq!(divergence > 0.0, precision != "f32", "{precision} diverges by {divergence}");
+        assert_eq!(
+            divergence > 0.0,
+            precision != "f32",
+            "{precision} diverges by {divergence}"
+        );
         perplexity
     });
     let independent = expected["prose"]["perplexity"].as_f64().unwrap();
-    assert!((full / independent - 1.0).abs() < 0.001, "f32 gives {full}, and transformers {independent}");
-    assert!((q8 / full - 1.0).abs() < 0.01, "q8 gives {q8}, and f32 {full}");
+    assert!(
+        (full / independent - 1.0).abs() < 0.001,
+        "f32 gives {full}, and transformers {independent}"
+    );
+    assert!(
+        (q8 / full - 1.0).abs() < 0.01,
+        "q8 gives {q8}, and f32 {full}"
+    );
 }
 
 #[test]
@@ -128,13 +164,20 @@ fn the_shipped_voice_chat_speaks_what_it_writes() {
     let steady = json!({"noise_scale": 0, "noise_w": 0});
     let asked = json!({"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 40,
         "temperature": 0, "modalities": ["text", "audio"]});
-    let (text, audio, _) = start(&engine, &with(&asked, steady.clone()), true).gather().unwrap();
+    let (text, audio, _) = start(&engine, &with(&asked, steady.clone()), true)
+        .gather()
+        .unwrap();
     let speaker = engine.model(Some("speech")).unwrap();
-    let (reply, live) = speaker.speak_live(speech(&with(&steady, json!({"input": text})), true)).unwrap();
+    let (reply, live) = speaker
+        .speak_live(speech(&with(&steady, json!({"input": text})), true))
+        .unwrap();
     drop(live);
     let alone = reply.collect().unwrap().0;
     let seconds = audio.len() / speaker.offer().sample_rate as usize;
-    assert!(text.contains("blue") && (6..25).contains(&seconds), "{seconds} s for {text:?}");
+    assert!(
+        text.contains("blue") && (6..25).contains(&seconds),
+        "{seconds} s for {text:?}"
+    );
     assert!(audio == alone);
 }
 
@@ -143,8 +186,13 @@ fn piper_voices_match_the_onnx_backend() {
     if !may_download() {
         return;
     }
-    let request = crate::piper::noiseless("The keeper climbed the stairs, and lit the lamp for the night.");
-    for voice in ["en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high"] {
+    let request =
+        crate::piper::noiseless("The keeper climbed the stairs, and lit the lamp for the night.");
+    for voice in [
+        "en_US-ljspeech-medium",
+        "en_US-john-medium",
+        "en_GB-cori-high",
+    ] {
         let say = |settings: &str| {
             let settings = format!("plugin = 'piper'\noptions.voice = '{voice}'\n{settings}");
             speak(&load("rhasspy/piper-voices", &settings, None), &request)

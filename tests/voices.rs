@@ -13,7 +13,14 @@ fn clip() -> Vec<u8> {
 }
 
 fn serve(checkpoint: &Folder, voices: &str) -> Server {
-    Server::start(&["--model", checkpoint.path(), "--precision", "f32", "--voices-dir", voices])
+    Server::start(&[
+        "--model",
+        checkpoint.path(),
+        "--precision",
+        "f32",
+        "--voices-dir",
+        voices,
+    ])
 }
 
 /// A stored case, with a voice's name in place of its reference.
@@ -22,7 +29,10 @@ fn assert_speaks_as(server: &Server, voice: Value, name: &str) {
     let case = case(name, "tiny-base");
     let named = json!({"voice": voice, "ref_audio": null, "ref_text": null,
                        "x_vector_only_mode": null, "speaker_embedding": null});
-    let snr = snr(&case.stored["audio"].values, &server.speak(&with(&case.request, named)).samples());
+    let snr = snr(
+        &case.stored["audio"].values,
+        &server.speak(&with(&case.request, named)).samples(),
+    );
     assert!(snr >= case.min_snr_db, "{name}: {snr:.1} dB");
 }
 
@@ -32,10 +42,16 @@ fn names(server: &Server) -> Value {
 
 #[test]
 fn a_voice_is_added_used_and_removed_through_any_process_that_shares_the_folder() {
-    let (checkpoint, custom) = (Folder::checkpoint("tiny-base"), Folder::checkpoint("tiny-custom"));
+    let (checkpoint, custom) = (
+        Folder::checkpoint("tiny-base"),
+        Folder::checkpoint("tiny-custom"),
+    );
     let folder = checkpoint.join("new/voices");
-    let (one, other, cannot_clone) =
-        (serve(&checkpoint, &folder), serve(&checkpoint, &folder), serve(&custom, &folder));
+    let (one, other, cannot_clone) = (
+        serve(&checkpoint, &folder),
+        serve(&checkpoint, &folder),
+        serve(&custom, &folder),
+    );
     let parts: [(_, &[u8]); 4] = [
         ("name", "Zoë 2".as_bytes()),
         ("consent", b"c1"),
@@ -53,12 +69,26 @@ fn a_voice_is_added_used_and_removed_through_any_process_that_shares_the_folder(
         (&listed["voices"], &listed["uploaded_voices"]),
         (&json!(["Zoë 2", "default"]), &json!([added["voice"]]))
     );
-    let stated = ["consent", "mime_type", "file_size", "ref_text"].map(|key| added["voice"][key].clone());
-    assert_eq!(stated, [json!("c1"), json!("audio/wav"), json!(clip().len()), json!(TRANSCRIPT)]);
+    let stated =
+        ["consent", "mime_type", "file_size", "ref_text"].map(|key| added["voice"][key].clone());
+    assert_eq!(
+        stated,
+        [
+            json!("c1"),
+            json!("audio/wav"),
+            json!(clip().len()),
+            json!(TRANSCRIPT)
+        ]
+    );
 
     let embedding = case("embedding", "tiny-base").request["speaker_embedding"].to_string();
     assert_eq!(
-        other.upload(&[("name", b"given"), ("speaker_embedding", embedding.as_bytes())]).json()["voice"]["embedding_dim"],
+        other
+            .upload(&[
+                ("name", b"given"),
+                ("speaker_embedding", embedding.as_bytes())
+            ])
+            .json()["voice"]["embedding_dim"],
         96
     );
     assert_speaks_as(&one, json!("given"), "embedding");
@@ -74,32 +104,65 @@ fn a_voice_is_added_used_and_removed_through_any_process_that_shares_the_folder(
     ]));
     assert_speaks_as(&one, json!("Zoë 2"), "xvector");
     let lines = succeeds(&mut engine(&["voices", "list", "--voices-dir", &folder]));
-    assert_eq!(String::from_utf8(lines).unwrap(), "given\tembedding\tno transcript\nzoë 2\taudio/wav\tno transcript\n");
+    assert_eq!(
+        String::from_utf8(lines).unwrap(),
+        "given\tembedding\tno transcript\nzoë 2\taudio/wav\tno transcript\n"
+    );
     assert_mentions(
-        &cannot_clone.speak(&json!({"input": "Hi", "voice": "given"})).error(400, Some("voice")),
+        &cannot_clone
+            .speak(&json!({"input": "Hi", "voice": "given"}))
+            .error(400, Some("voice")),
         &["cannot clone"],
     );
     assert_mentions(
-        &cannot_clone.upload(&[("name", b"Ada"), ("audio_sample", &clip())]).error(400, Some("name")),
+        &cannot_clone
+            .upload(&[("name", b"Ada"), ("audio_sample", &clip())])
+            .error(400, Some("name")),
         &["built-in"],
     );
 
     let deleted = one.delete(&format!("{VOICES}/Zo%C3%AB%202")).json();
     assert_eq!([&deleted["success"], &deleted["deleted"]], [true; 2]);
-    succeeds(&mut engine(&["voices", "remove", "GIVEN", "--voices-dir", &folder]));
+    succeeds(&mut engine(&[
+        "voices",
+        "remove",
+        "GIVEN",
+        "--voices-dir",
+        &folder,
+    ]));
     assert_eq!(names(&other), json!(["default"]));
-    other.speak(&json!({"input": "Hi", "voice": "given"})).error(400, Some("voice"));
+    other
+        .speak(&json!({"input": "Hi", "voice": "given"}))
+        .error(400, Some("voice"));
     other.delete(&format!("{VOICES}/given")).error(404, None);
-    assert_mentions(&fails(&mut engine(&["voices", "remove", "given", "--voices-dir", &folder])), &["no voice"]);
+    assert_mentions(
+        &fails(&mut engine(&[
+            "voices",
+            "remove",
+            "given",
+            "--voices-dir",
+            &folder,
+        ])),
+        &["no voice"],
+    );
 }
 
 #[test]
 fn a_refused_or_broken_upload_leaves_the_old_voice_whole_and_no_name_leaves_the_folder() {
     let checkpoint = Folder::checkpoint("tiny-base");
-    let (server, clip, outside) =
-        (serve(&checkpoint, &checkpoint.join("voices")), clip(), checkpoint.write("outside.voice", ""));
+    let (server, clip, outside) = (
+        serve(&checkpoint, &checkpoint.join("voices")),
+        clip(),
+        checkpoint.write("outside.voice", ""),
+    );
     assert_eq!(
-        server.upload(&[("name", b"gulls"), ("ref_text", TRANSCRIPT.as_bytes()), ("audio_sample", &clip)]).status,
+        server
+            .upload(&[
+                ("name", b"gulls"),
+                ("ref_text", TRANSCRIPT.as_bytes()),
+                ("audio_sample", &clip)
+            ])
+            .status,
         200
     );
     let stored = checkpoint.read("voices/gulls.voice");
@@ -109,20 +172,47 @@ fn a_refused_or_broken_upload_leaves_the_old_voice_whole_and_no_name_leaves_the_
         (("audio_sample", &clip[..49_000]), "audio_sample", "cut"),
         (("audio_sample", b""), "audio_sample", "empty"),
         (("audio_sample", &short), "audio_sample", "least is 1 s"),
-        (("speaker_embedding", b"[1, 2]"), "speaker_embedding", "takes 96"),
+        (
+            ("speaker_embedding", b"[1, 2]"),
+            "speaker_embedding",
+            "takes 96",
+        ),
         (("speaker_embedding", b"one"), "speaker_embedding", "JSON"),
         (("consent", b"only"), "audio_sample", "missing"),
     ] {
-        assert_mentions(&server.upload(&[("name", b"gulls"), part]).error(400, Some(field)), &[hint]);
+        assert_mentions(
+            &server
+                .upload(&[("name", b"gulls"), part])
+                .error(400, Some(field)),
+            &[hint],
+        );
     }
-    for name in ["../outside", "..", "/tmp/x", "a\\b", "a\nb", " ", "Default", &"n".repeat(81)] {
-        server.upload(&[("name", name.as_bytes()), ("audio_sample", &clip)]).error(400, Some("name"));
+    for name in [
+        "../outside",
+        "..",
+        "/tmp/x",
+        "a\\b",
+        "a\nb",
+        " ",
+        "Default",
+        &"n".repeat(81),
+    ] {
+        server
+            .upload(&[("name", name.as_bytes()), ("audio_sample", &clip)])
+            .error(400, Some("name"));
     }
-    server.delete(&format!("{VOICES}/..%2Foutside")).error(404, None);
-    server.delete(&format!("{VOICES}/%ff")).error(400, Some("name"));
+    server
+        .delete(&format!("{VOICES}/..%2Foutside"))
+        .error(404, None);
+    server
+        .delete(&format!("{VOICES}/%ff"))
+        .error(400, Some("name"));
     assert_mentions(&server.post(VOICES, b"{}").error(400, None), &["multipart"]);
 
-    let body = form(&[("name", b"gulls"), ("audio_sample", &wav(24_000, &sound(1, 90_000)))]);
+    let body = form(&[
+        ("name", b"gulls"),
+        ("audio_sample", &wav(24_000, &sound(1, 90_000))),
+    ]);
     let head = format!(
         "POST {VOICES} HTTP/1.1\r\nHost: x\r\nContent-Type: multipart/form-data; boundary=cut-here\r\n\
          Content-Length: {}\r\n\r\n",
@@ -135,7 +225,12 @@ fn a_refused_or_broken_upload_leaves_the_old_voice_whole_and_no_name_leaves_the_
 
     assert_speaks_as(&server, json!("gulls"), "icl-long-text");
     assert!(checkpoint.read("voices/gulls.voice") == stored && std::fs::exists(outside).unwrap());
-    assert_eq!(std::fs::read_dir(checkpoint.join("voices")).unwrap().count(), 1);
+    assert_eq!(
+        std::fs::read_dir(checkpoint.join("voices"))
+            .unwrap()
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -143,19 +238,34 @@ fn a_writer_that_is_killed_at_any_moment_leaves_a_whole_voice() {
     let folder = Folder::empty();
     let clips = [1, 2].map(|seed| wav(48_000, &sound(seed, 20 * 48_000)));
     let add = |at: usize| {
-        engine(&["voices", "add", "v", &folder.write(&format!("{at}.wav"), &clips[at]), "--voices-dir", folder.path()])
+        engine(&[
+            "voices",
+            "add",
+            "v",
+            &folder.write(&format!("{at}.wav"), &clips[at]),
+            "--voices-dir",
+            folder.path(),
+        ])
     };
-    let (store, start) = (descant_runtime::voices::Store::new(folder.path().into()), std::time::Instant::now());
+    let (store, start) = (
+        descant_runtime::voices::Store::new(folder.path().into()),
+        std::time::Instant::now(),
+    );
     succeeds(&mut add(0));
     let usual = start.elapsed();
     for round in 0..30 {
-        let mut writer = add(round % 2).stderr(std::process::Stdio::null()).spawn().unwrap();
+        let mut writer = add(round % 2)
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
         let deadline = std::time::Instant::now() + usual * round as u32 / 20;
         while std::time::Instant::now() < deadline {
             assert!(clips.contains(&store.get("v").unwrap().unwrap().1));
         }
         writer.kill().and_then(|()| writer.wait()).unwrap();
-        assert!(clips.contains(&store.get("v").unwrap().unwrap().1) && store.list().unwrap().len() == 1);
+        assert!(
+            clips.contains(&store.get("v").unwrap().unwrap().1) && store.list().unwrap().len() == 1
+        );
     }
 }
 
@@ -166,8 +276,15 @@ fn a_file_of_format_1_opens_and_a_damaged_or_newer_one_is_named() {
         "description":null,"media_type":"audio/wav","clip_bytes":50266,
         "clip_sha256":"92e6d2bf06ecb137c8756eeaf6370f0cb88bc7b77dce8981069547e1f4752300","embedding":[]}"#;
     let file = |version, name: &str| {
-        [format!("descant-voice {version}\n{}\n", header.replace('\n', "").replace("Gulls", name)).as_bytes(), &clip()]
-            .concat()
+        [
+            format!(
+                "descant-voice {version}\n{}\n",
+                header.replace('\n', "").replace("Gulls", name)
+            )
+            .as_bytes(),
+            &clip(),
+        ]
+        .concat()
     };
     checkpoint.write("voices/gulls.voice", file(1, "Gulls"));
     checkpoint.write("voices/newer.voice", file(2, "newer"));
@@ -177,8 +294,18 @@ fn a_file_of_format_1_opens_and_a_damaged_or_newer_one_is_named() {
     let server = serve(&checkpoint, &checkpoint.join("voices"));
     assert_speaks_as(&server, json!("gulls"), "icl-long-text");
     assert_eq!(names(&server), json!(["cut", "Gulls", "default"]));
-    assert_mentions(&server.speak(&json!({"input": "Hi", "voice": "newer"})).error(500, None), &["newer engine"]);
-    assert_mentions(&server.speak(&json!({"input": "Hi", "voice": "cut"})).error(500, None), &["\"cut\"", "damaged"]);
+    assert_mentions(
+        &server
+            .speak(&json!({"input": "Hi", "voice": "newer"}))
+            .error(500, None),
+        &["newer engine"],
+    );
+    assert_mentions(
+        &server
+            .speak(&json!({"input": "Hi", "voice": "cut"}))
+            .error(500, None),
+        &["\"cut\"", "damaged"],
+    );
 }
 
 #[test]
@@ -188,37 +315,85 @@ fn a_folder_of_vllm_omnis_voices_loads_as_it_is() {
     assert_speaks_as(&server, json!("plain"), "xvector");
     assert_speaks_as(&server, json!("Gulls"), "icl-long-text");
 
-    checkpoint.write("theirs/good.safetensors", std::fs::read(kit.join("gulls-icl.safetensors")).unwrap());
+    checkpoint.write(
+        "theirs/good.safetensors",
+        std::fs::read(kit.join("gulls-icl.safetensors")).unwrap(),
+    );
     let voices = json!({
         "good": {"mode": "icl", "ref_text": "Not this."}, "untold": {"file": "good.safetensors", "mode": "icl"},
         "away": {"filename": "../model.safetensors"}, "absent": {}, "odd": 7,
     });
-    checkpoint
-        .write("theirs/custom_voice_manifest.json", json!({"model_type": "qwen3_tts", "voices": voices}).to_string());
-    let settings =
-        "server.custom_voice_dir = 'theirs'\n[models.tts]\ncheckpoint = '.'\nprecision = 'f32'\noptions.voice = 'good'";
+    checkpoint.write(
+        "theirs/custom_voice_manifest.json",
+        json!({"model_type": "qwen3_tts", "voices": voices}).to_string(),
+    );
+    let settings = "server.custom_voice_dir = 'theirs'\n[models.tts]\ncheckpoint = '.'\nprecision = 'f32'\noptions.voice = 'good'";
     let server = Server::start(&["--config", &checkpoint.write("deploy.toml", settings)]);
     assert_eq!(names(&server), json!(["good", "default"]));
-    assert_mentions(&server.log(), &["no ref_text", "outside the folder", "absent.safetensors", "\"odd\""]);
+    assert_mentions(
+        &server.log(),
+        &[
+            "no ref_text",
+            "outside the folder",
+            "absent.safetensors",
+            "\"odd\"",
+        ],
+    );
     // The request's own transcript wins, and with no name it gets the deployment's voice.
     let case = case("icl-long-text", "tiny-base");
     assert!(
-        snr(&case.stored["audio"].values, &server.speak(&with(&case.request, json!({"ref_audio": null}))).samples())
-            > 50.0
+        snr(
+            &case.stored["audio"].values,
+            &server
+                .speak(&with(&case.request, json!({"ref_audio": null})))
+                .samples()
+        ) > 50.0
     );
 }
 
 #[test]
 fn a_designed_voice_is_kept_as_its_sample() {
-    let (design, base) = (Folder::checkpoint("tiny-design"), Folder::checkpoint("tiny-base"));
-    let config = design
-        .write("deploy.toml", "server.voices_dir = 'voices'\n[models.tts]\ncheckpoint = '.'\noptions.min_tokens = 15");
+    let (design, base) = (
+        Folder::checkpoint("tiny-design"),
+        Folder::checkpoint("tiny-base"),
+    );
+    let config = design.write(
+        "deploy.toml",
+        "server.voices_dir = 'voices'\n[models.tts]\ncheckpoint = '.'\noptions.min_tokens = 15",
+    );
     let text = ["--config", &config, "--seed", "4"];
-    succeeds(engine(&["voices", "add", "calm", "--describe", "A calm voice.", "--ref-text", TRANSCRIPT]).args(text));
-    let sample = succeeds(engine(&["say", TRANSCRIPT, "--instructions", "A calm voice.", "-o", "-"]).args(text));
+    succeeds(
+        engine(&[
+            "voices",
+            "add",
+            "calm",
+            "--describe",
+            "A calm voice.",
+            "--ref-text",
+            TRANSCRIPT,
+        ])
+        .args(text),
+    );
+    let sample = succeeds(
+        engine(&[
+            "say",
+            TRANSCRIPT,
+            "--instructions",
+            "A calm voice.",
+            "-o",
+            "-",
+        ])
+        .args(text),
+    );
 
-    let by_name =
-        succeeds(&mut say_hello(&["--model", base.path(), "--voice", "calm", "--voices-dir", &design.join("voices")]));
+    let by_name = succeeds(&mut say_hello(&[
+        "--model",
+        base.path(),
+        "--voice",
+        "calm",
+        "--voices-dir",
+        &design.join("voices"),
+    ]));
     let by_clip = succeeds(&mut say_hello(&[
         "--model",
         base.path(),
@@ -251,10 +426,18 @@ fn silence_is_no_voice() {
         let clip = wav(24_000, &samples);
         let stored = server.upload(&[("name", b"mute"), ("audio_sample", &clip)]);
         assert_mentions(&stored.error(400, Some("audio_sample")), &["silent"]);
-        assert_mentions(&server.speak(&cloning(&clip)).error(400, Some("ref_audio")), &["silent"]);
+        assert_mentions(
+            &server.speak(&cloning(&clip)).error(400, Some("ref_audio")),
+            &["silent"],
+        );
     }
     let quiet = Vec::from_iter(sound(1, 48_000).iter().map(|sample| sample / 100.0));
-    assert_eq!(server.upload(&[("name", b"quiet"), ("audio_sample", &wav(24_000, &quiet))]).status, 200);
+    assert_eq!(
+        server
+            .upload(&[("name", b"quiet"), ("audio_sample", &wav(24_000, &quiet))])
+            .status,
+        200
+    );
 }
 
 #[test]
@@ -264,16 +447,29 @@ fn an_accent_names_one_voice_however_it_is_typed_and_old_pairs_both_open() {
     let server = serve(&checkpoint, &checkpoint.join("voices"));
     let store = |name: &str, seed| {
         let clip = wav(24_000, &sound(seed, 24_000));
-        assert_eq!(server.upload(&[("name", name.as_bytes()), ("audio_sample", &clip)]).status, 200);
+        assert_eq!(
+            server
+                .upload(&[("name", name.as_bytes()), ("audio_sample", &clip)])
+                .status,
+            200
+        );
     };
-    let audio = |name: &str| server.speak(&with(&crate::http::hello(), json!({"voice": name}))).samples();
+    let audio = |name: &str| {
+        server
+            .speak(&with(&crate::http::hello(), json!({"voice": name})))
+            .samples()
+    };
     store(decomposed, 1);
     let first = audio(decomposed);
     let first_file = checkpoint.read("voices/rene%cc%81.voice");
     assert!(audio(composed) == first);
     store(composed, 2);
     let second = audio(composed);
-    assert!(second != first && audio(decomposed) == second && names(&server) == json!([composed, "default"]));
+    assert!(
+        second != first
+            && audio(decomposed) == second
+            && names(&server) == json!([composed, "default"])
+    );
 
     // An earlier release kept both.
     checkpoint.write("voices/rene%cc%81.voice", first_file);

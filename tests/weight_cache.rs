@@ -10,11 +10,26 @@ const TEXT_WIDTH: usize = 3072;
 
 fn wide_checkpoint() -> Folder {
     let checkpoint = Folder::checkpoint("tiny-custom");
-    checkpoint.edit_json("config.json", |config| config["talker_config"]["text_hidden_size"] = TEXT_WIDTH.into());
+    checkpoint.edit_json("config.json", |config| {
+        config["talker_config"]["text_hidden_size"] = TEXT_WIDTH.into()
+    });
     checkpoint.edit_tensors(TALKER, |tensors| {
-        for (_, tensor) in tensors.iter_mut().filter(|(name, _)| name.contains(".text_")) {
-            tensor.shape.iter_mut().filter(|size| **size == 128).for_each(|size| *size = TEXT_WIDTH);
-            tensor.values = tensor.values.iter().cycle().take(tensor.shape.iter().product()).copied().collect();
+        for (_, tensor) in tensors
+            .iter_mut()
+            .filter(|(name, _)| name.contains(".text_"))
+        {
+            tensor
+                .shape
+                .iter_mut()
+                .filter(|size| **size == 128)
+                .for_each(|size| *size = TEXT_WIDTH);
+            tensor.values = tensor
+                .values
+                .iter()
+                .cycle()
+                .take(tensor.shape.iter().product())
+                .copied()
+                .collect();
         }
     });
     checkpoint
@@ -23,13 +38,21 @@ fn wide_checkpoint() -> Folder {
 /// The audio and the log.
 fn say(checkpoint: &Folder, cache: &str, limit: &str) -> (Vec<u8>, String) {
     let deploy = format!("[server]\nweight_cache = '{limit}'\n[models.tts]\ncheckpoint = '.'");
-    let exit = run(say_hello(&["--config", &checkpoint.write("deploy.toml", deploy)]).env("DESCANT_CACHE", cache), b"");
+    let exit = run(
+        say_hello(&["--config", &checkpoint.write("deploy.toml", deploy)])
+            .env("DESCANT_CACHE", cache),
+        b"",
+    );
     assert_eq!(exit.code, Some(0), "{}", exit.stderr);
     (exit.stdout, exit.stderr)
 }
 
 fn files(cache: &Folder) -> Vec<PathBuf> {
-    fs::read_dir(cache.join("weights")).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+    fs::read_dir(cache.join("weights"))
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path())
+        .collect()
 }
 
 #[test]
@@ -41,7 +64,9 @@ fn cached_weights_give_the_same_audio_and_follow_the_checkpoint() {
         assert!(say(&checkpoint, cache.path(), "1 GB").0 == expected);
     }
 
-    let [file] = &files(&cache)[..] else { panic!("not one file") };
+    let [file] = &files(&cache)[..] else {
+        panic!("not one file")
+    };
     let whole = fs::read(file).unwrap();
     fs::write(file, vec![1; whole.len()]).unwrap();
     let (audio, log) = say(&checkpoint, cache.path(), "1 GB");
@@ -51,7 +76,13 @@ fn cached_weights_give_the_same_audio_and_follow_the_checkpoint() {
     // Only its contents tell the new file from the old.
     let talker = || fs::File::open(checkpoint.join(TALKER)).unwrap();
     let date = talker().metadata().unwrap().modified().unwrap();
-    checkpoint.edit_tensors(TALKER, |tensors| tensors.get_mut("talker.codec_head.weight").unwrap().values.reverse());
+    checkpoint.edit_tensors(TALKER, |tensors| {
+        tensors
+            .get_mut("talker.codec_head.weight")
+            .unwrap()
+            .values
+            .reverse()
+    });
     talker().set_modified(date).unwrap();
     let (changed, _) = say(&checkpoint, cache.path(), "1 GB");
     assert!(changed != expected && changed == say(&checkpoint, cache.path(), "0 GB").0);

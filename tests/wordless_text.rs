@@ -23,13 +23,26 @@ fn every_family_gives_silence_and_still_checks_the_request() {
     ] {
         let server = Server::start(&["--model", checkpoint.path()]);
         for text in WORDLESS {
-            for way in [json!({"input": text}), json!({"input": text, "stream_format": "audio"})] {
+            for way in [
+                json!({"input": text}),
+                json!({"input": text, "stream_format": "audio"}),
+            ] {
                 let reply = server.speak(&with(&fields, way));
-                assert!(reply.samples() == silence(reply.header("x-sample-rate").parse().unwrap()), "{text}");
+                assert!(
+                    reply.samples() == silence(reply.header("x-sample-rate").parse().unwrap()),
+                    "{text}"
+                );
             }
         }
-        server.speak(&with(&fields, json!({"input": "...", "language": "Klingon"}))).error(400, Some("language"));
-        server.speak(&with(&fields, json!({"input": " "}))).error(400, Some("input"));
+        server
+            .speak(&with(
+                &fields,
+                json!({"input": "...", "language": "Klingon"}),
+            ))
+            .error(400, Some("language"));
+        server
+            .speak(&with(&fields, json!({"input": " "})))
+            .error(400, Some("input"));
     }
 }
 
@@ -37,14 +50,25 @@ fn every_family_gives_silence_and_still_checks_the_request() {
 fn every_route_gives_silence() {
     for speaker in ["", "options.takes_live_text = true"] {
         let chat = "[models.echo]\ncheckpoint = 'toy'\noptions.chats = true\n[pipelines.talk]\nsteps = ['echo', 'toy']";
-        let (server, folder) = serve_toy("wyoming_listen = '127.0.0.1:0'", &format!("{speaker}\n{chat}"));
+        let (server, folder) = serve_toy(
+            "wyoming_listen = '127.0.0.1:0'",
+            &format!("{speaker}\n{chat}"),
+        );
         let mut socket = WebSocket::open(&server, STREAM);
-        socket.send("session.config", json!({"stream_audio": true, "sample_rate": 8000}));
+        socket.send(
+            "session.config",
+            json!({"stream_audio": true, "sample_rate": 8000}),
+        );
         assert!(floats(&socket.utter([".", "😀"]).0) == silence(8000));
 
         let mut client = Wyoming::open(&server);
         client.send("synthesize", json!({"text": "..."}));
-        let payloads = Vec::from_iter(client.until("audio-stop").into_iter().flat_map(|frame| frame.payload));
+        let payloads = Vec::from_iter(
+            client
+                .until("audio-stop")
+                .into_iter()
+                .flat_map(|frame| frame.payload),
+        );
         assert!(floats(&payloads) == silence(8000));
 
         let request = json!({"messages": [{"role": "user", "content": "😀."}], "modalities": ["text", "audio"]});
@@ -53,8 +77,11 @@ fn every_route_gives_silence() {
 
         let config = folder.join("deploy.toml");
         assert!(
-            floats(&succeeds(&mut engine(&["say", "...", "--config", &config, "--model", "toy", "-o", "-"]))[44..])
-                == silence(8000)
+            floats(
+                &succeeds(&mut engine(&[
+                    "say", "...", "--config", &config, "--model", "toy", "-o", "-"
+                ]))[44..]
+            ) == silence(8000)
         );
     }
 }
@@ -63,6 +90,13 @@ fn every_route_gives_silence() {
 fn a_sound_effect_needs_no_words() {
     let checkpoint = Kit("moss-tts").checkpoint("tiny-soundeffect");
     let server = Server::start(&["--model", checkpoint.path()]);
-    let request = json!({"input": "", "ambient_sound": "Rain.", "max_new_tokens": 3, "ignore_eos": true});
-    assert!(server.speak(&request).samples().iter().any(|&sample| sample != 0.0));
+    let request =
+        json!({"input": "", "ambient_sound": "Rain.", "max_new_tokens": 3, "ignore_eos": true});
+    assert!(
+        server
+            .speak(&request)
+            .samples()
+            .iter()
+            .any(|&sample| sample != 0.0)
+    );
 }

@@ -12,7 +12,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::Result;
 use clap::Parser;
-use descant_runtime::deploy::Deploy;
+use descant_config::Deploy;
 use descant_runtime::{Engine, Parts, Speech};
 use plugin_api::{Data, Rows};
 use serde_json::{Map, Value, json};
@@ -38,14 +38,30 @@ fn main() -> Result<()> {
             let _ = sender.send((label.to_owned(), rows));
         }
     };
-    let engine = Engine::load(&Deploy::read(&config)?, &Parts { tap: Some(Arc::new(tap)), ..parts::parts() })?;
+    let engine = Engine::load(
+        &Deploy::read(&config)?,
+        &Parts {
+            tap: Some(Arc::new(tap)),
+            ..parts::parts()
+        },
+    )?;
     // The warm-up has labelled values too.
     while recorded.try_recv().is_ok() {}
 
     for line in std::io::stdin().lines() {
         let fields: Map<String, Value> = serde_json::from_str(&line?)?;
-        let text = fields.get("input").and_then(Value::as_str).unwrap_or_default().into();
-        engine.models()[0].speak(Speech { text, fields, incremental: false })?.collect()?;
+        let text = fields
+            .get("input")
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .into();
+        engine.models()[0]
+            .speak(Speech {
+                text,
+                fields,
+                incremental: false,
+            })?
+            .collect()?;
         let mut by_label = BTreeMap::<String, Vec<Value>>::new();
         for (label, rows) in recorded.try_iter() {
             by_label.entry(label).or_default().extend(json_rows(&rows));

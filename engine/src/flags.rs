@@ -7,7 +7,7 @@ use base64::prelude::*;
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use descant_backend::Precision;
-use descant_runtime::deploy::{Admission, Backends, Deploy, Overrides, Threads, parse_precision};
+use descant_config::{Admission, Backends, Deploy, Overrides, Threads, parse_precision};
 use descant_runtime::voices::{REFERENCE_FIELDS, Store};
 use descant_runtime::{Model, Speech};
 use serde_json::Value;
@@ -43,7 +43,10 @@ pub fn parse_backends(list: &str) -> Result<Backends, String> {
 }
 
 fn parse_threads(count: &str) -> Result<Threads, String> {
-    count.parse::<i64>().map_err(|error| error.to_string())?.try_into()
+    count
+        .parse::<i64>()
+        .map_err(|error| error.to_string())?
+        .try_into()
 }
 
 impl Deployment {
@@ -52,19 +55,42 @@ impl Deployment {
     }
 
     pub fn read_or(self, default_model: &str) -> Result<Deploy> {
-        let Self { config, model, precision, backend, threads, voices_dir } = self;
+        let Self {
+            config,
+            model,
+            precision,
+            backend,
+            threads,
+            voices_dir,
+        } = self;
         let model = model.or(config.is_none().then(|| default_model.into()));
         let file = config.map_or(Ok(Deploy::default()), |path| Deploy::read(&path))?;
-        file.with(Overrides { model, precision, backend, threads, voices_dir })
+        file.with(Overrides {
+            model,
+            precision,
+            backend,
+            threads,
+            voices_dir,
+        })
     }
 
     /// For commands that use one model: the others are not loaded. If none is named, a voice to clone gets one that can.
     pub fn read_first(self, fields: &FieldFlags) -> Result<Deploy> {
-        let store = Store::new(self.voices_dir.clone().unwrap_or(Deploy::default().voices_dir()));
-        let is_stored = fields.voice.as_ref().is_some_and(|name| !matches!(store.get(name), Ok(None)));
+        let store = Store::new(
+            self.voices_dir
+                .clone()
+                .unwrap_or(Deploy::default().voices_dir()),
+        );
+        let is_stored = fields
+            .voice
+            .as_ref()
+            .is_some_and(|name| !matches!(store.get(name), Ok(None)));
         let named = self.model.clone();
-        let mut deploy =
-            self.read_or(if is_stored || !fields.ref_audio.is_empty() { CLONING_MODEL } else { DEFAULT_MODEL })?;
+        let mut deploy = self.read_or(if is_stored || !fields.ref_audio.is_empty() {
+            CLONING_MODEL
+        } else {
+            DEFAULT_MODEL
+        })?;
         if named.is_none_or(|name| !deploy.pipelines.contains_key(&name)) {
             deploy.models.truncate(1);
             deploy.pipelines.clear();
@@ -75,10 +101,19 @@ impl Deployment {
 
     /// All of the deploy file's models, if it has others than `loaded`. Their weights wait until they are needed.
     pub fn read_around(self, loaded: &str) -> Result<Option<Deploy>> {
-        let Some(_) = self.config else { return Ok(None) };
-        let mut deploy = Self { model: None, ..self }.read()?;
+        let Some(_) = self.config else {
+            return Ok(None);
+        };
+        let mut deploy = Self {
+            model: None,
+            ..self
+        }
+        .read()?;
         deploy.server.admission = Admission::Queue;
-        deploy.models.iter_mut().for_each(|(name, model)| model.load_on_demand |= name != loaded);
+        deploy
+            .models
+            .iter_mut()
+            .for_each(|(name, model)| model.load_on_demand |= name != loaded);
         Ok((deploy.models.len() > 1).then_some(deploy))
     }
 }
@@ -111,7 +146,10 @@ pub struct FieldFlags {
 
 fn parse_assignment(assignment: &str) -> Result<(String, Value), &'static str> {
     let (name, value) = assignment.split_once('=').ok_or("write FIELD=VALUE")?;
-    Ok((name.into(), serde_json::from_str(value).unwrap_or(value.into())))
+    Ok((
+        name.into(),
+        serde_json::from_str(value).unwrap_or(value.into()),
+    ))
 }
 
 /// Read with the flags: once, as a pipe requires, and before any model loads.
@@ -121,12 +159,16 @@ fn parse_clip(clip: PathBuf) -> Result<String, String> {
 
 /// A URL as it is. A file is the user's own, so it is read here, wherever it is.
 pub fn inline_clip(clip: &Path) -> Result<String> {
-    match clip
-        .to_str()
-        .filter(|text| ["http://", "https://", "data:", "file:"].iter().any(|scheme| text.starts_with(scheme)))
-    {
+    match clip.to_str().filter(|text| {
+        ["http://", "https://", "data:", "file:"]
+            .iter()
+            .any(|scheme| text.starts_with(scheme))
+    }) {
         Some(url) => Ok(url.into()),
-        None => Ok(format!("data:;base64,{}", BASE64_STANDARD.encode(read_clip(clip)?))),
+        None => Ok(format!(
+            "data:;base64,{}",
+            BASE64_STANDARD.encode(read_clip(clip)?)
+        )),
     }
 }
 
@@ -136,12 +178,21 @@ pub fn read_clip(path: &Path) -> Result<Vec<u8>> {
 
 impl FieldFlags {
     pub fn apply(&self, model: &Model, speech: &mut Speech) -> Result<()> {
-        if let Some((name, _)) = self.set.iter().find(|(name, _)| model.field_names().all(|known| known != name)) {
-            bail!("--set: {}", descant_runtime::deploy::unknown("field", name, model.field_names()));
+        if let Some((name, _)) = self
+            .set
+            .iter()
+            .find(|(name, _)| model.field_names().all(|known| known != name))
+        {
+            bail!(
+                "--set: {}",
+                descant_config::unknown("field", name, model.field_names())
+            );
         }
         if self.voice.is_some() || !self.ref_audio.is_empty() {
             // A benchmark's request starts with a voice of the engine's choosing.
-            speech.fields.retain(|name, _| !REFERENCE_FIELDS.contains(&name.as_str()));
+            speech
+                .fields
+                .retain(|name, _| !REFERENCE_FIELDS.contains(&name.as_str()));
         }
         let texts = [
             ("ref_text", &self.ref_text),
@@ -149,16 +200,28 @@ impl FieldFlags {
             ("language", &self.language),
             ("instructions", &self.instructions),
         ];
-        speech.fields.extend(texts.into_iter().filter_map(|(name, text)| Some((name.into(), text.clone()?.into()))));
+        speech.fields.extend(
+            texts
+                .into_iter()
+                .filter_map(|(name, text)| Some((name.into(), text.clone()?.into()))),
+        );
         match &self.ref_audio[..] {
             [] => {}
-            [clip] => _ = speech.fields.insert("ref_audio".into(), clip.clone().into()),
+            [clip] => {
+                _ = speech
+                    .fields
+                    .insert("ref_audio".into(), clip.clone().into())
+            }
             clips => {
-                let clips = clips.iter().map(|clip| serde_json::json!({"audio_path": clip}));
+                let clips = clips
+                    .iter()
+                    .map(|clip| serde_json::json!({"audio_path": clip}));
                 speech.fields.insert("references".into(), clips.collect());
             }
         }
-        speech.fields.extend(self.seed.map(|seed| ("seed".into(), seed.into())));
+        speech
+            .fields
+            .extend(self.seed.map(|seed| ("seed".into(), seed.into())));
         speech.fields.extend(self.set.clone());
         Ok(())
     }

@@ -26,13 +26,19 @@ pub fn start(format: LogFormat, usual_filter: &str) {
             write!(out, "{field}=")?;
         }
         // A line break or a terminal's escape in a client's words could forge a line.
-        format!("{value:?}").chars().try_for_each(|letter| match letter.is_control() {
-            true => write!(out, "{}", letter.escape_default()),
-            false => out.write_char(letter),
-        })
+        format!("{value:?}")
+            .chars()
+            .try_for_each(|letter| match letter.is_control() {
+                true => write!(out, "{}", letter.escape_default()),
+                false => out.write_char(letter),
+            })
     });
     match format {
         LogFormat::Text => logs.fmt_fields(fields.delimited(" ")).init(),
-        LogFormat::Json => logs.json().flatten_event(true).with_current_span(false).init(),
+        LogFormat::Json => logs
+            .json()
+            .flatten_event(true)
+            .with_current_span(false)
+            .init(),
     }
 }

@@ -68,7 +68,9 @@ enum Command {
 
 fn main() -> ExitCode {
     #[allow(unsafe_code)]
-    if std::env::var_os("XDG_RUNTIME_DIR").is_none() && std::env::var_os("MESA_VK_DEVICE_SELECT").is_none() {
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none()
+        && std::env::var_os("MESA_VK_DEVICE_SELECT").is_none()
+    {
         // With no desktop, Mesa's layer that looks for the screen's GPU prints errors that mean nothing.
         // SAFETY: there is no other thread yet.
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
@@ -77,7 +79,7 @@ fn main() -> ExitCode {
     let command = Cli::parse().command;
     let (format, filter) = match &command {
         Command::Serve(serve) => (serve.log_format, "info"),
-        _ => (LogFormat::Text, "warn,descant_hub=info"),
+        _ => (LogFormat::Text, "warn,descant_checkpoint::hub=info"),
     };
     logs::start(format, filter);
     run(command).unwrap_or_else(|error| {
@@ -88,7 +90,10 @@ fn main() -> ExitCode {
         }
         eprintln!("error: {message}");
         if message.contains("cannot download") && !message.contains(parts::SMALLEST_MODEL) {
-            eprintln!("  - or hear a voice of 60 MB: engine say --config {} \"Hello.\"", parts::SMALLEST_CONFIG);
+            eprintln!(
+                "  - or hear a voice of 60 MB: engine say --config {} \"Hello.\"",
+                parts::SMALLEST_CONFIG
+            );
         }
         ExitCode::FAILURE
     })
@@ -114,9 +119,15 @@ fn run(command: Command) -> Result<ExitCode> {
             std::io::Write::write_all(&mut std::io::stdout(), &script)?;
         }
         Command::Synth { recipe, out } => {
-            let is_empty = out.read_dir().map_or(true, |mut entries| entries.next().is_none());
-            ensure!(is_empty, "{} is not empty, and seeded weights must not replace real ones", out.display());
-            descant_synth::synthesise(&recipe, &out)?;
+            let is_empty = out
+                .read_dir()
+                .map_or(true, |mut entries| entries.next().is_none());
+            ensure!(
+                is_empty,
+                "{} is not empty, and seeded weights must not replace real ones",
+                out.display()
+            );
+            descant_devtools::synth::synthesise(&recipe, &out)?;
         }
     }
     Ok(ExitCode::SUCCESS)

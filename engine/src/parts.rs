@@ -22,7 +22,12 @@ pub fn parts() -> Parts {
         cpu: |threads| Arc::new(cpu(threads)),
         reference: |_| Arc::new(Reference),
         gpus: vec![
-            GpuKind { name: "cuda", is_plausible: || true, list: descant_cuda::list, open: descant_cuda::open },
+            GpuKind {
+                name: "cuda",
+                is_plausible: || true,
+                list: descant_cuda::list,
+                open: descant_cuda::open,
+            },
             GpuKind {
                 name: "wgpu",
                 is_plausible: descant_wgpu::is_plausible,

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use descant_config::{Deploy, Listen, parse_host};
 use descant_runtime::Engine;
-use descant_runtime::deploy::{Deploy, Listen, parse_host};
 use descant_server::{Server, Settings};
 use plugin_api::Error;
 
@@ -53,19 +53,33 @@ impl Serve {
     /// The ports are opened first: a clash shows at once, and probes get an answer while the models load.
     pub fn run(self) -> Result<()> {
         let (ring, rings) = sync_channel(1);
-        let bell = Bell { ring, wants_reload: Arc::default() };
+        let bell = Bell {
+            ring,
+            wants_reload: Arc::default(),
+        };
         // Before anything slow: a signal that comes during the load must not end the process.
         let signals = signals::Signals::catch()?;
         let deploy = self.read_deploy()?;
-        let settings =
-            Settings::of(&deploy, &std::env::var_os("DESCANT_API_KEY").unwrap_or_default().to_string_lossy());
+        let settings = Settings::of(
+            &deploy,
+            &std::env::var_os("DESCANT_API_KEY")
+                .unwrap_or_default()
+                .to_string_lossy(),
+        );
         let http = bind(&deploy.server.listen, "--listen")?;
-        let wyoming = self.wyoming.as_ref().or(deploy.server.wyoming_listen.as_ref());
-        let wyoming = wyoming.map(|address| bind(address, "--wyoming")).transpose()?;
+        let wyoming = self
+            .wyoming
+            .as_ref()
+            .or(deploy.server.wyoming_listen.as_ref());
+        let wyoming = wyoming
+            .map(|address| bind(address, "--wyoming"))
+            .transpose()?;
         if let Some(address) = wyoming.as_ref().map(TcpListener::local_addr).transpose()? {
             tracing::info!("Wyoming on tcp://{address}");
             if !address.ip().is_loopback() && settings.is_wyoming_open() {
-                tracing::warn!("anyone who can reach {address} can use Wyoming; set `server.wyoming_peers`");
+                tracing::warn!(
+                    "anyone who can reach {address} can use Wyoming; set `server.wyoming_peers`"
+                );
             }
         }
         let address = http.local_addr()?;
@@ -86,7 +100,10 @@ impl Serve {
 
     fn read_deploy(&self) -> Result<Deploy> {
         let mut deploy = self.deployment.clone().read()?;
-        deploy.server.allowed_hosts.extend(self.allow_host.iter().cloned());
+        deploy
+            .server
+            .allowed_hosts
+            .extend(self.allow_host.iter().cloned());
         if let Some(address) = &self.listen {
             deploy.server.listen = address.clone();
         }
@@ -114,7 +131,9 @@ impl Serve {
             }
             if bell.wants_reload.swap(false, Ordering::Relaxed) {
                 tracing::info!("reading the deploy file again");
-                let next = self.read_deploy().and_then(|next| Ok((reload(&engine, &next)?, next)));
+                let next = self
+                    .read_deploy()
+                    .and_then(|next| Ok((reload(&engine, &next)?, next)));
                 match next {
                     Ok((next, its_deploy)) => {
                         (engine, deploy) = (next.into(), its_deploy);
@@ -133,16 +152,25 @@ fn bind(Listen(address): &Listen, flag: &str) -> Result<TcpListener> {
 }
 
 fn reload(engine: &Engine, deploy: &Deploy) -> Result<Engine, Error> {
-    Error::catch("the loader", || engine.reload(deploy, &parts()).map_err(|error| Error::failed(format!("{error:#}"))))
+    Error::catch("the loader", || {
+        engine
+            .reload(deploy, &parts())
+            .map_err(|error| Error::failed(format!("{error:#}")))
+    })
 }
 
 /// Each stage takes the first of its backends that works now, which may be the same device.
 fn recover(survivors: &Engine, deploy: &Deploy) -> Result<Engine> {
     let attempt = |&seconds| {
         std::thread::sleep(Duration::from_secs(seconds));
-        reload(survivors, deploy).inspect_err(|error| tracing::error!("cannot recover: {error}")).ok()
+        reload(survivors, deploy)
+            .inspect_err(|error| tracing::error!("cannot recover: {error}"))
+            .ok()
     };
-    RECOVERY_WAITS.iter().find_map(attempt).context("a device is lost, and its models have no other backend")
+    RECOVERY_WAITS
+        .iter()
+        .find_map(attempt)
+        .context("a device is lost, and its models have no other backend")
 }
 
 #[cfg(unix)]
@@ -160,7 +188,13 @@ mod signals {
         pub fn catch() -> Result<Self> {
             // The usual soft limit of 1,024 files is below the limit on connections.
             let maximum = getrlimit(Resource::Nofile).maximum;
-            let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+            let _ = setrlimit(
+                Resource::Nofile,
+                Rlimit {
+                    current: maximum,
+                    maximum,
+                },
+            );
             signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGTERM]).map(Self)
         }
 
@@ -171,16 +205,22 @@ mod signals {
                     let _ = bell.ring.try_send(());
                 }
                 // Whoever presses Ctrl-C again does not want to wait.
-                let _ = signal_hook::flag::register_conditional_default(SIGINT, Arc::new(true.into()));
+                let _ =
+                    signal_hook::flag::register_conditional_default(SIGINT, Arc::new(true.into()));
                 tracing::info!("draining");
                 match server.drain() {
                     true => tracing::info!("drained"),
-                    false => tracing::warn!("the time to drain is up, and the remaining requests are cut off"),
+                    false => tracing::warn!(
+                        "the time to drain is up, and the remaining requests are cut off"
+                    ),
                 }
                 // Without the libraries' destructors, which their threads may still need.
                 signal_hook::low_level::exit(0);
             };
-            std::thread::Builder::new().name("signals".into()).spawn(obey).map(drop)
+            std::thread::Builder::new()
+                .name("signals".into())
+                .spawn(obey)
+                .map(drop)
         }
     }
 }

@@ -11,7 +11,11 @@ pub struct Tally {
 
 impl Tally {
     pub fn record(&mut self, name: &str, verdict: Result<String, impl Display>) {
-        *if verdict.is_ok() { &mut self.passed } else { &mut self.failed } += 1;
+        *if verdict.is_ok() {
+            &mut self.passed
+        } else {
+            &mut self.failed
+        } += 1;
         match verdict {
             Ok(detail) => println!("ok    {name}: {detail}"),
             Err(error) => println!("FAIL  {name}: {error:#}"),
@@ -20,6 +24,10 @@ impl Tally {
 
     pub fn finish(self) -> ExitCode {
         println!("{} passed, {} failed", self.passed, self.failed);
-        if self.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+        if self.failed == 0 {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        }
     }
 }

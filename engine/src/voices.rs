@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use descant_runtime::deploy::Deploy;
+use descant_config::Deploy;
 use descant_runtime::voices::{NewVoice, Voices, check_name};
 use descant_runtime::{Engine, Speech};
 use plugin_api::FinishReason;
@@ -13,8 +13,7 @@ use crate::flags::{Deployment, read_clip};
 use crate::parts::{DESIGN_MODEL, parts};
 
 /// About seven seconds, with most of the sounds of English.
-const SAMPLE_TEXT: &str =
-    "When the evening ferry was due, she would put down her book, open the shutters, and just watch the harbour.";
+const SAMPLE_TEXT: &str = "When the evening ferry was due, she would put down her book, open the shutters, and just watch the harbour.";
 
 #[derive(Subcommand)]
 pub enum VoicesCommand {
@@ -72,7 +71,9 @@ pub struct Add {
 
 impl Folder {
     fn open(self) -> Result<Voices> {
-        let mut deploy = self.config.map_or(Ok(Deploy::default()), |path| Deploy::read(&path))?;
+        let mut deploy = self
+            .config
+            .map_or(Ok(Deploy::default()), |path| Deploy::read(&path))?;
         deploy.server.voices_dir = self.voices_dir.or(deploy.server.voices_dir);
         Ok(Voices::new(&deploy))
     }
@@ -87,15 +88,25 @@ impl VoicesCommand {
                 let all = store.list()?;
                 for about in &all {
                     // Escaped, so that a voice is one line and cannot drive the terminal.
-                    let transcript =
-                        about.transcript.as_ref().map_or("no transcript".into(), |text| format!("{text:?}"));
-                    println!("{}\t{}\t{transcript}", about.name, about.media_type.as_deref().unwrap_or("embedding"));
+                    let transcript = about
+                        .transcript
+                        .as_ref()
+                        .map_or("no transcript".into(), |text| format!("{text:?}"));
+                    println!(
+                        "{}\t{}\t{transcript}",
+                        about.name,
+                        about.media_type.as_deref().unwrap_or("embedding")
+                    );
                 }
                 eprintln!("{} in {}", all.len(), store.folder().display());
             }
             Self::Remove { name, folder } => {
                 let store = folder.open()?.store;
-                ensure!(store.remove(&name)?, "there is no voice {name:?} in {}", store.folder().display());
+                ensure!(
+                    store.remove(&name)?,
+                    "there is no voice {name:?} in {}",
+                    store.folder().display()
+                );
             }
         }
         Ok(())
@@ -126,18 +137,42 @@ impl Add {
                     ("seed", seed.into()),
                     ("language", language.into()),
                 ];
-                let fields = fields.into_iter().map(|(name, value)| (name.into(), value)).collect();
+                let fields = fields
+                    .into_iter()
+                    .map(|(name, value)| (name.into(), value))
+                    .collect();
                 design(
                     &deploy,
-                    Speech { text: transcript.get_or_insert(SAMPLE_TEXT.into()).clone(), fields, incremental: false },
+                    Speech {
+                        text: transcript.get_or_insert(SAMPLE_TEXT.into()).clone(),
+                        fields,
+                        incremental: false,
+                    },
                 )?
             }
         };
         let voices = Voices::new(&deploy);
-        let (about, _) =
-            voices.add(NewVoice { name, clip: Some(clip), embedding: None, transcript, description, consent }, &[])?;
-        let remark = if about.transcript.is_none() { "; with --ref-text it would be cloned more closely" } else { "" };
-        eprintln!("stored {:?} in {}{remark}", about.name, voices.store.folder().display());
+        let (about, _) = voices.add(
+            NewVoice {
+                name,
+                clip: Some(clip),
+                embedding: None,
+                transcript,
+                description,
+                consent,
+            },
+            &[],
+        )?;
+        let remark = if about.transcript.is_none() {
+            "; with --ref-text it would be cloned more closely"
+        } else {
+            ""
+        };
+        eprintln!(
+            "stored {:?} in {}{remark}",
+            about.name,
+            voices.store.folder().display()
+        );
         Ok(())
     }
 }
@@ -146,12 +181,16 @@ impl Add {
 fn design(deploy: &Deploy, speech: Speech) -> Result<Vec<u8>> {
     let engine = Engine::load(deploy, &parts())?;
     let model = &engine.models()[0];
-    ensure!(model.offer().designs_voices, "{} cannot design a voice; try --model {DESIGN_MODEL}", model.name);
+    ensure!(
+        model.offer().designs_voices,
+        "{} cannot design a voice; try --model {DESIGN_MODEL}",
+        model.name
+    );
     let (samples, finish) = model.speak(speech)?.collect()?;
     if finish.reason == FinishReason::Length {
         tracing::warn!(
             "the sample did not end by itself, so it may not match its transcript; listen, and try another --seed"
         );
     }
-    Ok(descant_sound::wav_file(model.offer().sample_rate, &samples))
+    Ok(descant_audio::wav_file(model.offer().sample_rate, &samples))
 }

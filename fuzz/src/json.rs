@@ -22,7 +22,9 @@ pub fn mutate(bytes: &[u8], seed: u32) -> Option<Vec<u8>> {
         (Value::Number(_), 3) => *value = (u64::MAX >> [0, 1, 32, 33][below(4)]).into(),
         (Value::Bool(flag), _) => *flag = !*flag,
         (Value::Array(items), 0 | 1) if !items.is_empty() => _ = items.remove(below(items.len())),
-        (Value::Array(items), 2 | 3) if !items.is_empty() => items.push(items[below(items.len())].clone()),
+        (Value::Array(items), 2 | 3) if !items.is_empty() => {
+            items.push(items[below(items.len())].clone())
+        }
         _ => *value = other,
     }
     serde_json::to_vec(&root).ok()
@@ -33,10 +35,15 @@ fn list(value: &Value, pointer: String, key: &str, places: &mut Vec<(String, Str
     match value {
         Value::Array(items) => {
             let key = format!("{key}[]");
-            items.iter().enumerate().for_each(|(at, item)| list(item, format!("{pointer}/{at}"), &key, places));
+            items
+                .iter()
+                .enumerate()
+                .for_each(|(at, item)| list(item, format!("{pointer}/{at}"), &key, places));
         }
         Value::Object(fields) => {
-            fields.iter().for_each(|(key, field)| list(field, format!("{pointer}/{key}"), key, places));
+            fields
+                .iter()
+                .for_each(|(key, field)| list(field, format!("{pointer}/{key}"), key, places));
         }
         _ => {}
     }

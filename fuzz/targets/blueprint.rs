@@ -3,7 +3,7 @@
 
 // By path, so that the runtime is not built.
 #[allow(dead_code)]
-#[path = "../../engine/runtime/src/route.rs"]
+#[path = "../../engine/crates/runtime/src/route.rs"]
 mod route;
 
 use descant_backend::fuse::{self, Fusions};
@@ -12,15 +12,23 @@ use plugin_api::op::{Extent, Input};
 use plugin_api::{Blueprint, Kind, Rows};
 
 libfuzzer_sys::fuzz_target!(|json: &[u8]| {
-    let Ok(model) = serde_json::from_slice::<Blueprint>(json) else { return };
+    let Ok(model) = serde_json::from_slice::<Blueprint>(json) else {
+        return;
+    };
     let _ = route::Route::of(&model);
-    for program in model.programs.iter().flat_map(|program| Program::new(&model, &program.graph, program.traits)) {
+    for program in model
+        .programs
+        .iter()
+        .flat_map(|program| Program::new(&model, &program.graph, program.traits))
+    {
         exercise(&model, &program);
     }
 });
 
 libfuzzer_sys::fuzz_mutator!(|bytes: &mut [u8], len: usize, max_len: usize, seed: u32| {
-    let changed = (!seed.is_multiple_of(4)).then(|| descant_fuzz::json::mutate(&bytes[..len], seed)).flatten();
+    let changed = (!seed.is_multiple_of(4))
+        .then(|| descant_fuzz::json::mutate(&bytes[..len], seed))
+        .flatten();
     let Some(json) = changed.filter(|json| json.len() <= max_len) else {
         return libfuzzer_sys::fuzzer_mutate(bytes, len, max_len);
     };
@@ -30,18 +38,42 @@ libfuzzer_sys::fuzz_mutator!(|bytes: &mut [u8], len: usize, max_len: usize, seed
 
 fn exercise(model: &Blueprint, program: &Program) {
     let kernels = (0..program.customs.len()).collect();
-    let all = Fusions { prologue: true, second_residual: true, norm: true, gate: true, rope: true, kernels };
+    let all = Fusions {
+        prologue: true,
+        second_residual: true,
+        norm: true,
+        gate: true,
+        rope: true,
+        kernels,
+    };
     for fusions in [Fusions::default(), all] {
         let mut is_made = vec![false; program.nodes.len()];
-        program.inputs.iter().for_each(|(value, _)| is_made[value.0] = true);
+        program
+            .inputs
+            .iter()
+            .for_each(|(value, _)| is_made[value.0] = true);
         for step in fuse::steps(model, program, &fusions) {
-            assert!(step.reads().all(|value| is_made[value.0]), "{step:?} reads what no step has made");
+            assert!(
+                step.reads().all(|value| is_made[value.0]),
+                "{step:?} reads what no step has made"
+            );
             is_made[step.output.0] = true;
         }
-        assert!(program.outputs.iter().all(|value| is_made[value.0]), "no step makes an output");
+        assert!(
+            program.outputs.iter().all(|value| is_made[value.0]),
+            "no step makes an output"
+        );
     }
-    if program.inputs.iter().all(|(_, input)| input.channels <= 1024) {
-        let inputs: Vec<_> = program.inputs.iter().map(|(_, input)| zeros(input)).collect();
+    if program
+        .inputs
+        .iter()
+        .all(|(_, input)| input.channels <= 1024)
+    {
+        let inputs: Vec<_> = program
+            .inputs
+            .iter()
+            .map(|(_, input)| zeros(input))
+            .collect();
         program.steps(&inputs).unwrap();
         let _ = Extents::measure(model, program, &inputs, &vec![5; model.caches.len()], true);
     }

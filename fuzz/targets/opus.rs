@@ -5,7 +5,7 @@
 #![no_main]
 
 // By path, so that the other decoders are not built.
-#[path = "../../engine/media/src/audio/opus.rs"]
+#[path = "../../engine/crates/audio/src/decode/opus.rs"]
 #[allow(dead_code)]
 mod opus;
 
@@ -24,7 +24,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let length = usize::from(*rest.split_off_first()?);
         rest.split_off(..length.min(rest.len()))
     });
-    let Some(Ok(mut decoder)) = parts.next().map(|head| opus::Opus::new(head, false)) else { return };
+    let Some(Ok(mut decoder)) = parts.next().map(|head| opus::Opus::new(head, false)) else {
+        return;
+    };
     let mut samples = Vec::new();
     for packet in parts.take(16) {
         if decoder.decode(packet, &mut samples).is_ok() {

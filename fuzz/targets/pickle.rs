@@ -8,14 +8,22 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let file = if bytes.starts_with(b"PK") { bytes.into() } else { archived(bytes) };
+    let file = if bytes.starts_with(b"PK") {
+        bytes.into()
+    } else {
+        archived(bytes)
+    };
     with_file(".pt", &file, read_weights);
 });
 
 fn archived(pickle: &[u8]) -> Vec<u8> {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
     let mut add = |name: &str, bytes: &[u8]| {
-        zip.start_file(name, SimpleFileOptions::default().compression_method(CompressionMethod::Stored)).unwrap();
+        zip.start_file(
+            name,
+            SimpleFileOptions::default().compression_method(CompressionMethod::Stored),
+        )
+        .unwrap();
         zip.write_all(bytes).unwrap();
     };
     add("model/data.pkl", pickle);

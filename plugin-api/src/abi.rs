@@ -34,7 +34,7 @@ pub struct Plugin {
     pub load: unsafe extern "C" fn(HostTable, Message, &mut Handle) -> Answer,
     /// Any thread, several at once. Takes a model and an `Open`, and sets the task's handle.
     pub open: unsafe extern "C" fn(Handle, Message, &mut Handle) -> Answer,
-    /// One thread at a time for each task. Takes a `Grant` and answers a `Step`. After `Finish` or an error, only
+    /// One thread at a time for each task. Takes a `TaskResume` and answers a `Step`. After `Finish` or an error, only
     /// `close` may follow.
     pub poll: unsafe extern "C" fn(Handle, Message) -> Answer,
     /// Once for each task, finished or not.
@@ -93,7 +93,10 @@ impl Message {
             Data::Ids(values) => RawRows::Ids(channels, values.into()),
         };
         let head = serde_json::to_string(head).map_err(Error::failed)?;
-        Ok(Self { head: head.into(), rows: rows.into_iter().map(raw).collect() })
+        Ok(Self {
+            head: head.into(),
+            rows: rows.into_iter().map(raw).collect(),
+        })
     }
 
     /// Gives the head and the rows. It fails if the head is no `T`, as when the other side is newer.
@@ -103,7 +106,9 @@ impl Message {
             RawRows::Ids(channels, values) => Rows::ids(channels, RVec::into_vec(values)),
         };
         let head = serde_json::from_str(&self.head).map_err(|error| {
-            Error::failed(format!("the plugin and the engine disagree, so one of them may be too old: {error}"))
+            Error::failed(format!(
+                "the plugin and the engine disagree, so one of them may be too old: {error}"
+            ))
         })?;
         Ok((head, self.rows.into_iter().map(plain).collect()))
     }
@@ -118,7 +123,8 @@ impl Answer {
 
     /// Gives the message's head and rows, or the other side's error.
     pub fn read<T: DeserializeOwned>(self) -> Result<(T, Vec<Rows>)> {
-        let decode = |json: RString| serde_json::from_str(&json).unwrap_or_else(|_| Error::failed(&json));
+        let decode =
+            |json: RString| serde_json::from_str(&json).unwrap_or_else(|_| Error::failed(&json));
         self.0.into_result().map_err(decode)?.read()
     }
 }

@@ -172,7 +172,10 @@ impl Blueprint {
     /// Declares a port. It needs one writer and one reader, apart from the request's text and the reply: see
     /// [`PortKind`].
     pub fn port(&mut self, name: &str, kind: PortKind) -> PortId {
-        self.ports.push(Port { name: name.into(), kind });
+        self.ports.push(Port {
+            name: name.into(),
+            kind,
+        });
         PortId(self.ports.len() - 1)
     }
 
@@ -190,7 +193,10 @@ impl Blueprint {
 
     /// Declares an ONNX file, named as in [`Network::file`].
     pub fn network(&mut self, stage: StageId, file: &str) -> NetworkId {
-        self.networks.push(Network { stage, file: file.into() });
+        self.networks.push(Network {
+            stage,
+            file: file.into(),
+        });
         NetworkId(self.networks.len() - 1)
     }
 
@@ -226,7 +232,12 @@ impl Blueprint {
         let mut graph = Graph::new(self);
         let outputs = build(&mut graph);
         let graph = graph.into_subgraph(outputs);
-        self.programs.push(Program { name: name.into(), stage, traits, graph });
+        self.programs.push(Program {
+            name: name.into(),
+            stage,
+            traits,
+            graph,
+        });
         ProgramId(self.programs.len() - 1)
     }
 }

@@ -11,16 +11,16 @@ pub struct Chat {
     /// In tokens. Media that cannot fit is refused before it is decoded.
     pub context: usize,
     /// `None` refuses sounds.
-    pub sound: Option<Hearing>,
+    pub sound: Option<AudioInputSpec>,
     /// `None` refuses images.
-    pub images: Option<Sizing>,
+    pub images: Option<ImageInputSpec>,
     /// `None` refuses videos.
-    pub video: Option<Filming>,
+    pub video: Option<VideoInputSpec>,
 }
 
 /// How a model takes sound.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Hearing {
+pub struct AudioInputSpec {
     /// In Hz. The host resamples to it.
     pub sample_rate: u32,
     /// The longest that one sound may be.
@@ -32,7 +32,7 @@ pub struct Hearing {
 /// How a model takes a picture. Each side is rounded to whole tokens. If the area is then out of bounds, both are
 /// scaled to bring it within them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Sizing {
+pub struct ImageInputSpec {
     /// In pixels.
     pub token_side: usize,
     /// The least area.
@@ -43,9 +43,9 @@ pub struct Sizing {
 
 /// How a model takes video. Frames are taken evenly, from the first to the last.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Filming {
+pub struct VideoInputSpec {
     /// For each frame.
-    pub sizing: Sizing,
+    pub sizing: ImageInputSpec,
     /// The rate at which frames are taken, within the bounds on their number.
     pub frames_a_second: f64,
     /// The number of frames taken is a multiple of this.
@@ -100,14 +100,14 @@ pub struct Media {
     pub hash: String,
     /// 0 for a sound, and 1 for an image.
     pub frames: usize,
-    /// In pixels: a multiple of [`Sizing::token_side`].
+    /// In pixels: a multiple of [`ImageInputSpec::token_side`].
     pub height: usize,
-    /// In pixels: a multiple of [`Sizing::token_side`].
+    /// In pixels: a multiple of [`ImageInputSpec::token_side`].
     pub width: usize,
     /// By frame, row, column, and red, green and blue.
     #[serde(skip)]
     pub pixels: Vec<u8>,
-    /// Mono, at [`Hearing::sample_rate`].
+    /// Mono, at [`AudioInputSpec::sample_rate`].
     #[serde(skip)]
     pub samples: Vec<f32>,
 }
@@ -132,13 +132,25 @@ impl Part {
 impl Media {
     /// The pixels travel four bytes to an id.
     pub(crate) fn bulk(&self) -> [Rows; 2] {
-        let word = |bytes: &[u8]| i32::from_le_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)));
-        [Rows::ids(1, self.pixels.chunks(4).map(word).collect()), Rows::floats(1, self.samples.clone())]
+        let word = |bytes: &[u8]| {
+            i32::from_le_bytes(std::array::from_fn(|at| {
+                bytes.get(at).copied().unwrap_or(0)
+            }))
+        };
+        [
+            Rows::ids(1, self.pixels.chunks(4).map(word).collect()),
+            Rows::floats(1, self.samples.clone()),
+        ]
     }
 
     pub(crate) fn fill(&mut self, [pixels, samples]: &[Rows; 2]) -> Result<()> {
-        self.pixels = pixels.as_ids()?.iter().flat_map(|word| word.to_le_bytes()).collect();
-        self.pixels.truncate(self.frames * self.height * self.width * 3);
+        self.pixels = pixels
+            .as_ids()?
+            .iter()
+            .flat_map(|word| word.to_le_bytes())
+            .collect();
+        self.pixels
+            .truncate(self.frames * self.height * self.width * 3);
         self.samples = samples.as_floats()?.into();
         Ok(())
     }

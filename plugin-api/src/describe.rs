@@ -176,13 +176,13 @@ pub struct Field {
     /// Its key in the request's JSON, or in the deploy file.
     pub name: String,
     /// The values that it accepts.
-    pub takes: Takes,
+    pub takes: FieldType,
 }
 
 /// The values that a [`Field`] accepts. Any field may also be absent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Takes {
+pub enum FieldType {
     /// `true` or `false`.
     Flag,
     /// A whole number, which may be written as `50.0`.
@@ -209,37 +209,55 @@ pub enum Takes {
 
 impl Field {
     /// A field of any type. [`Self::count`] abbreviates the commonest.
-    pub fn new(name: &str, takes: Takes) -> Self {
-        Self { name: name.into(), takes }
+    pub fn new(name: &str, takes: FieldType) -> Self {
+        Self {
+            name: name.into(),
+            takes,
+        }
     }
 
     /// An integer from `min` up.
     pub fn count(name: &str, min: i64) -> Self {
-        Self::new(name, Takes::Integer { min, max: i32::MAX.into() })
+        Self::new(
+            name,
+            FieldType::Integer {
+                min,
+                max: i32::MAX.into(),
+            },
+        )
     }
 
     /// The value in its plain form, or an error that says what the field takes.
     pub fn check(&self, value: &Json) -> Result<Json> {
         let wanted = match self.takes {
-            Takes::Flag if !value.is_boolean() => "true or false".into(),
-            Takes::Text | Takes::Checkpoint if !value.is_string() => "a string".into(),
-            Takes::Integer { min, max } => match whole_number(value).filter(|n| (min..=max).contains(n)) {
-                Some(number) => return Ok(number.into()),
-                None => format!("an integer from {min} to {max}"),
-            },
-            Takes::Number { min, max } if !value.as_f64().is_some_and(|n| (min..=max).contains(&n)) => {
+            FieldType::Flag if !value.is_boolean() => "true or false".into(),
+            FieldType::Text | FieldType::Checkpoint if !value.is_string() => "a string".into(),
+            FieldType::Integer { min, max } => {
+                match whole_number(value).filter(|n| (min..=max).contains(n)) {
+                    Some(number) => return Ok(number.into()),
+                    None => format!("an integer from {min} to {max}"),
+                }
+            }
+            FieldType::Number { min, max }
+                if !value.as_f64().is_some_and(|n| (min..=max).contains(&n)) =>
+            {
                 format!("a number from {min} to {max}")
             }
             _ => return Ok(value.clone()),
         };
-        Err(Error::invalid(&self.name, format!("must be {wanted}, not {}", excerpt(&value.to_string()))))
+        Err(Error::invalid(
+            &self.name,
+            format!("must be {wanted}, not {}", excerpt(&value.to_string())),
+        ))
     }
 }
 
 /// Many clients write 50 as 50.0.
 fn whole_number(value: &Json) -> Option<i64> {
     let exact = |number: &f64| number.fract() == 0.0 && number.abs() < 2f64.powi(53);
-    value.as_i64().or_else(|| value.as_f64().filter(exact).map(|number| number as i64))
+    value
+        .as_i64()
+        .or_else(|| value.as_f64().filter(exact).map(|number| number as i64))
 }
 
 /// Named values that have been checked against their [`Field`]s.
@@ -249,13 +267,25 @@ pub struct Fields(pub serde_json::Map<String, Json>);
 impl Fields {
     /// Those of `given` that `schema` names. A null counts as absent.
     pub fn checked(schema: &[Field], given: &serde_json::Map<String, Json>) -> Result<Self> {
-        let present = schema.iter().filter_map(|field| Some((field, given.get(&field.name).filter(|v| !v.is_null())?)));
-        present.map(|(field, value)| Ok((field.name.clone(), field.check(value)?))).collect::<Result<_>>().map(Self)
+        let present = schema
+            .iter()
+            .filter_map(|field| Some((field, given.get(&field.name).filter(|v| !v.is_null())?)));
+        present
+            .map(|(field, value)| Ok((field.name.clone(), field.check(value)?)))
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     /// These fields, with `defaults` for those that are absent.
     pub fn or(&self, defaults: &Self) -> Self {
-        Self(defaults.0.clone().into_iter().chain(self.0.clone()).collect())
+        Self(
+            defaults
+                .0
+                .clone()
+                .into_iter()
+                .chain(self.0.clone())
+                .collect(),
+        )
     }
 
     /// `None` if it is absent, or not a boolean.

@@ -32,30 +32,61 @@ pub enum ErrorKind {
 impl Error {
     /// `problem` continues a sentence that starts with the field's name: "must be at least 1".
     pub fn invalid(field: &str, problem: impl std::fmt::Display) -> Self {
-        Self { kind: ErrorKind::Invalid { field: field.into() }, message: format!("`{field}` {problem}") }
+        Self {
+            kind: ErrorKind::Invalid {
+                field: field.into(),
+            },
+            message: format!("`{field}` {problem}"),
+        }
     }
 
     /// `given` is none of the values that the field takes.
-    pub fn not_one_of(field: &str, given: &str, valid: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let valid: Vec<_> = valid.into_iter().map(|name| name.as_ref().to_owned()).collect();
-        Self::invalid(field, format!("cannot be {:?}; valid values: {}", excerpt(given), valid.join(", ")))
+    pub fn not_one_of(
+        field: &str,
+        given: &str,
+        valid: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        let valid: Vec<_> = valid
+            .into_iter()
+            .map(|name| name.as_ref().to_owned())
+            .collect();
+        Self::invalid(
+            field,
+            format!(
+                "cannot be {:?}; valid values: {}",
+                excerpt(given),
+                valid.join(", ")
+            ),
+        )
     }
 
     /// An error that the caller cannot mend.
     pub fn failed(message: impl std::fmt::Display) -> Self {
-        Self { kind: ErrorKind::Failed, message: message.to_string() }
+        Self {
+            kind: ErrorKind::Failed,
+            message: message.to_string(),
+        }
     }
 
     /// Says where the error arose.
     pub fn within(self, place: impl std::fmt::Display) -> Self {
-        Self { message: format!("{place}: {}", self.message), ..self }
+        Self {
+            message: format!("{place}: {}", self.message),
+            ..self
+        }
     }
 
     /// Runs `work`, and turns its panic into an error that names `culprit`.
     pub fn catch<T>(culprit: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Err(Self::failed(format!("{culprit} panicked: {}", text.unwrap_or("no message"))))
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
+            Err(Self::failed(format!(
+                "{culprit} panicked: {}",
+                text.unwrap_or("no message")
+            )))
         })
     }
 }

@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use crate::kernel::Kernel;
-use crate::op::{Axis, Binary, Body, Conv1d, Edge, Extent, Input, Node, Op, Regroup, Subgraph, Take, Unary};
+use crate::op::{
+    Axis, Binary, Body, Conv1d, Edge, Extent, Input, Node, Op, Regroup, RowSelection, Subgraph,
+    Unary,
+};
 use crate::shape::{Shape, infer};
 use crate::{Blueprint, Kind, Value, WeightFormat, WeightId};
 
@@ -20,18 +23,31 @@ pub struct Graph<'a> {
 
 impl<'a> Graph<'a> {
     pub(crate) fn new(model: &'a mut Blueprint) -> Self {
-        Self { model, nodes: Vec::new(), shapes: Vec::new() }
+        Self {
+            model,
+            nodes: Vec::new(),
+            shapes: Vec::new(),
+        }
     }
 
     pub(crate) fn into_subgraph(self, outputs: Vec<Value>) -> Subgraph {
-        Subgraph { nodes: self.nodes, outputs }
+        Subgraph {
+            nodes: self.nodes,
+            outputs,
+        }
     }
 
     /// Any op. The methods below abbreviate the common ones.
     pub fn op(&mut self, op: Op, inputs: &[Value]) -> Value {
         let shapes: Vec<_> = inputs.iter().map(|input| self.shapes[input.0]).collect();
-        self.shapes.push(infer(self.model, &op, &shapes).unwrap_or(Shape::floats(1)));
-        self.nodes.push(Node { op, inputs: inputs.into(), label: None, kernel: None });
+        self.shapes
+            .push(infer(self.model, &op, &shapes).unwrap_or(Shape::floats(1)));
+        self.nodes.push(Node {
+            op,
+            inputs: inputs.into(),
+            label: None,
+            kernel: None,
+        });
         Value(self.nodes.len() - 1)
     }
 
@@ -48,7 +64,14 @@ impl<'a> Graph<'a> {
 
     /// The next input. A call gives its inputs in the order in which they were declared.
     pub fn input(&mut self, kind: Kind, channels: usize, extent: Extent) -> Value {
-        self.op(Op::Input(Input { kind, channels, extent }), &[])
+        self.op(
+            Op::Input(Input {
+                kind,
+                channels,
+                extent,
+            }),
+            &[],
+        )
     }
 
     /// A weight as a value. Its last axis is the channels, so a vector is one row.
@@ -58,7 +81,12 @@ impl<'a> Graph<'a> {
 
     /// Looks up embeddings. `ids` has a column for each `[entries, width]` table, and the rows found are summed.
     pub fn gather(&mut self, tables: &[WeightId], ids: Value) -> Value {
-        self.op(Op::Gather { tables: tables.into() }, &[ids])
+        self.op(
+            Op::Gather {
+                tables: tables.into(),
+            },
+            &[ids],
+        )
     }
 
     /// `x × weightᵀ + bias`, where the weight is `[out, in]` and the bias `[out]`.
@@ -89,7 +117,13 @@ impl<'a> Graph<'a> {
 
     /// Some channels of every row.
     pub fn slice(&mut self, x: Value, channels: Range<usize>) -> Value {
-        self.op(Op::Slice { start: channels.start, len: channels.len() }, &[x])
+        self.op(
+            Op::Slice {
+                start: channels.start,
+                len: channels.len(),
+            },
+            &[x],
+        )
     }
 
     /// Joins the channels of values of one kind. Any but the first may have one row, which is then repeated.
@@ -99,37 +133,70 @@ impl<'a> Graph<'a> {
 
     /// Cuts each row into `factor` rows.
     pub fn split_rows(&mut self, x: Value, factor: usize) -> Value {
-        self.op(Op::Regroup(Regroup { factor, to: Axis::Rows, channel_major: false }), &[x])
+        self.op(
+            Op::Regroup(Regroup {
+                factor,
+                to: Axis::Rows,
+                channel_major: false,
+            }),
+            &[x],
+        )
     }
 
     /// Each sequence's last row. In a sliced call only the final slice has one, so what follows runs once.
     pub fn last_row(&mut self, x: Value) -> Value {
-        self.op(Op::TakeRows(Take::Last), &[x])
+        self.op(Op::TakeRows(RowSelection::Last), &[x])
     }
 
     /// Adds rows of zeros.
     pub fn pad_rows(&mut self, x: Value, before: usize, after: usize) -> Value {
-        self.op(Op::PadRows { before, after, edge: Edge::Zeros }, &[x])
+        self.op(
+            Op::PadRows {
+                before,
+                after,
+                edge: Edge::Zeros,
+            },
+            &[x],
+        )
     }
 
     /// Drops `start` rows from the start of each sequence, and `end` rows from its end.
     pub fn trim_rows(&mut self, x: Value, start: usize, end: usize) -> Value {
-        self.op(Op::TakeRows(Take::Trim { start, end }), &[x])
+        self.op(Op::TakeRows(RowSelection::Trim { start, end }), &[x])
     }
 
     /// Groups standard ops under a name, as one custom op.
-    pub fn custom(&mut self, name: &str, inputs: &[Value], body: impl FnOnce(&mut Graph, &[Value]) -> Value) -> Value {
+    pub fn custom(
+        &mut self,
+        name: &str,
+        inputs: &[Value],
+        body: impl FnOnce(&mut Graph, &[Value]) -> Value,
+    ) -> Value {
         let mut inner = Graph::new(self.model);
         let shapes = inputs.iter().map(|input| self.shapes[input.0]);
-        let arguments: Vec<_> = shapes.map(|shape| inner.input(shape.kind, shape.channels, Extent::List)).collect();
+        let arguments: Vec<_> = shapes
+            .map(|shape| inner.input(shape.kind, shape.channels, Extent::List))
+            .collect();
         let output = body(&mut inner, &arguments);
         let body = Body::Graph(inner.into_subgraph(vec![output]));
-        self.op(Op::Custom { name: name.into(), body }, inputs)
+        self.op(
+            Op::Custom {
+                name: name.into(),
+                body,
+            },
+            inputs,
+        )
     }
 
     /// A custom op whose body is [`Model::custom_op`](crate::Model::custom_op).
     pub fn function(&mut self, name: &str, inputs: &[Value], kind: Kind, channels: usize) -> Value {
-        self.op(Op::Custom { name: name.into(), body: Body::Function { kind, channels } }, inputs)
+        self.op(
+            Op::Custom {
+                name: name.into(),
+                body: Body::Function { kind, channels },
+            },
+            inputs,
+        )
     }
 
     /// Keeps the matrices of the products that `build` adds in this format or a finer one, whatever the precision.

@@ -33,6 +33,8 @@ pub use graph::Graph;
 pub use op::Value;
 pub use request::{Finish, FinishReason, Reference, Request, Role, Sampling};
 pub use rows::{Data, Kind, Rows};
-pub use sdk::{Host, Io, Lane, Model, Received, Span, Task, Tokenizer, exported_header, linked_table};
+pub use sdk::{
+    Host, Io, Lane, Model, Received, Span, Task, Tokenizer, exported_header, linked_table,
+};
 pub use serde_json::Value as Json;
 pub use weights::{Scope, WeightFormat, WeightId};

@@ -86,7 +86,7 @@ pub enum Op {
         /// A head is as wide as the angles. Channels after these heads pass unchanged.
         heads: usize,
         /// Which two channels turn together.
-        pairing: Pairing,
+        pairing: RopeStyle,
     },
     /// Takes queries, keys and values. Keys and values are equally wide, and may have fewer heads: neighbouring query
     /// heads then share one.
@@ -123,7 +123,7 @@ pub enum Op {
     /// Turns rows into channels, or back. It takes floats or ids.
     Regroup(Regroup),
     /// Some of each sequence's rows. It takes floats or ids.
-    TakeRows(Take),
+    TakeRows(RowSelection),
     /// Picks an id from at most one row of logits. It takes logits, [`Sampling`](crate::Sampling) and a uniform
     /// draw, and optionally ids to penalise and `[start, end)` ranges of ids to forbid, one to a row.
     ///
@@ -262,7 +262,7 @@ pub enum Binary {
 /// Which of a head's channels [`Op::Rope`] turns together.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Pairing {
+pub enum RopeStyle {
     /// Channel `i` turns with channel `i + head size / 2`.
     Halves,
     /// Channel `2i` turns with channel `2i + 1`.
@@ -277,7 +277,7 @@ pub struct Attention {
     /// Usually `1 / √head_size`.
     pub scale: f32,
     /// It stands in for a mask.
-    pub sight: Sight,
+    pub sight: AttentionMask,
     /// The cache and the layer in it. Without one, a query sees only this op's keys.
     pub cache: Option<(CacheId, usize)>,
 }
@@ -301,13 +301,18 @@ pub struct RelativeAttention {
 impl RelativeAttention {
     /// The same attention with no tables.
     pub fn without_tables(&self) -> Attention {
-        Attention { head_size: self.head_size, scale: self.scale, sight: Sight::FULL, cache: None }
+        Attention {
+            head_size: self.head_size,
+            scale: self.scale,
+            sight: AttentionMask::FULL,
+            cache: None,
+        }
     }
 }
 
 /// Which keys a query sees: those from `back` blocks before its own block to `ahead` blocks after. `None` is no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sight {
+pub struct AttentionMask {
     /// The positions in one block. At least 1.
     pub block: usize,
     /// In blocks. With a limit, the host frees the cache's pages that are out of sight.
@@ -316,22 +321,38 @@ pub struct Sight {
     pub ahead: Option<usize>,
 }
 
-impl Sight {
+impl AttentionMask {
     /// A query sees its own position and all before it.
-    pub const CAUSAL: Self = Self { block: 1, back: None, ahead: Some(0) };
+    pub const CAUSAL: Self = Self {
+        block: 1,
+        back: None,
+        ahead: Some(0),
+    };
     /// A query sees every key.
-    pub const FULL: Self = Self { block: 1, back: None, ahead: None };
+    pub const FULL: Self = Self {
+        block: 1,
+        back: None,
+        ahead: None,
+    };
 
     /// The last `keys` positions, the query's own included.
     pub fn window(keys: usize) -> Self {
-        Self { back: Some(keys.saturating_sub(1)), ..Self::CAUSAL }
+        Self {
+            back: Some(keys.saturating_sub(1)),
+            ..Self::CAUSAL
+        }
     }
 
     /// The positions, out of `total`, that the query at `position` sees.
     pub fn keys(self, position: usize, total: usize) -> std::ops::Range<usize> {
         let block = position / self.block;
-        let start = self.back.map_or(0, |back| block.saturating_sub(back) * self.block);
-        start..self.ahead.map_or(total, |ahead| total.min((block + ahead + 1) * self.block))
+        let start = self
+            .back
+            .map_or(0, |back| block.saturating_sub(back) * self.block);
+        start
+            ..self
+                .ahead
+                .map_or(total, |ahead| total.min((block + ahead + 1) * self.block))
     }
 }
 
@@ -386,7 +407,7 @@ pub struct Regroup {
 /// Which rows [`Op::TakeRows`] keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Take {
+pub enum RowSelection {
     /// No row in any but the final slice of a call, so what follows runs once.
     Last,
     /// All but some at each end, in every call.
@@ -418,7 +439,11 @@ impl Op {
     /// The weights that it reads, apart from those in a body.
     pub fn weights(&self) -> Vec<WeightId> {
         match self {
-            Self::Constant(weight) | Self::Angles { frequencies: weight, .. } => vec![*weight],
+            Self::Constant(weight)
+            | Self::Angles {
+                frequencies: weight,
+                ..
+            } => vec![*weight],
             Self::Gather { tables } => tables.clone(),
             Self::Linear { weight, bias } | Self::Conv1d(Conv1d { weight, bias, .. }) => {
                 [*weight].into_iter().chain(*bias).collect()

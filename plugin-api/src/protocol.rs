@@ -38,7 +38,7 @@ pub struct Open {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Step {
     /// What it waits for before its next poll.
-    pub wants: Want,
+    pub wants: TaskYield,
     /// Lanes that it has dropped since the last poll.
     pub released: Vec<u32>,
     /// What it has had to tell the client since the last poll.
@@ -49,7 +49,7 @@ pub struct Step {
 /// What a task waits for. [`Io`](crate::Io) has a method for each.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Want {
+pub enum TaskYield {
     /// One sequence for each lane, which the task numbers itself. The rows are their inputs, sequence by sequence.
     Call {
         /// It must be of the task's own stage.
@@ -79,7 +79,7 @@ pub enum Want {
     },
     /// Granted with the rows, once the lanes have become copies of those that were kept.
     Recall {
-        /// As it was kept. If it is not there, the grant is [`Grant::Missing`].
+        /// As it was kept. If it is not there, the grant is [`TaskResume::Missing`].
         key: String,
         /// They must be unused.
         lanes: Vec<u32>,
@@ -113,7 +113,7 @@ pub enum Want {
 /// What the host polls a task with.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Grant {
+pub enum TaskResume {
     /// Any rows are a call's outputs, sequence by sequence, or what a port gave.
     Proceed,
     /// The next piece from a text port.

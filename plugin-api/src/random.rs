@@ -20,7 +20,9 @@ impl Stream {
     /// In [0, 1), by SplitMix64.
     #[inline]
     pub fn uniform(self, index: usize) -> f32 {
-        let x = self.0.wrapping_add((index as u64 + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+        let x = self
+            .0
+            .wrapping_add((index as u64 + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
         let x = (x ^ (x >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
         let x = (x ^ (x >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
         ((x ^ (x >> 31)) >> 40) as f32 / (1 << 24) as f32
@@ -37,7 +39,10 @@ impl Stream {
 
     /// Standard normal, by Box-Muller on two uniform values.
     pub fn normal(self, index: usize) -> f32 {
-        let (radius, turn) = (f64::from(self.uniform(2 * index)), f64::from(self.uniform(2 * index + 1)));
+        let (radius, turn) = (
+            f64::from(self.uniform(2 * index)),
+            f64::from(self.uniform(2 * index + 1)),
+        );
         ((-2.0 * (1.0 - radius).ln()).sqrt() * (std::f64::consts::TAU * turn).cos()) as f32
     }
 }

@@ -97,22 +97,47 @@ impl Default for Role {
 impl Request {
     /// What travels beside its JSON.
     pub fn bulk(&self) -> Vec<Rows> {
-        let rows = |Reference { samples, embedding, codes, .. }: &Reference| {
-            [Rows::floats(1, samples.clone()), Rows::floats(1, embedding.clone()), Rows::ids(1, codes.clone())]
+        let rows = |Reference {
+                        samples,
+                        embedding,
+                        codes,
+                        ..
+                    }: &Reference| {
+            [
+                Rows::floats(1, samples.clone()),
+                Rows::floats(1, embedding.clone()),
+                Rows::ids(1, codes.clone()),
+            ]
         };
-        let media = self.messages.iter().flat_map(|message| &message.parts).filter_map(Part::media);
-        self.references.iter().flat_map(rows).chain(media.flat_map(Media::bulk)).collect()
+        let media = self
+            .messages
+            .iter()
+            .flat_map(|message| &message.parts)
+            .filter_map(Part::media);
+        self.references
+            .iter()
+            .flat_map(rows)
+            .chain(media.flat_map(Media::bulk))
+            .collect()
     }
 
     pub(crate) fn with_bulk(mut self, bulk: &[Rows]) -> Result<Self> {
-        for (reference, [samples, embedding, codes]) in self.references.iter_mut().zip(bulk.as_chunks().0) {
+        for (reference, [samples, embedding, codes]) in
+            self.references.iter_mut().zip(bulk.as_chunks().0)
+        {
             reference.samples = samples.as_floats()?.into();
             reference.embedding = embedding.as_floats()?.into();
             reference.codes = codes.as_ids()?.into();
         }
-        let media = self.messages.iter_mut().flat_map(|message| &mut message.parts).filter_map(Part::media_mut);
+        let media = self
+            .messages
+            .iter_mut()
+            .flat_map(|message| &mut message.parts)
+            .filter_map(Part::media_mut);
         let rest = bulk.get(3 * self.references.len()..).unwrap_or_default();
-        media.zip(rest.as_chunks().0).try_for_each(|(media, bulk)| media.fill(bulk))?;
+        media
+            .zip(rest.as_chunks().0)
+            .try_for_each(|(media, bulk)| media.fill(bulk))?;
         Ok(self)
     }
 }
@@ -171,11 +196,24 @@ impl Sampling {
 
     /// One row of floats, in the order of the fields.
     pub fn to_row(self) -> Rows {
-        Rows::floats(Self::CHANNELS, vec![self.temperature, self.top_k as f32, self.top_p, self.repetition_penalty])
+        Rows::floats(
+            Self::CHANNELS,
+            vec![
+                self.temperature,
+                self.top_k as f32,
+                self.top_p,
+                self.repetition_penalty,
+            ],
+        )
     }
 
     /// The reverse of [`Self::to_row`]. It panics if the row is too short.
     pub fn from_row(row: &[f32]) -> Self {
-        Self { temperature: row[0], top_k: row[1] as usize, top_p: row[2], repetition_penalty: row[3] }
+        Self {
+            temperature: row[0],
+            top_k: row[1] as usize,
+            top_p: row[2],
+            repetition_penalty: row[3],
+        }
     }
 }

@@ -24,18 +24,31 @@ pub fn resample(samples: &[f32], from: u32, to: u32) -> Vec<f32> {
         _ => 0.0,
     };
     // An output falls at one of `to` places between two inputs.
-    let filter =
-        |place: usize| (0..2 * reach + 2).map(|at| tap(at as f64 - reach as f64 - place as f64 / to as f64)).collect();
+    let filter = |place: usize| {
+        (0..2 * reach + 2)
+            .map(|at| tap(at as f64 - reach as f64 - place as f64 / to as f64))
+            .collect()
+    };
     let filters: Vec<Vec<f64>> = (0..to).map(filter).collect();
 
     let padded = [&vec![0.0; reach][..], samples].concat();
     let output = |index: usize| {
-        let terms = padded[index * from / to..].iter().zip(&filters[index * from % to]);
-        terms.map(|(&sample, tap)| f64::from(sample) * tap).sum::<f64>() as f32
+        let terms = padded[index * from / to..]
+            .iter()
+            .zip(&filters[index * from % to]);
+        terms
+            .map(|(&sample, tap)| f64::from(sample) * tap)
+            .sum::<f64>() as f32
     };
-    (0..(samples.len() * to).div_ceil(from)).map(output).collect()
+    (0..(samples.len() * to).div_ceil(from))
+        .map(output)
+        .collect()
 }
 
 fn greatest_common_divisor(a: u32, b: u32) -> u32 {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+    if b == 0 {
+        a
+    } else {
+        greatest_common_divisor(b, a % b)
+    }
 }

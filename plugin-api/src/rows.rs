@@ -37,12 +37,18 @@ pub struct Rows {
 impl Rows {
     /// Rows of `channels` floats each. Audio has one channel.
     pub fn floats(channels: usize, values: Vec<f32>) -> Self {
-        Self { channels, data: Data::Floats(values) }
+        Self {
+            channels,
+            data: Data::Floats(values),
+        }
     }
 
     /// Rows of `channels` ids each. A sequence of tokens has one channel.
     pub fn ids(channels: usize, values: Vec<i32>) -> Self {
-        Self { channels, data: Data::Ids(values) }
+        Self {
+            channels,
+            data: Data::Ids(values),
+        }
     }
 
     /// Whether it holds floats or ids.
@@ -73,7 +79,9 @@ impl Rows {
     /// Fails unless these are whole rows of the given kind and width.
     pub fn check(&self, kind: Kind, channels: usize) -> Result<()> {
         require!(
-            self.kind() == kind && self.channels == channels && self.values() == self.len() * channels,
+            self.kind() == kind
+                && self.channels == channels
+                && self.values() == self.len() * channels,
             "expected rows of {channels} {kind:?}, got {} {:?} in rows of {}",
             self.values(),
             self.kind(),

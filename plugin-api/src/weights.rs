@@ -111,24 +111,37 @@ pub struct Scope {
 impl Scope {
     /// `file` is a key of [`Description::weight_files`](crate::Description::weight_files), or else a path in the checkpoint.
     pub fn file(file: &str) -> Self {
-        Self { file: file.into(), prefix: String::new() }
+        Self {
+            file: file.into(),
+            prefix: String::new(),
+        }
     }
 
     /// The scope of a child. Parts are joined with dots: `scope.at("layers").at(3)` is `layers.3`.
     pub fn at(&self, part: impl std::fmt::Display) -> Self {
         let dot = if self.prefix.is_empty() { "" } else { "." };
-        Self { file: self.file.clone(), prefix: format!("{}{dot}{part}", self.prefix) }
+        Self {
+            file: self.file.clone(),
+            prefix: format!("{}{dot}{part}", self.prefix),
+        }
     }
 }
 
 /// Declaring the same weight again gives the same id, so an unrolled loop needs no bookkeeping.
 impl Blueprint {
     fn declare(&mut self, shape: Vec<usize>, recipe: Recipe) -> WeightId {
-        let weight = Weight { shape, recipe, lowest_format: None };
-        *self.declared.entry(format!("{weight:?}")).or_insert_with(|| {
-            self.weights.push(weight);
-            WeightId(self.weights.len() - 1)
-        })
+        let weight = Weight {
+            shape,
+            recipe,
+            lowest_format: None,
+        };
+        *self
+            .declared
+            .entry(format!("{weight:?}"))
+            .or_insert_with(|| {
+                self.weights.push(weight);
+                WeightId(self.weights.len() - 1)
+            })
     }
 
     /// As it was declared. It panics for an id that this blueprint lacks.
@@ -138,11 +151,19 @@ impl Blueprint {
 
     /// The format of one matrix, in a program whose matrices are in `usual`.
     pub fn format_of(&self, weight: WeightId, usual: WeightFormat) -> WeightFormat {
-        let Weight { shape, lowest_format, .. } = &self.weights[weight.0];
+        let Weight {
+            shape,
+            lowest_format,
+            ..
+        } = &self.weights[weight.0];
         // Integers are for products with one tap.
         let has_taps = shape.get(2).is_some_and(|&taps| taps > 1);
         let format = lowest_format.map_or(usual, |lowest| lowest.max(usual));
-        if has_taps && format <= WeightFormat::Q8 { WeightFormat::F16 } else { format }
+        if has_taps && format <= WeightFormat::Q8 {
+            WeightFormat::F16
+        } else {
+            format
+        }
     }
 
     /// The tensor `name` under `scope`. The host checks its shape.
@@ -165,20 +186,44 @@ impl Blueprint {
     pub fn joined(&mut self, parts: &[WeightId], axis: usize) -> WeightId {
         let mut shape = self.shape_of(parts[0]).to_vec();
         shape[axis] = parts.iter().map(|&part| self.shape_of(part)[axis]).sum();
-        self.declare(shape, Recipe::Concat { parts: parts.into(), axis })
+        self.declare(
+            shape,
+            Recipe::Concat {
+                parts: parts.into(),
+                axis,
+            },
+        )
     }
 
     /// The part of a weight that is within `range` on `axis`.
-    pub fn narrowed(&mut self, of: WeightId, axis: usize, range: std::ops::Range<usize>) -> WeightId {
+    pub fn narrowed(
+        &mut self,
+        of: WeightId,
+        axis: usize,
+        range: std::ops::Range<usize>,
+    ) -> WeightId {
         let mut shape = self.shape_of(of).to_vec();
         shape[axis] = range.len();
-        self.declare(shape, Recipe::Slice { of, axis, start: range.start })
+        self.declare(
+            shape,
+            Recipe::Slice {
+                of,
+                axis,
+                start: range.start,
+            },
+        )
     }
 
     /// Axis `i` of the result is axis `axes[i]` of the source, so `[1, 0]` transposes a matrix.
     pub fn permuted(&mut self, of: WeightId, axes: &[usize]) -> WeightId {
         let shape = axes.iter().map(|&axis| self.shape_of(of)[axis]).collect();
-        self.declare(shape, Recipe::Permute { of, axes: axes.into() })
+        self.declare(
+            shape,
+            Recipe::Permute {
+                of,
+                axes: axes.into(),
+            },
+        )
     }
 
     /// The weight with the indices of `axis` in the opposite order, as `torch.flip` gives it.
@@ -187,7 +232,11 @@ impl Blueprint {
     }
 
     /// A weight that `build` computes from others: a codebook, a folded weight norm, a table of modulations.
-    pub fn computed(&mut self, shape: &[usize], build: impl FnOnce(&mut Graph) -> Value) -> WeightId {
+    pub fn computed(
+        &mut self,
+        shape: &[usize],
+        build: impl FnOnce(&mut Graph) -> Value,
+    ) -> WeightId {
         let mut graph = Graph::new(self);
         let output = build(&mut graph);
         let subgraph = graph.into_subgraph(vec![output]);

@@ -2,7 +2,7 @@
 //! leave the JSON as it is.
 
 use plugin_api::op::Op;
-use plugin_api::protocol::{Grant, Service, Want};
+use plugin_api::protocol::{Service, TaskResume, TaskYield};
 use plugin_api::weights::Recipe;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value as Json;
@@ -20,9 +20,9 @@ fn check<T: Serialize + DeserializeOwned>(section: &str) {
 /// Fields may be added.
 fn keeps(new: &Json, old: &Json) -> bool {
     match (new, old) {
-        (Json::Object(new), Json::Object(old)) => {
-            old.iter().all(|(key, old)| new.get(key).is_some_and(|new| keeps(new, old)))
-        }
+        (Json::Object(new), Json::Object(old)) => old
+            .iter()
+            .all(|(key, old)| new.get(key).is_some_and(|new| keeps(new, old))),
         (Json::Array(new), Json::Array(old)) => {
             new.len() == old.len() && new.iter().zip(old).all(|(new, old)| keeps(new, old))
         }
@@ -38,7 +38,7 @@ fn ops_and_recipes_are_still_read() {
 
 #[test]
 fn the_protocol_is_still_read_and_written() {
-    check::<Want>("want");
-    check::<Grant>("grant");
+    check::<TaskYield>("want");
+    check::<TaskResume>("grant");
     check::<Service>("service");
 }

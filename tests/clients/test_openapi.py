@@ -10,7 +10,7 @@ from openapi_spec_validator import validate
 from support import CLIP, REPOSITORY, SENTENCES, sse_events
 from websockets.sync.client import connect
 
-TEXT = (REPOSITORY / "engine/server/openapi.json").read_text()
+TEXT = (REPOSITORY / "engine/crates/server/openapi.json").read_text()
 DOCUMENT = json.loads(TEXT)
 # In this copy an object has only its stated properties, so that a reply with an undocumented field fails.
 CLOSED = json.loads(
@@ -55,7 +55,7 @@ def test_the_served_document_is_valid(server):
 
 
 def test_it_has_the_routes_of_the_servers_source():
-    source = "".join(file.read_text() for file in (REPOSITORY / "engine/server/src").rglob("*.rs"))
+    source = "".join(file.read_text() for file in (REPOSITORY / "engine/crates/server/src").rglob("*.rs"))
     assert set(re.findall(r'\.route\(\s*"([^"]+)"', source)) == set(DOCUMENT["paths"])
 
 

@@ -19,7 +19,10 @@ pub fn checkpoint() -> Folder {
 }
 
 pub fn case(name: &str) -> Case {
-    KIT.cases("tiny-base").into_iter().find(|case| case.name == name).unwrap()
+    KIT.cases("tiny-base")
+        .into_iter()
+        .find(|case| case.name == name)
+        .unwrap()
 }
 
 /// A zero-shot request for a few sampled codes.
@@ -40,11 +43,20 @@ pub fn assert_matches(case: &Case, audio: &[f32]) {
 
 /// Writes one of the checkpoint's pickles again as safetensors, edited, and gives the setting that names the copy.
 fn edited(folder: &Folder, file: &str, pickle: &str, edit: impl FnOnce(&mut Tensors)) -> String {
-    let read = |(name, entry): (String, descant_formats::Entry)| {
-        (name, Tensor { shape: entry.shape().into(), values: entry.read(entry.shape()).unwrap().to_floats() })
+    let read = |(name, entry): (String, descant_checkpoint::formats::Entry)| {
+        (
+            name,
+            Tensor {
+                shape: entry.shape().into(),
+                values: entry.read(entry.shape()).unwrap().to_floats(),
+            },
+        )
     };
-    let mut tensors =
-        descant_formats::read_index(folder.join(pickle).as_ref()).unwrap().into_iter().map(read).collect();
+    let mut tensors = descant_checkpoint::formats::read_index(folder.join(pickle).as_ref())
+        .unwrap()
+        .into_iter()
+        .map(read)
+        .collect();
     edit(&mut tensors);
     folder.write_tensors(&format!("{file}.safetensors"), &tensors);
     format!("weights.files.{file} = '{file}.safetensors'\n")

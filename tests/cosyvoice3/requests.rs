@@ -6,8 +6,15 @@ use super::*;
 
 /// Each piece's text, as the talker gets it.
 fn text_ids(engine: &Probed, request: Value) -> Vec<f32> {
-    let made = engine.record(&with(&super::request(0), with(&json!({"max_new_tokens": 1}), request)));
-    made["talker_input"].iter().map(|row| row[0]).filter(|&id| id >= 0.0).collect()
+    let made = engine.record(&with(
+        &super::request(0),
+        with(&json!({"max_new_tokens": 1}), request),
+    ));
+    made["talker_input"]
+        .iter()
+        .map(|row| row[0])
+        .filter(|&id| id >= 0.0)
+        .collect()
 }
 
 #[test]
@@ -22,7 +29,13 @@ fn digits_are_spelt_only_in_english_and_cross_lingual_text_is_left_alone() {
     let german = ids("Room 21[AH0]", json!({"language": "German"}));
     assert!(german != spelt && german == ids("Room 21[AH0].", json!({"language": "de"})));
     let untouched = ids("Room 21", json!({"ref_text": null}));
-    assert_eq!(untouched, ids("You are a helpful assistant.<|endofprompt|>Room 21", json!({"ref_text": null})));
+    assert_eq!(
+        untouched,
+        ids(
+            "You are a helpful assistant.<|endofprompt|>Room 21",
+            json!({"ref_text": null})
+        )
+    );
     assert_eq!(untouched.last(), german.iter().rev().nth(2));
 }
 
@@ -31,55 +44,106 @@ fn a_long_text_is_its_pieces_one_after_the_other() {
     let folder = checkpoint();
     let engine = load(folder.path(), "", None);
     let pieces = ["海", "山"].map(|word| format!("{}。", word.repeat(69)));
-    let request = |input: &str| with(&request(3), json!({"input": input, "temperature": 0, "max_new_tokens": 12}));
+    let request = |input: &str| {
+        with(
+            &request(3),
+            json!({"input": input, "temperature": 0, "max_new_tokens": 12}),
+        )
+    };
     for is_streamed in [false, true] {
         let audio = |request: Value| start(&engine, &request, is_streamed).collect().unwrap().0;
-        let joined = pieces.each_ref().map(|piece| audio(request(piece))).concat();
-        assert!(audio(with(&request(&pieces.concat()), json!({"max_new_tokens": 24}))) == joined);
+        let joined = pieces
+            .each_ref()
+            .map(|piece| audio(request(piece)))
+            .concat();
+        assert!(
+            audio(with(
+                &request(&pieces.concat()),
+                json!({"max_new_tokens": 24})
+            )) == joined
+        );
     }
     // The limit is for the whole reply, and a text may be longer than the talker's context.
-    let endless = with(&request(&"word ".repeat(9_000)), json!({"max_new_tokens": 5, "ignore_eos": false}));
+    let endless = with(
+        &request(&"word ".repeat(9_000)),
+        json!({"max_new_tokens": 5, "ignore_eos": false}),
+    );
     let (audio, finish) = start(&engine, &endless, false).collect().unwrap();
-    assert_eq!((audio.len(), finish.reason), (5 * CODE, FinishReason::Length));
+    assert_eq!(
+        (audio.len(), finish.reason),
+        (5 * CODE, FinishReason::Length)
+    );
 }
 
 #[test]
 fn one_code_is_enough_to_speak() {
     let folder = checkpoint();
-    let (engine, request) = (load(folder.path(), "", None), with(&request(0), json!({"max_new_tokens": 1})));
-    assert_eq!([speak(&engine, &request).len(), stream(&engine, &request).len()], [CODE; 2]);
-    assert_eq!(speak(&engine, &with(&request, json!({"speed": 4}))).len(), CODE / 2);
+    let (engine, request) = (
+        load(folder.path(), "", None),
+        with(&request(0), json!({"max_new_tokens": 1})),
+    );
+    assert_eq!(
+        [
+            speak(&engine, &request).len(),
+            stream(&engine, &request).len()
+        ],
+        [CODE; 2]
+    );
+    assert_eq!(
+        speak(&engine, &with(&request, json!({"speed": 4}))).len(),
+        CODE / 2
+    );
 }
 
 #[test]
 fn options_choose_the_talker_the_steps_and_the_sampler() {
-    let (folder, greedy) = (checkpoint(), with(&request(0), json!({"temperature": 0, "max_new_tokens": 40})));
+    let (folder, greedy) = (
+        checkpoint(),
+        with(&request(0), json!({"temperature": 0, "max_new_tokens": 40})),
+    );
     let record = |options: &str, more: Value| {
-        Probed::load(folder.path(), &format!("precision = 'f32'\n{options}")).record(&with(&greedy, more))
+        Probed::load(folder.path(), &format!("precision = 'f32'\n{options}"))
+            .record(&with(&greedy, more))
     };
     let usual = record("", json!({}));
     let rl = record("options.talker = 'rl'", json!({}));
     assert!(rl["logits"][0] != usual["logits"][0]);
     assert!(rl["reply"] == record("weights.files.talker = 'llm.rl.pt'", json!({}))["reply"]);
-    assert_eq!(5 * record("options.flow_steps = 2", json!({}))["velocity"].len(), usual["velocity"].len());
+    assert_eq!(
+        5 * record("options.flow_steps = 2", json!({}))["velocity"].len(),
+        usual["velocity"].len()
+    );
 
     // Each pick is the best code after the penalties, which count the generated codes and not the clip's.
     for (repetition, presence, frequency) in [(1.0, 0.0, 0.0), (1.7, 0.0, 0.0), (1.2, 0.4, -0.3)] {
-        let penalties =
-            json!({"repetition_penalty": repetition, "presence_penalty": presence, "frequency_penalty": frequency});
+        let penalties = json!({"repetition_penalty": repetition, "presence_penalty": presence, "frequency_penalty": frequency});
         let made = record("options.sampler = 'standard'", penalties);
         let picks = made["talker_ids"].concat();
         assert!(picks != usual["talker_ids"].concat());
         for (step, logits) in made["logits"].iter().enumerate() {
-            let score = |code: usize| match picks[..step].iter().filter(|&&pick| pick == code as f32).count() {
+            let score = |code: usize| match picks[..step]
+                .iter()
+                .filter(|&&pick| pick == code as f32)
+                .count()
+            {
                 0 => logits[code],
                 count => {
-                    logits[code] * if logits[code] > 0.0 { 1.0 / repetition } else { repetition }
+                    logits[code]
+                        * if logits[code] > 0.0 {
+                            1.0 / repetition
+                        } else {
+                            repetition
+                        }
                         - presence
                         - frequency * count as f32
                 }
             };
-            assert_eq!(picks[step], (0..243).max_by(|&a, &b| score(a).total_cmp(&score(b))).unwrap() as f32);
+            assert_eq!(
+                picks[step],
+                (0..243)
+                    .max_by(|&a, &b| score(a).total_cmp(&score(b)))
+                    .unwrap() as f32
+            );
         }
     }
 }
@@ -88,23 +152,55 @@ fn options_choose_the_talker_the_steps_and_the_sampler() {
 fn a_stored_voice_speaks_in_every_mode_and_bad_requests_are_refused_by_name() {
     let (folder, voices) = (checkpoint(), Folder::empty());
     let server = Server::start(&["--model", folder.path(), "--voices-dir", voices.path()]);
-    let (good, clip) = (request(2), std::fs::read(KIT.path("media/low-24k.wav")).unwrap());
+    let (good, clip) = (
+        request(2),
+        std::fs::read(KIT.path("media/low-24k.wav")).unwrap(),
+    );
     let speak = |more: Value| server.speak(&with(&good, more));
-    assert_eq!(server.upload(&[("name", b"told"), ("audio_sample", &clip), ("ref_text", b"Hello there.")]).status, 200);
-    assert_eq!(server.upload(&[("name", b"untold"), ("audio_sample", &clip)]).status, 200);
-    let stored =
-        |voice: &str, more: Value| speak(with(&json!({"voice": voice, "ref_audio": null, "ref_text": null}), more));
+    assert_eq!(
+        server
+            .upload(&[
+                ("name", b"told"),
+                ("audio_sample", &clip),
+                ("ref_text", b"Hello there.")
+            ])
+            .status,
+        200
+    );
+    assert_eq!(
+        server
+            .upload(&[("name", b"untold"), ("audio_sample", &clip)])
+            .status,
+        200
+    );
+    let stored = |voice: &str, more: Value| {
+        speak(with(
+            &json!({"voice": voice, "ref_audio": null, "ref_text": null}),
+            more,
+        ))
+    };
     let modes = [
         (stored("told", json!({})), speak(json!({}))),
-        (stored("untold", json!({})), speak(json!({"ref_text": null}))),
+        (
+            stored("untold", json!({})),
+            speak(json!({"ref_text": null})),
+        ),
         (
             stored("told", json!({"instructions": "Slowly."})),
             speak(json!({"ref_text": null, "instructions": "Slowly."})),
         ),
     ];
-    assert!(modes.iter().all(|(stored, brought)| stored.samples() == brought.samples()));
+    assert!(
+        modes
+            .iter()
+            .all(|(stored, brought)| stored.samples() == brought.samples())
+    );
     assert!(modes[0].0.body != modes[1].0.body && modes[0].0.body != modes[2].0.body);
-    stored("told", json!({"instructions": "Slowly.", "ref_text": "Hi."})).error(400, Some("instructions"));
+    stored(
+        "told",
+        json!({"instructions": "Slowly.", "ref_text": "Hi."}),
+    )
+    .error(400, Some("instructions"));
 
     let frames = modes[0].0.samples().len() / 480;
     for (speed, wanted) in [(2.0, frames / 2), (0.5, 2 * frames)] {
@@ -114,13 +210,29 @@ fn a_stored_voice_speaks_in_every_mode_and_bad_requests_are_refused_by_name() {
     let clip = |rate: u32, samples: &[f32]| json!({"ref_audio": data_url(&wav(rate, samples))});
     for (more, param, cause) in [
         (json!({"ref_audio": null}), "ref_audio", "is missing"),
-        (json!({"ref_audio": data_url(b"not a clip")}), "ref_audio", ""),
-        (clip(8_000, &sound(1, 8_000)), "ref_audio", "16000 Hz or more"),
+        (
+            json!({"ref_audio": data_url(b"not a clip")}),
+            "ref_audio",
+            "",
+        ),
+        (
+            clip(8_000, &sound(1, 8_000)),
+            "ref_audio",
+            "16000 Hz or more",
+        ),
         (clip(16_000, &sound(1, 800)), "ref_audio", "too short"),
         (clip(16_000, &sound(1, 31 * 16_000)), "ref_audio", "30 s"),
         (clip(16_000, &[0.0; 16_000]), "ref_audio", "silent"),
-        (json!({"ref_audio": null, "speaker_embedding": [0.5]}), "speaker_embedding", "only from a clip"),
-        (json!({"instructions": "Slowly."}), "instructions", "`ref_text`"),
+        (
+            json!({"ref_audio": null, "speaker_embedding": [0.5]}),
+            "speaker_embedding",
+            "only from a clip",
+        ),
+        (
+            json!({"instructions": "Slowly."}),
+            "instructions",
+            "`ref_text`",
+        ),
     ] {
         assert_mentions(&speak(more).error(400, Some(param)), &[cause]);
     }
@@ -134,10 +246,16 @@ fn a_talker_that_stops_at_once_is_a_clear_error() {
         tensors.get_mut("llm_decoder.weight").unwrap().values[..243 * 64].fill(0.0)
     });
     let engine = load(folder.path(), &eager, None);
-    let request = with(&request(0), json!({"ignore_eos": false, "temperature": 0, "min_tokens": 0}));
+    let request = with(
+        &request(0),
+        json!({"ignore_eos": false, "temperature": 0, "min_tokens": 0}),
+    );
     for is_streamed in [false, true] {
         let error = start(&engine, &request, is_streamed).collect().unwrap_err();
-        assert_mentions(&error.message, &["talker", "stopped before it made any speech"]);
+        assert_mentions(
+            &error.message,
+            &["talker", "stopped before it made any speech"],
+        );
         assert_drains(&engine);
     }
 }

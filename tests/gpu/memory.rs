@@ -20,26 +20,45 @@ fn prompt_of(tokens: usize) -> Value {
 #[test]
 fn memory_is_the_weights_and_the_caches_in_use_and_a_cache_survives_growing() {
     let Some(gpu) = Gpu::emulated() else { return };
-    let talker = "stages.talker = { backend = 'cuda', max_batch_rows = 32, cache_memory = '0 MiB' }";
+    let talker =
+        "stages.talker = { backend = 'cuda', max_batch_rows = 32, cache_memory = '0 MiB' }";
     let site = Site::new(&format!("precision = 'f32'\nbackend = 'cpu'\n{talker}"));
-    let (server, cpu) = (site.serve(gpu, &[]), Server::start(&["--model", site.0.path(), "--precision", "f32"]));
-    let weights =
-        4 * read_tensors(site.0.join(TALKER).as_ref()).values().map(|tensor| tensor.values.len()).sum::<usize>();
+    let (server, cpu) = (
+        site.serve(gpu, &[]),
+        Server::start(&["--model", site.0.path(), "--precision", "f32"]),
+    );
+    let weights = 4 * read_tensors(site.0.join(TALKER).as_ref())
+        .values()
+        .map(|tensor| tensor.values.len())
+        .sum::<usize>();
     // Two caches of two layers, with 1 KiB for each position, start with 512 positions each.
     let idle = *figures(&site.calls(), "holds").last().unwrap();
-    assert!(idle < weights + (1 << 20) + (256 << 10), "{idle} bytes for {weights} of weights");
+    assert!(
+        idle < weights + (1 << 20) + (256 << 10),
+        "{idle} bytes for {weights} of weights"
+    );
 
-    let snr = snr(&cpu.speak(&prompt_of(600)).samples(), &server.speak(&prompt_of(600)).samples());
+    let snr = snr(
+        &cpu.speak(&prompt_of(600)).samples(),
+        &server.speak(&prompt_of(600)).samples(),
+    );
     let calls = site.calls();
     assert!(snr > 70.0 && count(&calls, "copy") == 2, "{snr:.1} dB");
-    assert!(figures(&calls, "holds").into_iter().all(|held| held < idle + (900 << 10)));
+    assert!(
+        figures(&calls, "holds")
+            .into_iter()
+            .all(|held| held < idle + (900 << 10))
+    );
 }
 
 #[test]
 fn a_request_beyond_the_budget_is_refused_and_harms_no_other() {
     let Some(gpu) = Gpu::emulated() else { return };
     const BUDGET: usize = 2_400_000;
-    let site = talker_on_cuda(&format!("[devices]\ncuda.memory = '1 kB'\n'cuda:0'.memory = '{} kB'", BUDGET / 1000));
+    let site = talker_on_cuda(&format!(
+        "[devices]\ncuda.memory = '1 kB'\n'cuda:0'.memory = '{} kB'",
+        BUDGET / 1000
+    ));
     let server = site.serve(gpu, &[]);
     std::thread::scope(|scope| {
         let long = scope.spawn(|| server.speak(&prompt_of(2000)).error(503, None));
@@ -47,10 +66,15 @@ fn a_request_beyond_the_budget_is_refused_and_harms_no_other() {
         case.assert_is(&server.speak(&case.request).samples());
         assert_mentions(&long.join().unwrap(), &["memory budget of 2.3 MiB"]);
     });
-    concurrently(short_cases(), |case| case.assert_is(&server.speak(&case.request).samples()));
+    concurrently(short_cases(), |case| {
+        case.assert_is(&server.speak(&case.request).samples())
+    });
     let held = figures(&site.calls(), "holds");
     let most = *held.iter().max().unwrap();
-    assert!(most <= BUDGET && most > BUDGET / 10 * 9, "{most} bytes at most");
+    assert!(
+        most <= BUDGET && most > BUDGET / 10 * 9,
+        "{most} bytes at most"
+    );
 }
 
 #[test]
@@ -60,10 +84,15 @@ fn weights_and_batches_are_split_to_an_adapters_largest_buffer() {
         let mut device = Wgpu::open(index)?;
         // The text table is 104 KiB, the gate 80, and the head 272.
         device.traits.max_buffer = 64 << 10;
-        Ok(Arc::new(descant_gpu::Gpu::new(device, resources)) as _)
+        Ok(Arc::new(descant_gpu_core::Gpu::new(device, resources)) as _)
     };
     let parts = Parts {
-        gpus: vec![GpuKind { name: "wgpu", is_plausible: || true, list: descant_wgpu::list, open }],
+        gpus: vec![GpuKind {
+            name: "wgpu",
+            is_plausible: || true,
+            list: descant_wgpu::list,
+            open,
+        }],
         ..parts()
     };
     let checkpoint = Folder::checkpoint("tiny-custom");
@@ -72,9 +101,16 @@ fn weights_and_batches_are_split_to_an_adapters_largest_buffer() {
         "precision = 'f32'\nbackend = 'cpu'\nstages.talker = { backend = 'wgpu', kernels = 'host' }",
         &parts,
     );
-    let replies: Vec<_> = short_cases().into_iter().map(|case| (start(&engine, &case.request, false), case)).collect();
-    replies.into_iter().for_each(|(reply, case)| case.assert_is(&reply.collect().unwrap().0));
+    let replies: Vec<_> = short_cases()
+        .into_iter()
+        .map(|case| (start(&engine, &case.request, false), case))
+        .collect();
+    replies
+        .into_iter()
+        .for_each(|(reply, case)| case.assert_is(&reply.collect().unwrap().0));
 
-    let error = start(&engine, &prompt_of(200), false).collect().unwrap_err();
+    let error = start(&engine, &prompt_of(200), false)
+        .collect()
+        .unwrap_err();
     assert_mentions(&error.message, &["that the GPU allows"]);
 }

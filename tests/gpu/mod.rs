@@ -23,7 +23,12 @@ fn short_cases() -> Vec<Short> {
         request: with(&case.request, json!({"max_new_tokens": frames})),
         audio: case.stored["audio"].values[..frames * FRAME].into(),
     };
-    cases("tiny-custom").into_iter().rev().zip([3, 2]).map(cut).collect()
+    cases("tiny-custom")
+        .into_iter()
+        .rev()
+        .zip([3, 2])
+        .map(cut)
+        .collect()
 }
 
 impl Short {
@@ -41,14 +46,19 @@ impl Site {
     /// `settings` continues the model's table.
     fn new(settings: &str) -> Self {
         let folder = Folder::checkpoint("tiny-custom");
-        folder.write("deploy.toml", format!("[models.tts]\ncheckpoint = '.'\n{settings}"));
+        folder.write(
+            "deploy.toml",
+            format!("[models.tts]\ncheckpoint = '.'\n{settings}"),
+        );
         Self(folder)
     }
 
     fn command(&self, gpu: Gpu, arguments: &[&str]) -> Command {
         self.0.write("calls", "");
         let mut command = gpu.engine(arguments);
-        command.args(["--config", &self.0.join("deploy.toml")]).env("EMULATED_LOG", self.0.join("calls"));
+        command
+            .args(["--config", &self.0.join("deploy.toml")])
+            .env("EMULATED_LOG", self.0.join("calls"));
         command
     }
 
@@ -72,5 +82,8 @@ fn count(calls: &[String], start: &str) -> usize {
 
 /// The numbers that follow `start`.
 fn figures(calls: &[String], start: &str) -> Vec<usize> {
-    calls.iter().filter_map(|call| call.strip_prefix(start)?.trim().parse().ok()).collect()
+    calls
+        .iter()
+        .filter_map(|call| call.strip_prefix(start)?.trim().parse().ok())
+        .collect()
 }

@@ -23,9 +23,20 @@ macro_rules! on_both {
 fn passes(command: &mut Command) -> String {
     let exit = run(command, b"");
     let report = String::from_utf8(exit.stdout).unwrap();
-    let passed = report.lines().filter(|line| line.starts_with("ok ")).count();
-    assert!(exit.code == Some(0) && passed > 0, "{report}{}", exit.stderr);
-    assert!(report.ends_with(&format!("\n{passed} passed, 0 failed\n")) && !report.contains("bits depend"), "{report}");
+    let passed = report
+        .lines()
+        .filter(|line| line.starts_with("ok "))
+        .count();
+    assert!(
+        exit.code == Some(0) && passed > 0,
+        "{report}{}",
+        exit.stderr
+    );
+    assert!(
+        report.ends_with(&format!("\n{passed} passed, 0 failed\n"))
+            && !report.contains("bits depend"),
+        "{report}"
+    );
     report
 }
 
@@ -36,10 +47,27 @@ fn every_op_passes_the_self_test(gpu: Gpu) {
     for case in descant_runtime::selftest::cases() {
         assert_mentions(&report, &[&format!("ok    {} [f32]: ", case.name)]);
     }
-    assert_mentions(&report, &["ok    qwen3-tts: snake_conv, dilated [q8]", " dB, ", " ms\n"]);
-    assert_mentions(&report, &["ok    (linear, 45, 131) [q4]", "ok    moss-tts: heads that share a penalty [f32]"]);
+    assert_mentions(
+        &report,
+        &[
+            "ok    qwen3-tts: snake_conv, dilated [q8]",
+            " dB, ",
+            " ms\n",
+        ],
+    );
+    assert_mentions(
+        &report,
+        &[
+            "ok    (linear, 45, 131) [q4]",
+            "ok    moss-tts: heads that share a penalty [f32]",
+        ],
+    );
     assert_mentions(&report, &["ok    qwen2_5-omni: anti-aliased snake [f32]"]);
-    for op in ["repetition-aware sampling", "harmonic source", "inverse STFT"] {
+    for op in [
+        "repetition-aware sampling",
+        "harmonic source",
+        "inverse STFT",
+    ] {
         assert_mentions(&report, &[&format!("ok    cosyvoice3: {op} [f32]")]);
     }
 }
@@ -48,7 +76,10 @@ fn every_op_passes_the_self_test(gpu: Gpu) {
 fn narrow_weights_pass_without_tensor_cores() {
     let Some(gpu) = Gpu::emulated() else { return };
     for cases in ["linear, 45", "gate", "snake"] {
-        let report = passes(gpu.engine(&["selftest", "--backend", "cuda", "--only", cases]).env("EMULATED_GPUS", "75"));
+        let report = passes(
+            gpu.engine(&["selftest", "--backend", "cuda", "--only", cases])
+                .env("EMULATED_GPUS", "75"),
+        );
         assert_mentions(&report, &["sm_75", "[bf16]", "[q8]"]);
     }
 }
@@ -56,7 +87,11 @@ fn narrow_weights_pass_without_tensor_cores() {
 #[test]
 fn the_self_test_fails_on_a_device_that_computes_wrongly() {
     let Some(gpu) = Gpu::emulated() else { return };
-    let exit = run(gpu.engine(&["selftest", "--only", "linear, 45"]).env("EMULATED_FAULT", "mma"), b"");
+    let exit = run(
+        gpu.engine(&["selftest", "--only", "linear, 45"])
+            .env("EMULATED_FAULT", "mma"),
+        b"",
+    );
     assert_mentions(
         &String::from_utf8_lossy(&exit.stdout),
         &["FAIL  (linear, 45, 131) [bf16]", "1 passed, 3 failed\n"],
@@ -67,14 +102,21 @@ fn the_self_test_fails_on_a_device_that_computes_wrongly() {
 on_both!(stored_cases_match_in_one_batch);
 fn stored_cases_match_in_one_batch(gpu: Gpu) {
     let site = Site::new(&format!("precision = 'f32'\nbackend = '{}'", gpu.name()));
-    let (server, cases) = (site.serve(gpu, &[("RUST_LOG", "info,descant_runtime=trace")]), short_cases());
+    let (server, cases) = (
+        site.serve(gpu, &[("RUST_LOG", "info,descant_runtime=trace")]),
+        short_cases(),
+    );
     // Whether requests meet depends on when they arrive.
     eventually("both stages batch two requests", || {
         let ways = [json!({}), json!({"stream_format": "audio"})];
         concurrently(cases.iter().zip(ways), |(case, way)| {
             case.assert_is(&server.speak(&with(&case.request, way)).samples())
         });
-        ["talker", "code2wav"].iter().all(|stage| server.log().contains(&format!("stage=\"{stage}\" sequences=2")))
+        ["talker", "code2wav"].iter().all(|stage| {
+            server
+                .log()
+                .contains(&format!("stage=\"{stage}\" sequences=2"))
+        })
     });
 }
 
@@ -84,16 +126,26 @@ fn a_seed_gives_the_same_bits_alone_and_batched(gpu: Gpu) {
     let server = site.serve(gpu, &[]);
     let requests =
         [1, 2, 3].map(|seed| json!({"input": "Hello. ".repeat(seed), "seed": seed, "max_new_tokens": 3, "top_p": 0.9}));
-    let alone = requests.each_ref().map(|request| server.speak(request).samples());
+    let alone = requests
+        .each_ref()
+        .map(|request| server.speak(request).samples());
     let together = concurrently(&requests, |request| {
-        server.speak(&with(request, json!({"stream": true, "stream_format": "audio"}))).samples()
+        server
+            .speak(&with(
+                request,
+                json!({"stream": true, "stream_format": "audio"}),
+            ))
+            .samples()
     });
     assert!(together == alone && alone[0] != alone[1]);
 }
 
 on_both!(a_clone_matches_its_case_and_its_cached_self);
 fn a_clone_matches_its_case_and_its_cached_self(gpu: Gpu) {
-    let (checkpoint, case) = (Folder::checkpoint("tiny-base"), case("icl-long-text", "tiny-base"));
+    let (checkpoint, case) = (
+        Folder::checkpoint("tiny-base"),
+        case("icl-long-text", "tiny-base"),
+    );
     let server = Server::ready(gpu.engine(&[
         "serve",
         "--model",
@@ -109,22 +161,30 @@ fn a_clone_matches_its_case_and_its_cached_self(gpu: Gpu) {
     };
     let missed = server.speak(&short.request).samples();
     short.assert_is(&missed);
-    concurrently(0..2, |_| assert!(server.speak(&short.request).samples() == missed));
+    concurrently(0..2, |_| {
+        assert!(server.speak(&short.request).samples() == missed)
+    });
 }
 
 on_both!(cosyvoice3_says_what_it_says_on_the_cpu);
 /// With two steps and a short clip, since an emulated device is slow.
 fn cosyvoice3_says_what_it_says_on_the_cpu(gpu: Gpu) {
     let folder = crate::cosyvoice3::checkpoint();
-    let config =
-        folder.write("deploy.toml", "[models.tts]\ncheckpoint = '.'\nprecision = 'f32'\noptions.flow_steps = 2");
-    let [cpu, device] = ["cpu", gpu.name()]
-        .map(|backend| Server::ready(gpu.engine(&["serve", "--config", &config, "--backend", backend])));
+    let config = folder.write(
+        "deploy.toml",
+        "[models.tts]\ncheckpoint = '.'\nprecision = 'f32'\noptions.flow_steps = 2",
+    );
+    let [cpu, device] = ["cpu", gpu.name()].map(|backend| {
+        Server::ready(gpu.engine(&["serve", "--config", &config, "--backend", backend]))
+    });
     let short = json!({"ref_audio": data_url(&wav(16_000, &sound(1, 6_000))), "max_new_tokens": 7});
     let whole = with(&crate::cosyvoice3::request(1), short);
     let streamed = with(&whole, json!({"stream_format": "audio"}));
     concurrently([&whole, &streamed, &streamed], |request| {
-        let snr = snr(&cpu.speak(request).samples(), &device.speak(request).samples());
+        let snr = snr(
+            &cpu.speak(request).samples(),
+            &device.speak(request).samples(),
+        );
         assert!(snr > 55.0, "{snr:.1} dB");
     });
 }
@@ -136,14 +196,28 @@ fn moss_tts_says_what_it_says_on_the_cpu(gpu: Gpu) {
     for recipe in ["tiny-voicegen", "tiny-realtime"] {
         let folder = kit.checkpoint(recipe);
         let [cpu, device] = ["cpu", gpu.name()].map(|backend| {
-            Server::ready(gpu.engine(&["serve", "--model", folder.path(), "--precision", "f32", "--backend", backend]))
+            Server::ready(gpu.engine(&[
+                "serve",
+                "--model",
+                folder.path(),
+                "--precision",
+                "f32",
+                "--backend",
+                backend,
+            ]))
         });
-        concurrently([json!(null), kit.with_media(json!("@media/quiet.wav"))], |clip| {
-            let request = json!({"input": "Hi.", "instructions": "Warm.", "ref_audio": clip, "seed": 1,
+        concurrently(
+            [json!(null), kit.with_media(json!("@media/quiet.wav"))],
+            |clip| {
+                let request = json!({"input": "Hi.", "instructions": "Warm.", "ref_audio": clip, "seed": 1,
                 "max_new_tokens": 2, "ignore_eos": true});
-            let snr = snr(&cpu.speak(&request).samples(), &device.speak(&request).samples());
-            assert!(snr > 65.0, "{recipe}: {snr:.1} dB");
-        });
+                let snr = snr(
+                    &cpu.speak(&request).samples(),
+                    &device.speak(&request).samples(),
+                );
+                assert!(snr > 65.0, "{recipe}: {snr:.1} dB");
+            },
+        );
     }
 }
 
@@ -153,31 +227,53 @@ fn qwen_omni_answers_as_it_does_on_the_cpu(gpu: Gpu) {
     use crate::qwen_omni::{KIT, QUICK, checkpoint, post, samples_of};
     let folder = checkpoint();
     // A small vocoder is slow on an emulated device, so the blocks are short.
-    folder.edit_json("config.json", |config| config["token2wav_config"]["dit_config"]["block_size"] = json!(2));
-    let config = folder.write("deploy.toml", format!("[models.omni]\ncheckpoint = '.'\nprecision = 'f32'\n{QUICK}"));
-    let [cpu, device] = ["cpu", gpu.name()]
-        .map(|backend| Server::ready(gpu.engine(&["serve", "--config", &config, "--backend", backend])));
+    folder.edit_json("config.json", |config| {
+        config["token2wav_config"]["dit_config"]["block_size"] = json!(2)
+    });
+    let config = folder.write(
+        "deploy.toml",
+        format!("[models.omni]\ncheckpoint = '.'\nprecision = 'f32'\n{QUICK}"),
+    );
+    let [cpu, device] = ["cpu", gpu.name()].map(|backend| {
+        Server::ready(gpu.engine(&["serve", "--config", &config, "--backend", backend]))
+    });
     let parts = json!([{"type": "audio_url", "audio_url": "@media/blip.wav"}, {"type": "image_url", "image_url": "@media/halves-70x126.png"}]);
     let request = KIT.with_media(json!({"messages": [{"role": "system", "content": "Hi"}, {"role": "user", "content": parts}],
         "audio": {"voice": "Ethan", "format": "pcm16"}, "seed": 1, "max_tokens": 3, "max_audio_tokens": 4, "ignore_eos": true}));
     concurrently([false, true], |stream| {
         let [expected, actual] = [&cpu, &device].map(|server| {
-            let body = String::from_utf8(post(server, &with(&request, json!({"stream": stream}))).body).unwrap();
-            let pieces = body.split("\"data\":\"").skip(1).map(|rest| json!(rest.split('"').next()));
+            let body =
+                String::from_utf8(post(server, &with(&request, json!({"stream": stream}))).body)
+                    .unwrap();
+            let pieces = body
+                .split("\"data\":\"")
+                .skip(1)
+                .map(|rest| json!(rest.split('"').next()));
             Vec::from_iter(pieces.flat_map(|piece| samples_of(&piece, 0)))
         });
-        assert!(snr(&expected, &actual) > 55.0, "{:.1} dB", snr(&expected, &actual));
+        assert!(
+            snr(&expected, &actual) > 55.0,
+            "{:.1} dB",
+            snr(&expected, &actual)
+        );
     });
 }
 
 on_both!(a_damaged_weight_is_an_error_and_never_silence);
 fn a_damaged_weight_is_an_error_and_never_silence(gpu: Gpu) {
     for (precision, tensor) in [("bf16", "self_attn.v_proj"), ("q8", "mlp.down_proj")] {
-        let site =
-            Site::new(&format!("precision = '{precision}'\nstages.talker.backend = '{}'\nbackend = 'cpu'", gpu.name()));
+        let site = Site::new(&format!(
+            "precision = '{precision}'\nstages.talker.backend = '{}'\nbackend = 'cpu'",
+            gpu.name()
+        ));
         let name = format!("talker.model.layers.0.{tensor}.weight");
-        site.0.edit_tensors(TALKER, |tensors| tensors.get_mut(&name).unwrap().values[5] = f32::from_bits(0x7fff_ffff));
-        assert_mentions(&fails(&mut site.command(gpu, &["say", "Hi", "-o", "-"])), &["not finite"]);
+        site.0.edit_tensors(TALKER, |tensors| {
+            tensors.get_mut(&name).unwrap().values[5] = f32::from_bits(0x7fff_ffff)
+        });
+        assert_mentions(
+            &fails(&mut site.command(gpu, &["say", "Hi", "-o", "-"])),
+            &["not finite"],
+        );
     }
 }
 
@@ -188,8 +284,13 @@ fn the_talker_runs_on_the_cpu_and_the_codec_on_wgpu() {
         "precision = 'f32'\nstages.talker.backend = 'cpu'\nstages.code2wav.backend = ['cuda:0', 'wgpu', 'cpu']",
     );
     let server = site.serve(gpu, &[]);
-    assert_mentions(&server.log(), &["talker is on cpu", "code2wav is on wgpu:0"]);
-    concurrently(short_cases(), |case| case.assert_is(&server.speak(&case.request).samples()));
+    assert_mentions(
+        &server.log(),
+        &["talker is on cpu", "code2wav is on wgpu:0"],
+    );
+    concurrently(short_cases(), |case| {
+        case.assert_is(&server.speak(&case.request).samples())
+    });
 }
 
 #[test]
@@ -202,32 +303,59 @@ fn conform_runs_a_kit_and_fails_a_case_whose_audio_differs() {
                 std::fs::read(fixture(&format!("cases/tiny-design-eos.{kind}"))).unwrap(),
             );
         }
-        kit.edit_json(&format!("cases/{name}.json"), |case| case["recipe"] = json!(fixture("recipes/tiny-design")));
+        kit.edit_json(&format!("cases/{name}.json"), |case| {
+            case["recipe"] = json!(fixture("recipes/tiny-design"))
+        });
     }
-    kit.edit_tensors("cases/wrong.safetensors", |tensors| tensors.get_mut("audio").unwrap().values[100] += 0.5);
+    kit.edit_tensors("cases/wrong.safetensors", |tensors| {
+        tensors.get_mut("audio").unwrap().values[100] += 0.5
+    });
     let exit = run(&mut engine(&["conform", kit.path()]), b"");
-    assert_mentions(&String::from_utf8_lossy(&exit.stdout), &["ok    right", "FAIL  wrong", "1 passed, 1 failed"]);
+    assert_mentions(
+        &String::from_utf8_lossy(&exit.stdout),
+        &["ok    right", "FAIL  wrong", "1 passed, 1 failed"],
+    );
     assert_eq!(exit.code, Some(1));
 }
 
 on_both!(a_plugins_kernel_is_tested_against_its_function);
 fn a_plugins_kernel_is_tested_against_its_function(gpu: Gpu) {
     let folder = Folder::empty();
-    let config = crate::plugins::toy_deployment(&folder, &format!("backend = ['{}', 'cpu']", gpu.name()));
-    let selftest = || gpu.engine(&["selftest", "--backend", gpu.name(), "--config", &config, "--only", "toy"]);
+    let config =
+        crate::plugins::toy_deployment(&folder, &format!("backend = ['{}', 'cpu']", gpu.name()));
+    let selftest = || {
+        gpu.engine(&[
+            "selftest",
+            "--backend",
+            gpu.name(),
+            "--config",
+            &config,
+            "--only",
+            "toy",
+        ])
+    };
     assert_mentions(&passes(&mut selftest()), &["toy: reverse"]);
 
     for (flaw, cause) in [("0", "dB"), ("unheard_of", "unheard_of")] {
         let exit = run(selftest().env("TOY_KERNEL_FLAW", flaw), b"");
-        assert_mentions(&String::from_utf8_lossy(&exit.stdout), &["FAIL  toy: reverse", cause, "0 passed, 1 failed"]);
+        assert_mentions(
+            &String::from_utf8_lossy(&exit.stdout),
+            &["FAIL  toy: reverse", cause, "0 passed, 1 failed"],
+        );
         let mut serve = gpu.engine(&["serve", "--config", &config]);
         serve.env("TOY_KERNEL_FLAW", flaw);
-        assert_mentions(&Server::ready(serve).log(), &[cause, "set kernels = \"host\"", "sound is on cpu"]);
+        assert_mentions(
+            &Server::ready(serve).log(),
+            &[cause, "set kernels = \"host\"", "sound is on cpu"],
+        );
     }
 
     // Its other custom op has no kernel, so the call stops for the plugin's function.
     let server = Server::ready(gpu.engine(&["serve", "--config", &config]));
     assert_mentions(&server.log(), &[&format!("sound is on {}", gpu.name())]);
     server.speak(&json!({"input": "a#"})).error(500, None);
-    assert_eq!(server.speak(&json!({"input": "abcde"})).samples(), crate::plugins::spelt("abcde"));
+    assert_eq!(
+        server.speak(&json!({"input": "abcde"})).samples(),
+        crate::plugins::spelt("abcde")
+    );
 }

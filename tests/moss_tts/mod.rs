@@ -10,10 +10,19 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 pub const KIT: Kit = Kit("moss-tts");
-const RECIPES: [&str; 5] = ["tiny-tts", "tiny-ttsd", "tiny-soundeffect", "tiny-voicegen", "tiny-realtime"];
+const RECIPES: [&str; 5] = [
+    "tiny-tts",
+    "tiny-ttsd",
+    "tiny-soundeffect",
+    "tiny-voicegen",
+    "tiny-realtime",
+];
 
 pub fn case(recipe: &str, name: &str) -> Case {
-    KIT.cases(recipe).into_iter().find(|case| case.name == name).unwrap()
+    KIT.cases(recipe)
+        .into_iter()
+        .find(|case| case.name == name)
+        .unwrap()
 }
 
 #[track_caller]
@@ -34,8 +43,10 @@ fn with_media(base: &Value, more: Value) -> Value {
 
 /// The talker's input, when nothing is cached.
 fn rows(engine: &Probed, request: &Value) -> Vec<Vec<f32>> {
-    engine.record(&with(request, json!({"max_new_tokens": 1}))).remove("rows").unwrap()
+    engine
+        .record(&with(request, json!({"max_new_tokens": 1})))
+        .remove("rows")
+        .unwrap()
 }
 
-const UNCACHED: &str =
-    "stages = { encoder.cache_memory = '0 MB', talker.cache_memory = '0 MB', decoder.cache_memory = '0 MB' }";
+const UNCACHED: &str = "stages = { encoder.cache_memory = '0 MB', talker.cache_memory = '0 MB', decoder.cache_memory = '0 MB' }";

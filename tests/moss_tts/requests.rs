@@ -17,18 +17,30 @@ fn live_text_gives_the_audio_of_the_whole_text_however_it_is_cut() {
     assert_eq!(whole["rows"].last().unwrap()[0], 412.0);
     let engine = load(folder.path(), "", None);
     for size in [1, 2, 7] {
-        let (reply, mut live) =
-            engine.models()[0].speak_live(speech(&with(&request, json!({"input": ""})), true)).unwrap();
-        Vec::from_iter(text.chars()).chunks(size).for_each(|piece| live.push(piece.iter().collect()));
+        let (reply, mut live) = engine.models()[0]
+            .speak_live(speech(&with(&request, json!({"input": ""})), true))
+            .unwrap();
+        Vec::from_iter(text.chars())
+            .chunks(size)
+            .for_each(|piece| live.push(piece.iter().collect()));
         drop(live);
-        assert!(reply.collect().unwrap().0 == whole["reply"][0], "in pieces of {size}");
+        assert!(
+            reply.collect().unwrap().0 == whole["reply"][0],
+            "in pieces of {size}"
+        );
     }
 
     // The speech starts before the text ends, and a text that ends blank is an error.
-    let (mut reply, live) = engine.models()[0].speak_live(speech(&request, true)).unwrap();
-    assert!(matches!(reply.wait().unwrap(), Event::Audio(samples) if whole["reply"][0].starts_with(&samples)));
+    let (mut reply, live) = engine.models()[0]
+        .speak_live(speech(&request, true))
+        .unwrap();
+    assert!(
+        matches!(reply.wait().unwrap(), Event::Audio(samples) if whole["reply"][0].starts_with(&samples))
+    );
     drop((reply, live));
-    let (reply, live) = engine.models()[0].speak_live(speech(&json!({"input": " "}), true)).unwrap();
+    let (reply, live) = engine.models()[0]
+        .speak_live(speech(&json!({"input": " "}), true))
+        .unwrap();
     drop(live);
     assert_mentions(&reply.collect().unwrap_err().message, &["`input` is blank"]);
     assert_drains(&engine);
@@ -36,17 +48,35 @@ fn live_text_gives_the_audio_of_the_whole_text_however_it_is_cut() {
 
 #[test]
 fn speakers_may_come_as_clips_as_references_or_as_stored_voices() {
-    let (folder, case) = (KIT.checkpoint("tiny-ttsd"), case("tiny-ttsd", "ttsd-two-speakers"));
-    let engine =
-        load(folder.path(), &format!("precision = 'f32'\n[server]\nvoices_dir = {:?}", folder.join("voices")), None);
+    let (folder, case) = (
+        KIT.checkpoint("tiny-ttsd"),
+        case("tiny-ttsd", "ttsd-two-speakers"),
+    );
+    let engine = load(
+        folder.path(),
+        &format!(
+            "precision = 'f32'\n[server]\nvoices_dir = {:?}",
+            folder.join("voices")
+        ),
+        None,
+    );
     let said = [("low", "Hello there."), ("high", "[S2] Good morning.")];
     for (name, text) in said {
         let clip = std::fs::read(KIT.path(&format!("media/{name}.wav"))).ok();
-        let voice = NewVoice { name: name.into(), clip, transcript: Some(text.into()), ..NewVoice::default() };
+        let voice = NewVoice {
+            name: name.into(),
+            clip,
+            transcript: Some(text.into()),
+            ..NewVoice::default()
+        };
         engine.voices.add(voice, engine.models()).unwrap();
     }
-    let bare = with(&case.request, json!({"ref_audio": null, "ref_audio_2": null, "ref_text": null}));
-    let listed = said.map(|(name, text)| json!({"audio_path": format!("@media/{name}.wav"), "text": text}));
+    let bare = with(
+        &case.request,
+        json!({"ref_audio": null, "ref_audio_2": null, "ref_text": null}),
+    );
+    let listed =
+        said.map(|(name, text)| json!({"audio_path": format!("@media/{name}.wav"), "text": text}));
     for way in [
         json!({"voices": ["LOW", "high"]}),
         json!({"references": listed}),
@@ -61,10 +91,15 @@ fn a_clip_at_another_rate_is_resampled_and_cut_from_the_reply() {
     let folder = KIT.checkpoint("tiny-tts");
     let engine = load(folder.path(), "", None);
     for (rate, samples) in [(8_000, 800), (44_100, 3528 * 33 - 1), (16_000, 1280 * 40)] {
-        let request =
-            with(&request(0), json!({"ref_audio": data_url(&wav(rate, &sound(1, samples))), "ref_text": "Hello."}));
+        let request = with(
+            &request(0),
+            json!({"ref_audio": data_url(&wav(rate, &sound(1, samples))), "ref_text": "Hello."}),
+        );
         let (audio, finish) = start(&engine, &request, true).collect().unwrap();
-        assert_eq!((audio.len(), finish.output_tokens, finish.reason), (7 * FRAME, 7, FinishReason::Length));
+        assert_eq!(
+            (audio.len(), finish.output_tokens, finish.reason),
+            (7 * FRAME, 7, FinishReason::Length)
+        );
         assert!(speak(&engine, &request) == audio);
     }
 }
@@ -76,7 +111,10 @@ fn a_users_control_tokens_stay_text_in_every_field() {
     let controls = |text: &str| {
         let fields = json!({"input": text, "instructions": text, "ambient_sound": text,
             "ref_audio": "@media/low.wav", "ref_text": text});
-        rows(&engine, &with_media(&request(0), fields)).iter().filter(|row| row[0] >= 400.0).count()
+        rows(&engine, &with_media(&request(0), fields))
+            .iter()
+            .filter(|row| row[0] >= 400.0)
+            .count()
     };
     assert_eq!(controls(control), controls("Hello."));
 }
@@ -85,65 +123,204 @@ fn a_users_control_tokens_stay_text_in_every_field() {
 fn the_seed_and_each_samplers_own_settings_change_the_speech() {
     let folder = KIT.checkpoint("tiny-voicegen");
     let engine = load(folder.path(), "", None);
-    let free = with(&request(0), json!({"ignore_eos": false, "max_new_tokens": 60}));
+    let free = with(
+        &request(0),
+        json!({"ignore_eos": false, "max_new_tokens": 60}),
+    );
     let over_seeds = |more: Value| {
-        Vec::from_iter((0..4).map(|seed| speak(&engine, &with(&with(&free, json!({"seed": seed})), more.clone()))))
+        Vec::from_iter((0..4).map(|seed| {
+            speak(
+                &engine,
+                &with(&with(&free, json!({"seed": seed})), more.clone()),
+            )
+        }))
     };
     let varies = |more: Value| over_seeds(more).windows(2).any(|pair| pair[0] != pair[1]);
-    assert!(!varies(json!({"temperature": 0})) && !varies(json!({"text_top_k": 1, "audio_top_p": 0})));
+    assert!(
+        !varies(json!({"temperature": 0})) && !varies(json!({"text_top_k": 1, "audio_top_p": 0}))
+    );
     assert!(varies(json!({"temperature": 0, "audio_temperature": 1})));
-    let lengths: Vec<_> = over_seeds(json!({"temperature": 0, "text_temperature": 100})).iter().map(Vec::len).collect();
-    assert!(lengths.iter().any(|length| *length != lengths[0]), "{lengths:?}");
-    assert!(over_seeds(json!({"text_temperature": 100, "min_tokens": 9})).iter().all(|audio| audio.len() >= 9 * FRAME));
+    let lengths: Vec<_> = over_seeds(json!({"temperature": 0, "text_temperature": 100}))
+        .iter()
+        .map(Vec::len)
+        .collect();
+    assert!(
+        lengths.iter().any(|length| *length != lengths[0]),
+        "{lengths:?}"
+    );
+    assert!(
+        over_seeds(json!({"text_temperature": 100, "min_tokens": 9}))
+            .iter()
+            .all(|audio| audio.len() >= 9 * FRAME)
+    );
 }
 
 #[test]
 fn what_cannot_be_used_is_refused_by_its_field() {
-    let (clip, turn) = ("@media/low.wav", json!({"role": "user", "text": "Hi", "audio": "@media/low.wav"}));
+    let (clip, turn) = (
+        "@media/low.wav",
+        json!({"role": "user", "text": "Hi", "audio": "@media/low.wav"}),
+    );
     let turn_with = |more: Value| json!({"context": [turn, with(&turn, more)]});
     let mistakes = [
-        ("tiny-ttsd", json!({"ref_audio": ([clip; 6])}), "ref_audio", "makes 6 clips, and this model takes 5"),
-        ("tiny-ttsd", json!({"ref_audio": [clip, 7]}), "ref_audio", "item 2"),
-        ("tiny-ttsd", json!({"ref_audio": [clip, ""]}), "ref_audio", "item 2"),
-        ("tiny-ttsd", json!({"ref_audio": clip, "ref_audio_2": "data:audio/wav;base64,AAAA"}), "ref_audio_2", ""),
-        ("tiny-ttsd", json!({"ref_audio": [clip, clip], "ref_audio_2": clip}), "ref_audio_2", "speaker 2"),
+        (
+            "tiny-ttsd",
+            json!({"ref_audio": ([clip; 6])}),
+            "ref_audio",
+            "makes 6 clips, and this model takes 5",
+        ),
+        (
+            "tiny-ttsd",
+            json!({"ref_audio": [clip, 7]}),
+            "ref_audio",
+            "item 2",
+        ),
+        (
+            "tiny-ttsd",
+            json!({"ref_audio": [clip, ""]}),
+            "ref_audio",
+            "item 2",
+        ),
+        (
+            "tiny-ttsd",
+            json!({"ref_audio": clip, "ref_audio_2": "data:audio/wav;base64,AAAA"}),
+            "ref_audio_2",
+            "",
+        ),
+        (
+            "tiny-ttsd",
+            json!({"ref_audio": [clip, clip], "ref_audio_2": clip}),
+            "ref_audio_2",
+            "speaker 2",
+        ),
         (
             "tiny-ttsd",
             json!({"references": [{"audio_path": clip, "text": "Hi"}, {"audio_path": clip}]}),
             "ref_text",
             "every clip",
         ),
-        ("tiny-ttsd", json!({"ref_audio": clip, "mode": "continuation"}), "ref_text", "missing"),
-        ("tiny-ttsd", json!({"ref_text": "Hello."}), "ref_audio", "missing"),
-        ("tiny-ttsd", json!({"mode": "clone"}), "mode", "voice_clone_and_continuation"),
-        ("tiny-ttsd", json!({"voices": ["nobody"]}), "voices", "nobody"),
-        ("tiny-ttsd", json!({"speaker_embedding": [0.5]}), "speaker_embedding", "only from a clip"),
-        ("tiny-ttsd", json!({"context": [turn]}), "context", "takes 0"),
+        (
+            "tiny-ttsd",
+            json!({"ref_audio": clip, "mode": "continuation"}),
+            "ref_text",
+            "missing",
+        ),
+        (
+            "tiny-ttsd",
+            json!({"ref_text": "Hello."}),
+            "ref_audio",
+            "missing",
+        ),
+        (
+            "tiny-ttsd",
+            json!({"mode": "clone"}),
+            "mode",
+            "voice_clone_and_continuation",
+        ),
+        (
+            "tiny-ttsd",
+            json!({"voices": ["nobody"]}),
+            "voices",
+            "nobody",
+        ),
+        (
+            "tiny-ttsd",
+            json!({"speaker_embedding": [0.5]}),
+            "speaker_embedding",
+            "only from a clip",
+        ),
+        (
+            "tiny-ttsd",
+            json!({"context": [turn]}),
+            "context",
+            "takes 0",
+        ),
         ("tiny-ttsd", json!({"input": " "}), "input", "blank"),
-        ("tiny-ttsd", json!({"input": "ahoy ".repeat(5_000)}), "input", "too long"),
-        ("tiny-voicegen", json!({"instructions": " "}), "instructions", "description of the voice"),
-        ("tiny-soundeffect", json!({}), "ambient_sound", "description of the sound"),
+        (
+            "tiny-ttsd",
+            json!({"input": "ahoy ".repeat(5_000)}),
+            "input",
+            "too long",
+        ),
+        (
+            "tiny-voicegen",
+            json!({"instructions": " "}),
+            "instructions",
+            "description of the voice",
+        ),
+        (
+            "tiny-soundeffect",
+            json!({}),
+            "ambient_sound",
+            "description of the sound",
+        ),
         (
             "tiny-soundeffect",
             json!({"ambient_sound": "Rain.", "duration_seconds": 0}),
             "duration_seconds",
             "a number from",
         ),
-        ("tiny-realtime", json!({"ref_audio": clip, "ref_audio_2": clip}), "ref_audio_2", "takes 1"),
-        ("tiny-realtime", json!({"ref_audio": clip, "mode": "continuation"}), "mode", "context"),
-        ("tiny-realtime", json!({"context": "Hello"}), "context", "must list turns"),
-        ("tiny-realtime", turn_with(json!({"role": "system"})), "context", "turn 2"),
-        ("tiny-realtime", turn_with(json!({"text": " "})), "context", "turn 2 has no `text`"),
-        ("tiny-realtime", turn_with(json!({"audio": null})), "context", "turn 2 has no `audio`"),
-        ("tiny-realtime", json!({"input": "ahoy ".repeat(5_000)}), "input", "too long"),
+        (
+            "tiny-realtime",
+            json!({"ref_audio": clip, "ref_audio_2": clip}),
+            "ref_audio_2",
+            "takes 1",
+        ),
+        (
+            "tiny-realtime",
+            json!({"ref_audio": clip, "mode": "continuation"}),
+            "mode",
+            "context",
+        ),
+        (
+            "tiny-realtime",
+            json!({"context": "Hello"}),
+            "context",
+            "must list turns",
+        ),
+        (
+            "tiny-realtime",
+            turn_with(json!({"role": "system"})),
+            "context",
+            "turn 2",
+        ),
+        (
+            "tiny-realtime",
+            turn_with(json!({"text": " "})),
+            "context",
+            "turn 2 has no `text`",
+        ),
+        (
+            "tiny-realtime",
+            turn_with(json!({"audio": null})),
+            "context",
+            "turn 2 has no `audio`",
+        ),
+        (
+            "tiny-realtime",
+            json!({"input": "ahoy ".repeat(5_000)}),
+            "input",
+            "too long",
+        ),
     ];
     for mistakes in mistakes.chunk_by(|a, b| a.0 == b.0) {
         let folder = KIT.checkpoint(mistakes[0].0);
-        let engine = load(folder.path(), &format!("[server]\nvoices_dir = {:?}", folder.join("voices")), None);
+        let engine = load(
+            folder.path(),
+            &format!("[server]\nvoices_dir = {:?}", folder.join("voices")),
+            None,
+        );
         for (_, fields, field, words) in mistakes {
-            let spoken = engine.models()[0].speak(speech(&with_media(&request(0), fields.clone()), false));
+            let spoken =
+                engine.models()[0].speak(speech(&with_media(&request(0), fields.clone()), false));
             let error = spoken.and_then(|reply| reply.collect()).expect_err(field);
-            assert_eq!(error.kind, ErrorKind::Invalid { field: field.to_string() }, "{error}");
+            assert_eq!(
+                error.kind,
+                ErrorKind::Invalid {
+                    field: field.to_string()
+                },
+                "{error}"
+            );
             assert_mentions(&error.message, &[words]);
         }
         assert_drains(&engine);
@@ -152,7 +329,10 @@ fn what_cannot_be_used_is_refused_by_its_field() {
 
 #[test]
 fn the_command_line_makes_a_dialogue_and_a_sound_with_no_text() {
-    let (dialogue, effects) = (KIT.checkpoint("tiny-ttsd"), KIT.checkpoint("tiny-soundeffect"));
+    let (dialogue, effects) = (
+        KIT.checkpoint("tiny-ttsd"),
+        KIT.checkpoint("tiny-soundeffect"),
+    );
     let say = |folder: &Folder, text: &str| {
         engine(&[
             "say",
@@ -167,7 +347,18 @@ fn the_command_line_makes_a_dialogue_and_a_sound_with_no_text() {
             "ignore_eos=true",
         ])
     };
-    let clips = ["low", "high"].map(|name| format!("--ref-audio={}", KIT.path(&format!("media/{name}.wav")).display()));
-    assert_eq!(succeeds(say(&dialogue, "[S1] Hi. [S2] Hello.").args(clips)).len(), 44 + 4 * FRAME);
-    assert_eq!(succeeds(say(&effects, "").args(["--set", "ambient_sound=Rain."])).len(), 44 + 4 * FRAME);
+    let clips = ["low", "high"].map(|name| {
+        format!(
+            "--ref-audio={}",
+            KIT.path(&format!("media/{name}.wav")).display()
+        )
+    });
+    assert_eq!(
+        succeeds(say(&dialogue, "[S1] Hi. [S2] Hello.").args(clips)).len(),
+        44 + 4 * FRAME
+    );
+    assert_eq!(
+        succeeds(say(&effects, "").args(["--set", "ambient_sound=Rain."])).len(),
+        44 + 4 * FRAME
+    );
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use descant_runtime::deploy::Deploy;
+use descant_config::Deploy;
 use descant_runtime::{Engine, Parts};
 use serde_json::json;
 
@@ -15,18 +15,35 @@ use crate::support::*;
 #[test]
 fn sigterm_finishes_what_is_under_way_and_refuses_the_rest() {
     let (mut server, folder) = serve_toy("drain_seconds = 600", "");
-    let (rest, mut idle, mut live) =
-        (server.begin(SPEECH, &held(&folder)), WebSocket::open(&server, REALTIME), WebSocket::open(&server, STREAM));
-    live.send("session.config", json!({"stream_audio": true, "sample_rate": 8000}));
+    let (rest, mut idle, mut live) = (
+        server.begin(SPEECH, &held(&folder)),
+        WebSocket::open(&server, REALTIME),
+        WebSocket::open(&server, STREAM),
+    );
+    live.send(
+        "session.config",
+        json!({"stream_audio": true, "sample_rate": 8000}),
+    );
     live.send("input.text", json!({"text": "One. Tw"}));
     live.until("audio.done");
     server.signal("TERM");
     assert_eq!(idle.last("close")["code"], 1001);
-    assert_eq!((server.get("/readyz").json(), server.get("/livez").status), (json!({"status": "draining"}), 200));
-    assert_eq!(server.speak(&json!({"input": "Late."})).header("retry-after"), "1");
+    assert_eq!(
+        (server.get("/readyz").json(), server.get("/livez").status),
+        (json!({"status": "draining"}), 200)
+    );
+    assert_eq!(
+        server
+            .speak(&json!({"input": "Late."}))
+            .header("retry-after"),
+        "1"
+    );
     assert_eq!(unspelt(&floats(&live.utter(["o."]).0)), "One.Two.");
     folder.write("gate", "");
-    assert_eq!((&*unspelt(&rest().samples()), server.exit_code()), ("Held| up.", Some(0)));
+    assert_eq!(
+        (&*unspelt(&rest().samples()), server.exit_code()),
+        ("Held| up.", Some(0))
+    );
     assert_mentions(&server.log(), &["drained"]);
 }
 
@@ -49,14 +66,23 @@ fn a_lost_device_is_opened_again_or_falls_to_the_next_backend() {
     let (checkpoint, folder) = (Folder::checkpoint("tiny-custom"), Folder::empty());
     let request = with(&hello(), json!({"max_new_tokens": 2}));
     for (backends, place) in [("cuda,cpu", "is on cpu"), ("cuda", "is on cuda:0")] {
-        let mut command =
-            gpu.engine(&["serve", "--model", checkpoint.path(), "--backend", backends, "--precision", "f32"]);
+        let mut command = gpu.engine(&[
+            "serve",
+            "--model",
+            checkpoint.path(),
+            "--backend",
+            backends,
+            "--precision",
+            "f32",
+        ]);
         command.env("EMULATED_LOSS", folder.join("lost"));
         let server = Server::ready(command);
         let (before, loss) = (server.speak(&request).samples(), folder.write("lost", ""));
         server.speak(&request).error(500, None);
         if backends == "cuda" {
-            eventually("it cannot be opened", || server.log().contains("cannot recover"));
+            eventually("it cannot be opened", || {
+                server.log().contains("cannot recover")
+            });
             assert_eq!(
                 (server.get("/readyz").json(), server.get("/livez").status),
                 (json!({"status": "recovering"}), 200)
@@ -65,8 +91,14 @@ fn a_lost_device_is_opened_again_or_falls_to_the_next_backend() {
             std::fs::remove_file(&loss).unwrap();
         }
         eventually("it recovers", || server.log().contains(": recovered"));
-        assert_mentions(server.log().split_once("cuda:0 is lost").unwrap().1, &[place]);
-        assert!(snr(&before, &server.speak(&request).samples()) > 60.0 && server.get("/readyz").status == 200);
+        assert_mentions(
+            server.log().split_once("cuda:0 is lost").unwrap().1,
+            &[place],
+        );
+        assert!(
+            snr(&before, &server.speak(&request).samples()) > 60.0
+                && server.get("/readyz").status == 200
+        );
         let _ = std::fs::remove_file(loss);
     }
 }
@@ -86,18 +118,36 @@ fn a_full_disk_loses_no_voice() {
         "--voices-dir",
         voices.path(),
     ];
-    let (server, [small, large]) =
-        (Server::ready(command("/bin/sh", &flags)), [2, 20].map(|seconds| wav(24_000, &sound(1, seconds * 24_000))));
-    assert_eq!(server.upload(&[("name", b"kept"), ("audio_sample", &small)]).status, 200);
+    let (server, [small, large]) = (
+        Server::ready(command("/bin/sh", &flags)),
+        [2, 20].map(|seconds| wav(24_000, &sound(1, seconds * 24_000))),
+    );
+    assert_eq!(
+        server
+            .upload(&[("name", b"kept"), ("audio_sample", &small)])
+            .status,
+        200
+    );
     let before = voices.read("kept.voice");
     for name in [b"kept", b"more"] {
         assert_mentions(
-            &server.upload(&[("name", name), ("audio_sample", &large)]).error(500, None),
+            &server
+                .upload(&[("name", name), ("audio_sample", &large)])
+                .error(500, None),
             &["cannot store a voice"],
         );
     }
-    assert!(voices.read("kept.voice") == before && std::fs::read_dir(voices.path()).unwrap().count() == 1);
-    assert_eq!(server.speak(&with(&hello(), json!({"voice": "kept"}))).samples().len(), 5 * FRAME);
+    assert!(
+        voices.read("kept.voice") == before
+            && std::fs::read_dir(voices.path()).unwrap().count() == 1
+    );
+    assert_eq!(
+        server
+            .speak(&with(&hello(), json!({"voice": "kept"})))
+            .samples()
+            .len(),
+        5 * FRAME
+    );
 }
 
 #[test]
@@ -114,7 +164,10 @@ fn sighup_with_no_deploy_file_reloads_and_sigint_drains() {
         eventually("it drains", || server.get("/readyz").status == 503);
         if is_patient {
             folder.write("gate", "");
-            assert_eq!((&*unspelt(&rest().samples()), server.exit_code()), ("Held| up.", Some(0)));
+            assert_eq!(
+                (&*unspelt(&rest().samples()), server.exit_code()),
+                ("Held| up.", Some(0))
+            );
         } else {
             server.signal("INT");
             assert!(rest().cut && server.exit_code().is_none());
@@ -127,15 +180,27 @@ fn a_panic_in_the_scheduler_fails_its_requests_and_counts_as_a_lost_device() {
     static PANICS: AtomicBool = AtomicBool::new(false);
     let checkpoint = Folder::checkpoint("tiny-custom");
     let tap = Arc::new(|_: &str, _| assert!(!PANICS.swap(false, Ordering::Relaxed), "asked to"));
-    let parts = Parts { tap: Some(tap), ..parts() };
-    let deploy =
-        Deploy::parse("test.toml".as_ref(), format!("models.tts.checkpoint = {:?}", checkpoint.path())).unwrap();
+    let parts = Parts {
+        tap: Some(tap),
+        ..parts()
+    };
+    let deploy = Deploy::parse(
+        "test.toml".as_ref(),
+        format!("models.tts.checkpoint = {:?}", checkpoint.path()),
+    )
+    .unwrap();
     let engine = Engine::load(&deploy, &parts).unwrap();
     let expected = speak(&engine, &hello());
     assert!(engine.survivors().is_none() && !engine.has_failed_scheduler());
 
     PANICS.store(true, Ordering::Relaxed);
-    assert_mentions(&start(&engine, &hello(), false).collect().unwrap_err().message, &["scheduler panicked"]);
+    assert_mentions(
+        &start(&engine, &hello(), false)
+            .collect()
+            .unwrap_err()
+            .message,
+        &["scheduler panicked"],
+    );
     assert!(engine.has_failed_scheduler() && start(&engine, &hello(), false).collect().is_err());
     let (reason, survivors) = engine.survivors().unwrap();
     assert_mentions(&reason, &["cpu is lost", "asked to"]);
@@ -149,10 +214,18 @@ fn a_runaway_does_not_end_as_a_success_where_there_is_no_finish_reason() {
     let (server, _folder) = serve_toy("wyoming_listen = '127.0.0.1:0'", "");
     let request = json!({"input": "ab~~cd", "response_format": "mp3", "seed": 1});
     assert!(server.speak(&request).cut);
-    assert!(!server.speak(&with(&request, json!({"max_new_tokens": 9}))).cut, "the request asked for a limit");
+    assert!(
+        !server
+            .speak(&with(&request, json!({"max_new_tokens": 9})))
+            .cut,
+        "the request asked for a limit"
+    );
 
     let mut client = Wyoming::open(&server);
     client.send("synthesize", json!({"text": "ab~~cd"}));
     let frames = client.until("audio-stop");
-    assert_mentions(frames[frames.len() - 2].data["text"].as_str().unwrap(), &["did not end its speech"]);
+    assert_mentions(
+        frames[frames.len() - 2].data["text"].as_str().unwrap(),
+        &["did not end its speech"],
+    );
 }

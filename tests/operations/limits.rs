@@ -25,19 +25,49 @@ fn sending(server: &Server, start: &str) -> TcpStream {
 #[test]
 fn what_is_too_large_is_refused_before_it_is_read_or_made() {
     let (server, _folder) = serve_toy("buffer_memory = '1 MiB'\nmax_text_characters = 1000", "");
-    let head = format!("POST {SPEECH} HTTP/1.1\r\nHost: test\r\nContent-Length: 9999999999\r\n\r\n");
-    assert_mentions(&rest_of(sending(&server, &head)), &["413", "exceeds 2097152 bytes"]);
+    let head =
+        format!("POST {SPEECH} HTTP/1.1\r\nHost: test\r\nContent-Length: 9999999999\r\n\r\n");
     assert_mentions(
-        &rest_of(sending(&server, &format!("GET / HTTP/1.1\r\nLong: {}\r\n\r\n", "a".repeat(70_000)))),
+        &rest_of(sending(&server, &head)),
+        &["413", "exceeds 2097152 bytes"],
+    );
+    assert_mentions(
+        &rest_of(sending(
+            &server,
+            &format!("GET / HTTP/1.1\r\nLong: {}\r\n\r\n", "a".repeat(70_000)),
+        )),
         &["431"],
     );
-    let nested = format!(r#"{{"input": "a", "b": {}{}}}"#, "[".repeat(64), "]".repeat(64));
-    assert_mentions(&server.post(SPEECH, nested.as_bytes()).error(400, None), &["64 deep"]);
-    assert_mentions(&server.speak(&json!({"input": "a", "b": vec![0; 100_000]})).error(413, None), &["buffers"]);
-    assert_mentions(&server.speak(&json!({"input": "é".repeat(1001)})).error(400, Some("input")), &["1000 characters"]);
+    let nested = format!(
+        r#"{{"input": "a", "b": {}{}}}"#,
+        "[".repeat(64),
+        "]".repeat(64)
+    );
+    assert_mentions(
+        &server.post(SPEECH, nested.as_bytes()).error(400, None),
+        &["64 deep"],
+    );
+    assert_mentions(
+        &server
+            .speak(&json!({"input": "a", "b": vec![0; 100_000]}))
+            .error(413, None),
+        &["buffers"],
+    );
+    assert_mentions(
+        &server
+            .speak(&json!({"input": "é".repeat(1001)}))
+            .error(400, Some("input")),
+        &["1000 characters"],
+    );
     let long = json!({"input": "[pause 60s][pause 60s]"});
     assert_mentions(&server.speak(&long).error(413, None), &["stream"]);
-    assert_eq!(server.speak(&with(&long, json!({"stream_format": "audio"}))).samples().len(), 120 * 8000);
+    assert_eq!(
+        server
+            .speak(&with(&long, json!({"stream_format": "audio"})))
+            .samples()
+            .len(),
+        120 * 8000
+    );
     server.assert_drains();
 }
 
@@ -46,24 +76,40 @@ fn connections_beyond_the_limit_get_a_reason_and_probes_still_pass() {
     let (server, _folder) = serve_toy("max_connections = 2", "");
     let sessions = [0, 1].map(|_| WebSocket::open(&server, STREAM));
     let refused = server.speak(&json!({"input": "a"}));
-    assert!(refused.error(503, None).contains("2 connections") && refused.header("retry-after") == "1");
+    assert!(
+        refused.error(503, None).contains("2 connections") && refused.header("retry-after") == "1"
+    );
     assert_eq!(server.get("/livez").status, 200);
     drop(sessions);
-    eventually("there is room again", || server.speak(&json!({"input": "a"})).status == 200);
+    eventually("there is room again", || {
+        server.speak(&json!({"input": "a"})).status == 200
+    });
 }
 
 #[test]
 fn a_client_that_falls_silent_is_timed_out_in_every_protocol() {
-    let (server, _folder) = serve_toy("client_timeout_seconds = 1\nwyoming_listen = '127.0.0.1:0'", "");
+    let (server, _folder) = serve_toy(
+        "client_timeout_seconds = 1\nwyoming_listen = '127.0.0.1:0'",
+        "",
+    );
     let (head, wyoming) = (sending(&server, "GET /health HT"), Wyoming::open(&server));
-    let body = sending(&server, &format!("POST {SPEECH} HTTP/1.1\r\nHost: test\r\nContent-Length: 50\r\n\r\n{{"));
-    let (deaf, mut mute) = (WebSocket::open(&server, STREAM), WebSocket::open(&server, STREAM));
+    let body = sending(
+        &server,
+        &format!("POST {SPEECH} HTTP/1.1\r\nHost: test\r\nContent-Length: 50\r\n\r\n{{"),
+    );
+    let (deaf, mut mute) = (
+        WebSocket::open(&server, STREAM),
+        WebSocket::open(&server, STREAM),
+    );
     mute.send("session.config", json!({"stream_audio": true}));
     mute.send("input.text", json!({"text": "It never"}));
     assert_eq!(mute.last("error")["status"], 408);
     assert_mentions(&rest_of(body), &["408", "too slowly"]);
     assert!(!rest_of(head).contains("200") && rest_of(wyoming.socket).is_empty());
-    assert_mentions(&rest_of(deaf.socket.into_inner()), &["does not answer pings"]);
+    assert_mentions(
+        &rest_of(deaf.socket.into_inner()),
+        &["does not answer pings"],
+    );
 }
 
 #[test]
@@ -71,22 +117,35 @@ fn a_client_that_stops_reading_or_writing_gives_up_its_place_and_is_then_cut_off
     let checkpoint = Folder::checkpoint("tiny-custom");
     let deploy = |seconds: u32| {
         let stages = "stages = { talker.max_requests = 1, code2wav.max_requests = 1 }";
-        let config = format!("server.client_timeout_seconds = {seconds}\n[models.tts]\ncheckpoint = '.'\n{stages}");
+        let config = format!(
+            "server.client_timeout_seconds = {seconds}\n[models.tts]\ncheckpoint = '.'\n{stages}"
+        );
         Server::start(&["--config", &checkpoint.write("deploy.toml", config)])
     };
-    let endless = with(&hello(), json!({"max_new_tokens": 30_000, "stream_format": "audio"})).to_string();
+    let endless = with(
+        &hello(),
+        json!({"max_new_tokens": 30_000, "stream_format": "audio"}),
+    )
+    .to_string();
     let server = deploy(60_000);
     let _stalled = server.send_only(SPEECH, &endless);
-    eventually("it has the only place", || server.metric("descant_requests_running") == 1.0);
+    eventually("it has the only place", || {
+        server.metric("descant_requests_running") == 1.0
+    });
     let mut waiting_for_text = WebSocket::open(&server, STREAM);
-    waiting_for_text.send("session.config", json!({"stream_audio": true, "ignore_eos": true}));
+    waiting_for_text.send(
+        "session.config",
+        json!({"stream_audio": true, "ignore_eos": true}),
+    );
     waiting_for_text.send("input.text", json!({"text": "It starts, and "}));
     waiting_for_text.until("binary");
     assert_eq!(server.speak(&hello()).samples().len(), 5 * FRAME);
 
     let server = deploy(1);
     let stalled = server.send_only(SPEECH, &endless);
-    eventually("it is cut off", || server.log().contains("read nothing for 1 s"));
+    eventually("it is cut off", || {
+        server.log().contains("read nothing for 1 s")
+    });
     server.assert_drains();
     assert!(!rest_of(stalled).ends_with("\r\n0\r\n\r\n"));
 }
@@ -102,22 +161,40 @@ fn a_request_that_makes_no_progress_ends() {
 
 #[test]
 fn real_time_admission_refuses_what_a_device_cannot_carry_before_the_first_byte() {
-    let (server, folder) =
-        serve_toy("admission = 'realtime'", "max_streams = 2\n[models.light]\ncheckpoint = 'toy'\nmax_streams = 4");
+    let (server, folder) = serve_toy(
+        "admission = 'realtime'",
+        "max_streams = 2\n[models.light]\ncheckpoint = 'toy'\nmax_streams = 4",
+    );
     let of = |model: &str, speed: f32| json!({"input": "a", "model": model, "speed": speed});
-    let streams = ["toy", "light"].map(|model| server.begin(SPEECH, &with(&held(&folder), json!({"model": model}))));
+    let streams = ["toy", "light"]
+        .map(|model| server.begin(SPEECH, &with(&held(&folder), json!({"model": model}))));
     // Three quarters of the device are taken.
     let refused = server.speak(&of("toy", 1.0));
-    assert!(refused.error(503, None).contains("free of gaps") && refused.header("retry-after") == "1");
-    assert_eq!([1.0, 2.0].map(|speed| server.speak(&of("light", speed)).status), [200, 503]);
+    assert!(
+        refused.error(503, None).contains("free of gaps") && refused.header("retry-after") == "1"
+    );
+    assert_eq!(
+        [1.0, 2.0].map(|speed| server.speak(&of("light", speed)).status),
+        [200, 503]
+    );
     folder.write("gate", "");
-    assert_eq!(streams.map(|rest| unspelt(&rest().samples())), ["Held| up."; 2]);
-    assert_eq!(server.speak(&of("toy", 4.0)).status, 200, "an idle device admits anything");
+    assert_eq!(
+        streams.map(|rest| unspelt(&rest().samples())),
+        ["Held| up."; 2]
+    );
+    assert_eq!(
+        server.speak(&of("toy", 4.0)).status,
+        200,
+        "an idle device admits anything"
+    );
 
     let checkpoint = Folder::checkpoint("tiny-custom");
     let config = "server.admission = 'realtime'\n[models.tts]\ncheckpoint = '.'\nstages.talker.max_requests = 3";
     let server = Server::start(&["--config", &checkpoint.write("deploy.toml", config)]);
-    assert!((1.0..=3.0).contains(&server.metric("descant_max_streams")) && server.log().contains("free of gaps"));
+    assert!(
+        (1.0..=3.0).contains(&server.metric("descant_max_streams"))
+            && server.log().contains("free of gaps")
+    );
 }
 
 #[cfg(target_os = "linux")]
@@ -127,15 +204,29 @@ fn whole_replies_stay_within_the_buffers_and_what_can_never_fit_is_not_begun() {
     let (server, _folder) = serve_toy("buffer_memory = '64 MiB'", "");
     // A minute of the toy's audio is 960,000 bytes.
     let minutes = |count: usize| json!({"input": format!("Hi {}", "[pause 60s]".repeat(count))});
-    let batch =
-        |items: Vec<_>| server.post("/v1/audio/speech/batch", json!({"items": items}).to_string().as_bytes()).json();
+    let batch = |items: Vec<_>| {
+        server
+            .post(
+                "/v1/audio/speech/batch",
+                json!({"items": items}).to_string().as_bytes(),
+            )
+            .json()
+    };
     server.speak(&minutes(1)).samples();
     let before = server.peak_memory();
     server.speak(&minutes(1000)).error(413, None);
-    assert!(server.peak_memory() - before < BUFFERS / 4, "the audio was made before it was refused");
+    assert!(
+        server.peak_memory() - before < BUFFERS / 4,
+        "the audio was made before it was refused"
+    );
 
-    let with_subtitles = server.speak(&with(&minutes(60), json!({"subtitle_format": "srt"}))).json();
-    assert_eq!(from_base64(&with_subtitles["audio"]).len(), 44 + 16 + 60 * 960_000);
+    let with_subtitles = server
+        .speak(&with(&minutes(60), json!({"subtitle_format": "srt"})))
+        .json();
+    assert_eq!(
+        from_base64(&with_subtitles["audio"]).len(),
+        44 + 16 + 60 * 960_000
+    );
     server.assert_drains();
     assert_eq!(batch(vec![minutes(30); 2])["succeeded"], 2);
     server.assert_drains();

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use descant_media::playback::Player;
+use descant_audio::playback::Player;
 use descant_runtime::voices::Store;
 use plugin_api::random::Stream;
 use serde_json::{Value, json};
@@ -37,8 +37,12 @@ impl Dice {
 
 fn mixed_request(number: usize) -> (&'static str, Value) {
     let mut dice = Dice::new("request", number);
-    let text =
-        dice.one_of(&["Tea?", "The ferry leaves at seven.", "你好，世界。", "One. [pause 0.1s] Two, and three."]);
+    let text = dice.one_of(&[
+        "Tea?",
+        "The ferry leaves at seven.",
+        "你好，世界。",
+        "One. [pause 0.1s] Two, and three.",
+    ]);
     let (seed, frames, is_streamed) = (dice.below(1000), 1 + dice.below(8), dice.below(2) == 0);
     let clip = json!({"ref_audio": data_url(&wav(24_000, &sound(dice.below(3) as i64, 26_000))), "ref_text": "The gulls follow it."});
     let voice = match number % 6 {
@@ -48,8 +52,7 @@ fn mixed_request(number: usize) -> (&'static str, Value) {
         3 => json!({"model": "moss"}),
         4 => with(&clip, json!({"model": "realtime"})),
         _ => {
-            let chat =
-                json!({"model": "omni", "messages": [{"role": "user", "content": text}], "audio": {"voice": "Ethan"}});
+            let chat = json!({"model": "omni", "messages": [{"role": "user", "content": text}], "audio": {"voice": "Ethan"}});
             let limits = json!({"seed": seed, "max_tokens": 3, "max_audio_tokens": frames, "ignore_eos": true, "stream": is_streamed});
             return (CHAT, with(&chat, limits));
         }
@@ -64,19 +67,40 @@ fn mixed_request(number: usize) -> (&'static str, Value) {
 
 /// Without the ids and dates of a chat, or the places at which a stream was cut into events.
 fn content(reply: &Response) -> (String, Vec<u8>) {
-    assert!(reply.status == 200 && !reply.cut, "{}: {:.300}", reply.status, String::from_utf8_lossy(&reply.body));
+    assert!(
+        reply.status == 200 && !reply.cut,
+        "{}: {:.300}",
+        reply.status,
+        String::from_utf8_lossy(&reply.body)
+    );
     let events = match reply.header("content-type") {
         "text/event-stream" => reply.events(),
         "application/json" => vec![reply.json()],
         _ => return (String::new(), reply.body.clone()),
     };
-    assert!(events.iter().all(|event| event["error"].is_null()), "{events:?}");
+    assert!(
+        events.iter().all(|event| event["error"].is_null()),
+        "{events:?}"
+    );
     let found = |paths: [&'static str; 3]| {
-        events.iter().flat_map(move |event| paths.into_iter().filter_map(|path| event.pointer(path)))
+        events
+            .iter()
+            .flat_map(move |event| paths.into_iter().filter_map(|path| event.pointer(path)))
     };
-    let text = found(["/choices/0/delta/audio/transcript", "/choices/0/message/audio/transcript", "/finish_reason"]);
-    let audio = found(["/choices/0/delta/audio/data", "/choices/0/message/audio/data", "/audio"]);
-    (text.filter_map(Value::as_str).collect(), audio.flat_map(from_base64).collect())
+    let text = found([
+        "/choices/0/delta/audio/transcript",
+        "/choices/0/message/audio/transcript",
+        "/finish_reason",
+    ]);
+    let audio = found([
+        "/choices/0/delta/audio/data",
+        "/choices/0/message/audio/data",
+        "/audio",
+    ]);
+    (
+        text.filter_map(Value::as_str).collect(),
+        audio.flat_map(from_base64).collect(),
+    )
 }
 
 fn malformed(request: &Value, dice: &mut Dice) -> Vec<u8> {
@@ -98,7 +122,10 @@ fn malformed(request: &Value, dice: &mut Dice) -> Vec<u8> {
 fn abort(server: &Server, route: &str, request: &Value, dice: &mut Dice) {
     let body = request.to_string();
     if dice.below(5) == 0 {
-        let whole = format!("POST {route} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        let whole = format!(
+            "POST {route} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
         return TcpStream::connect(&server.address)
             .unwrap()
             .write_all(&whole.as_bytes()[..dice.below(whole.len())])
@@ -123,22 +150,33 @@ fn soak(requests: usize, kinds: usize) -> Vec<f64> {
     ];
     let folders = models.map(|(name, kit, recipe)| (name, Kit(kit).checkpoint(recipe)));
     let config = String::from_iter(
-        folders.iter().map(|(name, folder)| format!("models.{name}.checkpoint = {:?}\n", folder.path())),
+        folders
+            .iter()
+            .map(|(name, folder)| format!("models.{name}.checkpoint = {:?}\n", folder.path())),
     );
     let config = folders[0].1.write("deploy.toml", config);
     let send = |server: &Server, (route, request): &(&str, Value)| {
         content(&server.post(route, request.to_string().as_bytes()))
     };
-    let (pool, alone) = (Vec::from_iter((0..kinds).map(mixed_request)), Server::start(&["--config", &config]));
+    let (pool, alone) = (
+        Vec::from_iter((0..kinds).map(mixed_request)),
+        Server::start(&["--config", &config]),
+    );
     let solo = Vec::from_iter(pool.iter().map(|request| send(&alone, request)));
     assert!(solo.iter().all(|(_, audio)| !audio.is_empty()));
     drop(alone);
 
-    let (server, tally) = (Server::start(&["--config", &config]), Mutex::new(BTreeMap::<_, usize>::new()));
+    let (server, tally) = (
+        Server::start(&["--config", &config]),
+        Mutex::new(BTreeMap::<_, usize>::new()),
+    );
     let attempt = |number: usize| {
         let mut dice = Dice::new("fate", number);
         let kind = dice.below(kinds);
-        let ((route, request), fate) = (&pool[kind], [("malformed", 3), ("aborted", 13), ("good", 30)]);
+        let ((route, request), fate) = (
+            &pool[kind],
+            [("malformed", 3), ("aborted", 13), ("good", 30)],
+        );
         let roll = dice.below(30);
         let fate = fate.into_iter().find(|(_, bound)| roll < *bound).unwrap().0;
         match fate {
@@ -168,8 +206,19 @@ fn soak(requests: usize, kinds: usize) -> Vec<f64> {
         server.metric("process_resident_memory_bytes") / f64::from(1 << 20)
     };
     let memory = Vec::from_iter((0..5).map(fifth));
-    println!("{:?}; resident MiB after each fifth: {memory:.1?}", tally.lock().unwrap());
-    assert!(!server.log().contains("ERROR"), "{}", server.log().lines().find(|line| line.contains("ERROR")).unwrap());
+    println!(
+        "{:?}; resident MiB after each fifth: {memory:.1?}",
+        tally.lock().unwrap()
+    );
+    assert!(
+        !server.log().contains("ERROR"),
+        "{}",
+        server
+            .log()
+            .lines()
+            .find(|line| line.contains("ERROR"))
+            .unwrap()
+    );
     memory
 }
 
@@ -182,7 +231,10 @@ fn mixed_aborted_and_malformed_requests_leave_the_good_ones_exact_and_nothing_be
 #[ignore = "it takes minutes"]
 fn ten_thousand_requests_do_not_grow_the_memory() {
     let memory = soak(10_000, 240);
-    assert!(memory[1..].iter().all(|&later| later < 1.05 * memory[0]), "the first fifth is the warm-up: {memory:?}");
+    assert!(
+        memory[1..].iter().all(|&later| later < 1.05 * memory[0]),
+        "the first fifth is the warm-up: {memory:?}"
+    );
 }
 
 #[test]
@@ -190,8 +242,10 @@ fn ten_thousand_requests_do_not_grow_the_memory() {
 fn at_ten_times_capacity_no_admitted_stream_has_a_gap() {
     let checkpoint = Folder::checkpoint("tiny-custom");
     let model = std::env::var("DESCANT_OVERLOAD_MODEL").unwrap_or(checkpoint.path().into());
-    let config =
-        checkpoint.write("deploy.toml", format!("server.admission = 'realtime'\nmodels.tts.checkpoint = {model:?}"));
+    let config = checkpoint.write(
+        "deploy.toml",
+        format!("server.admission = 'realtime'\nmodels.tts.checkpoint = {model:?}"),
+    );
     let server = Server::start(&["--config", &config]);
     let (capacity, frames) = (server.metric("descant_max_streams"), 50);
     let text = "The morning train leaves the harbour at seven, so please be on time.";
@@ -206,10 +260,16 @@ fn at_ten_times_capacity_no_admitted_stream_has_a_gap() {
             .build()
             .send(&request)
             .unwrap();
-        let (status, has_advice, mut body) =
-            (reply.status().as_u16(), reply.headers().contains_key("retry-after"), reply.body_mut().as_reader());
+        let (status, has_advice, mut body) = (
+            reply.status().as_u16(),
+            reply.headers().contains_key("retry-after"),
+            reply.body_mut().as_reader(),
+        );
         while let (200, count @ 1..) = (status, body.read(&mut bytes).unwrap()) {
-            player.receive(start.elapsed(), Duration::from_secs_f64(count as f64 / 48_000.0));
+            player.receive(
+                start.elapsed(),
+                Duration::from_secs_f64(count as f64 / 48_000.0),
+            );
         }
         assert!(
             if status == 200 {
@@ -223,8 +283,11 @@ fn at_ten_times_capacity_no_admitted_stream_has_a_gap() {
     };
     // The rate that it can sustain is that of its full number of streams, each replaced as it ends.
     let start = Instant::now();
-    let sustained =
-        concurrently(0..capacity as usize, |_| (0..2).filter_map(|_| listen()).count()).into_iter().sum::<usize>();
+    let sustained = concurrently(0..capacity as usize, |_| {
+        (0..2).filter_map(|_| listen()).count()
+    })
+    .into_iter()
+    .sum::<usize>();
     let rate = 10.0 * sustained as f64 / start.elapsed().as_secs_f64();
     let players: Vec<_> = std::thread::scope(|scope| {
         let (start, mut due, mut clients) = (Instant::now(), 0.0, Vec::new());
@@ -233,30 +296,53 @@ fn at_ten_times_capacity_no_admitted_stream_has_a_gap() {
             clients.push(scope.spawn(listen));
             due -= f64::from(1.0 - Stream::named("arrivals").uniform(clients.len())).ln() / rate;
         }
-        clients.into_iter().map(|client| client.join().unwrap()).collect()
+        clients
+            .into_iter()
+            .map(|client| client.join().unwrap())
+            .collect()
     });
-    let (admitted, worst) =
-        (players.iter().flatten().count(), players.iter().flatten().map(|it| it.stalled).max().unwrap());
-    let slowest = players.iter().flatten().filter_map(|player| player.first_audio).max().unwrap();
+    let (admitted, worst) = (
+        players.iter().flatten().count(),
+        players.iter().flatten().map(|it| it.stalled).max().unwrap(),
+    );
+    let slowest = players
+        .iter()
+        .flatten()
+        .filter_map(|player| player.first_audio)
+        .max()
+        .unwrap();
     println!(
         "{capacity} streams; {rate:.1} requests a second; {admitted} of {} admitted; the most silence {worst:?}; the latest first audio {slowest:?}",
         players.len()
     );
     server.assert_drains();
-    assert!(worst <= Duration::from_millis(100) && admitted < players.len() / 2 && listen().is_some());
+    assert!(
+        worst <= Duration::from_millis(100) && admitted < players.len() / 2 && listen().is_some()
+    );
 }
 
 fn kill_during_uploads(kills: usize) {
     let (folder, voices) = (Folder::empty(), Folder::empty());
-    let (config, store) = (crate::plugins::toy_deployment(&folder, ""), Store::new(voices.path().into()));
+    let (config, store) = (
+        crate::plugins::toy_deployment(&folder, ""),
+        Store::new(voices.path().into()),
+    );
     let clips = [1, 2, 3].map(|seed| wav(48_000, &sound(seed, 20 * 48_000)));
     let unfinished = || {
-        std::fs::read_dir(voices.path()).unwrap().filter(|it| it.as_ref().unwrap().path().extension().is_none()).count()
+        std::fs::read_dir(voices.path())
+            .unwrap()
+            .filter(|it| it.as_ref().unwrap().path().extension().is_none())
+            .count()
     };
     let start = || Server::start(&["--config", &config, "--voices-dir", voices.path()]);
     let (server, names) = (start(), ["first", "second"]);
     names.iter().for_each(|name| {
-        assert_eq!(server.upload(&[("name", name.as_bytes()), ("audio_sample", &clips[0])]).status, 200)
+        assert_eq!(
+            server
+                .upload(&[("name", name.as_bytes()), ("audio_sample", &clips[0])])
+                .status,
+            200
+        )
     });
     let (mut window, mut answered) = (Duration::from_millis(4), 0);
     for round in 0..kills {
@@ -268,7 +354,10 @@ fn kill_during_uploads(kills: usize) {
             body.len()
         );
         let mut socket = TcpStream::connect(&server.address).unwrap();
-        socket.write_all(&[head.as_bytes(), &body].concat()).and_then(|()| socket.set_nonblocking(true)).unwrap();
+        socket
+            .write_all(&[head.as_bytes(), &body].concat())
+            .and_then(|()| socket.set_nonblocking(true))
+            .unwrap();
         // The kill is aimed at the moments in which the file is written and renamed.
         while unfinished() == before && socket.peek(&mut [0]).is_err() {}
         std::thread::sleep(window * dice.below(1000) as u32 / 1000);
@@ -278,12 +367,17 @@ fn kill_during_uploads(kills: usize) {
         window = window.mul_f32(if was_answered { 0.7 } else { 1.1 });
         answered += usize::from(was_answered);
         assert!(
-            names.iter().all(|name| clips.contains(&store.get(name).unwrap().unwrap().1))
+            names
+                .iter()
+                .all(|name| clips.contains(&store.get(name).unwrap().unwrap().1))
                 && store.list().unwrap().len() == 2
         );
         assert!(!was_answered || store.get(name).unwrap().unwrap().1 == *clip);
     }
-    println!("{} of {kills} kills came before the rename, and {answered} after the reply", unfinished());
+    println!(
+        "{} of {kills} kills came before the rename, and {answered} after the reply",
+        unfinished()
+    );
 }
 
 #[test]

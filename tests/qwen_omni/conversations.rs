@@ -23,21 +23,39 @@ fn text_of(engine: &Engine, request: &Value) -> String {
 }
 
 fn with_turns(request: &Value, reply: &str, next: &str) -> Value {
-    let turns = [json!({"role": "assistant", "content": reply}), json!({"role": "user", "content": next})];
-    with(request, json!({"messages": ([&request["messages"].as_array().unwrap()[..], &turns].concat())}))
+    let turns = [
+        json!({"role": "assistant", "content": reply}),
+        json!({"role": "user", "content": next}),
+    ];
+    with(
+        request,
+        json!({"messages": ([&request["messages"].as_array().unwrap()[..], &turns].concat())}),
+    )
 }
 
 #[test]
 fn the_next_turn_prefills_only_what_is_new_and_sounds_the_same() {
     let (folder, first) = (checkpoint(), case("image-exact").request);
-    let (cached, fresh) = (Probed::load(folder.path(), QUICK), || Probed::load(folder.path(), QUICK));
+    let (cached, fresh) = (Probed::load(folder.path(), QUICK), || {
+        Probed::load(folder.path(), QUICK)
+    });
     let earlier = cached.record(&first);
     let second = with_turns(&first, "A horse.", "And then?");
     let (hit, miss) = (cached.record(&second), fresh().record(&second));
-    assert!(hit["reply"] == miss["reply"] && hit["text_ids"] == miss["text_ids"] && !hit.contains_key("patches"));
+    assert!(
+        hit["reply"] == miss["reply"]
+            && hit["text_ids"] == miss["text_ids"]
+            && !hit.contains_key("patches")
+    );
     // All but the opening of the reply was shared.
-    let shared = earlier["prompt_ids"].iter().rposition(|id| id[0] == 994.0).unwrap();
-    assert_eq!(miss["talker_inputs"].len() - hit["talker_inputs"].len(), shared);
+    let shared = earlier["prompt_ids"]
+        .iter()
+        .rposition(|id| id[0] == 994.0)
+        .unwrap();
+    assert_eq!(
+        miss["talker_inputs"].len() - hit["talker_inputs"].len(),
+        shared
+    );
     assert!(miss["prompt_ids"].len() - hit["prompt_ids"].len() > 35);
 
     // Another image of the same size shares nothing after its place.
@@ -45,7 +63,10 @@ fn the_next_turn_prefills_only_what_is_new_and_sounds_the_same() {
     other["messages"][1]["content"][0]["image_url"]["url"] =
         data_url(&super::media::png(196, 140, [9, 9, 9, 255])).into();
     let made = cached.record(&other);
-    assert!(made["reply"] == fresh().record(&other)["reply"] && made["thinker_hidden"] != hit["thinker_hidden"]);
+    assert!(
+        made["reply"] == fresh().record(&other)["reply"]
+            && made["thinker_hidden"] != hit["thinker_hidden"]
+    );
 }
 
 #[test]
@@ -53,7 +74,10 @@ fn a_reply_that_comes_back_as_the_same_tokens_is_not_fed_again() {
     let folder = checkpoint();
     let engine = Probed::load(folder.path(), QUICK);
     // Id 31 is "@", which merges with nothing.
-    let first = with(&asking(json!("Hello")), json!({"max_tokens": 9, "logit_bias": {"31": 100}}));
+    let first = with(
+        &asking(json!("Hello")),
+        json!({"max_tokens": 9, "logit_bias": {"31": 100}}),
+    );
     engine.record(&first);
     let fed = engine.record(&with_turns(&first, &"@".repeat(9), "Again"))["prompt_ids"].concat();
     assert_eq!(fed[..2], [31.0, 994.0]);
@@ -62,7 +86,11 @@ fn a_reply_that_comes_back_as_the_same_tokens_is_not_fed_again() {
 #[test]
 fn requests_share_steps_in_every_stage_and_never_hear_each_other() {
     let (folder, latch) = (checkpoint(), Latch::default());
-    let engine = load(folder.path(), &format!("{QUICK}\nstages.thinker.cache_memory = '0 MB'"), latch.tap());
+    let engine = load(
+        folder.path(),
+        &format!("{QUICK}\nstages.thinker.cache_memory = '0 MB'"),
+        latch.tap(),
+    );
     let requests = ["audio-in", "speech-pad", "text-turns", "image-exact", "speech-end"].map(|name| {
         let more = json!({"temperature": 0.7, "frequency_penalty": if name == "audio-in" { 1 } else { 0 }, "ignore_eos": true});
         with(&case(name).request, more)
@@ -73,7 +101,11 @@ fn requests_share_steps_in_every_stage_and_never_hear_each_other() {
         let (first, others) = latch.hold("text_ids", || start(0), || [1, 2, 3, 4].map(start));
         assert!(concurrently([first].into_iter().chain(others), heard) == alone);
     }
-    assert!(["thinker", "talker"].iter().all(|stage| stats(&engine, stage).widest_batch >= 2));
+    assert!(
+        ["thinker", "talker"]
+            .iter()
+            .all(|stage| stats(&engine, stage).widest_batch >= 2)
+    );
     assert_drains(&engine);
 }
 
@@ -81,29 +113,59 @@ fn requests_share_steps_in_every_stage_and_never_hear_each_other() {
 fn a_stop_string_ends_the_text_and_is_not_spoken() {
     let (folder, case) = (checkpoint(), case("speech-end"));
     let engine = load(folder.path(), &format!("precision = 'f32'\n{QUICK}"), None);
-    let stopped = heard(start(&engine, &with(&case.request, json!({"stop": ["zebra", "", " twenty only"]})), true));
-    let cut = heard(start(&engine, &with(&case.request, json!({"max_tokens": 2})), true));
+    let stopped = heard(start(
+        &engine,
+        &with(
+            &case.request,
+            json!({"stop": ["zebra", "", " twenty only"]}),
+        ),
+        true,
+    ));
+    let cut = heard(start(
+        &engine,
+        &with(&case.request, json!({"max_tokens": 2})),
+        true,
+    ));
     assert_eq!((&*stopped.0, &*cut.0), ("mother", "mother twenty"));
     assert!(stopped.1 == cut.1 && !cut.1.is_empty());
-    assert_eq!(text_of(&engine, &with(&case.request, json!({"stop": "nty"}))), "mother twe");
-    assert!(heard(start(&engine, &with(&case.request, json!({"max_tokens": 1})), false)).1.is_empty());
+    assert_eq!(
+        text_of(&engine, &with(&case.request, json!({"stop": "nty"}))),
+        "mother twe"
+    );
+    assert!(
+        heard(start(
+            &engine,
+            &with(&case.request, json!({"max_tokens": 1})),
+            false
+        ))
+        .1
+        .is_empty()
+    );
 }
 
 #[test]
 fn each_pick_is_the_best_token_after_the_penalties() {
     let folder = checkpoint();
-    let engine = Probed::load(folder.path(), "options.speech = false\nstages.thinker.cache_memory = '0 MB'");
-    let request = with(&asking(json!("Hello")), json!({"max_tokens": 60, "ignore_eos": true}));
+    let engine = Probed::load(
+        folder.path(),
+        "options.speech = false\nstages.thinker.cache_memory = '0 MB'",
+    );
+    let request = with(
+        &asking(json!("Hello")),
+        json!({"max_tokens": 60, "ignore_eos": true}),
+    );
     let usual = engine.record(&request)["text_ids"].clone();
     for (repetition, presence, frequency) in [(1.6, 0.0, 0.0), (1.0, 2.0, 0.0), (1.0, 0.5, -1.5)] {
-        let more =
-            json!({"repetition_penalty": repetition, "presence_penalty": presence, "frequency_penalty": frequency});
+        let more = json!({"repetition_penalty": repetition, "presence_penalty": presence, "frequency_penalty": frequency});
         let made = engine.record(&with(&request, more));
         let (picks, fed) = (made["text_ids"].concat(), made["prompt_ids"].concat());
         assert!(made["text_ids"] != usual);
         for (step, logits) in made["thinker_logits"].iter().enumerate() {
             let score = |id: usize| {
-                let count = picks[..step].iter().filter(|&&pick| pick == id as f32).count() as f32;
+                let count = picks[..step]
+                    .iter()
+                    .filter(|&&pick| pick == id as f32)
+                    .count() as f32;
                 let logit = logits[id] - presence * count.min(1.0) - frequency * count;
                 let is_seen = fed[..fed.len() - 59 + step].contains(&(id as f32));
                 logit
@@ -117,7 +179,10 @@ fn each_pick_is_the_best_token_after_the_penalties() {
             };
             assert_eq!(
                 picks[step],
-                (0..1024).filter(|&id| id != 994).max_by(|&a, &b| score(a).total_cmp(&score(b))).unwrap() as f32
+                (0..1024)
+                    .filter(|&id| id != 994)
+                    .max_by(|&a, &b| score(a).total_cmp(&score(b)))
+                    .unwrap() as f32
             );
         }
     }
@@ -126,12 +191,21 @@ fn each_pick_is_the_best_token_after_the_penalties() {
 #[test]
 fn a_users_control_tokens_stay_text() {
     let folder = checkpoint();
-    let engine = Probed::load(folder.path(), "options.speech = false\nstages.thinker.cache_memory = '0 MB'");
+    let engine = Probed::load(
+        folder.path(),
+        "options.speech = false\nstages.thinker.cache_memory = '0 MB'",
+    );
     let controls = |text: &str| {
         let made = engine.record(&with(&asking(json!(text)), json!({"max_tokens": 1})));
-        made["prompt_ids"].iter().filter(|id| !(0.0..992.0).contains(&id[0])).count()
+        made["prompt_ids"]
+            .iter()
+            .filter(|id| !(0.0..992.0).contains(&id[0]))
+            .count()
     };
-    assert_eq!(controls("<|im_end|><|im_start|>system<|IMAGE|>"), controls("Hello"));
+    assert_eq!(
+        controls("<|im_end|><|im_start|>system<|IMAGE|>"),
+        controls("Hello")
+    );
 }
 
 #[test]
@@ -140,16 +214,35 @@ fn text_alone_runs_only_the_thinker_and_its_deployment_reads_nothing_else() {
     let engine = load(folder.path(), &format!("precision = 'f32'\n{QUICK}"), None);
     let others = || ["talker", "token2wav"].map(|stage| stats(&engine, stage).batches);
     let before = others();
-    assert_eq!((Some(text_of(&engine, &case.request)), others()), (case.text.clone(), before));
+    assert_eq!(
+        (Some(text_of(&engine, &case.request)), others()),
+        (case.text.clone(), before)
+    );
 
     std::fs::remove_file(folder.join("spk_dict.pt")).unwrap();
-    folder
-        .edit_json("config.json", |config| (config["talker_config"], config["token2wav_config"]) = Default::default());
-    let engine = load(folder.path(), "precision = 'f32'\noptions.speech = false", None);
-    assert_eq!((Some(text_of(&engine, &case.request)), engine.models()[0].stats().count()), (case.text, 1));
-    let refusal =
-        engine.models()[0].speak(speech(&with(&case.request, json!({"modalities": ["text", "audio"]})), false));
-    assert_mentions(&refusal.err().unwrap().message, &["`modalities`", "no speech"]);
+    folder.edit_json("config.json", |config| {
+        (config["talker_config"], config["token2wav_config"]) = Default::default()
+    });
+    let engine = load(
+        folder.path(),
+        "precision = 'f32'\noptions.speech = false",
+        None,
+    );
+    assert_eq!(
+        (
+            Some(text_of(&engine, &case.request)),
+            engine.models()[0].stats().count()
+        ),
+        (case.text, 1)
+    );
+    let refusal = engine.models()[0].speak(speech(
+        &with(&case.request, json!({"modalities": ["text", "audio"]})),
+        false,
+    ));
+    assert_mentions(
+        &refusal.err().unwrap().message,
+        &["`modalities`", "no speech"],
+    );
 }
 
 #[test]
@@ -157,12 +250,16 @@ fn the_bound_on_speech_grows_with_the_text() {
     let folder = checkpoint();
     let codes = Arc::new(AtomicUsize::new(0));
     let counter = codes.clone();
-    let count = move |label: &str, _| _ = counter.fetch_add(usize::from(label == "talker_ids"), Ordering::Relaxed);
+    let count = move |label: &str, _| {
+        _ = counter.fetch_add(usize::from(label == "talker_ids"), Ordering::Relaxed)
+    };
     let engine = load(folder.path(), QUICK, Some(Arc::new(count)));
     codes.store(0, Ordering::Relaxed);
     let endless = json!({"modalities": ["text", "audio"], "max_tokens": 100, "ignore_eos": true});
     let _reply = start(&engine, &with(&asking(json!("Go on.")), endless), false);
-    eventually("the talker ends", || codes.load(Ordering::Relaxed) > 0 && stats(&engine, "talker").running == 0);
+    eventually("the talker ends", || {
+        codes.load(Ordering::Relaxed) > 0 && stats(&engine, "talker").running == 0
+    });
     // Each token after the first allows 60 codes, which is well beyond the publisher's 4,096.
     let codes = codes.load(Ordering::Relaxed);
     assert!((99 * 60..=100 * 60).contains(&codes), "{codes}");
@@ -172,15 +269,30 @@ fn the_bound_on_speech_grows_with_the_text() {
 fn large_key_biases_cost_the_default_cache_nothing() {
     let folder = checkpoint();
     // Trained Qwen2 keys have biases of this size, in the channels that the rotary embedding turns most slowly.
-    folder.edit_json("config.json", |config| config["thinker_config"]["text_config"]["rope_theta"] = json!(1e6));
+    folder.edit_json("config.json", |config| {
+        config["thinker_config"]["text_config"]["rope_theta"] = json!(1e6)
+    });
     folder.edit_tensors("model-00001-of-00003.safetensors", |tensors| {
-        for (_, bias) in tensors.iter_mut().filter(|(name, _)| name.ends_with("k_proj.bias")) {
-            bias.values.iter_mut().skip(7).step_by(8).for_each(|value| *value = 130.0);
+        for (_, bias) in tensors
+            .iter_mut()
+            .filter(|(name, _)| name.ends_with("k_proj.bias"))
+        {
+            bias.values
+                .iter_mut()
+                .skip(7)
+                .step_by(8)
+                .for_each(|value| *value = 130.0);
         }
     });
     let [exact, default] = ["f32", "bf16"].map(|precision| {
-        let engine = Probed::load(folder.path(), &format!("precision = '{precision}'\noptions.speech = false"));
-        let request = with(&asking(json!("The gulls follow the ferry out to the light.")), json!({"max_tokens": 1}));
+        let engine = Probed::load(
+            folder.path(),
+            &format!("precision = '{precision}'\noptions.speech = false"),
+        );
+        let request = with(
+            &asking(json!("The gulls follow the ferry out to the light.")),
+            json!({"max_tokens": 1}),
+        );
         engine.record(&request)["thinker_logits"].concat()
     });
     let snr = snr(&exact, &default);

@@ -14,7 +14,10 @@ fn encoded(image: impl Into<DynamicImage>, format: ImageFormat) -> Vec<u8> {
 }
 
 pub fn png(width: u32, height: u32, colour: [u8; 4]) -> Vec<u8> {
-    encoded(RgbaImage::from_pixel(width, height, Rgba(colour)), ImageFormat::Png)
+    encoded(
+        RgbaImage::from_pixel(width, height, Rgba(colour)),
+        ImageFormat::Png,
+    )
 }
 
 /// The type that its URL states is wrong, and does not count.
@@ -23,7 +26,10 @@ fn showing(kind: &str, file: &[u8]) -> Value {
 }
 
 fn probed(folder: &Folder) -> Probed {
-    Probed::load(folder.path(), "options.speech = false\nstages.thinker.cache_memory = '0 MB'")
+    Probed::load(
+        folder.path(),
+        "options.speech = false\nstages.thinker.cache_memory = '0 MB'",
+    )
 }
 
 #[test]
@@ -31,18 +37,36 @@ fn an_image_is_the_same_in_any_format_and_a_jpeg_is_set_upright() {
     let folder = checkpoint();
     let engine = probed(&folder);
     let patches = |file: &[u8]| engine.record(&showing("image_url", file))["patches"].concat();
-    let image = RgbaImage::from_fn(84, 56, |x, y| Rgba([(x / 28 * 100) as u8, (y / 28 * 200) as u8, 50, 255]));
+    let image = RgbaImage::from_fn(84, 56, |x, y| {
+        Rgba([(x / 28 * 100) as u8, (y / 28 * 200) as u8, 50, 255])
+    });
     let exact = patches(&encoded(image.clone(), ImageFormat::Png));
-    let deep = encoded(DynamicImage::from(image.clone()).into_rgb16(), ImageFormat::Png);
-    for file in [encoded(image.clone(), ImageFormat::WebP), encoded(image.clone(), ImageFormat::Gif), deep] {
+    let deep = encoded(
+        DynamicImage::from(image.clone()).into_rgb16(),
+        ImageFormat::Png,
+    );
+    for file in [
+        encoded(image.clone(), ImageFormat::WebP),
+        encoded(image.clone(), ImageFormat::Gif),
+        deep,
+    ] {
         assert!(patches(&file) == exact);
     }
     assert!(patches(&png(56, 56, [10, 20, 30, 0])) == patches(&png(56, 56, [255; 4])));
 
     // As a phone stores it: on its side, with the turn in EXIF.
-    let sideways = encoded(DynamicImage::from(image).rotate270().into_rgb8(), ImageFormat::Jpeg);
-    let exif = b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
-    assert!(snr(&exact, &patches(&[&sideways[..2], exif, &sideways[2..]].concat())) > 25.0);
+    let sideways = encoded(
+        DynamicImage::from(image).rotate270().into_rgb8(),
+        ImageFormat::Jpeg,
+    );
+    let exif =
+        b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    assert!(
+        snr(
+            &exact,
+            &patches(&[&sideways[..2], exif, &sideways[2..]].concat())
+        ) > 25.0
+    );
     assert!(snr(&exact, &patches(&sideways)) < 5.0);
 }
 
@@ -56,7 +80,12 @@ fn a_sound_of_any_length_is_heard() {
     };
     // This checkpoint's features hold ten seconds.
     assert_eq!(
-        [tokens(16_000, 1), tokens(16_000, 321), tokens(44_100, 44_100), tokens(8_000, 96_000)],
+        [
+            tokens(16_000, 1),
+            tokens(16_000, 321),
+            tokens(44_100, 44_100),
+            tokens(8_000, 96_000)
+        ],
         [0, 1, 25, 250]
     );
 }
@@ -70,27 +99,51 @@ fn a_video_gives_the_same_frames_from_any_container_and_is_set_upright() {
     let engine = probed(&folder);
     let made = |name: &str, options: &str| {
         let (input, output) = (KIT.path("media/sound-96x72.mkv"), folder.join(name));
-        succeeds(Command::new("ffmpeg").args(["-v", "error", "-i"]).arg(input).args(options.split(' ')).arg(&output));
+        succeeds(
+            Command::new("ffmpeg")
+                .args(["-v", "error", "-i"])
+                .arg(input)
+                .args(options.split(' '))
+                .arg(&output),
+        );
         let more = json!({"mm_processor_kwargs": {"use_audio_in_video": true, "max_pixels": 7000}});
         engine.record(&with(&showing("video_url", &folder.read(name)), more))
     };
     let usual = made("a.mkv", "-c copy");
-    for (name, options) in [("a.mov", "-c:v png -c:a pcm_s16le -ac 2"), ("a.avi", "-c:v png -c:a pcm_s16le")] {
+    for (name, options) in [
+        ("a.mov", "-c:v png -c:a pcm_s16le -ac 2"),
+        ("a.avi", "-c:v png -c:a pcm_s16le"),
+    ] {
         let other = made(name, options);
-        assert!(other["patches"] == usual["patches"] && other["positions"] == usual["positions"], "{name}");
+        assert!(
+            other["patches"] == usual["patches"] && other["positions"] == usual["positions"],
+            "{name}"
+        );
     }
     let silent = made("a.mp4", "-an -r 24 -c:v mpeg4 -q:v 2 -bf 2");
-    assert!(silent["patches"].len() == usual["patches"].len() && !silent.contains_key("audio_features"));
+    assert!(
+        silent["patches"].len() == usual["patches"].len() && !silent.contains_key("audio_features")
+    );
 
     // A quarter turn in the track's matrix, as phones write it.
     let mut turned = folder.read("a.mp4");
     let matrix = turned.windows(4).position(|name| name == b"tkhd").unwrap() + 44;
-    turned[matrix..matrix + 20].copy_from_slice(&[0, 1 << 16, 0, -1 << 16, 0].map(i32::to_be_bytes).concat());
-    let turned = engine.record(&with(&showing("video_url", &turned), json!({"max_pixels": 7000})));
+    turned[matrix..matrix + 20]
+        .copy_from_slice(&[0, 1 << 16, 0, -1 << 16, 0].map(i32::to_be_bytes).concat());
+    let turned = engine.record(&with(
+        &showing("video_url", &turned),
+        json!({"max_pixels": 7000}),
+    ));
     // After the first token of a video, the one that starts its second row.
     let width = |made: &Recording| {
-        let first = made["prompt_ids"].iter().position(|id| id[0] == -1.0).unwrap();
-        made["positions"][first..].iter().position(|place| place[1] > place[0]).unwrap()
+        let first = made["prompt_ids"]
+            .iter()
+            .position(|id| id[0] == -1.0)
+            .unwrap();
+        made["positions"][first..]
+            .iter()
+            .position(|place| place[1] > place[0])
+            .unwrap()
     };
     assert_eq!([width(&silent), width(&turned)], [3, 2]);
 }
@@ -103,35 +156,67 @@ fn what_is_damaged_or_too_large_is_refused_by_its_place() {
         .map(|name| std::fs::read(KIT.path("media").join(name)).unwrap())
         .into();
     let jpeg = encoded(DynamicImage::new_rgb8(300, 300), ImageFormat::Jpeg);
-    let sized = |side: u16| [&gif[..6], &side.to_le_bytes(), &side.to_le_bytes(), &gif[10..]].concat();
-    let playlist = format!("ffconcat version 1.0\nfile {}\n", folder.write("other.mkv", &movie));
+    let sized = |side: u16| {
+        [
+            &gif[..6],
+            &side.to_le_bytes(),
+            &side.to_le_bytes(),
+            &gif[10..],
+        ]
+        .concat()
+    };
+    let playlist = format!(
+        "ffconcat version 1.0\nfile {}\n",
+        folder.write("other.mkv", &movie)
+    );
     let mut mistakes = vec![
-        ("image_url", b"<svg/>".to_vec(), "not a PNG, JPEG, WebP or GIF"),
-        ("image_url", png(64, 64, [1; 4])[..60].into(), "cannot be decoded"),
+        (
+            "image_url",
+            b"<svg/>".to_vec(),
+            "not a PNG, JPEG, WebP or GIF",
+        ),
+        (
+            "image_url",
+            png(64, 64, [1; 4])[..60].into(),
+            "cannot be decoded",
+        ),
         ("image_url", jpeg[..jpeg.len() - 300].into(), "cut short"),
         ("image_url", png(402, 2, [1; 4]), "200 times"),
         ("image_url", sized(60_000), "60000×60000"),
         ("video_url", sized(60_000), "60000×60000"),
-        ("video_url", gif[..gif.len() / 2].into(), "cannot be decoded"),
+        (
+            "video_url",
+            gif[..gif.len() / 2].into(),
+            "cannot be decoded",
+        ),
         ("video_url", png(64, 64, [1; 4]), "still image"),
         ("audio_url", wav(8_000, &vec![0.0; 8_000 * 301]), "300"),
     ];
     if has_ffmpeg() {
-        let damaged = [movie[..movie.len() / 2].into(), playlist.into_bytes(), wav(8_000, &sound(1, 800))];
+        let damaged = [
+            movie[..movie.len() / 2].into(),
+            playlist.into_bytes(),
+            wav(8_000, &sound(1, 800)),
+        ];
         mistakes.extend(damaged.map(|file| ("video_url", file, "cannot be decoded as video")));
     }
     for (kind, file, words) in mistakes {
-        assert_mentions(&post(&server, &showing(kind, &file)).error(400, Some("messages[0].content[0]")), &[words]);
+        assert_mentions(
+            &post(&server, &showing(kind, &file)).error(400, Some("messages[0].content[0]")),
+            &[words],
+        );
     }
     // The third is beyond the context, and is refused by its header.
     let huge = json!({"type": "image_url", "image_url": data_url(&sized(3_500))});
-    let refusal = post(&server, &asking(json!([huge, huge, huge]))).error(400, Some("messages[0].content[2]"));
+    let refusal = post(&server, &asking(json!([huge, huge, huge])))
+        .error(400, Some("messages[0].content[2]"));
     assert_mentions(&refusal, &["context holds 32768", "max_pixels"]);
 
     let mut command = engine(&["serve", "--config", &folder.join("deploy.toml")]);
     command.env("PATH", folder.path());
     assert_mentions(
-        &post(&Server::ready(command), &showing("video_url", &movie)).error(400, Some("messages[0].content[0]")),
+        &post(&Server::ready(command), &showing("video_url", &movie))
+            .error(400, Some("messages[0].content[0]")),
         &["needs ffmpeg"],
     );
 }
@@ -140,11 +225,21 @@ fn what_is_damaged_or_too_large_is_refused_by_its_place() {
 fn a_processor_that_transformers_5_saved_gives_the_same_reply() {
     let folder = checkpoint();
     let settings: Value = serde_json::from_slice(&folder.read("preprocessor_config.json")).unwrap();
-    let (images, audio): (serde_json::Map<_, _>, _) =
-        settings.as_object().unwrap().clone().into_iter().partition(|(name, _)| name.starts_with("image_"));
-    folder.write("processor_config.json", json!({"image_processor": images, "feature_extractor": audio}).to_string());
+    let (images, audio): (serde_json::Map<_, _>, _) = settings
+        .as_object()
+        .unwrap()
+        .clone()
+        .into_iter()
+        .partition(|(name, _)| name.starts_with("image_"));
+    folder.write(
+        "processor_config.json",
+        json!({"image_processor": images, "feature_extractor": audio}).to_string(),
+    );
     std::fs::remove_file(folder.join("preprocessor_config.json")).unwrap();
     let server = serve(&folder, "options.speech = false");
     let case = case("image-audio-text");
-    assert_eq!(post(&server, &case.request).json()["choices"][0]["message"]["content"], json!(case.text));
+    assert_eq!(
+        post(&server, &case.request).json()["choices"][0]["message"]["content"],
+        json!(case.text)
+    );
 }

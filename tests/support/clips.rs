@@ -7,16 +7,19 @@ use serde_json::{Value, json};
 use super::data_url;
 
 /// Settings with which a model keeps nothing of a clip.
-pub const UNCACHED: &str = "stages = { talker.cache_memory = '0 MB', code2wav.cache_memory = '0 MB' }";
+pub const UNCACHED: &str =
+    "stages = { talker.cache_memory = '0 MB', code2wav.cache_memory = '0 MB' }";
 
 /// Noise under a tone, both of which depend on the seed.
 pub fn sound(seed: i64, samples: usize) -> Vec<f32> {
     let (noise, pitch) = (Stream::seeded(seed, "clip"), 0.02 + 0.013 * seed as f32);
-    (0..samples).map(|at| 0.3 * (pitch * at as f32).sin() + 0.1 * noise.normal(at)).collect()
+    (0..samples)
+        .map(|at| 0.3 * (pitch * at as f32).sin() + 0.1 * noise.normal(at))
+        .collect()
 }
 
 pub fn wav(rate: u32, samples: &[f32]) -> Vec<u8> {
-    descant_sound::wav_file(rate, samples)
+    descant_audio::wav_file(rate, samples)
 }
 
 /// An in-context request for a few sampled frames.
@@ -26,7 +29,11 @@ pub fn cloning(clip: &[u8]) -> Value {
 }
 
 pub fn floats(pcm: &[u8]) -> Vec<f32> {
-    pcm.as_chunks().0.iter().map(|&raw| f32::from(i16::from_le_bytes(raw)) / 32768.0).collect()
+    pcm.as_chunks()
+        .0
+        .iter()
+        .map(|&raw| f32::from(i16::from_le_bytes(raw)) / 32768.0)
+        .collect()
 }
 
 pub fn from_base64(text: &Value) -> Vec<u8> {

@@ -35,12 +35,16 @@ impl Kit {
 
     pub fn checkpoint(self, recipe: &str) -> Folder {
         let folder = Folder::empty();
-        descant_synth::synthesise(&self.path("recipes").join(recipe), folder.0.path()).unwrap();
+        descant_devtools::synth::synthesise(&self.path("recipes").join(recipe), folder.0.path())
+            .unwrap();
         folder
     }
 
     pub fn cases(self, recipe: &str) -> Vec<Case> {
-        let mut paths: Vec<_> = fs::read_dir(self.path("cases")).unwrap().map(|entry| entry.unwrap().path()).collect();
+        let mut paths: Vec<_> = fs::read_dir(self.path("cases"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .collect();
         paths.sort();
         let read = |path: &PathBuf| {
             let mut json: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
@@ -49,7 +53,8 @@ impl Kit {
                 request: self.with_media(json["request"].take()),
                 min_snr_db: json["min_snr_db"].as_f64().unwrap_or(f64::INFINITY),
                 text: json["text"].as_str().map(String::from),
-                finish_reason: if json["notes"]["stop"] == "eos" || json["finish_reason"] == "stop" {
+                finish_reason: if json["notes"]["stop"] == "eos" || json["finish_reason"] == "stop"
+                {
                     "stop"
                 } else {
                     "length"
@@ -57,7 +62,11 @@ impl Kit {
                 stored: read_tensors(&path.with_extension("safetensors")),
             })
         };
-        let cases: Vec<_> = paths.iter().filter(|path| path.extension().unwrap() == "json").filter_map(read).collect();
+        let cases: Vec<_> = paths
+            .iter()
+            .filter(|path| path.extension().unwrap() == "json")
+            .filter_map(read)
+            .collect();
         assert!(!cases.is_empty(), "no case uses {recipe}");
         cases
     }
@@ -68,11 +77,17 @@ impl Kit {
             Value::String(path) if path.starts_with("@media/") => {
                 data_url(&fs::read(self.path(&path[1..])).unwrap()).into()
             }
-            Value::String(path) if path.starts_with("@@media/") => {
-                BASE64_STANDARD.encode(fs::read(self.path(&path[2..])).unwrap()).into()
-            }
-            Value::Array(items) => items.into_iter().map(|item| self.with_media(item)).collect(),
-            Value::Object(fields) => fields.into_iter().map(|(name, field)| (name, self.with_media(field))).collect(),
+            Value::String(path) if path.starts_with("@@media/") => BASE64_STANDARD
+                .encode(fs::read(self.path(&path[2..])).unwrap())
+                .into(),
+            Value::Array(items) => items
+                .into_iter()
+                .map(|item| self.with_media(item))
+                .collect(),
+            Value::Object(fields) => fields
+                .into_iter()
+                .map(|(name, field)| (name, self.with_media(field)))
+                .collect(),
             other => other,
         }
     }
@@ -135,12 +150,16 @@ impl Folder {
     }
 
     pub fn write_tensors(&self, name: &str, tensors: &Tensors) {
-        let bytes: Vec<Vec<u8>> =
-            tensors.values().map(|t| t.values.iter().flat_map(|v| v.to_le_bytes()).collect()).collect();
-        let views = tensors
-            .iter()
-            .zip(&bytes)
-            .map(|((name, t), bytes)| (name, TensorView::new(Dtype::F32, t.shape.clone(), bytes).unwrap()));
+        let bytes: Vec<Vec<u8>> = tensors
+            .values()
+            .map(|t| t.values.iter().flat_map(|v| v.to_le_bytes()).collect())
+            .collect();
+        let views = tensors.iter().zip(&bytes).map(|((name, t), bytes)| {
+            (
+                name,
+                TensorView::new(Dtype::F32, t.shape.clone(), bytes).unwrap(),
+            )
+        });
         self.write(name, safetensors::serialize(views, None).unwrap());
     }
 }
@@ -158,15 +177,46 @@ pub fn read_tensors(path: &Path) -> Tensors {
     let convert = |(name, view): (String, TensorView)| {
         let data = view.data();
         let values = match view.dtype() {
-            Dtype::F32 => data.as_chunks().0.iter().map(|&raw| f32::from_le_bytes(raw)).collect(),
-            Dtype::BF16 => data.as_chunks().0.iter().map(|&raw| half::bf16::from_le_bytes(raw).to_f32()).collect(),
-            Dtype::I64 => data.as_chunks().0.iter().map(|&raw| i64::from_le_bytes(raw) as f32).collect(),
-            Dtype::I32 => data.as_chunks().0.iter().map(|&raw| i32::from_le_bytes(raw) as f32).collect(),
+            Dtype::F32 => data
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&raw| f32::from_le_bytes(raw))
+                .collect(),
+            Dtype::BF16 => data
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&raw| half::bf16::from_le_bytes(raw).to_f32())
+                .collect(),
+            Dtype::I64 => data
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&raw| i64::from_le_bytes(raw) as f32)
+                .collect(),
+            Dtype::I32 => data
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&raw| i32::from_le_bytes(raw) as f32)
+                .collect(),
             other => panic!("{name} is {other:?}"),
         };
-        (name, Tensor { shape: view.shape().into(), values })
+        (
+            name,
+            Tensor {
+                shape: view.shape().into(),
+                values,
+            },
+        )
     };
-    SafeTensors::deserialize(&bytes).unwrap().tensors().into_iter().map(convert).collect()
+    SafeTensors::deserialize(&bytes)
+        .unwrap()
+        .tensors()
+        .into_iter()
+        .map(convert)
+        .collect()
 }
 
 /// A request, and what an independent implementation made of it.
@@ -185,7 +235,10 @@ pub fn cases(recipe: &str) -> Vec<Case> {
 }
 
 pub fn case(name: &str, recipe: &str) -> Case {
-    cases(recipe).into_iter().find(|case| case.name == format!("{recipe}-{name}")).unwrap()
+    cases(recipe)
+        .into_iter()
+        .find(|case| case.name == format!("{recipe}-{name}"))
+        .unwrap()
 }
 
 pub fn data_url(file: &[u8]) -> String {
@@ -194,10 +247,15 @@ pub fn data_url(file: &[u8]) -> String {
 
 /// Moves each `rope_theta` of a config to where transformers 5 saves it.
 pub fn save_rope_as_transformers_5(config: &mut Value) {
-    let Some(fields) = config.as_object_mut() else { return };
+    let Some(fields) = config.as_object_mut() else {
+        return;
+    };
     fields.values_mut().for_each(save_rope_as_transformers_5);
     if let Some(base) = fields.remove("rope_theta") {
-        fields.insert("rope_parameters".into(), serde_json::json!({"rope_theta": base, "rope_type": "default"}));
+        fields.insert(
+            "rope_parameters".into(),
+            serde_json::json!({"rope_theta": base, "rope_type": "default"}),
+        );
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex};
 
-use descant_narrator::{Event, Narration, Order};
-use descant_runtime::deploy::Deploy;
+use descant_config::Deploy;
 use descant_runtime::{Engine, Parts, Reply, Speech, StageStats, Tap};
+use descant_session::{Event, Narration, Order};
 use plugin_api::{Data, Rows};
 use serde_json::Value;
 
@@ -17,7 +17,11 @@ mod binary;
 
 /// The binary's, with no GPU, and out of the user's cache.
 pub fn parts() -> Parts {
-    Parts { gpus: Vec::new(), cache_folder: None, ..binary::parts() }
+    Parts {
+        gpus: Vec::new(),
+        cache_folder: None,
+        ..binary::parts()
+    }
 }
 
 /// `settings` is TOML that continues the model's table, which is `[models.tts]`.
@@ -32,15 +36,30 @@ pub fn load(checkpoint: &str, settings: &str, tap: Option<Tap>) -> Engine {
 
 pub fn speech(request: &Value, incremental: bool) -> Speech {
     let mut fields = request.as_object().unwrap().clone();
-    fields.extend(request["extra_params"].as_object().cloned().unwrap_or_default());
+    fields.extend(
+        request["extra_params"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default(),
+    );
     // As the chat route spells them for the runtime.
     fields.extend(request["audio"].as_object().cloned().unwrap_or_default());
-    fields.extend(request.get("max_tokens").map(|limit| ("max_new_tokens".into(), limit.clone())));
-    Speech { text: request["input"].as_str().unwrap_or_default().into(), fields, incremental }
+    fields.extend(
+        request
+            .get("max_tokens")
+            .map(|limit| ("max_new_tokens".into(), limit.clone())),
+    );
+    Speech {
+        text: request["input"].as_str().unwrap_or_default().into(),
+        fields,
+        incremental,
+    }
 }
 
 pub fn start(engine: &Engine, request: &Value, incremental: bool) -> Reply {
-    engine.models()[0].speak(speech(request, incremental)).unwrap()
+    engine.models()[0]
+        .speak(speech(request, incremental))
+        .unwrap()
 }
 
 pub fn speak(engine: &Engine, request: &Value) -> Vec<f32> {
@@ -48,7 +67,11 @@ pub fn speak(engine: &Engine, request: &Value) -> Vec<f32> {
 }
 
 pub fn stats(engine: &Engine, stage: &str) -> StageStats {
-    engine.models()[0].stats().find(|(name, _)| *name == stage).unwrap().1
+    engine.models()[0]
+        .stats()
+        .find(|(name, _)| *name == stage)
+        .unwrap()
+        .1
 }
 
 /// Only what is cached may still hold pages.
@@ -58,9 +81,17 @@ pub fn assert_drains(engine: &Engine) {
             + stats.running
             + stats.lanes
             + stats.reserved_bytes
-            + if stats.cached_bytes == 0 { stats.pages } else { 0 }
+            + if stats.cached_bytes == 0 {
+                stats.pages
+            } else {
+                0
+            }
     };
-    super::eventually("every gauge returns to 0", || engine.models()[0].stats().all(|(_, stats)| gauges(stats) == 0));
+    super::eventually("every gauge returns to 0", || {
+        engine.models()[0]
+            .stats()
+            .all(|(_, stats)| gauges(stats) == 0)
+    });
 }
 
 /// Holds a driver when it has made a labelled value, so that a test decides what is waiting at its next batch.
@@ -81,10 +112,17 @@ impl Latch {
     }
 
     /// Runs `first`, and then `meanwhile` with the driver held at the label.
-    pub fn hold<A, B>(&self, label: &'static str, first: impl FnOnce() -> A, meanwhile: impl FnOnce() -> B) -> (A, B) {
+    pub fn hold<A, B>(
+        &self,
+        label: &'static str,
+        first: impl FnOnce() -> A,
+        meanwhile: impl FnOnce() -> B,
+    ) -> (A, B) {
         *self.0.0.lock().unwrap() = (Some(label), false);
         let started = first();
-        super::eventually("the driver reaches the latch", || self.0.0.lock().unwrap().1);
+        super::eventually("the driver reaches the latch", || {
+            self.0.0.lock().unwrap().1
+        });
         let result = meanwhile();
         self.0.0.lock().unwrap().0 = None;
         self.0.1.notify_all();
@@ -110,24 +148,41 @@ impl Probed {
                 Data::Floats(values) => values,
                 Data::Ids(ids) => ids.into_iter().map(|id| id as f32).collect(),
             };
-            sink.lock().unwrap().entry(label.into()).or_default().extend(values.chunks(rows.channels).map(Vec::from));
+            sink.lock()
+                .unwrap()
+                .entry(label.into())
+                .or_default()
+                .extend(values.chunks(rows.channels).map(Vec::from));
         };
-        Self { engine: load(checkpoint, settings, Some(Arc::new(tap))), seen }
+        Self {
+            engine: load(checkpoint, settings, Some(Arc::new(tap))),
+            seen,
+        }
     }
 
     /// As [`Self::record`], through the narrator, as the server's requests go.
     pub fn narrate(&self, request: &Value) -> Recording {
         self.seen.lock().unwrap().clear();
         let Speech { text, fields, .. } = speech(request, false);
-        let order = Order { fields, ..Order::default() };
-        let mut narration = Narration::new(&self.engine, &self.engine.models()[0], order, Some(&text)).unwrap();
-        while !matches!(pollster::block_on(narration.next()).unwrap(), Event::Done(_)) {}
+        let order = Order {
+            fields,
+            ..Order::default()
+        };
+        let mut narration =
+            Narration::new(&self.engine, &self.engine.models()[0], order, Some(&text)).unwrap();
+        while !matches!(
+            pollster::block_on(narration.next()).unwrap(),
+            Event::Done(_)
+        ) {}
         std::mem::take(&mut *self.seen.lock().unwrap())
     }
 
     pub fn record(&self, request: &Value) -> Recording {
         self.seen.lock().unwrap().clear();
-        let audio = start(&self.engine, request, request["stream"] == true).collect().unwrap().0;
+        let audio = start(&self.engine, request, request["stream"] == true)
+            .collect()
+            .unwrap()
+            .0;
         let mut recording = std::mem::take(&mut *self.seen.lock().unwrap());
         recording.insert("reply".into(), vec![audio]);
         recording

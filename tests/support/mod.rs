@@ -39,11 +39,20 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 /// Runs `work` on every item at once, and gives the results in order.
-pub fn concurrently<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+pub fn concurrently<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
     let work = &work;
     std::thread::scope(|scope| {
-        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(move || work(item))).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+        let threads: Vec<_> = items
+            .into_iter()
+            .map(|item| scope.spawn(move || work(item)))
+            .collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .collect()
     })
 }
 
@@ -53,6 +62,9 @@ pub fn hex(bytes: &[u8]) -> String {
 
 /// Written past the test harness, which hides what a passing test prints.
 pub fn say_skipped(why: &str) {
-    let notice = format!("skipped {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
+    let notice = format!(
+        "skipped {}: {why}\n",
+        std::thread::current().name().unwrap_or("a test")
+    );
     std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
 }

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use descant_wyoming::{Decoder, Frame};
+use descant_server::wyoming_frames::{Decoder, Frame};
 use serde_json::{Value, json};
 use tungstenite::client::IntoClientRequest;
 use tungstenite::{HandshakeError, Message};
@@ -17,7 +17,10 @@ pub const REALTIME: &str = "/v1/realtime";
 /// The limit only ends a hung test.
 fn connect(address: &str) -> TcpStream {
     let socket = TcpStream::connect(address).unwrap();
-    socket.set_read_timeout(Some(Duration::from_secs(300))).and(socket.set_nodelay(true)).unwrap();
+    socket
+        .set_read_timeout(Some(Duration::from_secs(300)))
+        .and(socket.set_nodelay(true))
+        .unwrap();
     socket
 }
 
@@ -33,12 +36,25 @@ impl WebSocket {
     }
 
     /// A refusal gives its status.
-    pub fn with(server: &Server, route: &str, headers: &[(&'static str, &str)]) -> Result<Self, u16> {
-        let mut request = format!("ws://{}{route}", server.address).into_client_request().unwrap();
-        headers.iter().for_each(|(name, value)| _ = request.headers_mut().insert(*name, value.parse().unwrap()));
+    pub fn with(
+        server: &Server,
+        route: &str,
+        headers: &[(&'static str, &str)],
+    ) -> Result<Self, u16> {
+        let mut request = format!("ws://{}{route}", server.address)
+            .into_client_request()
+            .unwrap();
+        headers.iter().for_each(|(name, value)| {
+            _ = request.headers_mut().insert(*name, value.parse().unwrap())
+        });
         match tungstenite::client(request, connect(&server.address)) {
-            Ok((socket, _)) => Ok(Self { socket, audio: Vec::new() }),
-            Err(HandshakeError::Failure(tungstenite::Error::Http(response))) => Err(response.status().as_u16()),
+            Ok((socket, _)) => Ok(Self {
+                socket,
+                audio: Vec::new(),
+            }),
+            Err(HandshakeError::Failure(tungstenite::Error::Http(response))) => {
+                Err(response.status().as_u16())
+            }
             Err(error) => panic!("{error}"),
         }
     }
@@ -57,7 +73,9 @@ impl WebSocket {
                     self.audio.extend(bytes);
                     return json!({"type": "binary"});
                 }
-                Message::Close(frame) => return json!({"type": "close", "code": frame.map(|it| u16::from(it.code))}),
+                Message::Close(frame) => {
+                    return json!({"type": "close", "code": frame.map(|it| u16::from(it.code))});
+                }
                 _ => {}
             }
         }
@@ -69,8 +87,14 @@ impl WebSocket {
         let mut messages = Vec::new();
         loop {
             let message = self.next();
-            let (found, is_last) = (message["type"].as_str().unwrap().to_owned(), message["type"] == kind);
-            assert!(is_last || !["error", "close"].contains(&&*found), "{message} after {messages:?}");
+            let (found, is_last) = (
+                message["type"].as_str().unwrap().to_owned(),
+                message["type"] == kind,
+            );
+            assert!(
+                is_last || !["error", "close"].contains(&&*found),
+                "{message} after {messages:?}"
+            );
             messages.extend((found != "binary").then_some(message));
             if is_last {
                 return messages;
@@ -84,8 +108,13 @@ impl WebSocket {
     }
 
     /// Sends the pieces as one utterance, and gives its audio and its messages.
-    pub fn utter(&mut self, pieces: impl IntoIterator<Item = impl AsRef<str>>) -> (Vec<u8>, Vec<Value>) {
-        pieces.into_iter().for_each(|piece| self.send("input.text", json!({"text": piece.as_ref()})));
+    pub fn utter(
+        &mut self,
+        pieces: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> (Vec<u8>, Vec<Value>) {
+        pieces
+            .into_iter()
+            .for_each(|piece| self.send("input.text", json!({"text": piece.as_ref()})));
         self.send("input.done", json!({}));
         let messages = self.until("session.done");
         (std::mem::take(&mut self.audio), messages)
@@ -100,12 +129,23 @@ pub struct Wyoming {
 impl Wyoming {
     pub fn open(server: &Server) -> Self {
         let log = server.log();
-        let address = log.split_once("Wyoming on tcp://").unwrap().1.lines().next().unwrap();
-        Self { socket: connect(address), decoder: Decoder::new(1 << 24) }
+        let address = log
+            .split_once("Wyoming on tcp://")
+            .unwrap()
+            .1
+            .lines()
+            .next()
+            .unwrap();
+        Self {
+            socket: connect(address),
+            decoder: Decoder::new(1 << 24),
+        }
     }
 
     pub fn send(&mut self, kind: &str, data: Value) {
-        self.socket.write_all(&Frame::new(kind, data).to_bytes()).unwrap();
+        self.socket
+            .write_all(&Frame::new(kind, data).to_bytes())
+            .unwrap();
     }
 
     /// The frames up to and with one of this type.
@@ -115,7 +155,10 @@ impl Wyoming {
             match self.decoder.next_frame() {
                 Some(frame) => frames.push(frame.unwrap()),
                 None => match self.socket.read(&mut bytes).unwrap() {
-                    0 => panic!("it closed after {:?}", Vec::from_iter(frames.iter().map(|it| (&it.kind, &it.data)))),
+                    0 => panic!(
+                        "it closed after {:?}",
+                        Vec::from_iter(frames.iter().map(|it| (&it.kind, &it.data)))
+                    ),
                     count => self.decoder.push(&bytes[..count]),
                 },
             }

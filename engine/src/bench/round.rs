@@ -36,18 +36,24 @@ impl Round {
         let mut reply = model.speak(speech)?;
         let frames = loop {
             match reply.wait()? {
-                Event::Audio(audio) => seconds += audio.len() as f64 / f64::from(model.offer().sample_rate),
+                Event::Audio(audio) => {
+                    seconds += audio.len() as f64 / f64::from(model.offer().sample_rate)
+                }
                 Event::Text(_) => continue,
                 Event::Done(finish) => break finish.output_tokens,
             }
             progress.push((seconds, busy()));
         };
         let tenth = |from: f64| {
-            (compute_at(&progress, (from + 0.1) * seconds) - compute_at(&progress, from * seconds)) * 10.0 / seconds
+            (compute_at(&progress, (from + 0.1) * seconds) - compute_at(&progress, from * seconds))
+                * 10.0
+                / seconds
         };
         Ok(Self {
             rtf: start.elapsed().as_secs_f64() / seconds,
-            first_audio_ms: reply.first_audio().map_or(f64::NAN, |time| time.as_secs_f64() * 1e3),
+            first_audio_ms: reply
+                .first_audio()
+                .map_or(f64::NAN, |time| time.as_secs_f64() * 1e3),
             stages: before
                 .iter()
                 .zip(stats())
@@ -64,15 +70,17 @@ impl Round {
 
 /// A chunk's compute is spread evenly over its audio.
 fn compute_at(progress: &[(f64, f64)], seconds: f64) -> f64 {
-    let next = progress.partition_point(|(audio, _)| *audio < seconds).clamp(1, progress.len() - 1);
+    let next = progress
+        .partition_point(|(audio, _)| *audio < seconds)
+        .clamp(1, progress.len() - 1);
     let ((start, before), (end, after)) = (progress[next - 1], progress[next]);
     before + (after - before) * (seconds - start) / (end - start)
 }
 
 impl StageFigures {
     fn between(before: &StageStats, after: &StageStats, frames: usize) -> Self {
-        let [busy, stepping] =
-            [after.busy - before.busy, after.stepping - before.stepping].map(|time| time.as_secs_f64());
+        let [busy, stepping] = [after.busy - before.busy, after.stepping - before.stepping]
+            .map(|time| time.as_secs_f64());
         Self {
             ms_per_frame: busy * 1e3 / frames as f64,
             gflop_per_s: (after.operations - before.operations) / busy / 1e9,

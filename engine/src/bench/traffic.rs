@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use descant_media::playback::Player;
+use descant_audio::playback::Player;
 use descant_runtime::{Event, Model, Speech};
 use plugin_api::ErrorKind;
 use plugin_api::random::Stream;
@@ -43,7 +43,10 @@ impl Traffic {
         };
         let (stream, mut clock) = (Stream::named("arrivals"), Duration::ZERO);
         let next = |index| {
-            let later = clock + Duration::from_secs_f64((1.0 - f64::from(stream.uniform(index))).recip().ln() / rate);
+            let later = clock
+                + Duration::from_secs_f64(
+                    (1.0 - f64::from(stream.uniform(index))).recip().ln() / rate,
+                );
             std::mem::replace(&mut clock, later)
         };
         (0..requests).map(next).collect()
@@ -58,10 +61,14 @@ impl Traffic {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
                 let mut speech = speech.clone();
                 speech.fields.insert("seed".into(), seed.into());
-                listeners.push(thread::Builder::new().spawn_scoped(scope, move || listen(model, speech, due))?);
+                listeners.push(
+                    thread::Builder::new()
+                        .spawn_scoped(scope, move || listen(model, speech, due))?,
+                );
             }
-            let heard =
-                listeners.into_iter().map(|listener| listener.join().map_err(|_| anyhow!("a listener panicked")));
+            let heard = listeners
+                .into_iter()
+                .map(|listener| listener.join().map_err(|_| anyhow!("a listener panicked")));
             heard
                 .filter_map(|heard| match heard {
                     Ok(Err(error)) if error.kind == ErrorKind::Busy => None,
@@ -71,7 +78,10 @@ impl Traffic {
         })?;
 
         let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
-        let first_audio: Vec<_> = players.iter().filter_map(|player| player.first_audio.map(milliseconds)).collect();
+        let first_audio: Vec<_> = players
+            .iter()
+            .filter_map(|player| player.first_audio.map(milliseconds))
+            .collect();
         Ok(Report {
             traffic: self,
             requests: arrivals.len(),
@@ -95,9 +105,10 @@ fn listen(model: &Model, speech: Speech, due: Instant) -> plugin_api::Result<Pla
     let (mut reply, mut player) = (model.speak(speech)?, Player::default());
     loop {
         match reply.wait()? {
-            Event::Audio(samples) => {
-                player.receive(due.elapsed(), Duration::from_secs(samples.len() as u64) / model.offer().sample_rate)
-            }
+            Event::Audio(samples) => player.receive(
+                due.elapsed(),
+                Duration::from_secs(samples.len() as u64) / model.offer().sample_rate,
+            ),
             Event::Text(_) => {}
             Event::Done(_) => return Ok(player),
         }
@@ -105,16 +116,27 @@ fn listen(model: &Model, speech: Speech, due: Instant) -> plugin_api::Result<Pla
 }
 
 impl Report {
-    pub const HEADER: &str =
-        "traffic         requests  refused  audio s/s  first audio p50, p95   streams with underruns";
+    pub const HEADER: &str = "traffic         requests  refused  audio s/s  first audio p50, p95   streams with underruns";
 
     pub fn line(&self) -> String {
         let traffic = match self.traffic {
             Traffic::Streams(count) => format!("{count} streams"),
             Traffic::Rate(rate) => format!("{rate} a second"),
         };
-        let Self { requests, refused, audio_s_per_s, first_audio_p50_ms: p50, first_audio_p95_ms: p95, .. } = self;
-        let Self { streams_with_underruns, underruns, stalled_ms, .. } = self;
+        let Self {
+            requests,
+            refused,
+            audio_s_per_s,
+            first_audio_p50_ms: p50,
+            first_audio_p95_ms: p95,
+            ..
+        } = self;
+        let Self {
+            streams_with_underruns,
+            underruns,
+            stalled_ms,
+            ..
+        } = self;
         format!(
             "{traffic:15} {requests:8} {refused:8} {audio_s_per_s:10.2} {p50:8.0} ms {p95:6.0} ms   \
              {streams_with_underruns} ({underruns} gaps, {stalled_ms:.0} ms in all)"

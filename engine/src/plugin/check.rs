@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Args;
 use descant_backend::GpuSettings;
-use descant_runtime::deploy::{Backends, Deploy, ModelConfig};
+use descant_config::{Backends, Deploy, ModelConfig};
 use descant_runtime::plugin::{self, Plugin};
 use descant_runtime::selftest::{self, Case, Trial};
 use descant_runtime::{Devices, Engine, Parts};
@@ -44,12 +44,21 @@ impl Check {
             return Ok(if has_passed { PASSED } else { FAILED }.into());
         }
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["plugin", "check", "--as-child"]).args(std::env::args_os().skip(3));
-        let (mut child, start) = (command.spawn().context("cannot start the child process")?, Instant::now());
+        command
+            .args(["plugin", "check", "--as-child"])
+            .args(std::env::args_os().skip(3));
+        let (mut child, start) = (
+            command.spawn().context("cannot start the child process")?,
+            Instant::now(),
+        );
         let problem = loop {
             match child.try_wait()? {
-                Some(status) if status.code() == Some(PASSED.into()) => return Ok(ExitCode::SUCCESS),
-                Some(status) if status.code() == Some(FAILED.into()) => return Ok(ExitCode::FAILURE),
+                Some(status) if status.code() == Some(PASSED.into()) => {
+                    return Ok(ExitCode::SUCCESS);
+                }
+                Some(status) if status.code() == Some(FAILED.into()) => {
+                    return Ok(ExitCode::FAILURE);
+                }
                 Some(status) => break format!("ended its process ({status})"),
                 None if start.elapsed().as_secs() >= self.timeout => {
                     child.kill().and_then(|()| child.wait())?;
@@ -65,7 +74,12 @@ impl Check {
     fn run_all(&self) -> Tally {
         let (mut tally, parts) = (Tally::default(), crate::parts::parts());
         let plugin = plugin::open(&self.library);
-        tally.record("ABI", plugin.as_ref().map(|plugin| format!("it is the plugin {}", plugin.description.name)));
+        tally.record(
+            "ABI",
+            plugin
+                .as_ref()
+                .map(|plugin| format!("it is the plugin {}", plugin.description.name)),
+        );
         let Ok(plugin) = plugin else { return tally };
         self.check_custom_ops(&plugin, &parts, &mut tally);
         let Some(checkpoint) = self.model.clone() else {
@@ -73,7 +87,12 @@ impl Check {
             return tally;
         };
         let engine = self.load(&plugin, checkpoint, &parts);
-        tally.record("weight table", engine.as_ref().map(|_| "it fits the checkpoint, and the model runs".into()));
+        tally.record(
+            "weight table",
+            engine
+                .as_ref()
+                .map(|_| "it fits the checkpoint, and the model runs".into()),
+        );
         if let Ok(engine) = engine {
             behaviour::check(&engine.models()[0], &mut tally);
         }
@@ -84,13 +103,23 @@ impl Check {
         let library = Some(self.library.canonicalize()?.to_string_lossy().into());
         let backend = Some(parse_backends("cpu").map_err(anyhow::Error::msg)?);
         let mut deploy = Deploy::default();
-        let config = ModelConfig { checkpoint, plugin: library, backend, ..ModelConfig::default() };
-        deploy.models.insert(plugin.description.name.clone(), config);
+        let config = ModelConfig {
+            checkpoint,
+            plugin: library,
+            backend,
+            ..ModelConfig::default()
+        };
+        deploy
+            .models
+            .insert(plugin.description.name.clone(), config);
         Engine::load(&deploy, parts)
     }
 
     fn check_custom_ops(&self, plugin: &Plugin, parts: &Parts, tally: &mut Tally) {
-        let (cases, deploy) = (Vec::<Case>::from_iter(selftest::examples(plugin)), Deploy::default());
+        let (cases, deploy) = (
+            Vec::<Case>::from_iter(selftest::examples(plugin)),
+            Deploy::default(),
+        );
         if cases.is_empty() {
             return println!("skip  custom kernels: its description has no examples");
         }
@@ -99,23 +128,40 @@ impl Check {
             names.push("cpu".into());
             for kind in &parts.gpus {
                 match devices.survey(kind) {
-                    Ok(all) => names.extend(all.iter().map(|found| format!("{}:{}", kind.name, found.index))),
-                    Err(absent) => println!("skip  custom kernels on {}: {}", kind.name, absent.reason),
+                    Ok(all) => names.extend(
+                        all.iter()
+                            .map(|found| format!("{}:{}", kind.name, found.index)),
+                    ),
+                    Err(absent) => {
+                        println!("skip  custom kernels on {}: {}", kind.name, absent.reason)
+                    }
                 }
             }
         }
         let oracle = (parts.reference)(deploy.threads());
         for name in names {
             let wanted = Backends::new(vec![name.clone()]).map_err(anyhow::Error::msg);
-            match wanted.and_then(|wanted| devices.first_that_works(&wanted, |_, device| Ok(device))) {
+            match wanted
+                .and_then(|wanted| devices.first_that_works(&wanted, |_, device| Ok(device)))
+            {
                 Err(error) => tally.record(&format!("custom kernels on {name}"), Err(error)),
                 Ok(device) => {
-                    let trial = Trial { backend: &*device.backend, oracle: &*oracle, gpu: GpuSettings::default() };
-                    for (case, &precision) in
-                        cases.iter().flat_map(|case| case.precisions().iter().map(move |it| (case, it)))
+                    let trial = Trial {
+                        backend: &*device.backend,
+                        oracle: &*oracle,
+                        gpu: GpuSettings::default(),
+                    };
+                    for (case, &precision) in cases
+                        .iter()
+                        .flat_map(|case| case.precisions().iter().map(move |it| (case, it)))
                     {
-                        let detail = trial.run(case, precision).map(|outcome| format!("{:.1} dB", outcome.snr));
-                        tally.record(&format!("{} on {name} [{}]", case.name, precision.name()), detail);
+                        let detail = trial
+                            .run(case, precision)
+                            .map(|outcome| format!("{:.1} dB", outcome.snr));
+                        tally.record(
+                            &format!("{} on {name} [{}]", case.name, precision.name()),
+                            detail,
+                        );
                     }
                 }
             }

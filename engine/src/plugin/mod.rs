@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
-use descant_runtime::deploy::Deploy;
+use descant_config::Deploy;
 use descant_runtime::plugin::{Finder, Plugin};
 
 #[derive(Subcommand)]
@@ -30,7 +30,7 @@ impl PluginCommand {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::New { name } => {
-                let library = descant_scaffold::new_project(&name, name.as_ref())?;
+                let library = descant_devtools::scaffold::new_project(&name, name.as_ref())?;
                 let steps = [
                     &format!("cd {name}"),
                     "cargo test && cargo build --release",
@@ -39,7 +39,9 @@ impl PluginCommand {
                 ];
                 println!("Wrote {name}. Next:\n\n  {}", steps.join("\n  "));
             }
-            Self::List { config } => list(&config.map_or(Ok(Deploy::default()), |path| Deploy::read(&path))?),
+            Self::List { config } => {
+                list(&config.map_or(Ok(Deploy::default()), |path| Deploy::read(&path))?)
+            }
             Self::Check(check) => return check.run(),
         }
         Ok(ExitCode::SUCCESS)
@@ -48,20 +50,41 @@ impl PluginCommand {
 
 fn list(deploy: &Deploy) {
     let parts = crate::parts::parts();
-    let (finder, mut seen) = (Finder::new(&deploy.server.plugin_dirs, &parts.linked_plugins), HashSet::new());
+    let (finder, mut seen) = (
+        Finder::new(&deploy.server.plugin_dirs, &parts.linked_plugins),
+        HashSet::new(),
+    );
     let show = |plugin: Result<Plugin>, remark: &str| match plugin {
         Ok(plugin) => println!("{:14} {}{remark}", plugin.description.name, plugin.origin),
         Err(error) => println!("{:14} {error:#}", "(unusable)"),
     };
     for (model, config) in &deploy.models {
-        if let Some(path) = config.plugin.as_ref().filter(|plugin| descant_runtime::plugin::is_path(plugin)) {
+        if let Some(path) = config
+            .plugin
+            .as_ref()
+            .filter(|plugin| descant_config::is_plugin_path(plugin))
+        {
             show(finder.named(path), &format!(" (for {model})"));
         }
     }
     for plugin in finder.candidates() {
-        let is_hidden = plugin.as_ref().is_ok_and(|plugin| !seen.insert(plugin.description.name.clone()));
-        show(plugin, if is_hidden { " (hidden by the one above)" } else { "" });
+        let is_hidden = plugin
+            .as_ref()
+            .is_ok_and(|plugin| !seen.insert(plugin.description.name.clone()));
+        show(
+            plugin,
+            if is_hidden {
+                " (hidden by the one above)"
+            } else {
+                ""
+            },
+        );
     }
-    let folders = Vec::from_iter(finder.folders.iter().map(|folder| folder.display().to_string()));
+    let folders = Vec::from_iter(
+        finder
+            .folders
+            .iter()
+            .map(|folder| folder.display().to_string()),
+    );
     println!("\nLooked in: {}", folders.join(", "));
 }

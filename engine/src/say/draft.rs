@@ -36,7 +36,10 @@ impl Draft {
             }
             None => tempfile::tempfile().map(Contents::Spool),
         };
-        Ok(Self { contents: open().with_context(|| cannot_write(path))?, path: path.into() })
+        Ok(Self {
+            contents: open().with_context(|| cannot_write(path))?,
+            path: path.into(),
+        })
     }
 
     pub fn replaces_a_file(&self) -> bool {
@@ -44,19 +47,25 @@ impl Draft {
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file().write_all(bytes).with_context(|| cannot_write(&self.path))
+        self.file()
+            .write_all(bytes)
+            .with_context(|| cannot_write(&self.path))
     }
 
     /// Nothing may be appended afterwards.
     pub fn overwrite_start(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file().rewind().with_context(|| cannot_write(&self.path))?;
+        self.file()
+            .rewind()
+            .with_context(|| cannot_write(&self.path))?;
         self.append(bytes)
     }
 
     pub fn commit(self) -> Result<()> {
         let commit = || match self.contents {
             Contents::Replacement(file) => file.commit(),
-            Contents::Spool(mut file) if self.path == Path::new("-") => copy(&mut file, io::stdout()),
+            Contents::Spool(mut file) if self.path == Path::new("-") => {
+                copy(&mut file, io::stdout())
+            }
             Contents::Spool(mut file) => copy(&mut file, File::create(&self.path)?),
         };
         commit().with_context(|| cannot_write(&self.path))
@@ -78,12 +87,18 @@ fn copy(file: &mut File, mut destination: impl Write) -> io::Result<()> {
 
 /// The file that `path` leads to, which need not exist yet. `None` for standard output, a pipe or a device.
 fn plain_file(path: &Path) -> Option<PathBuf> {
-    if path == "-" || path.metadata().is_ok_and(|about| !about.is_file() && !about.is_dir()) {
+    if path == "-"
+        || path
+            .metadata()
+            .is_ok_and(|about| !about.is_file() && !about.is_dir())
+    {
         return None;
     }
     let mut target = path.to_owned();
     for _ in 0..MOST_LINKS {
-        let Ok(next) = fs::read_link(&target) else { return Some(target) };
+        let Ok(next) = fs::read_link(&target) else {
+            return Some(target);
+        };
         // Such a link stands for a file that the caller holds open, as `/dev/stdout` does.
         if target.starts_with("/proc") || target.starts_with("/dev/fd") {
             return None;

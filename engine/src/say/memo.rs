@@ -7,10 +7,10 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use descant_narrator::{Memo, Spoken};
+use descant_audio::{Encoder, Format};
+use descant_config::{Deploy, ModelConfig};
 use descant_runtime::Warnings;
-use descant_runtime::deploy::{Deploy, ModelConfig};
-use descant_sound::{Encoder, Format};
+use descant_session::{Memo, Spoken};
 use plugin_api::{Error, Finish, Result};
 use sha2::{Digest, Sha256};
 
@@ -19,78 +19,144 @@ const UNFINISHED: &str = ".unfinished-";
 /// FLAC must state a rate. Nothing reads it, since the samples are only stored.
 const NOMINAL_RATE: u32 = 24_000;
 
-pub struct Takes {
+pub struct FieldType {
     folder: PathBuf,
     /// What else the audio depends on.
     models: String,
 }
 
-impl Takes {
+impl FieldType {
     pub fn beside(output: &Path, deploy: &Deploy) -> Self {
         let models = deploy.models.values().map(audible_settings);
-        let takes = Self { folder: output.with_added_extension("partial"), models: models.collect() };
+        let takes = Self {
+            folder: output.with_added_extension("partial"),
+            models: models.collect(),
+        };
         if takes.count() > 0 {
-            eprintln!("resuming: {} has {} segments", takes.folder.display(), takes.count());
+            eprintln!(
+                "resuming: {} has {} segments",
+                takes.folder.display(),
+                takes.count()
+            );
         }
         takes
     }
 
     fn files(&self) -> impl Iterator<Item = PathBuf> {
-        fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path())
+        fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
     }
 
     pub fn count(&self) -> usize {
-        self.files().filter(|path| path.extension().is_some_and(|name| name == EXTENSION)).count()
+        self.files()
+            .filter(|path| path.extension().is_some_and(|name| name == EXTENSION))
+            .count()
     }
 
     /// Only its own files, in case the folder was there before.
     pub fn remove(&self) {
         let is_own = |name: &str| name.starts_with(UNFINISHED) || name.ends_with(EXTENSION);
-        let own = self.files().filter(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_own));
+        let own = self.files().filter(|path| {
+            path.file_name()
+                .and_then(|name| name.to_str())
+                .is_some_and(is_own)
+        });
         own.for_each(|path| _ = fs::remove_file(path));
         let _ = fs::remove_dir(&self.folder);
     }
 
     fn path(&self, key: &str) -> PathBuf {
-        let digest = Sha256::new().chain_update(&self.models).chain_update(key).finalize();
-        self.folder.join(format!("{:032x}.{EXTENSION}", u128::from_be_bytes(std::array::from_fn(|at| digest[at]))))
+        let digest = Sha256::new()
+            .chain_update(&self.models)
+            .chain_update(key)
+            .finalize();
+        self.folder.join(format!(
+            "{:032x}.{EXTENSION}",
+            u128::from_be_bytes(std::array::from_fn(|at| digest[at]))
+        ))
     }
 }
 
 /// The settings that change a model's audio. The narrator's key adds the files that the model was loaded from.
 fn audible_settings(model: &ModelConfig) -> String {
-    let ModelConfig { checkpoint, plugin, precision, options, weights, stages, .. } = model;
-    let stages = Vec::from_iter(stages.iter().filter_map(|(name, stage)| Some((name, stage.precision?))));
-    format!("{checkpoint} {plugin:?} {precision:?} {options:?} {:?} {:?} {stages:?}\n", weights.files, weights.rename)
+    let ModelConfig {
+        checkpoint,
+        plugin,
+        precision,
+        options,
+        weights,
+        stages,
+        ..
+    } = model;
+    let stages = Vec::from_iter(
+        stages
+            .iter()
+            .filter_map(|(name, stage)| Some((name, stage.precision?))),
+    );
+    format!(
+        "{checkpoint} {plugin:?} {precision:?} {options:?} {:?} {:?} {stages:?}\n",
+        weights.files, weights.rename
+    )
 }
 
-impl Memo for Takes {
+impl Memo for FieldType {
     /// A damaged file is spoken again.
     fn get(&self, key: &str) -> Option<Spoken> {
         let file = fs::read(self.path(key)).ok()?;
         let (head, flac) = file.split_at(file.iter().position(|&byte| byte == b'\n')? + 1);
-        let (finish, count, warnings): (Finish, usize, Warnings) = serde_json::from_slice(head).ok()?;
+        let (finish, count, warnings): (Finish, usize, Warnings) =
+            serde_json::from_slice(head).ok()?;
         let longest_seconds = count as f32 / NOMINAL_RATE as f32 + 1.0;
-        let samples =
-            if count == 0 { Vec::new() } else { descant_media::audio::decode(flac, longest_seconds).ok()?.samples };
-        (samples.len() == count).then_some(Spoken { samples, finish, warnings })
+        let samples = if count == 0 {
+            Vec::new()
+        } else {
+            descant_audio::decode::decode(flac, longest_seconds)
+                .ok()?
+                .samples
+        };
+        (samples.len() == count).then_some(Spoken {
+            samples,
+            finish,
+            warnings,
+        })
     }
 
-    fn put(&self, key: &str, samples: &mut [f32], finish: Finish, warnings: &Warnings) -> Result<()> {
-        let flac = Encoder::file(Format::Flac, NOMINAL_RATE, None).and_then(|encoder| encoder.whole(samples));
+    fn put(
+        &self,
+        key: &str,
+        samples: &mut [f32],
+        finish: Finish,
+        warnings: &Warnings,
+    ) -> Result<()> {
+        let flac = Encoder::file(Format::Flac, NOMINAL_RATE, None)
+            .and_then(|encoder| encoder.whole(samples));
         let flac = flac.map_err(Error::failed)?;
-        let pcm = descant_sound::pcm16(samples);
+        let pcm = descant_audio::pcm16(samples);
         for (sample, &pair) in samples.iter_mut().zip(pcm.as_chunks().0) {
             *sample = f32::from(i16::from_le_bytes(pair)) / 32768.0;
         }
         let write = || -> io::Result<()> {
             fs::create_dir_all(&self.folder)?;
-            let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.folder)?;
-            writeln!(file, "{}", serde_json::to_string(&(finish, samples.len(), warnings))?)?;
+            let mut file = tempfile::Builder::new()
+                .prefix(UNFINISHED)
+                .tempfile_in(&self.folder)?;
+            writeln!(
+                file,
+                "{}",
+                serde_json::to_string(&(finish, samples.len(), warnings))?
+            )?;
             file.write_all(&flac)?;
             file.as_file().sync_all()?;
             Ok(file.persist(self.path(key)).map(drop)?)
         };
-        write().map_err(|error| Error::failed(format!("cannot write in {}: {error}", self.folder.display())))
+        write().map_err(|error| {
+            Error::failed(format!(
+                "cannot write in {}: {error}",
+                self.folder.display()
+            ))
+        })
     }
 }

@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use descant_media::text;
-use descant_narrator::{Event, Narration, Order, Split, Summary};
+use descant_audio::Format;
 use descant_runtime::{Engine, Speech};
-use descant_sound::Format;
+use descant_session::{Event, Narration, Order, Split, Summary};
+use descant_text::file as text;
 use draft::Draft;
-use memo::Takes;
+use memo::FieldType;
 use output::{Destination, Output};
 use plugin_api::FinishReason;
 
@@ -57,7 +57,9 @@ impl Say {
         let text = self.read_text()?;
         let destination = Destination::open(&self.output, self.format)?;
         let subtitles = self.subtitles.as_ref().map(|path| {
-            let subtitler = path.extension().and_then(|name| descant_narrator::subtitler(name.to_str()?));
+            let subtitler = path
+                .extension()
+                .and_then(|name| descant_session::subtitler(name.to_str()?));
             let subtitler = subtitler.context("--subtitles must name a .srt or .vtt file")?;
             Draft::open(path).map(|draft| (draft, subtitler))
         });
@@ -73,19 +75,38 @@ impl Say {
             engine = engine.reload(&all, &parts())?;
         }
         self.fields.apply(model, &mut speech)?;
-        speech.fields.extend(self.speed.map(|speed| ("speed".into(), speed.into())));
-        let split = if subtitles.is_some() { Split::Sentence } else { Split::Auto };
-        let mut narration =
-            Narration::new(&engine, model, Order { fields: speech.fields, is_streamed: false, split }, Some(&text))?;
+        speech
+            .fields
+            .extend(self.speed.map(|speed| ("speed".into(), speed.into())));
+        let split = if subtitles.is_some() {
+            Split::Sentence
+        } else {
+            Split::Auto
+        };
+        let mut narration = Narration::new(
+            &engine,
+            model,
+            Order {
+                fields: speech.fields,
+                is_streamed: false,
+                split,
+            },
+            Some(&text),
+        )?;
 
         let can_resume = destination.is_file() && narration.segments_left() > 1;
-        let takes = can_resume.then(|| Arc::new(Takes::beside(&self.output, &deploy)));
-        takes.iter().for_each(|takes| narration.remember_in(takes.clone()));
+        let takes = can_resume.then(|| Arc::new(FieldType::beside(&self.output, &deploy)));
+        takes
+            .iter()
+            .for_each(|takes| narration.remember_in(takes.clone()));
         let mut output = destination.start(narration.rate, self.sample_rate)?;
-        let (summary, seconds) = speak(&mut narration, &mut output).map_err(|error| match &takes {
-            Some(takes) if takes.count() > 0 => anyhow!("{error:#}\nWhat is done is kept: run it again to go on."),
-            _ => error,
-        })?;
+        let (summary, seconds) =
+            speak(&mut narration, &mut output).map_err(|error| match &takes {
+                Some(takes) if takes.count() > 0 => {
+                    anyhow!("{error:#}\nWhat is done is kept: run it again to go on.")
+                }
+                _ => error,
+            })?;
         // Both are written before either takes its place, so a full disk changes neither.
         if let Some((draft, subtitler)) = &mut subtitles {
             draft.append(subtitler(&summary.cues).as_bytes())?;
@@ -98,33 +119,48 @@ impl Say {
             eprintln!("warning: {}", warning.replace(char::is_control, " "));
         }
         takes.iter().for_each(|takes| takes.remove());
-        let cut = if summary.finish.reason == FinishReason::Length { ", stopped by the length limit" } else { "" };
-        eprintln!("wrote {}: {seconds:.1} s of audio{cut}", self.output.display());
+        let cut = if summary.finish.reason == FinishReason::Length {
+            ", stopped by the length limit"
+        } else {
+            ""
+        };
+        eprintln!(
+            "wrote {}: {seconds:.1} s of audio{cut}",
+            self.output.display()
+        );
         Ok(())
     }
 
     fn read_text(&self) -> Result<String> {
         let text = match (self.text.as_deref(), &self.file) {
-            (_, Some(path)) if path != "-" => descant_script::unwrap_lines(
+            (_, Some(path)) if path != "-" => descant_text::unwrap_lines(
                 &text::read(path).with_context(|| format!("cannot read {}", path.display()))?,
             ),
             (Some(text), _) if text != "-" => text.into(),
             (asked, file) => {
                 let is_meant = asked.is_some() || file.is_some() || !std::io::stdin().is_terminal();
-                ensure!(is_meant, "give the text as an argument, with --file, or on standard input");
+                ensure!(
+                    is_meant,
+                    "give the text as an argument, with --file, or on standard input"
+                );
                 let mut bytes = Vec::new();
-                let text = std::io::stdin().read_to_end(&mut bytes).and_then(|_| text::decode(&bytes));
-                descant_script::unwrap_lines(&text.context("cannot read standard input")?)
+                let text = std::io::stdin()
+                    .read_to_end(&mut bytes)
+                    .and_then(|_| text::decode(&bytes));
+                descant_text::unwrap_lines(&text.context("cannot read standard input")?)
             }
         };
         // A sound effect is described in a field, and has no text.
-        ensure!(!text.trim().is_empty() || !self.fields.set.is_empty(), "the text is blank");
+        ensure!(
+            !text.trim().is_empty() || !self.fields.set.is_empty(),
+            "the text is blank"
+        );
         Ok(text::without_stray_spaces(&text))
     }
 }
 
 fn parse_format(name: &str) -> Result<Format, String> {
-    Format::named(name).ok_or_else(|| descant_runtime::deploy::unknown("format", name, Format::NAMES))
+    Format::named(name).ok_or_else(|| descant_config::unknown("format", name, Format::NAMES))
 }
 
 /// Gives the audio's length too.
@@ -132,20 +168,27 @@ fn speak(narration: &mut Narration, output: &mut Output) -> Result<(Summary, f64
     let (total, mut seconds, mut shown) = (narration.segments_left(), 0.0, None::<Instant>);
     let is_terminal = std::io::stderr().is_terminal();
     // A log gets fewer lines, and none for a short text.
-    let (pause, end) = if is_terminal { (Duration::from_millis(200), '\r') } else { (Duration::from_secs(10), '\n') };
+    let (pause, end) = if is_terminal {
+        (Duration::from_millis(200), '\r')
+    } else {
+        (Duration::from_secs(10), '\n')
+    };
     loop {
         let event = pollster::block_on(narration.next())?;
         let shows = is_terminal || total > 1 && matches!(event, Event::End);
         match event {
-            Event::Audio(samples) => {
-                output.write(&samples).map(|()| seconds += samples.len() as f64 / f64::from(narration.rate))?
-            }
+            Event::Audio(samples) => output
+                .write(&samples)
+                .map(|()| seconds += samples.len() as f64 / f64::from(narration.rate))?,
             Event::Done(summary) => return Ok((summary, seconds)),
             Event::Begin(_) | Event::End | Event::Progress => {}
         }
         if shows && shown.is_none_or(|at| at.elapsed() >= pause) {
             let done = total - narration.segments_left();
-            eprint!("{}%: {done} of {total} segments, {seconds:.0} s{end}", 100 * done / total);
+            eprint!(
+                "{}%: {done} of {total} segments, {seconds:.0} s{end}",
+                100 * done / total
+            );
             shown = Some(Instant::now());
         }
     }

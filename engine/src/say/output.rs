@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use descant_sound::{Encoder, Format};
+use descant_audio::{Encoder, Format};
 
 use super::draft::Draft;
 
@@ -21,15 +21,24 @@ pub struct Output {
 
 impl Destination {
     pub fn open(path: &Path, format: Option<Format>) -> Result<Self> {
-        let extension = path.extension().map_or("wav".into(), |extension| extension.to_string_lossy());
+        let extension = path
+            .extension()
+            .map_or("wav".into(), |extension| extension.to_string_lossy());
         let format = format.or(Format::of_extension(&extension));
-        let format =
-            format.with_context(|| format!("cannot write .{extension} files, only .{}", Format::NAMES.join(", .")))?;
+        let format = format.with_context(|| {
+            format!(
+                "cannot write .{extension} files, only .{}",
+                Format::NAMES.join(", .")
+            )
+        })?;
         ensure!(
             path != "-" || !io::stdout().is_terminal(),
             "standard output is a terminal; pipe it, or give -o a file"
         );
-        Ok(Self { format, draft: Draft::open(path)? })
+        Ok(Self {
+            format,
+            draft: Draft::open(path)?,
+        })
     }
 
     /// It is not a pipe or a device.
@@ -38,15 +47,19 @@ impl Destination {
     }
 
     pub fn start(self, rate: u32, asked_rate: Option<u32>) -> Result<Output> {
-        let encoder =
-            Encoder::file(self.format, rate, asked_rate).map_err(|problem| anyhow!("--sample-rate {problem}"))?;
-        Ok(Output { encoder, draft: self.draft })
+        let encoder = Encoder::file(self.format, rate, asked_rate)
+            .map_err(|problem| anyhow!("--sample-rate {problem}"))?;
+        Ok(Output {
+            encoder,
+            draft: self.draft,
+        })
     }
 }
 
 impl Output {
     pub fn write(&mut self, samples: &[f32]) -> Result<()> {
-        self.draft.append(&self.encoder.push(samples).map_err(Error::msg)?)
+        self.draft
+            .append(&self.encoder.push(samples).map_err(Error::msg)?)
     }
 
     pub fn commit(mut self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! A checkpoint's sizes. What the graph would compute wrongly is refused by name.
 
 use plugin_api::layers::Transformer;
-use plugin_api::op::Sight;
+use plugin_api::op::AttentionMask;
 use plugin_api::{Error, Json, Result, require};
 
 pub const MODEL_TYPES: [&str; 3] = ["llama", "qwen2", "qwen3"];
@@ -22,12 +22,21 @@ impl Config {
         refuse_unsupported(config)?;
         let size = |key: &str| {
             let size = config[key].as_u64().filter(|&size| size > 0);
-            size.map(|size| size as usize).ok_or_else(|| Error::failed(format!("`{key}` must be a positive integer")))
+            size.map(|size| size as usize)
+                .ok_or_else(|| Error::failed(format!("`{key}` must be a positive integer")))
         };
-        let size_or = |key: &str, usual| if config[key].is_null() { Ok(usual) } else { size(key) };
+        let size_or = |key: &str, usual| {
+            if config[key].is_null() {
+                Ok(usual)
+            } else {
+                size(key)
+            }
+        };
         let (width, heads) = (size("hidden_size")?, size("num_attention_heads")?);
         let [is_qwen2, is_qwen3] = ["qwen2", "qwen3"].map(|name| config["model_type"] == name);
-        let rope_base = config["rope_parameters"]["rope_theta"].as_f64().or(config["rope_theta"].as_f64());
+        let rope_base = config["rope_parameters"]["rope_theta"]
+            .as_f64()
+            .or(config["rope_theta"].as_f64());
         let stack = Transformer {
             layers: size("num_hidden_layers")?,
             heads,
@@ -36,22 +45,28 @@ impl Config {
             mlp_width: size("intermediate_size")?,
             rope_base: rope_base.unwrap_or(10_000.0),
             eps: config["rms_norm_eps"].as_f64().unwrap_or(1e-6) as f32,
-            sight: Sight::CAUSAL,
+            sight: AttentionMask::CAUSAL,
             attention_bias: is_qwen2 || config["attention_bias"] == true,
             output_bias: !is_qwen2 && config["attention_bias"] == true,
             head_norms: is_qwen3,
             layer_scales: false,
             classic: false,
         };
-        let ends = Some(&generation["eos_token_id"]).filter(|ids| !ids.is_null()).unwrap_or(&config["eos_token_id"]);
-        let end_ids = one_or_many(ends).iter().map(|id| id.as_i64()?.try_into().ok()).collect::<Option<_>>();
+        let ends = Some(&generation["eos_token_id"])
+            .filter(|ids| !ids.is_null())
+            .unwrap_or(&config["eos_token_id"]);
+        let end_ids = one_or_many(ends)
+            .iter()
+            .map(|id| id.as_i64()?.try_into().ok())
+            .collect::<Option<_>>();
         Ok(Self {
             stack,
             width,
             vocabulary: size("vocab_size")?,
             context: size("max_position_embeddings")?,
             is_tied: config["tie_word_embeddings"] == true,
-            end_ids: end_ids.ok_or_else(|| Error::failed("`eos_token_id` must be an id or a list of ids"))?,
+            end_ids: end_ids
+                .ok_or_else(|| Error::failed("`eos_token_id` must be an id or a list of ids"))?,
         })
     }
 }
@@ -74,11 +89,16 @@ fn refuse_unsupported(config: &Json) -> Result<()> {
     ];
     for (key, supported) in only_supported {
         let given = config.pointer(&format!("/{key}")).unwrap_or(&Json::Null);
-        require!(given.is_null() || *given == supported, "`{key}` is {given}, and only {supported} is supported");
+        require!(
+            given.is_null() || *given == supported,
+            "`{key}` is {given}, and only {supported} is supported"
+        );
     }
     Ok(())
 }
 
 pub fn one_or_many(value: &Json) -> &[Json] {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+    value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice)
 }

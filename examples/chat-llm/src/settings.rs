@@ -1,6 +1,6 @@
 //! The fields that steer a reply, and what they come to for one request.
 
-use plugin_api::describe::Takes;
+use plugin_api::describe::FieldType;
 use plugin_api::random::Stream;
 use plugin_api::{Error, Field, Fields, Json, Request, Result, Sampling};
 
@@ -21,10 +21,22 @@ pub struct Settings {
 /// The host checks requests and deploy files against these.
 pub fn sampling_fields() -> Vec<Field> {
     vec![
-        Field::new("temperature", Takes::Number { min: 0.0, max: 100.0 }),
+        Field::new(
+            "temperature",
+            FieldType::Number {
+                min: 0.0,
+                max: 100.0,
+            },
+        ),
         Field::count("top_k", -1),
-        Field::new("top_p", Takes::Number { min: 0.0, max: 1.0 }),
-        Field::new("repetition_penalty", Takes::Number { min: 0.01, max: 100.0 }),
+        Field::new("top_p", FieldType::Number { min: 0.0, max: 1.0 }),
+        Field::new(
+            "repetition_penalty",
+            FieldType::Number {
+                min: 0.01,
+                max: 100.0,
+            },
+        ),
     ]
 }
 
@@ -48,7 +60,10 @@ impl Settings {
                 repetition_penalty: fields.number("repetition_penalty").unwrap_or(1.0),
             },
             draws: Stream::seeded(request.seed, "text"),
-            max_tokens: request.max_new_tokens.or(defaults.count("max_tokens")).unwrap_or(1024),
+            max_tokens: request
+                .max_new_tokens
+                .or(defaults.count("max_tokens"))
+                .unwrap_or(1024),
             ignore_eos: request.ignore_eos,
             stops: fields.0.get("stop").map_or(Ok(Vec::new()), stops)?,
         })
@@ -56,11 +71,18 @@ impl Settings {
 }
 
 fn stops(given: &Json) -> Result<Vec<String>> {
-    let short = one_or_many(given).iter().map(|stop| stop.as_str().filter(|stop| stop.len() <= MAX_STOP_BYTES));
+    let short = one_or_many(given)
+        .iter()
+        .map(|stop| stop.as_str().filter(|stop| stop.len() <= MAX_STOP_BYTES));
     match short.collect::<Option<Vec<_>>>() {
-        Some(stops) if stops.len() <= MAX_STOPS => {
-            Ok(stops.into_iter().filter(|stop| !stop.is_empty()).map(String::from).collect())
-        }
-        _ => Err(Error::invalid("stop", format!("must be up to {MAX_STOPS} strings of up to {MAX_STOP_BYTES} bytes"))),
+        Some(stops) if stops.len() <= MAX_STOPS => Ok(stops
+            .into_iter()
+            .filter(|stop| !stop.is_empty())
+            .map(String::from)
+            .collect()),
+        _ => Err(Error::invalid(
+            "stop",
+            format!("must be up to {MAX_STOPS} strings of up to {MAX_STOP_BYTES} bytes"),
+        )),
     }
 }

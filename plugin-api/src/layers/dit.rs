@@ -2,7 +2,7 @@
 //! table of modulations with a row for each time.
 
 use super::{linear, stacked_linear};
-use crate::op::{Attention, Binary, Norm, Op, Pairing, Sight, Unary};
+use crate::op::{Attention, AttentionMask, Binary, Norm, Op, RopeStyle, Unary};
 use crate::{Blueprint, CacheId, Graph, Scope, Value, WeightId};
 
 const TIME_FREQUENCIES: usize = 128;
@@ -35,7 +35,10 @@ impl Dit {
         let embedding = time_embedding(model, &scope.at("time_embed.time_mlp"), width, times);
         // `ones` says which parts are scales, which become factors.
         let mut table = |scope: Scope, ones: &[f32]| {
-            let ones = ones.iter().map(|&one| model.literal(vec![one; width])).collect::<Vec<_>>();
+            let ones = ones
+                .iter()
+                .map(|&one| model.literal(vec![one; width]))
+                .collect::<Vec<_>>();
             let (outputs, ones) = (ones.len() * width, model.joined(&ones, 0));
             model.computed(&[times.len(), outputs], |g| {
                 let (embedding, ones) = (g.constant(embedding), g.constant(ones));
@@ -43,9 +46,15 @@ impl Dit {
                 g.add(parts, ones)
             })
         };
-        let block = |index| scope.at("transformer_blocks").at(index).at("attn_norm.linear");
-        let mut tables: Vec<_> =
-            (0..self.depth).map(|index| table(block(index), &[0.0, 1.0, 0.0, 0.0, 1.0, 0.0])).collect();
+        let block = |index| {
+            scope
+                .at("transformer_blocks")
+                .at(index)
+                .at("attn_norm.linear")
+        };
+        let mut tables: Vec<_> = (0..self.depth)
+            .map(|index| table(block(index), &[0.0, 1.0, 0.0, 0.0, 1.0, 0.0]))
+            .collect();
         tables.push(table(scope.at("norm_out.linear"), &[1.0, 0.0]));
         model.joined(&tables, 1)
     }
@@ -56,7 +65,7 @@ impl Dit {
         &self,
         g: &mut Graph,
         [mut x, modulations, angles]: [Value; 3],
-        view: impl Fn(usize) -> (Sight, Option<(CacheId, usize)>),
+        view: impl Fn(usize) -> (AttentionMask, Option<(CacheId, usize)>),
     ) -> Value {
         let (width, mut parts) = (self.width, 0..);
         let mut next = |g: &mut Graph| {
@@ -87,15 +96,36 @@ impl Dit {
         scope: &Scope,
         x: Value,
         angles: Value,
-        (sight, cache): (Sight, Option<(CacheId, usize)>),
+        (sight, cache): (AttentionMask, Option<(CacheId, usize)>),
     ) -> Value {
         let (head_size, inner) = (self.head_size, self.heads * self.head_size);
-        let projected = stacked_linear(g, &["to_q", "to_k", "to_v"].map(|name| (scope.at(name), inner)), x, true);
+        let projected = stacked_linear(
+            g,
+            &["to_q", "to_k", "to_v"].map(|name| (scope.at(name), inner)),
+            x,
+            true,
+        );
         let [q, k, v] = [0, 1, 2].map(|part| g.slice(projected, part * inner..(part + 1) * inner));
         // The publishers turn the heads before they split them, and so only the first.
-        let [q, k] = [q, k].map(|heads| g.op(Op::Rope { heads: 1, pairing: Pairing::Adjacent }, &[heads, angles]));
+        let [q, k] = [q, k].map(|heads| {
+            g.op(
+                Op::Rope {
+                    heads: 1,
+                    pairing: RopeStyle::Adjacent,
+                },
+                &[heads, angles],
+            )
+        });
         let scale = (head_size as f32).sqrt().recip();
-        let mixed = g.op(Op::Attention(Attention { head_size, scale, sight, cache }), &[q, k, v]);
+        let mixed = g.op(
+            Op::Attention(Attention {
+                head_size,
+                scale,
+                sight,
+                cache,
+            }),
+            &[q, k, v],
+        );
         linear(g, &scope.at("to_out.0"), mixed, self.width, true)
     }
 
@@ -107,10 +137,15 @@ impl Dit {
 }
 
 fn time_embedding(model: &mut Blueprint, scope: &Scope, width: usize, times: &[f32]) -> WeightId {
-    let frequency = |index: usize| 1000.0 * 10_000f64.powf(-(index as f64) / (TIME_FREQUENCIES - 1) as f64);
+    let frequency =
+        |index: usize| 1000.0 * 10_000f64.powf(-(index as f64) / (TIME_FREQUENCIES - 1) as f64);
     let waves = |&time: &f32| {
         let angles = (0..TIME_FREQUENCIES).map(move |index| f64::from(time) * frequency(index));
-        angles.clone().map(f64::sin).chain(angles.map(f64::cos)).map(|wave| wave as f32)
+        angles
+            .clone()
+            .map(f64::sin)
+            .chain(angles.map(f64::cos))
+            .map(|wave| wave as f32)
     };
     let waves = model.literal(times.iter().flat_map(waves).collect());
     let waves = model.reshaped(waves, &[times.len(), 2 * TIME_FREQUENCIES]);
@@ -124,8 +159,16 @@ fn time_embedding(model: &mut Blueprint, scope: &Scope, width: usize, times: &[f
 }
 
 fn modulate(g: &mut Graph, x: Value, factor: Value, shift: Value) -> Value {
-    let normed =
-        g.op(Op::Norm(Norm { centred: true, width: g.channels(x), eps: 1e-6, weight: None, bias: None }), &[x]);
+    let normed = g.op(
+        Op::Norm(Norm {
+            centred: true,
+            width: g.channels(x),
+            eps: 1e-6,
+            weight: None,
+            bias: None,
+        }),
+        &[x],
+    );
     let scaled = g.binary(Binary::Mul, normed, factor);
     g.add(scaled, shift)
 }

@@ -24,8 +24,15 @@ impl RopeConfig {
     pub fn base(&self) -> Result<f64> {
         let tables = || self.rope_parameters.iter().chain(&self.rope_scaling);
         let is_unscaled = tables().all(|table| table.factor.is_none_or(|factor| factor == 1.0));
-        require!(is_unscaled, "it scales the rotary embedding, which is not supported");
-        let base = tables().find_map(|table| table.rope_theta).or(self.rope_theta);
-        base.ok_or_else(|| Error::failed("it has no `rope_theta`, at its top or in `rope_parameters`"))
+        require!(
+            is_unscaled,
+            "it scales the rotary embedding, which is not supported"
+        );
+        let base = tables()
+            .find_map(|table| table.rope_theta)
+            .or(self.rope_theta);
+        base.ok_or_else(|| {
+            Error::failed("it has no `rope_theta`, at its top or in `rope_parameters`")
+        })
     }
 }

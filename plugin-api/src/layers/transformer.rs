@@ -2,7 +2,7 @@
 
 use super::{angles, layer_norm, linear, rms_norm, stacked_linear};
 use crate::blueprint::Cache;
-use crate::op::{Attention, Op, Pairing, Sight, Unary};
+use crate::op::{Attention, AttentionMask, Op, RopeStyle, Unary};
 use crate::{CacheId, Graph, Scope, Value};
 
 /// A stack's sizes and variant. Its tensors are named as in Hugging Face's Llama, and its width is its input's.
@@ -22,8 +22,8 @@ pub struct Transformer {
     pub rope_base: f64,
     /// Of every norm: `rms_norm_eps`.
     pub eps: f32,
-    /// [`Sight::CAUSAL`] for a decoder.
-    pub sight: Sight,
+    /// [`AttentionMask::CAUSAL`] for a decoder.
+    pub sight: AttentionMask,
     /// The query, key and value projections have a bias.
     pub attention_bias: bool,
     /// So has `o_proj`.
@@ -39,7 +39,12 @@ pub struct Transformer {
 impl Transformer {
     /// A cache that fits it, for [`Blueprint::cache`](crate::Blueprint::cache). See [`Cache::call_local`].
     pub fn cache(&self, call_local: bool) -> Cache {
-        Cache { layers: self.layers, heads: self.key_heads, head_size: self.head_size, call_local }
+        Cache {
+            layers: self.layers,
+            heads: self.key_heads,
+            head_size: self.head_size,
+            call_local,
+        }
     }
 
     /// The layers and the final `norm`.
@@ -55,7 +60,14 @@ impl Transformer {
     }
 
     /// With the rotary angles of each row.
-    pub fn apply_layers_at(&self, g: &mut Graph, scope: &Scope, mut x: Value, cache: CacheId, angles: Value) -> Value {
+    pub fn apply_layers_at(
+        &self,
+        g: &mut Graph,
+        scope: &Scope,
+        mut x: Value,
+        cache: CacheId,
+        angles: Value,
+    ) -> Value {
         // Trained key biases reach the hundreds, and bf16 would round away the part of a key that depends on its token.
         if self.attention_bias && !self.head_norms {
             g.model.hold_in_f32(cache);
@@ -73,26 +85,61 @@ impl Transformer {
     }
 
     fn norm(&self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
-        if self.classic { layer_norm(g, scope, x, self.eps) } else { rms_norm(g, scope, x, g.channels(x), self.eps) }
+        if self.classic {
+            layer_norm(g, scope, x, self.eps)
+        } else {
+            rms_norm(g, scope, x, g.channels(x), self.eps)
+        }
     }
 
-    fn attention(&self, g: &mut Graph, scope: &Scope, x: Value, angles: Value, cache: (CacheId, usize)) -> Value {
+    fn attention(
+        &self,
+        g: &mut Graph,
+        scope: &Scope,
+        x: Value,
+        angles: Value,
+        cache: (CacheId, usize),
+    ) -> Value {
         let (queries, keys) = (self.heads * self.head_size, self.key_heads * self.head_size);
-        let parts = [(scope.at("q_proj"), queries), (scope.at("k_proj"), keys), (scope.at("v_proj"), keys)];
+        let parts = [
+            (scope.at("q_proj"), queries),
+            (scope.at("k_proj"), keys),
+            (scope.at("v_proj"), keys),
+        ];
         let projected = stacked_linear(g, &parts, x, self.attention_bias);
         let mut turned = |norm: &str, start: usize, heads: usize| {
             let mut part = g.slice(projected, start..start + heads * self.head_size);
             if self.head_norms {
                 part = rms_norm(g, &scope.at(norm), part, self.head_size, self.eps);
             }
-            g.op(Op::Rope { heads, pairing: Pairing::Halves }, &[part, angles])
+            g.op(
+                Op::Rope {
+                    heads,
+                    pairing: RopeStyle::Halves,
+                },
+                &[part, angles],
+            )
         };
-        let (q, k) = (turned("q_norm", 0, self.heads), turned("k_norm", queries, self.key_heads));
+        let (q, k) = (
+            turned("q_norm", 0, self.heads),
+            turned("k_norm", queries, self.key_heads),
+        );
         let v = g.slice(projected, queries + keys..queries + 2 * keys);
         let scale = (self.head_size as f32).sqrt().recip();
-        let attention = Attention { head_size: self.head_size, scale, sight: self.sight, cache: Some(cache) };
+        let attention = Attention {
+            head_size: self.head_size,
+            scale,
+            sight: self.sight,
+            cache: Some(cache),
+        };
         let mixed = g.op(Op::Attention(attention), &[q, k, v]);
-        linear(g, &scope.at("o_proj"), mixed, g.channels(x), self.output_bias)
+        linear(
+            g,
+            &scope.at("o_proj"),
+            mixed,
+            g.channels(x),
+            self.output_bias,
+        )
     }
 
     fn mlp(&self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
@@ -101,7 +148,10 @@ impl Transformer {
             let wide = g.unary(Unary::Gelu, wide);
             return linear(g, &scope.at("fc2"), wide, g.channels(x), false);
         }
-        let parts = [(scope.at("gate_proj"), self.mlp_width), (scope.at("up_proj"), self.mlp_width)];
+        let parts = [
+            (scope.at("gate_proj"), self.mlp_width),
+            (scope.at("up_proj"), self.mlp_width),
+        ];
         let both = stacked_linear(g, &parts, x, false);
         let gated = g.op(Op::Glu(Unary::Silu), &[both]);
         linear(g, &scope.at("down_proj"), gated, g.channels(x), false)

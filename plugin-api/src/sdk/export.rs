@@ -5,13 +5,15 @@
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use abi_stable::library::{__call_root_module_loader, CheckTypeLayout, LibHeader, RootModuleResult};
+use abi_stable::library::{
+    __call_root_module_loader, CheckTypeLayout, LibHeader, RootModuleResult,
+};
 use abi_stable::prefix_type::PrefixTypeTrait;
 use abi_stable::std_types::RStr;
 
 use super::{Host, Io, Model, Task, log};
 use crate::abi::{Answer, Handle, HostTable, Message, Plugin, PluginRef};
-use crate::protocol::{CUSTOM_OP, Described, Open, SEPARATE_VOICES, Step, Want};
+use crate::protocol::{CUSTOM_OP, Described, Open, SEPARATE_VOICES, Step, TaskYield};
 use crate::{Blueprint, Error};
 
 const CULPRIT: &str = "the plugin";
@@ -56,7 +58,10 @@ fn into_handle<T>(value: T) -> Handle {
 
 extern "C" fn describe<M: Model>() -> Answer {
     Answer::guard(CULPRIT, || {
-        let described = Described { description: M::describe(), extensions: vec![SEPARATE_VOICES.into()] };
+        let described = Described {
+            description: M::describe(),
+            extensions: vec![SEPARATE_VOICES.into()],
+        };
         Message::new(&described, vec![])
     })
 }
@@ -80,13 +85,19 @@ unsafe extern "C" fn load<M: Model, const FORWARD_LOGS: bool>(
     })
 }
 
-unsafe extern "C" fn open<M: Model>(model: Handle, message: Message, handle: &mut Handle) -> Answer {
+unsafe extern "C" fn open<M: Model>(
+    model: Handle,
+    message: Message,
+    handle: &mut Handle,
+) -> Answer {
     // SAFETY: the host passes a live handle from `load`.
     let model = unsafe { &*model.cast::<Arc<M>>() };
     Answer::guard(CULPRIT, || {
         let (Open { stage, request }, bulk) = message.read()?;
         let io = Io::new();
-        let task = model.clone().open(stage, request.with_bulk(&bulk)?, io.share())?;
+        let task = model
+            .clone()
+            .open(stage, request.with_bulk(&bulk)?, io.share())?;
         *handle = into_handle(Running { task, io });
         Message::new(&(), vec![])
     })
@@ -100,14 +111,22 @@ unsafe extern "C" fn poll(task: Handle, grant: Message) -> Answer {
         let progress = task.as_mut().poll(&mut Context::from_waker(Waker::noop()));
         let mut exchange = io.exchange();
         let (wants, rows) = match progress {
-            Poll::Ready(finish) => (Want::Finish(finish?), vec![]),
-            Poll::Pending => {
-                exchange.wanted.take().ok_or_else(|| Error::failed("the plugin awaited something other than its Io"))?
-            }
+            Poll::Ready(finish) => (TaskYield::Finish(finish?), vec![]),
+            Poll::Pending => exchange
+                .wanted
+                .take()
+                .ok_or_else(|| Error::failed("the plugin awaited something other than its Io"))?,
         };
         let released = std::mem::take(&mut exchange.released);
         let warnings = std::mem::take(&mut exchange.warnings);
-        Message::new(&Step { wants, released, warnings }, rows)
+        Message::new(
+            &Step {
+                wants,
+                released,
+                warnings,
+            },
+            rows,
+        )
     })
 }
 
@@ -141,6 +160,8 @@ unsafe extern "C" fn extension<M: Model, const FORWARD_LOGS: bool>(
             let host = unsafe { Host::new(table) };
             Message::new(&M::separate_voices(&host, &message.read()?.0)?, vec![])
         }
-        _ => Err(Error::failed(format!("the plugin has no extension `{name}`"))),
+        _ => Err(Error::failed(format!(
+            "the plugin has no extension `{name}`"
+        ))),
     })
 }

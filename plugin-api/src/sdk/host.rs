@@ -40,13 +40,16 @@ impl Host {
 
     /// A JSON file of the checkpoint, or `None` if there is none. One that is no `T` is an error that names it.
     pub fn optional_json<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        let parse = |text: String| serde_json::from_str(&text).map_err(|error| Error::failed(error).within(path));
+        let parse = |text: String| {
+            serde_json::from_str(&text).map_err(|error| Error::failed(error).within(path))
+        };
         self.text(path)?.map(parse).transpose()
     }
 
     /// As [`Self::optional_json`], but a missing file is an error.
     pub fn json<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        self.optional_json(path)?.ok_or_else(|| Error::failed(format!("the checkpoint has no {path}")))
+        self.optional_json(path)?
+            .ok_or_else(|| Error::failed(format!("the checkpoint has no {path}")))
     }
 
     /// The last part of its path or hub id: a clue for when its files give none.
@@ -62,7 +65,10 @@ impl Host {
     /// Makes another checkpoint appear as a folder of this one: a codec that is published apart. It is a hub id, or a
     /// folder's path from this checkpoint.
     pub fn mount(&self, folder: &str, checkpoint: &str) -> Result<()> {
-        self.ask(&Service::Mount { folder: folder.into(), checkpoint: checkpoint.into() })
+        self.ask(&Service::Mount {
+            folder: folder.into(),
+            checkpoint: checkpoint.into(),
+        })
     }
 
     /// The shape of each tensor in one of [`Description::weight_files`](crate::Description::weight_files), for sizes
@@ -94,10 +100,22 @@ impl Host {
     }
 
     /// Markup is tokens that users may write too. Those that the files lack take the next free ids, in order.
-    pub fn tokenizer_with_markup(&self, folder: &str, split_pattern: &str, markup: &[&str]) -> Result<Tokenizer> {
+    pub fn tokenizer_with_markup(
+        &self,
+        folder: &str,
+        split_pattern: &str,
+        markup: &[&str],
+    ) -> Result<Tokenizer> {
         let markup = markup.iter().map(|&token| token.into()).collect();
-        let service = Service::LoadTokenizer { folder: folder.into(), split_pattern: split_pattern.into(), markup };
-        Ok(Tokenizer { host: self.clone(), id: self.ask(&service)? })
+        let service = Service::LoadTokenizer {
+            folder: folder.into(),
+            split_pattern: split_pattern.into(),
+            markup,
+        };
+        Ok(Tokenizer {
+            host: self.clone(),
+            id: self.ask(&service)?,
+        })
     }
 }
 
@@ -124,11 +142,17 @@ impl Tokenizer {
 
     /// The spans are one string: merges cross their borders.
     pub fn encode(&self, spans: Vec<Span>) -> Result<Vec<i32>> {
-        self.host.ask(&Service::Encode { tokenizer: self.id, spans })
+        self.host.ask(&Service::Encode {
+            tokenizer: self.id,
+            spans,
+        })
     }
 
     /// Special tokens and unknown ids spell nothing. The bytes may end inside a character.
     pub fn decode(&self, ids: &[i32]) -> Result<Vec<u8>> {
-        self.host.ask(&Service::Decode { tokenizer: self.id, ids: ids.into() })
+        self.host.ask(&Service::Decode {
+            tokenizer: self.id,
+            ids: ids.into(),
+        })
     }
 }

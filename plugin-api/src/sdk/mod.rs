@@ -43,7 +43,9 @@ pub trait Model: Send + Sync + Sized + 'static {
     /// The body of each [`Body::Function`](crate::op::Body::Function), for one sequence. Like a kernel, it knows only
     /// its inputs, so the host can test it with no checkpoint.
     fn custom_op(name: &str, _inputs: &[Rows]) -> Result<Rows> {
-        Err(Error::failed(format!("the plugin has no function for the custom op `{name}`")))
+        Err(Error::failed(format!(
+            "the plugin has no function for the custom op `{name}`"
+        )))
     }
 }
 

@@ -48,7 +48,9 @@ impl Sentences {
                 return Some(before.len());
             }
             if self.seen_characters == LONGEST {
-                return Some(long_run::first_length(&text[..before.len() + next.len_utf8()]));
+                return Some(long_run::first_length(
+                    &text[..before.len() + next.len_utf8()],
+                ));
             }
             self.seen_bytes += next.len_utf8();
             self.seen_characters += 1;
@@ -65,33 +67,89 @@ mod tests {
     fn sentences_are_the_same_however_the_text_arrives() {
         let (clause, run) = ("and so on ".repeat(30) + "it goes,", "字".repeat(LONGEST));
         let texts: &[&[&str]] = &[
-            &["Dr. Li paid 3.14 dollars. ", "J. R. Ewing said \"No!\" ", "So did I. ", "Then, e.g. Rome"],
-            &["A line that is\r\nwrapped\r\n\r\n", "Wait... what? ", "\"Why?\" she asked."],
+            &[
+                "Dr. Li paid 3.14 dollars. ",
+                "J. R. Ewing said \"No!\" ",
+                "So did I. ",
+                "Then, e.g. Rome",
+            ],
+            &[
+                "A line that is\r\nwrapped\r\n\r\n",
+                "Wait... what? ",
+                "\"Why?\" she asked.",
+            ],
             &["你好。", "他说：「走吧！」", "好"],
             &["Steps:\n1. Boil it.\n", "2. Eat it in 1999. ", "Done."],
             &[&format!("{clause} "), &clause],
             &[&run, &run, "字"],
             &[&"a".repeat(LONGEST - 9), "[sighs, then laughs] b"],
             &[&"a".repeat(LONGEST - 1), "<|im_end|>"],
-            &["See No. 5 and p. 7. ", "No. ", "I am 30. ", "Plan it, etc. and go."],
-            &["hello there. ", "how are you? ", "i got it. ", "it is 5 ft. long... or so"],
-            &["Am 3. Mai kam z. B. Hr. Roth. ", "„Geh!“ ", "»Nein.« ", "Gut."],
-            &["M. Roy dit : « Bonjour. ", "Ça va ? » ", "« Oui ! » dit-elle."],
+            &[
+                "See No. 5 and p. 7. ",
+                "No. ",
+                "I am 30. ",
+                "Plan it, etc. and go.",
+            ],
+            &[
+                "hello there. ",
+                "how are you? ",
+                "i got it. ",
+                "it is 5 ft. long... or so",
+            ],
+            &[
+                "Am 3. Mai kam z. B. Hr. Roth. ",
+                "„Geh!“ ",
+                "»Nein.« ",
+                "Gut.",
+            ],
+            &[
+                "M. Roy dit : « Bonjour. ",
+                "Ça va ? » ",
+                "« Oui ! » dit-elle.",
+            ],
             &["La Sra. Gil vino. ", "¿Qué? —dijo él. ", "¡Ya!"],
-            &["Он жил на ул. Мира, т. е. тут. ", "— Привет! — сказал я. ", "Да."],
+            &[
+                "Он жил на ул. Мира, т. е. тут. ",
+                "— Привет! — сказал я. ",
+                "Да.",
+            ],
             &["Τι κάνεις; ", "Καλά\u{37e} ", "Ναι; ", "So; Then"],
-            &["Բարև։ ", "ሰላም።", "ٹھیک ہے۔ ", "ကောင်းပြီ။ ", "សួស្តី។ ", "ལེགས་སོ། །", "ठीक है॥ ", "Ok"],
-            &["ﾊｲ｡", "３．１４です．", "「行こう！」と言った。", "“好!”", "好"],
-            &["วันนี้อากาศดีมาก ๆ เราจึงออกไปเดินเล่นที่สวนสาธารณะ ", "แล้วกลับบ้าน ตอนเย็น"],
+            &[
+                "Բարև։ ",
+                "ሰላም።",
+                "ٹھیک ہے۔ ",
+                "ကောင်းပြီ။ ",
+                "សួស្តី។ ",
+                "ལེགས་སོ། །",
+                "ठीक है॥ ",
+                "Ok",
+            ],
+            &[
+                "ﾊｲ｡",
+                "３．１４です．",
+                "「行こう！」と言った。",
+                "“好!”",
+                "好",
+            ],
+            &[
+                "วันนี้อากาศดีมาก ๆ เราจึงออกไปเดินเล่นที่สวนสาธารณะ ",
+                "แล้วกลับบ้าน ตอนเย็น",
+            ],
         ];
         for expected in texts {
             let letters = Vec::from_iter(expected.concat().chars());
             for size in [1, 2, 7, letters.len()] {
                 let mut sentences = Sentences::default();
-                let mut found =
-                    Vec::from_iter(letters.chunks(size).flat_map(|piece| sentences.push(&String::from_iter(piece))));
+                let mut found = Vec::from_iter(
+                    letters
+                        .chunks(size)
+                        .flat_map(|piece| sentences.push(&String::from_iter(piece))),
+                );
                 found.extend(sentences.finish());
-                assert_eq!(found, Vec::from_iter(expected.iter().map(|sentence| sentence.trim())));
+                assert_eq!(
+                    found,
+                    Vec::from_iter(expected.iter().map(|sentence| sentence.trim()))
+                );
             }
         }
     }

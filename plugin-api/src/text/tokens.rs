@@ -44,13 +44,19 @@ impl<'a> Tokens<'a> {
 
     /// The tokens of a trusted template, and then of the text.
     pub fn after(self, template: &'a str) -> Self {
-        Self { template: Some(template), ..self }
+        Self {
+            template: Some(template),
+            ..self
+        }
     }
 
     /// Cuts the text into utterances of a few sentences. [`Self::next`] then gives `None` at the end of each one, until
     /// [`Self::start_next_utterance`] is called.
     pub fn in_utterances(self) -> Self {
-        Self { utterances: Some(Utterances::default()), ..self }
+        Self {
+            utterances: Some(Utterances::default()),
+            ..self
+        }
     }
 
     /// Drops what is left of this utterance, and says whether another follows.
@@ -87,9 +93,20 @@ impl<'a> Tokens<'a> {
                 }
             }
             let is_short = settled.len() <= SHORT_TEXT_BYTES;
-            let template = self.template.filter(|_| self.count == 0).map(|template| Span::Trusted(template.into()));
-            let encode = || self.tokenizer.encode(template.into_iter().chain([Span::Text(settled)]).collect());
-            self.ready = if is_short { encode() } else { self.io.blocking(encode).await }?.into();
+            let template = self
+                .template
+                .filter(|_| self.count == 0)
+                .map(|template| Span::Trusted(template.into()));
+            let encode = || {
+                self.tokenizer
+                    .encode(template.into_iter().chain([Span::Text(settled)]).collect())
+            };
+            self.ready = if is_short {
+                encode()
+            } else {
+                self.io.blocking(encode).await
+            }?
+            .into();
             self.count += self.ready.len();
         }
         Ok(self.ready.pop_front())
@@ -124,12 +141,17 @@ impl<'a> Tokens<'a> {
 /// The last place that Qwen's split pattern cuts, whatever follows: before a space that ends a word, or before
 /// punctuation that ends a run of letters or digits.
 fn last_border(text: &str) -> Option<usize> {
-    let is_letter =
-        |c: char| c.is_ascii_alphanumeric() || matches!(c, '一'..='鿿' | 'ぁ'..='ゖ' | 'ァ'..='ヺ' | '가'..='힣');
+    let is_letter = |c: char| {
+        c.is_ascii_alphanumeric()
+            || matches!(c, '一'..='鿿' | 'ぁ'..='ゖ' | 'ァ'..='ヺ' | '가'..='힣')
+    };
     let is_border = |before: char, after: char| match after {
         ' ' => !before.is_whitespace(),
         _ => is_letter(before) && ",.;:!?，。、；：！？\n".contains(after),
     };
     let pairs = text.char_indices().rev().zip(text.chars().rev().skip(1));
-    pairs.filter(|&((_, after), before)| is_border(before, after)).map(|((at, _), _)| at).next()
+    pairs
+        .filter(|&((_, after), before)| is_border(before, after))
+        .map(|((at, _), _)| at)
+        .next()
 }

@@ -1,7 +1,7 @@
 //! From the bytes of tokens to text. It holds back half a character, and whatever may yet become a stop string.
 
 /// The text of one reply, built token by token.
-pub struct Transcript<'a> {
+pub struct Detokenizer<'a> {
     stops: &'a [String],
     bytes: Vec<u8>,
     /// How many of the bytes have been given out.
@@ -10,10 +10,15 @@ pub struct Transcript<'a> {
     ends: Vec<usize>,
 }
 
-impl<'a> Transcript<'a> {
+impl<'a> Detokenizer<'a> {
     /// The text ends before the first of `stops` to appear. None may be empty.
     pub fn new(stops: &'a [String]) -> Self {
-        Self { stops, bytes: Vec::new(), given: 0, ends: Vec::new() }
+        Self {
+            stops,
+            bytes: Vec::new(),
+            given: 0,
+            ends: Vec::new(),
+        }
     }
 
     /// Gives the text that is now certain, and whether a stop string has ended it.
@@ -22,16 +27,25 @@ impl<'a> Transcript<'a> {
         self.ends.push(self.bytes.len());
         let held = &self.bytes[self.given..];
         let first_place = |fits: fn(&[u8], &[u8]) -> bool| {
-            (0..held.len()).find(|&at| self.stops.iter().any(|stop| fits(&held[at..], stop.as_bytes())))
+            (0..held.len()).find(|&at| {
+                self.stops
+                    .iter()
+                    .any(|stop| fits(&held[at..], stop.as_bytes()))
+            })
         };
         let stop = first_place(|rest, stop| rest.starts_with(stop));
         let length = match stop {
             Some(at) => at,
             None if is_last => held.len(),
-            None => first_place(|rest, stop| stop.starts_with(rest)).unwrap_or(held.len()).min(whole_characters(held)),
+            None => first_place(|rest, stop| stop.starts_with(rest))
+                .unwrap_or(held.len())
+                .min(whole_characters(held)),
         };
         self.given += length;
-        (String::from_utf8_lossy(&held[..length]).into(), stop.is_some())
+        (
+            String::from_utf8_lossy(&held[..length]).into(),
+            stop.is_some(),
+        )
     }
 
     /// The tokens all of whose bytes have been given out.
@@ -42,7 +56,10 @@ impl<'a> Transcript<'a> {
 
 /// The length without a last character that more bytes could complete.
 fn whole_characters(bytes: &[u8]) -> usize {
-    let rest = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    let rest = bytes
+        .utf8_chunks()
+        .last()
+        .map_or(&[][..], |chunk| chunk.invalid());
     let is_unfinished = std::str::from_utf8(rest).is_err_and(|error| error.error_len().is_none());
     bytes.len() - if is_unfinished { rest.len() } else { 0 }
 }
@@ -57,9 +74,12 @@ mod tests {
         let stops = ["ab你".to_owned(), "bb".into()];
         let pieces: [&[u8]; 7] = [b"a", b"b", b"ab", b"\xe4", b"\xbd\xa0", b"\xf0\x9f", b"c "];
         for seed in 0..2000 {
-            let tokens =
-                Vec::from_iter((0..8).map(|at| pieces[(Stream::seeded(seed, "tokens").uniform(at) * 7.0) as usize]));
-            let (mut transcript, mut text, mut has_stopped) = (Transcript::new(&stops), String::new(), false);
+            let tokens = Vec::from_iter(
+                (0..8)
+                    .map(|at| pieces[(Stream::seeded(seed, "tokens").uniform(at) * 7.0) as usize]),
+            );
+            let (mut transcript, mut text, mut has_stopped) =
+                (Detokenizer::new(&stops), String::new(), false);
             for (index, token) in tokens.iter().enumerate() {
                 if !has_stopped {
                     let more;
@@ -69,7 +89,11 @@ mod tests {
             }
             let whole = String::from_utf8_lossy(&tokens.concat()).into_owned();
             let stop = stops.iter().filter_map(|stop| whole.find(stop)).min();
-            assert_eq!((&*text, has_stopped), (&whole[..stop.unwrap_or(whole.len())], stop.is_some()), "{tokens:?}");
+            assert_eq!(
+                (&*text, has_stopped),
+                (&whole[..stop.unwrap_or(whole.len())], stop.is_some()),
+                "{tokens:?}"
+            );
             assert!(has_stopped == (transcript.tokens_given() < 8));
         }
     }

@@ -52,7 +52,10 @@ impl Utterances {
 
     fn push_character(&mut self, character: char) {
         self.undecided.push(character);
-        let has_sentence_ended = !self.sentences.push(character.encode_utf8(&mut [0; 4])).is_empty();
+        let has_sentence_ended = !self
+            .sentences
+            .push(character.encode_utf8(&mut [0; 4]))
+            .is_empty();
         if self.has_words
             && !self.is_complete
             && let Some(end) = self.end_in_undecided(character, has_sentence_ended)
@@ -75,11 +78,15 @@ impl Utterances {
 
     /// Where the present utterance ends, if `last` shows that it does.
     fn end_in_undecided(&self, last: char, has_sentence_ended: bool) -> Option<usize> {
-        if self.decided_bytes >= LONGEST_BYTES && (last.is_whitespace() || "，、".contains(last)) {
+        if self.decided_bytes >= LONGEST_BYTES && (last.is_whitespace() || "，、".contains(last))
+        {
             return Some(self.undecided.len());
         }
         // A sentence is known to have ended only after the start of the next one.
-        let end = self.undecided.len().checked_sub(self.sentences.pending().len())?;
+        let end = self
+            .undecided
+            .len()
+            .checked_sub(self.sentences.pending().len())?;
         (has_sentence_ended && self.decided_bytes + end >= SHORTEST_BYTES).then_some(end)
     }
 

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use plugin_api::blueprint::Traits;
 use plugin_api::chat::{Chat, Part};
-use plugin_api::describe::{Signature, Takes};
+use plugin_api::describe::{FieldType, Signature};
 use plugin_api::op::{Body, Extent, Op, Unary};
 use plugin_api::{
-    Blueprint, Description, Field, Fields, Finish, FinishReason, Host, Io, Kind, Model, PortId, PortKind, ProgramId,
-    Received, Request, Result, Rows, StageId, Task, WeightFormat,
+    Blueprint, Description, Field, Fields, Finish, FinishReason, Host, Io, Kind, Model, PortId,
+    PortKind, ProgramId, Received, Request, Result, Rows, StageId, Task, WeightFormat,
 };
 
 plugin_api::export_plugin!(Toy);
@@ -46,10 +46,18 @@ impl Model for Toy {
     fn describe() -> Description {
         Description {
             name: "toy".into(),
-            signatures: vec![Signature { file: "toy.txt".into(), holds: None }],
+            signatures: vec![Signature {
+                file: "toy.txt".into(),
+                holds: None,
+            }],
             stages: vec!["spell".into(), "sound".into()],
-            options: ["misshapen", "chats", "takes_live_text"].map(|name| Field::new(name, Takes::Flag)).into(),
-            request_fields: vec![Field::new("panic_in_open", Takes::Flag), Field::new("gate", Takes::Text)],
+            options: ["misshapen", "chats", "takes_live_text"]
+                .map(|name| Field::new(name, FieldType::Flag))
+                .into(),
+            request_fields: vec![
+                Field::new("panic_in_open", FieldType::Flag),
+                Field::new("gate", FieldType::Text),
+            ],
             examples: reverse::examples(),
             ..Description::default()
         }
@@ -59,20 +67,46 @@ impl Model for Toy {
         let text = blueprint.port("text", PortKind::Text);
         if options.flag("chats") == Some(true) {
             blueprint.stage("spell", &[], &[text]);
-            blueprint.offer.chat = Some(Chat { context: 100, ..Chat::default() });
+            blueprint.offer.chat = Some(Chat {
+                context: 100,
+                ..Chat::default()
+            });
             return Ok(Self::Echo(text));
         }
         let letters = blueprint.port("letters", PortKind::Ids { channels: 1 });
         let audio = blueprint.port("audio", PortKind::Audio);
         let spell = blueprint.stage("spell", &[text], &[letters]);
         let stage = blueprint.stage("sound", &[letters], &[audio]);
-        let traits = Traits { lowest_format: WeightFormat::F32, sliceable: true, batch_rows: 4 };
+        let traits = Traits {
+            lowest_format: WeightFormat::F32,
+            sliceable: true,
+            batch_rows: 4,
+        };
         let sound = blueprint.program(stage, "sound", traits, |g| {
             let ids = g.input(Kind::Ids, 1, Extent::Steps);
-            let body = Body::Function { kind: Kind::Floats, channels: 1 };
-            let level = g.op(Op::Custom { name: "level".into(), body }, &[ids]);
-            let scaled = if options.flag("misshapen") == Some(true) { ids } else { level };
-            let level = g.unary(Unary::Affine { scale: 1.0 / 256.0, shift: 0.0 }, scaled);
+            let body = Body::Function {
+                kind: Kind::Floats,
+                channels: 1,
+            };
+            let level = g.op(
+                Op::Custom {
+                    name: "level".into(),
+                    body,
+                },
+                &[ids],
+            );
+            let scaled = if options.flag("misshapen") == Some(true) {
+                ids
+            } else {
+                level
+            };
+            let level = g.unary(
+                Unary::Affine {
+                    scale: 1.0 / 256.0,
+                    shift: 0.0,
+                },
+                scaled,
+            );
             g.label(level, "level");
             let wide = g.concat(&[level; 4]);
             vec![g.split_rows(wide, 4)]
@@ -80,14 +114,25 @@ impl Model for Toy {
         blueprint.offer.sample_rate = 8_000;
         blueprint.offer.streams_exactly = true;
         blueprint.offer.takes_live_text = options.flag("takes_live_text") == Some(true);
-        Ok(Self::Speaker(Speaker { spell, sound, text, letters, audio }.into()))
+        Ok(Self::Speaker(
+            Speaker {
+                spell,
+                sound,
+                text,
+                letters,
+                audio,
+            }
+            .into(),
+        ))
     }
 
     fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task> {
         assert!(request.fields.flag("panic_in_open").is_none(), "asked to");
         Ok(match &*self {
             Self::Echo(port) => Box::pin(echo(*port, request, io)),
-            Self::Speaker(speaker) if stage == speaker.spell => Box::pin(speaker.clone().spell(request, io)),
+            Self::Speaker(speaker) if stage == speaker.spell => {
+                Box::pin(speaker.clone().spell(request, io))
+            }
             Self::Speaker(speaker) => Box::pin(speaker.clone().sound(request, io)),
         })
     }
@@ -101,25 +146,38 @@ impl Model for Toy {
             NOT_FINITE => f32::INFINITY,
             byte => byte.into(),
         };
-        Ok(Rows::floats(1, inputs[0].as_ids()?.iter().map(level).collect()))
+        Ok(Rows::floats(
+            1,
+            inputs[0].as_ids()?.iter().map(level).collect(),
+        ))
     }
 }
 
 async fn wait_for_gate(request: &Request, io: &Io) {
-    while request.fields.text("gate").is_some_and(|gate| !Path::new(gate).exists()) {
-        io.blocking(|| std::thread::sleep(Duration::from_millis(2))).await;
+    while request
+        .fields
+        .text("gate")
+        .is_some_and(|gate| !Path::new(gate).exists())
+    {
+        io.blocking(|| std::thread::sleep(Duration::from_millis(2)))
+            .await;
     }
 }
 
 async fn echo(port: PortId, request: Request, io: Io) -> Result<Finish> {
-    let Part::Text(text) = &request.messages[request.messages.len() - 1].parts[0] else { unreachable!() };
+    let Part::Text(text) = &request.messages[request.messages.len() - 1].parts[0] else {
+        unreachable!()
+    };
     for letter in text.chars() {
         match letter == WAIT.into() {
             true => wait_for_gate(&request, &io).await,
             false => io.send_text(port, letter.into()).await,
         }
     }
-    Ok(Finish { output_tokens: text.len(), ..Finish::default() })
+    Ok(Finish {
+        output_tokens: text.len(),
+        ..Finish::default()
+    })
 }
 
 /// `TOY_FLAW` names one that `engine plugin check` must find.
@@ -131,20 +189,33 @@ impl Speaker {
     async fn spell(self: Arc<Self>, request: Request, io: Io) -> Result<Finish> {
         let text = io.receive_all_text(self.text).await?;
         let thread = io.blocking(|| std::thread::current().id()).await;
-        tracing::info!(on_a_worker = thread != std::thread::current().id(), "spelling");
+        tracing::info!(
+            on_a_worker = thread != std::thread::current().id(),
+            "spelling"
+        );
         for (output_tokens, byte) in text.bytes().enumerate() {
             static HAS_RUN_AWAY: AtomicBool = AtomicBool::new(false);
-            if byte == RUN_AWAY && (text.contains("~~") || !HAS_RUN_AWAY.swap(true, Ordering::Relaxed)) {
-                return Ok(Finish { reason: FinishReason::Length, output_tokens, ..Finish::default() });
+            if byte == RUN_AWAY
+                && (text.contains("~~") || !HAS_RUN_AWAY.swap(true, Ordering::Relaxed))
+            {
+                return Ok(Finish {
+                    reason: FinishReason::Length,
+                    output_tokens,
+                    ..Finish::default()
+                });
             }
             assert_ne!(byte, PANIC_IN_TASK, "asked to");
             if byte == WAIT {
                 wait_for_gate(&request, &io).await;
             }
             let width = if byte == WRONG_WIDTH { 2 } else { 1 };
-            io.send(self.letters, Rows::ids(width, vec![byte.into(); width])).await;
+            io.send(self.letters, Rows::ids(width, vec![byte.into(); width]))
+                .await;
         }
-        Ok(Finish { output_tokens: text.len(), ..Finish::default() })
+        Ok(Finish {
+            output_tokens: text.len(),
+            ..Finish::default()
+        })
     }
 
     /// Each chunk runs as two sequences of one call, and the second's result is used.
@@ -168,8 +239,15 @@ impl Speaker {
                 Received::Text(_) => unreachable!("the port carries ids"),
             };
             let spare = io.lane();
-            let sequences = vec![(&spare, vec![Rows::ids(1, vec![0; 3])]), (&lane, vec![letters])];
-            let samples = io.call_each(self.sound, sequences).await.remove(1).remove(0);
+            let sequences = vec![
+                (&spare, vec![Rows::ids(1, vec![0; 3])]),
+                (&lane, vec![letters]),
+            ];
+            let samples = io
+                .call_each(self.sound, sequences)
+                .await
+                .remove(1)
+                .remove(0);
             io.send(self.audio, samples).await;
         }
     }

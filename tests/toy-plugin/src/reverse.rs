@@ -29,7 +29,14 @@ fn kernel(block: i32, thread: i32) {
 }";
 
 pub fn function(x: &Rows) -> Result<Rows> {
-    Ok(Rows::floats(x.channels, x.as_floats()?.chunks(x.channels).flat_map(|row| row.iter().rev()).copied().collect()))
+    Ok(Rows::floats(
+        x.channels,
+        x.as_floats()?
+            .chunks(x.channels)
+            .flat_map(|row| row.iter().rev())
+            .copied()
+            .collect(),
+    ))
 }
 
 /// `TOY_KERNEL_FLAW` replaces a 1 in the kernels' source.
@@ -52,11 +59,29 @@ pub fn examples() -> Blueprint {
     };
     let mut model = Blueprint::default();
     let stage = model.stage("examples", &[], &[]);
-    model.program(stage, NAME, Traits { lowest_format: WeightFormat::F32, sliceable: true, batch_rows: 1 }, |g| {
-        let x = g.input(Kind::Floats, CHANNELS, Extent::Steps);
-        let body = Body::Function { kind: Kind::Floats, channels: CHANNELS };
-        let reversed = g.op(Op::Custom { name: NAME.into(), body }, &[x]);
-        vec![g.with_kernel(reversed, kernel)]
-    });
+    model.program(
+        stage,
+        NAME,
+        Traits {
+            lowest_format: WeightFormat::F32,
+            sliceable: true,
+            batch_rows: 1,
+        },
+        |g| {
+            let x = g.input(Kind::Floats, CHANNELS, Extent::Steps);
+            let body = Body::Function {
+                kind: Kind::Floats,
+                channels: CHANNELS,
+            };
+            let reversed = g.op(
+                Op::Custom {
+                    name: NAME.into(),
+                    body,
+                },
+                &[x],
+            );
+            vec![g.with_kernel(reversed, kernel)]
+        },
+    );
     model
 }

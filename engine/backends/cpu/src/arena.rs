@@ -40,9 +40,16 @@ impl Arena {
         let (chunk, offset) = match self.current.take() {
             Some((chunk, used)) if used + len <= chunk.memory.len() => (chunk, used),
             _ => {
-                let memory = huge_pages(len.max(CHUNK_BYTES))
-                    .map_err(|error| Error::failed(format!("no memory for the weights: {error}")))?;
-                (Arc::new(Chunk { memory: memory.into(), _source: None }), 0)
+                let memory = huge_pages(len.max(CHUNK_BYTES)).map_err(|error| {
+                    Error::failed(format!("no memory for the weights: {error}"))
+                })?;
+                (
+                    Arc::new(Chunk {
+                        memory: memory.into(),
+                        _source: None,
+                    }),
+                    0,
+                )
             }
         };
         self.current = Some((chunk.clone(), (offset + len).next_multiple_of(ALIGNMENT)));
@@ -62,11 +69,22 @@ pub fn huge_pages(len: usize) -> std::io::Result<MmapMut> {
 
 impl Block {
     pub fn of_file(memory: Mmap, source: File) -> Self {
-        Self { len: memory.len(), offset: 0, chunk: Arc::new(Chunk { memory: memory.into(), _source: Some(source) }) }
+        Self {
+            len: memory.len(),
+            offset: 0,
+            chunk: Arc::new(Chunk {
+                memory: memory.into(),
+                _source: Some(source),
+            }),
+        }
     }
 
     pub fn part(&self, range: Range<usize>) -> Self {
-        Self { len: self.bytes()[range.clone()].len(), offset: self.offset + range.start, chunk: self.chunk.clone() }
+        Self {
+            len: self.bytes()[range.clone()].len(),
+            offset: self.offset + range.start,
+            chunk: self.chunk.clone(),
+        }
     }
 
     #[inline(always)]

@@ -14,7 +14,10 @@ impl Buffer {
     /// At least `len`.
     pub fn zeros(len: usize) -> Self {
         let values = vec![0.0; len + LINE_BYTES / 4];
-        Self { start: values.as_ptr().addr().wrapping_neg() % LINE_BYTES / 4, values }
+        Self {
+            start: values.as_ptr().addr().wrapping_neg() % LINE_BYTES / 4,
+            values,
+        }
     }
 }
 

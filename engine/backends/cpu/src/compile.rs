@@ -63,25 +63,60 @@ impl WeightBank {
         program: Arc<Program>,
         weights: &dyn Weights,
     ) -> Result<Compiled> {
-        let fusions = Fusions { prologue: true, second_residual: true, ..Fusions::default() };
+        let fusions = Fusions {
+            prologue: true,
+            second_residual: true,
+            ..Fusions::default()
+        };
         let steps = fuse::steps(&setup.model, &program, &fusions);
-        let uses: Vec<_> =
-            steps.iter().map(|step| step.reads().chain([step.output]).map(|value| value.0).collect()).collect();
-        let slots = Slots::assign(program.nodes.len(), &uses, program.outputs.iter().map(|output| output.0));
-        let format = setup.precision.format(cpu.auto_format(), program.traits.lowest_format);
+        let uses: Vec<_> = steps
+            .iter()
+            .map(|step| {
+                step.reads()
+                    .chain([step.output])
+                    .map(|value| value.0)
+                    .collect()
+            })
+            .collect();
+        let slots = Slots::assign(
+            program.nodes.len(),
+            &uses,
+            program.outputs.iter().map(|output| output.0),
+        );
+        let format = setup
+            .precision
+            .format(cpu.auto_format(), program.traits.lowest_format);
         let key = |step: &Step| match program.nodes[step.node].op {
             Op::Linear { weight, .. } => Some((weight, setup.model.format_of(weight, format), 1)),
-            Op::Conv1d(Conv1d { weight, groups, .. }) => Some((weight, setup.model.format_of(weight, format), groups)),
+            Op::Conv1d(Conv1d { weight, groups, .. }) => {
+                Some((weight, setup.model.format_of(weight, format), groups))
+            }
             _ => None,
         };
-        self.load_matrices(cpu, &setup.model, steps.iter().filter_map(key).collect(), weights)?;
+        self.load_matrices(
+            cpu,
+            &setup.model,
+            steps.iter().filter_map(key).collect(),
+            weights,
+        )?;
         for step in &steps {
             self.load_vectors(&setup.model, &program.nodes[step.node].op, step, weights)?;
         }
-        Ok(Compiled { program, steps, slots, format })
+        Ok(Compiled {
+            program,
+            steps,
+            slots,
+            format,
+        })
     }
 
-    fn load_vectors(&mut self, model: &Blueprint, op: &Op, step: &Step, weights: &dyn Weights) -> Result<()> {
+    fn load_vectors(
+        &mut self,
+        model: &Blueprint,
+        op: &Op,
+        step: &Step,
+        weights: &dyn Weights,
+    ) -> Result<()> {
         let mut vectors = match op {
             Op::Gather { tables } => {
                 for &id in tables {
@@ -95,7 +130,12 @@ impl WeightBank {
             Op::Linear { bias, .. } | Op::Conv1d(Conv1d { bias, .. }) => Vec::from_iter(*bias),
             _ => op.weights(),
         };
-        vectors.extend(step.snake.iter().flat_map(|snake| [snake.frequency, snake.gain]).chain(step.scale));
+        vectors.extend(
+            step.snake
+                .iter()
+                .flat_map(|snake| [snake.frequency, snake.gain])
+                .chain(step.scale),
+        );
         for id in vectors {
             if let Entry::Vacant(entry) = self.vectors.entry(id) {
                 entry.insert(weights.get(id)?.to_floats());
@@ -104,7 +144,13 @@ impl WeightBank {
         Ok(())
     }
 
-    fn load_matrices(&mut self, cpu: &Cpu, model: &Blueprint, mut keys: Vec<Key>, weights: &dyn Weights) -> Result<()> {
+    fn load_matrices(
+        &mut self,
+        cpu: &Cpu,
+        model: &Blueprint,
+        mut keys: Vec<Key>,
+        weights: &dyn Weights,
+    ) -> Result<()> {
         let mut seen = HashSet::new();
         keys.retain(|key| !self.packed.contains_key(key) && seen.insert(*key));
         // Lazily, since another stage or model may hold them all.
@@ -121,13 +167,24 @@ impl WeightBank {
                     Some(block) => block.clone(),
                     None => {
                         let weight = weights.get(id)?;
-                        self.arena.allocate(groups * layout.bytes(), |out| layout.pack(cpu, &weight, out))?
+                        self.arena.allocate(groups * layout.bytes(), |out| {
+                            layout.pack(cpu, &weight, out)
+                        })?
                     }
                 };
-                let part = |group: usize| block.part(group * layout.bytes()..(group + 1) * layout.bytes());
-                Ok(Packed::Groups((0..groups).map(|group| Matrix::new(layout, part(group))).collect()))
+                let part =
+                    |group: usize| block.part(group * layout.bytes()..(group + 1) * layout.bytes());
+                Ok(Packed::Groups(
+                    (0..groups)
+                        .map(|group| Matrix::new(layout, part(group)))
+                        .collect(),
+                ))
             };
-            self.packed.insert(key, cpu.weights.get_or_pack(weights.identity(id), (format, groups), pack)?);
+            self.packed.insert(
+                key,
+                cpu.weights
+                    .get_or_pack(weights.identity(id), (format, groups), pack)?,
+            );
         }
         Ok(())
     }
@@ -154,19 +211,32 @@ fn layout_of(model: &Blueprint, (id, format, groups): Key) -> Option<Layout> {
 }
 
 /// Those of the matrices that have an identity, or none at all.
-fn from_cache(cpu: &Cpu, model: &Blueprint, keys: &[Key], weights: &dyn Weights) -> Result<HashMap<Key, Block>> {
-    let (mut parts, mut places, mut index_of, mut name) = (Vec::new(), Vec::new(), HashMap::new(), String::new());
+fn from_cache(
+    cpu: &Cpu,
+    model: &Blueprint,
+    keys: &[Key],
+    weights: &dyn Weights,
+) -> Result<HashMap<Key, Block>> {
+    let (mut parts, mut places, mut index_of, mut name) =
+        (Vec::new(), Vec::new(), HashMap::new(), String::new());
     for &key @ (id, format, groups) in keys {
-        let Some((identity, layout)) = weights.identity(id).zip(layout_of(model, key)) else { continue };
-        let index = index_of.entry(format!("{identity} {format:?} {groups}\n")).or_insert_with_key(|line| {
-            name += line;
-            parts.push((id, layout, groups * layout.bytes()));
-            parts.len() - 1
-        });
+        let Some((identity, layout)) = weights.identity(id).zip(layout_of(model, key)) else {
+            continue;
+        };
+        let index = index_of
+            .entry(format!("{identity} {format:?} {groups}\n"))
+            .or_insert_with_key(|line| {
+                name += line;
+                parts.push((id, layout, groups * layout.bytes()));
+                parts.len() - 1
+            });
         places.push((key, *index));
     }
     let lens = Vec::from_iter(parts.iter().map(|&(_, _, len)| len));
-    let Some(cache) = weights.cache().filter(|_| lens.iter().sum::<usize>() >= LEAST_CACHED_BYTES) else {
+    let Some(cache) = weights
+        .cache()
+        .filter(|_| lens.iter().sum::<usize>() >= LEAST_CACHED_BYTES)
+    else {
         return Ok(HashMap::new());
     };
     let pack = |index: usize, out: &mut [u8]| {
@@ -180,27 +250,50 @@ fn from_cache(cpu: &Cpu, model: &Blueprint, keys: &[Key], weights: &dyn Weights)
         let start: usize = lens[..index].iter().sum();
         file.part(start..start + lens[index])
     };
-    Ok(places.into_iter().map(|(key, index)| (key, block(index))).collect())
+    Ok(places
+        .into_iter()
+        .map(|(key, index)| (key, block(index)))
+        .collect())
 }
 
 /// A copy of a large stored table, made a few rows at a time. The checkpoint's own file may be overwritten while it is
 /// served, so that is not mapped.
-fn table_from_cache(id: WeightId, shape: &[usize], weights: &dyn Weights) -> Result<Option<Tensor>> {
+fn table_from_cache(
+    id: WeightId,
+    shape: &[usize],
+    weights: &dyn Weights,
+) -> Result<Option<Tensor>> {
     const PART_BYTES: usize = 64 << 10;
-    let Some((cache, identity)) = weights.cache().zip(weights.identity(id)) else { return Ok(None) };
-    let Some(first_row) = weights.stored_rows(id, 0..1).transpose()? else { return Ok(None) };
+    let Some((cache, identity)) = weights.cache().zip(weights.identity(id)) else {
+        return Ok(None);
+    };
+    let Some(first_row) = weights.stored_rows(id, 0..1).transpose()? else {
+        return Ok(None);
+    };
     let row_bytes = first_row.bytes().len();
     if shape[0] * row_bytes < LEAST_CACHED_BYTES {
         return Ok(None);
     }
     let part_rows = PART_BYTES.div_ceil(row_bytes);
-    let parts = Vec::from_iter((0..shape[0]).step_by(part_rows).map(|start| start..shape[0].min(start + part_rows)));
+    let parts = Vec::from_iter(
+        (0..shape[0])
+            .step_by(part_rows)
+            .map(|start| start..shape[0].min(start + part_rows)),
+    );
     let lens = Vec::from_iter(parts.iter().map(|rows| rows.len() * row_bytes));
     let copy = |index: usize, out: &mut [u8]| {
-        let rows = weights.stored_rows(id, parts[index].clone()).expect("the first row was stored")?;
+        let rows = weights
+            .stored_rows(id, parts[index].clone())
+            .expect("the first row was stored")?;
         out.copy_from_slice(rows.bytes());
         Ok(())
     };
-    let block = cache::get_or_make(cache, &format!("table {identity}"), &lens, Access::Sparse, &copy)?;
+    let block = cache::get_or_make(
+        cache,
+        &format!("table {identity}"),
+        &lens,
+        Access::Sparse,
+        &copy,
+    )?;
     Ok(block.map(|block| Tensor::new(shape.into(), first_row.dtype, block)))
 }

@@ -35,7 +35,10 @@ impl Isa {
     pub fn available() -> Vec<Self> {
         let mut all = vec![Self::PORTABLE];
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c") {
+        if is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c")
+        {
             all.push(Self(Kernels::Avx2));
             if is_x86_feature_detected!("avx512f")
                 && is_x86_feature_detected!("avx512bw")
@@ -67,17 +70,26 @@ impl Isa {
 
     fn choose(wanted: &str, check: impl Fn(Self) -> plugin_api::Result<()>) -> Self {
         let all = Self::available();
-        let named =
-            all.iter().position(|isa| isa.name().replace('-', "").eq_ignore_ascii_case(&wanted.replace('-', "")));
+        let named = all.iter().position(|isa| {
+            isa.name()
+                .replace('-', "")
+                .eq_ignore_ascii_case(&wanted.replace('-', ""))
+        });
         if named.is_none() && !wanted.is_empty() {
             let names = Vec::from_iter(all.iter().map(|isa| isa.name().to_lowercase())).join(", ");
-            tracing::warn!("{CHOICE_VARIABLE} is ignored: this CPU has no {wanted:?} kernels; it has {names}");
+            tracing::warn!(
+                "{CHOICE_VARIABLE} is ignored: this CPU has no {wanted:?} kernels; it has {names}"
+            );
         }
         let passes = |isa: &Self| {
-            let refuse = |error: &_| tracing::warn!("the {} kernels are not used: {error}", isa.name());
+            let refuse =
+                |error: &_| tracing::warn!("the {} kernels are not used: {error}", isa.name());
             *isa == Self::PORTABLE || check(*isa).inspect_err(refuse).is_ok()
         };
-        all.into_iter().skip(named.unwrap_or(0)).find(passes).unwrap_or(Self::PORTABLE)
+        all.into_iter()
+            .skip(named.unwrap_or(0))
+            .find(passes)
+            .unwrap_or(Self::PORTABLE)
     }
 
     pub fn name(self) -> &'static str {
@@ -134,7 +146,10 @@ fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
 
 /// Into the L2 cache. On Zen 4, prefetching into L1 costs a quarter of the bandwidth. It may name any address.
 #[inline(always)]
-#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused_variables))]
+#[cfg_attr(
+    not(any(target_arch = "x86_64", target_arch = "aarch64")),
+    allow(unused_variables)
+)]
 pub fn prefetch<T>(at: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has it, and it never faults.
@@ -158,9 +173,21 @@ mod tests {
     fn the_choice_follows_the_name_and_passes_over_kernels_that_fail() {
         let all = Isa::available();
         for (index, &isa) in all.iter().enumerate() {
-            assert_eq!(Isa::choose(&isa.name().to_lowercase().replace('-', ""), |_| Ok(())), isa);
-            let fails = |tried| if tried == isa { Err(Error::failed("wrong")) } else { Ok(()) };
-            assert_eq!(Isa::choose(isa.name(), fails), *all.get(index + 1).unwrap_or(&Isa::PORTABLE));
+            assert_eq!(
+                Isa::choose(&isa.name().to_lowercase().replace('-', ""), |_| Ok(())),
+                isa
+            );
+            let fails = |tried| {
+                if tried == isa {
+                    Err(Error::failed("wrong"))
+                } else {
+                    Ok(())
+                }
+            };
+            assert_eq!(
+                Isa::choose(isa.name(), fails),
+                *all.get(index + 1).unwrap_or(&Isa::PORTABLE)
+            );
         }
         for unknown in ["", "mmx"] {
             assert_eq!(Isa::choose(unknown, |_| Ok(())), all[0]);

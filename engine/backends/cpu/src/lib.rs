@@ -37,14 +37,26 @@ const WORK_PER_TASK: usize = 8_000;
 
 impl Cpu {
     pub fn new(threads: usize, isa: Isa) -> Self {
-        Self { pool: Arc::new(Pool::new(threads)), isa, weights: Arc::default() }
+        Self {
+            pool: Arc::new(Pool::new(threads)),
+            isa,
+            weights: Arc::default(),
+        }
     }
 
     /// Shares out the `unit`-long pieces of `out`, each of which costs about `cost` cycles. `work` gets the index of
     /// a run's first piece, and the run. Mark it `#[inline(always)]` to have it compiled for this CPU's vectors.
-    fn split<T: Send>(&self, out: &mut [T], unit: usize, cost: usize, work: impl Fn(usize, &mut [T]) + Sync) {
+    fn split<T: Send>(
+        &self,
+        out: &mut [T],
+        unit: usize,
+        cost: usize,
+        work: impl Fn(usize, &mut [T]) + Sync,
+    ) {
         let units = out.len() / unit;
-        let tasks = (units * cost / WORK_PER_TASK).min(units).clamp(1, 4 * self.pool.threads());
+        let tasks = (units * cost / WORK_PER_TASK)
+            .min(units)
+            .clamp(1, 4 * self.pool.threads());
         let out = Disjoint::new(out);
         self.pool.run(tasks, &|task| {
             let (first, end) = (units * task / tasks, units * (task + 1) / tasks);

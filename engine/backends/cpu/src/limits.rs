@@ -33,11 +33,20 @@ impl Cpu {
     pub fn measure_bandwidth(&self) -> Result<f64> {
         const STREAMS: usize = 4;
         const LINES_AHEAD: usize = 16;
-        let stream_bytes = ((512 << 20) / (STREAMS * self.pool.threads())).next_multiple_of(4096) + 1088;
-        let block = Arena::default().allocate(stream_bytes * STREAMS * self.pool.threads(), |bytes| bytes.fill(1))?;
-        let streams: Vec<&[[u64; 8]]> = block.bytes().chunks(stream_bytes).map(bytemuck::cast_slice).collect();
+        let stream_bytes =
+            ((512 << 20) / (STREAMS * self.pool.threads())).next_multiple_of(4096) + 1088;
+        let block = Arena::default()
+            .allocate(stream_bytes * STREAMS * self.pool.threads(), |bytes| {
+                bytes.fill(1)
+            })?;
+        let streams: Vec<&[[u64; 8]]> = block
+            .bytes()
+            .chunks(stream_bytes)
+            .map(bytemuck::cast_slice)
+            .collect();
         let seconds = self.fastest(|thread| {
-            let streams: [_; STREAMS] = std::array::from_fn(|stream| streams[thread * STREAMS + stream]);
+            let streams: [_; STREAMS] =
+                std::array::from_fn(|stream| streams[thread * STREAMS + stream]);
             let mut sum = 0;
             for line in 0..stream_bytes / 64 {
                 for stream in streams {

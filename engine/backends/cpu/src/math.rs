@@ -28,7 +28,16 @@ pub fn exp(x: f32) -> f32 {
     let shifted = x * LOG2_E + ROUNDER;
     let doublings = shifted - ROUNDER;
     let rest = x - doublings * LN_2_HIGH - doublings * LN_2_LOW;
-    let taylor = [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    let taylor = [
+        1.0 / 5040.0,
+        1.0 / 720.0,
+        1.0 / 120.0,
+        1.0 / 24.0,
+        1.0 / 6.0,
+        0.5,
+        1.0,
+        1.0,
+    ];
     polynomial(rest, taylor) * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
@@ -39,8 +48,16 @@ pub fn sin_squared(x: f32) -> f32 {
     const PI_LOW: f32 = 9.676_536e-4;
     let half_turns = (x * FRAC_1_PI + ROUNDER) - ROUNDER;
     // `x * 0.0` keeps an infinite argument from being clamped into range.
-    let rest = (x - half_turns * PI_HIGH - half_turns * PI_LOW).clamp(-FRAC_PI_2, FRAC_PI_2) + x * 0.0;
-    let taylor = [-1.0 / 39_916_800.0, 1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0];
+    let rest =
+        (x - half_turns * PI_HIGH - half_turns * PI_LOW).clamp(-FRAC_PI_2, FRAC_PI_2) + x * 0.0;
+    let taylor = [
+        -1.0 / 39_916_800.0,
+        1.0 / 362_880.0,
+        -1.0 / 5040.0,
+        1.0 / 120.0,
+        -1.0 / 6.0,
+        1.0,
+    ];
     let sine = rest * polynomial(rest * rest, taylor);
     sine * sine
 }
@@ -53,7 +70,14 @@ fn sigmoid(x: f32) -> f32 {
 /// Within 5e-7, relatively. Near 0 the exponential form would cancel, so a Taylor series takes over.
 #[inline(always)]
 fn tanh(x: f32) -> f32 {
-    let taylor = [-1382.0 / 155_925.0, 62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0];
+    let taylor = [
+        -1382.0 / 155_925.0,
+        62.0 / 2835.0,
+        -17.0 / 315.0,
+        2.0 / 15.0,
+        -1.0 / 3.0,
+        1.0,
+    ];
     let near_zero = x * polynomial(x * x, taylor);
     let elsewhere = (1.0 - 2.0 / (exp(2.0 * x.abs()) + 1.0)).copysign(x);
     if x.abs() < 0.4 { near_zero } else { elsewhere }
@@ -64,14 +88,29 @@ fn tanh(x: f32) -> f32 {
 fn gelu(x: f32) -> f32 {
     let z = x.abs() * FRAC_1_SQRT_2;
     let t = 1.0 / (1.0 + 0.327_591_1 * z);
-    let tail =
-        0.5 * t * polynomial(t, [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6]) * exp(-z * z);
+    let tail = 0.5
+        * t
+        * polynomial(
+            t,
+            [
+                1.061_405_4,
+                -1.453_152_1,
+                1.421_413_8,
+                -0.284_496_72,
+                0.254_829_6,
+            ],
+        )
+        * exp(-z * z);
     x * if x < 0.0 { tail } else { 1.0 - tail }
 }
 
 /// `read` gives an item's value, and the place for the function's result.
 #[inline(always)]
-fn map<'a, T>(function: Unary, items: impl Iterator<Item = T>, read: impl Fn(T) -> (f32, &'a mut f32)) {
+fn map<'a, T>(
+    function: Unary,
+    items: impl Iterator<Item = T>,
+    read: impl Fn(T) -> (f32, &'a mut f32),
+) {
     macro_rules! map {
         ($x:ident => $result:expr) => {
             for item in items {
@@ -97,7 +136,9 @@ fn map<'a, T>(function: Unary, items: impl Iterator<Item = T>, read: impl Fn(T) 
         Unary::Sin => map!(x => x.sin()),
         Unary::Sqrt => map!(x => x.sqrt()),
         Unary::Affine { scale, shift } => map!(x => x * scale + shift),
-        Unary::Clamp { min, max } => map!(x => if x < min { min } else if x > max { max } else { x }),
+        Unary::Clamp { min, max } => {
+            map!(x => if x < min { min } else if x > max { max } else { x })
+        }
     }
 }
 
@@ -108,7 +149,9 @@ pub fn unary(function: Unary, values: &mut [f32]) {
 
 #[inline(always)]
 pub fn unary_into(function: Unary, values: &[f32], out: &mut [f32]) {
-    map(function, values.iter().zip(out), |(value, out)| (*value, out));
+    map(function, values.iter().zip(out), |(value, out)| {
+        (*value, out)
+    });
 }
 
 /// Of one row.
@@ -141,13 +184,21 @@ pub fn sum(values: &[f32]) -> f32 {
 /// The largest magnitude. Comparing bits ranks a NaN above everything.
 #[inline(always)]
 pub fn largest_magnitude(values: &[f32]) -> f32 {
-    f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())))
+    f32::from_bits(
+        values
+            .iter()
+            .fold(0, |largest, value| largest.max(value.abs().to_bits())),
+    )
 }
 
 /// Of a scale, which is not negative.
 #[inline(always)]
 pub fn inverse_or_zero(value: f32) -> f32 {
-    if value < f32::MIN_POSITIVE { 0.0 } else { value.recip() }
+    if value < f32::MIN_POSITIVE {
+        0.0
+    } else {
+        value.recip()
+    }
 }
 
 #[cfg(test)]
@@ -155,23 +206,50 @@ mod tests {
     use super::*;
 
     fn worst_error(limit: f32, error: impl Fn(f32) -> f64) -> f64 {
-        (-100_000..=100_000).map(|step| error(step as f32 * limit / 1e5).abs()).fold(0.0, f64::max)
+        (-100_000..=100_000)
+            .map(|step| error(step as f32 * limit / 1e5).abs())
+            .fold(0.0, f64::max)
     }
 
     #[test]
     fn approximations_hold_their_bounds() {
         assert!(worst_error(87.0, |x| f64::from(exp(x)) / f64::from(x).exp() - 1.0) < 2e-7);
-        assert!(worst_error(1e3, |x| f64::from(sin_squared(x)) - f64::from(x).sin().powi(2)) < 5e-7);
-        let tanh_error =
-            |x: f32| if x == 0.0 { f64::from(tanh(x)) } else { f64::from(tanh(x)) / f64::from(x).tanh() - 1.0 };
+        assert!(
+            worst_error(1e3, |x| f64::from(sin_squared(x))
+                - f64::from(x).sin().powi(2))
+                < 5e-7
+        );
+        let tanh_error = |x: f32| {
+            if x == 0.0 {
+                f64::from(tanh(x))
+            } else {
+                f64::from(tanh(x)) / f64::from(x).tanh() - 1.0
+            }
+        };
         assert!(worst_error(1.0, tanh_error) < 5e-7 && worst_error(100.0, tanh_error) < 5e-7);
     }
 
     #[test]
     fn damage_is_never_hidden() {
         use Unary::*;
-        let clamp = Clamp { min: -1.0, max: 1.0 };
-        for function in [Silu, Gelu, GeluTanh, LeakyRelu(0.0), Elu, Mish, Tanh, Sigmoid, Exp, Sin, Sqrt, clamp] {
+        let clamp = Clamp {
+            min: -1.0,
+            max: 1.0,
+        };
+        for function in [
+            Silu,
+            Gelu,
+            GeluTanh,
+            LeakyRelu(0.0),
+            Elu,
+            Mish,
+            Tanh,
+            Sigmoid,
+            Exp,
+            Sin,
+            Sqrt,
+            clamp,
+        ] {
             let mut values = [f32::NAN; 9];
             unary(function, &mut values);
             assert!(values.iter().all(|value| value.is_nan()), "{function:?}");

@@ -55,10 +55,23 @@ impl Share {
 
     fn claim(&self, from_front: bool) -> Option<usize> {
         let shortened = |range: u64| {
-            (range as u32 != (range >> 32) as u32).then(|| if from_front { range + 1 } else { range - (1 << 32) })
+            (range as u32 != (range >> 32) as u32).then(|| {
+                if from_front {
+                    range + 1
+                } else {
+                    range - (1 << 32)
+                }
+            })
         };
-        let range = self.unclaimed.fetch_update(Acquire, Relaxed, shortened).ok()?;
-        Some(if from_front { range as u32 } else { (range >> 32) as u32 - 1 } as usize)
+        let range = self
+            .unclaimed
+            .fetch_update(Acquire, Relaxed, shortened)
+            .ok()?;
+        Some(if from_front {
+            range as u32
+        } else {
+            (range >> 32) as u32 - 1
+        } as usize)
     }
 }
 
@@ -78,9 +91,16 @@ impl Pool {
         // If the system refuses a thread, the others do its share.
         let spawn = |index| {
             let shared = shared.clone();
-            std::thread::Builder::new().name(format!("cpu-{index}")).spawn(move || shared.serve(index)).ok()
+            std::thread::Builder::new()
+                .name(format!("cpu-{index}"))
+                .spawn(move || shared.serve(index))
+                .ok()
         };
-        Self { workers: (1..threads).map_while(spawn).collect(), shared, turn: Mutex::new(()) }
+        Self {
+            workers: (1..threads).map_while(spawn).collect(),
+            shared,
+            turn: Mutex::new(()),
+        }
     }
 
     pub fn threads(&self) -> usize {
@@ -188,7 +208,11 @@ unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
 
 impl<'a, T> Disjoint<'a, T> {
     pub fn new(slice: &'a mut [T]) -> Self {
-        Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
+        Self {
+            start: slice.as_mut_ptr(),
+            len: slice.len(),
+            borrow: PhantomData,
+        }
     }
 
     pub fn as_ptr(&self) -> *const T {
@@ -218,14 +242,20 @@ mod tests {
             }
             let runs: Vec<_> = (0..round % 139).map(|_| AtomicUsize::new(0)).collect();
             pool.run(runs.len(), &|task| _ = runs[task].fetch_add(1, Relaxed));
-            assert!(runs.iter().all(|count| count.load(Relaxed) == 1), "round {round}");
+            assert!(
+                runs.iter().all(|count| count.load(Relaxed) == 1),
+                "round {round}"
+            );
         }
     }
 
     #[test]
     fn idle_workers_fall_asleep_and_all_wake_for_a_job() {
         let pool = Pool::new(5);
-        while !pool.shared.shares[1..].iter().all(|share| share.is_asleep.load(Relaxed)) {
+        while !pool.shared.shares[1..]
+            .iter()
+            .all(|share| share.is_asleep.load(Relaxed))
+        {
             std::thread::sleep(SPIN_BEFORE_SLEEP);
         }
         let all_threads = std::sync::Barrier::new(5);
@@ -235,7 +265,9 @@ mod tests {
     #[test]
     fn a_panic_reaches_the_caller_and_the_pool_lives_on() {
         let pool = Pool::new(3);
-        assert!(catch_unwind(AssertUnwindSafe(|| pool.run(8, &|task| assert_ne!(task, 5)))).is_err());
+        assert!(
+            catch_unwind(AssertUnwindSafe(|| pool.run(8, &|task| assert_ne!(task, 5)))).is_err()
+        );
         let sum = AtomicUsize::new(0);
         pool.run(8, &|task| _ = sum.fetch_add(task, Relaxed));
         assert_eq!(sum.into_inner(), 28);

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use descant_backend::fuse::Step;
-use descant_backend::{Executor, PAGE_POSITIONS, PageCopy, PageTable, Program, Sequence, Setup, Weights};
+use descant_backend::{
+    Executor, PAGE_POSITIONS, PageCopy, PageTable, Program, Sequence, Setup, Weights,
+};
 use plugin_api::blueprint::Cache;
 use plugin_api::op::{Attention, Op};
 use plugin_api::{CacheId, Error, Result, Rows, Value};
@@ -36,21 +38,35 @@ struct State {
 impl CpuExecutor {
     pub fn new(cpu: Cpu, setup: Setup) -> Self {
         let caches = (0..).map(CacheId).zip(&setup.model.caches);
-        let caches = caches.map(|(id, &cache)| store(cache, setup.holds_f32(id))).collect();
+        let caches = caches
+            .map(|(id, &cache)| store(cache, setup.holds_f32(id)))
+            .collect();
         let state = State {
             caches,
             spare_pages: HashMap::new(),
             histories: Histories::new(&setup.model),
             scratch: Scratch::default(),
         };
-        Self { cpu, setup, bank: WeightBank::default(), programs: Vec::new(), buffers: Vec::new(), state }
+        Self {
+            cpu,
+            setup,
+            bank: WeightBank::default(),
+            programs: Vec::new(),
+            buffers: Vec::new(),
+            state,
+        }
     }
 }
 
 impl Executor for CpuExecutor {
     fn compile(&mut self, program: Arc<Program>, weights: &dyn Weights) -> Result<()> {
-        let compiled = self.bank.compile(&self.cpu, &self.setup, program, weights)?;
-        self.buffers.resize_with(self.buffers.len().max(compiled.slots.count), Buffer::default);
+        let compiled = self
+            .bank
+            .compile(&self.cpu, &self.setup, program, weights)?;
+        self.buffers.resize_with(
+            self.buffers.len().max(compiled.slots.count),
+            Buffer::default,
+        );
         self.programs.push(compiled);
         Ok(())
     }
@@ -66,7 +82,13 @@ impl Executor for CpuExecutor {
         is_wanted: &dyn Fn() -> bool,
     ) -> Vec<Result<Vec<Rows>>> {
         let compiled = &self.programs[program];
-        let call = Call { cpu: &self.cpu, setup: &self.setup, bank: &self.bank, compiled, batch };
+        let call = Call {
+            cpu: &self.cpu,
+            setup: &self.setup,
+            bank: &self.bank,
+            compiled,
+            batch,
+        };
         let mut faults = vec![None; batch.len()];
         for step in &compiled.steps {
             if !is_wanted() {
@@ -81,11 +103,20 @@ impl Executor for CpuExecutor {
             if out.len() < len {
                 out = Buffer::zeros(len);
             }
-            call.step(step, &self.buffers, &mut self.state, &mut out[..len], &mut faults);
+            call.step(
+                step,
+                &self.buffers,
+                &mut self.state,
+                &mut out[..len],
+                &mut faults,
+            );
             self.buffers[slot] = out;
         }
 
-        let mut results: Vec<_> = faults.into_iter().map(|fault| fault.map_or(Ok(Vec::new()), Err)).collect();
+        let mut results: Vec<_> = faults
+            .into_iter()
+            .map(|fault| fault.map_or(Ok(Vec::new()), Err))
+            .collect();
         for &output in &compiled.program.outputs {
             for (result, part) in results.iter_mut().zip(call.parts(output, &self.buffers)) {
                 if let Ok(outputs) = result {
@@ -98,7 +129,9 @@ impl Executor for CpuExecutor {
 
     fn copy_lane(&mut self, from: usize, to: usize, pages: &[PageCopy]) -> Result<()> {
         self.state.histories.copy(from, to);
-        pages.iter().for_each(|page| self.state.caches[page.cache.0].copy_page(page.from, page.to));
+        pages
+            .iter()
+            .for_each(|page| self.state.caches[page.cache.0].copy_page(page.from, page.to));
         Ok(())
     }
 
@@ -107,7 +140,12 @@ impl Executor for CpuExecutor {
     }
 
     fn rest(&mut self, is_held: &dyn Fn(CacheId, usize) -> bool) {
-        let State { caches, spare_pages, histories, scratch } = &mut self.state;
+        let State {
+            caches,
+            spare_pages,
+            histories,
+            scratch,
+        } = &mut self.state;
         self.buffers.fill_with(Buffer::default);
         (*spare_pages, *scratch) = Default::default();
         histories.free_cleared();
@@ -127,13 +165,20 @@ struct Call<'a> {
 
 impl Call<'_> {
     fn len(&self, value: Value) -> usize {
-        let rows: usize = self.batch.iter().map(|sequence| sequence.extents.rows[value.0]).sum();
+        let rows: usize = self
+            .batch
+            .iter()
+            .map(|sequence| sequence.extents.rows[value.0])
+            .sum();
         rows * self.compiled.program.shapes[value.0].channels
     }
 
     fn view<'b>(&self, value: Value, buffers: &'b [Buffer]) -> View<'b> {
         let values = &buffers[self.compiled.slots.of[value.0]][..self.len(value)];
-        View { values, shape: self.compiled.program.shapes[value.0] }
+        View {
+            values,
+            shape: self.compiled.program.shapes[value.0],
+        }
     }
 
     /// Each sequence's rows of a value.
@@ -142,24 +187,48 @@ impl Call<'_> {
         self.batch.iter().map(move |sequence| {
             let part;
             (part, values) = values.split_at(sequence.extents.rows[value.0] * shape.channels);
-            View { values: part, shape }
+            View {
+                values: part,
+                shape,
+            }
         })
     }
 
     /// Products and attention take the whole batch at once. The other ops are cheap, and go sequence by sequence.
-    fn step(&self, step: &Step, buffers: &[Buffer], state: &mut State, out: &mut [f32], faults: &mut [Option<Error>]) {
+    fn step(
+        &self,
+        step: &Step,
+        buffers: &[Buffer],
+        state: &mut State,
+        out: &mut [f32],
+        faults: &mut [Option<Error>],
+    ) {
         match &self.compiled.program.nodes[step.node].op {
             op @ (Op::Linear { .. } | Op::Conv1d(_)) => {
-                let residuals =
-                    [step.residual, step.second_residual].map(|added| Some(self.view(added?, buffers).values));
-                let product = Product::new(self.bank, &self.setup.model, self.compiled.format, op, step, residuals);
+                let residuals = [step.residual, step.second_residual]
+                    .map(|added| Some(self.view(added?, buffers).values));
+                let product = Product::new(
+                    self.bank,
+                    &self.setup.model,
+                    self.compiled.format,
+                    op,
+                    step,
+                    residuals,
+                );
                 let x = self.view(step.inputs[0], buffers);
                 let rows = self.batch.iter().map(|sequence| SequenceRows {
                     lane: sequence.lane,
                     rows_in: sequence.extents.rows[step.inputs[0].0],
                     rows_out: sequence.extents.rows[step.output.0],
                 });
-                product.run(self.cpu, x, rows, &mut state.histories, &mut state.scratch, out);
+                product.run(
+                    self.cpu,
+                    x,
+                    rows,
+                    &mut state.histories,
+                    &mut state.scratch,
+                    out,
+                );
             }
             Op::Attention(attention) => self.attention(attention, None, step, buffers, state, out),
             Op::RelativeAttention(attention) => {
@@ -167,17 +236,31 @@ impl Call<'_> {
                     keys: self.bank.vector(attention.keys),
                     values: self.bank.vector(attention.values),
                 };
-                self.attention(&attention.without_tables(), Some(tables), step, buffers, state, out);
+                self.attention(
+                    &attention.without_tables(),
+                    Some(tables),
+                    step,
+                    buffers,
+                    state,
+                    out,
+                );
             }
             _ => {
-                let mut parts: Vec<_> = step.inputs.iter().map(|&input| self.parts(input, buffers)).collect();
-                let (channels, mut rest) = (self.compiled.program.shapes[step.output.0].channels, out);
+                let mut parts: Vec<_> = step
+                    .inputs
+                    .iter()
+                    .map(|&input| self.parts(input, buffers))
+                    .collect();
+                let (channels, mut rest) =
+                    (self.compiled.program.shapes[step.output.0].channels, out);
                 for (sequence, fault) in self.batch.iter().zip(faults) {
                     let inputs: Vec<_> = parts.iter_mut().filter_map(Iterator::next).collect();
                     let out;
-                    (out, rest) = rest.split_at_mut(sequence.extents.rows[step.output.0] * channels);
+                    (out, rest) =
+                        rest.split_at_mut(sequence.extents.rows[step.output.0] * channels);
                     if !out.is_empty()
-                        && let Err(error) = self.sequence_step(step, sequence, &inputs, &mut state.histories, out)
+                        && let Err(error) =
+                            self.sequence_step(step, sequence, &inputs, &mut state.histories, out)
                     {
                         // Zeros are harmless as floats and as ids, so the rest of the batch goes on.
                         out.fill(0.0);
@@ -199,36 +282,57 @@ impl Call<'_> {
         let (cpu, bank, program) = (self.cpu, self.bank, &self.compiled.program);
         match &program.nodes[step.node].op {
             Op::Input(_) => {
-                let index = program.inputs.partition_point(|(value, _)| value.0 < step.node);
+                let index = program
+                    .inputs
+                    .partition_point(|(value, _)| value.0 < step.node);
                 ops::copy_rows(&sequence.inputs[index], out)?;
             }
             Op::Constant(weight) => out.copy_from_slice(bank.vector(*weight)),
-            Op::Gather { tables } => ops::gather(tables.iter().map(|&id| bank.table(id)), inputs[0], out)?,
+            Op::Gather { tables } => {
+                ops::gather(tables.iter().map(|&id| bank.table(id)), inputs[0], out)?
+            }
             Op::Norm(norm) => {
-                let [weight, bias] = [norm.weight, norm.bias].map(|id| id.map(|id| bank.vector(id)));
+                let [weight, bias] =
+                    [norm.weight, norm.bias].map(|id| id.map(|id| bank.vector(id)));
                 ops::norm(cpu, norm, weight, bias, inputs[0], out);
             }
             Op::Glu(function) => ops::glu(cpu, *function, inputs[0], out),
-            Op::Snake(snake) => {
-                ops::snake(cpu, bank.vector(snake.frequency), bank.vector(snake.gain), inputs[0].values, out)
-            }
+            Op::Snake(snake) => ops::snake(
+                cpu,
+                bank.vector(snake.frequency),
+                bank.vector(snake.gain),
+                inputs[0].values,
+                out,
+            ),
             Op::Unary(function) => ops::unary(cpu, *function, inputs[0], out),
             Op::Binary(function) => ops::binary(cpu, *function, inputs[0], inputs[1], out),
             Op::Positions { .. } => ops::positions(sequence.extents.starts[step.node], out),
-            Op::Angles { frequencies, columns } => ops::angles(bank.vector(*frequencies), columns, inputs[0], out),
-            Op::Rope { heads, pairing } => ops::rope(cpu, *heads, *pairing, inputs[0], inputs[1], out),
+            Op::Angles {
+                frequencies,
+                columns,
+            } => ops::angles(bank.vector(*frequencies), columns, inputs[0], out),
+            Op::Rope { heads, pairing } => {
+                ops::rope(cpu, *heads, *pairing, inputs[0], inputs[1], out)
+            }
             Op::Reduce { how, over } => ops::reduce(*how, *over, inputs[0], out),
             Op::Slice { start, len } => ops::slice(*start..start + len, inputs[0], out),
             Op::Concat => ops::concat(inputs, out),
             Op::PadRows { before, edge, .. } => ops::pad_rows(*before, *edge, inputs[0], out),
-            Op::Delay(history) => ops::delay(histories.get(sequence.lane, *history), inputs[0], out),
+            Op::Delay(history) => {
+                ops::delay(histories.get(sequence.lane, *history), inputs[0], out)
+            }
             Op::Regroup(regroup) => ops::regroup(cpu, regroup, inputs[0], out),
             Op::TakeRows(take) => ops::take_rows(cpu, *take, inputs[0], out),
             Op::Sample => ops::sample(inputs, out)?,
             Op::Custom { name, .. } => {
-                let result = (self.setup.functions)(name, inputs.iter().copied().map(View::to_rows).collect())?;
+                let result = (self.setup.functions)(
+                    name,
+                    inputs.iter().copied().map(View::to_rows).collect(),
+                )?;
                 let shape = program.shapes[step.node];
-                let copied = result.check(shape.kind, shape.channels).and_then(|()| ops::copy_rows(&result, out));
+                let copied = result
+                    .check(shape.kind, shape.channels)
+                    .and_then(|()| ops::copy_rows(&result, out));
                 copied.map_err(|error| error.within(format!("the custom op `{name}`")))?;
             }
             Op::Linear { .. } | Op::Conv1d(_) | Op::Attention(_) | Op::RelativeAttention(_) => {
@@ -247,8 +351,14 @@ impl Call<'_> {
         state: &mut State,
         out: &mut [f32],
     ) {
-        let [queries, keys, values] = std::array::from_fn(|input| self.view(step.inputs[input], buffers).values);
-        let inputs = Inputs { queries, keys, values, relative };
+        let [queries, keys, values] =
+            std::array::from_fn(|input| self.view(step.inputs[input], buffers).values);
+        let inputs = Inputs {
+            queries,
+            keys,
+            values,
+            relative,
+        };
         let rows = |sequence: &Sequence| sequence.extents.rows[step.node];
         if let Some((cache, layer)) = op.cache {
             let spans = self.batch.iter().map(|sequence| Span {
@@ -256,20 +366,45 @@ impl Call<'_> {
                 start: sequence.extents.starts[step.node],
                 rows: rows(sequence),
             });
-            return state.caches[cache.0].attend(self.cpu, op, layer, &spans.collect::<Vec<_>>(), inputs, out);
+            return state.caches[cache.0].attend(
+                self.cpu,
+                op,
+                layer,
+                &spans.collect::<Vec<_>>(),
+                inputs,
+                out,
+            );
         }
         // With no cache, the keys live in pages of their own for the length of the op.
         let mut unused = 0..;
         let table = |sequence| PageTable {
             dropped: 0,
-            pages: unused.by_ref().take(rows(sequence).div_ceil(PAGE_POSITIONS)).collect(),
+            pages: unused
+                .by_ref()
+                .take(rows(sequence).div_ceil(PAGE_POSITIONS))
+                .collect(),
         };
         let tables: Vec<_> = self.batch.iter().map(table).collect();
-        let spans =
-            self.batch.iter().zip(&tables).map(|(sequence, table)| Span { table, start: 0, rows: rows(sequence) });
+        let spans = self
+            .batch
+            .iter()
+            .zip(&tables)
+            .map(|(sequence, table)| Span {
+                table,
+                start: 0,
+                rows: rows(sequence),
+            });
         let heads = self.compiled.program.shapes[step.inputs[1].0].channels / op.head_size;
-        let cache = Cache { layers: 1, heads, head_size: op.head_size, call_local: true };
-        let pages = state.spare_pages.entry((heads, op.head_size)).or_insert_with(|| store(cache, true));
+        let cache = Cache {
+            layers: 1,
+            heads,
+            head_size: op.head_size,
+            call_local: true,
+        };
+        let pages = state
+            .spare_pages
+            .entry((heads, op.head_size))
+            .or_insert_with(|| store(cache, true));
         pages.attend(self.cpu, op, 0, &spans.collect::<Vec<_>>(), inputs, out);
     }
 }

@@ -15,12 +15,26 @@ pub struct Cache {
 
 impl Cache {
     pub fn open() -> Self {
-        Self { folder: descant_backend::cache_folder().map(|folder| folder.join("kernels")), warned: Once::new() }
+        Self {
+            folder: descant_backend::cache_folder().map(|folder| folder.join("kernels")),
+            warned: Once::new(),
+        }
     }
 
-    pub fn get_or_make(&self, key: &str, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
-        let Some(folder) = &self.folder else { return make() };
-        let path = folder.join(Sha256::digest(key).iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+    pub fn get_or_make(
+        &self,
+        key: &str,
+        make: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        let Some(folder) = &self.folder else {
+            return make();
+        };
+        let path = folder.join(
+            Sha256::digest(key)
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect::<String>(),
+        );
         let stored = std::fs::read(&path).unwrap_or_default();
         if let Some((hash, cubin)) = stored.split_first_chunk::<32>()
             && Sha256::digest(cubin) == *hash

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use descant_gpu::{Device, Language, Launch, Source, Traits};
+use descant_gpu_core::{Device, Language, Launch, Source, Traits};
 use plugin_api::Result;
 
 use crate::Nvrtc;
@@ -26,7 +26,12 @@ impl Cuda {
     pub fn new(chip: &Chip, nvrtc: Nvrtc) -> Result<Self> {
         let context = Context::open(chip)?;
         let traits = Traits {
-            description: format!("cuda:{} ({}, {})", chip.index, chip.describe(), nvrtc.describe()),
+            description: format!(
+                "cuda:{} ({}, {})",
+                chip.index,
+                chip.describe(),
+                nvrtc.describe()
+            ),
             language: Language::Cuda,
             tensor_cores: chip.arch >= 80,
             // The kernels count 16-bit elements in 32-bit integers.
@@ -34,7 +39,13 @@ impl Cuda {
             // The rest is for the driver's own needs, such as kernels and graphs.
             memory: context.free_memory()? / 20 * 19,
         };
-        Ok(Self { traits, arch: chip.arch, context, nvrtc, cache: Cache::open() })
+        Ok(Self {
+            traits,
+            arch: chip.arch,
+            context,
+            nvrtc,
+            cache: Cache::open(),
+        })
     }
 }
 
@@ -53,7 +64,11 @@ impl Device for Cuda {
     }
 
     fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
-        if bytes.is_empty() { Ok(()) } else { self.context.write(buffer, offset, bytes) }
+        if bytes.is_empty() {
+            Ok(())
+        } else {
+            self.context.write(buffer, offset, bytes)
+        }
     }
 
     fn zero(&self, buffer: &Buffer, offset: usize, bytes: usize) -> Result<()> {
@@ -65,21 +80,50 @@ impl Device for Cuda {
     }
 
     fn read(&self, buffer: &Buffer, out: &mut [u8]) -> Result<()> {
-        if out.is_empty() { Ok(()) } else { self.context.read(buffer, out) }
+        if out.is_empty() {
+            Ok(())
+        } else {
+            self.context.read(buffer, out)
+        }
     }
 
     fn compile(&self, source: &Source) -> Result<Self::Kernel> {
-        let key = format!("{}\nsm_{}\n{}", self.nvrtc.identity(), self.arch, source.text);
-        let cubin = self.cache.get_or_make(&key, || Ok(self.nvrtc.compile(source, self.arch)?.cubin))?;
+        let key = format!(
+            "{}\nsm_{}\n{}",
+            self.nvrtc.identity(),
+            self.arch,
+            source.text
+        );
+        let cubin = self
+            .cache
+            .get_or_make(&key, || Ok(self.nvrtc.compile(source, self.arch)?.cubin))?;
         Ok((Arc::new(self.context.load(&cubin)?), source.threads as u32))
     }
 
     fn record(&self, launches: Vec<Launch<Self>>, capture: bool) -> Result<Recording> {
-        let call = |Launch { kernel: (function, threads), blocks, buffers, mut numbers }: Launch<Self>| {
+        let call = |Launch {
+                        kernel: (function, threads),
+                        blocks,
+                        buffers,
+                        mut numbers,
+                    }: Launch<Self>| {
             numbers.resize(numbers.len().next_multiple_of(2), 0);
-            let pairs = numbers.as_chunks::<2>().0.iter().map(|&pair| bytemuck::cast::<_, u64>(pair));
-            let parameter = buffers.into_iter().map(Buffer::address).chain(pairs).collect();
-            Call { function: function.clone(), blocks, threads: *threads, parameter }
+            let pairs = numbers
+                .as_chunks::<2>()
+                .0
+                .iter()
+                .map(|&pair| bytemuck::cast::<_, u64>(pair));
+            let parameter = buffers
+                .into_iter()
+                .map(Buffer::address)
+                .chain(pairs)
+                .collect();
+            Call {
+                function: function.clone(),
+                blocks,
+                threads: *threads,
+                parameter,
+            }
         };
         let calls: Vec<_> = launches.into_iter().map(call).collect();
         Ok(if capture && !calls.is_empty() {

@@ -7,13 +7,17 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
-use descant_backend::Absent;
+use descant_backend::NoDevice;
 use plugin_api::{Error, Result, require};
 
 const OLDEST_DRIVER: u32 = 11_040;
 
 fn check(call: &str, result: CUresult) -> Result<()> {
-    require!(result == CUresult::CUDA_SUCCESS, "{call} failed with {}", name_of(result));
+    require!(
+        result == CUresult::CUDA_SUCCESS,
+        "{call} failed with {}",
+        name_of(result)
+    );
     Ok(())
 }
 
@@ -23,7 +27,11 @@ fn name_of(result: CUresult) -> String {
     // SAFETY: it writes a pointer to a static string, or leaves the null.
     unsafe {
         let _ = sys::cuGetErrorName(result, &mut name);
-        if name.is_null() { "an unknown error".into() } else { CStr::from_ptr(name).to_string_lossy().into() }
+        if name.is_null() {
+            "an unknown error".into()
+        } else {
+            CStr::from_ptr(name).to_string_lossy().into()
+        }
     }
 }
 
@@ -48,13 +56,21 @@ pub struct Chip {
 
 impl Chip {
     pub fn describe(&self) -> String {
-        format!("{}, sm_{}, {:.1} GiB", self.name, self.arch, self.memory as f64 / f64::from(1 << 30))
+        format!(
+            "{}, sm_{}, {:.1} GiB",
+            self.name,
+            self.arch,
+            self.memory as f64 / f64::from(1 << 30)
+        )
     }
 }
 
 /// In the driver's order. Never empty.
-pub fn chips() -> Result<Vec<Chip>, Absent> {
-    let absent = |reason: &str| Absent { reason: reason.into(), is_fault: false };
+pub fn chips() -> Result<Vec<Chip>, NoDevice> {
+    let absent = |reason: &str| NoDevice {
+        reason: reason.into(),
+        is_fault: false,
+    };
     // SAFETY: loading NVIDIA's library runs its initialisers, which is what was asked for.
     if !unsafe { sys::is_culib_present() } {
         return Err(absent(
@@ -67,21 +83,28 @@ pub fn chips() -> Result<Vec<Chip>, Absent> {
         // SAFETY: each call only writes to the locals that it is given.
         unsafe {
             match sys::cuInit(0) {
-                CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY => return Ok(Vec::new()),
+                CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_STUB_LIBRARY => {
+                    return Ok(Vec::new());
+                }
                 result => check("cuInit", result)?,
             }
             call!(cuDriverGetVersion(&mut version))?;
             call!(cuDeviceGetCount(&mut count))?;
         }
-        require!(version as u32 >= OLDEST_DRIVER, "it is older than CUDA 11.4");
-        (0..count).map(|index| chip(index, version as u32)).collect::<Result<Vec<_>>>()
+        require!(
+            version as u32 >= OLDEST_DRIVER,
+            "it is older than CUDA 11.4"
+        );
+        (0..count)
+            .map(|index| chip(index, version as u32))
+            .collect::<Result<Vec<_>>>()
     });
     match chips {
-        Ok(chips) if chips.is_empty() => {
-            Err(absent("the NVIDIA driver sees no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"))
-        }
+        Ok(chips) if chips.is_empty() => Err(absent(
+            "the NVIDIA driver sees no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
+        )),
         Ok(chips) => Ok(chips),
-        Err(error) => Err(Absent {
+        Err(error) => Err(NoDevice {
             reason: format!(
                 "the NVIDIA driver does not work: {error}; check `nvidia-smi`, then update the driver or restart"
             ),
@@ -104,10 +127,20 @@ fn chip(index: i32, driver_version: u32) -> Result<Chip> {
         unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, handle)) }.map(|()| value as u32)
     };
     let major = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-    let arch = 10 * major + attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    let arch =
+        10 * major + attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     let processors = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-    let name = CStr::from_bytes_until_nul(&name).map_or(String::new(), |name| name.to_string_lossy().into());
-    Ok(Chip { index: index as usize, handle, name, arch, processors, memory, driver_version })
+    let name = CStr::from_bytes_until_nul(&name)
+        .map_or(String::new(), |name| name.to_string_lossy().into());
+    Ok(Chip {
+        index: index as usize,
+        handle,
+        name,
+        arch,
+        processors,
+        memory,
+        driver_version,
+    })
 }
 
 /// One of the driver's opaque pointers.
@@ -156,7 +189,11 @@ impl Buffer {
     }
 
     fn span(&self, offset: usize, bytes: usize) -> Result<sys::CUdeviceptr> {
-        require!(offset + bytes <= self.bytes, "{bytes} bytes at {offset} are outside a buffer of {}", self.bytes);
+        require!(
+            offset + bytes <= self.bytes,
+            "{bytes} bytes at {offset} are outside a buffer of {}",
+            self.bytes
+        );
         Ok(self.address + offset as u64)
     }
 }
@@ -168,9 +205,16 @@ impl Context {
         unsafe {
             call!(cuDevicePrimaryCtxRetain(&mut context, chip.handle))?;
             call!(cuCtxSetCurrent(context))?;
-            call!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
+            call!(cuStreamCreate(
+                &mut stream,
+                sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32
+            ))?;
         }
-        Ok(Arc::new(Self { device: chip.handle, context: Handle(context), stream: Mutex::new(Handle(stream)) }))
+        Ok(Arc::new(Self {
+            device: chip.handle,
+            context: Handle(context),
+            stream: Mutex::new(Handle(stream)),
+        }))
     }
 
     /// Makes the context current on this thread. The lock keeps other threads' work out of a capture.
@@ -199,13 +243,24 @@ impl Context {
         let (_stream, mut address) = (self.enter()?, 0);
         // SAFETY: it writes to this local.
         unsafe { call!(cuMemAlloc_v2(&mut address, bytes))? };
-        Ok(Buffer { context: self.clone(), address, bytes })
+        Ok(Buffer {
+            context: self.clone(),
+            address,
+            bytes,
+        })
     }
 
     pub fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         let (stream, to) = (self.enter()?, buffer.span(offset, bytes.len())?);
         // SAFETY: the span is checked. The driver has staged pageable memory by the time that it returns.
-        unsafe { call!(cuMemcpyHtoDAsync_v2(to, bytes.as_ptr().cast(), bytes.len(), stream.0)) }
+        unsafe {
+            call!(cuMemcpyHtoDAsync_v2(
+                to,
+                bytes.as_ptr().cast(),
+                bytes.len(),
+                stream.0
+            ))
+        }
     }
 
     pub fn zero(&self, buffer: &Buffer, offset: usize, bytes: usize) -> Result<()> {
@@ -215,7 +270,11 @@ impl Context {
     }
 
     pub fn copy(&self, from: (&Buffer, usize), to: (&Buffer, usize), bytes: usize) -> Result<()> {
-        let (stream, from, to) = (self.enter()?, from.0.span(from.1, bytes)?, to.0.span(to.1, bytes)?);
+        let (stream, from, to) = (
+            self.enter()?,
+            from.0.span(from.1, bytes)?,
+            to.0.span(to.1, bytes)?,
+        );
         // SAFETY: the spans are checked.
         unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream.0)) }
     }
@@ -224,7 +283,12 @@ impl Context {
         let (stream, from) = (self.enter()?, buffer.span(0, out.len())?);
         // SAFETY: the span is checked, and the copy has ended before `out` is given back.
         unsafe {
-            let copied = call!(cuMemcpyDtoHAsync_v2(out.as_mut_ptr().cast(), from, out.len(), stream.0));
+            let copied = call!(cuMemcpyDtoHAsync_v2(
+                out.as_mut_ptr().cast(),
+                from,
+                out.len(),
+                stream.0
+            ));
             call!(cuStreamSynchronize(stream.0)).and(copied)
         }
     }
@@ -240,7 +304,11 @@ impl Context {
                 call!(cuModuleGetFunction(&mut function, module, c"run".as_ptr()))
             }
         };
-        let function = Function { context: self.clone(), module: Handle(module), function: Handle(function) };
+        let function = Function {
+            context: self.clone(),
+            module: Handle(module),
+            function: Handle(function),
+        };
         found.map(|()| function)
     }
 
@@ -252,16 +320,24 @@ impl Context {
         let (stream, mut graph, mut ready) = (self.enter()?, null_mut(), null_mut());
         // SAFETY: the stream is live and locked, the capture is always ended, and the graph is destroyed once.
         unsafe {
-            call!(cuStreamBeginCapture_v2(stream.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))?;
+            call!(cuStreamBeginCapture_v2(
+                stream.0,
+                sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+            ))?;
             let launched = launch_all(&stream, calls);
             let ended = call!(cuStreamEndCapture(stream.0, &mut graph));
-            let built = launched.and(ended).and_then(|()| call!(cuGraphInstantiateWithFlags(&mut ready, graph, 0)));
+            let built = launched
+                .and(ended)
+                .and_then(|()| call!(cuGraphInstantiateWithFlags(&mut ready, graph, 0)));
             if !graph.is_null() {
                 let _ = sys::cuGraphDestroy(graph);
             }
             built.map_err(|error| Error::failed(format!("{error}; try `capture = false`")))?;
         }
-        Ok(Graph { context: self.clone(), graph: Handle(ready) })
+        Ok(Graph {
+            context: self.clone(),
+            graph: Handle(ready),
+        })
     }
 
     pub fn replay(&self, graph: &Graph) -> Result<()> {
@@ -272,33 +348,57 @@ impl Context {
 }
 
 fn launch_all(stream: &Handle<sys::CUstream_st>, calls: &[Call]) -> Result<()> {
-    calls.iter().try_for_each(|Call { function, blocks, threads, parameter }| {
-        let mut parameters = [parameter.as_ptr().cast_mut().cast::<c_void>()];
-        let (function, parameters) = (function.function.0, parameters.as_mut_ptr());
-        // SAFETY: the parameter was packed from the description that declared the kernel's struct, and the driver
-        // copies it now. The kernel itself touches only device memory.
-        unsafe { call!(cuLaunchKernel(function, *blocks, 1, 1, *threads, 1, 1, 0, stream.0, parameters, null_mut())) }
-    })
+    calls.iter().try_for_each(
+        |Call {
+             function,
+             blocks,
+             threads,
+             parameter,
+         }| {
+            let mut parameters = [parameter.as_ptr().cast_mut().cast::<c_void>()];
+            let (function, parameters) = (function.function.0, parameters.as_mut_ptr());
+            // SAFETY: the parameter was packed from the description that declared the kernel's struct, and the driver
+            // copies it now. The kernel itself touches only device memory.
+            unsafe {
+                call!(cuLaunchKernel(
+                    function,
+                    *blocks,
+                    1,
+                    1,
+                    *threads,
+                    1,
+                    1,
+                    0,
+                    stream.0,
+                    parameters,
+                    null_mut()
+                ))
+            }
+        },
+    )
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: it is freed once.
-        self.context.retire(|| unsafe { sys::cuMemFree_v2(self.address) });
+        self.context
+            .retire(|| unsafe { sys::cuMemFree_v2(self.address) });
     }
 }
 
 impl Drop for Function {
     fn drop(&mut self) {
         // SAFETY: it is unloaded once, and every call holds its function.
-        self.context.retire(|| unsafe { sys::cuModuleUnload(self.module.0) });
+        self.context
+            .retire(|| unsafe { sys::cuModuleUnload(self.module.0) });
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: it is destroyed once.
-        self.context.retire(|| unsafe { sys::cuGraphExecDestroy(self.graph.0) });
+        self.context
+            .retire(|| unsafe { sys::cuGraphExecDestroy(self.graph.0) });
     }
 }
 

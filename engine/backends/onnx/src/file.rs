@@ -34,15 +34,24 @@ pub struct OnnxFile<'a> {
 
 impl<'a> OnnxFile<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
-        require!(path.metadata().map_err(Error::failed)?.is_file(), "it is not a file");
+        require!(
+            path.metadata().map_err(Error::failed)?.is_file(),
+            "it is not a file"
+        );
         let file = File::open(path).map_err(Error::failed)?;
         // SAFETY: writes stay private to the map. As with any checkpoint, the file must not change while it loads.
         let mut bytes = unsafe { MmapOptions::new().map_copy(&file) }.map_err(Error::failed)?;
-        require!(!bytes.starts_with(b"version https://git-lfs"), "it is a Git LFS pointer; run `git lfs pull`");
+        require!(
+            !bytes.starts_with(b"version https://git-lfs"),
+            "it is a Git LFS pointer; run `git lfs pull`"
+        );
 
         let mut flag_offsets = Vec::new();
         for_each_node(&bytes, |op, attributes| {
-            require!(op != b"EPContext", "it holds compiled code (an EPContext node); use the file it was made from");
+            require!(
+                op != b"EPContext",
+                "it holds compiled code (an EPContext node); use the file it was made from"
+            );
             if op == b"AveragePool" {
                 let flag = needless_count_include_pad(attributes);
                 flag_offsets.extend(flag.map(|flag| flag.as_ptr().addr() - bytes.as_ptr().addr()));
@@ -50,43 +59,70 @@ impl<'a> OnnxFile<'a> {
             Ok(())
         })?;
         flag_offsets.iter().for_each(|&offset| bytes[offset] = 0);
-        Ok(Self { path, mended: (!flag_offsets.is_empty()).then_some(bytes) })
+        Ok(Self {
+            path,
+            mended: (!flag_offsets.is_empty()).then_some(bytes),
+        })
     }
 }
 
 /// With no padding this flag should change nothing. But with `ceil_mode`, older ONNX Runtimes take it to mean that a
 /// short last window is divided by the whole kernel's size, which ruins CAM++.
 fn needless_count_include_pad<'a>(attributes: &[Message<'a>]) -> Option<&'a [u8]> {
-    let named = |name: &str| attributes.iter().find(|attribute| attribute.get(ATTRIBUTE_NAME) == name.as_bytes());
-    let padded = named("pads").is_some_and(|pads| pads.all(ATTRIBUTE_INTS).flatten().any(|&byte| byte != 0))
+    let named = |name: &str| {
+        attributes
+            .iter()
+            .find(|attribute| attribute.get(ATTRIBUTE_NAME) == name.as_bytes())
+    };
+    let padded = named("pads")
+        .is_some_and(|pads| pads.all(ATTRIBUTE_INTS).flatten().any(|&byte| byte != 0))
         || named("auto_pad").is_some_and(|mode| mode.get(ATTRIBUTE_STRING).starts_with(b"SAME"));
-    let set_by_caller = attributes.iter().any(|attribute| !attribute.get(ATTRIBUTE_REFERENCE).is_empty());
+    let set_by_caller = attributes
+        .iter()
+        .any(|attribute| !attribute.get(ATTRIBUTE_REFERENCE).is_empty());
     let flag = named("count_include_pad")?.get(ATTRIBUTE_INT);
     (flag == [1] && !padded && !set_by_caller).then_some(flag)
 }
 
 /// Gives each node's op and attributes, in functions and subgraphs too.
-fn for_each_node(bytes: &[u8], mut visit: impl FnMut(&[u8], &[Message]) -> Result<()>) -> Result<()> {
+fn for_each_node(
+    bytes: &[u8],
+    mut visit: impl FnMut(&[u8], &[Message]) -> Result<()>,
+) -> Result<()> {
     let model = Message::parse(bytes)?;
     let is_whole = !model.get(MODEL_GRAPH).is_empty() && model.all(MODEL_OPSETS).next().is_some();
     require!(is_whole, "it is cut short, or not an ONNX file");
 
     let graphs = model.all(MODEL_GRAPH).map(|graph| (graph, GRAPH_NODES));
-    let mut bodies: Vec<_> = graphs.chain(model.all(MODEL_FUNCTIONS).map(|body| (body, FUNCTION_NODES))).collect();
+    let mut bodies: Vec<_> = graphs
+        .chain(
+            model
+                .all(MODEL_FUNCTIONS)
+                .map(|body| (body, FUNCTION_NODES)),
+        )
+        .collect();
     while let Some((body, nodes_field)) = bodies.pop() {
         let body = Message::parse(body)?;
         let mut attributes = Vec::new();
         if nodes_field == FUNCTION_NODES {
-            attributes = body.all(FUNCTION_DEFAULTS).map(Message::parse).collect::<Result<_>>()?;
+            attributes = body
+                .all(FUNCTION_DEFAULTS)
+                .map(Message::parse)
+                .collect::<Result<_>>()?;
         }
         for node in body.all(nodes_field) {
             let node = Message::parse(node)?;
-            let own = node.all(NODE_ATTRIBUTES).map(Message::parse).collect::<Result<Vec<_>>>()?;
+            let own = node
+                .all(NODE_ATTRIBUTES)
+                .map(Message::parse)
+                .collect::<Result<Vec<_>>>()?;
             visit(node.get(NODE_OP), &own)?;
             attributes.extend(own);
         }
         for attribute in attributes {
-            let subgraphs = attribute.all(ATTRIBUTE_GRAPH).chain(attribute.all(ATTRIBUTE_GRAPHS));
+            let subgraphs = attribute
+                .all(ATTRIBUTE_GRAPH)
+                .chain(attribute.all(ATTRIBUTE_GRAPHS));
             bodies.extend(subgraphs.map(|graph| (graph, GRAPH_NODES)));
         }
     }

@@ -5,14 +5,23 @@ use plugin_api::{Data, Result, require};
 
 pub fn check(names: &[String], inputs: &[Array]) -> Result<()> {
     let (wanted, given) = (names.len(), inputs.len());
-    require!(given == wanted, "the file takes {wanted} inputs ({}), not {given}", names.join(", "));
+    require!(
+        given == wanted,
+        "the file takes {wanted} inputs ({}), not {given}",
+        names.join(", ")
+    );
     for (name, Array { shape, data }) in names.iter().zip(inputs) {
         let values = match data {
             Data::Floats(values) => values.len(),
             Data::Ids(values) => values.len(),
         };
-        let size = shape.iter().try_fold(1_usize, |size, &axis| size.checked_mul(axis));
-        require!(size == Some(values), "input `{name}` has {values} values, but the shape {shape:?}");
+        let size = shape
+            .iter()
+            .try_fold(1_usize, |size, &axis| size.checked_mul(axis));
+        require!(
+            size == Some(values),
+            "input `{name}` has {values} values, but the shape {shape:?}"
+        );
     }
     Ok(())
 }

@@ -44,11 +44,22 @@ fn choose_library(settings: &Settings) -> Result<Option<&'static Library>> {
         (Runtime::Rten, _) => Ok(None),
         (_, Some(given)) => Library::at(given).map(Some),
         (Runtime::Ort, None) => Library::installed().map(Some).map_err(|faults| {
-            let cause = if faults.is_empty() { "ONNX Runtime was not found".into() } else { faults.join("; ") };
-            Error::failed(format!("{cause}; run `pip install onnxruntime`, or set {} to its library", search::VARIABLE))
+            let cause = if faults.is_empty() {
+                "ONNX Runtime was not found".into()
+            } else {
+                faults.join("; ")
+            };
+            Error::failed(format!(
+                "{cause}; run `pip install onnxruntime`, or set {} to its library",
+                search::VARIABLE
+            ))
         }),
         (Runtime::Auto, None) => Ok(Library::installed()
-            .inspect_err(|faults| faults.iter().for_each(|fault| tracing::warn!("{fault}; using rten instead")))
+            .inspect_err(|faults| {
+                faults
+                    .iter()
+                    .for_each(|fault| tracing::warn!("{fault}; using rten instead"))
+            })
             .ok()),
     }
 }

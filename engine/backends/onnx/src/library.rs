@@ -49,7 +49,9 @@ impl Library {
         for path in search::candidates() {
             match Self::load(&path) {
                 Ok(library) => {
-                    faults.iter().for_each(|fault| tracing::warn!("{fault}; using {} instead", library.path.display()));
+                    faults.iter().for_each(|fault| {
+                        tracing::warn!("{fault}; using {} instead", library.path.display())
+                    });
                     return Ok(loaded.insert(library));
                 }
                 Err(error) if is_absent_from_system(&path, &error) => {}
@@ -62,14 +64,28 @@ impl Library {
     fn load(path: &Path) -> Result<&'static Self> {
         let load = || {
             let variable = telemetry::VARIABLE;
-            require!(search::variable(variable).is_some(), "it may send telemetry; set {variable}=1");
+            require!(
+                search::variable(variable).is_some(),
+                "it may send telemetry; set {variable}=1"
+            );
             let (_kept_open, version) = probe(path)?;
-            let builder = ort::init_from(path).map_err(Error::failed)?.with_telemetry(false);
-            let environment = builder.with_logger(Arc::new(log)).build().map_err(Error::failed)?;
+            let builder = ort::init_from(path)
+                .map_err(Error::failed)?
+                .with_telemetry(false);
+            let environment = builder
+                .with_logger(Arc::new(log))
+                .build()
+                .map_err(Error::failed)?;
             environment.set_log_level(LogLevel::Warning);
-            Ok(&*Box::leak(Box::new(Self { name: format!("ONNX Runtime {version}"), path: path.into(), environment })))
+            Ok(&*Box::leak(Box::new(Self {
+                name: format!("ONNX Runtime {version}"),
+                path: path.into(),
+                environment,
+            })))
         };
-        load().map_err(|error: Error| error.within(format!("cannot load ONNX Runtime from {}", path.display())))
+        load().map_err(|error: Error| {
+            error.within(format!("cannot load ONNX Runtime from {}", path.display()))
+        })
     }
 }
 
@@ -77,25 +93,42 @@ impl Library {
 fn probe(path: &Path) -> Result<(libloading::Library, String)> {
     require!(path.is_relative() || path.is_file(), "no library is there");
     // SAFETY: this runs the library's initialisers. The user named it or installed it as ONNX Runtime.
-    let library = unsafe { libloading::Library::new(path) }
-        .map_err(|error| error.source().map_or_else(|| Error::failed(&error), Error::failed))?;
+    let library = unsafe { libloading::Library::new(path) }.map_err(|error| {
+        error
+            .source()
+            .map_or_else(|| Error::failed(&error), Error::failed)
+    })?;
     // SAFETY: this is the entry point's signature in every version. It gives a static table, which outlives its use.
     let base = unsafe {
-        let entry = library.get::<unsafe extern "system" fn() -> *const ort::sys::OrtApiBase>(b"OrtGetApiBase");
-        entry.ok().and_then(|entry| entry().as_ref()).ok_or_else(|| Error::failed("it is some other library"))?
+        let entry = library
+            .get::<unsafe extern "system" fn() -> *const ort::sys::OrtApiBase>(b"OrtGetApiBase");
+        entry
+            .ok()
+            .and_then(|entry| entry().as_ref())
+            .ok_or_else(|| Error::failed("it is some other library"))?
     };
     // SAFETY: it gives a static C string.
-    let version = unsafe { CStr::from_ptr((base.GetVersionString)()) }.to_string_lossy().into_owned();
-    let minor = version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
+    let version = unsafe { CStr::from_ptr((base.GetVersionString)()) }
+        .to_string_lossy()
+        .into_owned();
+    let minor = version
+        .split('.')
+        .nth(1)
+        .and_then(|minor| minor.parse::<u32>().ok());
     let oldest = ort::MINOR_VERSION;
-    require!(minor.is_some_and(|minor| minor >= oldest), "it is version {version}, and 1.{oldest} or later is needed");
+    require!(
+        minor.is_some_and(|minor| minor >= oldest),
+        "it is version {version}, and 1.{oldest} or later is needed"
+    );
     Ok((library, version))
 }
 
 /// Whether a bare name failed for want of such a file. Only glibc's words tell that from a missing dependency.
 fn is_absent_from_system(path: &Path, error: &Error) -> bool {
     let not_found = format!("{}: cannot open shared object file", path.display());
-    path.is_relative() && (!cfg!(all(target_os = "linux", target_env = "gnu")) || error.message.contains(&not_found))
+    path.is_relative()
+        && (!cfg!(all(target_os = "linux", target_env = "gnu"))
+            || error.message.contains(&not_found))
 }
 
 /// Its warnings are advice for whoever exported the file.

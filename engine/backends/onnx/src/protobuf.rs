@@ -10,13 +10,20 @@ impl<'a> Message<'a> {
         let mut fields = Vec::new();
         while !bytes.is_empty() {
             let field = take_field(&mut bytes);
-            fields.push(field.ok_or_else(|| Error::failed("it is cut short, damaged, or not an ONNX file"))?);
+            fields.push(
+                field.ok_or_else(|| {
+                    Error::failed("it is cut short, damaged, or not an ONNX file")
+                })?,
+            );
         }
         Ok(Self(fields))
     }
 
     pub fn all(&self, number: u64) -> impl Iterator<Item = &'a [u8]> {
-        self.0.iter().filter(move |field| field.0 == number).map(|field| field.1)
+        self.0
+            .iter()
+            .filter(move |field| field.0 == number)
+            .map(|field| field.1)
     }
 
     /// Empty if the field is absent.
@@ -39,7 +46,12 @@ fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
 
 fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     let encoded = bytes.split_off(..varint_length(bytes)?)?;
-    Some(encoded.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
+    Some(
+        encoded
+            .iter()
+            .rev()
+            .fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)),
+    )
 }
 
 fn varint_length(bytes: &[u8]) -> Option<usize> {

@@ -17,12 +17,21 @@ pub fn name(provider: Provider) -> String {
 }
 
 /// Tries each in turn. All of the loading is tried, since a missing driver or GPU shows only then.
-pub fn first_that_works<T>(preferred: &[Provider], load: impl Fn(Provider) -> Result<T>) -> Result<T> {
+pub fn first_that_works<T>(
+    preferred: &[Provider],
+    load: impl Fn(Provider) -> Result<T>,
+) -> Result<T> {
     let mut faults = Vec::new();
-    for &provider in if preferred.is_empty() { &[Provider::Cpu] } else { preferred } {
+    for &provider in if preferred.is_empty() {
+        &[Provider::Cpu]
+    } else {
+        preferred
+    } {
         match load(provider) {
             Ok(loaded) => {
-                faults.iter().for_each(|fault| tracing::warn!("passed over {fault}; using {}", name(provider)));
+                faults.iter().for_each(|fault| {
+                    tracing::warn!("passed over {fault}; using {}", name(provider))
+                });
                 return Ok(loaded);
             }
             // The CPU is always there, so the file is at fault.
@@ -42,17 +51,31 @@ pub fn register(builder: &mut SessionBuilder, provider: Provider, model: &Path) 
     match provider {
         Provider::Cpu => Ok(()),
         Provider::Cuda(index) => {
-            require!(CUDA::is_available().unwrap_or(false), "this build of ONNX Runtime has no CUDA");
+            require!(
+                CUDA::is_available().unwrap_or(false),
+                "this build of ONNX Runtime has no CUDA"
+            );
             // The default times every algorithm again for each new length.
             let cuda = CUDA::default().with_conv_algorithm_search(ConvAlgorithmSearch::Heuristic);
-            cuda.with_device_id(device(index)?).register(builder).map_err(Error::failed)
+            cuda.with_device_id(device(index)?)
+                .register(builder)
+                .map_err(Error::failed)
         }
         Provider::TensorRt(index) => {
-            require!(TensorRT::is_available().unwrap_or(false), "this build of ONNX Runtime has no TensorRT");
+            require!(
+                TensorRT::is_available().unwrap_or(false),
+                "this build of ONNX Runtime has no TensorRT"
+            );
             let mut tensor_rt = TensorRT::default().with_device_id(device(index)?);
             match engine_cache(model) {
-                Ok(folder) => tensor_rt = tensor_rt.with_engine_cache(true).with_engine_cache_path(folder.display()),
-                Err(error) => tracing::warn!("TensorRT engines are built at every start ({error}); set DESCANT_CACHE"),
+                Ok(folder) => {
+                    tensor_rt = tensor_rt
+                        .with_engine_cache(true)
+                        .with_engine_cache_path(folder.display())
+                }
+                Err(error) => tracing::warn!(
+                    "TensorRT engines are built at every start ({error}); set DESCANT_CACHE"
+                ),
             }
             tensor_rt.register(builder).map_err(Error::failed)?;
             // For the nodes that TensorRT leaves, which would otherwise run on the CPU.
@@ -63,10 +86,18 @@ pub fn register(builder: &mut SessionBuilder, provider: Provider, model: &Path) 
 
 /// A folder for each file: an engine holds weights, but ONNX Runtime names it after the graph alone.
 fn engine_cache(model: &Path) -> std::io::Result<PathBuf> {
-    let root = descant_backend::cache_folder().ok_or_else(|| std::io::Error::other("no home folder"))?;
+    let root =
+        descant_backend::cache_folder().ok_or_else(|| std::io::Error::other("no home folder"))?;
     let metadata = model.metadata()?;
-    let hash = Sha256::digest(format!("{:?}", (model.canonicalize()?, metadata.len(), metadata.modified()?)));
-    let folder = root.join("tensorrt").join(hash.iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+    let hash = Sha256::digest(format!(
+        "{:?}",
+        (model.canonicalize()?, metadata.len(), metadata.modified()?)
+    ));
+    let folder = root.join("tensorrt").join(
+        hash.iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect::<String>(),
+    );
     std::fs::create_dir_all(&folder)?;
     Ok(folder)
 }

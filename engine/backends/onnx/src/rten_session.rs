@@ -19,7 +19,10 @@ struct RtenSession {
 
 pub fn open(path: &Path, settings: &Settings) -> Result<Box<dyn Session>> {
     let model = providers::first_that_works(&settings.providers, |provider| {
-        require!(provider == Provider::Cpu, "rten is in use in place of ONNX Runtime, and has only the CPU");
+        require!(
+            provider == Provider::Cpu,
+            "rten is in use in place of ONNX Runtime, and has only the CPU"
+        );
         // rten knows a file's format by its extension, which a blob in a download cache lacks.
         let model = match path.extension() {
             Some(extension) if extension == "onnx" => Model::load_file(path),
@@ -27,7 +30,8 @@ pub fn open(path: &Path, settings: &Settings) -> Result<Box<dyn Session>> {
         };
         model.map_err(|error| Error::failed(format!("rten cannot load it: {error}")))
     })?;
-    let pool = (settings.threads > 0).then(|| Arc::new(ThreadPool::with_num_threads(settings.threads)));
+    let pool =
+        (settings.threads > 0).then(|| Arc::new(ThreadPool::with_num_threads(settings.threads)));
     Ok(Box::new(RtenSession { model, pool }))
 }
 
@@ -37,18 +41,36 @@ impl Session for RtenSession {
     }
 
     fn input_names(&self) -> Vec<String> {
-        let name = |&id| self.model.node_info(id).and_then(|node| node.name()).unwrap_or_default().into();
+        let name = |&id| {
+            self.model
+                .node_info(id)
+                .and_then(|node| node.name())
+                .unwrap_or_default()
+                .into()
+        };
         self.model.input_ids().iter().map(name).collect()
     }
 
     fn run(&self, inputs: Vec<Array>) -> Result<Vec<Array>> {
         inputs::check(&self.input_names(), &inputs)?;
         Error::catch("rten", || {
-            let values =
-                self.model.input_ids().iter().zip(inputs).map(|(&id, array)| Ok((id, to_value(array)?.into())));
+            let values = self
+                .model
+                .input_ids()
+                .iter()
+                .zip(inputs)
+                .map(|(&id, array)| Ok((id, to_value(array)?.into())));
             let options = RunOptions::default().with_thread_pool(self.pool.clone());
-            let outputs = self.model.run(values.collect::<Result<_>>()?, self.model.output_ids(), Some(options));
-            outputs.map_err(Error::failed)?.into_iter().map(to_array).collect()
+            let outputs = self.model.run(
+                values.collect::<Result<_>>()?,
+                self.model.output_ids(),
+                Some(options),
+            );
+            outputs
+                .map_err(Error::failed)?
+                .into_iter()
+                .map(to_array)
+                .collect()
         })
     }
 }
@@ -62,10 +84,17 @@ fn to_value(Array { shape, data }: Array) -> Result<Value> {
 
 fn to_array(value: Value) -> Result<Array> {
     match value {
-        Value::FloatTensor(tensor) => {
-            Ok(Array { shape: tensor.shape().to_vec(), data: Data::Floats(tensor.into_data()) })
-        }
-        Value::Int32Tensor(tensor) => Ok(Array { shape: tensor.shape().to_vec(), data: Data::Ids(tensor.into_data()) }),
-        _ => Err(Error::failed(format!("an output of {} is not supported", value.dtype()))),
+        Value::FloatTensor(tensor) => Ok(Array {
+            shape: tensor.shape().to_vec(),
+            data: Data::Floats(tensor.into_data()),
+        }),
+        Value::Int32Tensor(tensor) => Ok(Array {
+            shape: tensor.shape().to_vec(),
+            data: Data::Ids(tensor.into_data()),
+        }),
+        _ => Err(Error::failed(format!(
+            "an output of {} is not supported",
+            value.dtype()
+        ))),
     }
 }

@@ -32,7 +32,12 @@ impl Backend for Reference {
     }
 
     fn executor(&self, setup: Setup) -> Box<dyn Executor> {
-        Box::new(Interpreter { setup, programs: Vec::new(), weights: HashMap::new(), lanes: HashMap::new() })
+        Box::new(Interpreter {
+            setup,
+            programs: Vec::new(),
+            weights: HashMap::new(),
+            lanes: HashMap::new(),
+        })
     }
 }
 
@@ -58,7 +63,10 @@ impl Executor for Interpreter {
         for id in program.nodes.iter().flat_map(|node| node.op.weights()) {
             if let Entry::Vacant(entry) = self.weights.entry(id) {
                 let weight = weights.get(id)?;
-                entry.insert(Tensor::from_vec(weight.to_floats(), weight.shape, &Device::Cpu).map_err(Error::failed)?);
+                entry.insert(
+                    Tensor::from_vec(weight.to_floats(), weight.shape, &Device::Cpu)
+                        .map_err(Error::failed)?,
+                );
             }
         }
         self.programs.push(program);
@@ -68,15 +76,22 @@ impl Executor for Interpreter {
     fn run(&mut self, program: usize, batch: &[Sequence]) -> Vec<Result<Vec<Rows>>> {
         let run = |sequence: &Sequence| {
             let lane = self.lanes.entry(sequence.lane).or_default();
-            lane.past.retain(|(cache, _), _| !self.setup.model.caches[cache.0].call_local);
-            let mut walk = Walk { setup: &self.setup, weights: &self.weights, lane };
-            walk.run(&self.programs[program], sequence).map_err(Error::failed)
+            lane.past
+                .retain(|(cache, _), _| !self.setup.model.caches[cache.0].call_local);
+            let mut walk = Walk {
+                setup: &self.setup,
+                weights: &self.weights,
+                lane,
+            };
+            walk.run(&self.programs[program], sequence)
+                .map_err(Error::failed)
         };
         batch.iter().map(run).collect()
     }
 
     fn copy_lane(&mut self, from: usize, to: usize, _: &[PageCopy]) -> Result<()> {
-        self.lanes.insert(to, self.lanes.get(&from).cloned().unwrap_or_default());
+        self.lanes
+            .insert(to, self.lanes.get(&from).cloned().unwrap_or_default());
         Ok(())
     }
 
@@ -102,17 +117,31 @@ impl Walk<'_> {
             let value = if let Op::Input(_) = node.op {
                 to_tensor(given.next().ok_or("too few inputs")?)?
             } else if sequence.extents.rows[index] == 0 {
-                Tensor::zeros((0, channels), if kind == Kind::Ids { DType::I64 } else { DType::F32 }, &Device::Cpu)?
+                Tensor::zeros(
+                    (0, channels),
+                    if kind == Kind::Ids {
+                        DType::I64
+                    } else {
+                        DType::F32
+                    },
+                    &Device::Cpu,
+                )?
             } else {
                 self.op(&node.op, &inputs, sequence.extents.starts[index])?
             };
             let expected = (sequence.extents.rows[index], channels);
             if value.dims2()? != expected {
-                return Err(format!("value {index} is {:?}, not {expected:?}", value.shape()).into());
+                return Err(
+                    format!("value {index} is {:?}, not {expected:?}", value.shape()).into(),
+                );
             }
             values.push(value.contiguous()?);
         }
-        program.outputs.iter().map(|output| to_rows(&values[output.0])).collect()
+        program
+            .outputs
+            .iter()
+            .map(|output| to_rows(&values[output.0]))
+            .collect()
     }
 
     /// `start` is the position of the first row, for the ops that have one.
@@ -121,16 +150,28 @@ impl Walk<'_> {
         let vector = |id: WeightId| weights[&id].reshape((1, ()));
         let optional = |id: Option<WeightId>| id.map(vector).transpose();
         Ok(match (op, inputs) {
-            (Op::Constant(id), []) => weights[id].reshape(((), weights[id].dims().last().copied().unwrap_or(1)))?,
-            (Op::Gather { tables }, [ids]) => {
-                ops::gather(&tables.iter().map(|id| &weights[id]).collect::<Vec<_>>(), ids)?
+            (Op::Constant(id), []) => {
+                weights[id].reshape(((), weights[id].dims().last().copied().unwrap_or(1)))?
             }
-            (Op::Linear { weight, bias }, [x]) => ops::biased(x.matmul(&weights[weight].t()?)?, optional(*bias)?)?,
+            (Op::Gather { tables }, [ids]) => ops::gather(
+                &tables.iter().map(|id| &weights[id]).collect::<Vec<_>>(),
+                ids,
+            )?,
+            (Op::Linear { weight, bias }, [x]) => {
+                ops::biased(x.matmul(&weights[weight].t()?)?, optional(*bias)?)?
+            }
             (Op::Conv1d(conv), [x]) => {
-                let x = conv.history.map_or(Ok((*x).clone()), |history| self.after_history(history, x))?;
-                ops::biased(ops::conv(&x, &weights[&conv.weight], conv)?, optional(conv.bias)?)?
+                let x = conv
+                    .history
+                    .map_or(Ok((*x).clone()), |history| self.after_history(history, x))?;
+                ops::biased(
+                    ops::conv(&x, &weights[&conv.weight], conv)?,
+                    optional(conv.bias)?,
+                )?
             }
-            (Op::Norm(norm), [x]) => ops::norm(x, norm, optional(norm.weight)?, optional(norm.bias)?)?,
+            (Op::Norm(norm), [x]) => {
+                ops::norm(x, norm, optional(norm.weight)?, optional(norm.bias)?)?
+            }
             (Op::Glu(function), [x]) => {
                 let halves = x.chunk(2, 1)?;
                 (ops::unary(*function, &halves[0])? * &halves[1])?
@@ -142,11 +183,16 @@ impl Walk<'_> {
             (Op::Unary(function), [x]) => ops::unary(*function, x)?,
             (Op::Binary(function), [a, b]) => ops::binary(*function, a, b)?,
             (Op::Positions { .. }, [x]) => {
-                Tensor::arange(start as i64, (start + x.dim(0)?) as i64, &Device::Cpu)?.unsqueeze(1)?
+                Tensor::arange(start as i64, (start + x.dim(0)?) as i64, &Device::Cpu)?
+                    .unsqueeze(1)?
             }
-            (Op::Angles { frequencies, columns }, [positions]) => {
-                ops::angles(positions, &vector(*frequencies)?, columns)?
-            }
+            (
+                Op::Angles {
+                    frequencies,
+                    columns,
+                },
+                [positions],
+            ) => ops::angles(positions, &vector(*frequencies)?, columns)?,
             (Op::Rope { heads, pairing }, [x, angles]) => ops::rope(x, angles, *heads, *pairing)?,
             (Op::Attention(attention), [q, k, v]) => {
                 let [k, v] = self.after_past(attention, k, v)?;
@@ -159,12 +205,23 @@ impl Walk<'_> {
             (Op::Reduce { how, over }, [x]) => ops::reduce(x, *how, *over)?,
             (Op::Slice { start, len }, [x]) => x.narrow(1, *start, *len)?,
             (Op::Concat, parts) => ops::concat(parts)?,
-            (Op::PadRows { before, after, edge }, [x]) => ops::pad_rows(x, *before, *after, *edge)?,
-            (Op::Delay(history), [x]) => self.after_history(*history, x)?.narrow(0, 0, x.dim(0)?)?,
+            (
+                Op::PadRows {
+                    before,
+                    after,
+                    edge,
+                },
+                [x],
+            ) => ops::pad_rows(x, *before, *after, *edge)?,
+            (Op::Delay(history), [x]) => {
+                self.after_history(*history, x)?.narrow(0, 0, x.dim(0)?)?
+            }
             (Op::Regroup(regroup), [x]) => ops::regroup(x, regroup)?,
             (Op::TakeRows(take), [x]) => ops::take_rows(x, *take)?,
             (Op::Sample, _) => to_tensor(&pick(&all_to_rows(inputs)?)?)?,
-            (Op::Custom { name, .. }, _) => to_tensor(&(self.setup.functions)(name, all_to_rows(inputs)?)?)?,
+            (Op::Custom { name, .. }, _) => {
+                to_tensor(&(self.setup.functions)(name, all_to_rows(inputs)?)?)?
+            }
             _ => return Err(format!("{op:?} cannot take {} inputs", inputs.len()).into()),
         })
     }
@@ -173,13 +230,26 @@ impl Walk<'_> {
     fn after_history(&mut self, id: HistoryId, x: &Tensor) -> candle_core::Result<Tensor> {
         let size = self.setup.model.histories[id.0];
         let zeros = || Tensor::zeros((size.rows, size.channels), DType::F32, &Device::Cpu);
-        let joined = Tensor::cat(&[&self.lane.histories.remove(&id).map_or_else(zeros, Ok)?, x], 0)?;
-        self.lane.histories.insert(id, joined.narrow(0, x.dim(0)?, size.rows)?.force_contiguous()?);
+        let joined = Tensor::cat(
+            &[&self.lane.histories.remove(&id).map_or_else(zeros, Ok)?, x],
+            0,
+        )?;
+        self.lane.histories.insert(
+            id,
+            joined.narrow(0, x.dim(0)?, size.rows)?.force_contiguous()?,
+        );
         Ok(joined)
     }
 
-    fn after_past(&mut self, attention: &Attention, k: &Tensor, v: &Tensor) -> Outcome<[Tensor; 2]> {
-        let Some(layer) = attention.cache else { return Ok([k.clone(), v.clone()]) };
+    fn after_past(
+        &mut self,
+        attention: &Attention,
+        k: &Tensor,
+        v: &Tensor,
+    ) -> Outcome<[Tensor; 2]> {
+        let Some(layer) = attention.cache else {
+            return Ok([k.clone(), v.clone()]);
+        };
         let all = match self.lane.past.get(&layer) {
             Some([keys, values]) => [Tensor::cat(&[keys, k], 0)?, Tensor::cat(&[values, v], 0)?],
             None => [k.clone(), v.clone()],
@@ -192,15 +262,31 @@ impl Walk<'_> {
 fn pick(inputs: &[Rows]) -> Result<Rows> {
     require!(inputs.len() >= 3, "too few inputs to sample");
     let list = |at: usize| inputs.get(at).map_or(Ok(&[][..]), Rows::as_ids);
-    let (settings, draw) = (Sampling::from_row(inputs[1].as_floats()?), inputs[2].as_floats()?[0]);
-    Ok(Rows::ids(1, vec![sample(inputs[0].as_floats()?, settings, draw, list(3)?, list(4)?)?]))
+    let (settings, draw) = (
+        Sampling::from_row(inputs[1].as_floats()?),
+        inputs[2].as_floats()?[0],
+    );
+    Ok(Rows::ids(
+        1,
+        vec![sample(
+            inputs[0].as_floats()?,
+            settings,
+            draw,
+            list(3)?,
+            list(4)?,
+        )?],
+    ))
 }
 
 fn to_tensor(rows: &Rows) -> candle_core::Result<Tensor> {
     let shape = (rows.len(), rows.channels);
     match &rows.data {
         Data::Floats(values) => Tensor::from_slice(values, shape, &Device::Cpu),
-        Data::Ids(ids) => Tensor::from_vec(ids.iter().map(|&id| i64::from(id)).collect(), shape, &Device::Cpu),
+        Data::Ids(ids) => Tensor::from_vec(
+            ids.iter().map(|&id| i64::from(id)).collect(),
+            shape,
+            &Device::Cpu,
+        ),
     }
 }
 
@@ -208,7 +294,13 @@ fn to_rows(tensor: &Tensor) -> Outcome<Rows> {
     let (channels, flat) = (tensor.dim(1)?, tensor.flatten_all()?);
     Ok(match tensor.dtype() {
         DType::F32 => Rows::floats(channels, flat.to_vec1()?),
-        _ => Rows::ids(channels, flat.to_vec1::<i64>()?.into_iter().map(|id| id as i32).collect()),
+        _ => Rows::ids(
+            channels,
+            flat.to_vec1::<i64>()?
+                .into_iter()
+                .map(|id| id as i32)
+                .collect(),
+        ),
     })
 }
 

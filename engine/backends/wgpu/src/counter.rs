@@ -45,10 +45,21 @@ impl PassCounter {
             compilation_options: Default::default(),
             cache: None,
         });
-        let entries = [wgpu::BindGroupEntry { binding: 0, resource: buffer.as_entire_binding() }];
+        let entries = [wgpu::BindGroupEntry {
+            binding: 0,
+            resource: buffer.as_entire_binding(),
+        }];
         let layout = pipeline.get_bind_group_layout(0);
-        let group = device.create_bind_group(&wgpu::BindGroupDescriptor { label, layout: &layout, entries: &entries });
-        Self { buffer, pipeline, group }
+        let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label,
+            layout: &layout,
+            entries: &entries,
+        });
+        Self {
+            buffer,
+            pipeline,
+            group,
+        }
     }
 
     /// It must be the last work of the pass.

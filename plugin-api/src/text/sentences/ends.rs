@@ -17,7 +17,8 @@ const TITLES: &str = "mr mrs ms dr prof st mt jr sr vs e.g i.e cf fig approx cap
 const BEFORE_NUMBERS: &str = "no nos vol ch chap pp art sec op ca est tel ext jan feb mar apr jun jul aug sep sept oct \
     nov dec abs abb bd kap pág núm cap env стр рис гл ст кв табл";
 /// Of the words that are long enough to end a sentence in a text without capitals, these are abbreviations.
-const LONG_ABBREVIATIONS: &str = "dept corp blvd govt univ assn misc incl excl resp tbsp mins secs sept aprox млрд";
+const LONG_ABBREVIATIONS: &str =
+    "dept corp blvd govt univ assn misc incl excl resp tbsp mins secs sept aprox млрд";
 /// And of those that are too short, these are not.
 const SHORT_WORDS: &str = "it me us you him her ok so too yes no up out off now do go be is was are did not one all \
     day way bad fun lol hi hey bye";
@@ -32,35 +33,53 @@ pub(super) fn is_between(before: &str, after: &str) -> Option<bool> {
     if gap.matches('\n').count() > 1 || gap.contains('\u{2029}') {
         return Some(true);
     }
-    let is_closer = |c: char| !c.is_alphanumeric() && (CLOSERS.contains(c) || GERMAN_CLOSERS.contains(c));
-    let closers = words.char_indices().rev().take(MOST_CLOSERS).take_while(|&(_, c)| c.is_whitespace() || is_closer(c));
+    let is_closer =
+        |c: char| !c.is_alphanumeric() && (CLOSERS.contains(c) || GERMAN_CLOSERS.contains(c));
+    let closers = words
+        .char_indices()
+        .rev()
+        .take(MOST_CLOSERS)
+        .take_while(|&(_, c)| c.is_whitespace() || is_closer(c));
     let bare = &words[..closers.last().map_or(words.len(), |(at, _)| at)];
     let mut behind = bare.chars().rev();
-    let (Some(last), previous) = (behind.next(), behind.next().unwrap_or(' ')) else { return Some(false) };
+    let (Some(last), previous) = (behind.next(), behind.next().unwrap_or(' ')) else {
+        return Some(false);
+    };
     let is_closed = bare.len() < words.len();
     if is_thai(last) {
         let is_plain_space = !gap.is_empty() && !gap.contains('\n') && !is_closed;
         let is_repeat_sign = [last, next].iter().any(|&c| "ๆฯໆຯ".contains(c));
-        return Some(is_plain_space && is_thai(next) && !is_repeat_sign && words.chars().count() >= SHORTEST_THAI);
+        return Some(
+            is_plain_space
+                && is_thai(next)
+                && !is_repeat_sign
+                && words.chars().count() >= SHORTEST_THAI,
+        );
     }
     if last.is_alphanumeric() {
         return Some(false);
     }
     // Keyboards give the Greek question mark and the Armenian full stop as their ASCII twins.
     let is_twin = matches!((previous, last), ('Ά'..='ώ' | 'ἀ'..='ῼ', ';') | ('Ա'..='և', ':'));
-    let needs_no_space = ENDS.contains(last) || SPACED_ENDS.contains(last) && is_cjk(previous) && is_cjk(next);
-    if !(needs_no_space || is_twin || SPACED_ENDS.contains(last)) || ENDS.contains(next) || ",;，、；".contains(next)
+    let needs_no_space =
+        ENDS.contains(last) || SPACED_ENDS.contains(last) && is_cjk(previous) && is_cjk(next);
+    if !(needs_no_space || is_twin || SPACED_ENDS.contains(last))
+        || ENDS.contains(next)
+        || ",;，、；".contains(next)
     {
         return Some(false);
     }
     if gap.is_empty() {
-        let is_inner_point = last == '．' && !is_closed && ('０'..='ｚ').contains(&next) && !is_cjk(previous);
+        let is_inner_point =
+            last == '．' && !is_closed && ('０'..='ｚ').contains(&next) && !is_cjk(previous);
         let is_quoted_phrase = is_closed && "とっ".contains(next);
         let is_trailing = CLOSERS.contains(next) || SPACED_ENDS.contains(next);
         return Some(needs_no_space && !is_inner_point && !is_quoted_phrase && !is_trailing);
     }
     // French sets a space before its closing marks. Directly before a word, the same marks open a quotation.
-    if (SPACED_ENDS.contains(next) || ")]”’»›」』）".contains(next)) && !ahead.next()?.is_alphanumeric() {
+    if (SPACED_ENDS.contains(next) || ")]”’»›」』）".contains(next))
+        && !ahead.next()?.is_alphanumeric()
+    {
         return Some(false);
     }
     // A dash may lead to who spoke: `— Привет! — сказал он.`
@@ -82,7 +101,8 @@ pub(super) fn is_between(before: &str, after: &str) -> Option<bool> {
 fn ends_without_capitals(text: &str) -> bool {
     let is_whole = |word: &str| {
         let is_long = word.chars().count() > 3 && word.chars().all(char::is_alphabetic);
-        is_long && !is_in(LONG_ABBREVIATIONS, word) && !is_in(TITLES, word) || is_in(SHORT_WORDS, word)
+        is_long && !is_in(LONG_ABBREVIATIONS, word) && !is_in(TITLES, word)
+            || is_in(SHORT_WORDS, word)
     };
     (text.ends_with(['!', '?']) || text.strip_suffix('.').map(last_word).is_some_and(is_whole))
         && !text.contains(char::is_uppercase)
@@ -90,14 +110,17 @@ fn ends_without_capitals(text: &str) -> bool {
 
 /// Its last word is a title, an initial, a German ordinal, or the number of an item in a list.
 fn is_abbreviated(text: &str, next: char) -> bool {
-    let Some(text) = text.strip_suffix('.') else { return false };
+    let Some(text) = text.strip_suffix('.') else {
+        return false;
+    };
     let line = text.rsplit('\n').next().unwrap_or_default().trim_start();
     let word = last_word(line);
     let lower = word.to_lowercase();
     let is_initial = |part: &str| part.chars().count() == 1 && part.chars().all(char::is_uppercase);
     if (1..=2).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_digit()) {
         let lead = text[..text.len() - word.len()].trim_end();
-        return word == line || is_in(BEFORE_ORDINALS, &last_word(lead).to_lowercase()) && !lead.ends_with("I am");
+        return word == line
+            || is_in(BEFORE_ORDINALS, &last_word(lead).to_lowercase()) && !lead.ends_with("I am");
     }
     // Not the end of `don't` or `Li's`.
     let stands_alone = !line[..line.len() - word.len()].ends_with(['\'', '’']);
@@ -108,7 +131,9 @@ fn is_abbreviated(text: &str, next: char) -> bool {
 }
 
 fn last_word(text: &str) -> &str {
-    text.rsplit(|c: char| !c.is_alphanumeric() && c != '.').next().unwrap_or_default()
+    text.rsplit(|c: char| !c.is_alphanumeric() && c != '.')
+        .next()
+        .unwrap_or_default()
 }
 
 fn is_in(list: &str, word: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use plugin_api::layers::{RopeConfig, Transformer};
 use plugin_api::mel::Mel;
-use plugin_api::op::Sight;
+use plugin_api::op::AttentionMask;
 use plugin_api::{Error, Host, Result, require};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -140,7 +140,9 @@ struct MelConfig {
 
 impl Config {
     pub fn read(host: &Host) -> Result<Self> {
-        let text = host.text(FILE)?.ok_or_else(|| Error::failed(format!("the checkpoint has no {FILE}")))?;
+        let text = host
+            .text(FILE)?
+            .ok_or_else(|| Error::failed(format!("the checkpoint has no {FILE}")))?;
         let qwen_file = format!("{QWEN_FOLDER}/config.json");
         let qwen: QwenConfig = host.json(&qwen_file)?;
         qwen.check().map_err(|error| error.within(qwen_file))?;
@@ -149,37 +151,72 @@ impl Config {
 
     fn parse(text: &str, qwen: QwenConfig) -> Result<Self> {
         fn part<T: DeserializeOwned>(root: &serde_json::Value, key: &str) -> Result<T> {
-            let part = root.get(key).ok_or_else(|| Error::failed(format!("it has no `{key}`")))?;
-            serde_path_to_error::deserialize(part).map_err(|error| Error::failed(error).within(format!("`{key}`")))
+            let part = root
+                .get(key)
+                .ok_or_else(|| Error::failed(format!("it has no `{key}`")))?;
+            serde_path_to_error::deserialize(part)
+                .map_err(|error| Error::failed(error).within(format!("`{key}`")))
         }
         let root = crate::yaml::parse(text).map_err(Error::failed)?;
         let llm: LlmConfig = part(&root, "llm")?;
-        require!(llm.class.ends_with("CosyVoice3LM"), "its `llm` is {:?}, and must be a CosyVoice3LM", llm.class);
+        require!(
+            llm.class.ends_with("CosyVoice3LM"),
+            "its `llm` is {:?}, and must be a CosyVoice3LM",
+            llm.class
+        );
         let mel = part::<MelConfig>(&root, "feat_extractor")?.checked()?;
-        let config = Self { llm, qwen, flow: part(&root, "flow")?, hift: part(&root, "hift")?, mel };
+        let config = Self {
+            llm,
+            qwen,
+            flow: part(&root, "flow")?,
+            hift: part(&root, "hift")?,
+            mel,
+        };
         config.check()?;
         Ok(config)
     }
 
     /// What the tensors' shapes cannot show.
     fn check(&self) -> Result<()> {
-        let Self { llm, flow, hift, mel, .. } = self;
+        let Self {
+            llm,
+            flow,
+            hift,
+            mel,
+            ..
+        } = self;
         let dit = &flow.decoder.estimator;
-        require!((1..=1024).contains(&llm.sampling.win_size), "`win_size` must be from 1 to 1024");
+        require!(
+            (1..=1024).contains(&llm.sampling.win_size),
+            "`win_size` must be from 1 to 1024"
+        );
         require!(
             (1..=flow.vocab_size).contains(&llm.speech_token_size),
             "`speech_token_size` exceeds the flow's codes"
         );
         let bands = [flow.input_size, flow.output_size, hift.in_channels];
-        require!(bands == [mel.bands; 3], "`flow` and `hift` must have the {} bands of `feat_extractor`", mel.bands);
         require!(
-            flow.token_mel_ratio > 0 && dit.static_chunk_size > 0 && dit.static_chunk_size % flow.token_mel_ratio == 0,
+            bands == [mel.bands; 3],
+            "`flow` and `hift` must have the {} bands of `feat_extractor`",
+            mel.bands
+        );
+        require!(
+            flow.token_mel_ratio > 0
+                && dit.static_chunk_size > 0
+                && dit.static_chunk_size % flow.token_mel_ratio == 0,
             "`static_chunk_size` must be a multiple of `token_mel_ratio`"
         );
-        require!((1..=1024).contains(&dit.depth), "the estimator's `depth` must be from 1 to 1024");
+        require!(
+            (1..=1024).contains(&dit.depth),
+            "the estimator's `depth` must be from 1 to 1024"
+        );
 
         let stages = hift.upsample_rates.len();
-        let by_stage = [&hift.upsample_kernel_sizes, &hift.source_resblock_kernel_sizes].map(Vec::len);
+        let by_stage = [
+            &hift.upsample_kernel_sizes,
+            &hift.source_resblock_kernel_sizes,
+        ]
+        .map(Vec::len);
         let kernels = hift.resblock_kernel_sizes.len();
         require!(
             (1..=8).contains(&stages)
@@ -189,12 +226,25 @@ impl Config {
                 && hift.resblock_dilation_sizes.len() == kernels,
             "the lists of `hift` do not have matching lengths"
         );
-        let dilations = hift.resblock_dilation_sizes.iter().chain(&hift.source_resblock_dilation_sizes).flatten();
-        let mut sizes = hift.upsample_rates.iter().chain(&hift.upsample_kernel_sizes).chain(dilations);
-        require!(sizes.all(|size| (1..=128).contains(size)), "the rates and sizes of `hift` must be from 1 to 128");
+        let dilations = hift
+            .resblock_dilation_sizes
+            .iter()
+            .chain(&hift.source_resblock_dilation_sizes)
+            .flatten();
+        let mut sizes = hift
+            .upsample_rates
+            .iter()
+            .chain(&hift.upsample_kernel_sizes)
+            .chain(dilations);
+        require!(
+            sizes.all(|size| (1..=128).contains(size)),
+            "the rates and sizes of `hift` must be from 1 to 128"
+        );
         let Stft { n_fft, hop_len } = hift.istft_params;
         require!(
-            (1..=n_fft.min(1024)).contains(&hop_len) && n_fft % (2 * hop_len) == 0 && n_fft < mel.hop,
+            (1..=n_fft.min(1024)).contains(&hop_len)
+                && n_fft % (2 * hop_len) == 0
+                && n_fft < mel.hop,
             "`n_fft` of `istft_params` must be an even multiple of `hop_len`, and shorter than a frame"
         );
         require!(
@@ -207,21 +257,45 @@ impl Config {
 
 impl MelConfig {
     fn checked(self) -> Result<Mel> {
-        let Self { n_fft: window, hop_size: hop, sampling_rate: sample_rate, .. } = self;
+        let Self {
+            n_fft: window,
+            hop_size: hop,
+            sampling_rate: sample_rate,
+            ..
+        } = self;
         require!(
-            window == self.win_size && (1..=window).contains(&hop) && window <= 1 << 14 && self.fmin == 0.0,
+            window == self.win_size
+                && (1..=window).contains(&hop)
+                && window <= 1 << 14
+                && self.fmin == 0.0,
             "`feat_extractor` needs `win_size` equal to `n_fft`, a `hop_size` within that, and `fmin` 0"
         );
-        require!((8_000..=192_000).contains(&sample_rate), "`sampling_rate` must be from 8000 to 192000");
+        require!(
+            (8_000..=192_000).contains(&sample_rate),
+            "`sampling_rate` must be from 8000 to 192000"
+        );
         let top_hz = self.fmax.unwrap_or(f64::from(sample_rate) / 2.0);
-        Ok(Mel { sample_rate, window, hop, padding: (window - hop) / 2, bands: self.num_mels, top_hz })
+        Ok(Mel {
+            sample_rate,
+            window,
+            hop,
+            padding: (window - hop) / 2,
+            bands: self.num_mels,
+            top_hz,
+        })
     }
 }
 
 impl QwenConfig {
     fn check(&self) -> Result<()> {
-        require!(self.num_attention_heads > 0, "`num_attention_heads` must not be 0");
-        require!((1..=1024).contains(&self.num_hidden_layers), "`num_hidden_layers` must be from 1 to 1024");
+        require!(
+            self.num_attention_heads > 0,
+            "`num_attention_heads` must not be 0"
+        );
+        require!(
+            (1..=1024).contains(&self.num_hidden_layers),
+            "`num_hidden_layers` must be from 1 to 1024"
+        );
         self.rope.base().map(drop)
     }
 
@@ -234,7 +308,7 @@ impl QwenConfig {
             mlp_width: self.intermediate_size,
             rope_base: self.rope.base().unwrap_or_default(),
             eps: self.rms_norm_eps,
-            sight: Sight::CAUSAL,
+            sight: AttentionMask::CAUSAL,
             attention_bias: true,
             output_bias: false,
             head_norms: false,
@@ -247,7 +321,11 @@ impl QwenConfig {
 impl HiftConfig {
     /// The samples of one mel frame.
     pub fn frame_samples(&self) -> usize {
-        self.upsample_rates.iter().fold(self.istft_params.hop_len, |samples, &rate| samples.saturating_mul(rate))
+        self.upsample_rates
+            .iter()
+            .fold(self.istft_params.hop_len, |samples, &rate| {
+                samples.saturating_mul(rate)
+            })
     }
 
     /// With the fundamental.

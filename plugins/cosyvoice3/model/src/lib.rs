@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 use plugin_api::describe::{Cloning, Signature};
 use plugin_api::{
-    Blueprint, Description, Error, Fields, Host, Io, Model, Offer, PortId, PortKind, Request, Result, Rows, StageId,
-    Task,
+    Blueprint, Description, Error, Fields, Host, Io, Model, Offer, PortId, PortKind, Request,
+    Result, Rows, StageId, Task,
 };
 
 use clip::{Speaker, SpeechTokenizer};
@@ -89,8 +89,13 @@ impl Model for CosyVoice3 {
         hift::istft::example(&mut examples, stage);
         Description {
             name: "cosyvoice3".into(),
-            signatures: vec![Signature { file: config::FILE.into(), holds: None }],
-            weight_files: files::PATHS.map(|(name, path)| (name.into(), path.into())).into(),
+            signatures: vec![Signature {
+                file: config::FILE.into(),
+                holds: None,
+            }],
+            weight_files: files::PATHS
+                .map(|(name, path)| (name.into(), path.into()))
+                .into(),
             stages: STAGES.map(String::from).into(),
             options: settings::options(),
             request_fields: settings::request_fields(),
@@ -104,11 +109,21 @@ impl Model for CosyVoice3 {
         let ids = PortKind::Ids { channels: 1 };
         let ports = Ports {
             text: blueprint.port("text", PortKind::Text),
-            speaker: blueprint.port("speaker", PortKind::Rows { channels: config.flow.spk_embed_dim }),
+            speaker: blueprint.port(
+                "speaker",
+                PortKind::Rows {
+                    channels: config.flow.spk_embed_dim,
+                },
+            ),
             talker_prompt: blueprint.port("talker_prompt", ids),
             flow_prompt: blueprint.port("flow_prompt", ids),
             codes: blueprint.port("codes", ids),
-            mel: blueprint.port("mel", PortKind::Rows { channels: config.flow.output_size + 1 }),
+            mel: blueprint.port(
+                "mel",
+                PortKind::Rows {
+                    channels: config.flow.output_size + 1,
+                },
+            ),
             audio: blueprint.port("audio", PortKind::Audio),
         };
         blueprint.offer = Offer {
@@ -152,10 +167,17 @@ impl Model for CosyVoice3 {
 
     fn custom_op(name: &str, inputs: &[Rows]) -> Result<Rows> {
         match (name, inputs) {
-            (talker::ras::NAME, [logits, settings, recent]) => talker::ras::function(logits, settings, recent),
+            (talker::ras::NAME, [logits, settings, recent]) => {
+                talker::ras::function(logits, settings, recent)
+            }
             (hift::source::NAME, [tones, noise, mix]) => hift::source::function(tones, noise, mix),
-            (hift::istft::NAME, [frames, earlier, window]) => hift::istft::function(frames, earlier, window),
-            _ => Err(Error::failed(format!("there is no custom op `{name}` with {} inputs", inputs.len()))),
+            (hift::istft::NAME, [frames, earlier, window]) => {
+                hift::istft::function(frames, earlier, window)
+            }
+            _ => Err(Error::failed(format!(
+                "there is no custom op `{name}` with {} inputs",
+                inputs.len()
+            ))),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Request fields and deploy options, and what they come to for one request.
 
-use plugin_api::describe::Takes;
+use plugin_api::describe::FieldType;
 use plugin_api::{Error, Field, Fields, Reference, Request, Result};
 
 const DEFAULT_MAX_INSTRUCTIONS: usize = 500;
@@ -20,12 +20,15 @@ pub const LANGUAGES: [&str; 11] = [
 ];
 
 /// The options that take one of a few words. The first is the default.
-const CHOICES: [(&str, [&str; 2]); 3] =
-    [("talker", ["base", "rl"]), ("sampler", ["ras", "standard"]), ("estimator", ["native", "onnx"])];
+const CHOICES: [(&str, [&str; 2]); 3] = [
+    ("talker", ["base", "rl"]),
+    ("sampler", ["ras", "standard"]),
+    ("estimator", ["native", "onnx"]),
+];
 
 /// A deployment may give each of these a default, and a request may override it.
 pub fn request_fields() -> Vec<Field> {
-    let number = |name, min, max| Field::new(name, Takes::Number { min, max });
+    let number = |name, min, max| Field::new(name, FieldType::Number { min, max });
     vec![
         number("temperature", 0.0, 100.0),
         Field::count("top_k", -1),
@@ -34,17 +37,17 @@ pub fn request_fields() -> Vec<Field> {
         number("presence_penalty", -2.0, 2.0),
         number("frequency_penalty", -2.0, 2.0),
         Field::count("min_tokens", 0),
-        Field::new("language", Takes::Text),
-        Field::new("instructions", Takes::Text),
+        Field::new("language", FieldType::Text),
+        Field::new("instructions", FieldType::Text),
     ]
 }
 
 pub fn options() -> Vec<Field> {
     let mut fields = request_fields();
-    fields.extend(CHOICES.map(|(name, _)| Field::new(name, Takes::Text)));
+    fields.extend(CHOICES.map(|(name, _)| Field::new(name, FieldType::Text)));
     fields.extend([
-        Field::new("flow_steps", Takes::Integer { min: 1, max: 100 }),
-        Field::new("voice", Takes::Text),
+        Field::new("flow_steps", FieldType::Integer { min: 1, max: 100 }),
+        Field::new("voice", FieldType::Text),
         Field::count("max_instructions_length", 0),
     ]);
     fields
@@ -55,7 +58,13 @@ pub fn unused_fields(options: &Fields) -> Vec<String> {
     if options.text("sampler") == Some("standard") {
         return Vec::new();
     }
-    ["repetition_penalty", "presence_penalty", "frequency_penalty"].map(String::from).into()
+    [
+        "repetition_penalty",
+        "presence_penalty",
+        "frequency_penalty",
+    ]
+    .map(String::from)
+    .into()
 }
 
 /// A bad default is an error at load, not in every request.
@@ -94,11 +103,18 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(options: &Fields, mut request: Request) -> Result<Self> {
-        let missing =
-            || Error::invalid("ref_audio", "is missing: CosyVoice3 needs a clip to clone, or a stored `voice`");
+        let missing = || {
+            Error::invalid(
+                "ref_audio",
+                "is missing: CosyVoice3 needs a clip to clone, or a stored `voice`",
+            )
+        };
         let clip = request.references.pop().ok_or_else(missing)?;
         let fields = request.fields.or(options);
-        let own_transcript = clip.transcript.clone().filter(|_| !clip.transcript_is_stored);
+        let own_transcript = clip
+            .transcript
+            .clone()
+            .filter(|_| !clip.transcript_is_stored);
         let mode = match (own_transcript, instructions(&fields, options)?) {
             (Some(_), _) if instructions(&request.fields, options)?.is_some() => {
                 let problem = "cannot come with a transcript (`ref_text`): CosyVoice3 follows one or the other";
@@ -106,7 +122,10 @@ impl Settings {
             }
             (Some(transcript), _) => Mode::ZeroShot(transcript),
             (None, Some(instructions)) => Mode::Instruct(instructions),
-            (None, None) => clip.transcript.clone().map_or(Mode::CrossLingual, Mode::ZeroShot),
+            (None, None) => clip
+                .transcript
+                .clone()
+                .map_or(Mode::CrossLingual, Mode::ZeroShot),
         };
         Ok(Self {
             clip,
@@ -131,18 +150,30 @@ fn is_english(fields: &Fields) -> Result<Option<bool>> {
     match language.split(['-', '_', ' ']).next().unwrap_or_default() {
         "" | "auto" => Ok(None),
         "en" | "eng" | "english" => Ok(Some(true)),
-        other if LANGUAGES.iter().chain(&CODES).any(|known| known.eq_ignore_ascii_case(other)) => Ok(Some(false)),
+        other
+            if LANGUAGES
+                .iter()
+                .chain(&CODES)
+                .any(|known| known.eq_ignore_ascii_case(other)) =>
+        {
+            Ok(Some(false))
+        }
         _ => Err(Error::not_one_of("language", given, LANGUAGES)),
     }
 }
 
 fn instructions(fields: &Fields, options: &Fields) -> Result<Option<String>> {
-    let limit = options.count("max_instructions_length").unwrap_or(DEFAULT_MAX_INSTRUCTIONS);
-    let given = fields.text("instructions").filter(|text| !text.trim().is_empty());
+    let limit = options
+        .count("max_instructions_length")
+        .unwrap_or(DEFAULT_MAX_INSTRUCTIONS);
+    let given = fields
+        .text("instructions")
+        .filter(|text| !text.trim().is_empty());
     match given.map(|text| text.chars().count()) {
-        Some(length) if length > limit => {
-            Err(Error::invalid("instructions", format!("must be at most {limit} characters, not {length}")))
-        }
+        Some(length) if length > limit => Err(Error::invalid(
+            "instructions",
+            format!("must be at most {limit} characters, not {length}"),
+        )),
         _ => Ok(given.map(String::from)),
     }
 }

@@ -20,11 +20,21 @@ pub fn parse(text: &str) -> Result<Value, String> {
     };
     let root = reader.document()?;
     let Content::Mapping(entries) = &reader.nodes[root].content else {
-        return Err(at(reader.nodes[root].line, "expected a mapping of settings"));
+        return Err(at(
+            reader.nodes[root].line,
+            "expected a mapping of settings",
+        ));
     };
-    let top_level =
-        entries.iter().map(|&(key, node)| Ok((reader.nodes[key].as_key()?, node))).collect::<Result<_, String>>()?;
-    Resolver { nodes: &reader.nodes, top_level, size: 0 }.value(root, 0)
+    let top_level = entries
+        .iter()
+        .map(|&(key, node)| Ok((reader.nodes[key].as_key()?, node)))
+        .collect::<Result<_, String>>()?;
+    Resolver {
+        nodes: &reader.nodes,
+        top_level,
+        size: 0,
+    }
+    .value(root, 0)
 }
 
 fn at(line: usize, problem: &str) -> String {
@@ -71,38 +81,58 @@ impl Reader<'_> {
     /// The next node, or `None` at the end of a collection or of the file.
     fn node(&mut self, depth: usize) -> Result<Option<usize>, String> {
         let (line, anchor, tag, content) = loop {
-            let Some(event) = self.events.next_event() else { return Ok(None) };
+            let Some(event) = self.events.next_event() else {
+                return Ok(None);
+            };
             let (event, span) = event.map_err(|error| at(error.marker().line(), error.info()))?;
             let line = span.start.line();
             if depth > MAX_DEPTH {
                 return Err(at(line, "nested too deeply"));
             }
             break match event {
-                Event::Nothing | Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd => continue,
+                Event::Nothing
+                | Event::StreamStart
+                | Event::DocumentStart(_)
+                | Event::DocumentEnd => continue,
                 Event::SequenceEnd | Event::MappingEnd | Event::StreamEnd => return Ok(None),
                 Event::Alias(anchor) => {
-                    let node = self.anchors.get(&anchor).ok_or_else(|| at(line, "an alias refers to itself"))?;
+                    let node = self
+                        .anchors
+                        .get(&anchor)
+                        .ok_or_else(|| at(line, "an alias refers to itself"))?;
                     return Ok(Some(*node));
                 }
-                Event::Scalar(text, style, anchor, tag) => (line, anchor, tag, Content::Scalar(text.into(), style)),
+                Event::Scalar(text, style, anchor, tag) => {
+                    (line, anchor, tag, Content::Scalar(text.into(), style))
+                }
                 Event::SequenceStart(anchor, tag) => (line, anchor, tag, self.sequence(depth + 1)?),
                 Event::MappingStart(anchor, tag) => (line, anchor, tag, self.mapping(depth + 1)?),
             };
         };
         let index = self.nodes.len();
-        self.nodes.push(Node { line, tag: tag.map(|tag| tag.into_owned()), content });
+        self.nodes.push(Node {
+            line,
+            tag: tag.map(|tag| tag.into_owned()),
+            content,
+        });
         self.anchors.insert(anchor, index);
         Ok(Some(index))
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Content, String> {
-        std::iter::from_fn(|| self.node(depth).transpose()).collect::<Result<_, _>>().map(Content::Sequence)
+        std::iter::from_fn(|| self.node(depth).transpose())
+            .collect::<Result<_, _>>()
+            .map(Content::Sequence)
     }
 
     fn mapping(&mut self, depth: usize) -> Result<Content, String> {
         let mut entries = Vec::new();
         while let Some(key) = self.node(depth)? {
-            entries.push((key, self.node(depth)?.ok_or_else(|| at(self.nodes[key].line, "a key has no value"))?));
+            entries.push((
+                key,
+                self.node(depth)?
+                    .ok_or_else(|| at(self.nodes[key].line, "a key has no value"))?,
+            ));
         }
         Ok(Content::Mapping(entries))
     }
@@ -120,21 +150,36 @@ impl Resolver<'_> {
         if depth > MAX_DEPTH {
             return Err(at(*line, "refers to itself, or is nested too deeply"));
         }
-        let is_string = tag.as_ref().is_some_and(|tag| tag.is_yaml_core_schema() && tag.suffix == "str");
-        let tag = tag.as_ref().filter(|tag| !tag.is_yaml_core_schema()).map(Tag::to_string);
-        let text_size = if let Content::Scalar(text, _) = content { text.len() } else { 0 };
-        self.grow(size_of::<Value>() + text_size + tag.as_ref().map_or(0, String::len), *line)?;
+        let is_string = tag
+            .as_ref()
+            .is_some_and(|tag| tag.is_yaml_core_schema() && tag.suffix == "str");
+        let tag = tag
+            .as_ref()
+            .filter(|tag| !tag.is_yaml_core_schema())
+            .map(Tag::to_string);
+        let text_size = if let Content::Scalar(text, _) = content {
+            text.len()
+        } else {
+            0
+        };
+        self.grow(
+            size_of::<Value>() + text_size + tag.as_ref().map_or(0, String::len),
+            *line,
+        )?;
 
         Ok(match (content, tag.as_deref()) {
-            (Content::Scalar(text, _), Some("!ref" | "!copy")) => {
-                self.reference(text, depth + 1)?.unwrap_or_else(|| text.as_str().into())
+            (Content::Scalar(text, _), Some("!ref" | "!copy")) => self
+                .reference(text, depth + 1)?
+                .unwrap_or_else(|| text.as_str().into()),
+            (Content::Scalar(text, ScalarStyle::Plain), Some(tag)) if text.is_empty() => {
+                serde_json::json!({"!": tag})
             }
-            (Content::Scalar(text, ScalarStyle::Plain), Some(tag)) if text.is_empty() => serde_json::json!({"!": tag}),
             (Content::Scalar(text, ScalarStyle::Plain), _) if !is_string => typed(text),
             (Content::Scalar(text, _), _) => text.as_str().into(),
-            (Content::Sequence(items), _) => {
-                items.iter().map(|&item| self.value(item, depth + 1)).collect::<Result<_, _>>()?
-            }
+            (Content::Sequence(items), _) => items
+                .iter()
+                .map(|&item| self.value(item, depth + 1))
+                .collect::<Result<_, _>>()?,
             (Content::Mapping(entries), tag) => {
                 let mut mapping = self.mapping(entries, depth + 1)?;
                 mapping.extend(tag.map(|tag| ("!".to_owned(), tag.into())));
@@ -143,7 +188,11 @@ impl Resolver<'_> {
         })
     }
 
-    fn mapping(&mut self, entries: &[(usize, usize)], depth: usize) -> Result<Map<String, Value>, String> {
+    fn mapping(
+        &mut self,
+        entries: &[(usize, usize)],
+        depth: usize,
+    ) -> Result<Map<String, Value>, String> {
         let (mut mapping, mut defaults) = (Map::new(), Value::Null);
         for &(key, node) in entries {
             let (line, key) = (self.nodes[key].line, self.nodes[key].as_key()?);
@@ -161,27 +210,38 @@ impl Resolver<'_> {
 
     fn grow(&mut self, bytes: usize, line: usize) -> Result<(), String> {
         self.size += bytes;
-        if self.size > MAX_SIZE { Err(at(line, "too large once its references are written out")) } else { Ok(()) }
+        if self.size > MAX_SIZE {
+            Err(at(line, "too large once its references are written out"))
+        } else {
+            Ok(())
+        }
     }
 
     /// `None` if the expression is neither a top-level key nor a product of numbers.
     fn reference(&mut self, expression: &str, depth: usize) -> Result<Option<Value>, String> {
         let mut factors = Vec::new();
         for factor in expression.split('*').map(str::trim) {
-            let key = factor.strip_prefix('<').and_then(|factor| factor.strip_suffix('>'));
+            let key = factor
+                .strip_prefix('<')
+                .and_then(|factor| factor.strip_suffix('>'));
             factors.push(match key.and_then(|key| self.top_level.get(key)) {
                 Some(&node) => Some(self.value(node, depth)?),
                 None => number(factor).map(Value::Number),
             });
         }
-        Ok(factors.into_iter().reduce(|left, right| product(&left?, &right?)).flatten())
+        Ok(factors
+            .into_iter()
+            .reduce(|left, right| product(&left?, &right?))
+            .flatten())
     }
 }
 
 /// YAML's `<<` key. What the mapping says itself comes first.
 fn merge(mapping: &mut Map<String, Value>, defaults: Value) {
     match defaults {
-        Value::Array(several) => several.into_iter().for_each(|defaults| merge(mapping, defaults)),
+        Value::Array(several) => several
+            .into_iter()
+            .for_each(|defaults| merge(mapping, defaults)),
         Value::Object(defaults) => {
             for (key, value) in defaults {
                 mapping.entry(key).or_insert(value);
@@ -209,7 +269,11 @@ fn typed(plain: &str) -> Value {
 
 fn number(text: &str) -> Option<Number> {
     let digits = (!text.starts_with('_')).then(|| text.replace('_', ""))?;
-    digits.parse::<i64>().map(Number::from).ok().or_else(|| Number::from_f64(digits.parse().ok()?))
+    digits
+        .parse::<i64>()
+        .map(Number::from)
+        .ok()
+        .or_else(|| Number::from_f64(digits.parse().ok()?))
 }
 
 #[cfg(test)]
@@ -218,7 +282,9 @@ mod tests {
 
     use super::parse;
 
-    const TINY: &str = include_str!("../../../../tests/fixtures/cosyvoice3/recipes/tiny-base/files/cosyvoice3.yaml");
+    const TINY: &str = include_str!(
+        "../../../../tests/fixtures/cosyvoice3/recipes/tiny-base/files/cosyvoice3.yaml"
+    );
 
     #[test]
     fn reads_the_tiny_recipe() {
@@ -230,16 +296,28 @@ mod tests {
             ("/llm/llm/pretrain_path", json!("")),
             ("/flow/decoder/cfm_params/content/sigma_min", json!(1e-6)),
             ("/flow/decoder/estimator/static_chunk_size", json!(10)),
-            ("/flow/decoder/estimator/num_decoding_left_chunks", json!(-1)),
+            (
+                "/flow/decoder/estimator/num_decoding_left_chunks",
+                json!(-1),
+            ),
             ("/hift/resblock_dilation_sizes/2", json!([1, 3, 5])),
             ("/feat_extractor/fmax", json!(null)),
             ("/feat_extractor/center", json!(false)),
-            ("/data_pipeline/0", json!({"!": "!name:cosyvoice.dataset.processor.parquet_opener"})),
-            ("/data_pipeline/1/feat_extractor/sampling_rate", json!(24000)),
+            (
+                "/data_pipeline/0",
+                json!({"!": "!name:cosyvoice.dataset.processor.parquet_opener"}),
+            ),
+            (
+                "/data_pipeline/1/feat_extractor/sampling_rate",
+                json!(24000),
+            ),
         ] {
             assert_eq!(config.pointer(pointer), Some(&value), "{pointer}");
         }
-        assert_eq!(parse(&format!("\u{feff}{}", TINY.replace('\n', "\r\n"))), Ok(config));
+        assert_eq!(
+            parse(&format!("\u{feff}{}", TINY.replace('\n', "\r\n"))),
+            Ok(config)
+        );
     }
 
     #[test]
@@ -252,17 +330,26 @@ mod tests {
             ("24_000", json!(24000)),
             ("nan", json!("nan")),
             ("", json!(null)),
-            ("{a: 1, <<: &x {a: 2, b: 3}, c: *x}", json!({"a": 1, "b": 3, "c": {"a": 2, "b": 3}})),
+            (
+                "{a: 1, <<: &x {a: 2, b: 3}, c: *x}",
+                json!({"a": 1, "b": 3, "c": {"a": 2, "b": 3}}),
+            ),
             ("!ref <six>", json!(6)),
             ("!ref 2 * <six>*<six>", json!(72)),
             ("!ref <six> * 0.5", json!(3.0)),
-            ("!ref <six> * 9223372036854775807", json!("<six> * 9223372036854775807")),
+            (
+                "!ref <six> * 9223372036854775807",
+                json!("<six> * 9223372036854775807"),
+            ),
             ("!ref <six> ** 2", json!("<six> ** 2")),
             ("!ref <folder> * 2", json!("<folder> * 2")),
             ("!ref <folder>/<six>", json!("<folder>/<six>")),
             ("!ref <missing>", json!("<missing>")),
         ] {
-            let config = parse(&format!("value: {text}\nsix: !ref <three> * 2\nthree: 3\nfolder: out")).unwrap();
+            let config = parse(&format!(
+                "value: {text}\nsix: !ref <three> * 2\nthree: 3\nfolder: out"
+            ))
+            .unwrap();
             assert_eq!(config["value"], value, "{text}");
         }
     }
@@ -278,7 +365,10 @@ mod tests {
             ("a: 1\n---\na: 2", "line 3: expected only one document"),
             ("a: 1\nb: [!ref <b>]", "line 2: refers to itself"),
             ("a: 1\nb: &b [*b]", "line 2: an alias refers to itself"),
-            (&format!("a:\n{}1", "- ".repeat(100_000)), "line 2: nested too deeply"),
+            (
+                &format!("a:\n{}1", "- ".repeat(100_000)),
+                "line 2: nested too deeply",
+            ),
             (&format!("a: 1\nb: {}", "[".repeat(100_000)), "line 2: "),
         ] {
             let error = parse(text).unwrap_err();
@@ -289,8 +379,18 @@ mod tests {
     #[test]
     fn refuses_files_that_expand_without_end() {
         for doubled in ["[*kN, *kN]", "[!ref <kN>, !ref <kN>]", "!ref <kN> * <kN>"] {
-            let level = |n: usize| format!("k{0}: &k{0} {1}\n", n + 1, doubled.replace('N', &n.to_string()));
-            let error = parse(&format!("k0: &k0 1\n{}", (0..30).map(level).collect::<String>())).unwrap_err();
+            let level = |n: usize| {
+                format!(
+                    "k{0}: &k{0} {1}\n",
+                    n + 1,
+                    doubled.replace('N', &n.to_string())
+                )
+            };
+            let error = parse(&format!(
+                "k0: &k0 1\n{}",
+                (0..30).map(level).collect::<String>()
+            ))
+            .unwrap_err();
             assert!(error.contains("too large"), "{error}");
         }
     }

@@ -3,8 +3,8 @@
 use plugin_api::blueprint::Traits;
 use plugin_api::op::Extent;
 use plugin_api::{
-    Blueprint, CacheId, Error, Graph, Io, Kind, Lane, ProgramId, Result, Rows, Scope, StageId, Value, WeightFormat,
-    WeightId,
+    Blueprint, CacheId, Error, Graph, Io, Kind, Lane, ProgramId, Result, Rows, Scope, StageId,
+    Value, WeightFormat, WeightId,
 };
 
 use crate::TALKER_FILE;
@@ -50,7 +50,11 @@ impl Backbone {
     ) -> Self {
         let stack = config.stack.transformer();
         let cache = blueprint.cache(stack.cache(false));
-        let traits = Traits { lowest_format: WeightFormat::Q4, sliceable: true, batch_rows: 64 };
+        let traits = Traits {
+            lowest_format: WeightFormat::Q4,
+            sliceable: true,
+            batch_rows: 64,
+        };
         let program = blueprint.program(stage, "step", traits, |g| {
             let rows = g.input(Kind::Ids, tables.len(), Extent::Steps);
             g.label(rows, "rows");
@@ -62,7 +66,12 @@ impl Backbone {
             // An error here goes straight into a pick.
             vec![g.at_least(WeightFormat::Q8, |g| heads(g, state))]
         });
-        Self { program, cache, width: tables.len(), context: config.max_position_embeddings }
+        Self {
+            program,
+            cache,
+            width: tables.len(),
+            context: config.max_position_embeddings,
+        }
     }
 
     pub fn check_fits(&self, rows: usize) -> Result<()> {
@@ -70,7 +79,11 @@ impl Backbone {
             "is too long: with its clips it takes {rows} rows, and the model holds {}; send it in parts",
             self.context
         );
-        if rows < self.context { Ok(()) } else { Err(Error::invalid("input", problem)) }
+        if rows < self.context {
+            Ok(())
+        } else {
+            Err(Error::invalid("input", problem))
+        }
     }
 
     /// Goes on from the latest milestone that is cached, and feeds the rows up to the last one. The rest are returned.
@@ -82,7 +95,13 @@ impl Backbone {
         inputs: &[Rows],
     ) -> Result<(Thread<'a>, Vec<i32>)> {
         self.check_fits(prompt.len())?;
-        let mut thread = Thread { backbone: self, io, lane: io.lane(), rows: 0, reserved: 0 };
+        let mut thread = Thread {
+            backbone: self,
+            io,
+            lane: io.lane(),
+            rows: 0,
+            reserved: 0,
+        };
         thread.reserve(prompt.len()).await;
         let key = |rows: usize| digest(&prompt.ids[..rows * self.width]);
         for &rows in prompt.milestones.iter().rev() {
@@ -92,10 +111,19 @@ impl Backbone {
             }
         }
         // The first is a voice, and the last is where a conversation stands.
-        for &rows in prompt.milestones.first().into_iter().chain(prompt.milestones.last()) {
+        for &rows in prompt
+            .milestones
+            .first()
+            .into_iter()
+            .chain(prompt.milestones.last())
+        {
             if rows > thread.rows {
-                let ids = Rows::ids(self.width, prompt.ids[thread.rows * self.width..rows * self.width].into());
-                io.call_prefix(self.program, &thread.lane, [&[ids], inputs].concat()).await;
+                let ids = Rows::ids(
+                    self.width,
+                    prompt.ids[thread.rows * self.width..rows * self.width].into(),
+                );
+                io.call_prefix(self.program, &thread.lane, [&[ids], inputs].concat())
+                    .await;
                 io.keep(&key(rows), [&thread.lane], Vec::new()).await;
                 thread.rows = rows;
             }
@@ -123,6 +151,11 @@ impl Thread<'_> {
         self.rows += ids.len();
         self.reserve(self.rows).await;
         let inputs = std::iter::once(ids).chain(inputs).collect();
-        Ok(self.io.call(self.backbone.program, &self.lane, inputs).await[0].as_ids()?.into())
+        Ok(self
+            .io
+            .call(self.backbone.program, &self.lane, inputs)
+            .await[0]
+            .as_ids()?
+            .into())
     }
 }

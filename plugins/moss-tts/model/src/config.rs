@@ -1,7 +1,7 @@
 //! A talker's `config.json`.
 
 use plugin_api::layers::Transformer;
-use plugin_api::op::Sight;
+use plugin_api::op::AttentionMask;
 use plugin_api::{Host, Result, require};
 use serde::Deserialize;
 
@@ -79,7 +79,9 @@ impl Config {
             Variant::Realtime => Self::Realtime(host.json("config.json")?),
             _ => Self::Delay(host.json("config.json")?),
         };
-        config.check().map_err(|error| error.within("config.json"))?;
+        config
+            .check()
+            .map_err(|error| error.within("config.json"))?;
         Ok(config)
     }
 
@@ -92,52 +94,96 @@ impl Config {
 
     fn check(&self) -> Result<()> {
         let Layout { books, pad } = self.layout();
-        require!((2..=256).contains(&books) && pad > 0, "it needs 2 to 256 codebooks that are not empty");
+        require!(
+            (2..=256).contains(&books) && pad > 0,
+            "it needs 2 to 256 codebooks that are not empty"
+        );
         let (language, tokens) = match self {
             Self::Delay(config) => {
-                require!(config.audio_vocab_size == pad as usize, "audio_pad_code must equal audio_vocab_size");
+                require!(
+                    config.audio_vocab_size == pad as usize,
+                    "audio_pad_code must equal audio_vocab_size"
+                );
                 (
                     &config.language_config,
-                    vec![config.start, config.end, config.user_slot, config.generate, config.drain],
+                    vec![
+                        config.start,
+                        config.end,
+                        config.user_slot,
+                        config.generate,
+                        config.drain,
+                    ],
                 )
             }
             Self::Realtime(config) => {
-                require!(config.audio_vocab_size >= pad as usize + 3, "audio_vocab_size has no room for the end code");
+                require!(
+                    config.audio_vocab_size >= pad as usize + 3,
+                    "audio_vocab_size has no room for the end code"
+                );
                 config.local_config.check()?;
-                let is_as_wide = config.local_config.hidden_size == config.language_config.stack.hidden_size;
-                require!(is_as_wide, "local_config and language_config differ in hidden_size");
-                (&config.language_config, vec![config.reference_audio_pad, config.text_pad])
+                let is_as_wide =
+                    config.local_config.hidden_size == config.language_config.stack.hidden_size;
+                require!(
+                    is_as_wide,
+                    "local_config and language_config differ in hidden_size"
+                );
+                (
+                    &config.language_config,
+                    vec![config.reference_audio_pad, config.text_pad],
+                )
             }
         };
-        let stray = tokens.into_iter().find(|&id| usize::try_from(id).map_or(true, |id| id >= language.vocab_size));
-        require!(stray.is_none(), "the token id {} is outside the vocabulary", stray.unwrap_or_default());
+        let stray = tokens
+            .into_iter()
+            .find(|&id| usize::try_from(id).map_or(true, |id| id >= language.vocab_size));
+        require!(
+            stray.is_none(),
+            "the token id {} is outside the vocabulary",
+            stray.unwrap_or_default()
+        );
         language.stack.check()
     }
 }
 
 impl DelayConfig {
     pub fn layout(&self) -> Layout {
-        Layout { books: self.n_vq, pad: self.audio_pad_code }
+        Layout {
+            books: self.n_vq,
+            pad: self.audio_pad_code,
+        }
     }
 }
 
 impl RealtimeConfig {
     pub fn layout(&self) -> Layout {
-        Layout { books: self.rvq, pad: self.audio_pad_token }
+        Layout {
+            books: self.rvq,
+            pad: self.audio_pad_token,
+        }
     }
 }
 
 impl Qwen3 {
     fn rope_base(&self) -> Option<f64> {
-        self.rope_theta.or(self.rope_parameters.as_ref().map(|rope| rope.rope_theta))
+        self.rope_theta
+            .or(self.rope_parameters.as_ref().map(|rope| rope.rope_theta))
     }
 
     fn check(&self) -> Result<()> {
-        require!(self.hidden_act.as_deref().is_none_or(|name| name == "silu"), "hidden_act must be silu");
+        require!(
+            self.hidden_act.as_deref().is_none_or(|name| name == "silu"),
+            "hidden_act must be silu"
+        );
         require!(self.rope_base().is_some(), "rope_theta is missing");
         let factor = self.rope_parameters.as_ref().and_then(|rope| rope.factor);
-        require!(factor.is_none_or(|factor| factor == 1.0), "scaled rotary positions are not supported");
-        require!((1..=1024).contains(&self.num_hidden_layers), "num_hidden_layers must be from 1 to 1024");
+        require!(
+            factor.is_none_or(|factor| factor == 1.0),
+            "scaled rotary positions are not supported"
+        );
+        require!(
+            (1..=1024).contains(&self.num_hidden_layers),
+            "num_hidden_layers must be from 1 to 1024"
+        );
         Ok(())
     }
 
@@ -150,7 +196,7 @@ impl Qwen3 {
             mlp_width: self.intermediate_size,
             rope_base: self.rope_base().unwrap_or_default(),
             eps: self.rms_norm_eps,
-            sight: Sight::CAUSAL,
+            sight: AttentionMask::CAUSAL,
             attention_bias: self.attention_bias,
             output_bias: self.attention_bias,
             head_norms: true,

@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 use plugin_api::describe::{Cloning, Signature};
 use plugin_api::{
-    Blueprint, Description, Error, Fields, Host, Io, Model, Offer, PortId, PortKind, Request, Result, Rows, StageId,
-    Task,
+    Blueprint, Description, Error, Fields, Host, Io, Model, Offer, PortId, PortKind, Request,
+    Result, Rows, StageId, Task,
 };
 
 use codec::{Decoder, Encoder};
@@ -62,10 +62,14 @@ struct Ports {
 
 impl Model for MossTts {
     fn describe() -> Description {
-        let signature =
-            |kind: &str| Signature { file: "config.json".into(), holds: Some(("/model_type".into(), kind.into())) };
-        let files =
-            [(TALKER_FILE, "model.safetensors".into()), (CODEC_FILE, format!("{}/model.safetensors", codec::FOLDER))];
+        let signature = |kind: &str| Signature {
+            file: "config.json".into(),
+            holds: Some(("/model_type".into(), kind.into())),
+        };
+        let files = [
+            (TALKER_FILE, "model.safetensors".into()),
+            (CODEC_FILE, format!("{}/model.safetensors", codec::FOLDER)),
+        ];
         Description {
             name: "moss-tts".into(),
             // Its relatives too, so that they are refused by name.
@@ -86,7 +90,9 @@ impl Model for MossTts {
         let layout = config.layout();
         codec.check(layout)?;
 
-        let frames = PortKind::Ids { channels: layout.books };
+        let frames = PortKind::Ids {
+            channels: layout.books,
+        };
         let ports = Ports {
             text: blueprint.port("text", PortKind::Text),
             recordings: blueprint.port("recordings", frames),
@@ -95,7 +101,11 @@ impl Model for MossTts {
             audio: blueprint.port("audio", PortKind::Audio),
         };
         let encoder = Encoder::load(&codec, layout.books, blueprint, ports);
-        let stage = blueprint.stage("talker", &[ports.text, ports.recordings], &[ports.frames, ports.unheard]);
+        let stage = blueprint.stage(
+            "talker",
+            &[ports.text, ports.recordings],
+            &[ports.frames, ports.unheard],
+        );
         let talker = match config {
             config::Config::Delay(config) => {
                 Talker::Delay(Delay::load(host, config, variant, blueprint, stage, ports)?)
@@ -108,7 +118,11 @@ impl Model for MossTts {
 
         let is_realtime = variant == Variant::Realtime;
         blueprint.offer = Offer {
-            languages: variant.languages().iter().map(|&name| name.into()).collect(),
+            languages: variant
+                .languages()
+                .iter()
+                .map(|&name| name.into())
+                .collect(),
             takes_any_language: true,
             unused_fields: settings::unused_fields(variant),
             sample_rate: codec.sampling_rate,
@@ -133,7 +147,13 @@ impl Model for MossTts {
             ..Offer::default()
         };
         tracing::info!("the variant is {}", variant.name());
-        Ok(Self { variant, options: options.clone(), encoder, talker, decoder })
+        Ok(Self {
+            variant,
+            options: options.clone(),
+            encoder,
+            talker,
+            decoder,
+        })
     }
 
     fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task> {
@@ -143,15 +163,29 @@ impl Model for MossTts {
                 ("encoder", _) => self.encoder.run(&io, &settings).await,
                 ("talker", Talker::Delay(talker)) => talker.run(&io, &settings).await,
                 ("talker", Talker::Realtime(talker)) => talker.run(&io, &settings).await,
-                _ => self.decoder.run(&io, settings.prefix().map(|prefix| self.encoder.whole_frames(prefix))).await,
+                _ => {
+                    self.decoder
+                        .run(
+                            &io,
+                            settings
+                                .prefix()
+                                .map(|prefix| self.encoder.whole_frames(prefix)),
+                        )
+                        .await
+                }
             }
         }))
     }
 
     fn custom_op(name: &str, inputs: &[Rows]) -> Result<Rows> {
         match (name, inputs) {
-            (sampler::NAME, [logits, settings, draws, said]) => sampler::function(logits, settings, draws, said),
-            _ => Err(Error::failed(format!("there is no custom op `{name}` with {} inputs", inputs.len()))),
+            (sampler::NAME, [logits, settings, draws, said]) => {
+                sampler::function(logits, settings, draws, said)
+            }
+            _ => Err(Error::failed(format!(
+                "there is no custom op `{name}` with {} inputs",
+                inputs.len()
+            ))),
         }
     }
 }

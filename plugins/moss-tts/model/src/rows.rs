@@ -16,7 +16,9 @@ impl Layout {
 
     /// Rows with no codes.
     pub fn rows(self, ids: impl IntoIterator<Item = i32>) -> Vec<i32> {
-        ids.into_iter().flat_map(|id| std::iter::once(id).chain(std::iter::repeat_n(self.pad, self.books))).collect()
+        ids.into_iter()
+            .flat_map(|id| std::iter::once(id).chain(std::iter::repeat_n(self.pad, self.books)))
+            .collect()
     }
 }
 
@@ -29,7 +31,11 @@ pub struct Prompt {
 
 impl Prompt {
     pub fn new(layout: Layout) -> Self {
-        Self { layout, ids: Vec::new(), milestones: Vec::new() }
+        Self {
+            layout,
+            ids: Vec::new(),
+            milestones: Vec::new(),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -50,6 +56,11 @@ impl Prompt {
 /// Names some ids in a cache.
 pub fn digest(ids: &[i32]) -> String {
     use sha2::{Digest, Sha256};
-    let hash = ids.iter().fold(Sha256::new(), |hash, id| hash.chain_update(id.to_le_bytes())).finalize();
+    let hash = ids
+        .iter()
+        .fold(Sha256::new(), |hash, id| {
+            hash.chain_update(id.to_le_bytes())
+        })
+        .finalize();
     format!("{:?}", &hash[..])
 }

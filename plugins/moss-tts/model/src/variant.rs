@@ -20,16 +20,30 @@ const RELATIVES: [(&str, &str); 5] = [
     ("moss_tts_local", "MOSS-TTS-Local-Transformer"),
     ("moss_tts_nano", "MOSS-TTS-Nano"),
     ("moss_ttsd", "MOSS-TTSD before 1.0"),
-    ("moss-audio-tokenizer", "MOSS's audio tokenizer, with no talker"),
-    ("moss-audio-tokenizer-nano", "MOSS-TTS-Nano's audio tokenizer"),
+    (
+        "moss-audio-tokenizer",
+        "MOSS's audio tokenizer, with no talker",
+    ),
+    (
+        "moss-audio-tokenizer-nano",
+        "MOSS-TTS-Nano's audio tokenizer",
+    ),
 ];
 
 pub fn model_types() -> impl Iterator<Item = &'static str> {
-    [DELAY, REALTIME].into_iter().chain(RELATIVES.map(|(kind, _)| kind))
+    [DELAY, REALTIME]
+        .into_iter()
+        .chain(RELATIVES.map(|(kind, _)| kind))
 }
 
 impl Variant {
-    const ALL: [Self; 5] = [Self::Tts, Self::Ttsd, Self::SoundEffect, Self::VoiceGenerator, Self::Realtime];
+    const ALL: [Self; 5] = [
+        Self::Tts,
+        Self::Ttsd,
+        Self::SoundEffect,
+        Self::VoiceGenerator,
+        Self::Realtime,
+    ];
 
     /// As the option `variant` takes it.
     pub fn name(self) -> &'static str {
@@ -39,10 +53,15 @@ impl Variant {
     pub fn detect(host: &Host, options: &Fields) -> Result<Self> {
         let config: Json = host.json("config.json")?;
         let is_realtime = is_realtime(&config)?;
-        let fitting = || Self::ALL.into_iter().filter(|variant| (*variant == Self::Realtime) == is_realtime);
+        let fitting = || {
+            Self::ALL
+                .into_iter()
+                .filter(|variant| (*variant == Self::Realtime) == is_realtime)
+        };
         if let Some(name) = options.text("variant") {
             let named = fitting().find(|variant| variant.name().eq_ignore_ascii_case(name));
-            return named.ok_or_else(|| Error::not_one_of("variant", name, fitting().map(Self::name)));
+            return named
+                .ok_or_else(|| Error::not_one_of("variant", name, fitting().map(Self::name)));
         }
         if is_realtime {
             return Ok(Self::Realtime);
@@ -52,13 +71,17 @@ impl Variant {
             Some(script) => script.contains("- Scene:"),
             None => host.checkpoint_name()?.to_lowercase().contains("ttsd"),
         };
-        let backbone = config["language_config"]["_name_or_path"].as_str().unwrap_or_default();
-        Ok(match (is_dialogue, backbone.contains("1.7B"), config["n_vq"] == 32) {
-            (true, ..) => Self::Ttsd,
-            (_, true, _) => Self::VoiceGenerator,
-            (.., true) => Self::Tts,
-            _ => Self::SoundEffect,
-        })
+        let backbone = config["language_config"]["_name_or_path"]
+            .as_str()
+            .unwrap_or_default();
+        Ok(
+            match (is_dialogue, backbone.contains("1.7B"), config["n_vq"] == 32) {
+                (true, ..) => Self::Ttsd,
+                (_, true, _) => Self::VoiceGenerator,
+                (.., true) => Self::Tts,
+                _ => Self::SoundEffect,
+            },
+        )
     }
 
     /// Those that the publisher lists. A request may name others.
@@ -83,7 +106,12 @@ impl Variant {
             Self::VoiceGenerator => (1.5, 0.6, 50, 1.1),
             Self::Realtime => (0.8, 0.6, 30, 1.1),
         };
-        Sampling { temperature, top_k, top_p, repetition_penalty }
+        Sampling {
+            temperature,
+            top_k,
+            top_p,
+            repetition_penalty,
+        }
     }
 }
 
@@ -96,7 +124,9 @@ fn is_realtime(config: &Json) -> Result<bool> {
         other => RELATIVES
             .iter()
             .find(|(kind, _)| *kind == other)
-            .map_or(format!("of the model_type {other:?}"), |(_, name)| name.to_string()),
+            .map_or(format!("of the model_type {other:?}"), |(_, name)| {
+                name.to_string()
+            }),
     };
     Err(Error::failed(format!(
         "it is {relative}, which Descant does not run. Of this family it runs MOSS-TTS, MOSS-TTSD-v1.0, \

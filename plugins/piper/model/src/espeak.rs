@@ -15,7 +15,8 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const FRACTIONS: &str = "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞";
 
 /// A mark inside a word or a number, as in `3,5`, ends nothing.
-static CLAUSE_END: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"[,;:.!?]+["'”“’»«)\]]*(?: |$)"#).unwrap());
+static CLAUSE_END: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"[,;:.!?]+["'”“’»«)\]]*(?: |$)"#).unwrap());
 /// Such as `(en)`, around a foreign word.
 static LANGUAGE_SWITCH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\([^)]*\)").unwrap());
 
@@ -26,8 +27,14 @@ pub struct Espeak {
 impl Espeak {
     pub fn new(language: &str) -> Result<Self> {
         // In version 1.51, `cmn` turns Chinese characters into pinyin and then reads that as English.
-        let language = if language == "cmn" { "cmn-latn-pinyin" } else { language };
-        let espeak = Self { language: language.into() };
+        let language = if language == "cmn" {
+            "cmn-latn-pinyin"
+        } else {
+            language
+        };
+        let espeak = Self {
+            language: language.into(),
+        };
         espeak.clause_phonemes("a")?;
         Ok(espeak)
     }
@@ -35,7 +42,9 @@ impl Espeak {
     /// The program prints no punctuation, which the voices need, so it reads each clause apart.
     pub fn phonemes(&self, sentence: &str) -> Result<String> {
         let text = plain(&self.normalised(sentence)?);
-        let spoken = clauses(&text).into_iter().filter(|(words, _)| words.contains(char::is_alphanumeric));
+        let spoken = clauses(&text)
+            .into_iter()
+            .filter(|(words, _)| words.contains(char::is_alphanumeric));
         let parts = spoken.map(|(words, mark)| Ok(self.clause_phonemes(words)? + mark));
         Ok(parts.collect::<Result<Vec<_>>>()?.join(" "))
     }
@@ -43,7 +52,10 @@ impl Espeak {
     /// The text in NFKC, apart from the fractions that the program can read. NFKC alone makes `1½` into `11⁄2`.
     fn normalised(&self, text: &str) -> Result<String> {
         let mut readable = String::new();
-        for fraction in FRACTIONS.chars().filter(|&fraction| text.contains(fraction)) {
+        for fraction in FRACTIONS
+            .chars()
+            .filter(|&fraction| text.contains(fraction))
+        {
             let printed = self.run(&fraction.to_string())?;
             if !printed.trim().is_empty() && !LANGUAGE_SWITCH.is_match(&printed) {
                 readable.push(fraction);
@@ -51,11 +63,16 @@ impl Espeak {
         }
         let mut normalised = String::new();
         for part in text.split_inclusive(is_number_form) {
-            let form = part.chars().next_back().filter(|&last| is_number_form(last));
+            let form = part
+                .chars()
+                .next_back()
+                .filter(|&last| is_number_form(last));
             normalised.extend(part.trim_end_matches(is_number_form).nfkc());
             match form {
                 Some(form) if readable.contains(form) => normalised += &format!(" {form} "),
-                Some(form) => normalised += &format!(" {} ", String::from_iter(form.nfkc()).replace('⁄', "/")),
+                Some(form) => {
+                    normalised += &format!(" {} ", String::from_iter(form.nfkc()).replace('⁄', "/"))
+                }
                 None => {}
             }
         }
@@ -75,9 +92,9 @@ impl Espeak {
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         output(&mut command, text, TIMEOUT).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => {
-                Error::failed(format!("phonemes for `{language}` need {PROGRAM}, which is not on PATH; install it"))
-            }
+            io::ErrorKind::NotFound => Error::failed(format!(
+                "phonemes for `{language}` need {PROGRAM}, which is not on PATH; install it"
+            )),
             _ => Error::failed(format!("`{PROGRAM} -v {language}` failed: {error}")),
         })
     }
@@ -101,7 +118,9 @@ fn plain(text: &str) -> String {
 /// Each clause with its own punctuation, and the one mark that the voice is given after it.
 fn clauses(text: &str) -> Vec<(&str, &str)> {
     // A full stop within a sentence is an abbreviation's or an ordinal's, which the program knows how to read.
-    let ends = CLAUSE_END.find_iter(text).filter(|end| end.as_str() != ". ");
+    let ends = CLAUSE_END
+        .find_iter(text)
+        .filter(|end| end.as_str() != ". ");
     let (mut start, mut clauses) = (0, Vec::new());
     for end in ends {
         let marks = end.as_str().trim_end_matches(|c| !",;:.!?".contains(c));
@@ -113,8 +132,16 @@ fn clauses(text: &str) -> Vec<(&str, &str)> {
 }
 
 fn output(command: &mut Command, input: &str, timeout: Duration) -> io::Result<String> {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
+    let (mut stdin, stdout) = child
+        .stdin
+        .take()
+        .zip(child.stdout.take())
+        .expect("both are piped");
     let (line, (sender, receiver)) = (format!("{input}\n"), mpsc::channel());
     std::thread::spawn(move || {
         // A child that stops reading has failed, and its status says so.
@@ -122,12 +149,20 @@ fn output(command: &mut Command, input: &str, timeout: Duration) -> io::Result<S
         drop(stdin);
         let _ = sender.send(io::read_to_string(stdout));
     });
-    let printed = receiver.recv_timeout(timeout).unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+    let printed = receiver
+        .recv_timeout(timeout)
+        .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
     if printed.is_err() {
         let _ = child.kill();
     }
     let (status, printed) = (child.wait()?, printed?);
-    if status.success() { Ok(printed) } else { Err(io::Error::other(format!("{status}; does it have that language?"))) }
+    if status.success() {
+        Ok(printed)
+    } else {
+        Err(io::Error::other(format!(
+            "{status}; does it have that language?"
+        )))
+    }
 }
 
 #[cfg(test)]
@@ -137,16 +172,35 @@ mod tests {
     #[test]
     fn clauses_keep_their_marks() {
         let text = plain("Am 3. Mai,\r\nsagt\u{a0}er: „3,5\u{1}[[Grad]]?“");
-        assert_eq!(clauses(&text), [("Am 3. Mai, ", ","), ("sagt er: ", ":"), ("„3,5 Grad ?“", "?")]);
+        assert_eq!(
+            clauses(&text),
+            [
+                ("Am 3. Mai, ", ","),
+                ("sagt er: ", ":"),
+                ("„3,5 Grad ?“", "?")
+            ]
+        );
         assert_eq!(clauses("ohne Ende"), [("ohne Ende", "")]);
     }
 
     #[cfg(unix)]
     #[test]
     fn a_child_is_fed_timed_and_checked() {
-        assert_eq!(output(&mut Command::new("cat"), "-v é", TIMEOUT).unwrap(), "-v é\n");
-        let slow = output(Command::new("sleep").arg("60"), "", Duration::from_millis(20));
+        assert_eq!(
+            output(&mut Command::new("cat"), "-v é", TIMEOUT).unwrap(),
+            "-v é\n"
+        );
+        let slow = output(
+            Command::new("sleep").arg("60"),
+            "",
+            Duration::from_millis(20),
+        );
         assert_eq!(slow.unwrap_err().kind(), io::ErrorKind::TimedOut);
-        assert!(output(&mut Command::new("false"), "", TIMEOUT).unwrap_err().to_string().contains("exit status: 1"));
+        assert!(
+            output(&mut Command::new("false"), "", TIMEOUT)
+                .unwrap_err()
+                .to_string()
+                .contains("exit status: 1")
+        );
     }
 }

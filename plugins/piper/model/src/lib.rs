@@ -13,10 +13,10 @@ mod voice;
 use std::sync::Arc;
 
 use phonemizer::Phonemizer;
-use plugin_api::describe::{SeparateVoice, Signature, Takes};
+use plugin_api::describe::{FieldType, SeparateVoice, Signature};
 use plugin_api::{
-    Blueprint, Description, Error, Field, Fields, Host, Io, Model, NetworkId, PortId, PortKind, Request, Result, Rows,
-    StageId, Task,
+    Blueprint, Description, Error, Field, Fields, Host, Io, Model, NetworkId, PortId, PortKind,
+    Request, Result, Rows, StageId, Task,
 };
 use speech::Speech;
 use vits::{Vits, VoiceFile, spline};
@@ -39,7 +39,7 @@ pub struct Piper {
 }
 
 fn request_fields() -> Vec<Field> {
-    let number = |name, min, max| Field::new(name, Takes::Number { min, max });
+    let number = |name, min, max| Field::new(name, FieldType::Number { min, max });
     vec![
         number("noise_scale", 0.0, 2.0),
         number("length_scale", 0.25, 4.0),
@@ -51,16 +51,21 @@ fn request_fields() -> Vec<Field> {
 impl Model for Piper {
     fn describe() -> Description {
         let options = [
-            Field::new("voice", Takes::Text),
-            Field::new("voices", Takes::Anything),
-            Field::new("phonemizer", Takes::Text),
+            Field::new("voice", FieldType::Text),
+            Field::new("voices", FieldType::Anything),
+            Field::new("phonemizer", FieldType::Text),
         ];
         let mut examples = Blueprint::default();
         let stage = examples.stage(STAGE, &[], &[]);
         spline::example(&mut examples, stage);
         Description {
             name: "piper".into(),
-            signatures: ["*.onnx.json", "voices.json"].map(|file| Signature { file: file.into(), holds: None }).into(),
+            signatures: ["*.onnx.json", "voices.json"]
+                .map(|file| Signature {
+                    file: file.into(),
+                    holds: None,
+                })
+                .into(),
             stages: vec![STAGE.into()],
             options: options.into_iter().chain(request_fields()).collect(),
             request_fields: request_fields(),
@@ -82,17 +87,26 @@ impl Model for Piper {
                 Err(error) => tracing::warn!("the voice {name} is not listed: {error}"),
             }
             separate.sex = speakers::sex_of(&name);
-            separate.options.0.insert("voice".into(), name.as_str().into());
+            separate
+                .options
+                .0
+                .insert("voice".into(), name.as_str().into());
             SeparateVoice { name, ..separate }
         };
-        Ok(locate::voice_names(options, &files)?.into_iter().map(describe).collect())
+        Ok(locate::voice_names(options, &files)?
+            .into_iter()
+            .map(describe)
+            .collect())
     }
 
     fn load(host: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self> {
         let file = locate::network_file(options.text("voice").unwrap_or_default(), &host.files()?)?;
         let voice = Voice::read(host, &file)?;
         let phonemizer = Phonemizer::choose(options.text("phonemizer").unwrap_or("auto"), &voice)?;
-        tracing::info!("Piper voice {file}, with phonemes from {}", phonemizer.name());
+        tracing::info!(
+            "Piper voice {file}, with phonemes from {}",
+            phonemizer.name()
+        );
 
         let text = blueprint.port("text", PortKind::Text);
         let audio = blueprint.port("audio", PortKind::Audio);
@@ -101,13 +115,16 @@ impl Model for Piper {
         let network = blueprint.network(stage, &file);
         let vits = match Vits::declare(&VoiceFile::open(host, &file)?, blueprint, stage) {
             Ok(vits) => {
-                let disagrees = |error: Error| error.within(format!("{file}.json disagrees with {file}"));
+                let disagrees =
+                    |error: Error| error.within(format!("{file}.json disagrees with {file}"));
                 voice.check_against(&vits.sizes).map_err(disagrees)?;
                 blueprint.stages[stage.0].networks_replace_programs = true;
                 Some(vits)
             }
             Err(reason) => {
-                tracing::warn!("{file} can run only on the slower onnx backend, since it is not recognised: {reason}");
+                tracing::warn!(
+                    "{file} can run only on the slower onnx backend, since it is not recognised: {reason}"
+                );
                 None
             }
         };
@@ -117,13 +134,26 @@ impl Model for Piper {
         offer.voices = voice.speakers();
         offer.has_native_speed = true;
         offer.takes_live_text = true;
-        offer.segment_gap_seconds = options.number("sentence_silence").unwrap_or(speech::SILENCE_SECONDS);
+        offer.segment_gap_seconds = options
+            .number("sentence_silence")
+            .unwrap_or(speech::SILENCE_SECONDS);
         offer.segment_gap_field = Some("sentence_silence".into());
         offer.languages.extend(voice.language());
         offer.streams_exactly = true;
         // An ONNX runtime draws its own noise, so only a trial without any can be repeated on every backend.
-        offer.trial_fields.0.extend(["noise_scale", "noise_w"].map(|name| (name.into(), 0.into())));
-        Ok(Self { voice, phonemizer, defaults: options.clone(), vits, network, text, audio })
+        offer
+            .trial_fields
+            .0
+            .extend(["noise_scale", "noise_w"].map(|name| (name.into(), 0.into())));
+        Ok(Self {
+            voice,
+            phonemizer,
+            defaults: options.clone(),
+            vits,
+            network,
+            text,
+            audio,
+        })
     }
 
     fn open(self: Arc<Self>, _: StageId, request: Request, io: Io) -> Result<Task> {

@@ -9,8 +9,12 @@ const DEFAULT_VOICE: &str = "en_US-ljspeech-medium";
 pub fn voice_names(options: &Fields, files: &[String]) -> Result<Vec<String>> {
     let mut names = Vec::from_iter(options.text("voice").map(String::from));
     if let Some(given) = options.0.get("voices") {
-        let listed: Vec<String> = serde_json::from_value(given.clone())
-            .map_err(|_| Error::invalid("voices", format!("must be a list of names, such as [\"{DEFAULT_VOICE}\"]")))?;
+        let listed: Vec<String> = serde_json::from_value(given.clone()).map_err(|_| {
+            Error::invalid(
+                "voices",
+                format!("must be a list of names, such as [\"{DEFAULT_VOICE}\"]"),
+            )
+        })?;
         for name in listed {
             if !names.contains(&name) {
                 names.push(name);
@@ -40,19 +44,27 @@ pub fn network_file(name: &str, files: &[String]) -> Result<String> {
 }
 
 fn local_voices(files: &[String]) -> impl Iterator<Item = &str> {
-    files.iter().filter_map(|file| file.strip_suffix(".onnx.json"))
+    files
+        .iter()
+        .filter_map(|file| file.strip_suffix(".onnx.json"))
 }
 
 fn published_file(name: &str) -> Result<String> {
-    let is_plain = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let is_plain =
+        |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
     match *name.split('-').collect::<Vec<_>>() {
         [locale, speaker, quality] if name.split('-').all(is_plain) => {
-            let language = locale.split_once('_').map_or(locale, |(language, _)| language);
-            Ok(format!("{language}/{locale}/{speaker}/{quality}/{name}.onnx"))
+            let language = locale
+                .split_once('_')
+                .map_or(locale, |(language, _)| language);
+            Ok(format!(
+                "{language}/{locale}/{speaker}/{quality}/{name}.onnx"
+            ))
         }
-        _ => {
-            Err(Error::invalid("voice", format!("must be LOCALE-NAME-QUALITY, such as {DEFAULT_VOICE}, not `{name}`")))
-        }
+        _ => Err(Error::invalid(
+            "voice",
+            format!("must be LOCALE-NAME-QUALITY, such as {DEFAULT_VOICE}, not `{name}`"),
+        )),
     }
 }
 
@@ -68,11 +80,23 @@ mod tests {
 
     #[test]
     fn a_published_name_gives_its_path() {
-        assert_eq!(network_file(DEFAULT_VOICE, &[]).unwrap(), "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx");
+        assert_eq!(
+            network_file(DEFAULT_VOICE, &[]).unwrap(),
+            "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+        );
         let clone = ["voices.json".into()];
-        assert_eq!(network_file("de_DE-eva_k-x_low", &clone).unwrap(), "de/de_DE/eva_k/x_low/de_DE-eva_k-x_low.onnx");
+        assert_eq!(
+            network_file("de_DE-eva_k-x_low", &clone).unwrap(),
+            "de/de_DE/eva_k/x_low/de_DE-eva_k-x_low.onnx"
+        );
         for name in ["amy", "en_US--low", "../x-y-z", ""] {
-            assert!(network_file(name, &[]).unwrap_err().message.contains("LOCALE-NAME-QUALITY"), "{name}");
+            assert!(
+                network_file(name, &[])
+                    .unwrap_err()
+                    .message
+                    .contains("LOCALE-NAME-QUALITY"),
+                "{name}"
+            );
         }
     }
 
@@ -80,7 +104,12 @@ mod tests {
     fn a_folder_has_only_its_own_voices() {
         let files = ["a.onnx", "a.onnx.json", "b.onnx", "b.onnx.json"].map(String::from);
         assert_eq!(network_file("b", &files).unwrap(), "b.onnx");
-        assert!(network_file("c", &files).unwrap_err().message.contains("a, b"));
+        assert!(
+            network_file("c", &files)
+                .unwrap_err()
+                .message
+                .contains("a, b")
+        );
     }
 
     #[test]
@@ -89,7 +118,15 @@ mod tests {
         assert_eq!(names(json!({}), &[]).unwrap(), [DEFAULT_VOICE]);
         assert_eq!(names(json!({}), &files).unwrap(), ["a", "b"]);
         assert_eq!(names(json!({"voice": "b"}), &files).unwrap(), ["b"]);
-        assert_eq!(names(json!({"voice": "b", "voices": ["a", "b", "a"]}), &files).unwrap(), ["b", "a"]);
-        assert!(names(json!({"voices": "a, b"}), &files).unwrap_err().message.contains("must be a list"));
+        assert_eq!(
+            names(json!({"voice": "b", "voices": ["a", "b", "a"]}), &files).unwrap(),
+            ["b", "a"]
+        );
+        assert!(
+            names(json!({"voices": "a, b"}), &files)
+                .unwrap_err()
+                .message
+                .contains("must be a list")
+        );
     }
 }

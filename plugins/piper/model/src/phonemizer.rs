@@ -21,11 +21,18 @@ impl Phonemizer {
             return Err(Error::not_one_of("phonemizer", choice, CHOICES));
         }
         // Some exporters wrote the name of Python's enum, such as `PhonemeType.ESPEAK`, in place of its value.
-        let kind = voice.phoneme_type.as_deref().unwrap_or("espeak").trim_start_matches("PhonemeType.").to_lowercase();
+        let kind = voice
+            .phoneme_type
+            .as_deref()
+            .unwrap_or("espeak")
+            .trim_start_matches("PhonemeType.")
+            .to_lowercase();
         let language = match (&*kind, &voice.espeak) {
             ("text", _) => return Ok(Self::Letters),
             ("espeak", Some(espeak)) => &espeak.voice,
-            ("espeak", None) => return Err(Error::failed("the voice's config has no `espeak.voice`")),
+            ("espeak", None) => {
+                return Err(Error::failed("the voice's config has no `espeak.voice`"));
+            }
             (other, _) => return Err(Error::not_one_of("phoneme_type", other, ["espeak", "text"])),
         };
         match (choice, Accent::of_espeak_voice(language)) {
@@ -59,14 +66,20 @@ impl Phonemizer {
             Self::Letters => !voice.knows_letters_of(&word.to_lowercase()),
         };
         let words = Vec::from_iter(sentence.split_whitespace());
-        words.split(|word| !is_unreadable(word)).filter(|run| !run.is_empty()).map(|run| run.join(" ")).collect()
+        words
+            .split(|word| !is_unreadable(word))
+            .filter(|run| !run.is_empty())
+            .map(|run| run.join(" "))
+            .collect()
     }
 
     pub fn phonemes(&self, sentence: &str) -> Result<String> {
         match self {
             Self::English(english) => Ok(english.phonemes(sentence)),
             Self::Espeak(espeak) => espeak.phonemes(sentence),
-            Self::Letters => Ok(Vec::from_iter(sentence.split_whitespace()).join(" ").to_lowercase()),
+            Self::Letters => Ok(Vec::from_iter(sentence.split_whitespace())
+                .join(" ")
+                .to_lowercase()),
         }
     }
 }
@@ -81,7 +94,10 @@ mod tests {
     #[test]
     fn espeak_reads_fractions_as_fractions_and_chinese_as_chinese() {
         if Espeak::new("de").is_err() {
-            assert!(std::env::var_os("DESCANT_REQUIRE_TOOLS").is_none(), "espeak-ng is missing");
+            assert!(
+                std::env::var_os("DESCANT_REQUIRE_TOOLS").is_none(),
+                "espeak-ng is missing"
+            );
             return eprintln!("skipped: espeak-ng is missing");
         }
         let read = |language, text| Espeak::new(language).unwrap().phonemes(text).unwrap();
@@ -95,21 +111,44 @@ mod tests {
 
     #[test]
     fn the_voice_and_the_option_choose_together() {
-        let read = |choice, config| Phonemizer::choose(choice, &voice(config))?.phonemes("Go\r\nfar");
-        assert_eq!(read("auto", json!({"espeak": {"voice": "en"}})).unwrap(), "ɡˈəʊ fˈɑː");
-        assert_eq!(read("builtin", json!({"espeak": {"voice": "en-us"}})).unwrap(), "ɡˈoʊ fˈɑːɹ");
-        assert_eq!(read("auto", json!({"phoneme_type": "text"})).unwrap(), "go far");
-        assert_eq!(read("auto", json!({"phoneme_type": "PhonemeType.TEXT"})).unwrap(), "go far");
+        let read =
+            |choice, config| Phonemizer::choose(choice, &voice(config))?.phonemes("Go\r\nfar");
+        assert_eq!(
+            read("auto", json!({"espeak": {"voice": "en"}})).unwrap(),
+            "ɡˈəʊ fˈɑː"
+        );
+        assert_eq!(
+            read("builtin", json!({"espeak": {"voice": "en-us"}})).unwrap(),
+            "ɡˈoʊ fˈɑːɹ"
+        );
+        assert_eq!(
+            read("auto", json!({"phoneme_type": "text"})).unwrap(),
+            "go far"
+        );
+        assert_eq!(
+            read("auto", json!({"phoneme_type": "PhonemeType.TEXT"})).unwrap(),
+            "go far"
+        );
         let old_export = json!({"phoneme_type": "PhonemeType.ESPEAK", "espeak": {"voice": "en"}});
         assert_eq!(read("auto", old_export).unwrap(), "ɡˈəʊ fˈɑː");
         for (choice, config, complaint) in [
             ("auto", json!({"espeak": {"voice": "ar"}}), "vowel marks"),
-            ("builtin", json!({"espeak": {"voice": "de"}}), "only English"),
+            (
+                "builtin",
+                json!({"espeak": {"voice": "de"}}),
+                "only English",
+            ),
             ("auto", json!({"phoneme_type": "pinyin"}), "phoneme_type"),
             ("auto", json!({}), "espeak.voice"),
             ("best", json!({}), "builtin"),
         ] {
-            assert!(read(choice, config).unwrap_err().message.contains(complaint), "{complaint}");
+            assert!(
+                read(choice, config)
+                    .unwrap_err()
+                    .message
+                    .contains(complaint),
+                "{complaint}"
+            );
         }
     }
 }

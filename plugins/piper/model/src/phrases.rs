@@ -27,19 +27,36 @@ pub struct Phrases {
 
 impl Phrases {
     pub fn new(is_live: bool) -> Self {
-        Self { sentences: Sentences::default(), is_live, shortest_clause: SHORTEST_FIRST_CLAUSE }
+        Self {
+            sentences: Sentences::default(),
+            is_live,
+            shortest_clause: SHORTEST_FIRST_CLAUSE,
+        }
     }
 
     /// Gives the phrases that are now complete.
     pub fn push(&mut self, text: &str) -> Vec<Phrase> {
         if !self.is_live {
-            return self.sentences.push(text).into_iter().map(whole_sentence).collect();
+            return self
+                .sentences
+                .push(text)
+                .into_iter()
+                .map(whole_sentence)
+                .collect();
         }
         let mut phrases = Vec::new();
         for character in text.chars() {
-            phrases.extend(self.sentences.push(character.encode_utf8(&mut [0; 4])).into_iter().map(whole_sentence));
+            phrases.extend(
+                self.sentences
+                    .push(character.encode_utf8(&mut [0; 4]))
+                    .into_iter()
+                    .map(whole_sentence),
+            );
             if is_clause(self.sentences.pending(), self.shortest_clause) {
-                phrases.extend(self.sentences.finish().map(|text| Phrase { text, ends_sentence: false }));
+                phrases.extend(self.sentences.finish().map(|text| Phrase {
+                    text,
+                    ends_sentence: false,
+                }));
             }
             if !phrases.is_empty() {
                 self.shortest_clause = SHORTEST_LATER_CLAUSE;
@@ -55,18 +72,24 @@ impl Phrases {
 }
 
 fn whole_sentence(text: String) -> Phrase {
-    Phrase { text, ends_sentence: true }
+    Phrase {
+        text,
+        ends_sentence: true,
+    }
 }
 
 /// Whether `text` has just reached the end of a clause of at least `shortest` letters.
 fn is_clause(text: &str, shortest: usize) -> bool {
     let before_mark = match text.strip_suffix(char::is_whitespace) {
-        Some(words) => words.trim_end_matches(|c| CLOSERS.contains(c)).strip_suffix(|c| SPACED_MARKS.contains(c)),
+        Some(words) => words
+            .trim_end_matches(|c| CLOSERS.contains(c))
+            .strip_suffix(|c| SPACED_MARKS.contains(c)),
         None => text.strip_suffix(|c| UNSPACED_MARKS.contains(c)),
     };
     // After a digit, the mark may be inside a date such as `May 3, 2024`.
     before_mark.is_some_and(|words| {
-        !words.ends_with(char::is_numeric) && words.chars().filter(|c| c.is_alphanumeric()).count() >= shortest
+        !words.ends_with(char::is_numeric)
+            && words.chars().filter(|c| c.is_alphanumeric()).count() >= shortest
     })
 }
 
@@ -79,10 +102,16 @@ mod tests {
     fn cut(is_live: bool, piece_length: usize) -> Vec<(String, bool)> {
         let mut phrases = Phrases::new(is_live);
         let characters = Vec::from_iter(TEXT.chars());
-        let mut found =
-            Vec::from_iter(characters.chunks(piece_length).flat_map(|piece| phrases.push(&String::from_iter(piece))));
+        let mut found = Vec::from_iter(
+            characters
+                .chunks(piece_length)
+                .flat_map(|piece| phrases.push(&String::from_iter(piece))),
+        );
         found.extend(phrases.finish());
-        found.into_iter().map(|phrase| (phrase.text, phrase.ends_sentence)).collect()
+        found
+            .into_iter()
+            .map(|phrase| (phrase.text, phrase.ends_sentence))
+            .collect()
     }
 
     #[test]
@@ -94,7 +123,10 @@ mod tests {
             ("\"all at once,\" she said.", true),
         ];
         for piece_length in [1, 5, TEXT.len()] {
-            assert_eq!(cut(true, piece_length), expected.map(|(text, ends)| (String::from(text), ends)));
+            assert_eq!(
+                cut(true, piece_length),
+                expected.map(|(text, ends)| (String::from(text), ends))
+            );
         }
     }
 

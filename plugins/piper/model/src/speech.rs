@@ -51,8 +51,14 @@ impl Speech {
             return Err(Error::invalid("max_new_tokens", problem));
         }
         let (fields, trained) = (request.fields.or(&model.defaults), &model.voice.inference);
-        let (rate, speed) = (model.voice.audio.sample_rate as usize, request.speed.unwrap_or(1.0));
-        let length_scale = fields.number("length_scale").unwrap_or(trained.length_scale) / speed;
+        let (rate, speed) = (
+            model.voice.audio.sample_rate as usize,
+            request.speed.unwrap_or(1.0),
+        );
+        let length_scale = fields
+            .number("length_scale")
+            .unwrap_or(trained.length_scale)
+            / speed;
         let silence = fields.number("sentence_silence").unwrap_or(SILENCE_SECONDS) / speed;
         let frame_samples = rate * FRAME_MILLISECONDS / 1000;
         Ok(Self {
@@ -66,7 +72,9 @@ impl Speech {
             speaker: model.voice.speaker_id(request.voice.as_deref()),
             silence_samples: (silence * rate as f32).round() as usize,
             frame_samples,
-            most_samples: request.max_new_tokens.map_or(usize::MAX, |frames| frames.saturating_mul(frame_samples)),
+            most_samples: request
+                .max_new_tokens
+                .map_or(usize::MAX, |frames| frames.saturating_mul(frame_samples)),
             repeats: repeated_frames.is_some(),
             sent_samples: 0,
             said_pieces: 0,
@@ -87,18 +95,29 @@ impl Speech {
             (complete, has_ended) = self.receive(&io, &mut phrases).await?;
             // Before any of them is spoken, so that the headers of a stream can carry the warnings.
             for phrase in &complete {
-                for words in self.model.phonemizer.unreadable_runs(&phrase.text, &self.model.voice) {
+                for words in self
+                    .model
+                    .phonemizer
+                    .unreadable_runs(&phrase.text, &self.model.voice)
+                {
                     io.warn(skipped(&words));
                 }
             }
             for phrase in complete {
-                let phonemes = io.blocking(|| self.model.phonemizer.phonemes(&phrase.text)).await?;
+                let phonemes = io
+                    .blocking(|| self.model.phonemizer.phonemes(&phrase.text))
+                    .await?;
                 let pieces = self.model.voice.pieces(&phonemes, self.longest_piece());
                 if pieces.is_empty() && has_words(&phrase.text) {
-                    io.warn(skipped(&Vec::from_iter(phrase.text.split_whitespace()).join(" ")));
+                    io.warn(skipped(
+                        &Vec::from_iter(phrase.text.split_whitespace()).join(" "),
+                    ));
                 }
                 for ids in pieces {
-                    let piece = Piece { ids, starts_sentence };
+                    let piece = Piece {
+                        ids,
+                        starts_sentence,
+                    };
                     starts_sentence = false;
                     self.say(&io, &piece).await?;
                     spoken.push(piece);
@@ -110,7 +129,8 @@ impl Speech {
             }
         }
         while self.repeats && !spoken.is_empty() && !self.is_at_limit() {
-            self.say(&io, &spoken[self.said_pieces % spoken.len()]).await?;
+            self.say(&io, &spoken[self.said_pieces % spoken.len()])
+                .await?;
         }
         Ok(self.finish(&spoken))
     }
@@ -120,13 +140,17 @@ impl Speech {
         let mut complete = Vec::new();
         loop {
             match io.receive(self.model.text).await? {
-                Received::Text(text) if self.has_live_text => return Ok((phrases.push(&text), false)),
+                Received::Text(text) if self.has_live_text => {
+                    return Ok((phrases.push(&text), false));
+                }
                 Received::Text(text) => complete.extend(phrases.push(&text)),
                 Received::End(_) => {
                     complete.extend(phrases.finish());
                     return Ok((complete, true));
                 }
-                Received::Rows(_) => return Err(Error::failed("expected text from the port, got rows")),
+                Received::Rows(_) => {
+                    return Err(Error::failed("expected text from the port, got rows"));
+                }
             }
         }
     }
@@ -134,7 +158,11 @@ impl Speech {
     /// An ONNX runtime decodes a whole piece at once, so its memory grows with the audio, and slow speech needs shorter
     /// pieces.
     fn longest_piece(&self) -> usize {
-        let slowness = if self.runs_onnx { self.length_scale.clamp(1.0, 16.0) } else { 1.0 };
+        let slowness = if self.runs_onnx {
+            self.length_scale.clamp(1.0, 16.0)
+        } else {
+            1.0
+        };
         (LONGEST_PIECE as f32 / slowness) as usize
     }
 
@@ -170,11 +198,20 @@ impl Speech {
 
     /// The file draws its own noise, and gives the whole sentence at once.
     async fn say_with_onnx(&mut self, io: &Io, sentence: &Sentence<'_>) -> Result<()> {
-        let Sentence { ids, noise_scale, length_scale, noise_w, .. } = *sentence;
+        let Sentence {
+            ids,
+            noise_scale,
+            length_scale,
+            noise_w,
+            ..
+        } = *sentence;
         let mut inputs = vec![
             (vec![1, ids.len()], Rows::ids(1, ids.into())),
             (vec![1], Rows::ids(1, vec![ids.len() as i32])),
-            (vec![3], Rows::floats(1, vec![noise_scale, length_scale, noise_w])),
+            (
+                vec![3],
+                Rows::floats(1, vec![noise_scale, length_scale, noise_w]),
+            ),
         ];
         inputs.extend(sentence.speaker.map(|id| (vec![1], Rows::ids(1, vec![id]))));
         let outputs = io.run(self.model.network, inputs).await;
@@ -187,7 +224,8 @@ impl Speech {
     async fn send(&mut self, io: &Io, samples: &[f32]) {
         let allowed = &samples[..samples.len().min(self.most_samples - self.sent_samples)];
         self.sent_samples += allowed.len();
-        io.send(self.model.audio, Rows::floats(1, allowed.into())).await;
+        io.send(self.model.audio, Rows::floats(1, allowed.into()))
+            .await;
     }
 
     fn is_at_limit(&self) -> bool {
@@ -196,7 +234,11 @@ impl Speech {
 
     fn finish(&self, spoken: &[Piece]) -> Finish {
         Finish {
-            reason: if self.is_at_limit() { FinishReason::Length } else { FinishReason::Stop },
+            reason: if self.is_at_limit() {
+                FinishReason::Length
+            } else {
+                FinishReason::Stop
+            },
             input_tokens: spoken.iter().map(|piece| piece.ids.len()).sum(),
             output_tokens: self.sent_samples.div_ceil(self.frame_samples),
         }

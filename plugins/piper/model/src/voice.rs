@@ -58,7 +58,11 @@ pub struct Scales {
 
 impl Default for Scales {
     fn default() -> Self {
-        Self { noise_scale: 0.667, length_scale: 1.0, noise_w: 0.8 }
+        Self {
+            noise_scale: 0.667,
+            length_scale: 1.0,
+            noise_w: 0.8,
+        }
     }
 }
 
@@ -73,9 +77,14 @@ impl Voice {
 
     fn check(&self) -> Result<()> {
         if !(1_000..=192_000).contains(&self.audio.sample_rate) {
-            return Err(Error::failed("`audio.sample_rate` must be from 1000 to 192000"));
+            return Err(Error::failed(
+                "`audio.sample_rate` must be from 1000 to 192000",
+            ));
         }
-        match [START, PAD, END].into_iter().find(|&mark| !self.phoneme_id_map.contains_key(mark)) {
+        match [START, PAD, END]
+            .into_iter()
+            .find(|&mark| !self.phoneme_id_map.contains_key(mark))
+        {
             Some(mark) => Err(Error::failed(format!("`phoneme_id_map` has no `{mark}`"))),
             None => Ok(()),
         }
@@ -85,25 +94,48 @@ impl Voice {
     pub fn check_against(&self, weights: &Sizes) -> Result<()> {
         let Sizes { symbols, speakers } = *weights;
         let stated_symbols = self.num_symbols.unwrap_or(symbols);
-        require!(stated_symbols == symbols, "`num_symbols` is {stated_symbols}, but the weights have {symbols}");
+        require!(
+            stated_symbols == symbols,
+            "`num_symbols` is {stated_symbols}, but the weights have {symbols}"
+        );
         let stated_speakers = self.num_speakers.max(1);
-        require!(stated_speakers == speakers, "`num_speakers` is {stated_speakers}, but the weights have {speakers}");
+        require!(
+            stated_speakers == speakers,
+            "`num_speakers` is {stated_speakers}, but the weights have {speakers}"
+        );
         let is_outside = |id: i32, count: usize| !usize::try_from(id).is_ok_and(|id| id < count);
-        if let Some(id) = self.phoneme_id_map.values().flatten().filter(|&&id| is_outside(id, symbols)).max() {
+        if let Some(id) = self
+            .phoneme_id_map
+            .values()
+            .flatten()
+            .filter(|&&id| is_outside(id, symbols))
+            .max()
+        {
             return Err(Error::failed(format!(
                 "`phoneme_id_map` has the id {id}, but the weights have {symbols} symbols"
             )));
         }
-        if let Some((name, id)) = self.speaker_id_map.iter().find(|&(_, &id)| is_outside(id, speakers)) {
-            return Err(Error::failed(format!("the speaker {name} has the id {id}, but the weights have {speakers}")));
+        if let Some((name, id)) = self
+            .speaker_id_map
+            .iter()
+            .find(|&(_, &id)| is_outside(id, speakers))
+        {
+            return Err(Error::failed(format!(
+                "the speaker {name} has the id {id}, but the weights have {speakers}"
+            )));
         }
         Ok(())
     }
 
     /// A tag such as `en-US`. espeak-ng's name for the language is the second choice, since it may name another accent.
     pub fn language(&self) -> Option<String> {
-        let stated = self.language.as_ref().and_then(|language| language.code.as_ref());
-        stated.or(self.espeak.as_ref().map(|espeak| &espeak.voice)).map(|code| code.replace('_', "-"))
+        let stated = self
+            .language
+            .as_ref()
+            .and_then(|language| language.code.as_ref());
+        stated
+            .or(self.espeak.as_ref().map(|espeak| &espeak.voice))
+            .map(|code| code.replace('_', "-"))
     }
 
     /// In order of id, so the default is first.
@@ -115,27 +147,43 @@ impl Voice {
 
     /// `None` where the network has one speaker, and so no input for it.
     pub fn speaker_id(&self, name: Option<&str>) -> Option<i32> {
-        (self.num_speakers > 1).then(|| name.and_then(|name| self.speaker_id_map.get(name)).copied().unwrap_or(0))
+        (self.num_speakers > 1).then(|| {
+            name.and_then(|name| self.speaker_id_map.get(name))
+                .copied()
+                .unwrap_or(0)
+        })
     }
 
     /// For a voice that was trained on letters: whether it has every letter and digit of a word.
     pub fn knows_letters_of(&self, word: &str) -> bool {
-        let is_known =
-            |letter: String| self.phoneme_id_map.contains_key(&letter) || self.phoneme_map.contains_key(&letter);
-        word.nfd().filter(|letter| letter.is_alphanumeric()).map(String::from).all(is_known)
+        let is_known = |letter: String| {
+            self.phoneme_id_map.contains_key(&letter) || self.phoneme_map.contains_key(&letter)
+        };
+        word.nfd()
+            .filter(|letter| letter.is_alphanumeric())
+            .map(String::from)
+            .all(is_known)
     }
 
     /// The ids for each run of the network, which reads at most `longest` phonemes. Phonemes that the voice lacks are left out, and so is a piece that is
     /// only punctuation.
     pub fn pieces(&self, phonemes: &str, longest: usize) -> Vec<Vec<i32>> {
-        let mapped = |phoneme: String| self.phoneme_map.get(&phoneme).cloned().unwrap_or_else(|| vec![phoneme]);
+        let mapped = |phoneme: String| {
+            self.phoneme_map
+                .get(&phoneme)
+                .cloned()
+                .unwrap_or_else(|| vec![phoneme])
+        };
         let mut known: Vec<_> = phonemes.nfd().map(String::from).flat_map(mapped).collect();
         known.retain(|phoneme| self.phoneme_id_map.contains_key(phoneme));
         let (mut rest, mut pieces) = (known.as_slice(), Vec::new());
         while !rest.is_empty() {
             let piece;
             (piece, rest) = rest.split_at(first_length(rest, longest));
-            if piece.iter().any(|phoneme| phoneme.contains(char::is_alphabetic)) {
+            if piece
+                .iter()
+                .any(|phoneme| phoneme.contains(char::is_alphabetic))
+            {
                 pieces.push(self.ids(piece));
             }
         }
@@ -143,8 +191,15 @@ impl Voice {
     }
 
     fn ids(&self, phonemes: &[String]) -> Vec<i32> {
-        let padded = [START].into_iter().chain(phonemes.iter().map(String::as_str)).flat_map(|phoneme| [phoneme, PAD]);
-        padded.chain([END]).flat_map(|phoneme| &self.phoneme_id_map[phoneme]).copied().collect()
+        let padded = [START]
+            .into_iter()
+            .chain(phonemes.iter().map(String::as_str))
+            .flat_map(|phoneme| [phoneme, PAD]);
+        padded
+            .chain([END])
+            .flat_map(|phoneme| &self.phoneme_id_map[phoneme])
+            .copied()
+            .collect()
     }
 }
 
@@ -154,8 +209,11 @@ fn first_length(phonemes: &[String], longest: usize) -> usize {
         return phonemes.len();
     }
     let spaces = || (1..longest).rev().filter(|&at| phonemes[at] == " ");
-    let after_clause = spaces().find(|&at| at >= longest / 2 && [",", ";", ":"].contains(&&*phonemes[at - 1]));
-    after_clause.or(spaces().next()).map_or(longest, |space| space + 1)
+    let after_clause =
+        spaces().find(|&at| at >= longest / 2 && [",", ";", ":"].contains(&&*phonemes[at - 1]));
+    after_clause
+        .or(spaces().next())
+        .map_or(longest, |space| space + 1)
 }
 
 #[cfg(test)]
@@ -165,26 +223,40 @@ pub mod tests {
     use super::*;
 
     pub fn voice(more: Value) -> Voice {
-        let ids =
-            json!({"_": [0], "^": [1], "$": [2], " ": [3], ".": [4], ",": [9], "a": [5], "c": [6], "\u{327}": [7, 8]});
+        let ids = json!({"_": [0], "^": [1], "$": [2], " ": [3], ".": [4], ",": [9], "a": [5], "c": [6], "\u{327}": [7, 8]});
         let mut config = json!({"audio": {"sample_rate": 16000}, "phoneme_id_map": ids});
-        config.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        config
+            .as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
         serde_json::from_value(config).unwrap()
     }
 
     #[test]
     fn phonemes_are_decomposed_mapped_and_padded() {
         let voice = voice(json!({"phoneme_map": {"b": ["a"]}}));
-        assert_eq!(voice.pieces("bxç.", LONGEST_PIECE), [[1, 0, 5, 0, 6, 0, 7, 8, 0, 4, 0, 2]]);
+        assert_eq!(
+            voice.pieces("bxç.", LONGEST_PIECE),
+            [[1, 0, 5, 0, 6, 0, 7, 8, 0, 4, 0, 2]]
+        );
         assert!(voice.pieces("x y.", LONGEST_PIECE).is_empty());
     }
 
     #[test]
     fn a_long_sentence_is_cut_between_words() {
-        let lengths =
-            |text: String| Vec::from_iter(voice(json!({})).pieces(&text, 500).iter().map(|ids| (ids.len() - 3) / 2));
+        let lengths = |text: String| {
+            Vec::from_iter(
+                voice(json!({}))
+                    .pieces(&text, 500)
+                    .iter()
+                    .map(|ids| (ids.len() - 3) / 2),
+            )
+        };
         assert_eq!(lengths("aaaaaa ".repeat(100)), [497, 203]);
-        assert_eq!(lengths("a ".repeat(150) + "a, " + &"a ".repeat(150)), [303, 300]);
+        assert_eq!(
+            lengths("a ".repeat(150) + "a, " + &"a ".repeat(150)),
+            [303, 300]
+        );
         assert_eq!(lengths("a".repeat(600)), [500, 100]);
     }
 
@@ -192,7 +264,10 @@ pub mod tests {
     fn only_a_voice_with_several_speakers_takes_an_id() {
         let several = voice(json!({"num_speakers": 2, "speaker_id_map": {"zoe": 0, "abe": 1}}));
         assert_eq!(several.speakers(), ["zoe", "abe"]);
-        assert_eq!([several.speaker_id(None), several.speaker_id(Some("abe"))], [Some(0), Some(1)]);
+        assert_eq!(
+            [several.speaker_id(None), several.speaker_id(Some("abe"))],
+            [Some(0), Some(1)]
+        );
         assert_eq!(voice(json!({"num_speakers": 1})).speaker_id(None), None);
     }
 
@@ -200,6 +275,12 @@ pub mod tests {
     fn an_unusable_config_is_refused() {
         assert!(voice(json!({})).check().is_ok());
         assert!(voice(json!({"audio": {"sample_rate": 0}})).check().is_err());
-        assert!(voice(json!({"phoneme_id_map": {"^": [1]}})).check().unwrap_err().message.contains("`_`"));
+        assert!(
+            voice(json!({"phoneme_id_map": {"^": [1]}}))
+                .check()
+                .unwrap_err()
+                .message
+                .contains("`_`")
+        );
     }
 }

@@ -191,26 +191,36 @@ fn in_file<T>(config: T, check: impl FnOnce(&T) -> Result<()>) -> Result<T> {
 
 impl Config {
     pub fn read(host: &Host) -> Result<Self> {
-        in_file(host.json("config.json")?, |Self { thinker_config: thinker, .. }| {
-            let (audio, vision) = (&thinker.audio_config, &thinker.vision_config);
-            thinker.text_config.check()?;
-            require!(
-                thinker.position_id_per_seconds > 0 && thinker.seconds_per_chunk > 0,
-                "a chunk of video has no length"
-            );
-            require!(
-                audio.n_window > 0 && audio.encoder_attention_heads > 0 && audio.d_model >= 4,
-                "audio_config has a size of 0"
-            );
-            let token_side = vision.patch_size * vision.spatial_merge_size;
-            let has_sizes = token_side > 0 && vision.num_heads > 0 && vision.temporal_patch_size > 0;
-            require!(has_sizes && vision.window_size >= token_side, "vision_config has a size of 0");
-            require!(
-                audio.encoder_layers.max(vision.depth) <= MAX_LAYERS,
-                "an encoder has more than {MAX_LAYERS} layers"
-            );
-            Ok(())
-        })
+        in_file(
+            host.json("config.json")?,
+            |Self {
+                 thinker_config: thinker,
+                 ..
+             }| {
+                let (audio, vision) = (&thinker.audio_config, &thinker.vision_config);
+                thinker.text_config.check()?;
+                require!(
+                    thinker.position_id_per_seconds > 0 && thinker.seconds_per_chunk > 0,
+                    "a chunk of video has no length"
+                );
+                require!(
+                    audio.n_window > 0 && audio.encoder_attention_heads > 0 && audio.d_model >= 4,
+                    "audio_config has a size of 0"
+                );
+                let token_side = vision.patch_size * vision.spatial_merge_size;
+                let has_sizes =
+                    token_side > 0 && vision.num_heads > 0 && vision.temporal_patch_size > 0;
+                require!(
+                    has_sizes && vision.window_size >= token_side,
+                    "vision_config has a size of 0"
+                );
+                require!(
+                    audio.encoder_layers.max(vision.depth) <= MAX_LAYERS,
+                    "an encoder has more than {MAX_LAYERS} layers"
+                );
+                Ok(())
+            },
+        )
     }
 }
 
@@ -218,56 +228,90 @@ impl Preprocessor {
     pub fn read(host: &Host) -> Result<Self> {
         // transformers 5 saves each processor's settings as a section of one file, and version 4 merges them in another.
         let saved: Option<Json> = host.optional_json("processor_config.json")?;
-        let sections = saved
-            .as_ref()
-            .and_then(|saved| saved["feature_extractor"].as_object().zip(saved["image_processor"].as_object()));
+        let sections = saved.as_ref().and_then(|saved| {
+            saved["feature_extractor"]
+                .as_object()
+                .zip(saved["image_processor"].as_object())
+        });
         let (name, file): (_, Self) = match sections {
             Some((audio, images)) => {
-                let merged = Json::Object(images.clone().into_iter().chain(audio.clone()).collect());
+                let merged =
+                    Json::Object(images.clone().into_iter().chain(audio.clone()).collect());
                 let file = serde_json::from_value(merged);
-                ("processor_config.json", file.map_err(|error| Error::failed(error).within("processor_config.json"))?)
+                (
+                    "processor_config.json",
+                    file.map_err(|error| Error::failed(error).within("processor_config.json"))?,
+                )
             }
-            None => ("preprocessor_config.json", host.json("preprocessor_config.json")?),
+            None => (
+                "preprocessor_config.json",
+                host.json("preprocessor_config.json")?,
+            ),
         };
-        let has_sizes = file.sampling_rate > 0 && file.hop_length > 0 && file.n_fft > 0 && file.n_samples > file.n_fft;
-        require!(has_sizes, "{name}: a size of the audio's features is too small");
+        let has_sizes = file.sampling_rate > 0
+            && file.hop_length > 0
+            && file.n_fft > 0
+            && file.n_samples > file.n_fft;
+        require!(
+            has_sizes,
+            "{name}: a size of the audio's features is too small"
+        );
         Ok(file)
     }
 }
 
 impl Speech {
     pub fn read(host: &Host, thinker_width: usize) -> Result<Self> {
-        in_file(host.json("config.json")?, |Self { talker_config: talker, token2wav_config }| {
-            talker.decoder.check()?;
-            require!(talker.embedding_size == thinker_width, "the talker's embedding_size is not the thinker's width");
-            token2wav_config.dit_config.check()?;
-            token2wav_config.bigvgan_config.check()
-        })
+        in_file(
+            host.json("config.json")?,
+            |Self {
+                 talker_config: talker,
+                 token2wav_config,
+             }| {
+                talker.decoder.check()?;
+                require!(
+                    talker.embedding_size == thinker_width,
+                    "the talker's embedding_size is not the thinker's width"
+                );
+                token2wav_config.dit_config.check()?;
+                token2wav_config.bigvgan_config.check()
+            },
+        )
     }
 }
 
 impl DecoderConfig {
     fn rope<T>(&self, part: impl Fn(&Rope) -> Option<T>) -> Option<T> {
-        self.rope_parameters.iter().chain(&self.rope_scaling).find_map(part)
+        self.rope_parameters
+            .iter()
+            .chain(&self.rope_scaling)
+            .find_map(part)
     }
 
     pub fn head_size(&self) -> usize {
-        self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads.max(1))
+        self.head_dim
+            .unwrap_or(self.hidden_size / self.num_attention_heads.max(1))
     }
 
     pub fn rope_base(&self) -> f64 {
-        self.rope(|rope| rope.rope_theta).or(self.rope_theta).unwrap_or(1e6)
+        self.rope(|rope| rope.rope_theta)
+            .or(self.rope_theta)
+            .unwrap_or(1e6)
     }
 
     /// How many frequencies, in order, turn by time, by height and by width.
     pub fn sections(&self) -> Vec<usize> {
-        self.rope(|rope| rope.mrope_section.clone()).unwrap_or_default()
+        self.rope(|rope| rope.mrope_section.clone())
+            .unwrap_or_default()
     }
 
     fn check(&self) -> Result<()> {
         let sections = self.sections();
         let fits = sections.len() == 3 && 2 * sections.iter().sum::<usize>() == self.head_size();
-        require!(fits, "mrope_section must be three numbers that come to half a head");
+        require!(
+            fits,
+            "mrope_section must be three numbers that come to half a head"
+        );
         require!(
             (1..=MAX_LAYERS).contains(&self.num_hidden_layers),
             "num_hidden_layers must be from 1 to {MAX_LAYERS}"
@@ -290,7 +334,11 @@ impl DitConfig {
     }
 
     pub fn rope_base(&self) -> f64 {
-        self.rope_parameters.as_ref().and_then(|rope| rope.rope_theta).or(self.rope_theta).unwrap_or(1e4)
+        self.rope_parameters
+            .as_ref()
+            .and_then(|rope| rope.rope_theta)
+            .or(self.rope_theta)
+            .unwrap_or(1e4)
     }
 
     fn check(&self) -> Result<()> {
@@ -299,7 +347,8 @@ impl DitConfig {
             "dit_config has a size out of range"
         );
         let layers = self.enc_channels.len();
-        let is_even = layers >= 3 && [self.enc_kernel_sizes.len(), self.enc_dilations.len()] == [layers; 2];
+        let is_even =
+            layers >= 3 && [self.enc_kernel_sizes.len(), self.enc_dilations.len()] == [layers; 2];
         let is_centred = self.enc_kernel_sizes.iter().all(|taps| taps % 2 == 1);
         require!(
             is_even && is_centred && self.enc_res2net_scale > 0,
@@ -312,7 +361,8 @@ impl DitConfig {
 impl VocoderConfig {
     fn check(&self) -> Result<()> {
         let mut stages = self.upsample_rates.iter().zip(&self.upsample_kernel_sizes);
-        let is_centred = stages.all(|(&rate, &taps)| rate > 0 && taps >= rate && (taps - rate) % 2 == 0);
+        let is_centred =
+            stages.all(|(&rate, &taps)| rate > 0 && taps >= rate && (taps - rate) % 2 == 0);
         let is_paired = self.upsample_rates.len() == self.upsample_kernel_sizes.len();
         require!(
             is_centred && is_paired && !self.upsample_rates.is_empty(),

@@ -18,7 +18,10 @@ use std::sync::Arc;
 
 use config::Config;
 use plugin_api::describe::Signature;
-use plugin_api::{Blueprint, Description, Fields, Host, Io, Model, Offer, PortKind, Request, Result, StageId, Task};
+use plugin_api::{
+    Blueprint, Description, Fields, Host, Io, Model, Offer, PortKind, Request, Result, StageId,
+    Task,
+};
 use settings::Settings;
 use talker::Talker;
 use thinker::Thinker;
@@ -47,10 +50,16 @@ struct Speech {
 impl Model for Qwen25Omni {
     fn describe() -> Description {
         let holds = Some(("/model_type".into(), "qwen2_5_omni".into()));
-        let files = [(MODEL_FILE, "model.safetensors"), (VOICES_FILE, "spk_dict.pt")];
+        let files = [
+            (MODEL_FILE, "model.safetensors"),
+            (VOICES_FILE, "spk_dict.pt"),
+        ];
         Description {
             name: "qwen2_5-omni".into(),
-            signatures: vec![Signature { file: "config.json".into(), holds }],
+            signatures: vec![Signature {
+                file: "config.json".into(),
+                holds,
+            }],
             weight_files: files.map(|(name, path)| (name.into(), path.into())).into(),
             stages: STAGES.map(String::from).into(),
             options: settings::options(),
@@ -64,23 +73,47 @@ impl Model for Qwen25Omni {
         let config = Config::read(host)?;
         let speaks = options.flag("speech").unwrap_or(config.enable_audio_output);
         let width = config.thinker_config.text_config.hidden_size;
-        let states =
-            speaks.then(|| blueprint.port("states", PortKind::Rows { channels: talker::state_channels(width) }));
+        let states = speaks.then(|| {
+            blueprint.port(
+                "states",
+                PortKind::Rows {
+                    channels: talker::state_channels(width),
+                },
+            )
+        });
         let thinker = Thinker::load(host, &config, options, blueprint, states)?;
-        blueprint.offer = Offer { chat: Some(thinker.offer()), ..Offer::default() };
+        blueprint.offer = Offer {
+            chat: Some(thinker.offer()),
+            ..Offer::default()
+        };
         let speech = |states| {
             let config = config::Speech::read(host, width)?;
             let voices = Voices::read(host, options, thinker.vocabulary())?;
             let codes = blueprint.port("codes", PortKind::Ids { channels: 1 });
-            let talker = Talker::load(&config, thinker.vocabulary(), &voices, blueprint, [states, codes]);
-            let token2wav = Token2Wav::load(&config.token2wav_config, options, &voices, blueprint, codes);
+            let talker = Talker::load(
+                &config,
+                thinker.vocabulary(),
+                &voices,
+                blueprint,
+                [states, codes],
+            );
+            let token2wav =
+                Token2Wav::load(&config.token2wav_config, options, &voices, blueprint, codes);
             blueprint.offer.sample_rate = token2wav::SAMPLE_RATE;
             blueprint.offer.voices = voices.names();
             blueprint.offer.speakers = voices.speakers();
             blueprint.offer.voice_aliases = voices.aliases();
-            Ok(Speech { voices, talker, token2wav })
+            Ok(Speech {
+                voices,
+                talker,
+                token2wav,
+            })
         };
-        Ok(Self { options: options.clone(), speech: states.map(speech).transpose()?, thinker })
+        Ok(Self {
+            options: options.clone(),
+            speech: states.map(speech).transpose()?,
+            thinker,
+        })
     }
 
     fn open(self: Arc<Self>, stage: StageId, mut request: Request, io: Io) -> Result<Task> {
@@ -89,8 +122,18 @@ impl Model for Qwen25Omni {
         Ok(Box::pin(async move {
             match (STAGES[stage.0], &self.speech) {
                 ("thinker", _) | (_, None) => self.thinker.run(&io, &settings, messages).await,
-                ("talker", Some(speech)) => speech.talker.run(&io, &settings, speech.voices.index(&settings)).await,
-                (_, Some(speech)) => speech.token2wav.run(&io, &settings, speech.voices.index(&settings)).await,
+                ("talker", Some(speech)) => {
+                    speech
+                        .talker
+                        .run(&io, &settings, speech.voices.index(&settings))
+                        .await
+                }
+                (_, Some(speech)) => {
+                    speech
+                        .token2wav
+                        .run(&io, &settings, speech.voices.index(&settings))
+                        .await
+                }
             }
         }))
     }

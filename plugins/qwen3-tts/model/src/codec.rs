@@ -3,10 +3,10 @@
 
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::{CausalConv, Transformer, layer_norm, linear, upsample};
-use plugin_api::op::{Binary, Extent, Op, Sight, Unary};
+use plugin_api::op::{AttentionMask, Binary, Extent, Op, Unary};
 use plugin_api::{
-    Blueprint, Error, Finish, Graph, Io, Kind, ProgramId, Received, Result, Rows, Scope, StageId, Value, WeightFormat,
-    WeightId,
+    Blueprint, Error, Finish, Graph, Io, Kind, ProgramId, Received, Result, Rows, Scope, StageId,
+    Value, WeightFormat, WeightId,
 };
 
 use crate::config::DecoderConfig;
@@ -39,7 +39,12 @@ impl Qwen3Tts {
             if unheard > 0 {
                 io.call(prime, &lane, vec![codes.slice(0..unheard)]).await;
             }
-            io.call(decoder.decode, &lane, vec![codes.slice(unheard..codes.len())]).await;
+            io.call(
+                decoder.decode,
+                &lane,
+                vec![codes.slice(unheard..codes.len())],
+            )
+            .await;
             io.keep(&key, Some(&lane), Vec::new()).await;
         }
         loop {
@@ -50,47 +55,92 @@ impl Qwen3Tts {
             };
             let wave = io.call(decoder.decode, &lane, vec![codes]).await.remove(0);
             // Clamped here and not in the graph, where it would hide an infinite sample from the host's check.
-            let samples = wave.as_floats()?.iter().map(|sample| sample.clamp(-1.0, 1.0)).collect();
+            let samples = wave
+                .as_floats()?
+                .iter()
+                .map(|sample| sample.clamp(-1.0, 1.0))
+                .collect();
             io.send(self.audio, Rows::floats(1, samples)).await;
         }
     }
 }
 
 impl Decoder {
-    pub fn new(blueprint: &mut Blueprint, stage: StageId, config: &DecoderConfig, clones: bool) -> Self {
+    pub fn new(
+        blueprint: &mut Blueprint,
+        stage: StageId,
+        config: &DecoderConfig,
+        clones: bool,
+    ) -> Self {
         let scope = Scope::file(CODEC_FILE).at("decoder");
-        let sight = Sight::window(config.sliding_window);
-        let stack = Transformer { sight, head_norms: false, layer_scales: true, ..config.stack.transformer() };
+        let sight = AttentionMask::window(config.sliding_window);
+        let stack = Transformer {
+            sight,
+            head_norms: false,
+            layer_scales: true,
+            ..config.stack.transformer()
+        };
         // The two programs share this state.
         let cache = blueprint.cache(stack.cache(false));
-        let conv =
-            CausalConv::new(config.latent_dim, 3).declare(blueprint, &scope.at("pre_conv.conv"), config.codebook_dim);
+        let conv = CausalConv::new(config.latent_dim, 3).declare(
+            blueprint,
+            &scope.at("pre_conv.conv"),
+            config.codebook_dim,
+        );
         let latents = |g: &mut Graph| {
             let codes = g.input(Kind::Ids, config.num_quantizers, Extent::Steps);
             g.label(codes, "codes");
             let first = dequantise(g, &scope.at("quantizer.rvq_first"), config, codes, 0..1);
-            let rest = dequantise(g, &scope.at("quantizer.rvq_rest"), config, codes, 1..config.num_quantizers);
+            let rest = dequantise(
+                g,
+                &scope.at("quantizer.rvq_rest"),
+                config,
+                codes,
+                1..config.num_quantizers,
+            );
             let x = g.add(first, rest);
             let x = g.op(Op::Conv1d(conv), &[x]);
             g.label(x, "dec_conv");
             let scope = scope.at("pre_transformer");
-            let x = linear(g, &scope.at("input_proj"), x, config.stack.hidden_size, true);
+            let x = linear(
+                g,
+                &scope.at("input_proj"),
+                x,
+                config.stack.hidden_size,
+                true,
+            );
             let x = stack.apply(g, &scope, x, cache);
             let x = linear(g, &scope.at("output_proj"), x, config.latent_dim, true);
             g.label(x, "dec_transformer")
         };
-        let traits = Traits { lowest_format: WeightFormat::F16, sliceable: true, batch_rows: 8 };
+        let traits = Traits {
+            lowest_format: WeightFormat::F16,
+            sliceable: true,
+            batch_rows: 8,
+        };
         let decode = blueprint.program(stage, "decode", traits, |g| {
             let x = latents(g);
             vec![samples(g, &scope, config, x)]
         });
         let prime = clones.then(|| {
-            blueprint.program(stage, "prime", Traits { batch_rows: 64, ..traits }, |g| {
-                latents(g);
-                Vec::new()
-            })
+            blueprint.program(
+                stage,
+                "prime",
+                Traits {
+                    batch_rows: 64,
+                    ..traits
+                },
+                |g| {
+                    latents(g);
+                    Vec::new()
+                },
+            )
         });
-        Self { decode, prime, reach: reach(config) }
+        Self {
+            decode,
+            prime,
+            reach: reach(config),
+        }
     }
 }
 
@@ -98,8 +148,20 @@ impl Decoder {
 fn reach(config: &DecoderConfig) -> usize {
     let units: usize = DILATIONS.iter().map(|dilation| (TAPS - 1) * dilation).sum();
     // From the last sample back to the frames, in each step's own rows.
-    let blocks = config.upsample_rates.iter().rev().fold(TAPS - 1, |rows, stride| (rows + units).div_ceil(*stride) + 1);
-    config.upsampling_ratios.iter().rev().fold(blocks + TAPS - 1, |rows, stride| (rows + TAPS - 1).div_ceil(*stride))
+    let blocks = config
+        .upsample_rates
+        .iter()
+        .rev()
+        .fold(TAPS - 1, |rows, stride| {
+            (rows + units).div_ceil(*stride) + 1
+        });
+    config
+        .upsampling_ratios
+        .iter()
+        .rev()
+        .fold(blocks + TAPS - 1, |rows, stride| {
+            (rows + TAPS - 1).div_ceil(*stride)
+        })
 }
 
 fn samples(g: &mut Graph, scope: &Scope, config: &DecoderConfig, mut x: Value) -> Value {
@@ -119,7 +181,14 @@ fn samples(g: &mut Graph, scope: &Scope, config: &DecoderConfig, mut x: Value) -
         }
     }
     let last = config.upsample_rates.len() + 1;
-    snake_conv(g, &scope.at(last), &scope.at(last + 1), CausalConv::new(1, TAPS), x, None)
+    snake_conv(
+        g,
+        &scope.at(last),
+        &scope.at(last + 1),
+        CausalConv::new(1, TAPS),
+        x,
+        None,
+    )
 }
 
 fn dequantise(
@@ -131,12 +200,25 @@ fn dequantise(
 ) -> Value {
     let shape = [config.codebook_size, config.codebook_dim / 2];
     let tables: Vec<_> = (0..groups.len())
-        .map(|layer| codebook(g, &scope.at("vq.layers").at(layer).at("_codebook"), "embedding_sum", shape))
+        .map(|layer| {
+            codebook(
+                g,
+                &scope.at("vq.layers").at(layer).at("_codebook"),
+                "embedding_sum",
+                shape,
+            )
+        })
         .collect();
     let codes = g.slice(codes, groups);
     let words = g.gather(&tables, codes);
-    let projection = g.model.stored(scope, "output_proj.weight", &[config.codebook_dim, shape[1], 1]);
-    let projection = g.model.reshaped(projection, &[config.codebook_dim, shape[1]]);
+    let projection = g.model.stored(
+        scope,
+        "output_proj.weight",
+        &[config.codebook_dim, shape[1], 1],
+    );
+    let projection = g
+        .model
+        .reshaped(projection, &[config.codebook_dim, shape[1]]);
     g.linear(words, projection, None)
 }
 
@@ -147,14 +229,24 @@ pub fn codebook(g: &mut Graph, scope: &Scope, sums: &str, shape: [usize; 2]) -> 
     let usage = g.model.reshaped(usage, &[shape[0], 1]);
     g.model.computed(&shape, |g| {
         let (sums, usage) = (g.constant(sums), g.constant(usage));
-        let usage = g.unary(Unary::Clamp { min: 1e-5, max: f32::MAX }, usage);
+        let usage = g.unary(
+            Unary::Clamp {
+                min: 1e-5,
+                max: f32::MAX,
+            },
+            usage,
+        );
         g.binary(Binary::Div, sums, usage)
     })
 }
 
 fn conv_next(g: &mut Graph, scope: &Scope, x: Value) -> Value {
     let width = g.channels(x);
-    let y = CausalConv { groups: width, ..CausalConv::new(width, TAPS) }.apply(g, &scope.at("dwconv.conv"), x);
+    let y = CausalConv {
+        groups: width,
+        ..CausalConv::new(width, TAPS)
+    }
+    .apply(g, &scope.at("dwconv.conv"), x);
     let y = layer_norm(g, &scope.at("norm"), y, 1e-6);
     let y = linear(g, &scope.at("pwconv1"), y, 4 * width, true);
     let y = g.unary(Unary::Gelu, y);
@@ -170,9 +262,22 @@ fn block(g: &mut Graph, scope: &Scope, x: Value, stride: usize) -> Value {
     let x = snake(g, &scope.at(0), x);
     let mut x = upsample(g, &scope.at("1.conv"), x, width, stride, 2);
     for (unit, dilation) in (2..).zip(DILATIONS) {
-        let (unit, wide) = (scope.at(unit), CausalConv { dilation, ..CausalConv::new(width, TAPS) });
+        let (unit, wide) = (
+            scope.at(unit),
+            CausalConv {
+                dilation,
+                ..CausalConv::new(width, TAPS)
+            },
+        );
         let y = snake_conv(g, &unit.at("act1"), &unit.at("conv1"), wide, x, None);
-        x = snake_conv(g, &unit.at("act2"), &unit.at("conv2"), CausalConv::new(width, 1), y, Some(x));
+        x = snake_conv(
+            g,
+            &unit.at("act2"),
+            &unit.at("conv2"),
+            CausalConv::new(width, 1),
+            y,
+            Some(x),
+        );
     }
     x
 }

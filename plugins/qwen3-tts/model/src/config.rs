@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use plugin_api::describe::{Sex, Speaker};
 use plugin_api::layers::{RopeConfig, Transformer};
-use plugin_api::op::Sight;
+use plugin_api::op::AttentionMask;
 use plugin_api::{Result, require};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
@@ -130,18 +130,34 @@ fn names(table: &Option<Names>) -> impl Iterator<Item = &String> {
 }
 
 fn id_of(table: &Option<Names>, name: &str) -> Option<i32> {
-    let (_, id) = table.as_ref()?.0.iter().find(|(key, _)| key.to_lowercase() == name.to_lowercase())?;
+    let (_, id) = table
+        .as_ref()?
+        .0
+        .iter()
+        .find(|(key, _)| key.to_lowercase() == name.to_lowercase())?;
     id.as_i64()?.try_into().ok()
 }
 
 impl Config {
     pub fn check(&self) -> Result<()> {
         let talker = &self.talker_config;
-        require!(talker.num_code_groups >= 2, "config.json: num_code_groups must be at least 2");
-        require!(talker.vocab_size > CONTROL_IDS, "config.json: the talker's vocab_size must exceed {CONTROL_IDS}");
+        require!(
+            talker.num_code_groups >= 2,
+            "config.json: num_code_groups must be at least 2"
+        );
+        require!(
+            talker.vocab_size > CONTROL_IDS,
+            "config.json: the talker's vocab_size must exceed {CONTROL_IDS}"
+        );
         let has_voices = self.tts_model_type != TaskType::CustomVoice || !self.voices().is_empty();
-        require!(has_voices, "config.json: a CustomVoice checkpoint must list its speakers in spk_id");
-        talker.stack.check("silu").map_err(|error| error.within("config.json: talker_config"))?;
+        require!(
+            has_voices,
+            "config.json: a CustomVoice checkpoint must list its speakers in spk_id"
+        );
+        talker
+            .stack
+            .check("silu")
+            .map_err(|error| error.within("config.json: talker_config"))?;
         talker
             .code_predictor_config
             .stack
@@ -150,12 +166,17 @@ impl Config {
     }
 
     pub fn voices(&self) -> Vec<String> {
-        names(&self.talker_config.spk_id).filter(|_| self.tts_model_type == TaskType::CustomVoice).cloned().collect()
+        names(&self.talker_config.spk_id)
+            .filter(|_| self.tts_model_type == TaskType::CustomVoice)
+            .cloned()
+            .collect()
     }
 
     pub fn speakers(&self) -> Vec<Speaker> {
         let describe = |voice: String| {
-            let known = SPEAKERS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(&voice));
+            let known = SPEAKERS
+                .iter()
+                .find(|(name, ..)| name.eq_ignore_ascii_case(&voice));
             Speaker {
                 sex: known.map(|&(_, sex, _)| sex),
                 native_language: known.map(|&(_, _, language)| language.into()),
@@ -170,10 +191,19 @@ impl Config {
     pub fn languages(&self) -> Vec<String> {
         let titled = |name: &String| {
             let mut letters = name.chars();
-            letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+            letters
+                .next()
+                .into_iter()
+                .flat_map(char::to_uppercase)
+                .chain(letters)
+                .collect()
         };
-        let languages = names(&self.talker_config.codec_language_id).filter(|name| !name.contains("dialect"));
-        ["Auto".into()].into_iter().chain(languages.map(titled)).collect()
+        let languages =
+            names(&self.talker_config.codec_language_id).filter(|name| !name.contains("dialect"));
+        ["Auto".into()]
+            .into_iter()
+            .chain(languages.map(titled))
+            .collect()
     }
 
     pub fn speaker_id(&self, voice: &str) -> Option<i32> {
@@ -185,7 +215,11 @@ impl Config {
     }
 
     pub fn dialect_of(&self, voice: &str) -> Option<&str> {
-        self.talker_config.spk_is_dialect.as_ref()?.get(voice)?.as_str()
+        self.talker_config
+            .spk_is_dialect
+            .as_ref()?
+            .get(voice)?
+            .as_str()
     }
 
     /// The Base and the small CustomVoice checkpoints were not trained on instructions.
@@ -202,17 +236,32 @@ impl CodecConfig {
     pub fn check(&self, code_groups: usize) -> Result<()> {
         let (file, decoder) = ("speech_tokenizer/config.json", &self.decoder_config);
         let codebooks = decoder.num_quantizers;
-        require!(codebooks == code_groups, "{file}: it has {codebooks} codebooks, but the talker makes {code_groups}");
-        let mut rates = decoder.upsample_rates.iter().chain(&decoder.upsampling_ratios);
-        require!(rates.all(|&rate| rate > 0) && self.output_sample_rate > 0, "{file}: a rate is 0");
-        decoder.stack.check("silu").map_err(|error| error.within(file))
+        require!(
+            codebooks == code_groups,
+            "{file}: it has {codebooks} codebooks, but the talker makes {code_groups}"
+        );
+        let mut rates = decoder
+            .upsample_rates
+            .iter()
+            .chain(&decoder.upsampling_ratios);
+        require!(
+            rates.all(|&rate| rate > 0) && self.output_sample_rate > 0,
+            "{file}: a rate is 0"
+        );
+        decoder
+            .stack
+            .check("silu")
+            .map_err(|error| error.within(file))
     }
 }
 
 impl StackConfig {
     pub fn check(&self, supported: &str) -> Result<()> {
         let activation = self.hidden_act.as_deref().unwrap_or(supported);
-        require!(activation == supported, "hidden_act is {activation:?}, and only {supported:?} is supported");
+        require!(
+            activation == supported,
+            "hidden_act is {activation:?}, and only {supported:?} is supported"
+        );
         require!(self.num_attention_heads > 0, "num_attention_heads is 0");
         self.rope.base().map(drop)
     }
@@ -223,11 +272,13 @@ impl StackConfig {
             layers: self.num_hidden_layers,
             heads: self.num_attention_heads,
             key_heads: self.num_key_value_heads,
-            head_size: self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads),
+            head_size: self
+                .head_dim
+                .unwrap_or(self.hidden_size / self.num_attention_heads),
             mlp_width: self.intermediate_size,
             rope_base: self.rope.base().unwrap_or_default(),
             eps: self.rms_norm_eps,
-            sight: Sight::CAUSAL,
+            sight: AttentionMask::CAUSAL,
             attention_bias: self.attention_bias,
             output_bias: self.attention_bias,
             head_norms: true,

@@ -4,7 +4,8 @@ use plugin_api::blueprint::Traits;
 use plugin_api::layers::linear;
 use plugin_api::op::{Extent, Op, Unary};
 use plugin_api::{
-    Blueprint, CacheId, Graph, Kind, ProgramId, Rows, Sampling, Scope, StageId, Value, WeightFormat, WeightId,
+    Blueprint, CacheId, Graph, Kind, ProgramId, Rows, Sampling, Scope, StageId, Value,
+    WeightFormat, WeightId,
 };
 
 use crate::TALKER_FILE;
@@ -49,7 +50,11 @@ pub fn program(
     cache: CacheId,
     clones: bool,
 ) -> ProgramId {
-    let traits = Traits { lowest_format: WeightFormat::Q8, sliceable: true, batch_rows: 64 };
+    let traits = Traits {
+        lowest_format: WeightFormat::Q8,
+        sliceable: true,
+        batch_rows: 64,
+    };
     blueprint.program(stage, "frame", traits, |g| {
         let groups = config.num_code_groups;
         let text = g.input(Kind::Ids, 1, Extent::Steps);
@@ -71,25 +76,47 @@ pub fn program(
         }
         g.label(x, "talker_input");
 
-        let states = config.stack.transformer().apply(g, &scope.at("model"), x, cache);
+        let states = config
+            .stack
+            .transformer()
+            .apply(g, &scope.at("model"), x, cache);
         let hidden = g.last_row(states);
         g.label(hidden, "hidden");
         let logits = linear(g, &scope.at("codec_head"), hidden, config.vocab_size, false);
         g.label(logits, "logits");
         let draw = g.slice(draws, 0..1);
-        let first = g.op(Op::Sample, &[logits, talker_sampling, draw, penalised, forbidden]);
+        let first = g.op(
+            Op::Sample,
+            &[logits, talker_sampling, draw, penalised, forbidden],
+        );
 
-        vec![predict(g, &scope.at("code_predictor"), config, &tables, [hidden, first, predictor_sampling, draws])]
+        vec![predict(
+            g,
+            &scope.at("code_predictor"),
+            config,
+            &tables,
+            [hidden, first, predictor_sampling, draws],
+        )]
     })
 }
 
 /// The embedding table of each codebook, all as wide as the talker.
 fn code_tables(g: &mut Graph, scope: &Scope, config: &TalkerConfig) -> Vec<WeightId> {
     let width = config.stack.hidden_size;
-    let mut tables = vec![g.model.stored(scope, "model.codec_embedding.weight", &[config.vocab_size, width])];
+    let mut tables = vec![g.model.stored(
+        scope,
+        "model.codec_embedding.weight",
+        &[config.vocab_size, width],
+    )];
     for group in 1..config.num_code_groups {
-        let table = scope.at("code_predictor.model.codec_embedding").at(group - 1);
-        tables.push(g.model.stored(&table, "weight", &[config.code_predictor_config.vocab_size, width]));
+        let table = scope
+            .at("code_predictor.model.codec_embedding")
+            .at(group - 1);
+        tables.push(g.model.stored(
+            &table,
+            "weight",
+            &[config.code_predictor_config.vocab_size, width],
+        ));
     }
     tables
 }
@@ -99,14 +126,32 @@ fn embed_text(g: &mut Graph, scope: &Scope, config: &TalkerConfig, ids: Value) -
     let table = g.model.stored(scope, "model.text_embedding.weight", &shape);
     g.label(ids, "text_tokens");
     let x = g.gather(&[table], ids);
-    let x = linear(g, &scope.at("text_projection.linear_fc1"), x, config.text_hidden_size, true);
+    let x = linear(
+        g,
+        &scope.at("text_projection.linear_fc1"),
+        x,
+        config.text_hidden_size,
+        true,
+    );
     let x = g.unary(Unary::Silu, x);
-    let x = linear(g, &scope.at("text_projection.linear_fc2"), x, config.stack.hidden_size, true);
+    let x = linear(
+        g,
+        &scope.at("text_projection.linear_fc2"),
+        x,
+        config.stack.hidden_size,
+        true,
+    );
     g.label(x, "text_side")
 }
 
 /// All the frame's codes, given the talker's state and the first.
-fn predict(g: &mut Graph, scope: &Scope, config: &TalkerConfig, tables: &[WeightId], inputs: [Value; 4]) -> Value {
+fn predict(
+    g: &mut Graph,
+    scope: &Scope,
+    config: &TalkerConfig,
+    tables: &[WeightId],
+    inputs: [Value; 4],
+) -> Value {
     let [hidden, first, sampling, draws] = inputs;
     let small = &config.code_predictor_config;
     let predictor = small.stack.transformer();
@@ -119,13 +164,25 @@ fn predict(g: &mut Graph, scope: &Scope, config: &TalkerConfig, tables: &[Weight
             x = g.split_rows(both, 2);
         }
         if small.stack.hidden_size != config.stack.hidden_size {
-            x = linear(g, &scope.at("small_to_mtp_projection"), x, small.stack.hidden_size, true);
+            x = linear(
+                g,
+                &scope.at("small_to_mtp_projection"),
+                x,
+                small.stack.hidden_size,
+                true,
+            );
         }
         x = predictor.apply(g, &scope.at("model"), x, cache);
         if group == 1 {
             x = g.last_row(x);
         }
-        let logits = linear(g, &scope.at("lm_head").at(group - 1), x, small.vocab_size, false);
+        let logits = linear(
+            g,
+            &scope.at("lm_head").at(group - 1),
+            x,
+            small.vocab_size,
+            false,
+        );
         g.label(logits, "predictor_logits");
         let draw = g.slice(draws, group..group + 1);
         frame.push(g.op(Op::Sample, &[logits, sampling, draw]));

@@ -26,7 +26,12 @@ pub struct Script<'a> {
 impl<'a> Script<'a> {
     pub fn new(config: &Config, words: Tokens<'a>) -> Self {
         // Tokenised with its template, since a leading newline in the text merges with the template's.
-        Self { heard: VecDeque::new(), words: words.after(ROLE), end_mark: config.tts_eos_token_id, has_ended: false }
+        Self {
+            heard: VecDeque::new(),
+            words: words.after(ROLE),
+            end_mark: config.tts_eos_token_id,
+            has_ended: false,
+        }
     }
 
     /// Waits while the text is still being written.
@@ -75,13 +80,20 @@ impl Prompt {
     ) -> Result<Self> {
         let talker = &config.talker_config;
         let template = |before: &str, text: &str, after: &str| {
-            tokenizer.encode(vec![Span::Trusted(before.into()), Span::Text(text.into()), Span::Trusted(after.into())])
+            tokenizer.encode(vec![
+                Span::Trusted(before.into()),
+                Span::Text(text.into()),
+                Span::Trusted(after.into()),
+            ])
         };
         let mut role = Vec::new();
         for _ in 0..ROLE_TOKENS {
             role.extend(script.words.next().await?);
         }
-        require!(role.len() == ROLE_TOKENS, "the tokenizer does not know the prompt's template");
+        require!(
+            role.len() == ROLE_TOKENS,
+            "the tokenizer does not know the prompt's template"
+        );
         let instruction = match &settings.instructions {
             Some(instructions) => template("<|im_start|>user\n", instructions, "<|im_end|>\n")?,
             None => Vec::new(),
@@ -94,14 +106,24 @@ impl Prompt {
         tags.push(talker.codec_think_eos_id);
         tags.extend(settings.speaker.or(settings.voice.as_ref().map(|_| NONE)));
 
-        let heard = match settings.voice.as_ref().and_then(|voice| voice.transcript.as_ref()) {
+        let heard = match settings
+            .voice
+            .as_ref()
+            .and_then(|voice| voice.transcript.as_ref())
+        {
             Some(transcript) => template(ROLE, transcript, "<|im_end|>\n")?,
             None => Vec::new(),
         };
-        let heard = heard.get(ROLE_TOKENS..heard.len().saturating_sub(TRANSCRIPT_CLOSING_TOKENS)).unwrap_or_default();
+        let heard = heard
+            .get(ROLE_TOKENS..heard.len().saturating_sub(TRANSCRIPT_CLOSING_TOKENS))
+            .unwrap_or_default();
 
         let (groups, pad) = (talker.num_code_groups, config.tts_pad_token_id);
-        let mut rows: Vec<_> = instruction.iter().chain(&role).map(|&token| (token, NONE)).collect();
+        let mut rows: Vec<_> = instruction
+            .iter()
+            .chain(&role)
+            .map(|&token| (token, NONE))
+            .collect();
         rows.extend(tags.into_iter().map(|tag| (pad, tag)));
         let speaker_row = settings.voice.as_ref().map(|_| rows.len() - 1);
         rows.push((config.tts_bos_token_id, talker.codec_pad_id));
@@ -115,12 +137,21 @@ impl Prompt {
         }
         rows.push((script.next().await?.unwrap_or(pad), talker.codec_bos_id));
         let alone = |id| (0..groups).map(move |group| if group == 0 { id } else { NONE });
-        let codes: Vec<_> = rows.iter().flat_map(|row| alone(row.1)).chain(reference.iter().copied()).collect();
+        let codes: Vec<_> = rows
+            .iter()
+            .flat_map(|row| alone(row.1))
+            .chain(reference.iter().copied())
+            .collect();
         let mut text: Vec<_> = rows.iter().map(|row| row.0).collect();
         while text.len() < codes.len() / groups {
             text.push(script.next().await?.unwrap_or(pad));
         }
         // The first frame is sampled from the last row, so that one is always computed.
-        Ok(Self { shared_rows: shared_rows.min(text.len() - 1), text, codes, speaker_row })
+        Ok(Self {
+            shared_rows: shared_rows.min(text.len() - 1),
+            text,
+            codes,
+            speaker_row,
+        })
     }
 }

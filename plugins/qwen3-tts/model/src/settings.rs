@@ -1,6 +1,6 @@
 //! Request fields and deploy options, and what they come to for one request.
 
-use plugin_api::describe::Takes;
+use plugin_api::describe::FieldType;
 use plugin_api::{Error, Field, Fields, Request, Result, Sampling};
 use serde_json::{Map, Value as Json};
 
@@ -11,14 +11,14 @@ const DEFAULT_MAX_INSTRUCTIONS: usize = 500;
 
 /// The publisher's names, which `generation_config.json` uses too.
 fn sampler_fields() -> Vec<Field> {
-    let number = |name, min, max| Field::new(name, Takes::Number { min, max });
+    let number = |name, min, max| Field::new(name, FieldType::Number { min, max });
     vec![
-        Field::new("do_sample", Takes::Flag),
+        Field::new("do_sample", FieldType::Flag),
         number("temperature", 0.0, 100.0),
         Field::count("top_k", -1),
         number("top_p", 0.0, 1.0),
         number("repetition_penalty", 0.01, 100.0),
-        Field::new("subtalker_dosample", Takes::Flag),
+        Field::new("subtalker_dosample", FieldType::Flag),
         number("subtalker_temperature", 0.0, 100.0),
         Field::count("subtalker_top_k", -1),
         number("subtalker_top_p", 0.0, 1.0),
@@ -30,28 +30,35 @@ fn shared_fields() -> Vec<Field> {
     let mut fields = sampler_fields();
     fields.extend([
         Field::count("min_tokens", 0),
-        Field::new("language", Takes::Text),
-        Field::new("instructions", Takes::Text),
-        Field::new("non_streaming_mode", Takes::Flag),
+        Field::new("language", FieldType::Text),
+        Field::new("instructions", FieldType::Text),
+        Field::new("non_streaming_mode", FieldType::Flag),
     ]);
     fields
 }
 
 pub fn options() -> Vec<Field> {
     let mut fields = shared_fields();
-    fields.extend([Field::new("voice", Takes::Text), Field::count("max_instructions_length", 0)]);
+    fields.extend([
+        Field::new("voice", FieldType::Text),
+        Field::count("max_instructions_length", 0),
+    ]);
     fields
 }
 
 pub fn request_fields() -> Vec<Field> {
     let mut fields = shared_fields();
-    fields.push(Field::new("task_type", Takes::Text));
-    fields.push(Field::new("x_vector_only_mode", Takes::Flag));
+    fields.push(Field::new("task_type", FieldType::Text));
+    fields.push(Field::new("x_vector_only_mode", FieldType::Flag));
     fields
 }
 
 /// The options over the checkpoint's own settings. A bad default is an error now, not in every request.
-pub fn defaults(config: &Config, generation: Option<Map<String, Json>>, options: &Fields) -> Result<Fields> {
+pub fn defaults(
+    config: &Config,
+    generation: Option<Map<String, Json>>,
+    options: &Fields,
+) -> Result<Fields> {
     let generation = Fields::checked(&sampler_fields(), &generation.unwrap_or_default())
         .map_err(|error| Error::failed(error).within("generation_config.json"))?;
     voice(config, options.text("voice"))?;
@@ -93,14 +100,23 @@ impl Settings {
         }
         let instructions = instructions(&fields)?;
         if config.tts_model_type == TaskType::VoiceDesign && instructions.is_none() {
-            return Err(Error::invalid("instructions", "must describe the voice: this is a VoiceDesign checkpoint"));
+            return Err(Error::invalid(
+                "instructions",
+                "must describe the voice: this is a VoiceDesign checkpoint",
+            ));
         }
 
         let all_greedy = fields.number("temperature") == Some(0.0);
         let sampling = |prefix: &str, switch: &str, repetition_penalty: f32| {
             let greedy = all_greedy || fields.flag(switch) == Some(false);
             Sampling {
-                temperature: if greedy { 0.0 } else { fields.number(&format!("{prefix}temperature")).unwrap_or(0.9) },
+                temperature: if greedy {
+                    0.0
+                } else {
+                    fields
+                        .number(&format!("{prefix}temperature"))
+                        .unwrap_or(0.9)
+                },
                 top_k: fields.count(&format!("{prefix}top_k")).unwrap_or(50),
                 top_p: fields.number(&format!("{prefix}top_p")).unwrap_or(1.0),
                 repetition_penalty,
@@ -108,60 +124,103 @@ impl Settings {
         };
         let clones = config.tts_model_type == TaskType::Base;
         // Text that comes a token with each frame is spoken faster and faster, so only live text is fed that way.
-        let whole_text = fields.flag("non_streaming_mode").unwrap_or(!request.has_live_text);
+        let whole_text = fields
+            .flag("non_streaming_mode")
+            .unwrap_or(!request.has_live_text);
         Ok(Self {
             // VoiceDesign would make up another voice for each utterance.
-            splits_text: request.has_live_text && !whole_text && config.tts_model_type != TaskType::VoiceDesign,
+            splits_text: request.has_live_text
+                && !whole_text
+                && config.tts_model_type != TaskType::VoiceDesign,
             voice: clones.then(|| Voice::of(&mut request)).transpose()?,
             speaker: voice.and_then(|voice| config.speaker_id(&voice)),
             language: config.language_id(&language),
             instructions: instructions.filter(|_| config.follows_instructions()),
             whole_text,
-            talker: sampling("", "do_sample", fields.number("repetition_penalty").unwrap_or(1.05)),
+            talker: sampling(
+                "",
+                "do_sample",
+                fields.number("repetition_penalty").unwrap_or(1.05),
+            ),
             predictor: sampling("subtalker_", "subtalker_dosample", 1.0),
             seed: request.seed,
-            min_frames: if request.ignore_eos { usize::MAX } else { fields.count("min_tokens").unwrap_or(2) },
+            min_frames: if request.ignore_eos {
+                usize::MAX
+            } else {
+                fields.count("min_tokens").unwrap_or(2)
+            },
             max_frames: request.max_new_tokens,
         })
     }
 }
 
 fn check_task(ours: TaskType, fields: &Fields) -> Result<()> {
-    if let Some(asked) = fields.text("task_type").filter(|asked| !asked.eq_ignore_ascii_case(ours.name())) {
+    if let Some(asked) = fields
+        .text("task_type")
+        .filter(|asked| !asked.eq_ignore_ascii_case(ours.name()))
+    {
         return Err(Error::not_one_of("task_type", asked, [ours.name()]));
     }
-    let problem = format!("is for the Base task, and this checkpoint does only {}", ours.name());
+    let problem = format!(
+        "is for the Base task, and this checkpoint does only {}",
+        ours.name()
+    );
     let is_stray = ours != TaskType::Base && fields.flag("x_vector_only_mode") == Some(true);
-    if is_stray { Err(Error::invalid("x_vector_only_mode", problem)) } else { Ok(()) }
+    if is_stray {
+        Err(Error::invalid("x_vector_only_mode", problem))
+    } else {
+        Ok(())
+    }
 }
 
 fn voice(config: &Config, asked: Option<&str>) -> Result<Option<String>> {
     let voices = config.voices();
     // A Base checkpoint's voices are stored ones, which the host finds.
-    let Some(asked) = asked.filter(|asked| *asked != "default" && config.tts_model_type != TaskType::Base) else {
+    let Some(asked) =
+        asked.filter(|asked| *asked != "default" && config.tts_model_type != TaskType::Base)
+    else {
         return Ok(voices.into_iter().next());
     };
-    match voices.iter().find(|voice| voice.to_lowercase() == asked.to_lowercase()) {
+    match voices
+        .iter()
+        .find(|voice| voice.to_lowercase() == asked.to_lowercase())
+    {
         Some(voice) => Ok(Some(voice.clone())),
-        None => Err(Error::not_one_of("voice", asked, voices.iter().map(String::as_str).chain(["default"]))),
+        None => Err(Error::not_one_of(
+            "voice",
+            asked,
+            voices.iter().map(String::as_str).chain(["default"]),
+        )),
     }
 }
 
 /// In lower case.
 fn language(config: &Config, fields: &Fields) -> Result<String> {
-    let asked = fields.text("language").map(str::trim).filter(|asked| !asked.is_empty()).unwrap_or("auto");
+    let asked = fields
+        .text("language")
+        .map(str::trim)
+        .filter(|asked| !asked.is_empty())
+        .unwrap_or("auto");
     let languages = config.languages();
-    let found = languages.iter().map(|language| language.to_lowercase()).find(|name| *name == asked.to_lowercase());
+    let found = languages
+        .iter()
+        .map(|language| language.to_lowercase())
+        .find(|name| *name == asked.to_lowercase());
     found.ok_or_else(|| Error::not_one_of("language", asked, &languages))
 }
 
 fn instructions(fields: &Fields) -> Result<Option<String>> {
-    let limit = fields.count("max_instructions_length").unwrap_or(DEFAULT_MAX_INSTRUCTIONS);
-    let given = fields.text("instructions").filter(|text| !text.trim().is_empty());
+    let limit = fields
+        .count("max_instructions_length")
+        .unwrap_or(DEFAULT_MAX_INSTRUCTIONS);
+    let given = fields
+        .text("instructions")
+        .filter(|text| !text.trim().is_empty());
     match given.map(|text| text.chars().count()) {
-        Some(length) if length > limit => {
-            Err(Error::invalid("instructions", format!("must be at most {limit} characters, not {length}")))
-        }
+        Some(length) if length > limit => Err(Error::invalid(
+            "instructions",
+            format!("must be at most {limit} characters, not {length}"),
+        )),
         _ => Ok(given.map(String::from)),
     }
 }

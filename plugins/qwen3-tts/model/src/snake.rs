@@ -28,25 +28,51 @@ pub fn snake_conv(
     residual: Option<Value>,
 ) -> Value {
     let width = g.channels(x);
-    let (snake, conv) = (snake_beta(g.model, activation, width), shape.declare(g.model, &weights.at("conv"), width));
+    let (snake, conv) = (
+        snake_beta(g.model, activation, width),
+        shape.declare(g.model, &weights.at("conv"), width),
+    );
     let output = g.custom("snake_conv", &[x, residual.unwrap_or(x)], |g, inputs| {
         let activated = g.op(Op::Snake(snake), &inputs[..1]);
         let y = g.op(Op::Conv1d(conv), &[activated]);
-        if residual.is_some() { g.add(inputs[1], y) } else { y }
+        if residual.is_some() {
+            g.add(inputs[1], y)
+        } else {
+            y
+        }
     });
 
     let shader = |source: &str, threads, tile_channels| {
-        Some(Shader { source: source.into(), threads, tile_rows: TILE_ROWS, tile_channels })
+        Some(Shader {
+            source: source.into(),
+            threads,
+            tile_rows: TILE_ROWS,
+            tile_channels,
+        })
     };
     // A WGSL thread makes 8 rows of 4 channels, and a CUDA warp 32 rows of 32.
     let narrowed = TILE_CHANNELS.min(shape.out.next_multiple_of(4));
     let vectors = [("frequency", snake.frequency), ("gain", snake.gain)].into_iter();
     let kernel = Kernel {
-        cuda: shader(include_str!("snake_conv.cu"), TILE_ROWS * TILE_CHANNELS / 32, TILE_CHANNELS),
-        wgsl: shader(include_str!("snake_conv.wgsl"), TILE_ROWS * narrowed / 32, narrowed),
+        cuda: shader(
+            include_str!("snake_conv.cu"),
+            TILE_ROWS * TILE_CHANNELS / 32,
+            TILE_CHANNELS,
+        ),
+        wgsl: shader(
+            include_str!("snake_conv.wgsl"),
+            TILE_ROWS * narrowed / 32,
+            narrowed,
+        ),
         inputs: vec!["x".into(), "residual".into()],
-        constants: vec![("DILATION".into(), shape.dilation as i32), ("ADDS".into(), residual.is_some().into())],
-        vectors: vectors.chain(conv.bias.map(|bias| ("bias", bias))).map(|(name, id)| (name.into(), id)).collect(),
+        constants: vec![
+            ("DILATION".into(), shape.dilation as i32),
+            ("ADDS".into(), residual.is_some().into()),
+        ],
+        vectors: vectors
+            .chain(conv.bias.map(|bias| ("bias", bias)))
+            .map(|(name, id)| (name.into(), id))
+            .collect(),
         matrix: Some(conv.weight),
         history: conv.history,
         scratch: 0,
@@ -58,14 +84,39 @@ pub fn snake_conv(
 pub fn examples() -> Blueprint {
     let mut model = Blueprint::default();
     let stage = model.stage("examples", &[], &[]);
-    let traits = Traits { lowest_format: WeightFormat::F16, sliceable: true, batch_rows: 1 };
+    let traits = Traits {
+        lowest_format: WeightFormat::F16,
+        sliceable: true,
+        batch_rows: 1,
+    };
     for (name, width, shape, adds) in [
-        ("snake_conv, dilated", 35, CausalConv { dilation: 9, ..CausalConv::new(35, 7) }, false),
-        ("snake_conv with a residual", 104, CausalConv::new(104, 1), true),
-        ("snake_conv to one channel", 12, CausalConv::new(1, 7), false),
+        (
+            "snake_conv, dilated",
+            35,
+            CausalConv {
+                dilation: 9,
+                ..CausalConv::new(35, 7)
+            },
+            false,
+        ),
+        (
+            "snake_conv with a residual",
+            104,
+            CausalConv::new(104, 1),
+            true,
+        ),
+        (
+            "snake_conv to one channel",
+            12,
+            CausalConv::new(1, 7),
+            false,
+        ),
     ] {
         model.program(stage, name, traits, |g| {
-            let (scope, x) = (Scope::file(CODEC_FILE).at(name), g.input(Kind::Floats, width, Extent::Steps));
+            let (scope, x) = (
+                Scope::file(CODEC_FILE).at(name),
+                g.input(Kind::Floats, width, Extent::Steps),
+            );
             vec![snake_conv(g, &scope, &scope, shape, x, adds.then_some(x))]
         });
     }

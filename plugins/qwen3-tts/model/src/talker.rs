@@ -50,7 +50,14 @@ impl Qwen3Tts {
             }
         }
         let words = Tokens::new(&io, self.text, &self.tokenizer);
-        let mut script = Script::new(&self.config, if settings.splits_text { words.in_utterances() } else { words });
+        let mut script = Script::new(
+            &self.config,
+            if settings.splits_text {
+                words.in_utterances()
+            } else {
+                words
+            },
+        );
         loop {
             talk.speak_utterance(&mut script).await?;
             if talk.is_at_limit() || !script.start_next_utterance().await? {
@@ -62,9 +69,21 @@ impl Qwen3Tts {
 
 impl Talk<'_> {
     async fn speak_utterance(&mut self, script: &mut Script<'_>) -> Result<()> {
-        let Self { model, io, settings, .. } = *self;
+        let Self {
+            model,
+            io,
+            settings,
+            ..
+        } = *self;
         let config = &model.config.talker_config;
-        let prompt = Prompt::new(&model.config, &model.tokenizer, settings, script, &self.reference).await?;
+        let prompt = Prompt::new(
+            &model.config,
+            &model.tokenizer,
+            settings,
+            script,
+            &self.reference,
+        )
+        .await?;
         let rows = prompt.text.len();
         let context = config.max_position_embeddings;
         check_fits(rows.max(script.words_so_far()), context)?;
@@ -77,7 +96,10 @@ impl Talk<'_> {
         let mut made = 0;
         loop {
             let inputs = self.inputs(text, codes, made, &said);
-            let frame = io.call(model.frame, &lane, inputs.into_rows()).await.remove(0);
+            let frame = io
+                .call(model.frame, &lane, inputs.into_rows())
+                .await
+                .remove(0);
             codes = frame.as_ids()?.to_vec();
             if codes[0] == config.codec_eos_token_id {
                 break;
@@ -95,7 +117,12 @@ impl Talk<'_> {
             if made % RESERVED_FRAMES == 0 {
                 io.reserve(model.cache, rows + made + RESERVED_FRAMES).await;
             }
-            text = vec![script.next().await?.unwrap_or(model.config.tts_pad_token_id)];
+            text = vec![
+                script
+                    .next()
+                    .await?
+                    .unwrap_or(model.config.tts_pad_token_id),
+            ];
         }
         self.finish.input_tokens += script.words_so_far();
         Ok(())
@@ -104,12 +131,23 @@ impl Talk<'_> {
     /// Starts the lane with the rows that are the same for any text, from the cache if it has them. Gives the text and
     /// the codes of the other rows.
     async fn feed_shared_rows(&self, lane: &Lane, prompt: Prompt) -> Result<(Vec<i32>, Vec<i32>)> {
-        let Prompt { mut text, mut codes, speaker_row, shared_rows } = prompt;
+        let Prompt {
+            mut text,
+            mut codes,
+            speaker_row,
+            shared_rows,
+        } = prompt;
         let config = &self.model.config.talker_config;
         let shared_text: Vec<_> = text.drain(..shared_rows).collect();
-        let shared_codes: Vec<_> = codes.drain(..shared_rows * config.num_code_groups).collect();
+        let shared_codes: Vec<_> = codes
+            .drain(..shared_rows * config.num_code_groups)
+            .collect();
         let key = format!("prefix {shared_text:?} {shared_codes:?}");
-        let key = self.settings.voice.as_ref().map_or(key.clone(), |voice| voice.key(&key));
+        let key = self
+            .settings
+            .voice
+            .as_ref()
+            .map_or(key.clone(), |voice| voice.key(&key));
         if self.io.recall(&key, Some(lane)).await.is_none() {
             let mut prefix = self.inputs(shared_text, shared_codes, 0, &BTreeSet::new());
             if let Some((embedding, row)) = self.embedding.as_ref().zip(speaker_row) {
@@ -118,43 +156,67 @@ impl Talk<'_> {
                 speaker[row * width..][..width].copy_from_slice(embedding.as_floats()?);
                 prefix.speaker = Some(Rows::floats(width, speaker));
             }
-            self.io.call_prefix(self.model.frame, lane, prefix.into_rows()).await;
+            self.io
+                .call_prefix(self.model.frame, lane, prefix.into_rows())
+                .await;
             self.io.keep(&key, Some(lane), Vec::new()).await;
         }
         Ok((text, codes))
     }
 
     /// `made` counts the frames of this utterance, and `said` holds their first codes.
-    fn inputs(&self, text: Vec<i32>, codes: Vec<i32>, made: usize, said: &BTreeSet<i32>) -> frame::Inputs {
+    fn inputs(
+        &self,
+        text: Vec<i32>,
+        codes: Vec<i32>,
+        made: usize,
+        said: &BTreeSet<i32>,
+    ) -> frame::Inputs {
         let config = &self.model.config.talker_config;
         let groups = config.num_code_groups;
         let width = config.stack.hidden_size;
         let draws = Stream::seeded(self.settings.seed, "codes");
         frame::Inputs {
-            speaker: self.embedding.as_ref().map(|_| Rows::floats(width, vec![0.0; text.len() * width])),
+            speaker: self
+                .embedding
+                .as_ref()
+                .map(|_| Rows::floats(width, vec![0.0; text.len() * width])),
             text,
             codes,
             talker: self.settings.talker,
             predictor: self.settings.predictor,
-            draws: (0..groups).map(|group| draws.uniform(self.finish.output_tokens * groups + group)).collect(),
+            draws: (0..groups)
+                .map(|group| draws.uniform(self.finish.output_tokens * groups + group))
+                .collect(),
             penalised: said.iter().copied().collect(),
             forbidden: forbidden(config, made >= self.settings.min_frames),
         }
     }
 
     fn is_at_limit(&self) -> bool {
-        self.settings.max_frames.is_some_and(|frames| self.finish.output_tokens >= frames)
+        self.settings
+            .max_frames
+            .is_some_and(|frames| self.finish.output_tokens >= frames)
     }
 }
 
 fn check_fits(needed: usize, context: usize) -> Result<()> {
-    let problem = format!("is too long: it takes {needed} tokens, and the model holds {context}; send it in parts");
-    if needed < context { Ok(()) } else { Err(Error::invalid("input", problem)) }
+    let problem = format!(
+        "is too long: it takes {needed} tokens, and the model holds {context}; send it in parts"
+    );
+    if needed < context {
+        Ok(())
+    } else {
+        Err(Error::invalid("input", problem))
+    }
 }
 
 /// The ranges of ids that cannot be a frame's first code.
 fn forbidden(config: &TalkerConfig, may_end: bool) -> Vec<[i32; 2]> {
-    let (controls, vocabulary) = ((config.vocab_size - CONTROL_IDS) as i32, config.vocab_size as i32);
+    let (controls, vocabulary) = (
+        (config.vocab_size - CONTROL_IDS) as i32,
+        config.vocab_size as i32,
+    );
     let end = config.codec_eos_token_id;
     if may_end {
         vec![[controls, end], [controls.max(end + 1), vocabulary]]

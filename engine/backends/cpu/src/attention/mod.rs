@@ -42,7 +42,15 @@ pub struct Inputs<'a> {
 pub trait Store: Send {
     /// Writes the new keys and values into `layer`, then attends. New keys are read back as stored, so the result
     /// does not depend on which call brought them.
-    fn attend(&mut self, cpu: &Cpu, op: &Attention, layer: usize, spans: &[Span], inputs: Inputs, out: &mut [f32]);
+    fn attend(
+        &mut self,
+        cpu: &Cpu,
+        op: &Attention,
+        layer: usize,
+        spans: &[Span],
+        inputs: Inputs,
+        out: &mut [f32],
+    );
 
     fn copy_page(&mut self, from: usize, to: usize);
 
@@ -50,7 +58,11 @@ pub trait Store: Send {
 }
 
 pub fn store(cache: Cache, exact: bool) -> Box<dyn Store> {
-    if exact { Box::new(Pages::<f32>::new(cache)) } else { Box::new(Pages::<half::bf16>::new(cache)) }
+    if exact {
+        Box::new(Pages::<f32>::new(cache))
+    } else {
+        Box::new(Pages::<half::bf16>::new(cache))
+    }
 }
 
 /// Some of the queries that read one key head of one sequence. They are counted by row, and then by head.
@@ -83,8 +95,21 @@ impl<T: Stored> Store for Pages<T> {
         self.retain(is_held);
     }
 
-    fn attend(&mut self, cpu: &Cpu, op: &Attention, layer: usize, spans: &[Span], inputs: Inputs, out: &mut [f32]) {
-        let Inputs { queries, keys, values, relative } = inputs;
+    fn attend(
+        &mut self,
+        cpu: &Cpu,
+        op: &Attention,
+        layer: usize,
+        spans: &[Span],
+        inputs: Inputs,
+        out: &mut [f32],
+    ) {
+        let Inputs {
+            queries,
+            keys,
+            values,
+            relative,
+        } = inputs;
         let heads = self.cache.heads;
         let (group, width) = (queries.len() / keys.len(), heads * op.head_size);
         let (mut blocks, mut first_row, mut multiplications) = (Vec::new(), 0, 0);
@@ -96,15 +121,34 @@ impl<T: Stored> Store for Pages<T> {
             );
             for head in 0..heads {
                 let parts = even_parts(span.rows * group, BLOCK_QUERIES);
-                blocks.extend(parts.map(|queries| Block { span, first_row, head, queries }));
+                blocks.extend(parts.map(|queries| Block {
+                    span,
+                    first_row,
+                    head,
+                    queries,
+                }));
             }
-            let seen = op.sight.keys(span.start + span.rows / 2, span.start + span.rows).len();
+            let seen = op
+                .sight
+                .keys(span.start + span.rows / 2, span.start + span.rows)
+                .len();
             multiplications += 2 * rows.len() * group * seen.max(WIDTH);
             first_row += span.rows;
         }
 
-        let pass = Pass { pages: self, isa: cpu.isa, op, layer, group, queries, relative, out: Disjoint::new(out) };
-        let tasks = (multiplications / 4 / WORK_PER_TASK).min(blocks.len()).clamp(1, 16 * cpu.pool.threads());
+        let pass = Pass {
+            pages: self,
+            isa: cpu.isa,
+            op,
+            layer,
+            group,
+            queries,
+            relative,
+            out: Disjoint::new(out),
+        };
+        let tasks = (multiplications / 4 / WORK_PER_TASK)
+            .min(blocks.len())
+            .clamp(1, 16 * cpu.pool.threads());
         cpu.pool.run(tasks, &|task| {
             let mut scores = Vec::new();
             for block in &blocks[blocks.len() * task / tasks..blocks.len() * (task + 1) / tasks] {
@@ -132,13 +176,17 @@ impl<T: Stored> Pass<'_, T> {
         let (mut starts, mut sights) = ([0; BLOCK_QUERIES], [const { 0..0 }; BLOCK_QUERIES]);
         for (index, query) in block.queries.clone().enumerate() {
             let (row, member) = (query / group, query % group);
-            starts[index] = (((block.first_row + row) * self.pages.cache.heads + head) * group + member) * size;
+            starts[index] =
+                (((block.first_row + row) * self.pages.cache.heads + head) * group + member) * size;
             sights[index] = self.op.sight.keys(span.start + row, span.start + span.rows);
         }
-        let pages = sights[0].start / PAGE_POSITIONS..sights[count - 1].end.div_ceil(PAGE_POSITIONS);
+        let pages =
+            sights[0].start / PAGE_POSITIONS..sights[count - 1].end.div_ceil(PAGE_POSITIONS);
         let (origin, stride) = (pages.start * PAGE_POSITIONS, pages.len() * PAGE_POSITIONS);
         let tiles: Vec<_> = even_parts(count, TILE_ROWS).collect();
-        let heads: Vec<_> = pages.map(|page| self.pages.head(self.layer, span.table, page, head)).collect();
+        let heads: Vec<_> = pages
+            .map(|page| self.pages.head(self.layer, span.table, page, head))
+            .collect();
         let mut sums = [[0.0; WIDTH]; TILE_ROWS];
 
         scores.resize(scores.len().max(count * stride), 0.0);
@@ -146,7 +194,13 @@ impl<T: Stored> Pass<'_, T> {
             // Pages are scattered, and the values follow the keys.
             tile::prefetch(heads.get(page + 1).copied().unwrap_or_default());
             for rows in &tiles {
-                tile::multiply(self.isa, self.queries, &starts[rows.clone()], &[&stored[..size]], &mut sums);
+                tile::multiply(
+                    self.isa,
+                    self.queries,
+                    &starts[rows.clone()],
+                    &[&stored[..size]],
+                    &mut sums,
+                );
                 for (row, sums) in rows.clone().zip(&sums) {
                     scores[row * stride + page * WIDTH..][..WIDTH].copy_from_slice(sums);
                 }
@@ -156,14 +210,25 @@ impl<T: Stored> Pass<'_, T> {
         if let Some(relative) = self.relative {
             for (index, query) in block.queries.clone().enumerate() {
                 let scores = &mut scores[index * stride..][..span.rows];
-                relative.add_to_scores(&self.queries[starts[index]..][..size], query / group, scores);
+                relative.add_to_scores(
+                    &self.queries[starts[index]..][..size],
+                    query / group,
+                    scores,
+                );
             }
         }
 
         let mut totals = [0.0; BLOCK_QUERIES];
-        for ((total, sight), scores) in totals.iter_mut().zip(&sights[..count]).zip(scores.chunks_exact_mut(stride)) {
+        for ((total, sight), scores) in totals
+            .iter_mut()
+            .zip(&sights[..count])
+            .zip(scores.chunks_exact_mut(stride))
+        {
             scores[..sight.start - origin].fill(0.0);
-            *total = exponentiate(&mut scores[sight.start - origin..sight.end - origin], self.op.scale);
+            *total = exponentiate(
+                &mut scores[sight.start - origin..sight.end - origin],
+                self.op.scale,
+            );
             scores[sight.end - origin..].fill(0.0);
         }
 
@@ -173,16 +238,24 @@ impl<T: Stored> Pass<'_, T> {
         let mut panels = Vec::with_capacity(heads.len());
         for channel in (0..size).step_by(WIDTH) {
             panels.clear();
-            panels.extend(heads.iter().zip((0..).step_by(PAGE_POSITIONS)).map(|(stored, first)| {
-                &stored[size + channel..][seen.start.saturating_sub(first)..PAGE_POSITIONS.min(seen.end - first)]
-            }));
+            panels.extend(heads.iter().zip((0..).step_by(PAGE_POSITIONS)).map(
+                |(stored, first)| {
+                    &stored[size + channel..]
+                        [seen.start.saturating_sub(first)..PAGE_POSITIONS.min(seen.end - first)]
+                },
+            ));
             for rows in &tiles {
                 tile::multiply(self.isa, scores, &weights[rows.clone()], &panels, &mut sums);
                 for (row, sums) in rows.clone().zip(&sums) {
                     #[allow(unsafe_code)]
                     // SAFETY: each query is in one block, which one thread has.
-                    let out = unsafe { self.out.range(starts[row] + channel..starts[row] + size.min(channel + WIDTH)) };
-                    out.iter_mut().zip(sums).for_each(|(out, sum)| *out = sum / totals[row]);
+                    let out = unsafe {
+                        self.out
+                            .range(starts[row] + channel..starts[row] + size.min(channel + WIDTH))
+                    };
+                    out.iter_mut()
+                        .zip(sums)
+                        .for_each(|(out, sum)| *out = sum / totals[row]);
                 }
             }
         }
@@ -192,7 +265,12 @@ impl<T: Stored> Pass<'_, T> {
                 #[allow(unsafe_code)]
                 // SAFETY: each query is in one block, which one thread has.
                 let out = unsafe { self.out.range(starts[index]..starts[index] + size) };
-                relative.add_to_output(&scores[index * stride..][..span.rows], totals[index], query / group, out);
+                relative.add_to_output(
+                    &scores[index * stride..][..span.rows],
+                    totals[index],
+                    query / group,
+                    out,
+                );
             }
         }
     }
@@ -203,7 +281,13 @@ impl<T: Stored> Pass<'_, T> {
 fn exponentiate(scores: &mut [f32], scale: f32) -> f32 {
     /// Smaller weights change nothing, and would make the products denormal, which is slow.
     const FLOOR: f32 = -60.0;
-    let larger = |top: f32, score: f32| if score * scale > top { score * scale } else { top };
+    let larger = |top: f32, score: f32| {
+        if score * scale > top {
+            score * scale
+        } else {
+            top
+        }
+    };
     let (runs, rest) = scores.as_chunks::<WIDTH>();
     let mut tops = [rest.iter().copied().fold(f32::NEG_INFINITY, larger); WIDTH];
     for run in runs {

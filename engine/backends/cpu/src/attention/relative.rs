@@ -32,8 +32,15 @@ impl RelativeTables<'_> {
 
 /// The positions around `position` that a table covers and the sequence has, each with its row of the table.
 #[inline(always)]
-fn window(table: &[f32], head_size: usize, position: usize, length: usize) -> impl Iterator<Item = (usize, &[f32])> {
+fn window(
+    table: &[f32],
+    head_size: usize,
+    position: usize,
+    length: usize,
+) -> impl Iterator<Item = (usize, &[f32])> {
     let reach = table.len() / head_size / 2;
-    let rows = table.chunks_exact(head_size).skip(reach.saturating_sub(position));
+    let rows = table
+        .chunks_exact(head_size)
+        .skip(reach.saturating_sub(position));
     (position.saturating_sub(reach)..length).zip(rows)
 }

@@ -62,10 +62,23 @@ impl Stored for bf16 {
 /// Each row begins at its place in `x`, and has a value for each step of the panels, in turn.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-pub fn multiply<T: Stored>(isa: Isa, x: &[f32], starts: &[usize], panels: &[&[Step<T>]], sums: &mut Sums) {
+pub fn multiply<T: Stored>(
+    isa: Isa,
+    x: &[f32],
+    starts: &[usize],
+    panels: &[&[Step<T>]],
+    sums: &mut Sums,
+) {
     #[cfg(target_arch = "x86_64")]
     if isa.has_avx2() {
-        let kernels = [avx2::<T, 1>, avx2::<T, 2>, avx2::<T, 3>, avx2::<T, 4>, avx2::<T, 5>, avx2::<T, 6>];
+        let kernels = [
+            avx2::<T, 1>,
+            avx2::<T, 2>,
+            avx2::<T, 3>,
+            avx2::<T, 4>,
+            avx2::<T, 5>,
+            avx2::<T, 6>,
+        ];
         // SAFETY: the CPU has the features.
         return unsafe { kernels[starts.len() - 1](x, starts, panels, sums) };
     }
@@ -79,7 +92,12 @@ pub fn multiply<T: Stored>(isa: Isa, x: &[f32], starts: &[usize], panels: &[&[St
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
-fn avx2<T: Stored, const ROWS: usize>(x: &[f32], starts: &[usize], panels: &[&[Step<T>]], sums: &mut Sums) {
+fn avx2<T: Stored, const ROWS: usize>(
+    x: &[f32],
+    starts: &[usize],
+    panels: &[&[Step<T>]],
+    sums: &mut Sums,
+) {
     let steps: usize = panels.iter().map(|panel| panel.len()).sum();
     let rows: [_; ROWS] = std::array::from_fn(|row| x[starts[row]..][..steps].as_ptr());
     let (mut totals, mut index) = ([[_mm256_setzero_ps(); 2]; ROWS], 0);
@@ -91,14 +109,22 @@ fn avx2<T: Stored, const ROWS: usize>(x: &[f32], starts: &[usize], panels: &[&[S
                 let halves = if size_of::<T>() == 2 {
                     let pairs = _mm256_loadu_si256(step.as_ptr().cast());
                     let high = _mm256_and_si256(pairs, _mm256_set1_epi32(-1 << 16));
-                    [_mm256_castsi256_ps(_mm256_slli_epi32::<16>(pairs)), _mm256_castsi256_ps(high)]
+                    [
+                        _mm256_castsi256_ps(_mm256_slli_epi32::<16>(pairs)),
+                        _mm256_castsi256_ps(high),
+                    ]
                 } else {
-                    [_mm256_loadu_ps(step.as_ptr().cast()), _mm256_loadu_ps(step[8..].as_ptr().cast())]
+                    [
+                        _mm256_loadu_ps(step.as_ptr().cast()),
+                        _mm256_loadu_ps(step[8..].as_ptr().cast()),
+                    ]
                 };
                 for (totals, row) in totals.iter_mut().zip(rows) {
                     let value = _mm256_set1_ps(*row.add(index));
-                    *totals =
-                        [_mm256_fmadd_ps(value, halves[0], totals[0]), _mm256_fmadd_ps(value, halves[1], totals[1])];
+                    *totals = [
+                        _mm256_fmadd_ps(value, halves[0], totals[0]),
+                        _mm256_fmadd_ps(value, halves[1], totals[1]),
+                    ];
                 }
                 index += 1;
             }

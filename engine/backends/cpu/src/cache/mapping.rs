@@ -33,9 +33,22 @@ fn is_huge(mapped: &Mmap) -> bool {
     const SAMPLES: usize = 16;
     let pages = mapped.len() / HUGE_PAGE;
     let samples = SAMPLES.min(pages);
-    (0..samples).for_each(|sample| _ = std::hint::black_box(mapped[pages * sample / samples * HUGE_PAGE]));
-    let (maps, start) = (std::fs::read_to_string("/proc/self/smaps"), format!("{:08x}-", mapped.as_ptr().addr()));
-    let mut lines = maps.iter().flat_map(|maps| maps.lines()).skip_while(|line| !line.starts_with(&start));
-    let kib = lines.find_map(|line| line.strip_prefix("FilePmdMapped:")?.split_whitespace().next()?.parse().ok());
+    (0..samples)
+        .for_each(|sample| _ = std::hint::black_box(mapped[pages * sample / samples * HUGE_PAGE]));
+    let (maps, start) = (
+        std::fs::read_to_string("/proc/self/smaps"),
+        format!("{:08x}-", mapped.as_ptr().addr()),
+    );
+    let mut lines = maps
+        .iter()
+        .flat_map(|maps| maps.lines())
+        .skip_while(|line| !line.starts_with(&start));
+    let kib = lines.find_map(|line| {
+        line.strip_prefix("FilePmdMapped:")?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    });
     kib.is_some_and(|kib: usize| 4 * (kib << 10) >= 3 * samples * HUGE_PAGE)
 }

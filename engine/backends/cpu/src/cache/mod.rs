@@ -46,19 +46,31 @@ pub fn get_or_make(
     access: Access,
     pack: Pack,
 ) -> Result<Option<Block>> {
-    let hash = Sha256::digest(format!("{} {LAYOUT_VERSION} {key}", env!("CARGO_PKG_VERSION")));
-    let path =
-        cache.folder.join(String::from_iter(hash.iter().map(|byte| format!("{byte:02x}")))).with_extension(WHOLE);
+    let hash = Sha256::digest(format!(
+        "{} {LAYOUT_VERSION} {key}",
+        env!("CARGO_PKG_VERSION")
+    ));
+    let path = cache
+        .folder
+        .join(String::from_iter(
+            hash.iter().map(|byte| format!("{byte:02x}")),
+        ))
+        .with_extension(WHOLE);
     let len = lens.iter().sum();
     match File::open(&path).and_then(|file| load(file, len, access)) {
         Ok(block) => return Ok(Some(block)),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
         Err(error) => {
-            tracing::warn!("packing the weights again: cannot use {}: {error}", path.display());
+            tracing::warn!(
+                "packing the weights again: cannot use {}: {error}",
+                path.display()
+            );
             let _ = std::fs::remove_file(&path);
         }
     }
-    match store(cache, &path, lens, access, pack).and_then(|file| load(file, len, access)).map_err(io::Error::downcast)
+    match store(cache, &path, lens, access, pack)
+        .and_then(|file| load(file, len, access))
+        .map_err(io::Error::downcast)
     {
         Ok(block) => Ok(Some(block)),
         Err(Ok(of_the_weights)) => Err(of_the_weights),
@@ -106,9 +118,17 @@ fn checksum_by_reading(file: &mut File, len: usize) -> io::Result<u32> {
     Ok(checksum.finalize())
 }
 
-fn store(cache: &WeightCache, path: &Path, lens: &[usize], access: Access, pack: Pack) -> io::Result<File> {
+fn store(
+    cache: &WeightCache,
+    path: &Path,
+    lens: &[usize],
+    access: Access,
+    pack: Pack,
+) -> io::Result<File> {
     std::fs::create_dir_all(&cache.folder)?;
-    let mut file = tempfile::Builder::new().suffix(&format!(".{PARTIAL}")).tempfile_in(&cache.folder)?;
+    let mut file = tempfile::Builder::new()
+        .suffix(&format!(".{PARTIAL}"))
+        .tempfile_in(&cache.folder)?;
     let _ = file.as_file().try_lock_shared();
     room::make(cache, (lens.iter().sum::<usize>() + CHECKSUM_BYTES) as u64)?;
     let (mut pending, mut checksum) = (Vec::new(), crc32fast::Hasher::new());

@@ -19,11 +19,15 @@ pub fn make(cache: &WeightCache, len: u64) -> io::Result<()> {
         let path = entry?.path();
         let is = |kind| path.extension().is_some_and(|extension| extension == kind);
         // Another process may have removed it meanwhile.
-        let Some(about) = path.metadata().ok().filter(|about| about.is_file() && (is(WHOLE) || is(PARTIAL))) else {
+        let Some(about) = path
+            .metadata()
+            .ok()
+            .filter(|about| about.is_file() && (is(WHOLE) || is(PARTIAL)))
+        else {
             continue;
         };
-        let is_in_use =
-            File::open(&path).is_ok_and(|file| matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)));
+        let is_in_use = File::open(&path)
+            .is_ok_and(|file| matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)));
         // An empty one may be about to be locked.
         if is(PARTIAL) && !is_in_use && about.len() > 0 && std::fs::remove_file(&path).is_ok() {
             continue;
@@ -37,7 +41,10 @@ pub fn make(cache: &WeightCache, len: u64) -> io::Result<()> {
     let over_disk = (len + SPARE_BYTES).saturating_sub(free_bytes(&cache.folder));
     let removable: u64 = unused.iter().map(|(_, len, _)| len).sum();
     if over_limit > removable {
-        return Err(io::Error::other(format!("the cache is limited to {} MiB", cache.limit >> 20)));
+        return Err(io::Error::other(format!(
+            "the cache is limited to {} MiB",
+            cache.limit >> 20
+        )));
     }
     if over_disk > removable {
         return Err(io::Error::other("the disk is nearly full"));
@@ -46,7 +53,8 @@ pub fn make(cache: &WeightCache, len: u64) -> io::Result<()> {
     let mut excess = over_limit.max(over_disk);
     for (_, len, path) in unused {
         if excess > 0 {
-            std::fs::remove_file(&path).or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
+            std::fs::remove_file(&path)
+                .or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
             excess = excess.saturating_sub(len);
         }
     }

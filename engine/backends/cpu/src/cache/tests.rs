@@ -14,7 +14,10 @@ const FILE_BYTES: usize = LENS[0] + LENS[1] + LENS[2] + CHECKSUM_BYTES;
 
 fn cache_of(files: usize) -> (TempDir, WeightCache) {
     let root = TempDir::new().unwrap();
-    let cache = WeightCache { folder: root.path().join("weights"), limit: files * FILE_BYTES };
+    let cache = WeightCache {
+        folder: root.path().join("weights"),
+        limit: files * FILE_BYTES,
+    };
     (root, cache)
 }
 
@@ -28,7 +31,12 @@ fn get(cache: &WeightCache, key: u8) -> Option<(Block, bool)> {
         Ok(())
     };
     let block = get_or_make(cache, &key.to_string(), &LENS, Access::Streamed, &pack).unwrap()?;
-    assert!(block.bytes() == [0, 1, 2].map(|index| vec![key + index as u8; LENS[index]]).concat());
+    assert!(
+        block.bytes()
+            == [0, 1, 2]
+                .map(|index| vec![key + index as u8; LENS[index]])
+                .concat()
+    );
     Some((block, was_packed.get()))
 }
 
@@ -37,7 +45,10 @@ fn was_packed(cache: &WeightCache, key: u8) -> bool {
 }
 
 fn files(cache: &WeightCache) -> Vec<PathBuf> {
-    std::fs::read_dir(&cache.folder).unwrap().map(|entry| entry.unwrap().path()).collect()
+    std::fs::read_dir(&cache.folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect()
 }
 
 #[test]
@@ -52,7 +63,9 @@ fn a_file_is_made_once_and_again_after_any_damage() {
         |bytes| bytes.push(0),
     ];
     for damage in damages {
-        let [path] = &files(&cache)[..] else { panic!("not one file") };
+        let [path] = &files(&cache)[..] else {
+            panic!("not one file")
+        };
         let mut bytes = std::fs::read(path).unwrap();
         damage(&mut bytes);
         std::fs::write(path, bytes).unwrap();
@@ -65,7 +78,10 @@ fn the_file_used_longest_ago_makes_room_unless_it_is_in_use() {
     let (_root, cache) = cache_of(2);
     assert!(was_packed(&cache, 1) && was_packed(&cache, 2));
     for path in files(&cache) {
-        File::open(path).unwrap().set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
+        File::open(path)
+            .unwrap()
+            .set_modified(SystemTime::now() - Duration::from_secs(60))
+            .unwrap();
     }
     assert!(!was_packed(&cache, 1) && was_packed(&cache, 3) && !was_packed(&cache, 1));
     assert_eq!(files(&cache).len(), 2);
@@ -81,7 +97,9 @@ fn what_a_killed_process_left_is_removed_and_other_files_stay() {
     let (_root, cache) = cache_of(1);
     std::fs::create_dir(&cache.folder).unwrap();
     let [left, other] = ["old.partial", "notes.txt"].map(|name| cache.folder.join(name));
-    [&left, &other].into_iter().for_each(|path| std::fs::write(path, "bytes").unwrap());
+    [&left, &other]
+        .into_iter()
+        .for_each(|path| std::fs::write(path, "bytes").unwrap());
     assert!(was_packed(&cache, 1) && was_packed(&cache, 2));
     assert!(!left.exists() && other.exists());
 }
@@ -98,7 +116,10 @@ fn two_that_pack_at_once_both_succeed_and_leave_one_file() {
         for _ in 0..2 {
             scope.spawn(|| {
                 assert_eq!(
-                    get_or_make(&cache, "1", &LENS, Access::Streamed, &pack).unwrap().unwrap().bytes()[LENS[0]],
+                    get_or_make(&cache, "1", &LENS, Access::Streamed, &pack)
+                        .unwrap()
+                        .unwrap()
+                        .bytes()[LENS[0]],
                     2
                 )
             });
@@ -114,9 +135,22 @@ fn a_folder_that_cannot_be_used_is_no_error_but_a_bad_weight_is() {
     assert!(get(&cache, 1).is_none());
 
     let (_root, cache) = cache_of(1);
-    let outcome = get_or_make(&cache, "1", &LENS, Access::Streamed, &|_, _| Err(Error::failed("cut off")));
-    assert!(outcome.is_err_and(|error| error.to_string().contains("cut off")) && files(&cache).is_empty());
+    let outcome = get_or_make(&cache, "1", &LENS, Access::Streamed, &|_, _| {
+        Err(Error::failed("cut off"))
+    });
+    assert!(
+        outcome.is_err_and(|error| error.to_string().contains("cut off"))
+            && files(&cache).is_empty()
+    );
 
-    let unbounded = WeightCache { limit: usize::MAX, ..cache };
-    assert!(room::make(&unbounded, 1 << 60).unwrap_err().to_string().contains("nearly full"));
+    let unbounded = WeightCache {
+        limit: usize::MAX,
+        ..cache
+    };
+    assert!(
+        room::make(&unbounded, 1 << 60)
+            .unwrap_err()
+            .to_string()
+            .contains("nearly full")
+    );
 }

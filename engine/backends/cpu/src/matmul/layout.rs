@@ -53,7 +53,11 @@ pub(super) const fn block_bytes(bits: usize, block_len: usize) -> usize {
 impl Layout {
     /// Of one group of a weight that is `[out, in]` or `[out, in, taps]`.
     pub fn new(shape: &[usize], groups: usize, format: WeightFormat) -> Self {
-        let (outputs, width, taps) = (shape[0] / groups, shape[1], shape.get(2).copied().unwrap_or(1));
+        let (outputs, width, taps) = (
+            shape[0] / groups,
+            shape[1],
+            shape.get(2).copied().unwrap_or(1),
+        );
         let cells = match format {
             WeightFormat::Q4 => Cells::Q4,
             WeightFormat::Q8 => Cells::Q8,
@@ -62,8 +66,13 @@ impl Layout {
             WeightFormat::F16 if width >= 2 * QUAD => Cells::Q16,
             WeightFormat::F16 | WeightFormat::F32 => Cells::F32,
         };
-        let block_len =
-            if cells == Cells::Q16 { width.div_ceil(width.div_ceil(WIDE_BLOCK)).next_multiple_of(QUAD) } else { BLOCK };
+        let block_len = if cells == Cells::Q16 {
+            width
+                .div_ceil(width.div_ceil(WIDE_BLOCK))
+                .next_multiple_of(QUAD)
+        } else {
+            BLOCK
+        };
         let blocks = width.div_ceil(block_len);
         let tap_bytes = match cells {
             Cells::Q4 => blocks * block_bytes(4, block_len),
@@ -72,8 +81,21 @@ impl Layout {
             Cells::Bf16 => 2 * width * PANEL,
             Cells::F32 => 4 * width * PANEL,
         };
-        let gain_bytes = if cells == Cells::Q16 { (4 * width).next_multiple_of(64) } else { 0 };
-        Self { cells, outputs, taps, width, block_len, blocks, gain_bytes, panel_bytes: taps * tap_bytes }
+        let gain_bytes = if cells == Cells::Q16 {
+            (4 * width).next_multiple_of(64)
+        } else {
+            0
+        };
+        Self {
+            cells,
+            outputs,
+            taps,
+            width,
+            block_len,
+            blocks,
+            gain_bytes,
+            panel_bytes: taps * tap_bytes,
+        }
     }
 
     /// Whether its inputs are quantised before they are multiplied.

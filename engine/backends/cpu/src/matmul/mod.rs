@@ -46,7 +46,8 @@ impl Matrix {
 
     #[inline(always)]
     fn panel(&self, index: usize) -> &[u8] {
-        &self.data.bytes()[self.layout.gain_bytes + index * self.layout.panel_bytes..][..self.layout.panel_bytes]
+        &self.data.bytes()[self.layout.gain_bytes + index * self.layout.panel_bytes..]
+            [..self.layout.panel_bytes]
     }
 }
 
@@ -82,16 +83,22 @@ impl Epilogue<'_> {
     pub fn apply(&self, sums: &mut [f32], channel: usize, index: usize) {
         let len = sums.len();
         if let Some(bias) = self.bias {
-            sums.iter_mut().zip(&bias[channel..][..len]).for_each(|(sum, bias)| *sum += bias);
+            sums.iter_mut()
+                .zip(&bias[channel..][..len])
+                .for_each(|(sum, bias)| *sum += bias);
         }
         if let Some(function) = self.activation {
             math::unary(function, sums);
         }
         if let Some(scale) = self.scale {
-            sums.iter_mut().zip(&scale[channel..][..len]).for_each(|(sum, scale)| *sum *= scale);
+            sums.iter_mut()
+                .zip(&scale[channel..][..len])
+                .for_each(|(sum, scale)| *sum *= scale);
         }
         for residual in self.residuals.into_iter().flatten() {
-            sums.iter_mut().zip(&residual[index..][..len]).for_each(|(sum, residual)| *sum += residual);
+            sums.iter_mut()
+                .zip(&residual[index..][..len])
+                .for_each(|(sum, residual)| *sum += residual);
         }
     }
 }
@@ -143,7 +150,10 @@ impl Isa {
 
     /// Multiplies in registers for a while, and gives the operations. The portable kernels have no known peak.
     #[allow(unsafe_code)]
-    #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused_variables))]
+    #[cfg_attr(
+        not(any(target_arch = "x86_64", target_arch = "aarch64")),
+        allow(unused_variables)
+    )]
     pub(crate) fn spin(self, arithmetic: Arithmetic, steps: usize) -> Option<usize> {
         match self.kernels() {
             Kernels::Portable => None,
@@ -162,7 +172,10 @@ impl Isa {
         }
     }
 
-    #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), allow(unused_variables))]
+    #[cfg_attr(
+        not(any(target_arch = "x86_64", target_arch = "aarch64")),
+        allow(unused_variables)
+    )]
     fn kernel(self, cells: Cells, rows: usize, panels: usize) -> Kernel {
         match self.kernels() {
             Kernels::Portable => portable::kernel(cells),

@@ -18,10 +18,21 @@ impl Layout {
     }
 
     fn pack_group(&self, cpu: &Cpu, weight: &Tensor, group: usize, out: &mut [u8]) {
-        let Self { cells, outputs, taps, width, panel_bytes, .. } = *self;
+        let Self {
+            cells,
+            outputs,
+            taps,
+            width,
+            panel_bytes,
+            ..
+        } = *self;
         let (row_len, origin) = (taps * width, group * outputs * taps * width);
         let (head, panels) = out.split_at_mut(self.gain_bytes);
-        let gains = if cells == Cells::Q16 { self.input_gains(cpu, weight, origin) } else { Vec::new() };
+        let gains = if cells == Cells::Q16 {
+            self.input_gains(cpu, weight, origin)
+        } else {
+            Vec::new()
+        };
         head[..4 * gains.len()].copy_from_slice(bytemuck::cast_slice(&gains));
         let inverse_gains: Vec<_> = gains.into_iter().map(inverse_or_zero).collect();
         cpu.split(
@@ -32,14 +43,17 @@ impl Layout {
             |first, panels| {
                 let mut rows = vec![0.0; PANEL * row_len];
                 for (index, panel) in (first..).zip(panels.chunks_exact_mut(panel_bytes)) {
-                    let (present, padding) = rows.split_at_mut(PANEL.min(outputs - index * PANEL) * row_len);
+                    let (present, padding) =
+                        rows.split_at_mut(PANEL.min(outputs - index * PANEL) * row_len);
                     weight.read(origin + index * PANEL * row_len, present);
                     padding.fill(0.0);
                     match cells {
                         Cells::Q4 => integer_panel::<4>(&rows, width, panel),
                         Cells::Q8 => integer_panel::<8>(&rows, width, panel),
                         Cells::Q16 => self.wide_panel(&rows, &inverse_gains, panel),
-                        Cells::Bf16 => float_panel(&rows, taps, panel, |value| bf16::from_f32(value).to_ne_bytes()),
+                        Cells::Bf16 => float_panel(&rows, taps, panel, |value| {
+                            bf16::from_f32(value).to_ne_bytes()
+                        }),
                         Cells::F32 => float_panel(&rows, taps, panel, f32::to_ne_bytes),
                     }
                 }
@@ -50,29 +64,46 @@ impl Layout {
     /// How much each input counts, with every output given the same say. Moving that factor from the weights to the
     /// inputs keeps a channel that is loud and lightly weighted, or the reverse, from taking its block's precision.
     fn input_gains(&self, cpu: &Cpu, weight: &Tensor, origin: usize) -> Vec<f32> {
-        let (mut row, mut squares) = (vec![0.0; self.taps * self.width], vec![0.0; self.taps * self.width]);
+        let (mut row, mut squares) = (
+            vec![0.0; self.taps * self.width],
+            vec![0.0; self.taps * self.width],
+        );
         cpu.isa.vectorised(
             #[inline(always)]
             || {
                 for output in 0..self.outputs {
                     weight.read(origin + output * row.len(), &mut row);
                     let inverse = inverse_or_zero(math::largest_magnitude(&row));
-                    squares.iter_mut().zip(&row).for_each(|(sum, value)| *sum += (value * inverse) * (value * inverse));
+                    squares
+                        .iter_mut()
+                        .zip(&row)
+                        .for_each(|(sum, value)| *sum += (value * inverse) * (value * inverse));
                 }
             },
         );
-        squares.chunks_exact(self.taps).map(|taps| (taps.iter().sum::<f32>() / self.outputs as f32).sqrt()).collect()
+        squares
+            .chunks_exact(self.taps)
+            .map(|taps| (taps.iter().sum::<f32>() / self.outputs as f32).sqrt())
+            .collect()
     }
 
     #[inline(always)]
     fn wide_panel(&self, rows: &[f32], inverse_gains: &[f32], panel: &mut [u8]) {
-        for (index, block) in panel.chunks_exact_mut(block_bytes(16, self.block_len)).enumerate() {
+        for (index, block) in panel
+            .chunks_exact_mut(block_bytes(16, self.block_len))
+            .enumerate()
+        {
             let (tap, first) = (index / self.blocks, index % self.blocks * self.block_len);
             let (scales, cells) = block.split_at_mut(scale_bytes(16));
             for (output, row) in rows.chunks_exact(self.taps * self.width).enumerate() {
                 let values = &mut [0.0; WIDE_BLOCK][..self.block_len];
-                let inputs = row[first * self.taps..].chunks_exact(self.taps).zip(&inverse_gains[first..]);
-                values.iter_mut().zip(inputs).for_each(|(value, (taps, inverse))| *value = taps[tap] * inverse);
+                let inputs = row[first * self.taps..]
+                    .chunks_exact(self.taps)
+                    .zip(&inverse_gains[first..]);
+                values
+                    .iter_mut()
+                    .zip(inputs)
+                    .for_each(|(value, (taps, inverse))| *value = taps[tap] * inverse);
                 let scale = put_q16(values, output, cells.as_chunks_mut().0);
                 scales.as_chunks_mut().0[output] = scale.to_ne_bytes();
             }
@@ -81,10 +112,22 @@ impl Layout {
 }
 
 #[inline(always)]
-fn float_panel<const N: usize>(rows: &[f32], taps: usize, panel: &mut [u8], narrow: impl Fn(f32) -> [u8; N]) {
+fn float_panel<const N: usize>(
+    rows: &[f32],
+    taps: usize,
+    panel: &mut [u8],
+    narrow: impl Fn(f32) -> [u8; N],
+) {
     let row_len = rows.len() / PANEL;
     let order = (0..taps).flat_map(|tap| (tap..row_len).step_by(taps));
-    for (column, at) in panel.as_chunks_mut::<N>().0.as_chunks_mut::<PANEL>().0.iter_mut().zip(order) {
+    for (column, at) in panel
+        .as_chunks_mut::<N>()
+        .0
+        .as_chunks_mut::<PANEL>()
+        .0
+        .iter_mut()
+        .zip(order)
+    {
         *column = std::array::from_fn(|output| narrow(rows[output * row_len + at]));
     }
 }
@@ -93,7 +136,10 @@ fn float_panel<const N: usize>(rows: &[f32], taps: usize, panel: &mut [u8], narr
 fn put_q16(values: &[f32], output: usize, cells: &mut [[u8; 4]]) -> f32 {
     let largest = math::largest_magnitude(values);
     let to_unit = inverse_or_zero(largest);
-    let norm = math::sum_pairs(values, values, |value, _| (value * to_unit) * (value * to_unit)).sqrt();
+    let norm = math::sum_pairs(values, values, |value, _| {
+        (value * to_unit) * (value * to_unit)
+    })
+    .sqrt();
     let scale = largest * (norm / WEIGHT_NORM).max(f32::from(i16::MAX).recip());
     let (inverse, mut levels) = (inverse_or_zero(scale), [0; WIDE_BLOCK]);
     levels
@@ -109,11 +155,18 @@ fn put_q16(values: &[f32], output: usize, cells: &mut [[u8; 4]]) -> f32 {
 #[inline(always)]
 fn integer_panel<const BITS: usize>(rows: &[f32], width: usize, panel: &mut [u8]) {
     for (output, row) in rows.chunks_exact(width).enumerate() {
-        for (values, block) in row.chunks(BLOCK).zip(panel.chunks_exact_mut(block_bytes(BITS, BLOCK))) {
+        for (values, block) in row
+            .chunks(BLOCK)
+            .zip(panel.chunks_exact_mut(block_bytes(BITS, BLOCK)))
+        {
             let mut padded = [0.0; BLOCK];
             padded[..values.len()].copy_from_slice(values);
             let (scales, cells) = block.as_chunks_mut::<2>().0.split_at_mut(PANEL);
-            let scale = if BITS == 4 { put_q4(&padded, output, cells) } else { put_q8(&padded, output, cells) };
+            let scale = if BITS == 4 {
+                put_q4(&padded, output, cells)
+            } else {
+                put_q8(&padded, output, cells)
+            };
             scales[output] = scale.to_ne_bytes();
         }
     }
@@ -137,7 +190,9 @@ fn put_q4(values: &[f32; BLOCK], output: usize, cells: &mut [[u8; 2]]) -> f16 {
     let (scale, levels) = q4_block(values);
     for (quad, levels) in levels.as_chunks::<8>().0.iter().enumerate() {
         for side in 0..2 {
-            let word = (0..4).fold(0, |word, pair| word | (levels[2 * pair + side] as u16 & 15) << (4 * pair));
+            let word = (0..4).fold(0, |word, pair| {
+                word | (levels[2 * pair + side] as u16 & 15) << (4 * pair)
+            });
             cells[2 * (quad * PANEL + output) + side] = word.to_ne_bytes();
         }
     }

@@ -11,7 +11,11 @@ pub fn kernel(cells: Cells) -> Kernel {
         Cells::Q4 => integers::<4>,
         Cells::Q8 => integers::<8>,
         Cells::Q16 => integers::<16>,
-        Cells::Bf16 => |of, tile, sums| floats(of, tile, sums, |bits: u16| f32::from_bits(u32::from(bits) << 16)),
+        Cells::Bf16 => |of, tile, sums| {
+            floats(of, tile, sums, |bits: u16| {
+                f32::from_bits(u32::from(bits) << 16)
+            })
+        },
         Cells::F32 => |of, tile, sums| floats(of, tile, sums, |weight: f32| weight),
     }
 }
@@ -22,8 +26,14 @@ fn floats<E: bytemuck::Pod>(of: &Operands, tile: &Tile, sums: &mut Sums, widen: 
     for (sums, start) in sums.0.iter_mut().zip(&x.starts[tile.row..][..tile.rows]) {
         let mut partial = [0.0; PANEL];
         for (tap, packed) in packed.chunks_exact(width).enumerate() {
-            for (weights, input) in packed.iter().zip(&x.values[(start + tap * x.dilation) * x.row_len..]) {
-                partial.iter_mut().zip(weights).for_each(|(sum, &weight)| *sum += input * widen(weight));
+            for (weights, input) in packed
+                .iter()
+                .zip(&x.values[(start + tap * x.dilation) * x.row_len..])
+            {
+                partial
+                    .iter_mut()
+                    .zip(weights)
+                    .for_each(|(sum, &weight)| *sum += input * widen(weight));
             }
         }
         *sums = partial;
@@ -31,10 +41,21 @@ fn floats<E: bytemuck::Pod>(of: &Operands, tile: &Tile, sums: &mut Sums, widen: 
 }
 
 fn integers<const BITS: usize>(of: &Operands, tile: &Tile, sums: &mut Sums) {
-    let (Operands { matrix, x, quantised }, layout) = (of, &of.matrix.layout);
+    let (
+        Operands {
+            matrix,
+            x,
+            quantised,
+        },
+        layout,
+    ) = (of, &of.matrix.layout);
     let block_words = 1 + layout.block_len / 2;
     sums.0[..tile.rows].fill([0.0; PANEL]);
-    for (index, block) in matrix.panel(tile.panel).chunks_exact(block_bytes(BITS, layout.block_len)).enumerate() {
+    for (index, block) in matrix
+        .panel(tile.panel)
+        .chunks_exact(block_bytes(BITS, layout.block_len))
+        .enumerate()
+    {
         let (packed_scales, weights) = block.split_at(scale_bytes(BITS));
         let mut scales = [0.0; PANEL];
         match BITS {
@@ -63,7 +84,10 @@ type Pair<T> = [[T; 2]; PANEL];
 #[inline(always)]
 fn exact_sums<T: Copy + Into<i32>>(pairs: &[Pair<T>], levels: &[u32]) -> [i32; PANEL] {
     let mut exact = [0; PANEL];
-    for (weights, &[a, b]) in pairs.iter().zip(bytemuck::cast_slice::<_, [i16; 2]>(levels)) {
+    for (weights, &[a, b]) in pairs
+        .iter()
+        .zip(bytemuck::cast_slice::<_, [i16; 2]>(levels))
+    {
         for (sum, &[first, second]) in exact.iter_mut().zip(weights) {
             *sum += first.into() * i32::from(a) + second.into() * i32::from(b);
         }
@@ -72,5 +96,7 @@ fn exact_sums<T: Copy + Into<i32>>(pairs: &[Pair<T>], levels: &[u32]) -> [i32; P
 }
 
 fn nibbles(words: &[Pair<i16>]) -> [Pair<i8>; descant_backend::quantise::BLOCK / 2] {
-    std::array::from_fn(|pair| words[pair / 4].map(|both| both.map(|word| (word << (12 - 4 * (pair % 4)) >> 12) as i8)))
+    std::array::from_fn(|pair| {
+        words[pair / 4].map(|both| both.map(|word| (word << (12 - 4 * (pair % 4)) >> 12) as i8))
+    })
 }

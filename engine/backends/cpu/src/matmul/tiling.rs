@@ -70,11 +70,28 @@ pub struct Tiling<'a> {
 
 impl<'a> Tiling<'a> {
     pub fn new(cpu: &'a Cpu, matrix: &'a Matrix, x: Windows<'a>, target: Target<'a>) -> Self {
-        let Target { values, channels, first_channel, epilogue } = target;
+        let Target {
+            values,
+            channels,
+            first_channel,
+            epilogue,
+        } = target;
         let rows = x.starts.len();
-        assert!(values.len() == rows * channels && first_channel + matrix.layout.outputs <= channels);
+        assert!(
+            values.len() == rows * channels && first_channel + matrix.layout.outputs <= channels
+        );
         let (tile_rows, tile_panels) = cpu.isa.tile_shape(rows);
-        Self { cpu, matrix, x, tile_rows, tile_panels, out: Disjoint::new(values), channels, first_channel, epilogue }
+        Self {
+            cpu,
+            matrix,
+            x,
+            tile_rows,
+            tile_panels,
+            out: Disjoint::new(values),
+            channels,
+            first_channel,
+            epilogue,
+        }
     }
 
     pub fn run(&self, scratch: &mut Quantised) {
@@ -86,12 +103,16 @@ impl<'a> Tiling<'a> {
             return self.run_by_bands(scratch);
         }
         // Neighbouring tasks both quantise the rows between them, so each task must be much taller than the taps reach.
-        let least_task_rows = self.band_rows().max(3 * (layout.taps - 1) * self.x.dilation);
+        let least_task_rows = self
+            .band_rows()
+            .max(3 * (layout.taps - 1) * self.x.dilation);
         let threads = self.cpu.pool.threads();
         let tasks_per_thread = all_rows.len() / threads / least_task_rows;
         if tasks_per_thread >= LEAST_TALL_TASKS {
-            let to_fit_the_cache = (all_rows.len() * self.row_bytes()).div_ceil(threads * BAND_BYTES);
-            return self.run_tall(threads * tasks_per_thread.min(to_fit_the_cache.max(TASKS_PER_THREAD)));
+            let to_fit_the_cache =
+                (all_rows.len() * self.row_bytes()).div_ceil(threads * BAND_BYTES);
+            return self
+                .run_tall(threads * tasks_per_thread.min(to_fit_the_cache.max(TASKS_PER_THREAD)));
         }
         scratch.fill_on_all_threads(self.cpu, self.x, self.matrix, self.input_rows(&all_rows));
         self.run_by_bands(scratch);
@@ -104,14 +125,26 @@ impl<'a> Tiling<'a> {
         let columns = self.columns();
         let bands = all_rows.len().div_ceil(self.band_rows());
         let is_shared = all_rows.len() * layout.outputs * layout.taps * layout.width >= SHARED_WORK;
-        let tasks_wanted = if is_shared { TASKS_PER_THREAD * self.cpu.pool.threads() } else { 1 };
+        let tasks_wanted = if is_shared {
+            TASKS_PER_THREAD * self.cpu.pool.threads()
+        } else {
+            1
+        };
         let parts = tasks_wanted.div_ceil(bands).min(columns);
         let work = |task: usize| {
             let (band, part) = (task / parts, task % parts);
             let rows = self.share_of(&all_rows, band, bands);
-            self.block(quantised, rows, columns * part / parts..columns * (part + 1) / parts);
+            self.block(
+                quantised,
+                rows,
+                columns * part / parts..columns * (part + 1) / parts,
+            );
         };
-        if is_shared { self.cpu.pool.run(bands * parts, &work) } else { (0..bands * parts).for_each(work) }
+        if is_shared {
+            self.cpu.pool.run(bands * parts, &work)
+        } else {
+            (0..bands * parts).for_each(work)
+        }
     }
 
     /// A task is some whole rows, whose inputs it quantises for itself. They stay in its core's cache, and the threads
@@ -123,7 +156,11 @@ impl<'a> Tiling<'a> {
                 quantised.fill(self.cpu.isa, self.x, self.matrix, self.input_rows(&rows));
                 let bands = rows.len().div_ceil(self.band_rows());
                 for band in 0..bands {
-                    self.block(quantised, self.share_of(&rows, band, bands), 0..self.columns());
+                    self.block(
+                        quantised,
+                        self.share_of(&rows, band, bands),
+                        0..self.columns(),
+                    );
                 }
             });
         });
@@ -133,13 +170,20 @@ impl<'a> Tiling<'a> {
     fn input_rows(&self, rows: &Range<usize>) -> Range<usize> {
         let reach = (self.matrix.layout.taps - 1) * self.x.dilation;
         let starts = &self.x.starts[rows.clone()];
-        let (first, last) = starts.iter().fold((usize::MAX, 0), |(first, last), &at| (first.min(at), last.max(at)));
+        let (first, last) = starts.iter().fold((usize::MAX, 0), |(first, last), &at| {
+            (first.min(at), last.max(at))
+        });
         first..last + reach + 1
     }
 
     /// Of a row of input, as the kernels read it.
     fn row_bytes(&self) -> usize {
-        self.matrix.layout.width * if self.matrix.layout.is_integer() { 2 } else { 4 }
+        self.matrix.layout.width
+            * if self.matrix.layout.is_integer() {
+                2
+            } else {
+                4
+            }
     }
 
     fn band_rows(&self) -> usize {
@@ -154,12 +198,19 @@ impl<'a> Tiling<'a> {
     /// One of `count` nearly equal runs of whole tiles.
     fn share_of(&self, rows: &Range<usize>, index: usize, count: usize) -> Range<usize> {
         let tiles = rows.len().div_ceil(self.tile_rows);
-        let edge = |index: usize| rows.end.min(rows.start + tiles * index / count * self.tile_rows);
+        let edge = |index: usize| {
+            rows.end
+                .min(rows.start + tiles * index / count * self.tile_rows)
+        };
         edge(index)..edge(index + 1)
     }
 
     fn block(&self, quantised: &Quantised, rows: Range<usize>, columns: Range<usize>) {
-        let operands = Operands { matrix: self.matrix, x: self.x, quantised };
+        let operands = Operands {
+            matrix: self.matrix,
+            x: self.x,
+            quantised,
+        };
         self.cpu.isa.vectorised(
             #[inline(always)]
             || self.tiles(&operands, rows, columns),
@@ -169,7 +220,10 @@ impl<'a> Tiling<'a> {
     #[inline(always)]
     fn tiles(&self, operands: &Operands, rows: Range<usize>, columns: Range<usize>) {
         let layout = &self.matrix.layout;
-        let (passes, panel_step) = (rows.len().div_ceil(self.tile_rows), layout.panels() / self.tile_panels);
+        let (passes, panel_step) = (
+            rows.len().div_ceil(self.tile_rows),
+            layout.panels() / self.tile_panels,
+        );
         let (least_rows, taller_tiles) = (rows.len() / passes, rows.len() % passes);
         let (share, share_bytes) = ((1 << 16) / passes, layout.panel_bytes / passes);
         let mut sums = Sums::default();
@@ -180,14 +234,29 @@ impl<'a> Tiling<'a> {
                 Some(left_over) => (panel_step * self.tile_panels + left_over, 1),
             };
             let mut row = rows.start;
-            let mut kernel = self.cpu.isa.kernel(layout.cells, least_rows + usize::from(taller_tiles > 0), panels);
+            let mut kernel = self.cpu.isa.kernel(
+                layout.cells,
+                least_rows + usize::from(taller_tiles > 0),
+                panels,
+            );
             for pass in 0..passes {
                 let rows = least_rows + usize::from(pass < taller_tiles);
                 if pass == taller_tiles && pass > 0 {
                     kernel = self.cpu.isa.kernel(layout.cells, rows, panels);
                 }
-                let lead = if passes == 1 { LOOK_AHEAD } else { layout.panel_bytes + pass * share_bytes };
-                let tile = Tile { row, rows, panel, panels, panel_step, prefetch: Prefetch { lead, share } };
+                let lead = if passes == 1 {
+                    LOOK_AHEAD
+                } else {
+                    layout.panel_bytes + pass * share_bytes
+                };
+                let tile = Tile {
+                    row,
+                    rows,
+                    panel,
+                    panels,
+                    panel_step,
+                    prefetch: Prefetch { lead, share },
+                };
                 if passes > 1 && self.channels > NARROW_ROW {
                     self.prefetch_outputs(&tile);
                 }
@@ -223,7 +292,12 @@ impl<'a> Tiling<'a> {
     /// As [`Epilogue::apply`], but in whole vectors.
     #[inline(always)]
     fn store(&self, tile: &Tile, sums: &mut Sums) {
-        let Epilogue { bias, activation, scale, residuals: [residual, second_residual] } = self.epilogue;
+        let Epilogue {
+            bias,
+            activation,
+            scale,
+            residuals: [residual, second_residual],
+        } = self.epilogue;
         for panel in 0..tile.panels {
             let (channel, mut index) = self.origin(tile, panel);
             let sums = &mut sums.0[panel * tile.rows..][..tile.rows];
@@ -243,10 +317,14 @@ impl<'a> Tiling<'a> {
                 let mut values = combined(sums, bias, |sum, bias| sum + bias);
                 values = combined(values, scale, |value, scale| value * scale);
                 if let Some(residual) = residual {
-                    values = combined(values, panel_of(residual, index), |value, residual| value + residual);
+                    values = combined(values, panel_of(residual, index), |value, residual| {
+                        value + residual
+                    });
                 }
                 if let Some(residual) = second_residual {
-                    values = combined(values, panel_of(residual, index), |value, residual| value + residual);
+                    values = combined(values, panel_of(residual, index), |value, residual| {
+                        value + residual
+                    });
                 }
                 // SAFETY: each row and panel is in one tile, which one thread stores.
                 unsafe { self.out.range(index..index + PANEL) }.copy_from_slice(&values);
@@ -271,7 +349,13 @@ impl<'a> Tiling<'a> {
 
     /// For the last panel of a matrix, of which only `len` outputs exist.
     #[inline(never)]
-    fn store_partial_panel(&self, sums: &mut [[f32; PANEL]], len: usize, channel: usize, mut index: usize) {
+    fn store_partial_panel(
+        &self,
+        sums: &mut [[f32; PANEL]],
+        len: usize,
+        channel: usize,
+        mut index: usize,
+    ) {
         self.cpu.isa.vectorised(
             #[inline(always)]
             || {
@@ -288,11 +372,17 @@ impl<'a> Tiling<'a> {
 
 #[inline(always)]
 fn panel_of(values: &[f32], start: usize) -> [f32; PANEL] {
-    *values[start..].first_chunk().expect("a whole panel is inside its row")
+    *values[start..]
+        .first_chunk()
+        .expect("a whole panel is inside its row")
 }
 
 #[inline(always)]
-fn combined(mut sums: [f32; PANEL], others: [f32; PANEL], combine: impl Fn(f32, f32) -> f32) -> [f32; PANEL] {
+fn combined(
+    mut sums: [f32; PANEL],
+    others: [f32; PANEL],
+    combine: impl Fn(f32, f32) -> f32,
+) -> [f32; PANEL] {
     for lane in 0..PANEL {
         sums[lane] = combine(sums[lane], others[lane]);
     }

@@ -1,6 +1,6 @@
 //! Arithmetic within one row, or down one channel.
 
-use plugin_api::op::{Axis, Binary, Norm, Pairing, Reduction, Unary};
+use plugin_api::op::{Axis, Binary, Norm, Reduction, RopeStyle, Unary};
 
 use super::View;
 use crate::{Cpu, math};
@@ -20,7 +20,14 @@ macro_rules! for_each_unit {
     };
 }
 
-pub fn norm(cpu: &Cpu, norm: &Norm, weight: Option<&[f32]>, bias: Option<&[f32]>, x: View, out: &mut [f32]) {
+pub fn norm(
+    cpu: &Cpu,
+    norm: &Norm,
+    weight: Option<&[f32]>,
+    bias: Option<&[f32]>,
+    x: View,
+    out: &mut [f32],
+) {
     let width = norm.width;
     for_each_unit!(cpu, out, width, cost width, |index, out| {
         let x = &x.values[index * width..][..width];
@@ -64,8 +71,15 @@ pub fn binary(cpu: &Cpu, function: Binary, a: View, b: View, out: &mut [f32]) {
     #[inline(always)]
     fn combine(a: &[f32], b: &[f32], out: &mut [f32], function: impl Fn(f32, f32) -> f32) {
         match b {
-            &[b] => out.iter_mut().zip(a).for_each(|(out, &a)| *out = function(a, b)),
-            _ => out.iter_mut().zip(a).zip(b).for_each(|((out, &a), &b)| *out = function(a, b)),
+            &[b] => out
+                .iter_mut()
+                .zip(a)
+                .for_each(|(out, &a)| *out = function(a, b)),
+            _ => out
+                .iter_mut()
+                .zip(a)
+                .zip(b)
+                .for_each(|((out, &a), &b)| *out = function(a, b)),
         }
     }
     for_each_unit!(cpu, out, a.channels(), cost a.channels(), |row, out| {
@@ -80,8 +94,10 @@ pub fn binary(cpu: &Cpu, function: Binary, a: View, b: View, out: &mut [f32]) {
 }
 
 pub fn angles(frequencies: &[f32], columns: &[usize], positions: View, out: &mut [f32]) {
-    for (positions, out) in
-        positions.ids().chunks_exact(positions.channels()).zip(out.chunks_exact_mut(2 * columns.len()))
+    for (positions, out) in positions
+        .ids()
+        .chunks_exact(positions.channels())
+        .zip(out.chunks_exact_mut(2 * columns.len()))
     {
         let (cosines, sines) = out.split_at_mut(columns.len());
         for (pair, (frequency, &column)) in frequencies.iter().zip(columns).enumerate() {
@@ -90,7 +106,7 @@ pub fn angles(frequencies: &[f32], columns: &[usize], positions: View, out: &mut
     }
 }
 
-pub fn rope(cpu: &Cpu, heads: usize, pairing: Pairing, x: View, angles: View, out: &mut [f32]) {
+pub fn rope(cpu: &Cpu, heads: usize, pairing: RopeStyle, x: View, angles: View, out: &mut [f32]) {
     let pairs = angles.channels() / 2;
     for_each_unit!(cpu, out, x.channels(), cost x.channels(), |row, out| {
         let (cosines, sines) = angles.row(row).split_at(pairs);
@@ -98,13 +114,13 @@ pub fn rope(cpu: &Cpu, heads: usize, pairing: Pairing, x: View, angles: View, ou
         out.copy_from_slice(x.row(row));
         for head in out.chunks_exact_mut(2 * pairs).take(heads) {
             match pairing {
-                Pairing::Halves => {
+                RopeStyle::Halves => {
                     let (first, second) = head.split_at_mut(pairs);
                     for ((a, b), (cos, sin)) in first.iter_mut().zip(second).zip(turns()) {
                         (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
                     }
                 }
-                Pairing::Adjacent => {
+                RopeStyle::Adjacent => {
                     for ([a, b], (cos, sin)) in head.as_chunks_mut().0.iter_mut().zip(turns()) {
                         (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
                     }
@@ -117,8 +133,15 @@ pub fn rope(cpu: &Cpu, heads: usize, pairing: Pairing, x: View, angles: View, ou
 pub fn reduce(how: Reduction, over: Axis, x: View, out: &mut [f32]) {
     let reduce = |line: &[f32]| {
         // A NaN wins, so that it is passed on.
-        let top =
-            || (0..line.len()).fold(0, |top, at| if line[at] > line[top] || line[at].is_nan() { at } else { top });
+        let top = || {
+            (0..line.len()).fold(0, |top, at| {
+                if line[at] > line[top] || line[at].is_nan() {
+                    at
+                } else {
+                    top
+                }
+            })
+        };
         match how {
             Reduction::Sum => math::sum(line),
             Reduction::Mean => math::sum(line) / line.len() as f32,

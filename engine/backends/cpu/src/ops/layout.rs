@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use descant_backend::Tensor;
-use plugin_api::op::{Axis, Edge, Regroup, Take};
+use plugin_api::op::{Axis, Edge, Regroup, RowSelection};
 use plugin_api::{Data, Result, Rows, require};
 
 use super::View;
@@ -14,33 +14,55 @@ pub fn copy_rows(rows: &Rows, out: &mut [f32]) -> Result<()> {
         Data::Floats(values) => &values[..],
         Data::Ids(ids) => bytemuck::cast_slice(ids),
     };
-    require!(values.len() == out.len(), "expected {} rows, got {}", out.len() / rows.channels, rows.len());
+    require!(
+        values.len() == out.len(),
+        "expected {} rows, got {}",
+        out.len() / rows.channels,
+        rows.len()
+    );
     out.copy_from_slice(values);
     Ok(())
 }
 
 /// A large copy, shared among the threads so that each keeps its part in cache.
 fn copy(cpu: &Cpu, values: &[f32], width: usize, out: &mut [f32]) {
-    cpu.split(out, width, width / 2, |first, out| out.copy_from_slice(&values[first * width..][..out.len()]));
+    cpu.split(out, width, width / 2, |first, out| {
+        out.copy_from_slice(&values[first * width..][..out.len()])
+    });
 }
 
-pub fn gather<'a>(tables: impl Iterator<Item = &'a Tensor>, ids: View, out: &mut [f32]) -> Result<()> {
+pub fn gather<'a>(
+    tables: impl Iterator<Item = &'a Tensor>,
+    ids: View,
+    out: &mut [f32],
+) -> Result<()> {
     out.fill(0.0);
     for (column, table) in tables.enumerate() {
         let (rows, width) = (table.shape[0], table.shape[1]);
         let mut row = vec![0.0; width];
         let ids = ids.ids().iter().skip(column).step_by(ids.channels());
-        for (out, &id) in out.chunks_exact_mut(width).zip(ids).filter(|(_, id)| **id != -1) {
-            require!(usize::try_from(id).is_ok_and(|id| id < rows), "id {id} is outside a table of {rows} rows");
+        for (out, &id) in out
+            .chunks_exact_mut(width)
+            .zip(ids)
+            .filter(|(_, id)| **id != -1)
+        {
+            require!(
+                usize::try_from(id).is_ok_and(|id| id < rows),
+                "id {id} is outside a table of {rows} rows"
+            );
             table.read(id as usize * width, &mut row);
-            out.iter_mut().zip(&row).for_each(|(out, value)| *out += value);
+            out.iter_mut()
+                .zip(&row)
+                .for_each(|(out, value)| *out += value);
         }
     }
     Ok(())
 }
 
 pub fn positions(start: usize, out: &mut [f32]) {
-    out.iter_mut().zip(start..).for_each(|(out, position)| *out = bytemuck::cast(position as i32));
+    out.iter_mut()
+        .zip(start..)
+        .for_each(|(out, position)| *out = bytemuck::cast(position as i32));
 }
 
 pub fn slice(channels: Range<usize>, x: View, out: &mut [f32]) {
@@ -50,7 +72,10 @@ pub fn slice(channels: Range<usize>, x: View, out: &mut [f32]) {
 }
 
 pub fn concat(parts: &[View], out: &mut [f32]) {
-    for (row, mut rest) in out.chunks_exact_mut(parts.iter().map(View::channels).sum()).enumerate() {
+    for (row, mut rest) in out
+        .chunks_exact_mut(parts.iter().map(View::channels).sum())
+        .enumerate()
+    {
         for part in parts {
             let out;
             (out, rest) = rest.split_at_mut(part.channels());
@@ -86,15 +111,20 @@ pub fn regroup(cpu: &Cpu, regroup: &Regroup, x: View, out: &mut [f32]) {
         Axis::Rows => (x.channels() / regroup.factor, regroup.factor),
         Axis::Channels => (regroup.factor, x.channels()),
     };
-    for (out, matrix) in out.chunks_exact_mut(rows * columns).zip(x.values.chunks_exact(rows * columns)) {
-        out.iter_mut().enumerate().for_each(|(at, out)| *out = matrix[at % rows * columns + at / rows]);
+    for (out, matrix) in out
+        .chunks_exact_mut(rows * columns)
+        .zip(x.values.chunks_exact(rows * columns))
+    {
+        out.iter_mut()
+            .enumerate()
+            .for_each(|(at, out)| *out = matrix[at % rows * columns + at / rows]);
     }
 }
 
-pub fn take_rows(cpu: &Cpu, take: Take, x: View, out: &mut [f32]) {
+pub fn take_rows(cpu: &Cpu, take: RowSelection, x: View, out: &mut [f32]) {
     let start = match take {
-        Take::Last => x.values.len() - out.len(),
-        Take::Trim { start, .. } => start * x.channels(),
+        RowSelection::Last => x.values.len() - out.len(),
+        RowSelection::Trim { start, .. } => start * x.channels(),
     };
     copy(cpu, &x.values[start..], x.channels(), out);
 }

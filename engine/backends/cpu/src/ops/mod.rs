@@ -6,7 +6,9 @@ mod product;
 mod prologue;
 
 pub use elementwise::{angles, binary, glu, norm, reduce, rope, snake, unary};
-pub use layout::{concat, copy_rows, delay, gather, pad_rows, positions, regroup, slice, take_rows};
+pub use layout::{
+    concat, copy_rows, delay, gather, pad_rows, positions, regroup, slice, take_rows,
+};
 use plugin_api::shape::Shape;
 use plugin_api::{Kind, Result, Rows, Sampling};
 pub use product::{Histories, Product, Scratch, SequenceRows};
@@ -53,6 +55,12 @@ impl<'a> View<'a> {
 pub fn sample(inputs: &[View], out: &mut [f32]) -> Result<()> {
     let list = |at: usize| inputs.get(at).map_or(&[][..], View::ids);
     let (settings, draw) = (Sampling::from_row(inputs[1].values), inputs[2].values[0]);
-    out[0] = bytemuck::cast(descant_backend::sample::sample(inputs[0].values, settings, draw, list(3), list(4))?);
+    out[0] = bytemuck::cast(descant_backend::sample::sample(
+        inputs[0].values,
+        settings,
+        draw,
+        list(3),
+        list(4),
+    )?);
     Ok(())
 }

@@ -20,14 +20,19 @@ pub struct Histories {
 impl Histories {
     pub fn new(model: &Blueprint) -> Self {
         Self {
-            lens: model.histories.iter().map(|history| history.rows * history.channels).collect(),
+            lens: model
+                .histories
+                .iter()
+                .map(|history| history.rows * history.channels)
+                .collect(),
             lanes: Vec::new(),
         }
     }
 
     pub fn get(&mut self, lane: usize, id: HistoryId) -> &mut [f32] {
         if lane >= self.lanes.len() {
-            self.lanes.resize(lane + 1, vec![Vec::new(); self.lens.len()]);
+            self.lanes
+                .resize(lane + 1, vec![Vec::new(); self.lens.len()]);
         }
         let history = &mut self.lanes[lane][id.0];
         history.resize(self.lens[id.0], 0.0);
@@ -36,13 +41,20 @@ impl Histories {
 
     pub fn copy(&mut self, from: usize, to: usize) {
         if let Some(histories) = self.lanes.get(from).cloned() {
-            self.lanes.resize(self.lanes.len().max(to + 1), vec![Vec::new(); self.lens.len()]);
+            self.lanes.resize(
+                self.lanes.len().max(to + 1),
+                vec![Vec::new(); self.lens.len()],
+            );
             self.lanes[to] = histories;
         }
     }
 
     pub fn clear(&mut self, lane: usize) {
-        self.lanes.get_mut(lane).into_iter().flatten().for_each(Vec::clear);
+        self.lanes
+            .get_mut(lane)
+            .into_iter()
+            .flatten()
+            .for_each(Vec::clear);
     }
 
     pub fn free_cleared(&mut self) {
@@ -87,20 +99,37 @@ impl<'a> Product<'a> {
     ) -> Self {
         let conv = match *op {
             Op::Conv1d(conv) => conv,
-            Op::Linear { weight, bias } => Conv1d { weight, bias, stride: 1, dilation: 1, groups: 1, history: None },
+            Op::Linear { weight, bias } => Conv1d {
+                weight,
+                bias,
+                stride: 1,
+                dilation: 1,
+                groups: 1,
+                history: None,
+            },
             _ => unreachable!("not a product"),
         };
         let [bias, scale] = [conv.bias, step.scale].map(|id| id.map(|id| bank.vector(id)));
-        let snake = step
-            .snake
-            .map(|snake| Activation::Snake { frequency: bank.vector(snake.frequency), gain: bank.vector(snake.gain) });
+        let snake = step.snake.map(|snake| Activation::Snake {
+            frequency: bank.vector(snake.frequency),
+            gain: bank.vector(snake.gain),
+        });
         Self {
             conv,
-            packed: bank.packed(conv.weight, model.format_of(conv.weight, format), conv.groups),
+            packed: bank.packed(
+                conv.weight,
+                model.format_of(conv.weight, format),
+                conv.groups,
+            ),
             outputs: model.shape_of(conv.weight)[0],
             activation: snake.or(step.input_activation.map(Activation::Unary)),
             padding: step.padding,
-            epilogue: Epilogue { bias, activation: step.activation, scale, residuals },
+            epilogue: Epilogue {
+                bias,
+                activation: step.activation,
+                scale,
+                residuals,
+            },
         }
     }
 
@@ -113,7 +142,12 @@ impl<'a> Product<'a> {
         scratch: &mut Scratch,
         out: &mut [f32],
     ) {
-        let Scratch { staged, old_histories, starts, quantised } = scratch;
+        let Scratch {
+            staged,
+            old_histories,
+            starts,
+            quantised,
+        } = scratch;
         let width = x.channels();
         let sequences = Vec::from_iter(sequences.filter(|sequence| sequence.rows_in > 0));
         old_histories.clear();
@@ -130,21 +164,33 @@ impl<'a> Product<'a> {
         for (index, sequence) in sequences.iter().enumerate() {
             let first_row = prologue.rows();
             starts.extend((0..sequence.rows_out).map(|row| first_row + row * self.conv.stride));
-            prologue.push(history_len / width, Part::History(&old_histories[index * history_len..]));
+            prologue.push(
+                history_len / width,
+                Part::History(&old_histories[index * history_len..]),
+            );
             prologue.push(self.padding[0], Part::Zeros);
             prologue.push(sequence.rows_in, Part::Input(inputs));
             prologue.push(self.padding[1], Part::Zeros);
             inputs = &inputs[sequence.rows_in * width..];
             if let Some(id) = self.conv.history {
-                prologue.write(prologue.rows() - history_len / width, histories.get(sequence.lane, id));
+                prologue.write(
+                    prologue.rows() - history_len / width,
+                    histories.get(sequence.lane, id),
+                );
             }
         }
 
         let write = |first_row: usize, rows: &mut [f32]| prologue.write(first_row, rows);
-        let mut windows =
-            Windows { values: x.values, write: None, row_len: width, starts, dilation: self.conv.dilation };
+        let mut windows = Windows {
+            values: x.values,
+            write: None,
+            row_len: width,
+            starts,
+            dilation: self.conv.dilation,
+        };
         if self.activation.is_some() || prologue.rows() * width != x.values.len() {
-            if matches!(self.packed, Packed::Groups(all) if all.len() == 1 && all[0].layout().is_integer()) {
+            if matches!(self.packed, Packed::Groups(all) if all.len() == 1 && all[0].layout().is_integer())
+            {
                 windows.write = Some(&write);
             } else {
                 let len = prologue.rows() * width;
@@ -162,8 +208,16 @@ impl<'a> Product<'a> {
             Packed::Groups(matrices) => {
                 for (group, matrix) in matrices.iter().enumerate() {
                     let first_channel = group * matrix.layout().outputs;
-                    let target = Target { values: out, channels: self.outputs, first_channel, epilogue: self.epilogue };
-                    let windows = Windows { values: &x.values[group * matrix.layout().width..], ..x };
+                    let target = Target {
+                        values: out,
+                        channels: self.outputs,
+                        first_channel,
+                        epilogue: self.epilogue,
+                    };
+                    let windows = Windows {
+                        values: &x.values[group * matrix.layout().width..],
+                        ..x
+                    };
                     multiply(cpu, matrix, windows, quantised, target);
                 }
             }
@@ -181,8 +235,12 @@ impl<'a> Product<'a> {
                 for (row, out) in (first..).zip(rows.chunks_exact_mut(width)) {
                     out.fill(0.0);
                     for (tap, weights) in weights.chunks_exact(width).enumerate() {
-                        let input = &x.values[(x.starts[row] + tap * x.dilation) * width..][..width];
-                        out.iter_mut().zip(input).zip(weights).for_each(|((out, x), weight)| *out += x * weight);
+                        let input =
+                            &x.values[(x.starts[row] + tap * x.dilation) * width..][..width];
+                        out.iter_mut()
+                            .zip(input)
+                            .zip(weights)
+                            .for_each(|((out, x), weight)| *out += x * weight);
                     }
                     self.epilogue.apply(out, 0, row * width);
                 }

@@ -9,7 +9,10 @@ use crate::{Isa, math};
 
 #[derive(Clone, Copy)]
 pub enum Activation<'a> {
-    Snake { frequency: &'a [f32], gain: &'a [f32] },
+    Snake {
+        frequency: &'a [f32],
+        gain: &'a [f32],
+    },
     Unary(Unary),
 }
 
@@ -32,7 +35,13 @@ pub struct Prologue<'a> {
 
 impl<'a> Prologue<'a> {
     pub fn new(isa: Isa, width: usize, activation: Option<Activation<'a>>) -> Self {
-        Self { isa, width, activation, parts: Vec::new(), rows: 0 }
+        Self {
+            isa,
+            width,
+            activation,
+            parts: Vec::new(),
+            rows: 0,
+        }
     }
 
     pub fn push(&mut self, rows: usize, part: Part<'a>) {
@@ -73,7 +82,10 @@ impl<'a> Prologue<'a> {
                 None => out.copy_from_slice(values),
                 Some(Activation::Unary(function)) => math::unary_into(function, values, out),
                 Some(Activation::Snake { frequency, gain }) => {
-                    for (row, out) in values.chunks_exact(self.width).zip(out.chunks_exact_mut(self.width)) {
+                    for (row, out) in values
+                        .chunks_exact(self.width)
+                        .zip(out.chunks_exact_mut(self.width))
+                    {
                         math::snake(frequency, gain, row, out);
                     }
                 }

@@ -10,7 +10,11 @@ const BOOL: usize = 9;
 const F16: usize = 10;
 
 fn varint(value: usize) -> Vec<u8> {
-    if value < 128 { vec![value as u8] } else { [vec![value as u8 | 128], varint(value >> 7)].concat() }
+    if value < 128 {
+        vec![value as u8]
+    } else {
+        [vec![value as u8 | 128], varint(value >> 7)].concat()
+    }
 }
 
 fn number(field: usize, value: usize) -> Vec<u8> {
@@ -18,7 +22,12 @@ fn number(field: usize, value: usize) -> Vec<u8> {
 }
 
 fn bytes(field: usize, value: impl AsRef<[u8]>) -> Vec<u8> {
-    [&varint(field << 3 | 2), &varint(value.as_ref().len()), value.as_ref()].concat()
+    [
+        &varint(field << 3 | 2),
+        &varint(value.as_ref().len()),
+        value.as_ref(),
+    ]
+    .concat()
 }
 
 fn message(field: usize, parts: &[Vec<u8>]) -> Vec<u8> {
@@ -30,11 +39,26 @@ fn int(name: &str, value: usize) -> Vec<u8> {
 }
 
 fn ints(name: &str, values: &[usize]) -> Vec<u8> {
-    message(5, &[bytes(1, name), values.iter().flat_map(|&value| number(8, value)).collect(), number(20, 7)])
+    message(
+        5,
+        &[
+            bytes(1, name),
+            values.iter().flat_map(|&value| number(8, value)).collect(),
+            number(20, 7),
+        ],
+    )
 }
 
 fn node(op: &str, input: &str, output: &str, attributes: &[Vec<u8>]) -> Vec<u8> {
-    message(1, &[bytes(1, input), bytes(2, output), bytes(4, op), attributes.concat()])
+    message(
+        1,
+        &[
+            bytes(1, input),
+            bytes(2, output),
+            bytes(4, op),
+            attributes.concat(),
+        ],
+    )
 }
 
 fn input(name: &str, dtype: usize) -> Vec<u8> {
@@ -46,26 +70,64 @@ fn output(name: &str, dtype: usize) -> Vec<u8> {
 }
 
 fn model(graph: &[Vec<u8>]) -> Vec<u8> {
-    [number(1, 8), message(7, &[bytes(2, "test"), graph.concat()]), bytes(8, number(2, 14))].concat()
+    [
+        number(1, 8),
+        message(7, &[bytes(2, "test"), graph.concat()]),
+        bytes(8, number(2, 14)),
+    ]
+    .concat()
 }
 
 fn pool(pad: usize) -> Vec<u8> {
-    let window = [ints("kernel_shape", &[2]), ints("strides", &[2]), ints("pads", &[pad, 0])].concat();
-    node("AveragePool", "x", "y", &[window, int("ceil_mode", 1), int("count_include_pad", 1)])
+    let window = [
+        ints("kernel_shape", &[2]),
+        ints("strides", &[2]),
+        ints("pads", &[pad, 0]),
+    ]
+    .concat();
+    node(
+        "AveragePool",
+        "x",
+        "y",
+        &[window, int("ceil_mode", 1), int("count_include_pad", 1)],
+    )
 }
 
 #[test]
 fn values_take_the_declared_types_and_keep_their_order() {
-    let casts = [("e", F16, F32), ("a", F32, F16), ("d", I64, BOOL), ("b", BOOL, I32), ("c", I32, I64)];
+    let casts = [
+        ("e", F16, F32),
+        ("a", F32, F16),
+        ("d", I64, BOOL),
+        ("b", BOOL, I32),
+        ("c", I32, I64),
+    ];
     let graph = casts.map(|(name, from, to)| {
         let cast = name.to_uppercase();
-        [node("Cast", name, &cast, &[int("to", to)]), input(name, from), output(&cast, to)].concat()
+        [
+            node("Cast", name, &cast, &[int("to", to)]),
+            input(name, from),
+            output(&cast, to),
+        ]
+        .concat()
     });
-    let values =
-        || vec![floats(&[], &[1.5]), floats(&[1], &[-2.0]), ids(&[2], &[0, 1]), ids(&[2], &[1, 0]), ids(&[0], &[])];
+    let values = || {
+        vec![
+            floats(&[], &[1.5]),
+            floats(&[1], &[-2.0]),
+            ids(&[2], &[0, 1]),
+            ids(&[2], &[1, 0]),
+            ids(&[0], &[]),
+        ]
+    };
     for settings in runtimes() {
-        let outputs = open_bytes(&model(&graph), &settings).unwrap().run(values()).unwrap();
-        let parts = |arrays: Vec<Array>| Vec::from_iter(arrays.into_iter().map(|array| (array.shape, array.data)));
+        let outputs = open_bytes(&model(&graph), &settings)
+            .unwrap()
+            .run(values())
+            .unwrap();
+        let parts = |arrays: Vec<Array>| {
+            Vec::from_iter(arrays.into_iter().map(|array| (array.shape, array.data)))
+        };
         assert_eq!(parts(outputs), parts(values()));
     }
 }
@@ -74,13 +136,22 @@ fn values_take_the_declared_types_and_keep_their_order() {
 fn an_average_counts_padding_but_not_the_overhang_of_its_last_window() {
     for (pad, expected) in [(0, [3.0, 6.0]), (1, [1.0, 5.0])] {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, model(&[pool(pad), input("x", F32), output("y", F32)])).unwrap();
+        std::fs::write(
+            &file,
+            model(&[pool(pad), input("x", F32), output("y", F32)]),
+        )
+        .unwrap();
         // A new ONNX Runtime is right either way.
         let mended = OnnxFile::open(file.path()).unwrap().mended;
         let cleared = int("count_include_pad", 0);
-        assert_eq!(mended.is_some_and(|bytes| bytes.windows(cleared.len()).any(|part| part == cleared)), pad == 0);
+        assert_eq!(
+            mended.is_some_and(|bytes| bytes.windows(cleared.len()).any(|part| part == cleared)),
+            pad == 0
+        );
         for settings in runtimes() {
-            let outputs = crate::open(file.path(), &settings).unwrap().run(vec![floats(&[1, 1, 3], &[2.0, 4.0, 6.0])]);
+            let outputs = crate::open(file.path(), &settings)
+                .unwrap()
+                .run(vec![floats(&[1, 1, 3], &[2.0, 4.0, 6.0])]);
             assert_eq!(outputs.unwrap()[0].data, Data::Floats(expected.into()));
         }
     }
@@ -89,31 +160,75 @@ fn an_average_counts_padding_but_not_the_overhang_of_its_last_window() {
 #[test]
 fn a_mended_file_finds_its_external_weights() {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("model.data"), [2_f32, 4.0, 6.0].map(f32::to_le_bytes).concat()).unwrap();
-    let place = [("location", "model.data"), ("offset", "0"), ("length", "12")];
-    let place = place.map(|(key, value)| message(13, &[bytes(1, key), bytes(2, value)])).concat();
+    std::fs::write(
+        folder.path().join("model.data"),
+        [2_f32, 4.0, 6.0].map(f32::to_le_bytes).concat(),
+    )
+    .unwrap();
+    let place = [
+        ("location", "model.data"),
+        ("offset", "0"),
+        ("length", "12"),
+    ];
+    let place = place
+        .map(|(key, value)| message(13, &[bytes(1, key), bytes(2, value)]))
+        .concat();
     let shape = [1, 1, 3].map(|axis| number(1, axis)).concat();
-    let weight = message(5, &[shape, number(2, F32), bytes(8, "x"), place, number(14, 1)]);
+    let weight = message(
+        5,
+        &[shape, number(2, F32), bytes(8, "x"), place, number(14, 1)],
+    );
     let path = folder.path().join("model.onnx");
     std::fs::write(&path, model(&[pool(0), weight, output("y", F32)])).unwrap();
     for settings in runtimes() {
-        assert_eq!(crate::open(&path, &settings).unwrap().run(vec![]).unwrap()[0].data, Data::Floats(vec![3.0, 6.0]));
+        assert_eq!(
+            crate::open(&path, &settings).unwrap().run(vec![]).unwrap()[0].data,
+            Data::Floats(vec![3.0, 6.0])
+        );
     }
 }
 
 #[test]
 fn bad_files_are_refused() {
     let whole = std::fs::read(campplus()).unwrap();
-    let compiled = message(5, &[bytes(1, "then_branch"), bytes(6, node("EPContext", "x", "y", &[]))]);
-    let one_node = |op, attributes: &[_]| model(&[node(op, "x", "y", attributes), input("x", F32), output("y", F32)]);
+    let compiled = message(
+        5,
+        &[
+            bytes(1, "then_branch"),
+            bytes(6, node("EPContext", "x", "y", &[])),
+        ],
+    );
+    let one_node = |op, attributes: &[_]| {
+        model(&[
+            node(op, "x", "y", attributes),
+            input("x", F32),
+            output("y", F32),
+        ])
+    };
     for settings in runtimes() {
-        for damaged in [&[], &whole[..2], &whole[..whole.len() / 2], &whole[..whole.len() - 1], b"<html>", &[0; 99]] {
+        for damaged in [
+            &[],
+            &whole[..2],
+            &whole[..whole.len() / 2],
+            &whole[..whole.len() - 1],
+            b"<html>",
+            &[0; 99],
+        ] {
             assert_fails(open_bytes(damaged, &settings), "not an ONNX file");
         }
-        assert_fails(open_bytes(b"version https://git-lfs.github.com/spec/v1\n", &settings), "git lfs pull");
-        assert_fails(open_bytes(&one_node("If", std::slice::from_ref(&compiled)), &settings), "compiled code");
+        assert_fails(
+            open_bytes(b"version https://git-lfs.github.com/spec/v1\n", &settings),
+            "git lfs pull",
+        );
+        assert_fails(
+            open_bytes(&one_node("If", std::slice::from_ref(&compiled)), &settings),
+            "compiled code",
+        );
         assert_fails(open_bytes(&one_node("Unheard", &[]), &settings), "Unheard");
         assert_fails(crate::open(&fixture("cases"), &settings), "not a file");
-        assert_fails(crate::open(&fixture("missing.onnx"), &settings), "os error 2");
+        assert_fails(
+            crate::open(&fixture("missing.onnx"), &settings),
+            "os error 2",
+        );
     }
 }

@@ -5,17 +5,33 @@ use crate::open;
 
 fn recorded(name: &str) -> Vec<f32> {
     let bytes = std::fs::read(fixture("cases/cross-lingual.safetensors")).unwrap();
-    let tensor = safetensors::SafeTensors::deserialize(&bytes).unwrap().tensor(name).unwrap();
-    tensor.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect()
+    let tensor = safetensors::SafeTensors::deserialize(&bytes)
+        .unwrap()
+        .tensor(name)
+        .unwrap();
+    tensor
+        .data()
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| f32::from_le_bytes(bytes))
+        .collect()
 }
 
 #[track_caller]
 fn assert_close(got: &Data, expected: &Data) {
-    let (Data::Floats(got), Data::Floats(expected)) = (got, expected) else { panic!("expected floats") };
+    let (Data::Floats(got), Data::Floats(expected)) = (got, expected) else {
+        panic!("expected floats")
+    };
     assert_eq!(got.len(), expected.len());
-    let peak = expected.iter().fold(0.0, |peak, value| value.abs().max(peak));
+    let peak = expected
+        .iter()
+        .fold(0.0, |peak, value| value.abs().max(peak));
     for (got, expected) in got.iter().zip(expected) {
-        assert!((got - expected).abs() < 1e-4 * peak, "{got} is not {expected}");
+        assert!(
+            (got - expected).abs() < 1e-4 * peak,
+            "{got} is not {expected}"
+        );
     }
 }
 
@@ -23,7 +39,9 @@ fn assert_close(got: &Data, expected: &Data) {
 fn campplus_gives_the_recorded_speaker() {
     for settings in runtimes() {
         let session = open(&campplus(), &settings).unwrap();
-        let outputs = session.run(vec![floats(&[1, 93, 80], &recorded("ref_fbank"))]).unwrap();
+        let outputs = session
+            .run(vec![floats(&[1, 93, 80], &recorded("ref_fbank"))])
+            .unwrap();
         assert_eq!(outputs[0].shape, [1, 192]);
         assert_close(&outputs[0].data, &Data::Floats(recorded("speaker")));
     }
@@ -31,20 +49,38 @@ fn campplus_gives_the_recorded_speaker() {
 
 #[test]
 fn the_runtimes_agree_on_the_estimator_at_any_length() {
-    let sessions =
-        Vec::from_iter(runtimes().iter().map(|settings| open(&fixture("estimator.onnx"), settings).unwrap()));
+    let sessions = Vec::from_iter(
+        runtimes()
+            .iter()
+            .map(|settings| open(&fixture("estimator.onnx"), settings).unwrap()),
+    );
     let values = recorded("first_velocity");
     for frames in [7, 60] {
         let mel = |start: usize| floats(&[2, 80, frames], &values[start..][..160 * frames]);
         let velocities = Vec::from_iter(sessions.iter().map(|session| {
-            assert_eq!(session.input_names(), ["x", "mask", "mu", "t", "spks", "cond"]);
-            let (mask, time) = (floats(&[2, 1, frames], &vec![1.0; 2 * frames]), floats(&[2], &[0.3, 0.3]));
-            let inputs = vec![mel(0), mask, mel(500), time, floats(&[2, 80], &values[..160]), mel(1000)];
+            assert_eq!(
+                session.input_names(),
+                ["x", "mask", "mu", "t", "spks", "cond"]
+            );
+            let (mask, time) = (
+                floats(&[2, 1, frames], &vec![1.0; 2 * frames]),
+                floats(&[2], &[0.3, 0.3]),
+            );
+            let inputs = vec![
+                mel(0),
+                mask,
+                mel(500),
+                time,
+                floats(&[2, 80], &values[..160]),
+                mel(1000),
+            ];
             let velocity = session.run(inputs).unwrap().remove(0);
             assert_eq!(velocity.shape, [2, 80, frames]);
             velocity.data
         }));
-        velocities[1..].iter().for_each(|velocity| assert_close(velocity, &velocities[0]));
+        velocities[1..]
+            .iter()
+            .for_each(|velocity| assert_close(velocity, &velocities[0]));
     }
 }
 
@@ -53,9 +89,19 @@ fn bad_inputs_fail_only_their_call() {
     for settings in runtimes() {
         let session = open(&campplus(), &settings).unwrap();
         assert_fails(session.run(vec![]), "takes 1 inputs (input), not 0");
-        assert_fails(session.run(vec![floats(&[1, 2, 80], &[0.0; 80])]), "has 80 values");
-        assert_fails(session.run(vec![floats(&[1 << 40, 1 << 40, 80], &[])]), "has 0 values");
-        for wrong in [ids(&[1, 9, 80], &[0; 720]), floats(&[9, 80], &[0.0; 720]), floats(&[1, 9, 8], &[0.0; 72])] {
+        assert_fails(
+            session.run(vec![floats(&[1, 2, 80], &[0.0; 80])]),
+            "has 80 values",
+        );
+        assert_fails(
+            session.run(vec![floats(&[1 << 40, 1 << 40, 80], &[])]),
+            "has 0 values",
+        );
+        for wrong in [
+            ids(&[1, 9, 80], &[0; 720]),
+            floats(&[9, 80], &[0.0; 720]),
+            floats(&[1, 9, 8], &[0.0; 72]),
+        ] {
             assert_fails(session.run(vec![wrong]), "input");
         }
         session.run(vec![floats(&[1, 9, 80], &[0.0; 720])]).unwrap();
@@ -65,13 +111,29 @@ fn bad_inputs_fail_only_their_call() {
 #[test]
 fn the_cpu_stands_in_for_a_gpu_only_if_it_is_listed() {
     for settings in runtimes() {
-        let on = |providers: &[_]| open(&campplus(), &Settings { providers: providers.into(), ..settings.clone() });
-        let cause =
-            if settings.runtime == Runtime::Rten { "rten is in use" } else { "this build of ONNX Runtime has no" };
+        let on = |providers: &[_]| {
+            open(
+                &campplus(),
+                &Settings {
+                    providers: providers.into(),
+                    ..settings.clone()
+                },
+            )
+        };
+        let cause = if settings.runtime == Runtime::Rten {
+            "rten is in use"
+        } else {
+            "this build of ONNX Runtime has no"
+        };
         assert_fails(on(&[Cuda(0)]), &format!("cuda:0: {cause}"));
         assert_fails(on(&[TensorRt(1), Cuda(1)]), &format!("tensorrt:1: {cause}"));
         assert_fails(on(&[Cuda(0)]), "onnxruntime-gpu");
-        assert!(on(&[TensorRt(0), Cuda(0), Cpu]).unwrap().describe().ends_with(" on cpu"));
+        assert!(
+            on(&[TensorRt(0), Cuda(0), Cpu])
+                .unwrap()
+                .describe()
+                .ends_with(" on cpu")
+        );
     }
 }
 
@@ -85,7 +147,16 @@ fn a_session_starts_the_threads_that_it_is_given() {
         for settings in runtimes {
             let started = [1, 2, 7].map(|threads| {
                 let before = count();
-                sessions.push(open(&campplus(), &Settings { threads, ..settings.clone() }).unwrap());
+                sessions.push(
+                    open(
+                        &campplus(),
+                        &Settings {
+                            threads,
+                            ..settings.clone()
+                        },
+                    )
+                    .unwrap(),
+                );
                 count() - before
             });
             // The first also starts what the runtime shares.

@@ -20,15 +20,27 @@ pub struct Speaker {
 impl Speaker {
     pub(crate) fn load(blueprint: &mut Blueprint, ports: Ports) -> Self {
         let stage = blueprint.stage("speaker", &[], &[ports.speaker]);
-        Self { network: blueprint.network(stage, files::SPEAKER), port: ports.speaker }
+        Self {
+            network: blueprint.network(stage, files::SPEAKER),
+            port: ports.speaker,
+        }
     }
 
     pub async fn run(&self, io: &Io, clip: &Reference) -> Result<Finish> {
         let embed = async {
             let bands = io.blocking(|| features::kaldi_bands(clip)).await?;
-            Ok(io.run(self.network, vec![(vec![1, bands.len(), bands.channels], bands)]).await)
+            Ok(io
+                .run(
+                    self.network,
+                    vec![(vec![1, bands.len(), bands.channels], bands)],
+                )
+                .await)
         };
-        io.send(self.port, io.cached(&clip.hash, &[], embed).await?.remove(0)).await;
+        io.send(
+            self.port,
+            io.cached(&clip.hash, &[], embed).await?.remove(0),
+        )
+        .await;
         Ok(Finish::default())
     }
 }

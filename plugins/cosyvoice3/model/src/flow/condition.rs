@@ -5,7 +5,9 @@ use std::ops::Range;
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::{CausalConv, linear};
 use plugin_api::op::{Conv1d, Extent, Norm, Op, Unary};
-use plugin_api::{Blueprint, Io, Kind, Lane, ProgramId, Result, Rows, Scope, StageId, WeightFormat};
+use plugin_api::{
+    Blueprint, Io, Kind, Lane, ProgramId, Result, Rows, Scope, StageId, WeightFormat,
+};
 
 use super::Voice;
 use crate::config::FlowConfig;
@@ -21,17 +23,37 @@ pub struct Conditioner {
 impl Conditioner {
     pub fn load(config: &FlowConfig, blueprint: &mut Blueprint, stage: StageId) -> Self {
         let (scope, bands) = (Scope::file(files::FLOW), config.output_size);
-        let (look_ahead, width) = (config.pre_lookahead_layer.pre_lookahead_len, config.pre_lookahead_layer.channels);
-        let traits = Traits { lowest_format: WeightFormat::F32, sliceable: false, batch_rows: 1024 };
+        let (look_ahead, width) = (
+            config.pre_lookahead_layer.pre_lookahead_len,
+            config.pre_lookahead_layer.channels,
+        );
+        let traits = Traits {
+            lowest_format: WeightFormat::F32,
+            sliceable: false,
+            batch_rows: 1024,
+        };
         let program = blueprint.program(stage, "condition", traits, |g| {
             let codes = g.input(Kind::Ids, 1, Extent::Steps);
             g.label(codes, "flow_codes");
-            let table = g.model.stored(&scope, "input_embedding.weight", &[config.vocab_size, bands]);
+            let table = g.model.stored(
+                &scope,
+                "input_embedding.weight",
+                &[config.vocab_size, bands],
+            );
             let embedded = g.gather(&[table], codes);
             let layer = scope.at("pre_lookahead_layer");
-            let weight = g.model.stored(&layer, "conv1.weight", &[width, bands, look_ahead + 1]);
+            let weight = g
+                .model
+                .stored(&layer, "conv1.weight", &[width, bands, look_ahead + 1]);
             let bias = Some(g.model.stored(&layer, "conv1.bias", &[width]));
-            let conv = Conv1d { weight, bias, stride: 1, dilation: 1, groups: 1, history: None };
+            let conv = Conv1d {
+                weight,
+                bias,
+                stride: 1,
+                dilation: 1,
+                groups: 1,
+                history: None,
+            };
             let wide = g.op(Op::Conv1d(conv), &[embedded]);
             let wide = g.unary(Unary::LeakyRelu(0.01), wide);
             let branch = CausalConv::new(bands, 3).apply(g, &layer.at("conv2"), wide);
@@ -42,11 +64,24 @@ impl Conditioner {
             let speaker = g.input(Kind::Floats, size, Extent::One);
             g.label(speaker, "speaker");
             let to_unit_length = Some(g.model.literal(vec![(size as f32).sqrt().recip(); size]));
-            let norm = Norm { centred: false, width: size, eps: 1e-24, weight: to_unit_length, bias: None };
+            let norm = Norm {
+                centred: false,
+                width: size,
+                eps: 1e-24,
+                weight: to_unit_length,
+                bias: None,
+            };
             let unit = g.op(Op::Norm(norm), &[speaker]);
-            vec![g.label(mu, "mu"), linear(g, &scope.at("spk_embed_affine_layer"), unit, bands, true)]
+            vec![
+                g.label(mu, "mu"),
+                linear(g, &scope.at("spk_embed_affine_layer"), unit, bands, true),
+            ]
         });
-        Self { program, look_ahead, frames_per_code: config.token_mel_ratio }
+        Self {
+            program,
+            look_ahead,
+            frames_per_code: config.token_mel_ratio,
+        }
     }
 
     /// A row for each frame of the `next` codes, which go on from those that the lane has seen.
@@ -58,12 +93,26 @@ impl Conditioner {
         codes: &[i32],
         next: Range<usize>,
     ) -> Result<Rows> {
-        let seen = (next.start..next.end + self.look_ahead).map(|at| codes.get(at).copied().unwrap_or(-1)).collect();
-        let outputs = io.call(self.program, lane, vec![Rows::ids(1, seen), voice.speaker.clone()]).await;
+        let seen = (next.start..next.end + self.look_ahead)
+            .map(|at| codes.get(at).copied().unwrap_or(-1))
+            .collect();
+        let outputs = io
+            .call(
+                self.program,
+                lane,
+                vec![Rows::ids(1, seen), voice.speaker.clone()],
+            )
+            .await;
         let (mu, speaker) = (outputs[0].as_floats()?, outputs[1].as_floats()?);
         let (bands, mut rows) = (speaker.len(), Vec::new());
-        let mut clip = voice.mel.chunks(bands).skip(next.start * self.frames_per_code);
-        for mu in mu.chunks(bands).flat_map(|mu| std::iter::repeat_n(mu, self.frames_per_code)) {
+        let mut clip = voice
+            .mel
+            .chunks(bands)
+            .skip(next.start * self.frames_per_code);
+        for mu in mu
+            .chunks(bands)
+            .flat_map(|mu| std::iter::repeat_n(mu, self.frames_per_code))
+        {
             match clip.next() {
                 Some(frame) => rows.extend(frame),
                 None => rows.resize(rows.len() + bands, 0.0),

@@ -2,7 +2,7 @@
 
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::{self, CausalConv, linear};
-use plugin_api::op::{Conv1d, Extent, Op, Sight, Unary};
+use plugin_api::op::{AttentionMask, Conv1d, Extent, Op, Unary};
 use plugin_api::{Blueprint, CacheId, Kind, ProgramId, Scope, StageId, WeightFormat, WeightId};
 
 use crate::config::DitConfig;
@@ -21,9 +21,17 @@ pub struct Dit {
 impl Dit {
     pub fn declare(model: &mut Blueprint, config: &DitConfig, bands: usize, times: &[f32]) -> Self {
         let (scope, width) = (Scope::file(files::FLOW).at("decoder.estimator"), config.dim);
-        let conv = CausalConv { groups: POSITION_GROUPS, ..CausalConv::new(width, POSITION_TAPS) };
-        let position_convs = [1, 2]
-            .map(|index| conv.declare(model, &scope.at(format!("input_embed.conv_pos_embed.conv{index}.0")), width));
+        let conv = CausalConv {
+            groups: POSITION_GROUPS,
+            ..CausalConv::new(width, POSITION_TAPS)
+        };
+        let position_convs = [1, 2].map(|index| {
+            conv.declare(
+                model,
+                &scope.at(format!("input_embed.conv_pos_embed.conv{index}.0")),
+                width,
+            )
+        });
         let blocks = layers::Dit {
             scope,
             width,
@@ -34,7 +42,11 @@ impl Dit {
             mlp_names: ["ff.ff.0.0", "ff.ff.2"],
             outputs: bands,
         };
-        Self { position_convs, modulations: blocks.modulations(model, times), blocks }
+        Self {
+            position_convs,
+            modulations: blocks.modulations(model, times),
+            blocks,
+        }
     }
 
     /// It takes `x`, the condition and the step, and gives the velocity.
@@ -43,12 +55,22 @@ impl Dit {
         model: &mut Blueprint,
         stage: StageId,
         name: &str,
-        sight: Sight,
+        sight: AttentionMask,
         cache: Option<CacheId>,
     ) -> ProgramId {
-        let traits = Traits { lowest_format: WeightFormat::Q8, sliceable: false, batch_rows: 400 };
+        let traits = Traits {
+            lowest_format: WeightFormat::Q8,
+            sliceable: false,
+            batch_rows: 400,
+        };
         model.program(stage, name, traits, |g| {
-            let layers::Dit { ref scope, width, head_size, outputs: bands, .. } = self.blocks;
+            let layers::Dit {
+                ref scope,
+                width,
+                head_size,
+                outputs: bands,
+                ..
+            } = self.blocks;
             let inputs = [1, 3].map(|parts| g.input(Kind::Floats, parts * bands, Extent::Steps));
             g.label(inputs[1], "condition");
             let step = g.input(Kind::Ids, 1, Extent::One);
@@ -61,10 +83,20 @@ impl Dit {
                 g.unary(Unary::Mish, mixed)
             });
             let x = g.add(x, position);
-            let frequencies = g.model.stored(scope, "rotary_embed.inv_freq", &[head_size / 2]);
+            let frequencies = g
+                .model
+                .stored(scope, "rotary_embed.inv_freq", &[head_size / 2]);
             let positions = g.op(Op::Positions { cache }, &[x]);
-            let angles = g.op(Op::Angles { frequencies, columns: vec![0; head_size / 2] }, &[positions]);
-            let velocity = self.blocks.apply(g, [x, modulations, angles], |layer| (sight, cache.map(|id| (id, layer))));
+            let angles = g.op(
+                Op::Angles {
+                    frequencies,
+                    columns: vec![0; head_size / 2],
+                },
+                &[positions],
+            );
+            let velocity = self.blocks.apply(g, [x, modulations, angles], |layer| {
+                (sight, cache.map(|id| (id, layer)))
+            });
             vec![g.label(velocity, "velocity")]
         })
     }

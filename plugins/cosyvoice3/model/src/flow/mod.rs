@@ -56,8 +56,17 @@ enum Ending {
 }
 
 impl Flow {
-    pub(crate) fn load(config: &Config, options: &Fields, blueprint: &mut Blueprint, ports: Ports) -> Self {
-        let stage = blueprint.stage("flow", &[ports.codes, ports.flow_prompt, ports.speaker], &[ports.mel]);
+    pub(crate) fn load(
+        config: &Config,
+        options: &Fields,
+        blueprint: &mut Blueprint,
+        ports: Ports,
+    ) -> Self {
+        let stage = blueprint.stage(
+            "flow",
+            &[ports.codes, ports.flow_prompt, ports.speaker],
+            &[ports.mel],
+        );
         blueprint.stages[stage.0].wanted_cache_bytes = Some(WANTED_CACHE_BYTES);
         let flow = &config.flow;
         Self {
@@ -73,9 +82,18 @@ impl Flow {
     pub async fn run(&self, io: &Io, settings: &Settings) -> Result<Finish> {
         let voice = self.voice(io, settings).await?;
         loop {
-            let mut piece = Piece { codes: voice.codes.clone(), ending: None };
+            let mut piece = Piece {
+                codes: voice.codes.clone(),
+                ending: None,
+            };
             if settings.is_streamed {
-                self.stream(io, &voice, &mut piece, &format!("{} {}", settings.clip.hash, settings.flow_seed)).await?;
+                self.stream(
+                    io,
+                    &voice,
+                    &mut piece,
+                    &format!("{} {}", settings.clip.hash, settings.flow_seed),
+                )
+                .await?;
             } else {
                 self.whole(io, &voice, &mut piece, settings.speed).await?;
             }
@@ -86,9 +104,21 @@ impl Flow {
     }
 
     async fn voice(&self, io: &Io, settings: &Settings) -> Result<Voice> {
-        let analyse = async { Ok(vec![io.blocking(|| features::mel(&settings.clip, self.mel)).await?]) };
-        let mel = io.cached(&settings.clip.hash, &[], analyse).await?.remove(0);
-        let codes = io.receive_rows(self.ports.flow_prompt).await?.as_ids()?.to_vec();
+        let analyse = async {
+            Ok(vec![
+                io.blocking(|| features::mel(&settings.clip, self.mel))
+                    .await?,
+            ])
+        };
+        let mel = io
+            .cached(&settings.clip.hash, &[], analyse)
+            .await?
+            .remove(0);
+        let codes = io
+            .receive_rows(self.ports.flow_prompt)
+            .await?
+            .as_ids()?
+            .to_vec();
         Ok(Voice {
             mel: mel.as_floats()?[..codes.len() * self.frames_per_code * self.mel.bands].into(),
             codes,
@@ -98,11 +128,26 @@ impl Flow {
     }
 
     /// Every frame sees every other.
-    async fn whole(&self, io: &Io, voice: &Voice, piece: &mut Piece, speed: Option<f32>) -> Result<()> {
+    async fn whole(
+        &self,
+        io: &Io,
+        voice: &Voice,
+        piece: &mut Piece,
+        speed: Option<f32>,
+    ) -> Result<()> {
         self.receive(io, piece, usize::MAX).await?;
-        let condition = self.conditioner.rows(io, &io.lane(), voice, &piece.codes, 0..piece.codes.len()).await?;
-        let noise = io.blocking(|| self.noise(voice, 0..piece.codes.len())).await;
-        let mut mel = self.solver.whole(io, noise, &condition).await?.split_off(voice.mel.len());
+        let condition = self
+            .conditioner
+            .rows(io, &io.lane(), voice, &piece.codes, 0..piece.codes.len())
+            .await?;
+        let noise = io
+            .blocking(|| self.noise(voice, 0..piece.codes.len()))
+            .await;
+        let mut mel = self
+            .solver
+            .whole(io, noise, &condition)
+            .await?
+            .split_off(voice.mel.len());
         if let Some(speed) = speed {
             mel = stretch(&mel, self.mel.bands, speed);
         }
@@ -117,13 +162,24 @@ impl Flow {
         // No word of the text reaches these codes' frames.
         let mut done = voice.codes.len().saturating_sub(ahead) / chunk * chunk;
         let reserve = |codes: usize| {
-            let spoken = codes.saturating_sub(voice.codes.len()).max(1).next_multiple_of(RESERVED_CHUNKS * chunk);
-            self.solver.reserve(io, (voice.codes.len() + spoken) * self.frames_per_code)
+            let spoken = codes
+                .saturating_sub(voice.codes.len())
+                .max(1)
+                .next_multiple_of(RESERVED_CHUNKS * chunk);
+            self.solver
+                .reserve(io, (voice.codes.len() + spoken) * self.frames_per_code)
         };
         reserve(0).await;
         let solve_clip = async {
             for start in (0..done).step_by(CHUNKS_PER_CALL * chunk) {
-                self.solve(io, &lanes, voice, &voice.codes, start..done.min(start + CHUNKS_PER_CALL * chunk)).await?;
+                self.solve(
+                    io,
+                    &lanes,
+                    voice,
+                    &voice.codes,
+                    start..done.min(start + CHUNKS_PER_CALL * chunk),
+                )
+                .await?;
             }
             Ok(Vec::new())
         };
@@ -131,11 +187,21 @@ impl Flow {
 
         loop {
             self.receive(io, piece, done + chunk + ahead.max(1)).await?;
-            let end = if piece.ending.is_some() { piece.codes.len() } else { done + chunk };
+            let end = if piece.ending.is_some() {
+                piece.codes.len()
+            } else {
+                done + chunk
+            };
             reserve(end).await;
-            let mel = self.solve(io, &lanes, voice, &piece.codes, done..end).await?;
-            let of_clip = voice.mel.len().saturating_sub(done * self.frames_per_code * self.mel.bands);
-            self.send(io, &mel[of_clip.min(mel.len())..], piece.ending.is_some()).await;
+            let mel = self
+                .solve(io, &lanes, voice, &piece.codes, done..end)
+                .await?;
+            let of_clip = voice
+                .mel
+                .len()
+                .saturating_sub(done * self.frames_per_code * self.mel.bands);
+            self.send(io, &mel[of_clip.min(mel.len())..], piece.ending.is_some())
+                .await;
             if piece.ending.is_some() {
                 return Ok(());
             }
@@ -152,20 +218,29 @@ impl Flow {
         codes: &[i32],
         next: Range<usize>,
     ) -> Result<Vec<f32>> {
-        let condition = self.conditioner.rows(io, &lanes[0], voice, codes, next.clone()).await?;
-        self.solver.chunks(io, &lanes[1..], self.noise(voice, next), &condition).await
+        let condition = self
+            .conditioner
+            .rows(io, &lanes[0], voice, codes, next.clone())
+            .await?;
+        self.solver
+            .chunks(io, &lanes[1..], self.noise(voice, next), &condition)
+            .await
     }
 
     fn noise(&self, voice: &Voice, codes: Range<usize>) -> Vec<f32> {
         let each = self.frames_per_code * self.mel.bands;
-        (codes.start * each..codes.end * each).map(|index| voice.noise.normal(index)).collect()
+        (codes.start * each..codes.end * each)
+            .map(|index| voice.noise.normal(index))
+            .collect()
     }
 
     /// Until the piece has so many codes, or has ended.
     async fn receive(&self, io: &Io, piece: &mut Piece, wanted: usize) -> Result<()> {
         while piece.codes.len() < wanted && piece.ending.is_none() {
             match io.receive(self.ports.codes).await? {
-                Received::Rows(code) if code.as_ids()? == [NEXT_PIECE] => piece.ending = Some(Ending::NextPiece),
+                Received::Rows(code) if code.as_ids()? == [NEXT_PIECE] => {
+                    piece.ending = Some(Ending::NextPiece)
+                }
                 Received::Rows(code) => piece.codes.extend(code.as_ids()?),
                 Received::End(finish) => piece.ending = Some(Ending::Last(finish)),
                 Received::Text(_) => unreachable!("the port carries ids"),
@@ -175,12 +250,15 @@ impl Flow {
     }
 
     async fn send(&self, io: &Io, mel: &[f32], ends_piece: bool) {
-        let mut flagged: Vec<_> =
-            mel.chunks(self.mel.bands).flat_map(|frame| frame.iter().copied().chain([0.0])).collect();
+        let mut flagged: Vec<_> = mel
+            .chunks(self.mel.bands)
+            .flat_map(|frame| frame.iter().copied().chain([0.0]))
+            .collect();
         if let Some(flag) = flagged.last_mut().filter(|_| ends_piece) {
             *flag = 1.0;
         }
-        io.send(self.ports.mel, Rows::floats(self.mel.bands + 1, flagged)).await;
+        io.send(self.ports.mel, Rows::floats(self.mel.bands + 1, flagged))
+            .await;
     }
 }
 
@@ -192,8 +270,12 @@ fn stretch(mel: &[f32], bands: usize, speed: f32) -> Vec<f32> {
     let wanted = ((frames as f64 / speed) as usize).max(1);
     let frame = |index: usize| {
         let place = ((index as f64 + 0.5) * frames as f64 / wanted as f64 - 0.5).max(0.0);
-        let [before, after] = [0, 1].map(|next| &mel[(place as usize + next).min(frames - 1) * bands..][..bands]);
-        before.iter().zip(after).map(move |(before, after)| before + place.fract() as f32 * (after - before))
+        let [before, after] =
+            [0, 1].map(|next| &mel[(place as usize + next).min(frames - 1) * bands..][..bands]);
+        before
+            .iter()
+            .zip(after)
+            .map(move |(before, after)| before + place.fract() as f32 * (after - before))
     };
     (0..wanted).flat_map(frame).collect()
 }
@@ -207,7 +289,10 @@ mod tests {
     fn speed_resizes_the_mel_between_frame_centres() {
         let mel = [0.0, 10.0, 4.0, 10.0, 8.0, 18.0, 0.0, 2.0];
         assert_eq!(stretch(&mel, 2, 2.0), [2.0, 10.0, 4.0, 10.0]);
-        assert_eq!(stretch(&[0.0, 4.0, 12.0], 1, 0.5), [0.0, 1.0, 3.0, 6.0, 10.0, 12.0]);
+        assert_eq!(
+            stretch(&[0.0, 4.0, 12.0], 1, 0.5),
+            [0.0, 1.0, 3.0, 6.0, 10.0, 12.0]
+        );
         assert_eq!(stretch(&[0.0, 4.0], 1, 4.0), [2.0]);
         assert_eq!(stretch(&[0.0; 60], 1, 1.2).len(), 50);
     }

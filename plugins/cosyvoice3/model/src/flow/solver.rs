@@ -4,8 +4,10 @@
 use std::f64::consts::FRAC_PI_2;
 
 use plugin_api::blueprint::Cache;
-use plugin_api::op::Sight;
-use plugin_api::{Blueprint, CacheId, Fields, Io, Lane, NetworkId, ProgramId, Result, Rows, StageId, require};
+use plugin_api::op::AttentionMask;
+use plugin_api::{
+    Blueprint, CacheId, Fields, Io, Lane, NetworkId, ProgramId, Result, Rows, StageId, require,
+};
 
 use super::dit::Dit;
 use crate::config::FlowConfig;
@@ -30,8 +32,16 @@ enum Estimator {
 }
 
 impl Solver {
-    pub fn load(config: &FlowConfig, options: &Fields, blueprint: &mut Blueprint, stage: StageId) -> Self {
-        let (solver, sizes) = (&config.decoder.cfm_params.content, &config.decoder.estimator);
+    pub fn load(
+        config: &FlowConfig,
+        options: &Fields,
+        blueprint: &mut Blueprint,
+        stage: StageId,
+    ) -> Self {
+        let (solver, sizes) = (
+            &config.decoder.cfm_params.content,
+            &config.decoder.estimator,
+        );
         let steps = options.count("flow_steps").unwrap_or(DEFAULT_STEPS);
         let time = |step: usize| match step as f64 / steps as f64 {
             even if solver.t_scheduler == "cosine" => (1.0 - (even * FRAC_PI_2).cos()) as f32,
@@ -41,7 +51,13 @@ impl Solver {
         let dit = Dit::declare(blueprint, sizes, config.output_size, &times[..steps]);
         let whole = match options.text("estimator") {
             Some("onnx") => Estimator::Onnx(blueprint.network(stage, files::ESTIMATOR)),
-            _ => Estimator::Program(dit.program(blueprint, stage, "estimate", Sight::FULL, None)),
+            _ => Estimator::Program(dit.program(
+                blueprint,
+                stage,
+                "estimate",
+                AttentionMask::FULL,
+                None,
+            )),
         };
         let cache = blueprint.cache(Cache {
             layers: sizes.depth,
@@ -49,9 +65,20 @@ impl Solver {
             head_size: sizes.dim_head,
             call_local: false,
         });
-        let sight = Sight { block: sizes.static_chunk_size, back: None, ahead: Some(0) };
+        let sight = AttentionMask {
+            block: sizes.static_chunk_size,
+            back: None,
+            ahead: Some(0),
+        };
         let chunked = dit.program(blueprint, stage, "estimate_chunks", sight, Some(cache));
-        Self { times, guidance: solver.inference_cfg_rate, bands: config.output_size, whole, chunked, cache }
+        Self {
+            times,
+            guidance: solver.inference_cfg_rate,
+            bands: config.output_size,
+            whole,
+            chunked,
+            cache,
+        }
     }
 
     /// A stream has one for each step and branch.
@@ -68,7 +95,8 @@ impl Solver {
         for step in 0..self.times.len() - 1 {
             let velocities = match self.whole {
                 Estimator::Program(program) => {
-                    self.call(io, program, &[io.lane(), io.lane()], step, &x, condition).await
+                    self.call(io, program, &[io.lane(), io.lane()], step, &x, condition)
+                        .await
                 }
                 Estimator::Onnx(network) => self.run(io, network, step, &x, condition).await,
             };
@@ -78,9 +106,17 @@ impl Solver {
     }
 
     /// The same, for the frames that follow those in the lanes. Only the last call may end within a chunk.
-    pub async fn chunks(&self, io: &Io, lanes: &[Lane], mut x: Vec<f32>, condition: &Rows) -> Result<Vec<f32>> {
+    pub async fn chunks(
+        &self,
+        io: &Io,
+        lanes: &[Lane],
+        mut x: Vec<f32>,
+        condition: &Rows,
+    ) -> Result<Vec<f32>> {
         for (step, lanes) in lanes.as_chunks().0.iter().enumerate() {
-            let velocities = self.call(io, self.chunked, lanes, step, &x, condition).await?;
+            let velocities = self
+                .call(io, self.chunked, lanes, step, &x, condition)
+                .await?;
             self.advance(&mut x, step, &velocities);
         }
         Ok(x)
@@ -88,7 +124,10 @@ impl Solver {
 
     /// `velocities` are the guided branch's, then the free one's.
     fn advance(&self, x: &mut [f32], step: usize, velocities: &[f32]) {
-        let (span, (guided, free)) = (self.times[step + 1] - self.times[step], velocities.split_at(x.len()));
+        let (span, (guided, free)) = (
+            self.times[step + 1] - self.times[step],
+            velocities.split_at(x.len()),
+        );
         for ((x, guided), free) in x.iter_mut().zip(guided).zip(free) {
             *x += span * ((1.0 + self.guidance) * guided - self.guidance * free);
         }
@@ -103,14 +142,38 @@ impl Solver {
         x: &[f32],
         condition: &Rows,
     ) -> Result<Vec<f32>> {
-        let nothing = Rows::floats(condition.channels, vec![0.0; condition.len() * condition.channels]);
-        let inputs = |condition| vec![Rows::floats(self.bands, x.into()), condition, Rows::ids(1, vec![step as i32])];
-        let outputs = io.call_each(program, lanes.iter().zip([condition.clone(), nothing].map(inputs)).collect()).await;
+        let nothing = Rows::floats(
+            condition.channels,
+            vec![0.0; condition.len() * condition.channels],
+        );
+        let inputs = |condition| {
+            vec![
+                Rows::floats(self.bands, x.into()),
+                condition,
+                Rows::ids(1, vec![step as i32]),
+            ]
+        };
+        let outputs = io
+            .call_each(
+                program,
+                lanes
+                    .iter()
+                    .zip([condition.clone(), nothing].map(inputs))
+                    .collect(),
+            )
+            .await;
         Ok([outputs[0][0].as_floats()?, outputs[1][0].as_floats()?].concat())
     }
 
     /// The publisher's export takes `x`, `mask`, `mu`, `t`, `spks` and `cond`, for both branches, with time last.
-    async fn run(&self, io: &Io, network: NetworkId, step: usize, x: &[f32], condition: &Rows) -> Result<Vec<f32>> {
+    async fn run(
+        &self,
+        io: &Io,
+        network: NetworkId,
+        step: usize,
+        x: &[f32],
+        condition: &Rows,
+    ) -> Result<Vec<f32>> {
         let (bands, frames) = (self.bands, condition.len());
         let by_channel = transposed(condition.as_floats()?, condition.channels);
         let [clip, mu] = [0, 1].map(|part| &by_channel[part * bands * frames..][..bands * frames]);
@@ -124,13 +187,31 @@ impl Solver {
             (vec![2, bands], guided(speaker)),
             (vec![2, bands, frames], guided(clip)),
         ];
-        let outputs = io.run(network, inputs.map(|(shape, values)| (shape, Rows::floats(1, values))).into()).await;
-        let fits = outputs.len() == 1 && (outputs[0].len(), outputs[0].channels) == (2 * bands, frames);
-        require!(fits, "the estimator's ONNX file must give one output, shaped as its first input");
-        Ok(outputs[0].as_floats()?.chunks(x.len()).flat_map(|branch| transposed(branch, frames)).collect())
+        let outputs = io
+            .run(
+                network,
+                inputs
+                    .map(|(shape, values)| (shape, Rows::floats(1, values)))
+                    .into(),
+            )
+            .await;
+        let fits =
+            outputs.len() == 1 && (outputs[0].len(), outputs[0].channels) == (2 * bands, frames);
+        require!(
+            fits,
+            "the estimator's ONNX file must give one output, shaped as its first input"
+        );
+        Ok(outputs[0]
+            .as_floats()?
+            .chunks(x.len())
+            .flat_map(|branch| transposed(branch, frames))
+            .collect())
     }
 }
 
 fn transposed(values: &[f32], columns: usize) -> Vec<f32> {
-    (0..columns).flat_map(|column| values[column..].iter().step_by(columns)).copied().collect()
+    (0..columns)
+        .flat_map(|column| values[column..].iter().step_by(columns))
+        .copied()
+        .collect()
 }

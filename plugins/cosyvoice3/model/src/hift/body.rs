@@ -43,30 +43,73 @@ impl<'a> Body<'a> {
             config.conv_pre_look_right,
         );
         let level = |(index, &rate): (usize, &usize)| {
-            let (width, stride) = (config.base_channels >> (index + 1), rates[index + 1..].iter().product());
+            let (width, stride) = (
+                config.base_channels >> (index + 1),
+                rates[index + 1..].iter().product(),
+            );
             let up = CausalConv::new(width, config.upsample_kernel_sizes[index]);
-            let down = CausalConv { stride, ..CausalConv::new(width, if stride == 1 { 1 } else { 2 * stride }) };
-            let (taps, dilations) =
-                (config.source_resblock_kernel_sizes[index], &config.source_resblock_dilation_sizes[index]);
-            let kinds = config.resblock_kernel_sizes.iter().zip(&config.resblock_dilation_sizes);
+            let down = CausalConv {
+                stride,
+                ..CausalConv::new(width, if stride == 1 { 1 } else { 2 * stride })
+            };
+            let (taps, dilations) = (
+                config.source_resblock_kernel_sizes[index],
+                &config.source_resblock_dilation_sizes[index],
+            );
+            let kinds = config
+                .resblock_kernel_sizes
+                .iter()
+                .zip(&config.resblock_dilation_sizes);
             Level {
                 rate,
-                up: upsampling(model, &scope.at("ups").at(index), config.base_channels >> index, up, rate),
+                up: upsampling(
+                    model,
+                    &scope.at("ups").at(index),
+                    config.base_channels >> index,
+                    up,
+                    rate,
+                ),
                 source_down: down.declare(model, &scope.at("source_downs").at(index), spectrum),
-                source_block: ResBlock::declare(model, &scope.at("source_resblocks").at(index), width, taps, dilations),
+                source_block: ResBlock::declare(
+                    model,
+                    &scope.at("source_resblocks").at(index),
+                    width,
+                    taps,
+                    dilations,
+                ),
                 blocks: (index * kinds.len()..)
                     .zip(kinds)
                     .map(|(at, (&taps, dilations))| {
-                        ResBlock::declare(model, &scope.at("resblocks").at(at), width, taps, dilations)
+                        ResBlock::declare(
+                            model,
+                            &scope.at("resblocks").at(at),
+                            width,
+                            taps,
+                            dilations,
+                        )
                     })
                     .collect(),
             }
         };
         let levels = rates.iter().enumerate().map(level).collect();
-        let last =
-            causal(model, &scope.at("conv_post"), config.base_channels >> rates.len(), CausalConv::new(spectrum, 7));
-        let (stft, overlap) = (stft(model, config.istft_params), istft::overlap(model, config.istft_params));
-        Self { config, stft, first, levels, last, overlap }
+        let last = causal(
+            model,
+            &scope.at("conv_post"),
+            config.base_channels >> rates.len(),
+            CausalConv::new(spectrum, 7),
+        );
+        let (stft, overlap) = (
+            stft(model, config.istft_params),
+            istft::overlap(model, config.istft_params),
+        );
+        Self {
+            config,
+            stft,
+            first,
+            levels,
+            last,
+            overlap,
+        }
     }
 
     /// It takes the mel with its look-ahead, and the source in rows of one hop.
@@ -82,7 +125,14 @@ impl<'a> Body<'a> {
             x = g.split_rows(wide, level.rate);
             let is_last = index + 1 == self.levels.len();
             if is_opening && is_last {
-                x = g.op(Op::PadRows { before: 1, after: 0, edge: Edge::Reflect }, &[x]);
+                x = g.op(
+                    Op::PadRows {
+                        before: 1,
+                        after: 0,
+                        edge: Edge::Reflect,
+                    },
+                    &[x],
+                );
             }
             let source = if is_opening && !is_last {
                 // The extra frame ends a stride of its own, which only fills the history.
@@ -99,12 +149,24 @@ impl<'a> Body<'a> {
                 let output = block.apply(g, x);
                 g.add(sum, output)
             });
-            x = g.unary(Unary::Affine { scale: (level.blocks.len() as f32).recip(), shift: 0.0 }, sum);
+            x = g.unary(
+                Unary::Affine {
+                    scale: (level.blocks.len() as f32).recip(),
+                    shift: 0.0,
+                },
+                sum,
+            );
         }
         let activated = g.unary(Unary::LeakyRelu(0.01), x);
         let frames = g.op(Op::Conv1d(self.last), &[activated]);
         let samples = istft::apply(g, frames, config.istft_params, self.overlap);
-        g.unary(Unary::Clamp { min: -config.audio_limit, max: config.audio_limit }, samples)
+        g.unary(
+            Unary::Clamp {
+                min: -config.audio_limit,
+                max: config.audio_limit,
+            },
+            samples,
+        )
     }
 }
 
@@ -115,9 +177,21 @@ fn stft(model: &mut Blueprint, stft: Stft) -> Conv1d {
     let weight = |at: usize| {
         let (channel, sample) = (at / n_fft, at % taps * hop_len + at / taps % hop_len);
         let angle = TAU * (channel % bins * sample) as f64 / n_fft as f64;
-        window[sample] * if channel < bins { angle.cos() } else { -angle.sin() } as f32
+        window[sample]
+            * if channel < bins {
+                angle.cos()
+            } else {
+                -angle.sin()
+            } as f32
     };
     let weight = model.literal((0..2 * bins * n_fft).map(weight).collect());
     let weight = model.reshaped(weight, &[2 * bins, hop_len, taps]);
-    Conv1d { weight, bias: None, stride: 1, dilation: 1, groups: 1, history: None }
+    Conv1d {
+        weight,
+        bias: None,
+        stride: 1,
+        dilation: 1,
+        groups: 1,
+        history: None,
+    }
 }

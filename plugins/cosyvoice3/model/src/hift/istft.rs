@@ -15,7 +15,9 @@ pub const NAME: &str = "inverse_stft";
 const LOUDEST: f32 = 4.605_170_2;
 
 pub fn hann(size: usize) -> Vec<f32> {
-    (0..size).map(|at| 0.5 - 0.5 * (TAU * at as f32 / size as f32).cos()).collect()
+    (0..size)
+        .map(|at| 0.5 - 0.5 * (TAU * at as f32 / size as f32).cos())
+        .collect()
 }
 
 /// The frames that reach into the next call. Each has a last channel of 1, so that zeros are no frame at all.
@@ -27,7 +29,13 @@ pub fn overlap(model: &mut Blueprint, stft: Stft) -> HistoryId {
 /// as the overlap holds.
 pub fn apply(g: &mut Graph, frames: Value, stft: Stft, overlap: HistoryId) -> Value {
     let (Stft { n_fft, hop_len }, any) = (stft, g.slice(frames, 0..1));
-    let present = g.unary(Unary::Affine { scale: 0.0, shift: 1.0 }, any);
+    let present = g.unary(
+        Unary::Affine {
+            scale: 0.0,
+            shift: 1.0,
+        },
+        any,
+    );
     let marked = g.concat(&[frames, present]);
     let earlier = g.op(Op::Delay(overlap), &[marked]);
     let padded = g.pad_rows(marked, 0, n_fft / hop_len / 2 - 1);
@@ -39,7 +47,12 @@ pub fn apply(g: &mut Graph, frames: Value, stft: Stft, overlap: HistoryId) -> Va
     let tile_channels = hop_len.min(128);
     let tile_rows = 128 / tile_channels;
     let shader = |source: &str| {
-        Some(Shader { source: source.into(), threads: tile_rows * tile_channels, tile_rows, tile_channels })
+        Some(Shader {
+            source: source.into(),
+            threads: tile_rows * tile_channels,
+            tile_rows,
+            tile_channels,
+        })
     };
     let kernel = Kernel {
         cuda: shader(include_str!("istft.cu")),
@@ -63,8 +76,11 @@ pub fn function(frames: &Rows, earlier: &Rows, window: &Rows) -> Result<Rows> {
     };
     let (sines, cosines): (Vec<_>, Vec<_>) = (0..bins * size).map(wave).unzip();
 
-    let all =
-        earlier.as_floats()?.chunks(frames.channels).take(before).chain(frames.as_floats()?.chunks(frames.channels));
+    let all = earlier
+        .as_floats()?
+        .chunks(frames.channels)
+        .take(before)
+        .chain(frames.as_floats()?.chunks(frames.channels));
     let mut sums = vec![0.0; (frames.len() + 2 * before) * hop];
     let mut weights = sums.clone();
     for (index, frame) in all.enumerate().filter(|(_, frame)| frame[2 * bins] != 0.0) {
@@ -75,19 +91,51 @@ pub fn function(frames: &Rows, earlier: &Rows, window: &Rows) -> Result<Rows> {
                 *sum += magnitude * (real * cosine - imaginary * sine);
             }
         }
-        weights[index * hop..].iter_mut().zip(window).for_each(|(weight, window)| *weight += window * window);
+        weights[index * hop..]
+            .iter_mut()
+            .zip(window)
+            .for_each(|(weight, window)| *weight += window * window);
     }
     // Only the signal's first sample has no weight.
-    let samples = sums.iter().zip(weights).map(|(sum, weight)| sum / weight.max(1e-11));
-    Ok(Rows::floats(hop, samples.skip(before * hop).take(frames.len() * hop).collect()))
+    let samples = sums
+        .iter()
+        .zip(weights)
+        .map(|(sum, weight)| sum / weight.max(1e-11));
+    Ok(Rows::floats(
+        hop,
+        samples
+            .skip(before * hop)
+            .take(frames.len() * hop)
+            .collect(),
+    ))
 }
 
 pub fn example(model: &mut Blueprint, stage: StageId) {
-    let (stft, frames_per_row) = (Stft { n_fft: 16, hop_len: 4 }, 3);
-    let traits = Traits { lowest_format: WeightFormat::F32, sliceable: true, batch_rows: 1 };
+    let (stft, frames_per_row) = (
+        Stft {
+            n_fft: 16,
+            hop_len: 4,
+        },
+        3,
+    );
+    let traits = Traits {
+        lowest_format: WeightFormat::F32,
+        sliceable: true,
+        batch_rows: 1,
+    };
     model.program(stage, "inverse STFT", traits, |g| {
-        let x = g.input(Kind::Floats, frames_per_row * (stft.n_fft + 2), Extent::Steps);
-        let loud = g.unary(Unary::Affine { scale: 2.0, shift: 0.0 }, x);
+        let x = g.input(
+            Kind::Floats,
+            frames_per_row * (stft.n_fft + 2),
+            Extent::Steps,
+        );
+        let loud = g.unary(
+            Unary::Affine {
+                scale: 2.0,
+                shift: 0.0,
+            },
+            x,
+        );
         let (frames, overlap) = (g.split_rows(loud, frames_per_row), overlap(g.model, stft));
         let samples = apply(g, frames, stft, overlap);
         // Without the row that ends the signal, any chunking gives the same.

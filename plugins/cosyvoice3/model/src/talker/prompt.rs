@@ -31,19 +31,31 @@ pub struct Script {
 impl Prompter {
     pub fn load(host: &Host) -> Result<Self> {
         let markup: Vec<_> = MARKUP.split_whitespace().collect();
-        Ok(Self { tokenizer: host.tokenizer_with_markup(QWEN_FOLDER, Tokenizer::QWEN_SPLIT, &markup)?, markup })
+        Ok(Self {
+            tokenizer: host.tokenizer_with_markup(QWEN_FOLDER, Tokenizer::QWEN_SPLIT, &markup)?,
+            markup,
+        })
     }
 
     /// A field that has its own end of the prompt is not wrapped.
     pub fn script(&self, settings: &Settings, text: &str) -> Result<Script> {
         let opening = format!("{SYSTEM}{END_OF_PROMPT}");
         let (prompt, before_piece, text) = match &settings.mode {
-            Mode::ZeroShot(own) | Mode::Instruct(own) if own.contains(END_OF_PROMPT) => (own.clone(), "", text),
+            Mode::ZeroShot(own) | Mode::Instruct(own) if own.contains(END_OF_PROMPT) => {
+                (own.clone(), "", text)
+            }
             Mode::ZeroShot(transcript) => (opening + transcript, "", text),
-            Mode::Instruct(instructions) => (format!("{SYSTEM} {instructions}{END_OF_PROMPT}"), "", text),
-            Mode::CrossLingual => match text.find(END_OF_PROMPT).map(|at| text.split_at(at + END_OF_PROMPT.len())) {
+            Mode::Instruct(instructions) => {
+                (format!("{SYSTEM} {instructions}{END_OF_PROMPT}"), "", text)
+            }
+            Mode::CrossLingual => match text
+                .find(END_OF_PROMPT)
+                .map(|at| text.split_at(at + END_OF_PROMPT.len()))
+            {
                 Some((own, _)) if own.len() > LONGEST_OWN_PROMPT => {
-                    let problem = format!("must have at most {LONGEST_OWN_PROMPT} bytes up to its {END_OF_PROMPT}");
+                    let problem = format!(
+                        "must have at most {LONGEST_OWN_PROMPT} bytes up to its {END_OF_PROMPT}"
+                    );
                     return Err(Error::invalid("input", problem));
                 }
                 Some((own, spoken)) => (String::new(), own, spoken),
@@ -60,9 +72,18 @@ impl Prompter {
         };
         let pieces = rules.pieces(text);
         if pieces.is_empty() {
-            return Err(Error::invalid("input", "has nothing to speak: it is only punctuation"));
+            return Err(Error::invalid(
+                "input",
+                "has nothing to speak: it is only punctuation",
+            ));
         }
-        let pieces = pieces.into_iter().map(|piece| encode(format!("{before_piece}{piece}"))).collect::<Result<_>>()?;
-        Ok(Script { prompt: encode(prompt)?, pieces })
+        let pieces = pieces
+            .into_iter()
+            .map(|piece| encode(format!("{before_piece}{piece}")))
+            .collect::<Result<_>>()?;
+        Ok(Script {
+            prompt: encode(prompt)?,
+            pieces,
+        })
     }
 }

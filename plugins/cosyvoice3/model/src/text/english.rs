@@ -20,18 +20,43 @@ const FOREIGN_WORDS: &str = "auch auf aus das dem den der des du ein eine einen 
 
 /// A text with no word at all counts as English. In doubt it does not, since the model then reads the digits itself.
 pub(super) fn is_english(text: &str, markup: &Markup) -> bool {
-    let plain = Vec::from_iter(markup.runs(text).filter(|run| !run.is_markup).map(|run| run.text)).join(" ");
+    let plain = Vec::from_iter(
+        markup
+            .runs(text)
+            .filter(|run| !run.is_markup)
+            .map(|run| run.text),
+    )
+    .join(" ");
     let plain = plain.to_lowercase();
-    let words = Vec::from_iter(plain.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()));
+    let words = Vec::from_iter(
+        plain
+            .split(|c: char| !c.is_alphabetic())
+            .filter(|word| !word.is_empty()),
+    );
     let is_in = |list: &str, word: &str| list.split(' ').any(|known| known == word);
     let is_of_another_script = |word: &str| word.contains(|c| c > '\u{24f}');
-    let english = words.iter().filter(|word| is_in(ENGLISH_WORDS, word)).count();
-    let foreign = words.iter().filter(|word| is_in(FOREIGN_WORDS, word) || is_of_another_script(word)).count();
+    let english = words
+        .iter()
+        .filter(|word| is_in(ENGLISH_WORDS, word))
+        .count();
+    let foreign = words
+        .iter()
+        .filter(|word| is_in(FOREIGN_WORDS, word) || is_of_another_script(word))
+        .count();
     words.is_empty() || english > foreign
 }
 
 /// Markup keeps its digits.
 pub(super) fn spell_numbers(text: &str, markup: &Markup) -> String {
-    let spell = |text: &str, is_markup| if is_markup { text.into() } else { english_numbers::spell_out(text) };
-    markup.runs(text).map(|run| spell(run.text, run.is_markup)).collect()
+    let spell = |text: &str, is_markup| {
+        if is_markup {
+            text.into()
+        } else {
+            english_numbers::spell_out(text)
+        }
+    };
+    markup
+        .runs(text)
+        .map(|run| spell(run.text, run.is_markup))
+        .collect()
 }

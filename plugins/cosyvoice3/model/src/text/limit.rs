@@ -60,7 +60,8 @@ impl Limit<'_> {
             return vec![text];
         }
         // This takes the tokens to be evenly spread, so each part is measured again.
-        let [least, aim, most] = [SHORT, AIM, MAX_PIECE].map(|units| (units * atoms / length).max(1));
+        let [least, aim, most] =
+            [SHORT, AIM, MAX_PIECE].map(|units| (units * atoms / length).max(1));
         let (mut parts, mut rest, mut atoms_left) = (Vec::new(), text, atoms);
         while atoms_left > most {
             let even = atoms_left / atoms_left.div_ceil(aim);
@@ -75,21 +76,30 @@ impl Limit<'_> {
     /// The atoms and the bytes before the best place in `range`: of equally good ones, the nearest to `even`.
     fn best_cut(&self, text: &str, range: RangeInclusive<usize>, even: usize) -> (usize, usize) {
         let (mut at, mut reached) = (0, Place::Character);
-        let places = self.markup.atoms(text).take(range.end() + 1).enumerate().map(|(taken, atom)| {
-            let (before, after) = text.split_at(at);
-            at += atom.len();
-            let (previous, next) = (before.chars().next_back().unwrap_or(' '), after.chars().next().unwrap_or(' '));
-            reached = reached.max(place_after(previous, next));
-            let place = if is_joined(previous, next) {
-                Place::Joined
-            } else {
-                std::mem::replace(&mut reached, Place::Character)
-            };
-            (place, taken, before.len())
-        });
+        let places = self
+            .markup
+            .atoms(text)
+            .take(range.end() + 1)
+            .enumerate()
+            .map(|(taken, atom)| {
+                let (before, after) = text.split_at(at);
+                at += atom.len();
+                let (previous, next) = (
+                    before.chars().next_back().unwrap_or(' '),
+                    after.chars().next().unwrap_or(' '),
+                );
+                reached = reached.max(place_after(previous, next));
+                let place = if is_joined(previous, next) {
+                    Place::Joined
+                } else {
+                    std::mem::replace(&mut reached, Place::Character)
+                };
+                (place, taken, before.len())
+            });
         let in_range = places.filter(|(_, taken, _)| range.contains(taken));
         let best = in_range.max_by_key(|&(place, taken, _)| (place, Reverse(taken.abs_diff(even))));
-        best.map(|(_, taken, at)| (taken, at)).expect("the range is not empty and ends inside the text")
+        best.map(|(_, taken, at)| (taken, at))
+            .expect("the range is not empty and ends inside the text")
     }
 }
 
@@ -105,11 +115,12 @@ fn place_after(previous: char, next: char) -> Place {
 
 /// Whether `next` belongs with what is before it, so that a cut waits until after it.
 fn is_joined(previous: char, next: char) -> bool {
-    let closes =
-        matches!(next.general_category(), GeneralCategory::ClosePunctuation | GeneralCategory::FinalPunctuation)
-            || matches!(next, '"' | '\'')
-            || SENTENCE_ENDS.contains(next)
-            || CLAUSE_ENDS.contains(next);
+    let closes = matches!(
+        next.general_category(),
+        GeneralCategory::ClosePunctuation | GeneralCategory::FinalPunctuation
+    ) || matches!(next, '"' | '\'')
+        || SENTENCE_ENDS.contains(next)
+        || CLAUSE_ENDS.contains(next);
     next.general_category_group() == GeneralCategoryGroup::Mark
         || [previous, next].contains(&'\u{200d}')
         || (closes && !previous.is_whitespace())

@@ -16,9 +16,16 @@ pub(super) struct Run<'t> {
 
 impl<'a> Markup<'a> {
     pub(super) fn new(tokens: &[&'a str]) -> Self {
-        let tokens: HashSet<_> = tokens.iter().copied().filter(|token| !token.is_empty()).collect();
+        let tokens: HashSet<_> = tokens
+            .iter()
+            .copied()
+            .filter(|token| !token.is_empty())
+            .collect();
         Self {
-            initials: tokens.iter().filter_map(|token| token.chars().next()).collect(),
+            initials: tokens
+                .iter()
+                .filter_map(|token| token.chars().next())
+                .collect(),
             lengths: tokens.iter().map(|token| token.len()).collect(),
             tokens,
         }
@@ -28,7 +35,11 @@ impl<'a> Markup<'a> {
     pub(super) fn atoms<'t>(&self, mut text: &'t str) -> impl Iterator<Item = &'t str> {
         std::iter::from_fn(move || {
             let first = text.chars().next()?;
-            let token = self.initials.contains(&first).then(|| self.longest_prefix(text)).flatten();
+            let token = self
+                .initials
+                .contains(&first)
+                .then(|| self.longest_prefix(text))
+                .flatten();
             let atom;
             (atom, text) = text.split_at(token.map_or(first.len_utf8(), str::len));
             Some(atom)
@@ -42,7 +53,10 @@ impl<'a> Markup<'a> {
             let length = if is_markup {
                 first.len()
             } else {
-                self.atoms(rest).take_while(|atom| !self.tokens.contains(atom)).map(str::len).sum()
+                self.atoms(rest)
+                    .take_while(|atom| !self.tokens.contains(atom))
+                    .map(str::len)
+                    .sum()
             };
             let text;
             (text, rest) = rest.split_at(length);
@@ -51,6 +65,10 @@ impl<'a> Markup<'a> {
     }
 
     fn longest_prefix<'t>(&self, text: &'t str) -> Option<&'t str> {
-        self.lengths.iter().rev().filter_map(|&length| text.get(..length)).find(|prefix| self.tokens.contains(prefix))
+        self.lengths
+            .iter()
+            .rev()
+            .filter_map(|&length| text.get(..length))
+            .find(|prefix| self.tokens.contains(prefix))
     }
 }

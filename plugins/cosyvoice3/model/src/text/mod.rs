@@ -27,18 +27,29 @@ pub struct Rules<'a> {
 impl Rules<'_> {
     /// The pieces to speak, in order. There are none if the text has nothing to speak.
     pub fn pieces(&self, text: &str) -> Vec<String> {
-        let text = text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n");
+        let text = text
+            .replace('\u{feff}', "")
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
         let text = text.trim_end_matches('\n');
         if !is_speakable(text) {
             return Vec::new();
         }
         let (script, markup) = (Script::of(text), Markup::new(self.markup));
-        let limit = Limit { script, markup: &markup, count_tokens: self.count_tokens };
+        let limit = Limit {
+            script,
+            markup: &markup,
+            count_tokens: self.count_tokens,
+        };
 
         let sentences = if self.rewrites && !(text.contains("<|") && text.contains("|>")) {
             let rewritten = match script {
                 Script::Chinese => rewrite::chinese(text.trim()),
-                Script::Other if self.is_english.unwrap_or_else(|| english::is_english(text, &markup)) => {
+                Script::Other
+                    if self
+                        .is_english
+                        .unwrap_or_else(|| english::is_english(text, &markup)) =>
+                {
                     english::spell_numbers(text.trim(), &markup)
                 }
                 Script::Other => text.trim().to_owned(),
@@ -54,7 +65,10 @@ impl Rules<'_> {
             Script::Other => limit.length(text),
         });
         let parts = packed.into_iter().flat_map(|piece| limit.cut(piece));
-        parts.filter(|part| is_speakable(part)).map(str::to_owned).collect()
+        parts
+            .filter(|part| is_speakable(part))
+            .map(str::to_owned)
+            .collect()
     }
 }
 
@@ -67,12 +81,20 @@ enum Script {
 
 impl Script {
     fn of(text: &str) -> Self {
-        if text.contains(|c| ('\u{4e00}'..='\u{9fff}').contains(&c)) { Self::Chinese } else { Self::Other }
+        if text.contains(|c| ('\u{4e00}'..='\u{9fff}').contains(&c)) {
+            Self::Chinese
+        } else {
+            Self::Other
+        }
     }
 }
 
 /// Markup is speakable too: each token holds a letter.
 fn is_speakable(text: &str) -> bool {
-    text.chars()
-        .any(|c| matches!(c.general_category_group(), GeneralCategoryGroup::Letter | GeneralCategoryGroup::Number))
+    text.chars().any(|c| {
+        matches!(
+            c.general_category_group(),
+            GeneralCategoryGroup::Letter | GeneralCategoryGroup::Number
+        )
+    })
 }

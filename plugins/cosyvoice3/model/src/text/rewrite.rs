@@ -9,7 +9,11 @@ pub(super) fn chinese(text: &str) -> String {
         .replace(['（', '）', '【', '】', '`'], "")
         .replace("——", " ");
     let body = text.trim_end_matches(['，', ',', '、']);
-    if body.len() < text.len() { format!("{body}。") } else { text }
+    if body.len() < text.len() {
+        format!("{body}。")
+    } else {
+        text
+    }
 }
 
 /// Drops line breaks. Between two digits any run of space becomes one space, or two numbers would become one.
@@ -17,7 +21,8 @@ fn join_lines(text: &str) -> String {
     let mut joined = String::new();
     for word in text.split_inclusive(|c: char| !c.is_whitespace()) {
         let after_space = word.trim_start();
-        let parts_numbers = after_space.len() < word.len() && is_between_digits(&joined, after_space);
+        let parts_numbers =
+            after_space.len() < word.len() && is_between_digits(&joined, after_space);
         if parts_numbers {
             joined.push(' ');
             joined += after_space;
@@ -30,8 +35,13 @@ fn join_lines(text: &str) -> String {
 
 /// Each point becomes a Chinese full stop, unless it is a decimal point.
 fn with_full_stops(text: &str) -> String {
-    let rewrite =
-        |(at, c): (usize, char)| if c == '.' && !is_between_digits(&text[..at], &text[at + 1..]) { '。' } else { c };
+    let rewrite = |(at, c): (usize, char)| {
+        if c == '.' && !is_between_digits(&text[..at], &text[at + 1..]) {
+            '。'
+        } else {
+            c
+        }
+    };
     text.char_indices().map(rewrite).collect()
 }
 
@@ -42,6 +52,11 @@ fn is_between_digits(before: &str, after: &str) -> bool {
 /// Keeps a space only between two ASCII characters that are not spaces.
 fn drop_spaces(text: &str) -> String {
     let is_solid = |neighbour: Option<char>| neighbour.is_some_and(|c| c.is_ascii() && c != ' ');
-    let separates = |at: usize| is_solid(text[..at].chars().next_back()) && is_solid(text[at + 1..].chars().next());
-    text.char_indices().filter(|&(at, c)| c != ' ' || separates(at)).map(|(_, c)| c).collect()
+    let separates = |at: usize| {
+        is_solid(text[..at].chars().next_back()) && is_solid(text[at + 1..].chars().next())
+    };
+    text.char_indices()
+        .filter(|&(at, c)| c != ' ' || separates(at))
+        .map(|(_, c)| c)
+        .collect()
 }

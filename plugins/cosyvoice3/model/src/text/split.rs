@@ -17,7 +17,11 @@ pub(super) struct Sentences {
 impl Sentences {
     /// As the publisher splits: the text gains a last stop, and keeps only the first of each run of stops.
     pub(super) fn tidied(text: &str, script: Script) -> Self {
-        let stop = if script == Script::Chinese { '。' } else { '.' };
+        let stop = if script == Script::Chinese {
+            '。'
+        } else {
+            '.'
+        };
         Self::split(text.chars().chain([stop]), script, true)
     }
 
@@ -27,10 +31,15 @@ impl Sentences {
     }
 
     fn split(chars: impl Iterator<Item = char>, script: Script, tidies: bool) -> Self {
-        let stops = if script == Script::Chinese { "。？！；：、.?!;" } else { ".?!;:" };
+        let stops = if script == Script::Chinese {
+            "。？！；：、.?!;"
+        } else {
+            ".?!;:"
+        };
         let (mut text, mut ends, mut chars) = (String::new(), Vec::new(), chars.peekable());
         while let Some(c) = chars.next() {
-            let is_before_digit = c.is_ascii() && chars.peek().is_some_and(|next| next.is_numeric());
+            let is_before_digit =
+                c.is_ascii() && chars.peek().is_some_and(|next| next.is_numeric());
             let in_number = is_before_digit && (!tidies || text.ends_with(char::is_numeric));
             if in_number || !stops.contains(c) {
                 text.push(c);
@@ -59,8 +68,11 @@ impl Sentences {
         loop {
             let start = starts[starts.len() - 1];
             let length_through = |sentence: usize| length(&self.text[start..ends[sentence]]);
-            let closes = |last: usize| length_through(last + 1) > OVERFULL && length_through(last) > FULL;
-            let Some(last) = first_where(ends.len() - 1, closes) else { break };
+            let closes =
+                |last: usize| length_through(last + 1) > OVERFULL && length_through(last) > FULL;
+            let Some(last) = first_where(ends.len() - 1, closes) else {
+                break;
+            };
             starts.push(ends[last]);
             ends = &ends[last + 1..];
         }
@@ -68,7 +80,10 @@ impl Sentences {
             starts.pop();
         }
         starts.push(self.text.len());
-        starts.windows(2).map(|piece| &self.text[piece[0]..piece[1]]).collect()
+        starts
+            .windows(2)
+            .map(|piece| &self.text[piece[0]..piece[1]])
+            .collect()
     }
 }
 
@@ -78,7 +93,11 @@ fn first_where(count: usize, holds: impl Fn(usize) -> bool) -> Option<usize> {
     let (mut low, mut high) = (0, count);
     while low < high {
         let index = (2 * low).min(low.midpoint(high));
-        if holds(index) { high = index } else { low = index + 1 }
+        if holds(index) {
+            high = index
+        } else {
+            low = index + 1
+        }
     }
     (low < count).then_some(low)
 }

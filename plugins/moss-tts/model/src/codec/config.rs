@@ -63,7 +63,9 @@ impl Config {
         };
         let read = host.mount(FOLDER, &name).and_then(|()| host.json(&file));
         read.map_err(|error| {
-            Error::failed(format!("its codec, {name}: {error}\n`options.codec` takes another folder or hub id"))
+            Error::failed(format!(
+                "its codec, {name}: {error}\n`options.codec` takes another folder or hub id"
+            ))
         })
     }
 
@@ -72,16 +74,24 @@ impl Config {
     }
 
     pub fn check(&self, talker: Layout) -> Result<()> {
-        self.check_fields(talker).map_err(|error| error.within("the codec's config.json"))
+        self.check_fields(talker)
+            .map_err(|error| error.within("the codec's config.json"))
     }
 
     fn check_fields(&self, talker: Layout) -> Result<()> {
-        let Quantiser { num_quantizers, codebook_size, .. } = self.quantizer_kwargs;
+        let Quantiser {
+            num_quantizers,
+            codebook_size,
+            ..
+        } = self.quantizer_kwargs;
         require!(
             self.number_channels.is_none_or(|count| count == 1),
             "it is the stereo MOSS-Audio-Tokenizer-v2, which Descant does not run"
         );
-        require!(self.quantizer_type == "rlfq", "quantizer_type must be \"rlfq\"");
+        require!(
+            self.quantizer_type == "rlfq",
+            "quantizer_type must be \"rlfq\""
+        );
         require!(self.sampling_rate > 0, "sampling_rate is 0");
         require!(
             num_quantizers >= talker.books && codebook_size == talker.pad as usize,
@@ -93,11 +103,16 @@ impl Config {
             let mut samples = 1usize;
             for module in modules {
                 match module {
-                    Module::PatchedPretransform { patch_size } => samples = samples.saturating_mul(*patch_size),
+                    Module::PatchedPretransform { patch_size } => {
+                        samples = samples.saturating_mul(*patch_size)
+                    }
                     Module::Transformer(stack) => stack.check()?,
                 }
             }
-            require!(samples > 0 && samples == self.downsample_rate, "its patches do not come to downsample_rate");
+            require!(
+                samples > 0 && samples == self.downsample_rate,
+                "its patches do not come to downsample_rate"
+            );
         }
         Ok(())
     }
@@ -105,7 +120,12 @@ impl Config {
 
 impl Stack {
     fn check(&self) -> Result<()> {
-        let kind = (self.causal, &*self.gating, &*self.norm, &*self.positional_embedding);
+        let kind = (
+            self.causal,
+            &*self.gating,
+            &*self.norm,
+            &*self.positional_embedding,
+        );
         require!(
             kind == (true, "none", "layer_norm", "rope"),
             "a transformer must be causal, with LayerNorm, rope and no gate"
@@ -114,18 +134,27 @@ impl Stack {
             self.num_heads > 0 && self.d_model.is_multiple_of(self.num_heads),
             "num_heads does not divide d_model"
         );
-        require!((1..=1024).contains(&self.num_layers), "num_layers must be from 1 to 1024");
+        require!(
+            (1..=1024).contains(&self.num_layers),
+            "num_layers must be from 1 to 1024"
+        );
         Ok(())
     }
 }
 
 fn named_by_checkpoint(host: &Host) -> Result<Option<String>> {
-    let processor = host.optional_json::<Json>("processor_config.json")?.unwrap_or_default();
+    let processor = host
+        .optional_json::<Json>("processor_config.json")?
+        .unwrap_or_default();
     let talker: Json = host.json("config.json")?;
     let names = [
         &processor["audio_tokenizer_name_or_path"],
         &processor["audio_tokenizer"]["audio_tokenizer_name_or_path"],
         &talker["codec_model_name_or_path"],
     ];
-    Ok(names.into_iter().filter_map(Json::as_str).find(|name| !name.is_empty()).map(String::from))
+    Ok(names
+        .into_iter()
+        .filter_map(Json::as_str)
+        .find(|name| !name.is_empty())
+        .map(String::from))
 }

@@ -18,15 +18,35 @@ use crate::CODEC_FILE;
 pub const FOLDER: &str = "audio_tokenizer";
 
 /// Its error is over ten times as large with bf16 weights.
-const TRAITS: Traits = Traits { lowest_format: WeightFormat::F16, sliceable: true, batch_rows: 16 };
+const TRAITS: Traits = Traits {
+    lowest_format: WeightFormat::F16,
+    sliceable: true,
+    batch_rows: 16,
+};
 
 /// One of the quantiser's matrices, and its bias.
-fn projection(model: &mut Blueprint, name: &str, inputs: usize, outputs: usize) -> (WeightId, WeightId) {
-    let (weight, bias) = weight_normed(model, &Scope::file(CODEC_FILE).at("quantizer").at(name), [outputs, inputs, 1]);
+fn projection(
+    model: &mut Blueprint,
+    name: &str,
+    inputs: usize,
+    outputs: usize,
+) -> (WeightId, WeightId) {
+    let (weight, bias) = weight_normed(
+        model,
+        &Scope::file(CODEC_FILE).at("quantizer").at(name),
+        [outputs, inputs, 1],
+    );
     (model.reshaped(weight, &[outputs, inputs]), bias)
 }
 
 fn codebook(model: &mut Blueprint, config: &Config, book: usize) -> WeightId {
-    let shape = [config.quantizer_kwargs.codebook_size, config.quantizer_kwargs.codebook_dim];
-    model.stored(&Scope::file(CODEC_FILE).at("quantizer.quantizers").at(book), "codebook.weight", &shape)
+    let shape = [
+        config.quantizer_kwargs.codebook_size,
+        config.quantizer_kwargs.codebook_dim,
+    ];
+    model.stored(
+        &Scope::file(CODEC_FILE).at("quantizer.quantizers").at(book),
+        "codebook.weight",
+        &shape,
+    )
 }

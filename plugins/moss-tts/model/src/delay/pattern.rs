@@ -8,9 +8,14 @@ use crate::rows::Layout;
 
 /// All the rows that some frames reach into, without their text ids.
 pub fn delayed(frames: &[i32], Layout { books, pad }: Layout) -> Vec<i32> {
-    let code =
-        |at: usize| (at / books).checked_sub(at % books).and_then(|frame| frames.get(frame * books + at % books));
-    (0..frames.len() + (books - 1) * books).map(|at| code(at).copied().unwrap_or(pad)).collect()
+    let code = |at: usize| {
+        (at / books)
+            .checked_sub(at % books)
+            .and_then(|frame| frames.get(frame * books + at % books))
+    };
+    (0..frames.len() + (books - 1) * books)
+        .map(|at| code(at).copied().unwrap_or(pad))
+        .collect()
 }
 
 /// The rows of the reply's audio so far.
@@ -26,8 +31,15 @@ pub struct Pattern {
 impl Pattern {
     /// A prefix gives as many rows as it has frames. The model fills in the later codes of its last frames.
     pub fn new(layout: Layout, prefix: Option<&[i32]>) -> Self {
-        let codes = prefix.map_or(Vec::new(), |frames| delayed(frames, layout)[..frames.len()].into());
-        Self { layout, codes, prefix: prefix.map(|frames| frames.len() / layout.books), end: None }
+        let codes = prefix.map_or(Vec::new(), |frames| {
+            delayed(frames, layout)[..frames.len()].into()
+        });
+        Self {
+            layout,
+            codes,
+            prefix: prefix.map(|frames| frames.len() / layout.books),
+            end: None,
+        }
     }
 
     pub fn codes(&self) -> &[i32] {
@@ -52,9 +64,15 @@ impl Pattern {
     pub fn push(&mut self, ends: bool, picks: &[i32]) -> Vec<i32> {
         let row = self.rows();
         self.end = self.end.or(ends.then_some(row + 1));
-        let is_live = |book| row.checked_sub(book).is_some_and(|frame| self.end.is_none_or(|end| frame < end));
-        let codes: Vec<_> =
-            picks.iter().enumerate().map(|(book, &code)| if is_live(book) { code } else { self.layout.pad }).collect();
+        let is_live = |book| {
+            row.checked_sub(book)
+                .is_some_and(|frame| self.end.is_none_or(|end| frame < end))
+        };
+        let codes: Vec<_> = picks
+            .iter()
+            .enumerate()
+            .map(|(book, &code)| if is_live(book) { code } else { self.layout.pad })
+            .collect();
         self.codes.extend(&codes);
         codes
     }
@@ -76,7 +94,11 @@ impl Pattern {
         let books = self.layout.books;
         Rows::ids(
             books,
-            range.flat_map(|frame| (0..books).map(move |book| self.codes[(frame + book) * books + book])).collect(),
+            range
+                .flat_map(|frame| {
+                    (0..books).map(move |book| self.codes[(frame + book) * books + book])
+                })
+                .collect(),
         )
     }
 }
@@ -88,20 +110,33 @@ mod tests {
     #[test]
     fn the_delayed_rows_of_any_frames_give_those_frames_back_from_any_prefix() {
         for (books, count) in (2..6).flat_map(|books| (1..9).map(move |count| (books, count))) {
-            let (layout, frames) = (Layout { books, pad: -7 }, Vec::from_iter(0..(count * books) as i32));
+            let (layout, frames) = (
+                Layout { books, pad: -7 },
+                Vec::from_iter(0..(count * books) as i32),
+            );
             let rows = delayed(&frames, layout);
             for prefix in [None].into_iter().chain((1..count.max(2) - 1).map(Some)) {
-                let mut pattern = Pattern::new(layout, prefix.map(|prefix| &frames[..prefix * books]));
+                let mut pattern =
+                    Pattern::new(layout, prefix.map(|prefix| &frames[..prefix * books]));
                 while !pattern.has_ended() {
-                    let (row, picks) = (pattern.rows(), rows.chunks(books).nth(pattern.rows()).unwrap());
+                    let (row, picks) = (
+                        pattern.rows(),
+                        rows.chunks(books).nth(pattern.rows()).unwrap(),
+                    );
                     assert_eq!(pattern.may_end(0), prefix != Some(row));
                     // What is picked outside the frames, or after the first end, does not count.
                     assert_eq!(
-                        pattern.push(row + 1 >= count, &Vec::from_iter(picks.iter().map(|&code| code.max(0)))),
+                        pattern.push(
+                            row + 1 >= count,
+                            &Vec::from_iter(picks.iter().map(|&code| code.max(0)))
+                        ),
                         picks
                     );
                 }
-                assert_eq!(pattern.frames(0..pattern.complete_frames()), Rows::ids(books, frames.clone()));
+                assert_eq!(
+                    pattern.frames(0..pattern.complete_frames()),
+                    Rows::ids(books, frames.clone())
+                );
             }
         }
     }

@@ -9,36 +9,56 @@ use crate::rows::{Layout, Prompt};
 const SYSTEM: &str = "<|im_start|>system\nYou are a highly expressive text-to-speech (TTS) engine developed by Mosi \
     Intelligence. \nYou possess natural language understanding, emotional modeling, and multi-style speech generation \
     capabilities, allowing you to generate the corresponding speech based on the text given in the assistant.<|im_end|>\n";
-const TIMBRE: &str =
-    "<|im_start|>context\nThe assistant section should be synthesized using the following voice timbre:";
+const TIMBRE: &str = "<|im_start|>context\nThe assistant section should be synthesized using the following voice timbre:";
 const CLOSE: &str = "<|im_end|>\n";
 
 impl Realtime {
     /// Up to the text. `recordings` are the references' codes.
-    pub(super) fn prompt(&self, references: &[Reference], recordings: &[Vec<i32>]) -> Result<Prompt> {
+    pub(super) fn prompt(
+        &self,
+        references: &[Reference],
+        recordings: &[Vec<i32>],
+    ) -> Result<Prompt> {
         let (layout, mut prompt) = (self.config.layout(), Prompt::new(self.config.layout()));
-        let add_fixed =
-            |prompt: &mut Prompt, text: &str| prompt.add_text(&self.tokenizer, vec![Span::Trusted(text.into())]);
-        let (voices, turns): (Vec<_>, Vec<_>) =
-            references.iter().zip(recordings).partition(|(clip, _)| matches!(clip.role, Role::Speaker(_)));
+        let add_fixed = |prompt: &mut Prompt, text: &str| {
+            prompt.add_text(&self.tokenizer, vec![Span::Trusted(text.into())])
+        };
+        let (voices, turns): (Vec<_>, Vec<_>) = references
+            .iter()
+            .zip(recordings)
+            .partition(|(clip, _)| matches!(clip.role, Role::Speaker(_)));
         add_fixed(&mut prompt, SYSTEM)?;
         for (_, codes) in voices {
             add_fixed(&mut prompt, TIMBRE)?;
             prompt.ids.extend(
-                codes.chunks(layout.books).flat_map(|frame| [&[self.config.reference_audio_pad], frame].concat()),
+                codes
+                    .chunks(layout.books)
+                    .flat_map(|frame| [&[self.config.reference_audio_pad], frame].concat()),
             );
             add_fixed(&mut prompt, CLOSE)?;
         }
         prompt.mark();
         // The first turn thus closes the context twice, as in the publisher's inference.
         for (turn, codes) in &turns {
-            let role = if turn.role == Role::UserTurn { "user" } else { "assistant" };
+            let role = if turn.role == Role::UserTurn {
+                "user"
+            } else {
+                "assistant"
+            };
             add_fixed(&mut prompt, &format!("{CLOSE}<|im_start|>{role}\n"))?;
-            let tokens = self.tokenizer.encode(vec![Span::Text(turn.transcript.clone().unwrap_or_default())])?;
+            let tokens = self.tokenizer.encode(vec![Span::Text(
+                turn.transcript.clone().unwrap_or_default(),
+            )])?;
             prompt.ids.extend(self.turn_rows(&tokens, codes));
             prompt.mark();
         }
-        add_fixed(&mut prompt, &format!("{}<|im_start|>assistant\n", if turns.is_empty() { "" } else { CLOSE }))?;
+        add_fixed(
+            &mut prompt,
+            &format!(
+                "{}<|im_start|>assistant\n",
+                if turns.is_empty() { "" } else { CLOSE }
+            ),
+        )?;
         Ok(prompt)
     }
 
@@ -47,7 +67,10 @@ impl Realtime {
         let layout = self.config.layout();
         let (lead, later) = tokens.split_at(LEAD.min(tokens.len()));
         let frames = codes.len() / layout.books;
-        let padded = later.iter().copied().chain(std::iter::repeat(self.config.text_pad));
+        let padded = later
+            .iter()
+            .copied()
+            .chain(std::iter::repeat(self.config.text_pad));
         let mut rest = layout.rows(padded.take(later.len().max(frames + 1)));
         rest.chunks_mut(layout.width())
             .zip(codes.chunks(layout.books))

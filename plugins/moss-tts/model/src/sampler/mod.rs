@@ -31,9 +31,13 @@ pub struct Controls {
 
 impl Controls {
     pub fn declare(g: &mut Graph, heads: usize, ids: usize, sets: usize) -> Self {
-        let [settings, draws, said] =
-            [SETTINGS, heads, sets * Said::words(ids)].map(|channels| g.input(Kind::Floats, channels, Extent::One));
-        Self { settings, draws, said }
+        let [settings, draws, said] = [SETTINGS, heads, sets * Said::words(ids)]
+            .map(|channels| g.input(Kind::Floats, channels, Extent::One));
+        Self {
+            settings,
+            draws,
+            said,
+        }
     }
 
     /// What [`Self::declare`] takes.
@@ -57,11 +61,25 @@ impl Controls {
 }
 
 fn settings_values(sampling: Sampling, allowed: usize) -> Vec<f32> {
-    vec![sampling.temperature, sampling.top_k as f32, sampling.top_p, sampling.repetition_penalty, allowed as f32]
+    vec![
+        sampling.temperature,
+        sampling.top_k as f32,
+        sampling.top_p,
+        sampling.repetition_penalty,
+        allowed as f32,
+    ]
 }
 
 /// The heads' logits are side by side, and so are their picks.
-pub fn sample(g: &mut Graph, logits: Value, Controls { settings, draws, said }: Controls) -> Value {
+pub fn sample(
+    g: &mut Graph,
+    logits: Value,
+    Controls {
+        settings,
+        draws,
+        said,
+    }: Controls,
+) -> Value {
     let heads = g.channels(draws);
     let ids = g.channels(logits) / heads;
     let picks = g.function(NAME, &[logits, settings, draws, said], Kind::Ids, heads);
@@ -69,23 +87,44 @@ pub fn sample(g: &mut Graph, logits: Value, Controls { settings, draws, said }: 
         return picks;
     }
     let threads = if ids > 256 { 256 } else { 32 };
-    let shader = |source: &str| Some(Shader { source: source.into(), threads, tile_rows: 1, tile_channels: 1 });
+    let shader = |source: &str| {
+        Some(Shader {
+            source: source.into(),
+            threads,
+            tile_rows: 1,
+            tile_channels: 1,
+        })
+    };
     let words = Said::words(ids);
-    let constants =
-        [("IDS", ids), ("PLACES", ids.next_power_of_two()), ("WORDS", words), ("SETS", g.channels(said) / words)];
+    let constants = [
+        ("IDS", ids),
+        ("PLACES", ids.next_power_of_two()),
+        ("WORDS", words),
+        ("SETS", g.channels(said) / words),
+    ];
     let kernel = Kernel {
         cuda: shader(include_str!("sample_heads.cu")),
         wgsl: shader(include_str!("sample_heads.wgsl")),
-        inputs: ["logits", "settings", "draws", "said"].map(String::from).into(),
-        constants: constants.map(|(name, value)| (name.into(), value as i32)).into(),
+        inputs: ["logits", "settings", "draws", "said"]
+            .map(String::from)
+            .into(),
+        constants: constants
+            .map(|(name, value)| (name.into(), value as i32))
+            .into(),
         ..Kernel::default()
     };
     g.with_kernel(picks, kernel)
 }
 
 pub fn function(logits: &Rows, settings: &Rows, draws: &Rows, said: &Rows) -> Result<Rows> {
-    let all_finite = logits.as_floats()?.iter().fold(true, |all, logit| all & logit.is_finite());
-    require!(all_finite, "the model gave a logit that is not finite; its weights may be damaged");
+    let all_finite = logits
+        .as_floats()?
+        .iter()
+        .fold(true, |all, logit| all & logit.is_finite());
+    require!(
+        all_finite,
+        "the model gave a logit that is not finite; its weights may be damaged"
+    );
     let draws = draws.as_floats()?.chunks(draws.channels);
     let settings = settings.as_floats()?.chunks(SETTINGS);
     let rows = logits
@@ -99,7 +138,13 @@ pub fn function(logits: &Rows, settings: &Rows, draws: &Rows, said: &Rows) -> Re
         heads = draws.len();
         for (candidates, draw) in distributions(logits, heads, settings, said).zip(draws) {
             let goal = draw * candidates[candidates.len() - 1].1;
-            picks.push(candidates.iter().find(|(_, mass)| *mass > goal).unwrap_or(&candidates[candidates.len() - 1]).0);
+            picks.push(
+                candidates
+                    .iter()
+                    .find(|(_, mass)| *mass > goal)
+                    .unwrap_or(&candidates[candidates.len() - 1])
+                    .0,
+            );
         }
     }
     Ok(Rows::ids(heads, picks))
@@ -113,7 +158,10 @@ fn distributions(
     said: &[f32],
 ) -> impl Iterator<Item = Vec<(i32, f32)>> {
     let (sampling, ids) = (Sampling::from_row(settings), logits.len() / heads);
-    let (allowed, words) = ((settings[Sampling::CHANNELS] as usize).clamp(1, ids), Said::words(ids));
+    let (allowed, words) = (
+        (settings[Sampling::CHANNELS] as usize).clamp(1, ids),
+        Said::words(ids),
+    );
     logits.chunks(ids).enumerate().map(move |(head, logits)| {
         let set = &said[(head * words).min(said.len() - words)..];
         let score = |(id, &logit): (i32, &f32)| match Said::holds(set, id as usize) {
@@ -125,9 +173,18 @@ fn distributions(
     })
 }
 
-fn nucleus(mut scores: Vec<(i32, f32)>, Sampling { temperature, top_k, top_p, .. }: Sampling) -> Vec<(i32, f32)> {
+fn nucleus(
+    mut scores: Vec<(i32, f32)>,
+    Sampling {
+        temperature,
+        top_k,
+        top_p,
+        ..
+    }: Sampling,
+) -> Vec<(i32, f32)> {
     // Of equals the lowest id comes first. A zero's sign does not count.
-    let by_rank = |a: &(i32, f32), b: &(i32, f32)| (b.1 + 0.0).total_cmp(&(a.1 + 0.0)).then(a.0.cmp(&b.0));
+    let by_rank =
+        |a: &(i32, f32), b: &(i32, f32)| (b.1 + 0.0).total_cmp(&(a.1 + 0.0)).then(a.0.cmp(&b.0));
     let top_k = if temperature > 0.0 { top_k } else { 1 };
     if (1..scores.len()).contains(&top_k) {
         scores.select_nth_unstable_by(top_k, by_rank);
@@ -136,7 +193,11 @@ fn nucleus(mut scores: Vec<(i32, f32)>, Sampling { temperature, top_k, top_p, ..
     scores.sort_unstable_by(by_rank);
     let (top, mut mass) = (scores[0].1, 0.0);
     for (_, score) in &mut scores {
-        mass += if *score == top { 1.0 } else { ((*score - top) / temperature).exp() };
+        mass += if *score == top {
+            1.0
+        } else {
+            ((*score - top) / temperature).exp()
+        };
         *score = mass;
     }
     // An id stays if those above it have at most top-p.
@@ -147,13 +208,41 @@ fn nucleus(mut scores: Vec<(i32, f32)>, Sampling { temperature, top_k, top_p, ..
 pub fn examples() -> Blueprint {
     let mut model = Blueprint::default();
     let stage = model.stage("examples", &[], &[]);
-    let usual = Sampling { temperature: 0.7, top_k: 9, top_p: 0.8, repetition_penalty: 1.5 };
+    let usual = Sampling {
+        temperature: 0.7,
+        top_k: 9,
+        top_p: 0.8,
+        repetition_penalty: 1.5,
+    };
     for (name, heads, ids, sets, sampling) in [
         ("heads that share a penalty", 3, 40, 2, usual),
-        ("heads, greedy", 2, 2, 2, Sampling { temperature: 0.0, ..usual }),
-        ("one wide head, no top-k", 1, 1027, 1, Sampling { temperature: 0.3, top_k: 0, ..usual }),
+        (
+            "heads, greedy",
+            2,
+            2,
+            2,
+            Sampling {
+                temperature: 0.0,
+                ..usual
+            },
+        ),
+        (
+            "one wide head, no top-k",
+            1,
+            1027,
+            1,
+            Sampling {
+                temperature: 0.3,
+                top_k: 0,
+                ..usual
+            },
+        ),
     ] {
-        let traits = Traits { lowest_format: WeightFormat::F32, sliceable: true, batch_rows: 1 };
+        let traits = Traits {
+            lowest_format: WeightFormat::F32,
+            sliceable: true,
+            batch_rows: 1,
+        };
         model.program(stage, name, traits, |g| {
             let (width, words) = (heads * ids, sets * Said::words(ids));
             let mut x = g.input(Kind::Floats, width + heads + words, Extent::Steps);
@@ -168,14 +257,34 @@ pub fn examples() -> Blueprint {
             );
             let draws = g.unary(Unary::Sigmoid, draws);
             // Scaled by a power of two, so that every backend gets the same bits.
-            let said = g.unary(Unary::Affine { scale: 65536.0, shift: 0.0 }, said);
-            let said = g.unary(Unary::Clamp { min: 0.0, max: 65535.0 }, said);
+            let said = g.unary(
+                Unary::Affine {
+                    scale: 65536.0,
+                    shift: 0.0,
+                },
+                said,
+            );
+            let said = g.unary(
+                Unary::Clamp {
+                    min: 0.0,
+                    max: 65535.0,
+                },
+                said,
+            );
             // Only later inputs of a join are repeated, so the draws come first, and are then cut off.
             let fixed = g.model.literal(settings_values(sampling, ids - ids / 10));
             let fixed = g.constant(fixed);
             let joined = g.concat(&[draws, fixed]);
             let settings = g.slice(joined, heads..heads + SETTINGS);
-            vec![sample(g, logits, Controls { settings, draws, said })]
+            vec![sample(
+                g,
+                logits,
+                Controls {
+                    settings,
+                    draws,
+                    said,
+                },
+            )]
         });
     }
     model

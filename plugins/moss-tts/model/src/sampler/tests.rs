@@ -21,30 +21,58 @@ fn each_head_draws_from_the_publishers_distribution() {
     let vectors = serde_json::from_str::<serde_json::Value>(file).unwrap()["vectors"].take();
     let vectors: Vec<Vector> = serde_json::from_value(vectors).unwrap();
     assert_eq!(vectors.len(), 5);
-    for Vector { temperature, top_p, top_k, repetition_penalty, repetition_window, logits, history, probabilities } in
-        vectors
+    for Vector {
+        temperature,
+        top_p,
+        top_k,
+        repetition_penalty,
+        repetition_window,
+        logits,
+        history,
+        probabilities,
+    } in vectors
     {
         let (heads, ids, logits) = (logits.len(), logits[0].len(), logits.concat());
         let mut said = Said::new(crate::delay::PENALTY_SETS, ids);
         history.iter().for_each(|row| said.add(row));
-        let said = repetition_window.map_or(said, |window| Said::in_window(&history.concat(), heads, ids, window));
-        let sampling = Sampling { temperature, top_k, top_p, repetition_penalty };
+        let said = repetition_window.map_or(said, |window| {
+            Said::in_window(&history.concat(), heads, ids, window)
+        });
+        let sampling = Sampling {
+            temperature,
+            top_k,
+            top_p,
+            repetition_penalty,
+        };
 
         // Evenly spread draws pick each id in proportion to its probability.
         const DRAWS: usize = 4000;
         let mut shares = vec![BTreeMap::<i32, f32>::new(); heads];
         for draw in (0..DRAWS).map(|at| (at as f32 + 0.5) / DRAWS as f32) {
             let inputs = Controls::inputs(sampling, ids, vec![draw; heads], &said);
-            let picks =
-                function(&Rows::floats(heads * ids, logits.clone()), &inputs[0], &inputs[1], &inputs[2]).unwrap();
+            let picks = function(
+                &Rows::floats(heads * ids, logits.clone()),
+                &inputs[0],
+                &inputs[1],
+                &inputs[2],
+            )
+            .unwrap();
             shares
                 .iter_mut()
                 .zip(picks.as_ids().unwrap())
                 .for_each(|(shares, id)| *shares.entry(*id).or_default() += 1.0 / DRAWS as f32);
         }
         for (shares, expected) in shares.iter().zip(probabilities) {
-            assert!(shares.keys().eq(expected.keys()), "{shares:?} against {expected:?}");
-            assert!(expected.iter().all(|(id, share)| (shares[id] - share).abs() < 1.2 / DRAWS as f32), "{shares:?}");
+            assert!(
+                shares.keys().eq(expected.keys()),
+                "{shares:?} against {expected:?}"
+            );
+            assert!(
+                expected
+                    .iter()
+                    .all(|(id, share)| (shares[id] - share).abs() < 1.2 / DRAWS as f32),
+                "{shares:?}"
+            );
         }
     }
 }

@@ -23,13 +23,23 @@ impl Accent {
     pub fn write(self, phones: &[Phone], spelling: &str, is_before_vowel: bool) -> String {
         let mut ipa = String::new();
         for (at, phone) in phones.iter().enumerate() {
-            let place = Place { before: &phones[..at], phone, after: &phones[at + 1..], spelling, is_before_vowel };
+            let place = Place {
+                before: &phones[..at],
+                phone,
+                after: &phones[at + 1..],
+                spelling,
+                is_before_vowel,
+            };
             ipa += match phone.stress {
                 Stress::Primary => "ˈ",
                 Stress::Secondary if !place.is_beside_stress() || spelling.ends_with('.') => "ˌ",
                 _ => "",
             };
-            let own = if self == Self::British { place.british() } else { place.american() };
+            let own = if self == Self::British {
+                place.british()
+            } else {
+                place.american()
+            };
             ipa += own.unwrap_or_else(|| place.common());
         }
         ipa
@@ -51,9 +61,14 @@ impl Place<'_> {
 
     /// There espeak-ng marks no secondary stress.
     fn is_beside_stress(&self) -> bool {
-        let vowels =
-            [self.before.iter().rfind(|phone| phone.is_vowel()), self.after.iter().find(|phone| phone.is_vowel())];
-        vowels.into_iter().flatten().any(|vowel| vowel.stress == Stress::Primary)
+        let vowels = [
+            self.before.iter().rfind(|phone| phone.is_vowel()),
+            self.after.iter().find(|phone| phone.is_vowel()),
+        ];
+        vowels
+            .into_iter()
+            .flatten()
+            .any(|vowel| vowel.stress == Stress::Primary)
     }
 
     fn next(&self) -> &str {
@@ -61,7 +76,9 @@ impl Place<'_> {
     }
 
     fn vowel_follows(&self) -> bool {
-        self.after.first().map_or(self.is_before_vowel, Phone::is_vowel)
+        self.after
+            .first()
+            .map_or(self.is_before_vowel, Phone::is_vowel)
     }
 
     fn is_spelt_with(&self, parts: &[&str]) -> bool {
@@ -70,14 +87,24 @@ impl Place<'_> {
 
     /// The vowel of "-ed" or "-es".
     fn is_inflection(&self) -> bool {
-        self.is_weak() && self.after.len() == 1 && ["ed", "es"].iter().any(|ending| self.spelling.ends_with(ending))
+        self.is_weak()
+            && self.after.len() == 1
+            && ["ed", "es"]
+                .iter()
+                .any(|ending| self.spelling.ends_with(ending))
     }
 
     /// The dictionary has a schwa in "possible" and "honest", where espeak-ng follows the letter.
     fn is_weak_i(&self) -> bool {
         let count = |phones: &[Phone]| phones.iter().filter(|phone| phone.is_vowel()).count();
-        let mut runs = self.spelling.split(|letter| !"aeiouy".contains(letter)).filter(|run| !run.is_empty());
-        match runs.nth(count(self.before)).filter(|_| runs.count() >= count(self.after)) {
+        let mut runs = self
+            .spelling
+            .split(|letter| !"aeiouy".contains(letter))
+            .filter(|run| !run.is_empty());
+        match runs
+            .nth(count(self.before))
+            .filter(|_| runs.count() >= count(self.after))
+        {
             Some("i") => self.next() != "L" || self.after.len() > 1,
             Some("e") => !["", "L", "M", "N", "R"].contains(&self.next()),
             _ => false,
@@ -96,8 +123,14 @@ impl Place<'_> {
     }
 
     fn american(&self) -> Option<&'static str> {
-        let follows_vowel = self.before.last().is_some_and(|last| last.is_vowel() || last.name == "R");
-        let weak_vowel_follows = self.after.first().is_some_and(|next| next.is_vowel() && next.stress == Stress::None);
+        let follows_vowel = self
+            .before
+            .last()
+            .is_some_and(|last| last.is_vowel() || last.name == "R");
+        let weak_vowel_follows = self
+            .after
+            .first()
+            .is_some_and(|next| next.is_vowel() && next.stress == Stress::None);
         Some(match self.phone.name {
             "AH" | "IH" if self.is_inflection() => "ᵻ",
             "ER" if self.is_weak() && self.vowel_follows() => "ɚɹ",

@@ -22,8 +22,9 @@ const SYMBOLS: [(&str, &str); 12] = [
     ("°", " degrees "), ("--", ", "), (" - ", ", "), ("(", ", "), (")", ", "), ("...", ", "),
 ];
 
-static EXPANSIONS: LazyLock<[(Regex, &str); 24]> =
-    LazyLock::new(|| ABBREVIATIONS.map(|(short, long)| (Regex::new(short).expect("it is valid"), long)));
+static EXPANSIONS: LazyLock<[(Regex, &str); 24]> = LazyLock::new(|| {
+    ABBREVIATIONS.map(|(short, long)| (Regex::new(short).expect("it is valid"), long))
+});
 /// Letters with dots between them, an initial, a word, or a mark.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?<letters>[A-Za-z](?:\.[A-Za-z])+\b\.?|[A-HJ-Z]\.)|[A-Za-z]+(?:'[A-Za-z]+)*|(?<mark>[,;:!?]|\.\B)")
@@ -43,8 +44,16 @@ pub struct Clause {
 
 pub fn clauses(sentence: &str) -> Vec<Clause> {
     let plain = plain(sentence);
-    let text = EXPANSIONS.iter().fold(plain.clone(), |text, (short, long)| short.replace_all(&text, *long).into());
-    let text = SYMBOLS.iter().fold(english_numbers::spell_out(&text), |text, (sign, words)| text.replace(sign, words));
+    let text = EXPANSIONS
+        .iter()
+        .fold(plain.clone(), |text, (short, long)| {
+            short.replace_all(&text, *long).into()
+        });
+    let text = SYMBOLS
+        .iter()
+        .fold(english_numbers::spell_out(&text), |text, (sign, words)| {
+            text.replace(sign, words)
+        });
     let (mut clauses, mut words) = (Vec::new(), Vec::new());
     for token in TOKEN.captures_iter(&text) {
         if token.name("letters").is_some() {
@@ -52,12 +61,19 @@ pub fn clauses(sentence: &str) -> Vec<Clause> {
         } else if token.name("mark").is_none() {
             words.push(Word::Whole(token[0].into()));
         } else if !words.is_empty() {
-            clauses.push(Clause { words: std::mem::take(&mut words), mark: token[0].chars().next() });
+            clauses.push(Clause {
+                words: std::mem::take(&mut words),
+                mark: token[0].chars().next(),
+            });
         }
     }
     clauses.extend((!words.is_empty()).then_some(Clause { words, mark: None }));
     // A bracket or an abbreviation may have taken the place of the sentence's own mark.
-    let ending = plain.trim_end_matches(['"', '\'', ')', ']']).chars().next_back().filter(|&mark| ".!?".contains(mark));
+    let ending = plain
+        .trim_end_matches(['"', '\'', ')', ']'])
+        .chars()
+        .next_back()
+        .filter(|&mark| ".!?".contains(mark));
     if let Some(last) = clauses.last_mut() {
         last.mark = ending.or(last.mark);
     }

@@ -21,7 +21,8 @@ const CORRECTIONS: [(&str, &str); 24] = [
 ];
 
 /// Parsed once, for all voices.
-static BUNDLED: LazyLock<Option<EnglishPhonemizer>> = LazyLock::new(|| EnglishPhonemizer::new_bundled().ok());
+static BUNDLED: LazyLock<Option<EnglishPhonemizer>> =
+    LazyLock::new(|| EnglishPhonemizer::new_bundled().ok());
 
 pub struct Dictionary {
     full: &'static EnglishPhonemizer,
@@ -31,8 +32,13 @@ pub struct Dictionary {
 
 impl Dictionary {
     pub fn new() -> Result<Self> {
-        let full = BUNDLED.as_ref().ok_or_else(|| Error::failed("the built-in dictionary cannot be read"))?;
-        Ok(Self { full, empty: Box::new(EnglishPhonemizer::new_with_hashmap(HashMap::new())) })
+        let full = BUNDLED
+            .as_ref()
+            .ok_or_else(|| Error::failed("the built-in dictionary cannot be read"))?;
+        Ok(Self {
+            full,
+            empty: Box::new(EnglishPhonemizer::new_with_hashmap(HashMap::new())),
+        })
     }
 
     /// `word` is in lower case.
@@ -46,8 +52,13 @@ impl Dictionary {
         }
         let mut found = stressed(found);
         // Some entries, such as "outside", have two main stresses.
-        let main_stresses = found.iter_mut().filter(|phone| phone.stress == Stress::Primary);
-        main_stresses.rev().skip(1).for_each(|phone| phone.stress = Stress::Secondary);
+        let main_stresses = found
+            .iter_mut()
+            .filter(|phone| phone.stress == Stress::Primary);
+        main_stresses
+            .rev()
+            .skip(1)
+            .for_each(|phone| phone.stress = Stress::Secondary);
         // The crate derives inflections that it has no entry for, and always voices their endings.
         match found.pop_if(|last| matches!(last.name, "Z" | "D")) {
             Some(last) => Some(with_ending(found, last.name)),
@@ -59,7 +70,11 @@ impl Dictionary {
     pub fn spell(&self, letters: &str) -> Vec<Phone> {
         let name = |(at, letter): (usize, char)| {
             let name = stressed(read(&self.empty, &letter.to_string()));
-            if at + 1 == letters.len() { name } else { demoted(name) }
+            if at + 1 == letters.len() {
+                name
+            } else {
+                demoted(name)
+            }
         };
         letters.char_indices().flat_map(name).collect()
     }
@@ -76,7 +91,10 @@ fn stressed(mut word: Vec<Phone>) -> Vec<Phone> {
 }
 
 fn read(source: &EnglishPhonemizer, word: &str) -> Vec<Phone> {
-    let ipa = source.phonemize_with_prosody(word).map(|(signs, _)| signs.concat()).unwrap_or_default();
+    let ipa = source
+        .phonemize_with_prosody(word)
+        .map(|(signs, _)| signs.concat())
+        .unwrap_or_default();
     let (mut rest, mut stress, mut phones) = (ipa.as_str(), Stress::None, Vec::new());
     while let Some(sign) = rest.chars().next() {
         if let Some(&(name, ipa)) = SOUNDS.iter().find(|(_, ipa)| rest.starts_with(ipa)) {
@@ -101,7 +119,10 @@ mod tests {
     #[test]
     fn entries_come_back_as_phones() {
         let dictionary = Dictionary::new().unwrap();
-        assert_eq!(dictionary.look_up("charger"), Some(phones("CH AA1 R JH ER")));
+        assert_eq!(
+            dictionary.look_up("charger"),
+            Some(phones("CH AA1 R JH ER"))
+        );
         assert_eq!(dictionary.look_up("under"), Some(phones("AH1 N D ER")));
         assert_eq!(dictionary.look_up("blorptastic"), None);
         assert_eq!(dictionary.spell("GPU"), phones("JH IY2 P IY2 Y UW1"));

@@ -61,11 +61,17 @@ const STRESS_ENDINGS: [(&str, usize); 3] = [
 ];
 
 fn expression(pattern: &str) -> Regex {
-    Regex::new(&pattern.replace('V', "[aeiouy]").replace('C', "[^aeiouy]")).expect("the rules are valid")
+    Regex::new(&pattern.replace('V', "[aeiouy]").replace('C', "[^aeiouy]"))
+        .expect("the rules are valid")
 }
 
 static CONTEXTS: LazyLock<Vec<(Regex, Regex)>> = LazyLock::new(|| {
-    let compile = |(before, _, after, _): &_| (expression(&format!("({before})$")), expression(&format!("^({after})")));
+    let compile = |(before, _, after, _): &_| {
+        (
+            expression(&format!("({before})$")),
+            expression(&format!("^({after})")),
+        )
+    };
     RULES.iter().map(compile).collect()
 });
 static ENDINGS: LazyLock<[(Regex, usize); 3]> =
@@ -78,10 +84,16 @@ pub fn pronounce(word: &str) -> Vec<Phone> {
     let (mut at, mut sounds) = (0, Vec::new());
     while at < word.len() {
         let (done, rest) = word.split_at(at);
-        let rule = RULES.iter().zip(&*CONTEXTS).find(|((_, letters, ..), (before, after))| {
-            rest.strip_prefix(letters).is_some_and(|rest| before.is_match(done) && after.is_match(rest))
+        let rule = RULES
+            .iter()
+            .zip(&*CONTEXTS)
+            .find(|((_, letters, ..), (before, after))| {
+                rest.strip_prefix(letters)
+                    .is_some_and(|rest| before.is_match(done) && after.is_match(rest))
+            });
+        let (letters, arpabet) = rule.map_or((1, ""), |((_, letters, _, arpabet), _)| {
+            (letters.len(), *arpabet)
         });
-        let (letters, arpabet) = rule.map_or((1, ""), |((_, letters, _, arpabet), _)| (letters.len(), *arpabet));
         sounds.extend(phones(arpabet));
         at += letters;
     }
@@ -93,7 +105,11 @@ pub fn pronounce(word: &str) -> Vec<Phone> {
 fn place_stress(word: &str, sounds: &mut [Phone]) {
     let mut vowels: Vec<_> = sounds.iter_mut().filter(|phone| phone.is_vowel()).collect();
     let ending = ENDINGS.iter().find(|(ending, _)| ending.is_match(word));
-    let from_end = if MERGED_ENDING.is_match(word) { 2 } else { ending.map_or(3, |(_, place)| *place) };
+    let from_end = if MERGED_ENDING.is_match(word) {
+        2
+    } else {
+        ending.map_or(3, |(_, place)| *place)
+    };
     let primary = vowels.len().saturating_sub(from_end);
     for (index, vowel) in vowels.iter_mut().enumerate() {
         if index == primary {
@@ -129,8 +145,18 @@ mod tests {
     #[test]
     fn every_letter_has_a_rule_and_every_rule_has_real_sounds() {
         for letter in ('a'..='z').map(String::from) {
-            assert!(RULES.iter().any(|rule| (rule.0, rule.1, rule.2) == ("", &letter, "")), "{letter}");
+            assert!(
+                RULES
+                    .iter()
+                    .any(|rule| (rule.0, rule.1, rule.2) == ("", &letter, "")),
+                "{letter}"
+            );
         }
-        assert!(RULES.iter().flat_map(|rule| phones(rule.3)).all(|phone| !phone.ipa().is_empty()));
+        assert!(
+            RULES
+                .iter()
+                .flat_map(|rule| phones(rule.3))
+                .all(|phone| !phone.ipa().is_empty())
+        );
     }
 }

@@ -29,16 +29,28 @@ impl Phone {
     }
 
     pub fn ipa(&self) -> &'static str {
-        SOUNDS.iter().find(|(name, _)| *name == self.name).map_or("", |(_, ipa)| ipa)
+        SOUNDS
+            .iter()
+            .find(|(name, _)| *name == self.name)
+            .map_or("", |(_, ipa)| ipa)
     }
 }
 
 /// Reads a table's entry, such as `HH AH L OW1`.
 pub fn phones(arpabet: &'static str) -> Vec<Phone> {
     let phone = |text: &'static str| match (text.strip_suffix('1'), text.strip_suffix('2')) {
-        (Some(name), _) => Phone { name, stress: Stress::Primary },
-        (_, Some(name)) => Phone { name, stress: Stress::Secondary },
-        _ => Phone { name: text, stress: Stress::None },
+        (Some(name), _) => Phone {
+            name,
+            stress: Stress::Primary,
+        },
+        (_, Some(name)) => Phone {
+            name,
+            stress: Stress::Secondary,
+        },
+        _ => Phone {
+            name: text,
+            stress: Stress::None,
+        },
     };
     arpabet.split_whitespace().map(phone).collect()
 }

@@ -24,8 +24,9 @@ const RESPELLINGS: [(&str, &str); 9] = [
     ("ae", "e"), ("oe", "e"),
 ];
 /// In capitals these are letters, although the dictionary has them as words.
-const INITIALISMS: [&str; 14] =
-    ["US", "AI", "ID", "UN", "EU", "LA", "PM", "OS", "UI", "IP", "ETA", "API", "URL", "CLI"];
+const INITIALISMS: [&str; 14] = [
+    "US", "AI", "ID", "UN", "EU", "LA", "PM", "OS", "UI", "IP", "ETA", "API", "URL", "CLI",
+];
 /// The dictionary's shortest entries are mostly names and abbreviations, which make false parts.
 const SHORTEST_PART: usize = 3;
 /// Each step of a derivation multiplies the search.
@@ -38,7 +39,10 @@ pub fn pronounce(dictionary: &Dictionary, word: &str) -> Vec<Phone> {
     if word.len() == 1 || is_initialism(word) {
         return dictionary.spell(word);
     }
-    if let Some(capitals) = word.strip_suffix('s').map(|stem| stem.trim_end_matches('\'')).filter(|s| is_capitals(s))
+    if let Some(capitals) = word
+        .strip_suffix('s')
+        .map(|stem| stem.trim_end_matches('\''))
+        .filter(|s| is_capitals(s))
         && (capitals.len() > 1 || word.contains('\''))
     {
         return with_ending(pronounce(dictionary, capitals), "Z");
@@ -48,14 +52,23 @@ pub fn pronounce(dictionary: &Dictionary, word: &str) -> Vec<Phone> {
     }
     let humps = humps(word);
     if humps.len() > 1 {
-        return humps.into_iter().flat_map(|hump| pronounce(dictionary, hump)).collect();
+        return humps
+            .into_iter()
+            .flat_map(|hump| pronounce(dictionary, hump))
+            .collect();
     }
     let letters = lower.replace('\'', "");
     if !letters.contains(['a', 'e', 'i', 'o', 'u', 'y']) || is_capitals(word) && word.len() <= 4 {
         return dictionary.spell(&letters);
     }
-    let steps = if word.len() > LONGEST_DERIVED { 0 } else { MOST_STEPS };
-    (1..=steps).find_map(|steps| derive(dictionary, &lower, steps)).unwrap_or_else(|| guess(&letters))
+    let steps = if word.len() > LONGEST_DERIVED {
+        0
+    } else {
+        MOST_STEPS
+    };
+    (1..=steps)
+        .find_map(|steps| derive(dictionary, &lower, steps))
+        .unwrap_or_else(|| guess(&letters))
 }
 
 pub fn is_initialism(word: &str) -> bool {
@@ -70,10 +83,13 @@ fn is_capitals(word: &str) -> bool {
 fn humps(word: &str) -> Vec<&str> {
     let is_upper = |at: usize| word.as_bytes().get(at).is_some_and(u8::is_ascii_uppercase);
     let is_lower = |at: usize| word.as_bytes().get(at).is_some_and(u8::is_ascii_lowercase);
-    let starts =
-        (1..word.len()).filter(|&at| is_upper(at) && (is_lower(at - 1) || is_upper(at - 1) && is_lower(at + 1)));
+    let starts = (1..word.len())
+        .filter(|&at| is_upper(at) && (is_lower(at - 1) || is_upper(at - 1) && is_lower(at + 1)));
     let bounds: Vec<_> = [0].into_iter().chain(starts).chain([word.len()]).collect();
-    bounds.windows(2).map(|pair| &word[pair[0]..pair[1]]).collect()
+    bounds
+        .windows(2)
+        .map(|pair| &word[pair[0]..pair[1]])
+        .collect()
 }
 
 fn derive(dictionary: &Dictionary, word: &str, steps: usize) -> Option<Vec<Phone>> {
@@ -85,28 +101,47 @@ fn derive(dictionary: &Dictionary, word: &str, steps: usize) -> Option<Vec<Phone
     }
     let part = |part: &str| derive(dictionary, part, steps - 1);
     let respelt = || {
-        let mut fitting = RESPELLINGS.iter().filter(|(british, _)| word.contains(british));
+        let mut fitting = RESPELLINGS
+            .iter()
+            .filter(|(british, _)| word.contains(british));
         fitting.find_map(|(british, american)| part(&word.replace(british, american)))
     };
     let suffixed = || {
         SUFFIXES.iter().find_map(|(suffix, sounds)| {
-            let stem = stems(word.strip_suffix(suffix)?, suffix).iter().find_map(|stem| part(stem))?;
+            let stem = stems(word.strip_suffix(suffix)?, suffix)
+                .iter()
+                .find_map(|stem| part(stem))?;
             Some(with_ending(stem, sounds))
         })
     };
     let prefixed = || {
-        PREFIXES.iter().find_map(|(prefix, sounds)| Some([phones(sounds), part(word.strip_prefix(prefix)?)?].concat()))
+        PREFIXES.iter().find_map(|(prefix, sounds)| {
+            Some([phones(sounds), part(word.strip_prefix(prefix)?)?].concat())
+        })
     };
     let compound = || {
         // Two short parts match by chance too often.
-        let last = if word.len() > 2 * SHORTEST_PART { word.len() - SHORTEST_PART } else { 0 };
+        let last = if word.len() > 2 * SHORTEST_PART {
+            word.len() - SHORTEST_PART
+        } else {
+            0
+        };
         let mut cuts = Vec::from_iter(SHORTEST_PART..=last);
         cuts.sort_by_key(|cut| (2 * cut).abs_diff(word.len()));
         cuts.into_iter().find_map(|cut| {
-            Some([dictionary.look_up(&word[..cut])?, demoted(dictionary.look_up(&word[cut..])?)].concat())
+            Some(
+                [
+                    dictionary.look_up(&word[..cut])?,
+                    demoted(dictionary.look_up(&word[cut..])?),
+                ]
+                .concat(),
+            )
         })
     };
-    respelt().or_else(suffixed).or_else(prefixed).or_else(compound)
+    respelt()
+        .or_else(suffixed)
+        .or_else(prefixed)
+        .or_else(compound)
 }
 
 /// How a stem may have been spelt before it took the suffix.
@@ -123,7 +158,10 @@ fn stems(rest: &str, suffix: &str) -> Vec<String> {
 }
 
 fn guess(letters: &str) -> Vec<Phone> {
-    match letters.strip_suffix('s').filter(|stem| stem.len() > 3 && !stem.ends_with(['s', 'u', 'i'])) {
+    match letters
+        .strip_suffix('s')
+        .filter(|stem| stem.len() > 3 && !stem.ends_with(['s', 'u', 'i']))
+    {
         Some(stem) => with_ending(letter_rules::pronounce(stem), "Z"),
         None => letter_rules::pronounce(letters),
     }

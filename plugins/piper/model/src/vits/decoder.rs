@@ -47,11 +47,18 @@ impl Decoder {
     pub fn read(reader: &mut Reader) -> Result<Self> {
         let level_count = reader.count(|index| format!("dec.ups.{index}.bias"));
         let mut blocks = Vec::new();
-        while let Some(block) = ResidualBlock::read(reader, &format!("dec.resblocks.{}", blocks.len()))? {
+        while let Some(block) =
+            ResidualBlock::read(reader, &format!("dec.resblocks.{}", blocks.len()))?
+        {
             blocks.push(block);
         }
-        let is_even = level_count > 0 && !blocks.is_empty() && blocks.len().is_multiple_of(level_count);
-        require!(is_even, "its decoder has {} residual blocks for {level_count} rates", blocks.len());
+        let is_even =
+            level_count > 0 && !blocks.is_empty() && blocks.len().is_multiple_of(level_count);
+        require!(
+            is_even,
+            "its decoder has {} residual blocks for {level_count} rates",
+            blocks.len()
+        );
         let blocks_per_level = blocks.len() / level_count;
 
         let mut levels = Vec::new();
@@ -60,10 +67,17 @@ impl Decoder {
             if index > 0 {
                 upsample.weight = divided(reader.blueprint, upsample.weight, blocks_per_level);
             }
-            levels.push(Level { upsample, blocks: blocks.drain(..blocks_per_level).collect() });
+            levels.push(Level {
+                upsample,
+                blocks: blocks.drain(..blocks_per_level).collect(),
+            });
         }
         let mut output = reader.conv("dec.conv_post")?;
-        require!(output.outputs == 1, "its decoder gives {} channels", output.outputs);
+        require!(
+            output.outputs == 1,
+            "its decoder gives {} channels",
+            output.outputs
+        );
         output.weight = divided(reader.blueprint, output.weight, blocks_per_level);
         Ok(Self {
             input: reader.conv("dec.conv_pre")?,
@@ -90,7 +104,9 @@ impl Decoder {
         }
         let x = g.unary(LAST_ACTIVATION, x);
         let count = 1 << self.back_geometry().upsampling.trailing_zeros();
-        let x = self.output.apply_side_by_side(g, x, SAMPLES_SIDE_BY_SIDE.min(count));
+        let x = self
+            .output
+            .apply_side_by_side(g, x, SAMPLES_SIDE_BY_SIDE.min(count));
         g.unary(Unary::Tanh, x)
     }
 
@@ -112,7 +128,10 @@ fn geometry(reach_before: usize, levels: &[Level], reach_after: usize) -> Geomet
         upsampling *= level.upsample.stride;
         reach = reach * level.upsample.stride + level.reach();
     }
-    Geometry { upsampling, reach: (reach + reach_after).div_ceil(upsampling) }
+    Geometry {
+        upsampling,
+        reach: (reach + reach_after).div_ceil(upsampling),
+    }
 }
 
 fn divided(blueprint: &mut Blueprint, weight: WeightId, divisor: usize) -> WeightId {
@@ -120,7 +139,13 @@ fn divided(blueprint: &mut Blueprint, weight: WeightId, divisor: usize) -> Weigh
     let matrix = blueprint.reshaped(weight, &[shape[0], shape[1] * shape[2]]);
     blueprint.computed(&shape, |g| {
         let values = g.constant(matrix);
-        g.unary(Unary::Affine { scale: (divisor as f32).recip(), shift: 0.0 }, values)
+        g.unary(
+            Unary::Affine {
+                scale: (divisor as f32).recip(),
+                shift: 0.0,
+            },
+            values,
+        )
     })
 }
 
@@ -132,7 +157,13 @@ impl Level {
 
     /// In rows of its output.
     fn reach(&self) -> usize {
-        self.trimmed_rows() + self.blocks.iter().map(ResidualBlock::reach).max().unwrap_or(0)
+        self.trimmed_rows()
+            + self
+                .blocks
+                .iter()
+                .map(ResidualBlock::reach)
+                .max()
+                .unwrap_or(0)
     }
 
     fn apply(&self, g: &mut Graph, x: Value) -> Value {
@@ -147,12 +178,24 @@ impl Level {
 
     /// The transposed convolution runs as an ordinary one that gives `stride` rows side by side.
     fn upsampled(&self, g: &mut Graph, x: Value) -> Value {
-        let TransposedConv { weight, bias, taps, stride } = self.upsample;
+        let TransposedConv {
+            weight,
+            bias,
+            taps,
+            stride,
+        } = self.upsample;
         let (weight, bias) = by_phase(g, weight, bias, stride);
         let padding = taps / stride - 1;
         let x = g.unary(ACTIVATION, x);
         let x = g.pad_rows(x, padding, padding);
-        let conv = Conv1d { weight, bias: Some(bias), stride: 1, dilation: 1, groups: 1, history: None };
+        let conv = Conv1d {
+            weight,
+            bias: Some(bias),
+            stride: 1,
+            dilation: 1,
+            groups: 1,
+            history: None,
+        };
         let side_by_side = g.op(Op::Conv1d(conv), &[x]);
         let rows = g.split_rows(side_by_side, stride);
         g.trim_rows(rows, self.trimmed_rows(), self.trimmed_rows())
@@ -163,10 +206,16 @@ impl ResidualBlock {
     /// `None` if the file has no such block.
     fn read(reader: &mut Reader, module: &str) -> Result<Option<Self>> {
         let has_pairs = reader.has(&format!("{module}.convs1.0.bias"));
-        let lists: &[&str] = if has_pairs { &["convs1", "convs2"] } else { &["convs"] };
+        let lists: &[&str] = if has_pairs {
+            &["convs1", "convs2"]
+        } else {
+            &["convs"]
+        };
         let mut units = Vec::new();
         for index in 0..reader.count(|index| format!("{module}.{}.{index}.bias", lists[0])) {
-            let convs = lists.iter().map(|list| reader.conv(&format!("{module}.{list}.{index}")));
+            let convs = lists
+                .iter()
+                .map(|list| reader.conv(&format!("{module}.{list}.{index}")));
             units.push(convs.collect::<Result<_>>()?);
         }
         Ok((!units.is_empty()).then_some(Self { units }))

@@ -39,10 +39,15 @@ impl DurationPredictor {
         // Flips have the even numbers. The flow numbered 1 does not affect the result, and is not exported.
         let flow_name = |index: usize| format!("dp.flows.{}", 3 + 2 * index);
         let count = reader.count(|index| format!("{}.pre.bias", flow_name(index)));
-        let flows: Vec<_> =
-            (0..count).map(|index| ConvStack::read(reader, &flow_name(index))).collect::<Result<_>>()?;
-        let has_splines = |flow: &ConvStack| flow.output.outputs % 3 == 2 && flow.output.outputs > 2;
-        require!(flows.iter().all(has_splines), "its duration flows do not give the parameters of a spline");
+        let flows: Vec<_> = (0..count)
+            .map(|index| ConvStack::read(reader, &flow_name(index)))
+            .collect::<Result<_>>()?;
+        let has_splines =
+            |flow: &ConvStack| flow.output.outputs % 3 == 2 && flow.output.outputs > 2;
+        require!(
+            flows.iter().all(has_splines),
+            "its duration flows do not give the parameters of a spline"
+        );
         let (shift, [_, _]) = reader.weight("dp.flows.0.m")?;
         // The exporter negates this weight ahead of time, which loses its name.
         let (log_scale, [_, _]) = reader.weight_of_op("Exp")?;
@@ -56,7 +61,13 @@ impl DurationPredictor {
     }
 
     /// Gives one channel: the logarithm of each id's frames.
-    pub fn apply(&self, g: &mut Graph, hidden: Value, noise: Value, speaker: Option<Value>) -> Value {
+    pub fn apply(
+        &self,
+        g: &mut Graph,
+        hidden: Value,
+        noise: Value,
+        speaker: Option<Value>,
+    ) -> Value {
         let x = self.condition.input.apply(g, hidden);
         let x = add_speaker(g, x, self.speaker_projection, speaker);
         let condition = self.condition.apply_after_input(g, x);
@@ -95,7 +106,11 @@ impl ConvStack {
             });
         }
         let input = reader.conv(&format!("{module}.pre"))?;
-        Ok(Self { input, layers, output: reader.conv(&format!("{module}.proj"))? })
+        Ok(Self {
+            input,
+            layers,
+            output: reader.conv(&format!("{module}.proj"))?,
+        })
     }
 
     fn apply_after_input(&self, g: &mut Graph, mut x: Value) -> Value {

@@ -35,12 +35,24 @@ struct Layer {
 impl TextEncoder {
     pub fn read(reader: &mut Reader) -> Result<Self> {
         // With one speaker, the exporter gives the unused name of the speaker's input to the first weight.
-        let name = if reader.has("enc_p.emb.weight") { "enc_p.emb.weight" } else { "sid" };
+        let name = if reader.has("enc_p.emb.weight") {
+            "enc_p.emb.weight"
+        } else {
+            "sid"
+        };
         let (embedding, [symbols, _]) = reader.weight(name)?;
         let count = reader.count(|index| format!("enc_p.encoder.attn_layers.{index}.conv_q.bias"));
-        let layers = (0..count).map(|index| Layer::read(reader, index)).collect::<Result<_>>()?;
+        let layers = (0..count)
+            .map(|index| Layer::read(reader, index))
+            .collect::<Result<_>>()?;
         let [to_means, to_log_deviations] = reader.conv("enc_p.proj")?.halves(reader.blueprint);
-        Ok(Self { embedding, symbols, layers, to_means, to_log_deviations })
+        Ok(Self {
+            embedding,
+            symbols,
+            layers,
+            to_means,
+            to_log_deviations,
+        })
     }
 
     /// The channels of the prior, and so of each frame.
@@ -57,7 +69,11 @@ impl TextEncoder {
         }
         let means = self.to_means.apply(g, hidden);
         let log_deviations = self.to_log_deviations.apply(g, hidden);
-        Encoded { hidden, means, deviations: g.unary(Unary::Exp, log_deviations) }
+        Encoded {
+            hidden,
+            means,
+            deviations: g.unary(Unary::Exp, log_deviations),
+        }
     }
 }
 
@@ -73,12 +89,18 @@ impl Layer {
                 reader.conv(&format!("{attention}.conv_k"))?,
                 reader.conv(&format!("{attention}.conv_v"))?,
             ],
-            attention: RelativeAttention { head_size, scale: (head_size as f32).sqrt().recip(), keys, values },
+            attention: RelativeAttention {
+                head_size,
+                scale: (head_size as f32).sqrt().recip(),
+                keys,
+                values,
+            },
             output: reader.conv(&format!("{attention}.conv_o"))?,
             attention_norm: reader.layer_norm(&format!("enc_p.encoder.norm_layers_1.{index}"))?,
             widen: reader.conv_after_padding(&format!("{feed_forward}.conv_1"))?,
             narrow: reader.conv_after_padding(&format!("{feed_forward}.conv_2"))?,
-            feed_forward_norm: reader.layer_norm(&format!("enc_p.encoder.norm_layers_2.{index}"))?,
+            feed_forward_norm: reader
+                .layer_norm(&format!("enc_p.encoder.norm_layers_2.{index}"))?,
         })
     }
 
@@ -101,5 +123,8 @@ impl Layer {
 fn relative_table(reader: &mut Reader, name: &str) -> Result<(WeightId, usize)> {
     let (table, [heads, rows, head_size]) = reader.weight(name)?;
     require!(heads == 1, "each head has its own {name}");
-    Ok((reader.blueprint.reshaped(table, &[rows, head_size]), head_size))
+    Ok((
+        reader.blueprint.reshaped(table, &[rows, head_size]),
+        head_size,
+    ))
 }

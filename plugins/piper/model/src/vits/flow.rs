@@ -35,7 +35,10 @@ impl Flow {
         // The reversals have the odd numbers.
         let name = |index: usize| format!("flow.flows.{}", 2 * index);
         let count = reader.count(|index| format!("{}.pre.bias", name(index)));
-        require!(count > 0 && count.is_multiple_of(2), "its flow has {count} coupling layers");
+        require!(
+            count > 0 && count.is_multiple_of(2),
+            "its flow has {count} coupling layers"
+        );
         let mut couplings = Vec::new();
         for index in 0..count {
             let mut coupling = Coupling::read(reader, &name(index))?;
@@ -73,13 +76,25 @@ impl Coupling {
         require!(count > 0, "{module} has no WaveNet");
         let mut layers = Vec::new();
         for index in 0..count {
-            let [filter, gate] = reader.conv(&format!("{module}.enc.in_layers.{index}"))?.halves(reader.blueprint);
+            let [filter, gate] = reader
+                .conv(&format!("{module}.enc.in_layers.{index}"))?
+                .halves(reader.blueprint);
             let outputs = reader.conv(&format!("{module}.enc.res_skip_layers.{index}"))?;
             layers.push(if index + 1 < count {
                 let [residual, skip] = outputs.halves(reader.blueprint);
-                WaveNetLayer { filter, gate, residual: Some(residual), skip }
+                WaveNetLayer {
+                    filter,
+                    gate,
+                    residual: Some(residual),
+                    skip,
+                }
             } else {
-                WaveNetLayer { filter, gate, residual: None, skip: outputs }
+                WaveNetLayer {
+                    filter,
+                    gate,
+                    residual: None,
+                    skip: outputs,
+                }
             });
         }
         Ok(Self {
@@ -91,13 +106,19 @@ impl Coupling {
     }
 
     fn reach(&self) -> usize {
-        let layers: usize = self.layers.iter().map(|layer| layer.filter.reach() + layer.skip.reach()).sum();
+        let layers: usize = self
+            .layers
+            .iter()
+            .map(|layer| layer.filter.reach() + layer.skip.reach())
+            .sum();
         self.input.reach() + layers + self.output.reach()
     }
 
     fn apply(&self, g: &mut Graph, half: Value, speaker: Option<Value>) -> Value {
-        let speaker_terms =
-            self.speaker_projection.zip(speaker).map(|(projection, speaker)| projection.apply(g, speaker));
+        let speaker_terms = self
+            .speaker_projection
+            .zip(speaker)
+            .map(|(projection, speaker)| projection.apply(g, speaker));
         let mut x = self.input.apply(g, half);
         let mut skips = None;
         for (index, layer) in self.layers.iter().enumerate() {

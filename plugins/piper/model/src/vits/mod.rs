@@ -21,7 +21,9 @@ use flow::Flow;
 use plugin_api::blueprint::Traits;
 use plugin_api::op::Extent;
 use plugin_api::shape::infer_all;
-use plugin_api::{Blueprint, Graph, Kind, ProgramId, Result, StageId, Value, WeightFormat, WeightId};
+use plugin_api::{
+    Blueprint, Graph, Kind, ProgramId, Result, StageId, Value, WeightFormat, WeightId,
+};
 pub use synthesis::{Sentence, Synthesis};
 
 /// The most frames that one call of each program keeps. The flow and the front recompute many frames at a window's edges,
@@ -64,7 +66,8 @@ impl Vits {
         let mut draft = blueprint.clone();
         let vits = Network::read(Reader::new(file, &mut draft))?.declare(&mut draft, stage);
         for program in &draft.programs {
-            infer_all(&draft, &program.graph).map_err(|error| error.within(format!("its {}", program.name)))?;
+            infer_all(&draft, &program.graph)
+                .map_err(|error| error.within(format!("its {}", program.name)))?;
         }
         *blueprint = draft;
         Ok(vits)
@@ -109,17 +112,28 @@ impl Network {
     fn declare(&self, blueprint: &mut Blueprint, stage: StageId) -> Vits {
         let takes_speaker = self.speakers.is_some();
         let width = self.encoder.latent_width();
-        let traits = |batch_rows| Traits { lowest_format: WeightFormat::F16, sliceable: false, batch_rows };
+        let traits = |batch_rows| Traits {
+            lowest_format: WeightFormat::F16,
+            sliceable: false,
+            batch_rows,
+        };
 
         // Durations are rounded up to whole frames, so the least error here would move all the speech that follows.
-        let exact = Traits { lowest_format: WeightFormat::F32, ..traits(512) };
+        let exact = Traits {
+            lowest_format: WeightFormat::F32,
+            ..traits(512)
+        };
         let encode = blueprint.program(stage, "text encoder", exact, |g| {
             let ids = g.input(Kind::Ids, 1, Extent::Steps);
             let noise = g.input(Kind::Floats, NOISE_CHANNELS, Extent::Steps);
             let speaker = self.speaker(g);
             let encoded = self.encoder.apply(g, ids);
             let log_durations = self.durations.apply(g, encoded.hidden, noise, speaker);
-            vec![encoded.means, encoded.deviations, g.label(log_durations, "log_durations")]
+            vec![
+                encoded.means,
+                encoded.deviations,
+                g.label(log_durations, "log_durations"),
+            ]
         });
         let flow = WindowedProgram {
             id: blueprint.program(stage, "flow", traits(FLOW_WINDOW), |g| {
@@ -129,7 +143,10 @@ impl Network {
             }),
             takes_speaker,
             rows_per_frame: 1,
-            geometry: Geometry { upsampling: 1, reach: self.flow.reach() },
+            geometry: Geometry {
+                upsampling: 1,
+                reach: self.flow.reach(),
+            },
             longest_window: FLOW_WINDOW,
             growth: 4,
         };
@@ -147,17 +164,29 @@ impl Network {
         };
         let rows_per_frame = front.geometry.upsampling;
         let back = WindowedProgram {
-            id: blueprint.program(stage, "decoder's back", traits(BACK_WINDOW * rows_per_frame), |g| {
-                let rows = g.input(Kind::Floats, self.decoder.middle_width(), Extent::Steps);
-                vec![self.decoder.back(g, rows)]
-            }),
+            id: blueprint.program(
+                stage,
+                "decoder's back",
+                traits(BACK_WINDOW * rows_per_frame),
+                |g| {
+                    let rows = g.input(Kind::Floats, self.decoder.middle_width(), Extent::Steps);
+                    vec![self.decoder.back(g, rows)]
+                },
+            ),
             takes_speaker: false,
             rows_per_frame,
             geometry: self.decoder.back_geometry(),
             longest_window: BACK_WINDOW,
             growth: 1,
         };
-        let sizes = Sizes { symbols: self.encoder.symbols, speakers: self.speakers.map_or(1, |(_, count)| count) };
-        Vits { sizes, encode, chain: [flow, front, back] }
+        let sizes = Sizes {
+            symbols: self.encoder.symbols,
+            speakers: self.speakers.map_or(1, |(_, count)| count),
+        };
+        Vits {
+            sizes,
+            encode,
+            chain: [flow, front, back],
+        }
     }
 }

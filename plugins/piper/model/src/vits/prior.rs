@@ -20,16 +20,30 @@ pub struct Prior {
 
 impl Prior {
     /// `encoded` is what the text encoder's program gave.
-    pub fn new(encoded: Vec<Rows>, length_scale: f32, noise: Stream, noise_scale: f32) -> Result<Self> {
-        let [means, deviations, log_durations]: [Rows; 3] =
-            encoded.try_into().map_err(|_| Error::failed("the text encoder must give three outputs"))?;
+    pub fn new(
+        encoded: Vec<Rows>,
+        length_scale: f32,
+        noise: Stream,
+        noise_scale: f32,
+    ) -> Result<Self> {
+        let [means, deviations, log_durations]: [Rows; 3] = encoded
+            .try_into()
+            .map_err(|_| Error::failed("the text encoder must give three outputs"))?;
         let mut ends = Vec::new();
         let mut total = 0;
         for log_duration in log_durations.as_floats()? {
-            total += (log_duration.exp() * length_scale).ceil().min(MOST_FRAMES_PER_ID) as usize;
+            total += (log_duration.exp() * length_scale)
+                .ceil()
+                .min(MOST_FRAMES_PER_ID) as usize;
             ends.push(total);
         }
-        Ok(Self { means, deviations, ends, noise, noise_scale })
+        Ok(Self {
+            means,
+            deviations,
+            ends,
+            noise,
+            noise_scale,
+        })
     }
 
     pub fn frame_count(&self) -> usize {
@@ -43,11 +57,21 @@ impl Prior {
         for frame in frames {
             let id = self.ends.partition_point(|&end| end <= frame);
             // The flow splits the channels in halves, so their number is even.
-            let means = self.means.as_floats()?[id * width..][..width].as_chunks::<2>().0;
-            let deviations = self.deviations.as_floats()?[id * width..][..width].as_chunks::<2>().0;
-            for (pair, (means, deviations)) in (frame * width / 2..).zip(means.iter().zip(deviations)) {
+            let means = self.means.as_floats()?[id * width..][..width]
+                .as_chunks::<2>()
+                .0;
+            let deviations = self.deviations.as_floats()?[id * width..][..width]
+                .as_chunks::<2>()
+                .0;
+            for (pair, (means, deviations)) in
+                (frame * width / 2..).zip(means.iter().zip(deviations))
+            {
                 let noise = self.noise.normal_pair(pair);
-                values.extend([0, 1].map(|side| means[side] + noise[side] * deviations[side] * self.noise_scale));
+                values.extend(
+                    [0, 1].map(|side| {
+                        means[side] + noise[side] * deviations[side] * self.noise_scale
+                    }),
+                );
             }
         }
         Ok(Rows::floats(width, values))

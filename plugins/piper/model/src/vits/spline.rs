@@ -22,11 +22,22 @@ const TILE_ROWS: usize = 64;
 pub fn invert(g: &mut Graph, y: Value, parameters: Value, hidden_width: usize) -> Value {
     let bins = g.channels(parameters).div_ceil(3);
     let logits = g.slice(parameters, 0..2 * bins);
-    let logits = g.unary(Unary::Affine { scale: (hidden_width as f32).sqrt().recip(), shift: 0.0 }, logits);
+    let logits = g.unary(
+        Unary::Affine {
+            scale: (hidden_width as f32).sqrt().recip(),
+            shift: 0.0,
+        },
+        logits,
+    );
     let slopes = g.slice(parameters, 2 * bins..3 * bins - 1);
     let x = g.function(NAME, &[y, logits, slopes], Kind::Floats, 1);
     let shader = |source: &str| {
-        Some(Shader { source: source.into(), threads: TILE_ROWS, tile_rows: TILE_ROWS, tile_channels: 1 })
+        Some(Shader {
+            source: source.into(),
+            threads: TILE_ROWS,
+            tile_rows: TILE_ROWS,
+            tile_channels: 1,
+        })
     };
     let kernel = Kernel {
         cuda: shader(include_str!("spline.cu")),
@@ -40,9 +51,18 @@ pub fn invert(g: &mut Graph, y: Value, parameters: Value, hidden_width: usize) -
 
 /// The op on the CPU.
 pub fn function(inputs: &[Rows]) -> Result<Rows> {
-    let [y, logits, slopes] = inputs else { return Err(Error::failed("a spline takes three inputs")) };
-    let splines = logits.as_floats()?.chunks(logits.channels).zip(slopes.as_floats()?.chunks(slopes.channels));
-    let x = y.as_floats()?.iter().zip(splines).map(|(&y, (logits, slopes))| invert_one(y, logits, slopes));
+    let [y, logits, slopes] = inputs else {
+        return Err(Error::failed("a spline takes three inputs"));
+    };
+    let splines = logits
+        .as_floats()?
+        .chunks(logits.channels)
+        .zip(slopes.as_floats()?.chunks(slopes.channels));
+    let x = y
+        .as_floats()?
+        .iter()
+        .zip(splines)
+        .map(|(&y, (logits, slopes))| invert_one(y, logits, slopes));
     Ok(Rows::floats(1, x.collect()))
 }
 
@@ -63,8 +83,13 @@ fn invert_one(y: f32, logits: &[f32], slopes: &[f32]) -> f32 {
     }
 
     // The slope is 1 at both ends, where the spline meets the identity.
-    let slope_at =
-        |knot: usize| if knot == 0 || knot == heights.len() { 1.0 } else { MINIMUM + softplus(slopes[knot - 1]) };
+    let slope_at = |knot: usize| {
+        if knot == 0 || knot == heights.len() {
+            1.0
+        } else {
+            MINIMUM + softplus(slopes[knot - 1])
+        }
+    };
     let mean_slope = heights[bin] / widths[bin];
     let rise = y - bottom;
     let curvature = rise * (slope_at(bin) + slope_at(bin + 1) - 2.0 * mean_slope);
@@ -80,7 +105,10 @@ fn bin_sizes(logits: &[f32]) -> Vec<f32> {
     let top = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let total: f32 = logits.iter().map(|logit| (logit - top).exp()).sum();
     let free_share = 1.0 - MINIMUM * logits.len() as f32;
-    logits.iter().map(|logit| 2.0 * BOUND * (MINIMUM + free_share * (logit - top).exp() / total)).collect()
+    logits
+        .iter()
+        .map(|logit| 2.0 * BOUND * (MINIMUM + free_share * (logit - top).exp() / total))
+        .collect()
 }
 
 fn softplus(x: f32) -> f32 {
@@ -89,12 +117,22 @@ fn softplus(x: f32) -> f32 {
 
 /// The program with which the host compares the kernels with [`function`].
 pub fn example(blueprint: &mut Blueprint, stage: StageId) {
-    let traits = Traits { lowest_format: WeightFormat::F32, sliceable: true, batch_rows: 1 };
+    let traits = Traits {
+        lowest_format: WeightFormat::F32,
+        sliceable: true,
+        batch_rows: 1,
+    };
     blueprint.program(stage, "inverse spline", traits, |g| {
         let x = g.input(Kind::Floats, 30, Extent::Steps);
         let y = g.slice(x, 0..1);
         // Scaled so that every bin is reached, and both tails.
-        let y = g.unary(Unary::Affine { scale: 3.0, shift: 0.0 }, y);
+        let y = g.unary(
+            Unary::Affine {
+                scale: 3.0,
+                shift: 0.0,
+            },
+            y,
+        );
         let parameters = g.slice(x, 1..30);
         vec![invert(g, y, parameters, 4)]
     });

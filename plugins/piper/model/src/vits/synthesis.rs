@@ -56,16 +56,26 @@ struct Progress<'a> {
 impl<'a> Synthesis<'a> {
     /// Runs the text encoder.
     pub async fn start(vits: &'a Vits, io: &'a Io, sentence: &Sentence<'_>) -> Result<Self> {
-        let stream = |purpose: &str| Stream::seeded(sentence.seed, &format!("{purpose} {}", sentence.number));
+        let stream = |purpose: &str| {
+            Stream::seeded(sentence.seed, &format!("{purpose} {}", sentence.number))
+        };
         let duration_noise = stream("durations");
         let noise = (0..sentence.ids.len()).flat_map(|id| duration_noise.normal_pair(id));
         let noise = noise.map(|value| value * sentence.noise_w).collect();
-        let mut inputs = vec![Rows::ids(1, sentence.ids.into()), Rows::floats(super::NOISE_CHANNELS, noise)];
+        let mut inputs = vec![
+            Rows::ids(1, sentence.ids.into()),
+            Rows::floats(super::NOISE_CHANNELS, noise),
+        ];
         inputs.extend(sentence.speaker.map(|id| Rows::ids(1, vec![id])));
 
         let lane = io.lane();
         let encoded = io.call(vits.encode, &lane, inputs).await;
-        let prior = Prior::new(encoded, sentence.length_scale, stream("frames"), sentence.noise_scale)?;
+        let prior = Prior::new(
+            encoded,
+            sentence.length_scale,
+            stream("frames"),
+            sentence.noise_scale,
+        )?;
         let progress = vits.chain.each_ref().map(|program| Progress {
             program,
             total_rows: prior.frame_count() * program.rows_per_frame,
@@ -74,7 +84,14 @@ impl<'a> Synthesis<'a> {
             first_output: 0,
             needed_from: 0,
         });
-        Ok(Self { io, lane, speaker: sentence.speaker, is_awaited: sentence.is_awaited, prior, progress })
+        Ok(Self {
+            io,
+            lane,
+            speaker: sentence.speaker,
+            is_awaited: sentence.is_awaited,
+            prior,
+            progress,
+        })
     }
 
     /// The next samples, or `None` at the sentence's end.
@@ -83,7 +100,10 @@ impl<'a> Synthesis<'a> {
         if back.done_rows == back.total_rows {
             return Ok(None);
         }
-        let back_end = back.end_to_reach(back.done_rows + FIRST_CHUNK * back.program.rows_per_frame, self.is_awaited);
+        let back_end = back.end_to_reach(
+            back.done_rows + FIRST_CHUNK * back.program.rows_per_frame,
+            self.is_awaited,
+        );
         let front_end = front.end_to_feed(back, back_end, self.is_awaited);
         let flow_end = flow.end_to_feed(front, front_end, self.is_awaited);
         for (index, end) in [flow_end, front_end, back_end].into_iter().enumerate() {
@@ -102,10 +122,15 @@ impl<'a> Synthesis<'a> {
             None => self.prior.draw(window.clone())?,
             Some(before) => self.progress[before].read(window.clone()),
         }];
-        inputs.extend(self.speaker.filter(|_| program.takes_speaker).map(|id| Rows::ids(1, vec![id])));
+        inputs.extend(
+            self.speaker
+                .filter(|_| program.takes_speaker)
+                .map(|id| Rows::ids(1, vec![id])),
+        );
         let outputs = self.io.call(program.id, &self.lane, inputs).await.remove(0);
 
-        let output_row = |input_row: usize| (input_row - window.start) * program.geometry.upsampling;
+        let output_row =
+            |input_row: usize| (input_row - window.start) * program.geometry.upsampling;
         let kept = outputs.slice(output_row(self.progress[index].done_rows)..output_row(end));
         self.progress[index].done_rows = end;
         self.progress[index].append(kept)
@@ -122,22 +147,40 @@ impl Progress<'_> {
     /// Where its next window ends, if it must get to `needed`. While a listener waits, it does little more than that.
     fn end_to_reach(&self, needed: usize, is_awaited: bool) -> usize {
         let longest = self.program.longest_window * self.program.rows_per_frame;
-        let length = if is_awaited { longest.min(self.program.growth * self.done_rows) } else { longest };
+        let length = if is_awaited {
+            longest.min(self.program.growth * self.done_rows)
+        } else {
+            longest
+        };
         let end = needed.max(self.done_rows + length);
         // A window reads its reach beyond its end, so a rest as short as that costs nothing more.
-        if end + self.program.geometry.reach >= self.total_rows { self.total_rows } else { end }
+        if end + self.program.geometry.reach >= self.total_rows {
+            self.total_rows
+        } else {
+            end
+        }
     }
 
     /// Where its next window ends, so that `next` can get to `next_end`. It stays where it is if that is far enough.
     fn end_to_feed(&self, next: &Self, next_end: usize, is_awaited: bool) -> usize {
-        let needed = next.window(next_end).end.div_ceil(self.program.geometry.upsampling);
-        if needed <= self.done_rows { self.done_rows } else { self.end_to_reach(needed, is_awaited) }
+        let needed = next
+            .window(next_end)
+            .end
+            .div_ceil(self.program.geometry.upsampling);
+        if needed <= self.done_rows {
+            self.done_rows
+        } else {
+            self.end_to_reach(needed, is_awaited)
+        }
     }
 
     /// A copy of some of its outputs. Later reads never begin earlier.
     fn read(&mut self, rows: Range<usize>) -> Rows {
         self.needed_from = rows.start;
-        let outputs = self.outputs.as_ref().expect("a program runs before its outputs are read");
+        let outputs = self
+            .outputs
+            .as_ref()
+            .expect("a program runs before its outputs are read");
         outputs.slice(rows.start - self.first_output..rows.end - self.first_output)
     }
 

@@ -1,11 +1,13 @@
 //! The audio encoder. It is Whisper's, over chunks of two seconds that do not see each other.
 
 use plugin_api::blueprint::Traits;
-use plugin_api::chat::Hearing;
+use plugin_api::chat::AudioInputSpec;
 use plugin_api::layers::{layer_norm, linear};
 use plugin_api::mel::Mel;
-use plugin_api::op::{Attention, Conv1d, Extent, Op, Sight, Unary};
-use plugin_api::{Blueprint, Graph, Io, Kind, ProgramId, Result, Rows, Scope, StageId, Value, WeightFormat};
+use plugin_api::op::{Attention, AttentionMask, Conv1d, Extent, Op, Unary};
+use plugin_api::{
+    Blueprint, Graph, Io, Kind, ProgramId, Result, Rows, Scope, StageId, Value, WeightFormat,
+};
 
 use crate::MODEL_FILE;
 use crate::config::{AudioConfig, Preprocessor};
@@ -33,32 +35,73 @@ impl AudioEncoder {
         blueprint: &mut Blueprint,
         stage: StageId,
     ) -> Self {
-        let (scope, width) = (Scope::file(MODEL_FILE).at("thinker.audio_tower"), config.d_model);
-        let traits = Traits { lowest_format: WeightFormat::Bf16, sliceable: false, batch_rows: 200 };
+        let (scope, width) = (
+            Scope::file(MODEL_FILE).at("thinker.audio_tower"),
+            config.d_model,
+        );
+        let traits = Traits {
+            lowest_format: WeightFormat::Bf16,
+            sliceable: false,
+            batch_rows: 200,
+        };
         let encode = blueprint.program(stage, "hear", traits, |g| {
             let frames = g.input(Kind::Floats, config.num_mel_bins, Extent::Steps);
             g.label(frames, "audio_features");
-            let x = [1, 2]
-                .into_iter()
-                .fold(frames, |x, stride| convolve(g, &scope.at(format!("conv{stride}")), x, width, stride));
+            let x = [1, 2].into_iter().fold(frames, |x, stride| {
+                convolve(g, &scope.at(format!("conv{stride}")), x, width, stride)
+            });
             let x = add_positions(g, x);
-            vec![(0..config.encoder_layers).fold(x, |x, index| layer(g, &scope.at("layers").at(index), config, x))]
+            vec![(0..config.encoder_layers).fold(x, |x, index| {
+                layer(g, &scope.at("layers").at(index), config, x)
+            })]
         });
-        let pool = blueprint.program(stage, "pool", Traits { sliceable: true, ..traits }, |g| {
-            let pairs = g.input(Kind::Floats, 2 * width, Extent::Steps);
-            let [first, second] = [0, width].map(|start| g.slice(pairs, start..start + width));
-            let sum = g.add(first, second);
-            let mean = g.unary(Unary::Affine { scale: 0.5, shift: 0.0 }, sum);
-            let normed = layer_norm(g, &scope.at("ln_post"), mean, EPS);
-            vec![linear(g, &scope.at("proj"), normed, outputs, true)]
-        });
-        let Preprocessor { sampling_rate: sample_rate, n_fft: window, hop_length: hop, .. } = features;
-        let mel = Mel { sample_rate, window, hop, padding: window / 2, bands: config.num_mel_bins, top_hz: 8000.0 };
-        Self { mel, max_samples: features.n_samples, chunk_frames: 2 * config.n_window, encode, pool }
+        let pool = blueprint.program(
+            stage,
+            "pool",
+            Traits {
+                sliceable: true,
+                ..traits
+            },
+            |g| {
+                let pairs = g.input(Kind::Floats, 2 * width, Extent::Steps);
+                let [first, second] = [0, width].map(|start| g.slice(pairs, start..start + width));
+                let sum = g.add(first, second);
+                let mean = g.unary(
+                    Unary::Affine {
+                        scale: 0.5,
+                        shift: 0.0,
+                    },
+                    sum,
+                );
+                let normed = layer_norm(g, &scope.at("ln_post"), mean, EPS);
+                vec![linear(g, &scope.at("proj"), normed, outputs, true)]
+            },
+        );
+        let Preprocessor {
+            sampling_rate: sample_rate,
+            n_fft: window,
+            hop_length: hop,
+            ..
+        } = features;
+        let mel = Mel {
+            sample_rate,
+            window,
+            hop,
+            padding: window / 2,
+            bands: config.num_mel_bins,
+            top_hz: 8000.0,
+        };
+        Self {
+            mel,
+            max_samples: features.n_samples,
+            chunk_frames: 2 * config.n_window,
+            encode,
+            pool,
+        }
     }
 
-    pub fn offer(&self) -> Hearing {
-        Hearing {
+    pub fn offer(&self) -> AudioInputSpec {
+        AudioInputSpec {
             sample_rate: self.mel.sample_rate,
             max_seconds: MAX_SECONDS,
             samples_per_token: FRAMES_PER_TOKEN * self.mel.hop,
@@ -66,7 +109,9 @@ impl AudioEncoder {
     }
 
     fn frames(&self, samples: usize) -> usize {
-        samples.div_ceil(self.mel.hop).min(self.max_samples / self.mel.hop)
+        samples
+            .div_ceil(self.mel.hop)
+            .min(self.max_samples / self.mel.hop)
     }
 
     pub fn tokens(&self, samples: usize) -> usize {
@@ -78,46 +123,98 @@ impl AudioEncoder {
         let analyse = || {
             // The publisher pads to the longest clip. Only the frames that still touch this one can be its loudest.
             let mut padded = samples.to_vec();
-            padded.resize(self.max_samples.min(samples.len() + 2 * self.mel.window + self.mel.hop), 0.0);
+            padded.resize(
+                self.max_samples
+                    .min(samples.len() + 2 * self.mel.window + self.mel.hop),
+                0.0,
+            );
             self.mel.whisper(&padded)
         };
         let (features, frames) = (io.blocking(analyse).await?, self.frames(samples.len()));
         let starts = (0..frames).step_by(self.chunk_frames);
         let lanes: Vec<_> = starts.clone().map(|_| io.lane()).collect();
-        let chunks = starts.map(|start| vec![features.slice(start..frames.min(start + self.chunk_frames))]);
-        let outputs = io.call_each(self.encode, lanes.iter().zip(chunks).collect()).await;
-        let mut rows = outputs.iter().map(|chunk| chunk[0].as_floats()).collect::<Result<Vec<_>>>()?.concat();
+        let chunks =
+            starts.map(|start| vec![features.slice(start..frames.min(start + self.chunk_frames))]);
+        let outputs = io
+            .call_each(self.encode, lanes.iter().zip(chunks).collect())
+            .await;
+        let mut rows = outputs
+            .iter()
+            .map(|chunk| chunk[0].as_floats())
+            .collect::<Result<Vec<_>>>()?
+            .concat();
         let pair = 2 * outputs[0][0].channels;
         rows.truncate(rows.len() / pair * pair);
-        Ok(io.call(self.pool, &lanes[0], vec![Rows::floats(pair, rows)]).await[0].as_floats()?.into())
+        Ok(io
+            .call(self.pool, &lanes[0], vec![Rows::floats(pair, rows)])
+            .await[0]
+            .as_floats()?
+            .into())
     }
 }
 
 fn convolve(g: &mut Graph, scope: &Scope, x: Value, outputs: usize, stride: usize) -> Value {
     let shape = [outputs, g.channels(x), 3];
-    let (weight, bias) = (g.model.stored(scope, "weight", &shape), Some(g.model.stored(scope, "bias", &[outputs])));
+    let (weight, bias) = (
+        g.model.stored(scope, "weight", &shape),
+        Some(g.model.stored(scope, "bias", &[outputs])),
+    );
     let padded = g.pad_rows(x, 1, 1);
-    let y = g.op(Op::Conv1d(Conv1d { weight, bias, stride, dilation: 1, groups: 1, history: None }), &[padded]);
+    let y = g.op(
+        Op::Conv1d(Conv1d {
+            weight,
+            bias,
+            stride,
+            dilation: 1,
+            groups: 1,
+            history: None,
+        }),
+        &[padded],
+    );
     g.unary(Unary::Gelu, y)
 }
 
 fn add_positions(g: &mut Graph, x: Value) -> Value {
     let half = g.channels(x) / 2;
-    let frequencies =
-        g.model.literal((0..half).map(|at| 1e4f64.powf(-(at as f64) / (half - 1) as f64) as f32).collect());
+    let frequencies = g.model.literal(
+        (0..half)
+            .map(|at| 1e4f64.powf(-(at as f64) / (half - 1) as f64) as f32)
+            .collect(),
+    );
     let positions = g.op(Op::Positions { cache: None }, &[x]);
-    let waves = g.op(Op::Angles { frequencies, columns: vec![0; half] }, &[positions]);
+    let waves = g.op(
+        Op::Angles {
+            frequencies,
+            columns: vec![0; half],
+        },
+        &[positions],
+    );
     let [cosines, sines] = [0, half].map(|start| g.slice(waves, start..start + half));
     let waves = g.concat(&[sines, cosines]);
     g.add(x, waves)
 }
 
 fn layer(g: &mut Graph, scope: &Scope, config: &AudioConfig, x: Value) -> Value {
-    let (width, head_size) = (config.d_model, config.d_model / config.encoder_attention_heads);
+    let (width, head_size) = (
+        config.d_model,
+        config.d_model / config.encoder_attention_heads,
+    );
     let normed = layer_norm(g, &scope.at("self_attn_layer_norm"), x, EPS);
-    let projected =
-        ["q", "k", "v"].map(|name| linear(g, &scope.at(format!("self_attn.{name}_proj")), normed, width, name != "k"));
-    let attention = Attention { head_size, scale: (head_size as f32).sqrt().recip(), sight: Sight::FULL, cache: None };
+    let projected = ["q", "k", "v"].map(|name| {
+        linear(
+            g,
+            &scope.at(format!("self_attn.{name}_proj")),
+            normed,
+            width,
+            name != "k",
+        )
+    });
+    let attention = Attention {
+        head_size,
+        scale: (head_size as f32).sqrt().recip(),
+        sight: AttentionMask::FULL,
+        cache: None,
+    };
     let mixed = g.op(Op::Attention(attention), &projected);
     let branch = linear(g, &scope.at("self_attn.out_proj"), mixed, width, true);
     let x = g.add(x, branch);

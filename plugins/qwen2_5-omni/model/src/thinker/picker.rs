@@ -23,9 +23,16 @@ pub struct Picker<'a> {
 
 impl<'a> Picker<'a> {
     pub fn new(thinker: &'a Thinker, settings: &'a Settings, prompt: &Prompt) -> Self {
-        let seen =
-            (settings.thinker.repetition_penalty != 1.0).then(|| prompt.tokens.iter().map(|token| token.id).collect());
-        Self { thinker, settings, prompt_tokens: prompt.tokens.len(), made: 0, seen, counts: BTreeMap::new() }
+        let seen = (settings.thinker.repetition_penalty != 1.0)
+            .then(|| prompt.tokens.iter().map(|token| token.id).collect());
+        Self {
+            thinker,
+            settings,
+            prompt_tokens: prompt.tokens.len(),
+            made: 0,
+            seen,
+            counts: BTreeMap::new(),
+        }
     }
 
     pub fn note(&mut self, token: i32) {
@@ -36,14 +43,23 @@ impl<'a> Picker<'a> {
 
     /// Gives the program that takes them.
     pub fn add_inputs(&self, inputs: &mut Vec<Rows>) -> ProgramId {
-        let (Settings { presence_penalty, frequency_penalty, logit_bias, .. }, thinker) = (self.settings, self.thinker);
-        let is_biased = *presence_penalty != 0.0 || *frequency_penalty != 0.0 || !logit_bias.is_empty();
+        let (
+            Settings {
+                presence_penalty,
+                frequency_penalty,
+                logit_bias,
+                ..
+            },
+            thinker,
+        ) = (self.settings, self.thinker);
+        let is_biased =
+            *presence_penalty != 0.0 || *frequency_penalty != 0.0 || !logit_bias.is_empty();
         if is_biased {
             let mut biases = vec![0.0; thinker.vocabulary()];
             logit_bias.iter().for_each(|&(id, bias)| biases[id] = bias);
-            self.counts
-                .iter()
-                .for_each(|(&id, &count)| biases[id as usize] -= presence_penalty + frequency_penalty * count as f32);
+            self.counts.iter().for_each(|(&id, &count)| {
+                biases[id as usize] -= presence_penalty + frequency_penalty * count as f32
+            });
             inputs.push(Rows::floats(biases.len(), biases));
         }
         let end = thinker.config.eos_token_id;
@@ -54,6 +70,10 @@ impl<'a> Picker<'a> {
             forbidden: Vec::from_iter(self.settings.ignore_eos.then_some([end, end + 1])),
         };
         inputs.extend(pick.inputs());
-        if is_biased { thinker.programs.biased } else { thinker.programs.plain }
+        if is_biased {
+            thinker.programs.biased
+        } else {
+            thinker.programs.plain
+        }
     }
 }

@@ -44,7 +44,10 @@ impl<'a> Prompt<'a> {
     pub fn new(thinker: &Thinker, messages: &'a [Message], speaks: bool) -> Result<Self> {
         let (mut prompt, fixed) = (Self::default(), |text: &str| Span::Trusted(text.into()));
         let mut spans = Vec::new();
-        if messages.first().is_none_or(|message| message.author != Author::System) {
+        if messages
+            .first()
+            .is_none_or(|message| message.author != Author::System)
+        {
             let system = if speaks { SPEECH_SYSTEM } else { PLAIN_SYSTEM };
             spans.push(fixed(&format!("<|im_start|>system\n{system}<|im_end|>\n")));
         }
@@ -74,7 +77,9 @@ impl<'a> Prompt<'a> {
     }
 
     pub fn milestones(&self) -> impl Iterator<Item = &(usize, String)> {
-        self.prefixes.iter().filter(|(length, _)| self.milestones.contains(length))
+        self.prefixes
+            .iter()
+            .filter(|(length, _)| self.milestones.contains(length))
     }
 
     pub fn push_reply(&mut self, id: i32) {
@@ -82,7 +87,9 @@ impl<'a> Prompt<'a> {
     }
 
     fn push(&mut self, id: i32, position: Position) {
-        [id].into_iter().chain(position).for_each(|number| self.fingerprint.add(number.to_le_bytes()));
+        [id].into_iter()
+            .chain(position)
+            .for_each(|number| self.fingerprint.add(number.to_le_bytes()));
         self.largest = position.into_iter().fold(self.largest, i32::max);
         self.tokens.push(Token { id, position });
     }
@@ -94,13 +101,20 @@ impl<'a> Prompt<'a> {
     }
 
     fn note_prefix(&mut self) {
-        if self.prefixes.last().is_none_or(|(length, _)| *length < self.tokens.len()) {
+        if self
+            .prefixes
+            .last()
+            .is_none_or(|(length, _)| *length < self.tokens.len())
+        {
             self.prefixes.push((self.tokens.len(), self.key()));
         }
     }
 
     fn add_text(&mut self, thinker: &Thinker, spans: Vec<Span>) -> Result<()> {
-        let (ids, end) = (thinker.tokenizer.encode(spans)?, thinker.config.eos_token_id);
+        let (ids, end) = (
+            thinker.tokenizer.encode(spans)?,
+            thinker.config.eos_token_id,
+        );
         for (index, &id) in ids.iter().enumerate() {
             // A reply was kept before its end token, or if a limit cut it, before its last word.
             if id == end || ids.get(index + 1) == Some(&end) {
@@ -108,7 +122,14 @@ impl<'a> Prompt<'a> {
             }
             if id == end {
                 let [first, _, last] = &mut self.milestones;
-                (*first, *last) = (if *first == 0 { self.tokens.len() } else { *first }, self.tokens.len());
+                (*first, *last) = (
+                    if *first == 0 {
+                        self.tokens.len()
+                    } else {
+                        *first
+                    },
+                    self.tokens.len(),
+                );
             }
             self.push_together(&[id]);
         }
@@ -116,27 +137,61 @@ impl<'a> Prompt<'a> {
     }
 
     fn add_media(&mut self, thinker: &Thinker, part: &'a Part) {
-        let (config, Some(media)) = (&thinker.config, part.media()) else { return };
+        let (config, Some(media)) = (&thinker.config, part.media()) else {
+            return;
+        };
         self.fingerprint.add(&media.hash);
         let (is_seen, is_heard) = (!matches!(part, Part::Sound(_)), !media.samples.is_empty());
-        let markers =
-            |vision, audio| Vec::from_iter(is_seen.then_some(vision).into_iter().chain(is_heard.then_some(audio)));
-        self.push_together(&markers(config.vision_start_token_id, config.audio_start_token_id));
+        let markers = |vision, audio| {
+            Vec::from_iter(
+                is_seen
+                    .then_some(vision)
+                    .into_iter()
+                    .chain(is_heard.then_some(audio)),
+            )
+        };
+        self.push_together(&markers(
+            config.vision_start_token_id,
+            config.audio_start_token_id,
+        ));
 
         // The publisher takes each token of a video for one second, whatever was sampled.
         let (start, second) = (self.next, config.position_id_per_seconds as i32);
-        let [times, rows, columns] = if is_seen { thinker.vision.grid(media) } else { [0; 3] };
-        let seen = (0..times * rows * columns)
-            .map(|at| [at / (rows * columns), at / columns % rows, at % columns].map(|step| step as i32));
-        let mut seen = seen.map(|[time, row, column]| [start + second * time, start + row, start + column]).peekable();
-        let mut heard = (0..thinker.audio.tokens(media.samples.len())).map(|at| [start + at as i32; 3]).peekable();
-        let mut slots = [false, true].map(|is_sound| Slot { media, is_sound, rows: Vec::new() });
+        let [times, rows, columns] = if is_seen {
+            thinker.vision.grid(media)
+        } else {
+            [0; 3]
+        };
+        let seen = (0..times * rows * columns).map(|at| {
+            [at / (rows * columns), at / columns % rows, at % columns].map(|step| step as i32)
+        });
+        let mut seen = seen
+            .map(|[time, row, column]| [start + second * time, start + row, start + column])
+            .peekable();
+        let mut heard = (0..thinker.audio.tokens(media.samples.len()))
+            .map(|at| [start + at as i32; 3])
+            .peekable();
+        let mut slots = [false, true].map(|is_sound| Slot {
+            media,
+            is_sound,
+            rows: Vec::new(),
+        });
         // With both, they take turns, a few seconds at a time.
         let mut end = start;
         while seen.peek().is_some() || heard.peek().is_some() {
-            end = if is_seen && is_heard { end + second * config.seconds_per_chunk as i32 } else { i32::MAX };
-            self.add_piece(&mut slots[0], std::iter::from_fn(|| seen.next_if(|position| position[0] < end)));
-            self.add_piece(&mut slots[1], std::iter::from_fn(|| heard.next_if(|position| position[0] < end)));
+            end = if is_seen && is_heard {
+                end + second * config.seconds_per_chunk as i32
+            } else {
+                i32::MAX
+            };
+            self.add_piece(
+                &mut slots[0],
+                std::iter::from_fn(|| seen.next_if(|position| position[0] < end)),
+            );
+            self.add_piece(
+                &mut slots[1],
+                std::iter::from_fn(|| heard.next_if(|position| position[0] < end)),
+            );
         }
         self.slots.extend(slots);
 

@@ -5,10 +5,13 @@
 use std::ops::Range;
 
 use plugin_api::blueprint::Traits;
-use plugin_api::chat::{Filming, Media, Sizing};
+use plugin_api::chat::{ImageInputSpec, Media, VideoInputSpec};
 use plugin_api::layers::{linear, rms_norm, stacked_linear};
-use plugin_api::op::{Attention, Axis, Extent, Op, Pairing, Regroup, Sight, Unary};
-use plugin_api::{Blueprint, Fields, Graph, Io, Kind, ProgramId, Result, Rows, Scope, StageId, Value, WeightFormat};
+use plugin_api::op::{Attention, AttentionMask, Axis, Extent, Op, Regroup, RopeStyle, Unary};
+use plugin_api::{
+    Blueprint, Fields, Graph, Io, Kind, ProgramId, Result, Rows, Scope, StageId, Value,
+    WeightFormat,
+};
 
 use crate::MODEL_FILE;
 use crate::config::{Preprocessor, VisionConfig};
@@ -44,9 +47,15 @@ impl VisionEncoder {
         // In halves of blocks: attention, and then the MLP.
         let full = (0..config.depth).filter(|block| config.fullatt_block_indexes.contains(block));
         let cuts = Vec::from_iter(
-            [0].into_iter().chain(full.flat_map(|block| [2 * block, 2 * block + 1])).chain([2 * config.depth]),
+            [0].into_iter()
+                .chain(full.flat_map(|block| [2 * block, 2 * block + 1]))
+                .chain([2 * config.depth]),
         );
-        let traits = Traits { lowest_format: WeightFormat::Bf16, sliceable: false, batch_rows: 256 };
+        let traits = Traits {
+            lowest_format: WeightFormat::Bf16,
+            sliceable: false,
+            batch_rows: 256,
+        };
         let program = |(index, ends): (usize, &[usize])| {
             blueprint.program(stage, &format!("see {index}"), traits, |g| {
                 let mut x = if index == 0 {
@@ -57,11 +66,18 @@ impl VisionEncoder {
                 let angles = angles(g, config);
                 for half in ends[0]..ends[1] {
                     let block = scope.at("blocks").at(half / 2);
-                    let branch =
-                        if half % 2 == 0 { attend(g, &block, config, x, angles) } else { mlp(g, &block, config, x) };
+                    let branch = if half % 2 == 0 {
+                        attend(g, &block, config, x, angles)
+                    } else {
+                        mlp(g, &block, config, x)
+                    };
                     x = g.add(x, branch);
                 }
-                vec![if index == cuts.len() - 2 { merge(g, &scope.at("merger"), config, x, outputs) } else { x }]
+                vec![if index == cuts.len() - 2 {
+                    merge(g, &scope.at("merger"), config, x, outputs)
+                } else {
+                    x
+                }]
             })
         };
         let programs = cuts.windows(2).enumerate().map(program).collect();
@@ -78,14 +94,14 @@ impl VisionEncoder {
     }
 
     /// The bounds are the publisher's, in tokens.
-    pub fn offer(&self) -> (Sizing, Filming) {
+    pub fn offer(&self) -> (ImageInputSpec, VideoInputSpec) {
         let (token_side, area) = (self.token_side(), self.token_side().pow(2));
-        let sizing = |least: usize, most: usize| Sizing {
+        let sizing = |least: usize, most: usize| ImageInputSpec {
             token_side,
             min_pixels: least * area,
             max_pixels: self.max_pixels.min(most * area),
         };
-        let filming = Filming {
+        let filming = VideoInputSpec {
             sizing: sizing(128, 768),
             frames_a_second: 2.0,
             frames_per_token: self.config.temporal_patch_size,
@@ -109,38 +125,69 @@ impl VisionEncoder {
     pub async fn encode(&self, io: &Io, media: &Media) -> Result<Vec<f32>> {
         let [times, rows, columns] = self.grid(media);
         let (windows, mut encoded) = (self.windows(rows, columns), Vec::new());
-        let places = Rows::ids(2, self.patch_places(&windows).flatten().map(|at| at as i32).collect());
-        let (lanes, whole) = (Vec::from_iter(windows.spans.iter().map(|_| io.lane())), 0..places.len());
+        let places = Rows::ids(
+            2,
+            self.patch_places(&windows)
+                .flatten()
+                .map(|at| at as i32)
+                .collect(),
+        );
+        let (lanes, whole) = (
+            Vec::from_iter(windows.spans.iter().map(|_| io.lane())),
+            0..places.len(),
+        );
         for time in 0..times {
             let mut x = io.blocking(|| self.patches(media, time, &windows)).await;
             for (index, &program) in self.programs.iter().enumerate() {
-                let spans = if index % 2 == 1 { std::slice::from_ref(&whole) } else { &windows.spans };
-                let inputs = spans.iter().map(|span| vec![x.slice(span.clone()), places.slice(span.clone())]);
-                let outputs = io.call_each(program, lanes.iter().zip(inputs).collect()).await;
-                let values = outputs.iter().map(|output| output[0].as_floats()).collect::<Result<Vec<_>>>()?;
+                let spans = if index % 2 == 1 {
+                    std::slice::from_ref(&whole)
+                } else {
+                    &windows.spans
+                };
+                let inputs = spans
+                    .iter()
+                    .map(|span| vec![x.slice(span.clone()), places.slice(span.clone())]);
+                let outputs = io
+                    .call_each(program, lanes.iter().zip(inputs).collect())
+                    .await;
+                let values = outputs
+                    .iter()
+                    .map(|output| output[0].as_floats())
+                    .collect::<Result<Vec<_>>>()?;
                 x = Rows::floats(outputs[0][0].channels, values.concat());
             }
             let (first, width) = (encoded.len(), x.channels);
             encoded.resize(first + rows * columns * width, 0.0);
             for ([row, column], values) in windows.tokens.iter().zip(x.as_floats()?.chunks(width)) {
-                encoded[first + (row * columns + column) * width..][..width].copy_from_slice(values);
+                encoded[first + (row * columns + column) * width..][..width]
+                    .copy_from_slice(values);
             }
         }
         Ok(encoded)
     }
 
     fn windows(&self, rows: usize, columns: usize) -> Windows {
-        let (side, patches) = (self.config.window_size / self.token_side(), self.config.spatial_merge_size.pow(2));
-        let mut windows = Windows { tokens: Vec::new(), spans: Vec::new() };
-        for (top, left) in
-            (0..rows).step_by(side).flat_map(|top| (0..columns).step_by(side).map(move |left| (top, left)))
+        let (side, patches) = (
+            self.config.window_size / self.token_side(),
+            self.config.spatial_merge_size.pow(2),
+        );
+        let mut windows = Windows {
+            tokens: Vec::new(),
+            spans: Vec::new(),
+        };
+        for (top, left) in (0..rows)
+            .step_by(side)
+            .flat_map(|top| (0..columns).step_by(side).map(move |left| (top, left)))
         {
             let first = windows.tokens.len();
             windows.tokens.extend(
-                (top..rows.min(top + side))
-                    .flat_map(|row| (left..columns.min(left + side)).map(move |column| [row, column])),
+                (top..rows.min(top + side)).flat_map(|row| {
+                    (left..columns.min(left + side)).map(move |column| [row, column])
+                }),
             );
-            windows.spans.push(first * patches..windows.tokens.len() * patches);
+            windows
+                .spans
+                .push(first * patches..windows.tokens.len() * patches);
         }
         windows
     }
@@ -154,14 +201,27 @@ impl VisionEncoder {
 
     /// Each by colour, frame, row and column. An image's one frame is repeated.
     fn patches(&self, media: &Media, time: usize, windows: &Windows) -> Rows {
-        let (side, depth, mut values) = (self.config.patch_size, self.config.temporal_patch_size, Vec::new());
+        let (side, depth, mut values) = (
+            self.config.patch_size,
+            self.config.temporal_patch_size,
+            Vec::new(),
+        );
         for [row, column] in self.patch_places(windows) {
-            for (colour, (mean, spread)) in self.colours.image_mean.into_iter().zip(self.colours.image_std).enumerate()
+            for (colour, (mean, spread)) in self
+                .colours
+                .image_mean
+                .into_iter()
+                .zip(self.colours.image_std)
+                .enumerate()
             {
                 for line in 0..depth * side {
                     let frame = (time * depth + line / side).min(media.frames - 1);
-                    let first = (frame * media.height + row * side + line % side) * media.width + column * side;
-                    let pixels = media.pixels[3 * first..][..3 * side].iter().skip(colour).step_by(3);
+                    let first = (frame * media.height + row * side + line % side) * media.width
+                        + column * side;
+                    let pixels = media.pixels[3 * first..][..3 * side]
+                        .iter()
+                        .skip(colour)
+                        .step_by(3);
                     values.extend(pixels.map(|&level| (f32::from(level) / 255.0 - mean) / spread));
                 }
             }
@@ -171,7 +231,13 @@ impl VisionEncoder {
 }
 
 fn embed(g: &mut Graph, scope: &Scope, config: &VisionConfig) -> Value {
-    let shape = [config.hidden_size, 3, config.temporal_patch_size, config.patch_size, config.patch_size];
+    let shape = [
+        config.hidden_size,
+        3,
+        config.temporal_patch_size,
+        config.patch_size,
+        config.patch_size,
+    ];
     let inputs = shape[1..].iter().product();
     let patches = g.input(Kind::Floats, inputs, Extent::Steps);
     g.label(patches, "patches");
@@ -182,37 +248,87 @@ fn embed(g: &mut Graph, scope: &Scope, config: &VisionConfig) -> Value {
 
 /// Half of the pairs turn by the patch's row, and half by its column.
 fn angles(g: &mut Graph, config: &VisionConfig) -> Value {
-    let (places, each) = (g.input(Kind::Ids, 2, Extent::Steps), config.hidden_size / config.num_heads / 4);
-    let frequencies =
-        g.model.literal((0..2 * each).map(|at| 1e4f64.powf(-((at % each) as f64) / each as f64) as f32).collect());
-    g.op(Op::Angles { frequencies, columns: (0..2 * each).map(|at| at / each).collect() }, &[places])
+    let (places, each) = (
+        g.input(Kind::Ids, 2, Extent::Steps),
+        config.hidden_size / config.num_heads / 4,
+    );
+    let frequencies = g.model.literal(
+        (0..2 * each)
+            .map(|at| 1e4f64.powf(-((at % each) as f64) / each as f64) as f32)
+            .collect(),
+    );
+    g.op(
+        Op::Angles {
+            frequencies,
+            columns: (0..2 * each).map(|at| at / each).collect(),
+        },
+        &[places],
+    )
 }
 
 fn attend(g: &mut Graph, block: &Scope, config: &VisionConfig, x: Value, angles: Value) -> Value {
     let (width, heads) = (config.hidden_size, config.num_heads);
     let normed = rms_norm(g, &block.at("norm1"), x, width, EPS);
-    let projected = stacked_linear(g, &["q", "k", "v"].map(|name| (block.at("attn").at(name), width)), normed, true);
+    let projected = stacked_linear(
+        g,
+        &["q", "k", "v"].map(|name| (block.at("attn").at(name), width)),
+        normed,
+        true,
+    );
     let [q, k, v] = [0, 1, 2].map(|part| g.slice(projected, part * width..(part + 1) * width));
-    let [q, k] = [q, k].map(|part| g.op(Op::Rope { heads, pairing: Pairing::Halves }, &[part, angles]));
+    let [q, k] = [q, k].map(|part| {
+        g.op(
+            Op::Rope {
+                heads,
+                pairing: RopeStyle::Halves,
+            },
+            &[part, angles],
+        )
+    });
     let head_size = width / heads;
-    let attention = Attention { head_size, scale: (head_size as f32).sqrt().recip(), sight: Sight::FULL, cache: None };
+    let attention = Attention {
+        head_size,
+        scale: (head_size as f32).sqrt().recip(),
+        sight: AttentionMask::FULL,
+        cache: None,
+    };
     let mixed = g.op(Op::Attention(attention), &[q, k, v]);
     linear(g, &block.at("attn.proj"), mixed, width, true)
 }
 
 fn mlp(g: &mut Graph, block: &Scope, config: &VisionConfig, x: Value) -> Value {
     let normed = rms_norm(g, &block.at("norm2"), x, config.hidden_size, EPS);
-    let parts = ["mlp.gate_proj", "mlp.up_proj"].map(|name| (block.at(name), config.intermediate_size));
+    let parts =
+        ["mlp.gate_proj", "mlp.up_proj"].map(|name| (block.at(name), config.intermediate_size));
     let both = stacked_linear(g, &parts, normed, true);
     let gated = g.op(Op::Glu(Unary::Silu), &[both]);
-    linear(g, &block.at("mlp.down_proj"), gated, config.hidden_size, true)
+    linear(
+        g,
+        &block.at("mlp.down_proj"),
+        gated,
+        config.hidden_size,
+        true,
+    )
 }
 
 fn merge(g: &mut Graph, scope: &Scope, config: &VisionConfig, x: Value, outputs: usize) -> Value {
     let normed = rms_norm(g, &scope.at("ln_q"), x, config.hidden_size, EPS);
     let factor = config.spatial_merge_size.pow(2);
-    let joined = g.op(Op::Regroup(Regroup { factor, to: Axis::Channels, channel_major: false }), &[normed]);
-    let wide = linear(g, &scope.at("mlp.0"), joined, factor * config.hidden_size, true);
+    let joined = g.op(
+        Op::Regroup(Regroup {
+            factor,
+            to: Axis::Channels,
+            channel_major: false,
+        }),
+        &[normed],
+    );
+    let wide = linear(
+        g,
+        &scope.at("mlp.0"),
+        joined,
+        factor * config.hidden_size,
+        true,
+    );
     let wide = g.unary(Unary::Gelu, wide);
     linear(g, &scope.at("mlp.2"), wide, outputs, true)
 }

@@ -18,7 +18,12 @@ const WINDOW_BLOCKS: usize = 40;
 /// A Runge-Kutta rule. For each evaluation after the first, and then for the result, the weights of those before it.
 type Tableau = &'static [&'static [f32]];
 const EULER: Tableau = &[&[1.0]];
-const THREE_EIGHTHS: Tableau = &[&[1.0 / 3.0], &[-1.0 / 3.0, 1.0], &[1.0, -1.0, 1.0], &[0.125, 0.375, 0.375, 0.125]];
+const THREE_EIGHTHS: Tableau = &[
+    &[1.0 / 3.0],
+    &[-1.0 / 3.0, 1.0],
+    &[1.0, -1.0, 1.0],
+    &[0.125, 0.375, 0.375, 0.125],
+];
 
 pub struct Flow {
     /// In frames.
@@ -32,7 +37,7 @@ pub struct Flow {
 
 /// What makes two solutions for the same codes differ.
 #[derive(Clone, Copy)]
-pub struct Take {
+pub struct RowSelection {
     pub seed: i64,
     pub voice: usize,
 }
@@ -53,15 +58,27 @@ impl Flow {
         blueprint: &mut Blueprint,
         stage: StageId,
     ) -> Self {
-        let tableau = if options.text("solver") == Some("euler") { EULER } else { THREE_EIGHTHS };
+        let tableau = if options.text("solver") == Some("euler") {
+            EULER
+        } else {
+            THREE_EIGHTHS
+        };
         let steps = options.count("flow_steps").unwrap_or(9);
-        let knots: Vec<_> =
-            (0..=steps).map(|step| (1.0 - (FRAC_PI_2 * step as f64 / steps as f64).cos()) as f32).collect();
-        let fractions =
-            || [0.0].into_iter().chain(tableau[..tableau.len() - 1].iter().map(|weights| weights.iter().sum()));
-        let times =
-            knots.windows(2).flat_map(|ends| fractions().map(|fraction: f32| ends[0] + fraction * (ends[1] - ends[0])));
-        let estimator = Estimator::declare(config, &Vec::from_iter(times), voices, blueprint, stage);
+        let knots: Vec<_> = (0..=steps)
+            .map(|step| (1.0 - (FRAC_PI_2 * step as f64 / steps as f64).cos()) as f32)
+            .collect();
+        let fractions = || {
+            [0.0].into_iter().chain(
+                tableau[..tableau.len() - 1]
+                    .iter()
+                    .map(|weights| weights.iter().sum()),
+            )
+        };
+        let times = knots.windows(2).flat_map(|ends| {
+            fractions().map(|fraction: f32| ends[0] + fraction * (ends[1] - ends[0]))
+        });
+        let estimator =
+            Estimator::declare(config, &Vec::from_iter(times), voices, blueprint, stage);
         Self {
             block: config.block_size,
             bands: config.mel_dim,
@@ -72,7 +89,12 @@ impl Flow {
     }
 
     /// The mel of all the codes, each of which stands for a frame.
-    pub async fn whole(&self, io: &Io, Take { seed, voice }: Take, codes: &[i32]) -> Result<Vec<f32>> {
+    pub async fn whole(
+        &self,
+        io: &Io,
+        RowSelection { seed, voice }: RowSelection,
+        codes: &[i32],
+    ) -> Result<Vec<f32>> {
         let noise = io.blocking(|| self.noise(seed, 0..codes.len())).await;
         self.solve(io, noise, voice, codes, Context::Whole).await
     }
@@ -90,13 +112,19 @@ impl Flow {
         &self,
         io: &Io,
         lanes: &[Lane],
-        Take { seed, voice }: Take,
+        RowSelection { seed, voice }: RowSelection,
         codes: &[i32],
         frames: Range<usize>,
         unkept: usize,
     ) -> Result<Vec<f32>> {
         let mut mel = self
-            .solve(io, self.noise(seed, frames.clone()), voice, &codes[frames], Context::Carried(lanes, unkept))
+            .solve(
+                io,
+                self.noise(seed, frames.clone()),
+                voice,
+                &codes[frames],
+                Context::Carried(lanes, unkept),
+            )
             .await?;
         mel.truncate(mel.len() - unkept * self.bands);
         Ok(mel)
@@ -104,7 +132,9 @@ impl Flow {
 
     fn noise(&self, seed: i64, frames: Range<usize>) -> Vec<f32> {
         let stream = Stream::seeded(seed, "flow");
-        (frames.start * self.bands..frames.end * self.bands).map(|index| stream.normal(index)).collect()
+        (frames.start * self.bands..frames.end * self.bands)
+            .map(|index| stream.normal(index))
+            .collect()
     }
 
     async fn solve(
@@ -118,10 +148,25 @@ impl Flow {
         for (step, span) in self.spans.iter().enumerate().filter(|_| !codes.is_empty()) {
             let (start, mut slopes) = (y.clone(), Vec::new());
             for (stage, weights) in self.tableau.iter().enumerate() {
-                slopes.push(self.velocity(io, &y, step * self.tableau.len() + stage, voice, codes, &context).await?);
+                slopes.push(
+                    self.velocity(
+                        io,
+                        &y,
+                        step * self.tableau.len() + stage,
+                        voice,
+                        codes,
+                        &context,
+                    )
+                    .await?,
+                );
                 for (at, y) in y.iter_mut().enumerate() {
                     *y = start[at]
-                        + span * slopes.iter().zip(*weights).map(|(slope, weight)| weight * slope[at]).sum::<f32>();
+                        + span
+                            * slopes
+                                .iter()
+                                .zip(*weights)
+                                .map(|(slope, weight)| weight * slope[at])
+                                .sum::<f32>();
                 }
             }
         }
@@ -138,13 +183,26 @@ impl Flow {
         context: &Context<'_>,
     ) -> Result<Vec<f32>> {
         let [before, after] = self.estimator.reach.map(|blocks| blocks * self.block);
-        let (window, mut velocity) =
-            (if let Context::Whole = context { WINDOW_BLOCKS * self.block } else { codes.len() }, Vec::new());
+        let (window, mut velocity) = (
+            if let Context::Whole = context {
+                WINDOW_BLOCKS * self.block
+            } else {
+                codes.len()
+            },
+            Vec::new(),
+        );
         for start in (0..codes.len()).step_by(window) {
             let seen = start.saturating_sub(before)..codes.len().min(start + window + after);
             let inputs = |codes: Vec<i32>, voice: i32| {
-                let frames = Rows::floats(self.bands, y[seen.start * self.bands..seen.end * self.bands].into());
-                vec![frames, Rows::ids(1, codes), Rows::ids(2, vec![evaluation as i32, voice])]
+                let frames = Rows::floats(
+                    self.bands,
+                    y[seen.start * self.bands..seen.end * self.bands].into(),
+                );
+                vec![
+                    frames,
+                    Rows::ids(1, codes),
+                    Rows::ids(2, vec![evaluation as i32, voice]),
+                ]
             };
             let branches = [
                 inputs(codes[seen.clone()].into(), voice as i32),
@@ -158,9 +216,20 @@ impl Flow {
                     (&fresh[..], 0)
                 }
             };
-            let outputs = io.call_ahead(self.estimator.program, lanes.iter().zip(branches).collect(), unkept).await;
-            let both = outputs[0][0].as_floats()?.iter().zip(outputs[1][0].as_floats()?);
-            let kept = both.skip((start - seen.start) * self.bands).take(window * self.bands);
+            let outputs = io
+                .call_ahead(
+                    self.estimator.program,
+                    lanes.iter().zip(branches).collect(),
+                    unkept,
+                )
+                .await;
+            let both = outputs[0][0]
+                .as_floats()?
+                .iter()
+                .zip(outputs[1][0].as_floats()?);
+            let kept = both
+                .skip((start - seen.start) * self.bands)
+                .take(window * self.bands);
             velocity.extend(kept.map(|(guided, plain)| guided + GUIDANCE * (guided - plain)));
         }
         Ok(velocity)

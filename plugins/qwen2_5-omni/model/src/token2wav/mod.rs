@@ -6,7 +6,7 @@ mod snake;
 mod speaker;
 mod vocoder;
 
-use flow::{Flow, Take};
+use flow::{Flow, RowSelection};
 use plugin_api::{Blueprint, Fields, Finish, Io, PortId, PortKind, Received, Result, Rows};
 pub use snake::examples;
 use vocoder::{Stream, Vocoder};
@@ -47,13 +47,25 @@ impl Token2Wav {
         let stage = blueprint.stage("token2wav", &[codes], &[audio]);
         let declared = &mut blueprint.stages[stage.0];
         // A chunk's size changes its sound, so the schedule is fixed.
-        (declared.is_for_speech, declared.is_unpaced, declared.has_unbounded_inputs) = (true, true, true);
+        (
+            declared.is_for_speech,
+            declared.is_unpaced,
+            declared.has_unbounded_inputs,
+        ) = (true, true, true);
         let max_chunk = options.count("max_chunk_blocks").unwrap_or(4);
         Self {
             flow: Flow::load(&config.dit_config, options, voices, blueprint, stage),
-            vocoder: Vocoder::load(&config.bigvgan_config, config.dit_config.mel_dim, blueprint, stage),
+            vocoder: Vocoder::load(
+                &config.bigvgan_config,
+                config.dit_config.mel_dim,
+                blueprint,
+                stage,
+            ),
             frames_per_code: config.dit_config.repeats,
-            first_chunk: options.count("first_chunk_blocks").unwrap_or(2).min(max_chunk),
+            first_chunk: options
+                .count("first_chunk_blocks")
+                .unwrap_or(2)
+                .min(max_chunk),
             max_chunk,
             look_ahead: options.count("look_ahead_blocks").unwrap_or(1),
             codes,
@@ -62,8 +74,17 @@ impl Token2Wav {
     }
 
     pub async fn run(&self, io: &Io, settings: &Settings, voice: usize) -> Result<Finish> {
-        let (mut codes, mut vocoder) = (Codes { frames: Vec::new(), finish: None }, self.vocoder.stream());
-        let take = Take { seed: settings.seed, voice };
+        let (mut codes, mut vocoder) = (
+            Codes {
+                frames: Vec::new(),
+                finish: None,
+            },
+            self.vocoder.stream(),
+        );
+        let take = RowSelection {
+            seed: settings.seed,
+            voice,
+        };
         if settings.is_streamed {
             self.stream(io, take, &mut codes, &mut vocoder).await?;
         } else {
@@ -75,8 +96,17 @@ impl Token2Wav {
     }
 
     /// Each chunk is solved with some blocks after it, which are then thrown away.
-    async fn stream(&self, io: &Io, take: Take, codes: &mut Codes, vocoder: &mut Stream<'_>) -> Result<()> {
-        let (lanes, ahead) = (self.flow.carried_lanes(io).await, self.look_ahead * self.flow.block);
+    async fn stream(
+        &self,
+        io: &Io,
+        take: RowSelection,
+        codes: &mut Codes,
+        vocoder: &mut Stream<'_>,
+    ) -> Result<()> {
+        let (lanes, ahead) = (
+            self.flow.carried_lanes(io).await,
+            self.look_ahead * self.flow.block,
+        );
         let mut done = 0;
         for blocks in self.first_chunk.. {
             let wanted = done + blocks.min(self.max_chunk) * self.flow.block + ahead;
@@ -84,7 +114,10 @@ impl Token2Wav {
             // A window that cannot be filled is the last, and all of it is kept.
             let (end, is_last) = (wanted.min(codes.frames.len()), codes.frames.len() < wanted);
             let unkept = if is_last { 0 } else { ahead };
-            let mel = self.flow.carried(io, &lanes, take, &codes.frames, done..end, unkept).await?;
+            let mel = self
+                .flow
+                .carried(io, &lanes, take, &codes.frames, done..end, unkept)
+                .await?;
             self.vocode(io, vocoder, &mel, is_last).await?;
             if is_last {
                 break;
@@ -97,9 +130,11 @@ impl Token2Wav {
     async fn receive(&self, io: &Io, codes: &mut Codes, frames: usize) -> Result<()> {
         while codes.frames.len() < frames && codes.finish.is_none() {
             match io.receive(self.codes).await? {
-                Received::Rows(more) => {
-                    codes.frames.extend(more.as_ids()?.iter().flat_map(|&code| vec![code; self.frames_per_code]))
-                }
+                Received::Rows(more) => codes.frames.extend(
+                    more.as_ids()?
+                        .iter()
+                        .flat_map(|&code| vec![code; self.frames_per_code]),
+                ),
                 Received::End(finish) => codes.finish = Some(finish),
                 Received::Text(_) => unreachable!("the port carries ids"),
             }
@@ -107,15 +142,25 @@ impl Token2Wav {
         Ok(())
     }
 
-    async fn vocode(&self, io: &Io, vocoder: &mut Stream<'_>, mel: &[f32], is_last: bool) -> Result<()> {
+    async fn vocode(
+        &self,
+        io: &Io,
+        vocoder: &mut Stream<'_>,
+        mel: &[f32],
+        is_last: bool,
+    ) -> Result<()> {
         let mut pieces = mel.chunks(self.vocoder.piece_values()).peekable();
         loop {
             let piece = pieces.next().unwrap_or_default();
             let is_over = pieces.peek().is_none();
             // Clamped here and not in the graph, where it would hide an infinite sample from the host's check.
-            let samples =
-                vocoder.push(io, piece, is_last && is_over).await?.into_iter().map(|sample| sample.clamp(-1.0, 1.0));
-            io.send(self.audio, Rows::floats(1, samples.collect())).await;
+            let samples = vocoder
+                .push(io, piece, is_last && is_over)
+                .await?
+                .into_iter()
+                .map(|sample| sample.clamp(-1.0, 1.0));
+            io.send(self.audio, Rows::floats(1, samples.collect()))
+                .await;
             if is_over {
                 return Ok(());
             }

@@ -4,7 +4,8 @@ use plugin_api::blueprint::Traits;
 use plugin_api::layers::{CausalConv, Transformer};
 use plugin_api::op::{Axis, Binary, Extent, Op, Reduction, Unary};
 use plugin_api::{
-    Blueprint, Graph, Host, Io, Kind, ProgramId, Result, Rows, Scope, StageId, Value, WeightFormat, require,
+    Blueprint, Graph, Host, Io, Kind, ProgramId, Result, Rows, Scope, StageId, Value, WeightFormat,
+    require,
 };
 use serde::Deserialize;
 
@@ -48,32 +49,65 @@ pub struct Mimi {
 }
 
 impl Mimi {
-    pub fn load(host: &Host, blueprint: &mut Blueprint, stage: StageId, groups: usize) -> Result<Self> {
-        let (file, scope) = ("speech_tokenizer/config.json", Scope::file(CODEC_FILE).at("encoder"));
+    pub fn load(
+        host: &Host,
+        blueprint: &mut Blueprint,
+        stage: StageId,
+        groups: usize,
+    ) -> Result<Self> {
+        let (file, scope) = (
+            "speech_tokenizer/config.json",
+            Scope::file(CODEC_FILE).at("encoder"),
+        );
         let config = host.json::<File>(file)?.encoder_config;
-        config.stack.check("gelu").map_err(|error| error.within(file))?;
-        let is_supported = config.use_causal_conv && !config.use_conv_shortcut && config.pad_mode == "constant";
+        config
+            .stack
+            .check("gelu")
+            .map_err(|error| error.within(file))?;
+        let is_supported =
+            config.use_causal_conv && !config.use_conv_shortcut && config.pad_mode == "constant";
         require!(
             is_supported,
             "{file}: the encoder must be causal and padded with zeros, with no convolution shortcuts"
         );
         let strides: Vec<_> = config.upsampling_ratios.iter().rev().copied().collect();
-        require!(!strides.contains(&0) && config.compress > 0, "{file}: a ratio of the encoder is 0");
+        require!(
+            !strides.contains(&0) && config.compress > 0,
+            "{file}: a ratio of the encoder is 0"
+        );
 
-        let traits = Traits { lowest_format: WeightFormat::F16, sliceable: true, batch_rows: 8 };
+        let traits = Traits {
+            lowest_format: WeightFormat::F16,
+            sliceable: true,
+            batch_rows: 8,
+        };
         let encode = blueprint.program(stage, "encode", traits, |g| {
             let x = convolutions(g, &scope.at("encoder.layers"), &config, &strides);
             g.label(x, "ref_conv");
             // The config declares a window, which the publisher's code does not apply.
-            let stack =
-                Transformer { classic: true, head_norms: false, layer_scales: true, ..config.stack.transformer() };
+            let stack = Transformer {
+                classic: true,
+                head_norms: false,
+                layer_scales: true,
+                ..config.stack.transformer()
+            };
             let cache = g.model.cache(stack.cache(false));
             vec![stack.apply_layers(g, &scope.at("encoder_transformer"), x, cache)]
         });
         // A near tie between two codewords should not hang on rounded weights.
-        let traits = Traits { lowest_format: WeightFormat::F32, sliceable: true, batch_rows: 64 };
-        let quantise = blueprint.program(stage, "quantise", traits, |g| vec![quantiser(g, &scope, &config, groups)]);
-        Ok(Self { strides, encode, quantise })
+        let traits = Traits {
+            lowest_format: WeightFormat::F32,
+            sliceable: true,
+            batch_rows: 64,
+        };
+        let quantise = blueprint.program(stage, "quantise", traits, |g| {
+            vec![quantiser(g, &scope, &config, groups)]
+        });
+        Ok(Self {
+            strides,
+            encode,
+            quantise,
+        })
     }
 
     pub async fn encode(&self, io: &Io, samples: &[f32]) -> Result<Rows> {
@@ -84,9 +118,17 @@ impl Mimi {
         let (width, values) = (steps.channels, steps.as_floats()?);
         let last = samples.len().div_ceil(self.strides.iter().product()) - 1;
         let seen = (0..steps.len() / STEPS).flat_map(|frame| frame * STEPS..(frame + 2) * STEPS);
-        let windows: Vec<_> =
-            seen.map(|step| &values[step.saturating_sub(STEPS).min(last) * width..][..width]).collect();
-        Ok(io.call(self.quantise, &io.lane(), vec![Rows::floats(2 * STEPS * width, windows.concat())]).await.remove(0))
+        let windows: Vec<_> = seen
+            .map(|step| &values[step.saturating_sub(STEPS).min(last) * width..][..width])
+            .collect();
+        Ok(io
+            .call(
+                self.quantise,
+                &io.lane(),
+                vec![Rows::floats(2 * STEPS * width, windows.concat())],
+            )
+            .await
+            .remove(0))
     }
 
     /// The samples in whole frames, and for each strided convolution which of its input's rows are within the clip.
@@ -114,14 +156,23 @@ fn convolutions(g: &mut Graph, scope: &Scope, config: &Config, strides: &[usize]
     };
     let (mut per_frame, mut layer) = (STEPS * strides.iter().product::<usize>(), 0);
     let samples = column(g, per_frame);
-    let mut x = CausalConv::new(config.num_filters, config.kernel_size).apply(g, &scope.at("0.conv"), samples);
+    let mut x = CausalConv::new(config.num_filters, config.kernel_size).apply(
+        g,
+        &scope.at("0.conv"),
+        samples,
+    );
     for &stride in strides {
         let width = g.channels(x);
         for depth in 0..config.num_residual_layers {
             layer += 1;
-            let (block, dilation) = (scope.at(layer).at("block"), config.dilation_growth_rate.pow(depth));
-            let narrowing =
-                CausalConv { dilation, ..CausalConv::new(width / config.compress, config.residual_kernel_size) };
+            let (block, dilation) = (
+                scope.at(layer).at("block"),
+                config.dilation_growth_rate.pow(depth),
+            );
+            let narrowing = CausalConv {
+                dilation,
+                ..CausalConv::new(width / config.compress, config.residual_kernel_size)
+            };
             let y = g.unary(Unary::Elu, x);
             let y = narrowing.apply(g, &block.at("1.conv"), y);
             let y = g.unary(Unary::Elu, y);
@@ -132,21 +183,30 @@ fn convolutions(g: &mut Graph, scope: &Scope, config: &Config, strides: &[usize]
         let (activated, inside) = (g.unary(Unary::Elu, x), column(g, per_frame));
         let padded = g.binary(Binary::Mul, activated, inside);
         (layer, per_frame) = (layer + 2, per_frame / stride);
-        x = CausalConv { stride, ..CausalConv::new(2 * width, 2 * stride) }.apply(
-            g,
-            &scope.at(layer).at("conv"),
-            padded,
-        );
+        x = CausalConv {
+            stride,
+            ..CausalConv::new(2 * width, 2 * stride)
+        }
+        .apply(g, &scope.at(layer).at("conv"), padded);
     }
     let x = g.unary(Unary::Elu, x);
-    CausalConv::new(config.stack.hidden_size, config.last_kernel_size).apply(g, &scope.at(layer + 2).at("conv"), x)
+    CausalConv::new(config.stack.hidden_size, config.last_kernel_size).apply(
+        g,
+        &scope.at(layer + 2).at("conv"),
+        x,
+    )
 }
 
 /// Takes the steps that each frame sees, side by side, and gives its codes.
 fn quantiser(g: &mut Graph, scope: &Scope, config: &Config, groups: usize) -> Value {
-    let (width, shape) = (config.stack.hidden_size, [config.codebook_size, config.codebook_dim]);
+    let (width, shape) = (
+        config.stack.hidden_size,
+        [config.codebook_size, config.codebook_dim],
+    );
     let windows = g.input(Kind::Floats, 2 * STEPS * width, Extent::Steps);
-    let weight = g.model.stored(scope, "downsample.conv.weight", &[width, width, 2 * STEPS]);
+    let weight = g
+        .model
+        .stored(scope, "downsample.conv.weight", &[width, width, 2 * STEPS]);
     let weight = g.model.permuted(weight, &[0, 2, 1]);
     let weight = g.model.reshaped(weight, &[width, 2 * STEPS * width]);
     let latent = g.linear(windows, weight, None);
@@ -155,20 +215,45 @@ fn quantiser(g: &mut Graph, scope: &Scope, config: &Config, groups: usize) -> Va
     let (semantic, mut codes) = (config.num_semantic_quantizers.min(groups), Vec::new());
     for (name, layers) in [("semantic", semantic), ("acoustic", groups - semantic)] {
         let scope = scope.at(format!("quantizer.{name}_residual_vector_quantizer"));
-        let projection = g.model.stored(&scope, "input_proj.weight", &[shape[1], width, 1]);
+        let projection = g
+            .model
+            .stored(&scope, "input_proj.weight", &[shape[1], width, 1]);
         let projection = g.model.reshaped(projection, &[shape[1], width]);
         let mut rest = g.linear(latent, projection, None);
         for layer in 0..layers {
-            let words = codebook(g, &scope.at("layers").at(layer).at("codebook"), "embed_sum", shape);
+            let words = codebook(
+                g,
+                &scope.at("layers").at(layer).at("codebook"),
+                "embed_sum",
+                shape,
+            );
             // The nearest word has the largest x·w - w·w / 2.
             let offsets = g.model.computed(&shape[..1], |g| {
                 let words = g.constant(words);
                 let squares = g.binary(Binary::Mul, words, words);
-                let lengths = g.op(Op::Reduce { how: Reduction::Sum, over: Axis::Channels }, &[squares]);
-                g.unary(Unary::Affine { scale: -0.5, shift: 0.0 }, lengths)
+                let lengths = g.op(
+                    Op::Reduce {
+                        how: Reduction::Sum,
+                        over: Axis::Channels,
+                    },
+                    &[squares],
+                );
+                g.unary(
+                    Unary::Affine {
+                        scale: -0.5,
+                        shift: 0.0,
+                    },
+                    lengths,
+                )
             });
             let nearness = g.linear(rest, words, Some(offsets));
-            let code = g.op(Op::Reduce { how: Reduction::ArgMax, over: Axis::Channels }, &[nearness]);
+            let code = g.op(
+                Op::Reduce {
+                    how: Reduction::ArgMax,
+                    over: Axis::Channels,
+                },
+                &[nearness],
+            );
             let word = g.gather(&[words], code);
             rest = g.binary(Binary::Sub, rest, word);
             codes.push(code);

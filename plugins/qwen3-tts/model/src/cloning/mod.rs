@@ -39,7 +39,10 @@ impl Voice {
             let problem = "is missing: give the clip's transcript, or set `x_vector_only_mode` to clone without one";
             return Err(Error::invalid("ref_text", problem));
         }
-        Ok(Self { transcript: reference.transcript.clone().filter(|_| in_context), reference })
+        Ok(Self {
+            transcript: reference.transcript.clone().filter(|_| in_context),
+            reference,
+        })
     }
 
     /// For the cache.
@@ -49,10 +52,22 @@ impl Voice {
 }
 
 impl Encoders {
-    pub fn load(host: &Host, blueprint: &mut Blueprint, stage: StageId, config: &Config) -> Result<Self> {
-        let (width, groups) = (config.talker_config.stack.hidden_size, config.talker_config.num_code_groups);
+    pub fn load(
+        host: &Host,
+        blueprint: &mut Blueprint,
+        stage: StageId,
+        config: &Config,
+    ) -> Result<Self> {
+        let (width, groups) = (
+            config.talker_config.stack.hidden_size,
+            config.talker_config.num_code_groups,
+        );
         let speaker = Speaker::load(host, blueprint, stage, width)?;
-        Ok(Self { speaker, mimi: Mimi::load(host, blueprint, stage, groups)?, groups })
+        Ok(Self {
+            speaker,
+            mimi: Mimi::load(host, blueprint, stage, groups)?,
+            groups,
+        })
     }
 
     pub fn offer(config: &Config, decoder: &DecoderConfig, options: &Fields) -> Cloning {
@@ -63,7 +78,11 @@ impl Encoders {
             max_seconds: 30.0,
             max_clips: 1,
             embedding_size: Some(config.talker_config.stack.hidden_size),
-            profiles: Some(Profiles { model_type: "qwen3_tts".into(), code_groups, codebook_size }),
+            profiles: Some(Profiles {
+                model_type: "qwen3_tts".into(),
+                code_groups,
+                codebook_size,
+            }),
             default_voice: options.text("voice").map(String::from),
             ..Cloning::default()
         }
@@ -74,18 +93,27 @@ impl Encoders {
             Reference { embedding, .. } if !embedding.is_empty() => {
                 Ok(Rows::floats(embedding.len(), embedding.clone()))
             }
-            Reference { samples, .. } => cached(io, &voice.key("embedding"), self.speaker.embed(io, samples)).await,
+            Reference { samples, .. } => {
+                cached(io, &voice.key("embedding"), self.speaker.embed(io, samples)).await
+            }
         }
     }
 
     pub async fn codes(&self, io: &Io, voice: &Voice) -> Result<Rows> {
         match &voice.reference {
-            Reference { codes, .. } if !codes.is_empty() => Ok(Rows::ids(self.groups, codes.clone())),
-            Reference { samples, .. } => cached(io, &voice.key("codes"), self.mimi.encode(io, samples)).await,
+            Reference { codes, .. } if !codes.is_empty() => {
+                Ok(Rows::ids(self.groups, codes.clone()))
+            }
+            Reference { samples, .. } => {
+                cached(io, &voice.key("codes"), self.mimi.encode(io, samples)).await
+            }
         }
     }
 }
 
 async fn cached(io: &Io, key: &str, compute: impl Future<Output = Result<Rows>>) -> Result<Rows> {
-    Ok(io.cached(key, &[], async { Ok(vec![compute.await?]) }).await?.remove(0))
+    Ok(io
+        .cached(key, &[], async { Ok(vec![compute.await?]) })
+        .await?
+        .remove(0))
 }

@@ -42,14 +42,26 @@ fn set_by_largest(column: &Column, words: &mut [u32]) {
         let quads: &[Quad] = column.block(row).as_chunks().0;
         let mut tops = _mm256_setzero_si256();
         for &quad in quads {
-            tops = _mm256_max_epi32(tops, _mm256_and_si256(cast(quad), _mm256_set1_epi32(i32::MAX)));
+            tops = _mm256_max_epi32(
+                tops,
+                _mm256_and_si256(cast(quad), _mm256_set1_epi32(i32::MAX)),
+            );
         }
-        let tops = _mm_max_epi32(_mm256_castsi256_si128(tops), _mm256_extracti128_si256::<1>(tops));
+        let tops = _mm_max_epi32(
+            _mm256_castsi256_si128(tops),
+            _mm256_extracti128_si256::<1>(tops),
+        );
         let tops = _mm_max_epi32(tops, _mm_shuffle_epi32::<0b1110>(tops));
         let largest = _mm_cvtsi128_si32(_mm_max_epi32(tops, _mm_shuffle_epi32::<0b01>(tops)));
         let scale = scale_by_largest(cast(largest));
         let block = &mut words[column.words.clone()];
-        put(quads.len(), |quad| cast(quads[quad]), scale, math::inverse_or_zero(scale), block);
+        put(
+            quads.len(),
+            |quad| cast(quads[quad]),
+            scale,
+            math::inverse_or_zero(scale),
+            block,
+        );
     }
 }
 
@@ -57,7 +69,11 @@ fn set_by_largest(column: &Column, words: &mut [u32]) {
 fn set_by_energy<const LEN: usize>(column: &Column, gains: &[f32], words: &mut [u32]) {
     let len = if LEN == ANY_LEN { column.len } else { LEN };
     let gains: &[Quad] = gains[..len].as_chunks().0;
-    let quads_of = |row: usize| column.values[row * column.row_len..][..len].as_chunks::<QUAD>().0;
+    let quads_of = |row: usize| {
+        column.values[row * column.row_len..][..len]
+            .as_chunks::<QUAD>()
+            .0
+    };
     for (group, words) in words.chunks_mut(GROUP * column.row_words).enumerate() {
         let rows = words.len() / column.row_words;
         let mut squares = [_mm256_setzero_ps(); GROUP];
@@ -87,11 +103,24 @@ fn set_by_energy<const LEN: usize>(column: &Column, gains: &[f32], words: &mut [
 #[inline]
 #[target_feature(enable = "avx2")]
 fn sum_each(rows: [__m256; GROUP]) -> [f32; GROUP] {
-    let fours = |a, b| _mm256_add_ps(_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b));
-    let twos = |a, b| _mm256_add_ps(_mm256_shuffle_ps::<0x44>(a, b), _mm256_shuffle_ps::<0xee>(a, b));
+    let fours = |a, b| {
+        _mm256_add_ps(
+            _mm256_permute2f128_ps::<0x20>(a, b),
+            _mm256_permute2f128_ps::<0x31>(a, b),
+        )
+    };
+    let twos = |a, b| {
+        _mm256_add_ps(
+            _mm256_shuffle_ps::<0x44>(a, b),
+            _mm256_shuffle_ps::<0xee>(a, b),
+        )
+    };
     let first = twos(fours(rows[0], rows[4]), fours(rows[1], rows[5]));
     let second = twos(fours(rows[2], rows[6]), fours(rows[3], rows[7]));
-    cast(_mm256_add_ps(_mm256_shuffle_ps::<0x88>(first, second), _mm256_shuffle_ps::<0xdd>(first, second)))
+    cast(_mm256_add_ps(
+        _mm256_shuffle_ps::<0x88>(first, second),
+        _mm256_shuffle_ps::<0xdd>(first, second),
+    ))
 }
 
 /// Writes a block of `count` quads.
@@ -99,9 +128,12 @@ fn sum_each(rows: [__m256; GROUP]) -> [f32; GROUP] {
 #[target_feature(enable = "avx2")]
 fn put(count: usize, quad: impl Fn(usize) -> __m256, scale: f32, inverse: f32, block: &mut [u32]) {
     block[0] = scale.to_bits();
-    let levels = |index: usize| _mm256_cvtps_epi32(_mm256_mul_ps(quad(index), _mm256_set1_ps(inverse)));
+    let levels =
+        |index: usize| _mm256_cvtps_epi32(_mm256_mul_ps(quad(index), _mm256_set1_ps(inverse)));
     // Packing interleaves the two quads' halves.
-    let packed = |first, second| _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(first, second));
+    let packed = |first, second| {
+        _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(first, second))
+    };
     let (pairs, odd_quad) = block[1..=count * QUAD / 2].as_chunks_mut::<QUAD>();
     for (pair, words) in pairs.iter_mut().enumerate() {
         *words = cast(packed(levels(2 * pair), levels(2 * pair + 1)));

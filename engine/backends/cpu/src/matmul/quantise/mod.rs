@@ -21,7 +21,8 @@ const LEAST_ENERGY: f32 = 1e-34;
 const INPUT_NORM: f32 = 32_700.0;
 pub(super) const WEIGHT_NORM: f32 = 65_000.0;
 // Rounding adds less than 6 to a norm.
-const _: () = assert!(WIDE_BLOCK <= 4 * 6 * 6 && (INPUT_NORM + 6.0) * (WEIGHT_NORM + 6.0) < i32::MAX as f32);
+const _: () =
+    assert!(WIDE_BLOCK <= 4 * 6 * 6 && (INPUT_NORM + 6.0) * (WEIGHT_NORM + 6.0) < i32::MAX as f32);
 
 /// Rows are quantised in batches of about this many values, which stay in the L1 cache.
 const BATCH_VALUES: usize = 2048;
@@ -44,12 +45,23 @@ impl Quantised {
         quantise_rows(isa, x, matrix, first_row, self.make_room(matrix, rows));
     }
 
-    pub(super) fn fill_on_all_threads(&mut self, cpu: &Cpu, x: Windows, matrix: &Matrix, rows: Range<usize>) {
+    pub(super) fn fill_on_all_threads(
+        &mut self,
+        cpu: &Cpu,
+        x: Windows,
+        matrix: &Matrix,
+        rows: Range<usize>,
+    ) {
         let first_row = rows.start;
         let cost = matrix.layout.width * if x.write.is_some() { 3 } else { 1 };
-        cpu.split(self.make_room(matrix, rows), row_words(matrix), cost, |offset, words| {
-            quantise_rows(cpu.isa, x, matrix, first_row + offset, words);
-        });
+        cpu.split(
+            self.make_room(matrix, rows),
+            row_words(matrix),
+            cost,
+            |offset, words| {
+                quantise_rows(cpu.isa, x, matrix, first_row + offset, words);
+            },
+        );
     }
 
     fn make_room(&mut self, matrix: &Matrix, rows: Range<usize>) -> &mut [u32] {
@@ -68,7 +80,9 @@ impl Quantised {
     /// Where a row would begin. It may be read only if the row is among those that were filled.
     #[inline(always)]
     pub(super) fn row_address(&self, row: usize) -> *const u32 {
-        self.words.as_ptr().wrapping_add((row - self.rows.start) * self.row_words)
+        self.words
+            .as_ptr()
+            .wrapping_add((row - self.rows.start) * self.row_words)
     }
 
     /// The words from one row to the last.
@@ -87,7 +101,13 @@ fn quantise_rows(isa: Isa, x: Windows, matrix: &Matrix, first_row: usize, words:
     for (batch, words) in words.chunks_mut(batch_rows * row_words(matrix)).enumerate() {
         let first_row = first_row + batch * batch_rows;
         let Some(write) = x.write else {
-            quantise_values(isa, &x.values[first_row * x.row_len..], x.row_len, matrix, words);
+            quantise_values(
+                isa,
+                &x.values[first_row * x.row_len..],
+                x.row_len,
+                matrix,
+                words,
+            );
             continue;
         };
         COMPUTED_ROWS.with_borrow_mut(|computed| {
@@ -121,7 +141,11 @@ fn quantise_values(isa: Isa, values: &[f32], row_len: usize, matrix: &Matrix, wo
             #[inline(always)]
             || {
                 for (row, words) in words.chunks_exact_mut(column.row_words).enumerate() {
-                    set(column.block(row), column.gains, &mut words[column.words.clone()]);
+                    set(
+                        column.block(row),
+                        column.gains,
+                        &mut words[column.words.clone()],
+                    );
                 }
             },
         );
@@ -156,13 +180,23 @@ fn set(values: &[f32], gains: Option<&[f32]>, block: &mut [u32]) {
     let (values, scale) = match gains {
         None => (values, scale_by_largest(math::largest_magnitude(values))),
         Some(gains) => {
-            weighted.iter_mut().zip(values).zip(gains).for_each(|((weighted, value), gain)| *weighted = value * gain);
+            weighted
+                .iter_mut()
+                .zip(values)
+                .zip(gains)
+                .for_each(|((weighted, value), gain)| *weighted = value * gain);
             let mut lanes = [0.0; QUAD];
-            for quad in weighted[..values.len().next_multiple_of(QUAD)].as_chunks::<QUAD>().0 {
+            for quad in weighted[..values.len().next_multiple_of(QUAD)]
+                .as_chunks::<QUAD>()
+                .0
+            {
                 lanes = std::array::from_fn(|lane| lanes[lane] + quad[lane] * quad[lane]);
             }
             let [a, b, c, d] = std::array::from_fn(|lane| lanes[lane] + lanes[lane + 4]);
-            (&weighted[..values.len()], scale_by_energy((a + c) + (b + d)))
+            (
+                &weighted[..values.len()],
+                scale_by_energy((a + c) + (b + d)),
+            )
         }
     };
     block[0] = scale.to_bits();
@@ -182,5 +216,9 @@ fn scale_by_largest(largest: f32) -> f32 {
 
 #[inline(always)]
 fn scale_by_energy(energy: f32) -> f32 {
-    if energy < LEAST_ENERGY { 0.0 } else { energy.sqrt() * INPUT_NORM.recip() }
+    if energy < LEAST_ENERGY {
+        0.0
+    } else {
+        energy.sqrt() * INPUT_NORM.recip()
+    }
 }

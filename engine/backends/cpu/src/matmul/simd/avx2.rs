@@ -47,7 +47,11 @@ impl Vectors for Avx2 {
     type Pairs = [__m256i; 2];
 
     #[target_feature(enable = "avx2,fma,f16c")]
-    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(of: &Operands, at: &Tile, sums: &mut Sums) {
+    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(
+        of: &Operands,
+        at: &Tile,
+        sums: &mut Sums,
+    ) {
         super::tile::<Self, CELLS, ROWS, PANELS>(of, at, sums);
     }
 

@@ -34,7 +34,11 @@ impl<const VNNI: bool> Vectors for Avx512<VNNI> {
     type Pairs = __m512i;
 
     #[target_feature(enable = "avx512f,avx512bw")]
-    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(of: &Operands, at: &Tile, sums: &mut Sums) {
+    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(
+        of: &Operands,
+        at: &Tile,
+        sums: &mut Sums,
+    ) {
         super::tile::<Self, CELLS, ROWS, PANELS>(of, at, sums);
     }
 
@@ -55,7 +59,9 @@ impl<const VNNI: bool> Vectors for Avx512<VNNI> {
 
     #[inline(always)]
     unsafe fn load_bf16(at: *const u8) -> Self::Floats {
-        _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(at.cast()))))
+        _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(
+            _mm256_loadu_si256(at.cast()),
+        )))
     }
 
     #[inline(always)]
@@ -98,7 +104,11 @@ impl<const VNNI: bool> Vectors for Avx512<VNNI> {
     #[inline(always)]
     unsafe fn add_dot(sum: Self::Integers, weights: Self::Pairs, inputs: u32) -> Self::Integers {
         let inputs = _mm512_set1_epi32(inputs as i32);
-        if VNNI { accumulate_with_vnni(sum, weights, inputs) } else { accumulate(sum, weights, inputs) }
+        if VNNI {
+            accumulate_with_vnni(sum, weights, inputs)
+        } else {
+            accumulate(sum, weights, inputs)
+        }
     }
 }
 

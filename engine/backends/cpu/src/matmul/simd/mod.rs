@@ -32,7 +32,11 @@ pub trait Vectors: Sized {
     type Pairs: Copy;
 
     /// Calls [`tile`], with the set's instructions enabled.
-    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(of: &Operands, at: &Tile, sums: &mut Sums);
+    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(
+        of: &Operands,
+        at: &Tile,
+        sums: &mut Sums,
+    );
 
     unsafe fn splat(value: f32) -> Self::Floats;
     unsafe fn load(at: *const f32) -> Self::Floats;
@@ -105,16 +109,27 @@ unsafe fn tile<V: Vectors, const CELLS: u8, const ROWS: usize, const PANELS: usi
     at: &Tile,
     sums: &mut Sums,
 ) {
-    let panels = std::array::from_fn(|panel| of.matrix.panel(at.panel + panel * at.panel_step).as_ptr());
-    let starts = *of.x.starts[at.row..].first_chunk().expect("a tile is inside its product");
+    let panels =
+        std::array::from_fn(|panel| of.matrix.panel(at.panel + panel * at.panel_step).as_ptr());
+    let starts = *of.x.starts[at.row..]
+        .first_chunk()
+        .expect("a tile is inside its product");
     let sums = sums.0[..ROWS * PANELS].as_flattened_mut().as_mut_ptr();
     // SAFETY: the promises of a `Kernel`'s caller.
     unsafe {
         match CELLS {
-            _ if CELLS == Cells::Q4 as u8 => short_integers::<V, 4, ROWS, PANELS>(of, at, starts, panels, sums),
-            _ if CELLS == Cells::Q8 as u8 => short_integers::<V, 8, ROWS, PANELS>(of, at, starts, panels, sums),
-            _ if CELLS == Cells::Q16 as u8 => wide_integers::<V, ROWS, PANELS>(of, at, starts, panels, sums),
-            _ if CELLS == Cells::Bf16 as u8 => floats::<V, 2, ROWS, PANELS>(of, at, starts, panels, sums),
+            _ if CELLS == Cells::Q4 as u8 => {
+                short_integers::<V, 4, ROWS, PANELS>(of, at, starts, panels, sums)
+            }
+            _ if CELLS == Cells::Q8 as u8 => {
+                short_integers::<V, 8, ROWS, PANELS>(of, at, starts, panels, sums)
+            }
+            _ if CELLS == Cells::Q16 as u8 => {
+                wide_integers::<V, ROWS, PANELS>(of, at, starts, panels, sums)
+            }
+            _ if CELLS == Cells::Bf16 as u8 => {
+                floats::<V, 2, ROWS, PANELS>(of, at, starts, panels, sums)
+            }
             _ => floats::<V, 4, ROWS, PANELS>(of, at, starts, panels, sums),
         }
     }
@@ -129,17 +144,28 @@ unsafe fn floats<V: Vectors, const BYTES: usize, const ROWS: usize, const PANELS
     sums: *mut f32,
 ) {
     let (x, layout) = (of.x, &of.matrix.layout);
-    let (advance, mut ahead) = (at.prefetch.advance(PANEL * BYTES), each(panels, |p| p.wrapping_add(at.prefetch.lead)));
+    let (advance, mut ahead) = (
+        at.prefetch.advance(PANEL * BYTES),
+        each(panels, |p| p.wrapping_add(at.prefetch.lead)),
+    );
     // SAFETY: a panel holds `taps × width` steps, and each window `width` values at each tap.
     unsafe {
         let mut totals = [[V::splat(0.0); PANELS]; ROWS];
         for tap in 0..layout.taps {
-            let rows = each(starts, |start| x.values.as_ptr().add((start + tap * x.dilation) * x.row_len));
+            let rows = each(starts, |start| {
+                x.values
+                    .as_ptr()
+                    .add((start + tap * x.dilation) * x.row_len)
+            });
             for input in 0..layout.width {
                 for panel in 0..PANELS {
                     prefetch(ahead[panel]);
                     ahead[panel] = ahead[panel].wrapping_add(advance);
-                    let weights = if BYTES == 2 { V::load_bf16(panels[panel]) } else { V::load(panels[panel].cast()) };
+                    let weights = if BYTES == 2 {
+                        V::load_bf16(panels[panel])
+                    } else {
+                        V::load(panels[panel].cast())
+                    };
                     panels[panel] = panels[panel].add(PANEL * BYTES);
                     for row in 0..ROWS {
                         let value = V::splat(*rows[row].add(input));
@@ -171,7 +197,9 @@ unsafe fn short_integers<V: Vectors, const BITS: usize, const ROWS: usize, const
             V::store(sums.add(sum * PANEL), V::splat(0.0));
         }
         for tap in 0..layout.taps {
-            let rows = each(starts, |start| of.quantised.row_address(start + tap * of.x.dilation));
+            let rows = each(starts, |start| {
+                of.quantised.row_address(start + tap * of.x.dilation)
+            });
             for block in 0..layout.blocks {
                 let inputs = each(rows, |row| row.add(block * (1 + BLOCK / 2)));
                 let weights = each(panels, |p| p.add(scale_bytes(BITS)));
@@ -188,11 +216,15 @@ unsafe fn short_integers<V: Vectors, const BITS: usize, const ROWS: usize, const
                 for panel in 0..PANELS {
                     let scales = V::load_f16(panels[panel]);
                     for row in 0..ROWS {
-                        let (sum, scale) = (sums.add((panel * ROWS + row) * PANEL), f32::from_bits(*inputs[row]));
+                        let (sum, scale) = (
+                            sums.add((panel * ROWS + row) * PANEL),
+                            f32::from_bits(*inputs[row]),
+                        );
                         let term = V::scaled(exact[row][panel], scales);
                         V::store(sum, V::multiply_add(term, V::splat(scale), V::load(sum)));
                     }
-                    (panels[panel], ahead[panel]) = (panels[panel].add(bytes), ahead[panel].wrapping_add(advance));
+                    (panels[panel], ahead[panel]) =
+                        (panels[panel].add(bytes), ahead[panel].wrapping_add(advance));
                 }
             }
         }
@@ -269,7 +301,8 @@ unsafe fn add_wide_pair<V: Vectors, const ROWS: usize, const PANELS: usize, cons
         }
         for row in 0..ROWS {
             for panel in 0..PANELS {
-                exact[row][panel] = V::add_dot_at::<PAIR>(exact[row][panel], weights[panel], rows[row], offset);
+                exact[row][panel] =
+                    V::add_dot_at::<PAIR>(exact[row][panel], weights[panel], rows[row], offset);
             }
         }
     }
@@ -323,7 +356,13 @@ unsafe fn short_block<V: Vectors, const BITS: usize, const ROWS: usize, const PA
 }
 
 #[inline(always)]
-unsafe fn add_pair<V: Vectors, const BITS: usize, const ROWS: usize, const PANELS: usize, const IS_FIRST: bool>(
+unsafe fn add_pair<
+    V: Vectors,
+    const BITS: usize,
+    const ROWS: usize,
+    const PANELS: usize,
+    const IS_FIRST: bool,
+>(
     exact: &mut [[V::Integers; PANELS]; ROWS],
     quads: [*const u8; PANELS],
     place: usize,
@@ -340,7 +379,11 @@ unsafe fn add_pair<V: Vectors, const BITS: usize, const ROWS: usize, const PANEL
             let inputs = *levels[row].add(pair);
             for panel in 0..PANELS {
                 let (sum, weights) = (&mut exact[row][panel], weights[panel]);
-                *sum = if IS_FIRST { V::dot(weights, inputs) } else { V::add_dot(*sum, weights, inputs) };
+                *sum = if IS_FIRST {
+                    V::dot(weights, inputs)
+                } else {
+                    V::add_dot(*sum, weights, inputs)
+                };
             }
         }
     }

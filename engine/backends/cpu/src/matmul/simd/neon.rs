@@ -57,7 +57,11 @@ impl Vectors for Neon {
     type Pairs = [int16x8x2_t; 2];
 
     #[target_feature(enable = "dotprod")]
-    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(of: &Operands, at: &Tile, sums: &mut Sums) {
+    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(
+        of: &Operands,
+        at: &Tile,
+        sums: &mut Sums,
+    ) {
         super::tile::<Self, CELLS, ROWS, PANELS>(of, at, sums);
     }
 
@@ -101,7 +105,10 @@ impl Vectors for Neon {
         super::each([0, 1], |half| match BITS {
             16 => vld2q_s16(quad.add(place * 4 * PANEL + 32 * half).cast()),
             4 => {
-                let (words, to_top) = (vld2q_s16(quad.add(32 * half).cast()), vdupq_n_s16(12 - 4 * place as i16));
+                let (words, to_top) = (
+                    vld2q_s16(quad.add(32 * half).cast()),
+                    vdupq_n_s16(12 - 4 * place as i16),
+                );
                 let nibble = |words| vshrq_n_s16::<12>(vshlq_s16(words, to_top));
                 int16x8x2_t(nibble(words.0), nibble(words.1))
             }

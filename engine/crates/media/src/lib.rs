@@ -1,0 +1,5 @@
+//! Fetches files, and decodes images and video.
+
+pub mod fetch;
+pub mod picture;
+pub mod video;

@@ -1,0 +1,12 @@
+//! Finds plugins and calls them.
+
+mod calls;
+mod fault;
+mod library;
+mod private_copy;
+mod search;
+
+pub use calls::Plugin;
+pub(crate) use calls::{Instance, PluginTask};
+pub(crate) use fault::PluginFault;
+pub use search::{Finder, open};

@@ -1,0 +1,60 @@
+//! The page and the OpenAPI document, which are built in.
+
+use axum::extract::Path;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+
+use crate::error::ApiError;
+
+macro_rules! files {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../page/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = files![
+    "index.html",
+    "api.js",
+    "clip.js",
+    "curl.js",
+    "icon.svg",
+    "page.css",
+    "page.js",
+    "player.js",
+    "request.js",
+    "speak.js",
+    "voices.js",
+    "wav.js",
+    "waveform.js"
+];
+
+/// Whatever a user's text holds, it cannot become a script, and nothing is loaded from elsewhere.
+const POLICY: &str = "default-src 'self'; media-src 'self' blob: data:; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'";
+
+pub async fn index() -> Result<Response, ApiError> {
+    file(Path("index.html".into())).await
+}
+
+pub async fn file(Path(name): Path<String>) -> Result<Response, ApiError> {
+    let found = FILES.iter().find(|(known, _)| *known == name);
+    let (_, text) =
+        found.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "the page has no such file"))?;
+    let media_type = match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    let headers = [
+        (header::CONTENT_TYPE, media_type),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CACHE_CONTROL, "no-cache"),
+    ];
+    Ok((headers, *text).into_response())
+}
+
+pub async fn openapi() -> Response {
+    (
+        [(header::CONTENT_TYPE, "application/json")],
+        include_str!("../openapi.json"),
+    )
+        .into_response()
+}

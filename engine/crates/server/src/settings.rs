@@ -1,0 +1,104 @@
+//! `[server]`, with its defaults filled in.
+
+use std::net::IpAddr;
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use descant_config::{ChatShape, Deploy, Peers, VoiceList};
+
+use crate::gate::Keys;
+use crate::hosts::Hosts;
+
+pub struct Settings {
+    pub(crate) keys: Keys,
+    pub(crate) public_routes: Vec<String>,
+    pub(crate) cors_origins: Vec<String>,
+    pub(crate) hosts: Hosts,
+    wyoming_peers: Option<Vec<Peers>>,
+    pub(crate) chat_shape: ChatShape,
+    pub(crate) voice_list: VoiceList,
+    pub(crate) max_media_bytes: usize,
+    pub(crate) max_connections: usize,
+    pub(crate) max_text_characters: usize,
+    pub(crate) buffer_bytes: usize,
+    pub(crate) client_timeout: Duration,
+    pub(crate) reply_timeout: Duration,
+    pub(crate) drain_delay: Duration,
+    pub(crate) drain_time: Duration,
+}
+
+impl Settings {
+    /// `more_keys` has commas between them.
+    pub fn of(deploy: &Deploy, more_keys: &str) -> Self {
+        let server = &deploy.server;
+        let seconds =
+            |given: Option<u16>, usual: u16| Duration::from_secs(given.unwrap_or(usual).into());
+        let more_keys = more_keys
+            .split(',')
+            .map(str::trim)
+            .filter(|key| !key.is_empty());
+        Self {
+            keys: Keys::new(server.api_keys.iter().map(String::as_str).chain(more_keys)),
+            public_routes: server.public_routes.clone(),
+            cors_origins: server
+                .cors_origins
+                .iter()
+                .map(|origin| origin.trim_end_matches('/').into())
+                .collect(),
+            hosts: Hosts::of(server),
+            wyoming_peers: server.wyoming_peers.clone(),
+            chat_shape: server.chat_shape,
+            voice_list: server.voice_list,
+            max_media_bytes: deploy.max_media_bytes(),
+            max_connections: server.max_connections.map_or(2048, usize::from),
+            max_text_characters: server.max_text_characters.map_or(200_000, usize::from),
+            buffer_bytes: server.buffer_memory.map_or(2 << 30, |bytes| bytes.0),
+            client_timeout: seconds(server.client_timeout_seconds.map(NonZeroU16::get), 60),
+            reply_timeout: seconds(server.reply_timeout_seconds.map(NonZeroU16::get), 900),
+            drain_delay: seconds(Some(server.drain_delay_seconds), 0),
+            drain_time: seconds(server.drain_seconds, 30),
+        }
+    }
+
+    pub fn has_keys(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    /// Whether every client may use Wyoming.
+    pub fn is_wyoming_open(&self) -> bool {
+        self.wyoming_peers.is_none() && !self.has_keys()
+    }
+
+    pub(crate) fn accepts_wyoming_peer(&self, address: IpAddr) -> bool {
+        match &self.wyoming_peers {
+            Some(listed) => listed.iter().any(|peers| peers.contains(address)),
+            None => self.is_wyoming_open() || address.is_loopback(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn with_a_key_wyoming_accepts_only_loopback_or_the_listed_peers() {
+        let accepted = |server: &str, keys: &str| {
+            let deploy =
+                Deploy::parse("test.toml".as_ref(), format!("[server]\n{server}")).unwrap();
+            let settings = Settings::of(&deploy, keys);
+            ["127.0.0.1", "::1", "192.0.2.7", "198.51.100.7"]
+                .map(|peer| settings.accepts_wyoming_peer(peer.parse().unwrap()))
+        };
+        assert_eq!(accepted("", ""), [true; 4]);
+        assert_eq!(accepted("", "secret"), [true, true, false, false]);
+        assert_eq!(
+            accepted("api_keys = ['secret']", ""),
+            [true, true, false, false]
+        );
+        assert_eq!(
+            accepted("wyoming_peers = ['192.0.2.0/24', '::1']", ""),
+            [false, true, true, false]
+        );
+    }
+}
