@@ -7,7 +7,7 @@ use descant_backend::{Backend, GpuSettings, Precision, Program, Setup, Tensor, W
 use descant_cpu::{Cpu, Isa};
 use descant_reference::Reference;
 use descant_runtime::selftest::{Case, Outcome, Trial, cases};
-use descant_runtime::{Job, Runner};
+use descant_runtime::{BatchItem, Runner};
 use plugin_api::blueprint::Traits;
 use plugin_api::op::{Body, Extent, Op};
 use plugin_api::{Blueprint, Kind, Rows, WeightFormat, WeightId};
@@ -97,7 +97,7 @@ fn a_call_that_nobody_wants_stops_at_the_next_op() {
     };
     let mut runner = Runner::new(&Cpu::new(1, Isa::detect()), setup);
     runner.compile(program.into(), &NoWeights).unwrap();
-    let jobs = [Job {
+    let jobs = [BatchItem {
         lane: runner.open_lane(),
         inputs: vec![Rows::floats(1, vec![1.0])],
         is_final: true,

@@ -29,7 +29,11 @@ pub struct StageFigures {
 impl Round {
     pub fn run(model: &Model, speech: Speech) -> Result<Self> {
         let stats = || model.stats().map(|(_, stats)| stats);
-        let busy = || stats().map(|stats| stats.busy.as_secs_f64()).sum::<f64>();
+        let busy = || {
+            stats()
+                .map(|stats| stats.counters.busy.as_secs_f64())
+                .sum::<f64>()
+        };
         let (before, is_streamed): (Vec<_>, _) = (stats().collect(), speech.incremental);
         // The seconds of audio and of compute, as each chunk came.
         let (mut progress, mut seconds, start) = (vec![(0.0, busy())], 0.0, Instant::now());
@@ -79,12 +83,17 @@ fn compute_at(progress: &[(f64, f64)], seconds: f64) -> f64 {
 
 impl StageFigures {
     fn between(before: &StageStats, after: &StageStats, frames: usize) -> Self {
-        let [busy, stepping] = [after.busy - before.busy, after.stepping - before.stepping]
-            .map(|time| time.as_secs_f64());
+        let [busy, stepping] = [
+            after.counters.busy - before.counters.busy,
+            after.counters.stepping - before.counters.stepping,
+        ]
+        .map(|time| time.as_secs_f64());
         Self {
             ms_per_frame: busy * 1e3 / frames as f64,
-            gflop_per_s: (after.operations - before.operations) / busy / 1e9,
-            step_gb_per_s: (after.stepping_bytes - before.stepping_bytes) / stepping / 1e9,
+            gflop_per_s: (after.counters.operations - before.counters.operations) / busy / 1e9,
+            step_gb_per_s: (after.counters.stepping_bytes - before.counters.stepping_bytes)
+                / stepping
+                / 1e9,
         }
     }
 

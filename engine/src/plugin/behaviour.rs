@@ -90,7 +90,7 @@ fn batched_against_alone(model: &Model) -> Result<String> {
     }
     let widest = model
         .stats()
-        .map(|(_, stats)| stats.widest_batch)
+        .map(|(_, stats)| stats.counters.widest_batch)
         .max()
         .unwrap_or(0);
     Ok(format!(
@@ -111,10 +111,9 @@ fn cancellation(model: &Model) -> Result<String> {
     drop(model.speak(long.clone())?);
     model.speak(long)?.wait()?;
     let start = Instant::now();
-    while let Some((stage, _)) = model
-        .stats()
-        .find(|(_, stats)| stats.requests() + stats.lanes + stats.reserved_bytes > 0)
-    {
+    while let Some((stage, _)) = model.stats().find(|(_, stats)| {
+        stats.gauges.requests() + stats.gauges.lanes + stats.gauges.reserved_bytes > 0
+    }) {
         ensure!(
             start.elapsed() < PATIENCE,
             "the stage {stage} still holds the request"

@@ -7,22 +7,8 @@ use anyhow::{Result, anyhow};
 use descant_backend::{Backend, DeviceInfo, NoDevice, Resources};
 use plugin_api::Error;
 
-use crate::Parts;
+use crate::registry::{GpuKind, OpenHost, Registry};
 use descant_config::{Backends, Deploy};
-
-/// Takes the number of threads.
-pub type OpenHost = fn(usize) -> Arc<dyn Backend>;
-
-#[derive(Clone)]
-pub struct GpuKind {
-    pub name: &'static str,
-    /// False if `auto` need not look.
-    pub is_plausible: fn() -> bool,
-    /// The best first. Never empty.
-    pub list: fn() -> Result<Vec<DeviceInfo>, NoDevice>,
-    /// Takes a [`DeviceInfo::index`].
-    pub open: fn(usize, Resources) -> Result<Arc<dyn Backend>, Error>,
-}
 
 #[derive(Clone)]
 pub struct Device {
@@ -41,17 +27,17 @@ enum Candidate<'a> {
 
 pub struct Devices<'a> {
     deploy: &'a Deploy,
-    parts: &'a Parts,
+    registry: &'a Registry,
     lists: HashMap<&'static str, Result<Vec<DeviceInfo>, NoDevice>>,
     opened: HashMap<String, Result<Device, Error>>,
     warned: HashSet<String>,
 }
 
 impl<'a> Devices<'a> {
-    pub fn new(deploy: &'a Deploy, parts: &'a Parts) -> Self {
+    pub fn new(deploy: &'a Deploy, registry: &'a Registry) -> Self {
         Self {
             deploy,
-            parts,
+            registry,
             lists: HashMap::new(),
             opened: HashMap::new(),
             warned: HashSet::new(),
@@ -99,7 +85,7 @@ impl<'a> Devices<'a> {
     }
 
     pub fn cpu(&mut self) -> Result<Device> {
-        self.open(Candidate::Host("cpu", self.parts.cpu))
+        self.open(Candidate::Host("cpu", self.registry.cpu))
     }
 
     /// What each kind of GPU has, or why it has nothing.
@@ -108,17 +94,17 @@ impl<'a> Devices<'a> {
     }
 
     fn candidates(&mut self, name: &str) -> Vec<Candidate<'a>> {
-        let (parts, (kind, index)) = (
-            self.parts,
+        let (registry, (kind, index)) = (
+            self.registry,
             name.split_once(':')
                 .map_or((name, None), |(kind, at)| (kind, at.parse().ok())),
         );
         let missing = |reason: String| Candidate::Missing(name.into(), reason);
         vec![
-            match (kind, parts.gpus.iter().find(|gpu| gpu.name == kind)) {
+            match (kind, registry.gpus.iter().find(|gpu| gpu.name == kind)) {
                 ("auto", _) => return self.automatic(),
-                ("cpu", _) => Candidate::Host("cpu", parts.cpu),
-                ("reference", _) => Candidate::Host("reference", parts.reference),
+                ("cpu", _) => Candidate::Host("cpu", registry.cpu),
+                ("reference", _) => Candidate::Host("reference", registry.reference),
                 ("onnx", _) => {
                     missing("it runs only ONNX files, and this stage has graphs of its own".into())
                 }
@@ -142,8 +128,8 @@ impl<'a> Devices<'a> {
 
     /// A GPU that is simply not there is not worth a warning.
     fn automatic(&mut self) -> Vec<Candidate<'a>> {
-        let (parts, mut candidates) = (self.parts, Vec::new());
-        for gpu in parts.gpus.iter().filter(|gpu| (gpu.is_plausible)()) {
+        let (registry, mut candidates) = (self.registry, Vec::new());
+        for gpu in registry.gpus.iter().filter(|gpu| (gpu.is_plausible)()) {
             match self.survey(gpu) {
                 Ok(all) => candidates.extend(
                     all.iter()
@@ -156,7 +142,7 @@ impl<'a> Devices<'a> {
                 Err(absent) => tracing::debug!("{}: {}", gpu.name, absent.reason),
             }
         }
-        candidates.push(Candidate::Host("cpu", parts.cpu));
+        candidates.push(Candidate::Host("cpu", registry.cpu));
         candidates
     }
 

@@ -1,62 +1,106 @@
 //! Unloads a model that has had no request for a while.
 
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use crate::schedule::{Stage, lock};
+use parking_lot::Mutex;
 
-/// What the requests of one model share, whichever pipeline they came by.
+use crate::scheduler::Stage;
+
+/// However long the idle time is, the unloader looks this often, so that it notices a reload.
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+/// What all requests of one model share, whichever pipeline they came by.
 #[derive(Default)]
 pub struct Usage {
-    /// Every stage must admit requests in the same order, or each could be full of those that another keeps waiting.
+    /// Counts the requests that were submitted. Every stage must admit requests in this order, or
+    /// each stage could be full of requests that another keeps waiting.
     pub arrivals: Mutex<u64>,
-    /// Read by a request from before it loads a stage until its tasks are counted.
-    unloading: RwLock<()>,
+    leases: AtomicUsize,
+}
+
+/// Keeps a model loaded from when a request is opened until its tasks are queued.
+pub struct Lease(Arc<Usage>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.leases.fetch_sub(1, Ordering::SeqCst);
+    }
 }
 
 impl Usage {
-    pub fn keep_loaded(&self) -> RwLockReadGuard<'_, ()> {
-        self.unloading
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
+    pub fn lease(self: &Arc<Self>) -> Lease {
+        self.leases.fetch_add(1, Ordering::SeqCst);
+        Lease(self.clone())
     }
 
-    /// The thread ends when the model is dropped.
+    /// Starts the thread that unloads `stages`. The thread ends when the model is dropped.
     pub fn unload_when_idle(
         self: &Arc<Self>,
-        name: &str,
+        model_name: &str,
         stages: &[Arc<Stage>],
-        after: Duration,
+        idle_time: Duration,
     ) -> std::io::Result<()> {
-        let (usage, name, stages) = (
-            Arc::downgrade(self),
-            name.to_owned(),
-            Vec::from_iter(stages.iter().map(Arc::downgrade)),
-        );
-        let (mut arrivals, mut idle_since) = (0, Instant::now());
-        let watch = move || loop {
-            std::thread::sleep((after / 4).min(Duration::from_secs(10)));
-            let Some(usage) = usage.upgrade() else { return };
-            let stages = Vec::from_iter(stages.iter().filter_map(std::sync::Weak::upgrade));
-            let alone = usage.unloading.try_write();
-            let earlier = std::mem::replace(&mut arrivals, *lock(&usage.arrivals));
-            if alone.is_err()
-                || earlier != arrivals
-                || stages.iter().any(|stage| stage.stats().requests() > 0)
-            {
-                idle_since = Instant::now();
-            } else if idle_since.elapsed() >= after
-                && stages.iter().filter(|stage| stage.unload()).count() > 0
-            {
-                tracing::info!(
-                    "{name} is unloaded, after {} s with no request",
-                    after.as_secs()
-                );
-            }
+        let unloader = Unloader {
+            model_name: model_name.to_owned(),
+            usage: Arc::downgrade(self),
+            stages: stages.iter().map(Arc::downgrade).collect(),
+            idle_time,
         };
         std::thread::Builder::new()
             .name("unloader".into())
-            .spawn(watch)
-            .map(drop)
+            .spawn(move || unloader.run())?;
+        Ok(())
+    }
+
+    /// A lease ends only after its tasks are counted, so the leases are read first.
+    fn is_in_use(&self, stages: &[Arc<Stage>]) -> bool {
+        self.leases.load(Ordering::SeqCst) > 0
+            || stages
+                .iter()
+                .any(|stage| stage.stats().gauges.requests() > 0)
+    }
+}
+
+struct Unloader {
+    model_name: String,
+    usage: Weak<Usage>,
+    stages: Vec<Weak<Stage>>,
+    idle_time: Duration,
+}
+
+impl Unloader {
+    fn run(self) {
+        let mut seen_arrivals = 0;
+        let mut idle_since = Instant::now();
+        loop {
+            std::thread::sleep(LONGEST_SLEEP.min(self.idle_time / 4));
+            let Some(usage) = self.usage.upgrade() else {
+                return;
+            };
+            let stages: Vec<_> = self.stages.iter().filter_map(Weak::upgrade).collect();
+            let arrivals = *usage.arrivals.lock();
+            if arrivals != seen_arrivals || usage.is_in_use(&stages) {
+                seen_arrivals = arrivals;
+                idle_since = Instant::now();
+            } else if idle_since.elapsed() >= self.idle_time {
+                self.unload(&usage, &stages);
+            }
+        }
+    }
+
+    fn unload(&self, usage: &Usage, stages: &[Arc<Stage>]) {
+        let mut has_unloaded = false;
+        for stage in stages {
+            has_unloaded |= stage.unload_unless(|| usage.is_in_use(stages));
+        }
+        if has_unloaded {
+            let seconds = self.idle_time.as_secs();
+            tracing::info!(
+                "{} is unloaded, after {seconds} s with no request",
+                self.model_name
+            );
+        }
     }
 }

@@ -8,12 +8,12 @@ use plugin_api::{Blueprint, CacheId};
 
 /// Hands out the lowest free number, so that storage grows only to the most ever in use. A number may be shared.
 #[derive(Default)]
-struct Numbers {
+struct BlockAllocator {
     free: BTreeSet<usize>,
     holders: Vec<usize>,
 }
 
-impl Numbers {
+impl BlockAllocator {
     fn take(&mut self) -> usize {
         let number = self.free.pop_first().unwrap_or(self.holders.len());
         self.holders.resize(self.holders.len().max(number + 1), 0);
@@ -35,7 +35,7 @@ impl Numbers {
 }
 
 struct CachePages {
-    numbers: Numbers,
+    numbers: BlockAllocator,
     call_local: bool,
     /// Of the ops that read it.
     sights: Vec<AttentionMask>,
@@ -50,14 +50,14 @@ pub struct Lane {
 
 pub struct Lanes {
     caches: Vec<CachePages>,
-    numbers: Numbers,
+    numbers: BlockAllocator,
     lanes: Vec<Lane>,
 }
 
 impl Lanes {
     pub fn new(model: &Blueprint) -> Self {
         let pages = |call_local| CachePages {
-            numbers: Numbers::default(),
+            numbers: BlockAllocator::default(),
             call_local,
             sights: Vec::new(),
         };
@@ -68,7 +68,7 @@ impl Lanes {
             .collect();
         Self {
             caches,
-            numbers: Numbers::default(),
+            numbers: BlockAllocator::default(),
             lanes: Vec::new(),
         }
     }

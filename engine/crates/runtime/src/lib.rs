@@ -1,39 +1,42 @@
-//! The host. It loads plugins and checkpoints, places each stage on a device, and schedules every request's calls.
-//! It links no model and no backend: the binary passes those in as [`Parts`].
+//! The plugin host. It loads plugins and checkpoints, places each stage on a device, and batches
+//! the calls of all requests.
+//!
+//! The runtime links no model and no backend: the binary passes those in as a [`Registry`]. It
+//! knows nothing of protocols, voices or long texts either. A request reaches it already checked,
+//! through [`StageGroup::open`].
 
 mod admission;
-mod chat;
 mod devices;
-mod engine;
 mod idle;
 mod lanes;
-mod languages;
-mod live;
 mod load;
 pub mod lru;
 pub mod memory;
 mod model;
-mod names;
 mod packing;
-mod pipeline;
 mod placement;
 pub mod plugin;
+mod registry;
 mod route;
 mod runner;
-mod schedule;
+mod scheduler;
+mod schedulers;
 pub mod selftest;
-mod unused_fields;
-pub mod voices;
+mod separate_voices;
+mod submit;
 mod warnings;
 mod weight_loader;
 
-pub use admission::{AUDIBLE_GAP, Seat};
-pub use devices::{Device, Devices, GpuKind};
-pub use engine::{Engine, Parts, Tap};
-pub use live::{LiveText, WORDLESS_SILENCE, is_blank};
-pub use load::check;
-pub use model::{Model, Speech};
-pub use names::is_openai_model;
-pub use runner::{Job, Runner};
-pub use schedule::{BATCH_WIDTHS, Event, Reply, StageStats};
+pub use admission::{AUDIBLE_GAP, AdmissionPermit, Capacity};
+pub use devices::{Device, Devices};
+pub use load::{CheckedModel, Fingerprint, Loader, OfflineCheck, plugin_cases};
+pub use model::StageGroup;
+pub use placement::Placer;
+pub use registry::{GpuKind, OpenHost, Registry, Tap};
+pub use route::Route;
+pub use runner::{BatchItem, Runner};
+pub use scheduler::{BATCH_WIDTHS, StageCounters, StageGauges, StageStats};
+pub use schedulers::Schedulers;
+pub use separate_voices::{first_usable_voice, log_unusable_voice};
+pub use submit::{Link, OpenedRequest, RunningRequest, SubmitOptions};
 pub use warnings::Warnings;

@@ -9,79 +9,39 @@ use anyhow::{Context, Error, Result, anyhow};
 use descant_backend::Program;
 use descant_checkpoint::formats::FileStamp;
 use plugin_api::describe::{FieldType, SeparateVoice};
-use plugin_api::{Blueprint, ErrorKind, Fields, ProgramId, Reference, StageId};
+use plugin_api::{Blueprint, ErrorKind, Fields, ProgramId, StageId};
 
 use crate::idle::Usage;
-use crate::pipeline::Plan;
+use crate::model::{LoadedModel, StageGroup};
 use crate::placement::{Placer, Wanted};
 use crate::plugin::{Finder, Instance, Plugin, PluginFault};
+use crate::registry::Registry;
 use crate::route::Route;
-use crate::voices::separate::first_usable_voice;
-use crate::voices::{Voices, profiles};
-use crate::{Model, Parts};
+use crate::selftest;
+use crate::separate_voices::first_usable_voice;
 use descant_checkpoint::{Checkpoint, HubAccess, WeightFiles, WeightTable};
 use descant_config::{Backends, Deploy, ModelConfig, StageConfig, unknown};
 
-/// About 40 s of speech. Models are trained on shorter utterances, and drift or run away on much longer ones.
-const LONGEST_UTTERANCE: usize = 600;
+/// What [`Loader::check_offline`] has found out about one model.
+pub struct OfflineCheck {
+    /// A line for the user.
+    pub report: String,
+    /// `None` if the model's files are on the hub.
+    pub blueprint: Option<Arc<Blueprint>>,
+}
 
-/// Checks a deployment without loading weights or using the network, and gives a line about each model.
-pub fn check<'a>(deploy: &'a Deploy, parts: &'a Parts) -> Result<Vec<String>> {
-    let loader = Loader {
-        stays_local: true,
-        ..Loader::new(deploy, parts)?
-    };
-    let is_valid = |name: &str, remote: &str| {
-        format!(
-            "{name}: the settings are valid; {remote} is no folder, so it is fetched from the hub and checked at start"
-        )
-    };
-    let mut blueprints = HashMap::new();
-    let line = |(name, config): (&'a String, &ModelConfig)| {
-        if loader.checkpoint(name)?.is_folder() {
-            return match loader.check_thoroughly(name) {
-                Ok(Checked {
-                    plugin, blueprint, ..
-                }) => {
-                    blueprints.insert(name.as_str(), blueprint);
-                    Ok(format!(
-                        "{name}: {} fits the plugin {}",
-                        config.checkpoint, plugin.description.name
-                    ))
-                }
-                Err(error) => error
-                    .downcast()
-                    .map(|NeedsHub(remote)| is_valid(name, &remote)),
-            };
-        }
-        // With no files to tell the family by, the settings have to suit one of the plugins.
-        let plugins = match loader.named_plugin(name)? {
-            Some(plugin) => vec![plugin],
-            None => loader.finder.all().collect(),
-        };
-        let outcomes = plugins.iter().map(|plugin| loader.settings(name, plugin));
-        outcomes
-            .reduce(|first, next| first.or_else(|error| next.or(Err(error))))
-            .context("no plugin was found")??;
-        Ok(is_valid(name, &config.checkpoint))
-    };
-    let mut lines: Vec<_> = deploy.models.iter().map(line).collect::<Result<_>>()?;
-    for name in deploy.pipelines.keys() {
-        lines.push(match Plan::of(deploy, name, &blueprints)? {
-            Some(_) => format!("{name}: its ports fit"),
-            None => format!("{name}: its ports are checked at start"),
-        });
-    }
-    Ok(lines)
+/// The self-test's cases for the custom ops of every plugin that the deployment names or could find.
+pub fn plugin_cases(deploy: &Deploy, registry: &Registry) -> Result<Vec<selftest::Case>> {
+    let plugins = Loader::for_plugins(deploy, registry)?.plugins()?;
+    Ok(plugins.iter().flat_map(selftest::examples).collect())
 }
 
 /// All that a loaded model depends on. A reload keeps one for which this has not changed.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Fingerprint {
+pub struct Fingerprint {
     settings: [Option<toml::Value>; 2],
     plugin: Option<FileStamp>,
     files: BTreeSet<FileStamp>,
-    profiles: Vec<(String, String, Option<String>)>,
 }
 
 /// A checkpoint in a folder names another, which is on the hub.
@@ -95,11 +55,11 @@ impl std::fmt::Display for NeedsHub {
 }
 
 #[derive(Clone)]
-pub(crate) struct Loader<'a> {
+pub struct Loader<'a> {
     hub: HubAccess,
     stays_local: bool,
     deploy: &'a Deploy,
-    parts: &'a Parts,
+    registry: &'a Registry,
     finder: Finder<'a>,
 }
 
@@ -121,7 +81,7 @@ struct Opened<'a> {
 }
 
 /// A model that lacks only its packed weights.
-pub(crate) struct Checked<'a> {
+pub struct CheckedModel<'a> {
     pub name: &'a str,
     pub fingerprint: Fingerprint,
     pub blueprint: Arc<Blueprint>,
@@ -138,22 +98,21 @@ pub(crate) struct Checked<'a> {
     /// The file of each of its networks.
     networks: Vec<PathBuf>,
     route: Route,
-    profiles: Vec<(String, Reference)>,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(deploy: &'a Deploy, parts: &'a Parts) -> Result<Self> {
+    pub fn new(deploy: &'a Deploy, registry: &'a Registry) -> Result<Self> {
         if deploy.models.is_empty() {
             return Err(deploy.source.at(
                 &["models"],
                 "there is no model; add [models.NAME] with a `checkpoint`, or pass --model",
             ));
         }
-        Self::for_plugins(deploy, parts)
+        Self::for_plugins(deploy, registry)
     }
 
     /// The deployment need have no model.
-    pub fn for_plugins(deploy: &'a Deploy, parts: &'a Parts) -> Result<Self> {
+    pub fn for_plugins(deploy: &'a Deploy, registry: &'a Registry) -> Result<Self> {
         let server = &deploy.server;
         for (key, folders) in [
             ("plugin_dirs", &server.plugin_dirs[..]),
@@ -171,8 +130,8 @@ impl<'a> Loader<'a> {
             hub: HubAccess::default(),
             stays_local: false,
             deploy,
-            parts,
-            finder: Finder::new(&deploy.server.plugin_dirs, &parts.linked_plugins),
+            registry,
+            finder: Finder::new(&deploy.server.plugin_dirs, &registry.linked_plugins),
         })
     }
 
@@ -205,7 +164,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Checks a model. If its voices have separate weights, it checks the first voice that can be used.
-    pub fn check(&self, name: &'a str) -> Result<Checked<'a>> {
+    pub fn check(&self, name: &'a str) -> Result<CheckedModel<'a>> {
         self.falling_back_on_cache(name, |loader| {
             let opened = loader.open(name)?;
             if opened.voices.is_empty() {
@@ -218,7 +177,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Checks one of a model's separate voices.
-    pub fn check_voice(&self, name: &'a str, voice: &SeparateVoice) -> Result<Checked<'a>> {
+    pub fn check_voice(&self, name: &'a str, voice: &SeparateVoice) -> Result<CheckedModel<'a>> {
         self.falling_back_on_cache(name, |loader| {
             let opened = Opened {
                 voices: vec![voice.clone()],
@@ -232,8 +191,8 @@ impl<'a> Loader<'a> {
     fn falling_back_on_cache(
         &self,
         name: &str,
-        check: impl Fn(&Self) -> Result<Checked<'a>>,
-    ) -> Result<Checked<'a>> {
+        check: impl Fn(&Self) -> Result<CheckedModel<'a>>,
+    ) -> Result<CheckedModel<'a>> {
         let online = Self {
             hub: HubAccess::default(),
             ..self.clone()
@@ -255,8 +214,58 @@ impl<'a> Loader<'a> {
         Ok(cached)
     }
 
+    /// Checks a model without loading its weights or using the network.
+    pub fn check_offline(&self, name: &'a str) -> Result<OfflineCheck> {
+        let loader = Self {
+            stays_local: true,
+            ..self.clone()
+        };
+        let checkpoint = &self.deploy.models[name].checkpoint;
+        let on_the_hub = |remote: &str| OfflineCheck {
+            report: format!(
+                "{name}: the settings are valid; {remote} is no folder, so it is fetched from the \
+                 hub and checked at start"
+            ),
+            blueprint: None,
+        };
+        if !loader.checkpoint(name)?.is_folder() {
+            loader.check_settings_suit_a_plugin(name)?;
+            return Ok(on_the_hub(checkpoint));
+        }
+        match loader.check_thoroughly(name) {
+            Ok(checked) => {
+                let plugin_name = &checked.plugin.description.name;
+                let report = format!("{name}: {checkpoint} fits the plugin {plugin_name}");
+                Ok(OfflineCheck {
+                    report,
+                    blueprint: Some(checked.blueprint),
+                })
+            }
+            Err(error) => {
+                let NeedsHub(remote) = error.downcast()?;
+                Ok(on_the_hub(&remote))
+            }
+        }
+    }
+
+    /// With no files to tell the family by, the settings have to suit one of the plugins.
+    fn check_settings_suit_a_plugin(&self, name: &str) -> Result<()> {
+        let plugins = match self.named_plugin(name)? {
+            Some(plugin) => vec![plugin],
+            None => self.finder.all().collect(),
+        };
+        let mut first_error = None;
+        for plugin in &plugins {
+            let Err(error) = self.settings(name, plugin) else {
+                return Ok(());
+            };
+            first_error.get_or_insert(error);
+        }
+        Err(first_error.unwrap_or(anyhow!("no plugin was found")))
+    }
+
     /// Checks a model, with every one of its separate voices.
-    fn check_thoroughly(&self, name: &'a str) -> Result<Checked<'a>> {
+    fn check_thoroughly(&self, name: &'a str) -> Result<CheckedModel<'a>> {
         let opened = self.open(name)?;
         for index in 1..opened.voices.len() {
             self.check_opened(opened.clone(), Some(index))?;
@@ -315,7 +324,7 @@ impl<'a> Loader<'a> {
     }
 
     /// `voice` is an index into the model's separate voices.
-    fn check_opened(&self, opened: Opened<'a>, voice: Option<usize>) -> Result<Checked<'a>> {
+    fn check_opened(&self, opened: Opened<'a>, voice: Option<usize>) -> Result<CheckedModel<'a>> {
         let Opened {
             name,
             plugin,
@@ -375,17 +384,13 @@ impl<'a> Loader<'a> {
             }
         }
         checkpoint.record_downloads();
-        let (profiles, blueprint) = (self.profiles(&blueprint)?, Arc::new(blueprint));
+        let blueprint = Arc::new(blueprint);
         let fingerprint = Fingerprint {
             settings: [&["models", name][..], &["onnx"]].map(|keys| self.deploy.source.value(keys)),
             plugin: plugin.stamp.clone(),
             files: checkpoint.stamps(),
-            profiles: profiles
-                .iter()
-                .map(|(name, it)| (name.clone(), it.hash.clone(), it.transcript.clone()))
-                .collect(),
         };
-        Ok(Checked {
+        Ok(CheckedModel {
             name,
             fingerprint,
             separate_voices: voices,
@@ -399,19 +404,7 @@ impl<'a> Loader<'a> {
             table,
             networks,
             route,
-            profiles,
         })
-    }
-
-    /// The voices folder may itself be one of vLLM-Omni's.
-    fn profiles(&self, blueprint: &Blueprint) -> Result<Vec<(String, Reference)>> {
-        let Some(cloning) = &blueprint.offer.cloning else {
-            return Ok(Vec::new());
-        };
-        let own = Some(self.deploy.voices_dir())
-            .filter(|folder| folder.join(profiles::MANIFEST).exists());
-        let folder = self.deploy.server.custom_voice_dir.clone().or(own);
-        folder.map_or(Ok(Vec::new()), |folder| profiles::load(&folder, cloning))
     }
 
     fn settings(&self, name: &str, plugin: &Plugin) -> Result<Settings> {
@@ -481,7 +474,7 @@ impl<'a> Loader<'a> {
         let own = model.stages.get(stage).cloned().unwrap_or_default();
         let (backend, keys) = self.backends(name, stage);
         let available: Vec<_> = self
-            .parts
+            .registry
             .gpus
             .iter()
             .map(|kind| kind.name)
@@ -524,8 +517,8 @@ impl<'a> Loader<'a> {
     }
 }
 
-impl Checked<'_> {
-    pub fn load(self, placer: &mut Placer, voices: &Arc<Voices>) -> Result<Model> {
+impl CheckedModel<'_> {
+    pub fn load(self, placer: &mut Placer) -> Result<StageGroup> {
         let Self {
             name,
             blueprint,
@@ -555,30 +548,15 @@ impl Checked<'_> {
         if let Some(seconds) = self.config.unload_after_seconds {
             usage.unload_when_idle(name, &stages, Duration::from_secs(seconds.get() as u64))?;
         }
-        Ok(Model {
-            offer: blueprint.offer.clone(),
-            name: name.into(),
-            checkpoint: self.config.checkpoint.clone(),
-            request_fields: self.plugin.description.request_fields,
-            blueprint,
-            instance,
-            route: self.route,
-            stages,
-            clones: voices.clone(),
-            profiles: self.profiles.into(),
-            inventions: Arc::default(),
-            usage,
-            files: self.fingerprint.files.into(),
-            separate_voices: None,
-            joined: Vec::new(),
-            joint: None,
-            pinned: None,
-            capacity: None,
+        let model = LoadedModel {
             plugin_name: self.plugin.description.name,
-            longest_utterance: self
-                .config
-                .max_utterance_characters
-                .map_or(LONGEST_UTTERANCE, usize::from),
-        })
+            blueprint,
+            request_fields: self.plugin.description.request_fields,
+            files: self.fingerprint.files,
+            instance,
+            stages,
+            usage,
+        };
+        Ok(StageGroup::whole(model, self.route))
     }
 }

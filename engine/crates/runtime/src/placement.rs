@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -12,23 +12,20 @@ use plugin_api::{Blueprint, NetworkId, ProgramId, StageId};
 use crate::devices::{Device, Devices};
 use crate::packing::{NetworkFiles, Packing, Sessions};
 use crate::plugin::Plugin;
-use crate::schedule::{Callable, Driver, Inbox, Limits, Room, Stage, lock};
-use crate::{Parts, selftest};
+use crate::scheduler::{Callable, KvBudget, Limits, Stage};
+use crate::schedulers::Schedulers;
+use crate::{Registry, selftest};
 use descant_checkpoint::WeightTable;
 use descant_config::{Backends, Deploy, Kernels, StageConfig};
 
 const DEFAULT_CACHE_BYTES: usize = 256 << 20;
 const DEFAULT_WEIGHT_CACHE_BYTES: usize = 16 << 30;
 
-/// The devices that have a driver. An engine shares the list with those that reloads make of it, and it grows when a
-/// stage is placed on a new device.
-pub type Drivers = Arc<Mutex<Vec<(Device, Arc<Driver>)>>>;
-
 pub struct Placer<'a> {
     deploy: &'a Deploy,
-    parts: &'a Parts,
+    registry: &'a Registry,
     devices: Devices<'a>,
-    drivers: Drivers,
+    schedulers: Schedulers,
     /// By device, plugin, precision, and whether kernels and capture are on.
     checks: HashMap<(String, String, Precision, [bool; 2]), plugin_api::Result<()>>,
 }
@@ -50,11 +47,11 @@ pub struct Wanted<'a> {
 
 impl<'a> Placer<'a> {
     /// A list of backends of which none opens is an error now, before a checkpoint is downloaded.
-    /// `drivers` are those that are already running.
-    pub fn new(deploy: &'a Deploy, parts: &'a Parts, drivers: Drivers) -> Result<Self> {
-        let mut devices = Devices::new(deploy, parts);
-        for (device, _) in lock(&drivers).iter() {
-            devices.adopt(device.clone());
+    /// `schedulers` are those that are already running.
+    pub fn new(deploy: &'a Deploy, registry: &'a Registry, schedulers: Schedulers) -> Result<Self> {
+        let mut devices = Devices::new(deploy, registry);
+        for device in schedulers.devices() {
+            devices.adopt(device);
         }
         for model in deploy.models.values() {
             let own: Vec<_> = model
@@ -77,15 +74,15 @@ impl<'a> Placer<'a> {
         }
         Ok(Self {
             deploy,
-            parts,
+            registry,
             devices,
-            drivers,
+            schedulers,
             checks: HashMap::new(),
         })
     }
 
     /// Where a stage's networks can replace its programs, `onnx` takes its turn in the list of backends.
-    pub fn place(&mut self, mut wanted: Wanted) -> Result<Stage> {
+    pub(crate) fn place(&mut self, mut wanted: Wanted) -> Result<Stage> {
         if !wanted.blueprint.stages[wanted.id.0].networks_replace_programs {
             return self.load_stage(wanted);
         }
@@ -135,7 +132,7 @@ impl<'a> Placer<'a> {
             owner: format!("{model_name}: {}", blueprint.stages[id.0].name),
             paths: own.collect(),
             settings: self.deploy.onnx_settings(&config),
-            open: self.parts.onnx,
+            open: self.registry.onnx,
         };
         let networks = if is_deferred {
             Sessions::new()
@@ -162,7 +159,7 @@ impl<'a> Placer<'a> {
             gpu,
         };
         let expose = |(_, program): &mut (_, Program)| {
-            self.parts
+            self.registry
                 .tap
                 .as_ref()
                 .map_or(Vec::new(), |_| program.expose_labelled())
@@ -208,7 +205,7 @@ impl<'a> Placer<'a> {
                     .map(|bytes| bytes.0)
                     .or(wanted)
                     .unwrap_or(DEFAULT_CACHE_BYTES),
-                weight_cache: weight_cache(self.deploy, self.parts),
+                weight_cache: weight_cache(self.deploy, self.registry),
             };
             let mut runner = packing.empty_runner();
             if !is_deferred {
@@ -269,15 +266,16 @@ impl<'a> Placer<'a> {
                 .enumerate()
                 .map(callable)
                 .collect(),
-            inbox: self.inbox(&device)?,
-            tap: self.parts.tap.clone(),
+            scheduler: self.schedulers.handle_for(&device)?,
+            tap: self.registry.tap.clone(),
             networks: networks.into(),
             runner: runner.into(),
-            sources: (packing, files),
+            packing,
+            network_files: files,
             is_loaded: (!is_deferred).into(),
             waits_for_clips,
-            claimed: Default::default(),
-            room: Room::new(
+            claimed_keys: Default::default(),
+            kv_budget: KvBudget::new(
                 config
                     .lane_memory
                     .map_or(memory(backend) / 3, |bytes| bytes.0),
@@ -286,25 +284,14 @@ impl<'a> Placer<'a> {
             stats: Default::default(),
         })
     }
-
-    fn inbox(&mut self, device: &Device) -> Result<Inbox> {
-        let mut drivers = lock(&self.drivers);
-        if let Some((_, driver)) = drivers.iter().find(|(known, _)| known.name == device.name) {
-            return Ok(driver.inbox.clone());
-        }
-        let driver = Driver::start(&device.name)?;
-        let inbox = driver.inbox.clone();
-        drivers.push((device.clone(), driver.into()));
-        Ok(inbox)
-    }
 }
 
-fn weight_cache(deploy: &Deploy, parts: &Parts) -> Option<WeightCache> {
+fn weight_cache(deploy: &Deploy, registry: &Registry) -> Option<WeightCache> {
     let limit = deploy
         .server
         .weight_cache
         .map_or(DEFAULT_WEIGHT_CACHE_BYTES, |bytes| bytes.0);
-    let folder = parts.cache_folder.as_ref()?.join("weights");
+    let folder = registry.cache_folder.as_ref()?.join("weights");
     (limit > 0).then_some(WeightCache { folder, limit })
 }
 

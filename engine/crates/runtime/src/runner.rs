@@ -31,7 +31,7 @@ pub(crate) struct Kept {
 }
 
 /// One sequence of a batch. No two share a lane.
-pub struct Job {
+pub struct BatchItem {
     pub lane: usize,
     pub inputs: Vec<Rows>,
     /// False in all but the last slice of a call.
@@ -160,7 +160,7 @@ impl Runner {
     }
 
     /// Each job's outputs. A job that fails does not harm the others, and leaves its lane fit only to be closed.
-    pub fn run(&mut self, index: usize, jobs: &[Job]) -> Vec<Result<Vec<Rows>>> {
+    pub fn run(&mut self, index: usize, jobs: &[BatchItem]) -> Vec<Result<Vec<Rows>>> {
         self.run_while(index, jobs, &|| true)
     }
 
@@ -168,7 +168,7 @@ impl Runner {
     pub fn run_while(
         &mut self,
         index: usize,
-        jobs: &[Job],
+        jobs: &[BatchItem],
         is_wanted: &dyn Fn() -> bool,
     ) -> Vec<Result<Vec<Rows>>> {
         let program = &self.programs[index];
@@ -176,7 +176,7 @@ impl Runner {
         let rewinds: Vec<_> = looking_ahead
             .map(|job| (job, self.lanes.get(job.lane).lengths.clone()))
             .collect();
-        let mut prepare = |job: &Job| {
+        let mut prepare = |job: &BatchItem| {
             program.steps(&job.inputs)?;
             let lengths = &self.lanes.get(job.lane).lengths;
             let extents = Extents::measure(

@@ -9,7 +9,7 @@ use plugin_api::random::Stream;
 use plugin_api::weights::{Recipe, Weight};
 use plugin_api::{Error, Result, WeightFormat, WeightId, require};
 
-use crate::{Job, Runner};
+use crate::{BatchItem, Runner};
 use descant_checkpoint::WeightTable;
 
 pub struct WeightLoader<'a> {
@@ -132,7 +132,7 @@ impl WeightLoader<'_> {
             },
         );
         runner.compile(Program::new(&self.setup.model, graph, traits)?.into(), self)?;
-        let job = Job {
+        let job = BatchItem {
             lane: runner.open_lane(),
             inputs: Vec::new(),
             is_final: true,

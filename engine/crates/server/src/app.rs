@@ -1,16 +1,17 @@
 //! What all connections share.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use axum::http::StatusCode;
-use descant_runtime::Engine;
+use descant_session::Engine;
+use descant_session::pool::SHORT_JOBS;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use crate::Settings;
-use crate::chat::Transcripts;
 use crate::error::ApiError;
 use crate::metrics::Metrics;
+use crate::transcripts::Transcripts;
 
 pub struct App {
     pub settings: Settings,
@@ -21,6 +22,8 @@ pub struct App {
     pub connections: Count,
     /// The bytes of bodies and whole replies that are held in memory.
     pub buffered: Count,
+    /// Where sessions run. They stretch and encode audio, which must stay off the network threads.
+    pub session_threads: Handle,
     pub on_fault: Box<dyn Fn() + Send + Sync>,
     engine: RwLock<Result<Arc<Engine>, Absence>>,
     phase: watch::Sender<Phase>,
@@ -45,7 +48,11 @@ pub enum Phase {
 }
 
 impl App {
-    pub fn new(settings: Settings, on_fault: Box<dyn Fn() + Send + Sync>) -> Self {
+    pub fn new(
+        settings: Settings,
+        session_threads: Handle,
+        on_fault: Box<dyn Fn() + Send + Sync>,
+    ) -> Self {
         Self {
             settings,
             metrics: Metrics::default(),
@@ -53,6 +60,7 @@ impl App {
             work: Count::default(),
             connections: Count::default(),
             buffered: Count::default(),
+            session_threads,
             on_fault,
             engine: RwLock::new(Err(Absence::Starting)),
             phase: watch::Sender::new(Phase::Serving),
@@ -89,14 +97,10 @@ impl App {
         self: &Arc<Self>,
         work: impl FnOnce(&Arc<Self>) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let (app, span) = (self.clone(), tracing::Span::current());
-        let done = tokio::task::spawn_blocking(move || span.in_scope(|| work(&app)));
-        match tokio::time::timeout(self.settings.reply_timeout, done).await {
-            Ok(Ok(result)) => result,
-            Ok(Err(_)) => Err(ApiError::new(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                "the request's handler panicked",
-            )),
+        let app = self.clone();
+        let job = SHORT_JOBS.run(move || work(&app));
+        match tokio::time::timeout(self.settings.reply_timeout, job).await {
+            Ok(outcome) => outcome,
             Err(_) => Err(self.reply_timed_out()),
         }
     }
@@ -186,9 +190,5 @@ impl Drop for Counted {
 
 /// It cannot be guessed.
 pub fn new_id(prefix: &str) -> String {
-    format!(
-        "{prefix}{:016x}{:016x}",
-        RandomState::new().hash_one(0),
-        RandomState::new().hash_one(1)
-    )
+    format!("{prefix}{}", uuid::Uuid::new_v4().simple())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::http::StatusCode;
-use descant_runtime::Model;
+use descant_session::Model;
 use futures_util::StreamExt;
 use plugin_api::Error;
 use serde_json::{Map, Value};
@@ -94,6 +94,12 @@ impl Charge {
         self.in_request.resize_within(bytes, usize::MAX);
         Ok(())
     }
+
+    /// Counts memory that is in use already, even beyond the budget. New requests are then refused.
+    pub fn resize_unchecked(&mut self, bytes: usize) {
+        self.in_server.resize_within(bytes, usize::MAX);
+        self.in_request.resize_within(bytes, usize::MAX);
+    }
 }
 
 impl Buffer {
@@ -121,11 +127,14 @@ impl Buffer {
     /// Without its nulls, which mean that a field is absent. It may take a while.
     pub fn into_object(mut self) -> Result<(Object, Charge), ApiError> {
         let bad = |problem: String| ApiError::bad(format!("it must be a JSON object: {problem}"));
-        let text =
-            descant_text::file::decode(&self.bytes).map_err(|error| bad(error.to_string()))?;
+        // Some Windows tools begin even a JSON body with a byte order mark.
+        let json = self
+            .bytes
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&self.bytes);
         self.charge
-            .grow(count_values(&text).map_err(bad)? * size_of::<Value>())?;
-        match serde_json::from_str(&text).map_err(|error| bad(error.to_string()))? {
+            .grow(count_values(json).map_err(bad)? * size_of::<Value>())?;
+        match serde_json::from_slice(json).map_err(|error| bad(error.to_string()))? {
             Value::Object(fields) => Ok((without_nulls(fields), self.charge)),
             _ => Err(bad("it is another kind of value".into())),
         }
@@ -186,8 +195,9 @@ pub async fn read(app: &Arc<App>, body: Body, limit: usize) -> Result<Buffer, Ap
 }
 
 /// Before it is parsed, when a value of two bytes would become one of seventy.
-fn count_values(json: &str) -> Result<usize, String> {
-    let (mut values, mut depth, mut is_in_string, mut bytes) = (0, 0usize, false, json.bytes());
+fn count_values(json: &[u8]) -> Result<usize, String> {
+    let (mut values, mut depth, mut is_in_string, mut bytes) =
+        (0, 0usize, false, json.iter().copied());
     while let Some(byte) = bytes.next() {
         match (is_in_string, byte) {
             (_, b'"') => is_in_string = !is_in_string,
@@ -231,12 +241,9 @@ mod tests {
     #[test]
     fn what_is_inside_a_string_is_no_structure() {
         assert_eq!(
-            count_values(&format!(
-                r#"{{"a": "\"{}\\", "b": [1, 2]}}"#,
-                "[,".repeat(100)
-            )),
+            count_values(format!(r#"{{"a": "\"{}\\", "b": [1, 2]}}"#, "[,".repeat(100)).as_bytes()),
             Ok(6)
         );
-        assert!(count_values(&"[".repeat(64)).is_ok() && count_values(&"[".repeat(65)).is_err());
+        assert!(count_values(&[b'['; 64]).is_ok() && count_values(&[b'['; 65]).is_err());
     }
 }

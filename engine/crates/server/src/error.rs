@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use descant_runtime::{Engine, Model};
+use descant_session::{Engine, Model, ModelKind};
 use plugin_api::{Error, ErrorKind};
 use serde_json::{Value, json};
 
@@ -54,20 +54,20 @@ impl ApiError {
     }
 }
 
-/// The model that a request names, or else the default one that speaks or `chats`.
+/// The model that a request names, or else the default one of this kind.
 pub fn find_model<'a>(
     engine: &'a Engine,
     name: Option<&str>,
-    chats: bool,
+    kind: ModelKind,
 ) -> Result<&'a Model, ApiError> {
     let Some(name) = name.filter(|name| !name.is_empty()) else {
-        return Ok(engine.default_model(chats));
+        return Ok(engine.default_model(kind));
     };
     if let Some(fault) = engine.unavailable.get(name) {
         return Err(ApiError::busy(format!("{name} did not load: {fault}")));
     }
     engine
-        .model_called(name, chats)
+        .model_called(name, kind)
         .map(|model| &**model)
         .ok_or_else(|| {
             let error = Error::not_one_of(

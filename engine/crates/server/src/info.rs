@@ -26,12 +26,12 @@ impl App {
     /// Why it needs a restart.
     fn hopelessness(&self) -> Option<&'static str> {
         let engine = self.engine().ok()?;
-        if engine.has_failed_scheduler() {
+        if engine.schedulers().has_failed() {
             // The panic may have failed no request, and then nothing else has started the recovery.
             (self.on_fault)();
             return Some("failed");
         }
-        (engine.longest_step() > self.settings.reply_timeout).then_some("stuck")
+        (engine.schedulers().longest_step() > self.settings.reply_timeout).then_some("stuck")
     }
 }
 

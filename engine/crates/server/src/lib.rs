@@ -1,6 +1,6 @@
 //! The network's side, the same for every model. It sees requests, text and audio, and no graphs.
 //!
-//! Every protocol that speaks a text starts a [`job::Job`], and differs only in how it frames the job's pieces.
+//! Every protocol starts a [`job::Reply`], and differs only in how it frames the job's pieces.
 
 mod app;
 mod audio_json;
@@ -10,17 +10,19 @@ mod error;
 mod gate;
 mod hosts;
 mod info;
-mod job;
 mod metrics;
 mod net;
 mod page;
+mod reply;
 mod sessions;
 mod settings;
 mod speech;
+mod transcripts;
 mod voices;
 pub mod wyoming_frames;
 
 use std::net::TcpListener;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use app::{App, Phase};
@@ -28,13 +30,16 @@ use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{Method, StatusCode, Uri};
 use axum::routing::{delete, get, post};
-use descant_runtime::Engine;
+use descant_session::Engine;
+use descant_session::pool::{LONG_JOBS, SHORT_JOBS};
 use error::ApiError;
 pub use settings::Settings;
 use tokio::runtime::{Builder, Handle};
 
-/// Each request that speaks has one, which mostly sleeps. The limits on connections and queues are what bound them.
-const MOST_BLOCKING_THREADS: usize = 16_384;
+/// The network threads only move bytes. The cores are for the kernels.
+const NETWORK_THREADS: usize = 2;
+/// The threads that stretch and encode audio: one for each core, within this range.
+const SESSION_THREADS: RangeInclusive<usize> = 2..=8;
 
 #[derive(Clone)]
 pub struct Server {
@@ -50,19 +55,15 @@ impl Server {
         settings: Settings,
         on_fault: impl Fn() + Send + Sync + 'static,
     ) -> std::io::Result<Self> {
-        let mut builder = Builder::new_multi_thread();
-        // The workers only move bytes. The cores are for the kernels.
-        builder
-            .worker_threads(2)
-            .max_blocking_threads(MOST_BLOCKING_THREADS)
-            .thread_name("http")
-            .enable_all();
-        // It serves until the process ends, and dropping it would wait for its threads.
-        let runtime = Box::leak(Box::new(builder.build()?)).handle().clone();
-        let (app, _entered) = (
-            Arc::new(App::new(settings, Box::new(on_fault))),
-            runtime.enter(),
-        );
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let session_count = cores.clamp(*SESSION_THREADS.start(), *SESSION_THREADS.end());
+        let session_threads = start_threads("session", session_count)?;
+        let runtime = start_threads("http", NETWORK_THREADS)?;
+        SHORT_JOBS.start();
+        LONG_JOBS.start();
+
+        let app = Arc::new(App::new(settings, session_threads, Box::new(on_fault)));
+        let _entered = runtime.enter();
         let routes = routes(&app);
         net::accept(&app, http, move |app, socket| {
             net::serve_http(app, socket, routes.clone())
@@ -103,6 +104,16 @@ impl Server {
                 .is_ok()
         })
     }
+}
+
+fn start_threads(name: &str, count: usize) -> std::io::Result<Handle> {
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(count)
+        .thread_name(name)
+        .enable_all()
+        .build()?;
+    // The threads serve until the process ends, and dropping the runtime would wait for them.
+    Ok(Box::leak(Box::new(runtime)).handle().clone())
 }
 
 fn routes(app: &Arc<App>) -> Router {

@@ -9,7 +9,8 @@ use axum::extract::{FromRequest, Multipart, Path, Query, Request, State};
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use descant_config::VoiceList;
-use descant_runtime::voices::{About, NewVoice, VoiceDetails};
+use descant_session::voices::{NewVoice, StoredVoice};
+use descant_session::{ModelKind, VoiceDetails};
 use plugin_api::Error;
 use serde_json::{Value, json};
 
@@ -18,7 +19,7 @@ use crate::body::{self, MAX_BODY_BYTES};
 use crate::error::{ApiError, find_model};
 use crate::gate::Keyless;
 
-fn described(about: &About) -> Value {
+fn described(about: &StoredVoice) -> Value {
     let is_direct = !about.embedding.is_empty();
     let mut voice = json!({
         "id": about.name, "name": about.name, "consent": about.consent.as_deref().unwrap_or(""),
@@ -44,8 +45,12 @@ pub async fn list(
     let list =
         move |app: &Arc<App>| {
             let engine = app.engine()?;
-            let model = find_model(&engine, query.get("model").map(String::as_str), false)?;
-            let stored = engine.voices.store.list()?;
+            let model = find_model(
+                &engine,
+                query.get("model").map(String::as_str),
+                ModelKind::Speech,
+            )?;
+            let stored = engine.voice_store().list()?;
             let names = model.voices(&stored);
             let details = Vec::from_iter(names.iter().map(|name| {
             let VoiceDetails { languages, sample_rate } = model.voice_details(name);
@@ -80,9 +85,7 @@ pub async fn add(State(app): State<Arc<App>>, request: Request) -> Result<Json<V
         ApiError::bad("the body must be multipart/form-data, with `name` and `audio_sample`")
     })?;
     let (voice, engine) = (read_form(form, max_bytes).await?, app.engine()?);
-    let (about, warning) = app
-        .blocking(move |_| Ok(engine.voices.add(voice, engine.models())?))
-        .await?;
+    let (about, warning) = app.blocking(move |_| Ok(engine.add_voice(voice)?)).await?;
     let mut body = json!({
         "success": true, "voice": described(&about),
         "id": about.name, "object": "audio.voice", "name": about.name, "type": "audio_sample",
@@ -101,7 +104,7 @@ pub async fn remove(
     let Path(name) = name.map_err(|_| Error::invalid("name", "is not UTF-8"))?;
     let doomed = name.clone();
     if !app
-        .blocking(move |app| Ok(app.engine()?.voices.store.remove(&doomed)?))
+        .blocking(move |app| Ok(app.engine()?.voice_store().remove(&doomed)?))
         .await?
     {
         return Err(ApiError::new(

@@ -4,7 +4,7 @@ use anyhow::Error;
 
 /// A plugin cannot be used, or the ports of two do not fit. The other models are served without it.
 #[derive(Debug)]
-pub(crate) struct PluginFault(pub Error);
+pub struct PluginFault(pub Error);
 
 impl std::fmt::Display for PluginFault {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {

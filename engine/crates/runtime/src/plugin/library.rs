@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Mutex;
 
 use abi_stable::StableAbi;
 use abi_stable::abi_stability::abi_checking::check_layout_compatibility;
@@ -12,17 +11,17 @@ use abi_stable::library::AbiHeaderRef;
 use anyhow::{Context, Result, anyhow, bail};
 use descant_checkpoint::formats::FileStamp;
 use libloading::Library;
+use parking_lot::Mutex;
 use plugin_api::abi::{HEADER_SYMBOL, PluginRef};
 
 use super::private_copy;
-use crate::schedule::lock;
 
 /// Each version of a file is opened once. `abi_stable`'s own loader is not used: it gives the first plugin for every
 /// path, and refuses older plugins.
 pub fn open(path: &Path) -> Result<(PluginRef, FileStamp)> {
     static LOADED: Mutex<BTreeMap<FileStamp, &Library>> = Mutex::new(BTreeMap::new());
     let stamp = FileStamp::of(path)?;
-    let mut loaded = lock(&LOADED);
+    let mut loaded = LOADED.lock();
     let library = match loaded.get(&stamp) {
         Some(library) => library,
         // Never unloaded: its code may be on a stack, or behind a destructor, for as long as the process lives.

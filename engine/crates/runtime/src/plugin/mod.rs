@@ -8,5 +8,5 @@ mod search;
 
 pub use calls::Plugin;
 pub(crate) use calls::{Instance, PluginTask};
-pub(crate) use fault::PluginFault;
+pub use fault::PluginFault;
 pub use search::{Finder, open};

@@ -12,10 +12,7 @@ use plugin_api::{Blueprint, Error, Result, WeightFormat};
 pub use table::cases;
 pub use trial::{Outcome, Trial, snr};
 
-use crate::Parts;
-use crate::load::Loader;
 use crate::plugin::Plugin;
-use descant_config::Deploy;
 
 /// Every tile height, several pages and several bands of rows. All are even, for the cases that halve the rate.
 const LENGTHS: &[usize] = &[8, 10, 14, 22, 38, 420];
@@ -91,15 +88,6 @@ pub fn examples(plugin: &Plugin) -> impl Iterator<Item = Case> {
         functions: plugin.functions(),
         lengths: LENGTHS,
     })
-}
-
-/// The custom ops of every plugin that the deployment names or could find.
-pub fn plugin_cases(deploy: &Deploy, parts: &Parts) -> anyhow::Result<Vec<Case>> {
-    Ok(Loader::for_plugins(deploy, parts)?
-        .plugins()?
-        .iter()
-        .flat_map(examples)
-        .collect())
 }
 
 /// A few short cases that between them use the hot kernels, as a stage with this setup would.

@@ -10,7 +10,7 @@ use plugin_api::{Data, Error, Result, Rows, WeightFormat, WeightId, require};
 
 use super::{Calls, Case};
 use crate::weight_loader::WeightLoader;
-use crate::{Job, Runner};
+use crate::{BatchItem, Runner};
 
 pub struct Trial<'a> {
     pub backend: &'a dyn Backend,
@@ -188,7 +188,7 @@ fn run(
         }
         let job = |&at: &usize| {
             let (rows, is_step) = (inputs[at].len(), case.calls == Calls::Steps);
-            Job {
+            BatchItem {
                 lane: lanes[at],
                 inputs: vec![inputs[at].slice(done..end.min(rows))],
                 is_final: end >= rows || is_step,

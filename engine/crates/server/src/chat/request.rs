@@ -1,8 +1,9 @@
-//! The body of a chat request, in OpenAI's and vLLM-Omni's spelling. The runtime reads the messages.
+//! The body of a chat request, in OpenAI's and vLLM-Omni's spelling.
 
 use descant_audio::Format;
 use descant_config::ChatShape;
-use descant_runtime::Speech;
+use descant_session::Request;
+use descant_session::request::Files;
 use plugin_api::describe::FieldType;
 use plugin_api::{Error, Field, Fields};
 use serde_json::{Map, Value, json};
@@ -10,28 +11,27 @@ use serde_json::{Map, Value, json};
 use crate::app::App;
 use crate::body::{Object, flatten};
 use crate::error::ApiError;
+use crate::speech::request::encoding;
 
-pub struct ChatBody {
-    pub model: Option<String>,
-    pub wishes: Wishes,
-    pub speech: Speech,
+pub struct ChatRequest {
+    pub request: Request,
+    pub style: ReplyStyle,
 }
 
-/// How the reply is to be written.
-pub struct Wishes {
+/// How the reply's JSON is to be written.
+pub struct ReplyStyle {
+    /// OpenAI's layout, and not vLLM-Omni's.
     pub is_openai: bool,
-    pub is_streamed: bool,
     pub streams_usage: bool,
-    /// `None` for text alone.
-    pub audio: Option<Format>,
+    /// `None` for a reply of text alone.
+    pub audio_format: Option<Format>,
 }
 
-impl ChatBody {
+impl ChatRequest {
     pub fn read(fields: Object, app: &App) -> Result<Self, ApiError> {
         let (mut fields, shape) = (flatten(fields)?, app.settings.chat_shape);
         refuse_what_is_not_done(&fields)?;
         let schema = [
-            Field::new("model", FieldType::Text),
             Field::new("stream", FieldType::Flag),
             Field::count("max_tokens", 1),
             Field::count("max_completion_tokens", 1),
@@ -63,27 +63,33 @@ impl ChatBody {
         {
             fields.insert("modalities".into(), json!(["text", "audio"]));
         }
-        let wants_audio = fields
-            .get("modalities")
-            .and_then(Value::as_array)
-            .is_some_and(|names| names.contains(&"audio".into()));
-        let wishes = Wishes {
-            is_openai,
-            is_streamed: own.flag("stream") == Some(true),
-            streams_usage: fields
-                .get("stream_options")
-                .is_some_and(|options| options["include_usage"] == true),
-            audio: wants_audio.then(|| format(&audio["format"])).transpose()?,
-        };
-        let speech = Speech {
-            text: String::new(),
-            fields,
-            incremental: wishes.is_streamed,
-        };
+        let streams_usage = fields
+            .get("stream_options")
+            .is_some_and(|options| options["include_usage"] == true);
+
+        let mut request = Request::chat(fields)?;
+        request.is_streamed = own.flag("stream") == Some(true);
+        let mut audio_format = None;
+        if request.wants_audio() {
+            let format = format(&audio["format"])?;
+            // OpenAI's chunks join into one file. Each of vLLM-Omni's is a file of its own, except
+            // that bare PCM joins by itself, and its rate is best changed over all chunks.
+            let is_file_per_chunk = request.is_streamed && !is_openai && format != Format::Pcm;
+            let files = if is_file_per_chunk {
+                Files::PerChunk
+            } else {
+                Files::One
+            };
+            request.encoding = Some(encoding(format, None, files));
+            audio_format = Some(format);
+        }
         Ok(Self {
-            model: own.text("model").map(String::from),
-            wishes,
-            speech,
+            request,
+            style: ReplyStyle {
+                is_openai,
+                streams_usage,
+                audio_format,
+            },
         })
     }
 }
@@ -134,7 +140,7 @@ fn fill_in_transcripts(messages: &mut Value, app: &App) -> Result<(), Error> {
             && message["audio"]["transcript"].is_null()
         {
             let unknown = "is not known to this server; send that reply's transcript as `content`";
-            let transcript = app.transcripts.lock().get(id).cloned();
+            let transcript = app.transcripts.get(id);
             message["content"] = transcript
                 .ok_or_else(|| Error::invalid(&format!("messages[{index}].audio.id"), unknown))?
                 .into();

@@ -22,10 +22,10 @@ type Figure<T> = (&'static str, &'static str, fn(&StageStats) -> T);
 /// Of the stage that has the most.
 const OF_MODELS: [Figure<usize>; 2] = [
     ("running", "Requests that have a place", |stats| {
-        stats.running
+        stats.gauges.running
     }),
     ("waiting", "Requests that wait for a place", |stats| {
-        stats.waiting
+        stats.gauges.waiting
     }),
 ];
 
@@ -33,22 +33,22 @@ const STAGE_GAUGES: [Figure<usize>; 4] = [
     (
         "descant_lanes_in_use",
         "Sequences whose state requests hold",
-        |stats| stats.lanes,
+        |stats| stats.gauges.lanes,
     ),
     (
         "descant_pages_in_use",
         "Pages of KV caches, with those of cached voices",
-        |stats| stats.pages,
+        |stats| stats.gauges.pages,
     ),
     (
         "descant_cache_bytes",
         "What is cached of voices and prompts",
-        |stats| stats.cached_bytes,
+        |stats| stats.gauges.cached_bytes,
     ),
     (
         "descant_reserved_bytes",
         "What requests have reserved for their lanes",
-        |stats| stats.reserved_bytes,
+        |stats| stats.gauges.reserved_bytes,
     ),
 ];
 
@@ -56,17 +56,17 @@ const STAGE_COUNTERS: [Figure<f64>; 3] = [
     (
         "descant_stage_busy_seconds",
         "The time in a stage's calls",
-        |stats| stats.busy.as_secs_f64(),
+        |stats| stats.counters.busy.as_secs_f64(),
     ),
     (
         "descant_cache_hits",
         "Voices and prompts that were found in the cache",
-        |stats| stats.cache_hits as f64,
+        |stats| stats.counters.cache_hits as f64,
     ),
     (
         "descant_cache_misses",
         "Voices and prompts that had to be computed",
-        |stats| stats.cache_misses as f64,
+        |stats| stats.counters.cache_misses as f64,
     ),
 ];
 
@@ -195,11 +195,11 @@ impl Collector for Gauges {
             let buckets = Vec::from_iter(
                 (0..)
                     .map(bound)
-                    .zip(stats.batches_by_width.map(|count| count as u64)),
+                    .zip(stats.counters.batches_by_width.map(|count| count as u64)),
             );
             out.encode_histogram::<NoLabelSet>(
-                stats.sequences as f64,
-                stats.batches as u64,
+                stats.counters.sequences as f64,
+                stats.counters.batches as u64,
                 &buckets,
                 None,
             )

@@ -1,7 +1,7 @@
 //! `GET /metrics`. Labels hold only the deployment's names and fixed words, never what a client has sent.
 
 mod gauges;
-mod watch;
+mod request;
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-pub use watch::Watch;
+pub use request::RequestMetrics;
 
 use crate::app::App;
 

@@ -15,8 +15,6 @@ use crate::body::{Buffer, Object};
 use crate::error::ApiError;
 
 pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
-/// A longer message is parsed off the network's threads.
-const SHORT_MESSAGE_BYTES: usize = 64 << 10;
 
 pub type Upgrade = Result<WebSocketUpgrade, WebSocketUpgradeRejection>;
 
@@ -75,12 +73,7 @@ impl Socket {
             };
             (self.active_at, self.is_pinged) = (Instant::now(), false);
             match message.ok_or(Closed)? {
-                Ok(Message::Text(text)) if text.len() <= SHORT_MESSAGE_BYTES => {
-                    return Ok(self.parse(text.as_bytes()));
-                }
-                Ok(Message::Text(text)) => {
-                    return Ok(tokio::task::block_in_place(|| self.parse(text.as_bytes())));
-                }
+                Ok(Message::Text(text)) => return Ok(self.parse(text.as_bytes())),
                 Ok(Message::Binary(_)) => {
                     return Ok(Err(ApiError::bad("a message must be JSON in a text frame")));
                 }

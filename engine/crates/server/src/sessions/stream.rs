@@ -5,7 +5,8 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::response::Response;
 use descant_audio::Format;
-use descant_session::Split;
+use descant_session::request::{Files, Split};
+use descant_session::{ModelKind, Request};
 use plugin_api::describe::FieldType;
 use plugin_api::{Error, Field, Fields};
 use serde_json::{Value, json};
@@ -15,7 +16,8 @@ use super::utterances::{Step, Utterances};
 use crate::app::{App, Phase};
 use crate::body::{Buffer, Object};
 use crate::error::{ApiError, find_model};
-use crate::job::{Piece, Wish};
+use crate::reply::{self, ReplyEvent};
+use crate::speech::request::{encoding_of, read_speech_fields};
 use crate::speech::usage;
 
 const MESSAGES: [&str; 5] = [
@@ -30,7 +32,7 @@ struct Session {
     app: Arc<App>,
     socket: Socket,
     /// With whether its utterances are live.
-    config: Option<(Arc<Wish>, bool)>,
+    config: Option<(Arc<Request>, bool)>,
     utterances: Utterances,
     is_closing: bool,
     utterance_index: usize,
@@ -101,16 +103,16 @@ impl Session {
             ("input.text" | "input.done", None) => {
                 return Err(ApiError::bad("send `session.config` first"));
             }
-            ("input.text", Some((wish, is_live))) => {
+            ("input.text", Some((request, is_live))) => {
                 let text = fields.get("text").and_then(Value::as_str);
                 let text =
                     text.ok_or_else(|| Error::invalid("text", "is missing, or is not a string"))?;
-                self.utterances.open(wish, *is_live)?;
+                self.utterances.open(request, *is_live)?;
                 self.utterances.push(text);
             }
-            ("input.done", Some((wish, is_live))) => self
+            ("input.done", Some((request, is_live))) => self
                 .utterances
-                .open(wish, *is_live)
+                .open(request, *is_live)
                 .map(|()| self.utterances.end())?,
             ("session.close", _) => {
                 self.utterances.cancel_open();
@@ -134,13 +136,13 @@ impl Session {
 
     async fn relay(&mut self, step: Step) -> Result<(), Closed> {
         match (step, &mut self.file) {
-            (Step::Piece(Piece::Begin(heading)), _) => {
-                let Some(wish) = self.utterances.wish() else {
+            (Step::Event(ReplyEvent::FileStart(heading)), _) => {
+                let Some(request) = self.utterances.request() else {
                     return Ok(());
                 };
                 let mut start = json!({
-                    "sentence_index": self.sentences, "sentence_text": heading.text, "format": wish.format.name(),
-                    "sample_rate": heading.rate,
+                    "sentence_index": self.sentences, "sentence_text": heading.text, "format": request.encoding.map(|encoding| encoding.format.name()),
+                    "sample_rate": heading.sample_rate,
                 });
                 heading
                     .warning
@@ -148,12 +150,12 @@ impl Session {
                     .for_each(|warning| start["warning"] = warning.into());
                 self.file = Some(File {
                     bytes_sent: 0,
-                    held: (!wish.order.is_streamed).then(|| Buffer::new(&self.app)),
+                    held: (!request.is_streamed).then(|| Buffer::new(&self.app)),
                 });
                 self.say("audio.start", start).await?;
             }
             (
-                Step::Piece(Piece::Bytes(bytes)),
+                Step::Event(ReplyEvent::Bytes(bytes)),
                 Some(File {
                     held: Some(held), ..
                 }),
@@ -167,11 +169,11 @@ impl Session {
                     self.utterances.fail(error);
                 }
             }
-            (Step::Piece(Piece::Bytes(bytes)), Some(file)) => {
+            (Step::Event(ReplyEvent::Bytes(bytes)), Some(file)) => {
                 file.bytes_sent += bytes.len();
                 self.socket.send(bytes).await?;
             }
-            (Step::Piece(Piece::End(head)), Some(file)) => {
+            (Step::Event(ReplyEvent::FileEnd(head)), Some(file)) => {
                 if let Some(mut held) = file.held.take() {
                     held.overwrite_start(&head);
                     file.bytes_sent = held.bytes.len();
@@ -179,7 +181,7 @@ impl Session {
                 }
                 self.end_file(json!({"error": false})).await?;
             }
-            (Step::Piece(Piece::Done(summary)), _) => {
+            (Step::Event(ReplyEvent::Done(summary)), _) => {
                 self.ending
                     .insert("finish_reason".into(), summary.finish.reason.name().into());
                 self.ending.insert("usage".into(), usage(summary.finish));
@@ -188,7 +190,7 @@ impl Session {
                         .insert("warnings".into(), summary.warnings.messages().into());
                 }
             }
-            (Step::Piece(_), None) => {}
+            (Step::Event(ReplyEvent::Text(_)), _) | (Step::Event(_), None) => {}
             (Step::Failed(error), file) => {
                 let is_partial = file.as_ref().is_some_and(|file| file.bytes_sent > 0);
                 self.complain(&error, is_partial).await?;
@@ -230,11 +232,11 @@ impl Session {
 }
 
 /// Gives whether to speak before the text has ended, too.
-async fn configure(app: &Arc<App>, fields: Object) -> Result<(Arc<Wish>, bool), ApiError> {
+async fn configure(app: &Arc<App>, fields: Object) -> Result<(Arc<Request>, bool), ApiError> {
     let is_streamed = Fields::checked(&[Field::new("stream_audio", FieldType::Flag)], &fields)?
         .flag("stream_audio")
         == Some(true);
-    let mut wish = Wish::read(
+    let mut request = read_speech_fields(
         fields,
         if is_streamed {
             Format::Pcm
@@ -242,19 +244,22 @@ async fn configure(app: &Arc<App>, fields: Object) -> Result<(Arc<Wish>, bool), 
             Format::Wav
         },
     )?;
-    let takes_live_text = find_model(&*app.engine()?, wish.model.as_deref(), false)?
+    let takes_live_text = find_model(&*app.engine()?, request.model.as_deref(), ModelKind::Speech)?
         .offer()
         .takes_live_text;
-    let is_live = match wish.order.split {
+    let is_live = match request.split {
         Split::Auto => is_streamed,
         Split::Never => is_streamed && takes_live_text,
         Split::Sentence | Split::Clause => true,
     };
     // Here `none` means one file, and a long text is still spoken in parts.
-    if wish.order.split == Split::Never {
-        wish.order.split = Split::Auto;
+    if request.split == Split::Never {
+        request.split = Split::Auto;
     }
-    (wish.order.is_streamed, wish.splits_files) = (is_streamed, is_live);
-    wish.check(app).await?;
-    Ok((wish.into(), is_live))
+    request.is_streamed = is_streamed;
+    if is_live {
+        encoding_of(&mut request).files = Files::PerSegment;
+    }
+    reply::check(app, request.clone()).await?;
+    Ok((request.into(), is_live))
 }

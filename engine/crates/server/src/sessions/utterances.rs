@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::future::pending;
 use std::sync::Arc;
 
-use descant_runtime::is_blank;
+use descant_session::request::{TextWriter, is_blank, live_text};
+use descant_session::{Input, Request};
 
 use crate::app::{App, Counted};
 use crate::body::Account;
 use crate::error::ApiError;
-use crate::job::{Job, Piece, Wish, check_length};
+use crate::reply::{Reply, ReplyEvent, check_length};
 
 /// A client may be this many utterances ahead of their audio.
 const MOST_QUEUED: usize = 1024;
@@ -20,10 +21,10 @@ pub struct Utterances {
 }
 
 struct Utterance {
-    wish: Arc<Wish>,
+    request: Arc<Request>,
     /// It is spoken before its text has ended.
     is_live: bool,
-    /// What the job does not have yet.
+    /// What the reply does not have yet.
     text: String,
     characters: usize,
     has_ended: bool,
@@ -33,14 +34,18 @@ struct Utterance {
 
 enum State {
     Waiting,
-    Speaking(Job),
+    /// The writer is there while more of a live text may come.
+    Speaking {
+        reply: Reply,
+        writer: Option<TextWriter>,
+    },
     Failing(ApiError),
     /// Any more of its text is dropped.
     Over,
 }
 
 pub enum Step {
-    Piece(Piece),
+    Event(ReplyEvent),
     Failed(ApiError),
     /// The last step of each utterance. It waits for the end of its text.
     Finished,
@@ -66,16 +71,16 @@ impl Utterances {
     pub fn is_speaking(&self) -> bool {
         self.queue
             .front()
-            .is_some_and(|first| matches!(first.state, State::Speaking(_)))
+            .is_some_and(|first| matches!(first.state, State::Speaking { .. }))
     }
 
     /// Of the one whose steps come next.
-    pub fn wish(&self) -> Option<&Arc<Wish>> {
-        self.queue.front().map(|first| &first.wish)
+    pub fn request(&self) -> Option<&Arc<Request>> {
+        self.queue.front().map(|first| &first.request)
     }
 
     /// Unless one is open. A refusal that concerns only this utterance comes as its step.
-    pub fn open(&mut self, wish: &Arc<Wish>, is_live: bool) -> Result<(), ApiError> {
+    pub fn open(&mut self, request: &Arc<Request>, is_live: bool) -> Result<(), ApiError> {
         if self.queue.len() >= MOST_QUEUED && !self.is_open() {
             return Err(ApiError::busy(format!(
                 "{MOST_QUEUED} utterances are already waiting on this connection"
@@ -85,9 +90,9 @@ impl Utterances {
                 .app
                 .begin_work()
                 .map_or_else(State::Failing, |_| State::Waiting);
-            let (wish, _work) = (wish.clone(), self.app.work.add(1));
+            let (request, _work) = (request.clone(), self.app.work.add(1));
             self.queue.push_back(Utterance {
-                wish,
+                request,
                 is_live,
                 text: String::new(),
                 characters: 0,
@@ -107,7 +112,7 @@ impl Utterances {
         let last = self
             .queue
             .back_mut()
-            .filter(|last| matches!(last.state, State::Waiting | State::Speaking(_)));
+            .filter(|last| matches!(last.state, State::Waiting | State::Speaking { .. }));
         let Some(last) = last.filter(|last| !last.has_ended) else {
             return;
         };
@@ -158,23 +163,29 @@ impl Utterances {
             && (first.is_live || first.has_ended)
             && !is_blank(&first.text)
         {
-            let text = (!first.is_live).then(|| std::mem::take(&mut first.text));
-            first.state = State::Speaking(Job::start(
-                &self.app,
-                Account::new(&self.app),
-                Wish::clone(&first.wish),
-                text,
-            ));
+            let mut request = Request::clone(&first.request);
+            let mut writer = None;
+            if first.is_live {
+                let (text_writer, text_reader) = live_text();
+                request.input = Input::LiveText(text_reader);
+                writer = Some(text_writer);
+            } else {
+                request.input = Input::Text(std::mem::take(&mut first.text));
+            }
+            let reply = Reply::start(&self.app, Account::new(&self.app), request);
+            first.state = State::Speaking { reply, writer };
         }
         let step = match &mut first.state {
-            State::Speaking(job) => {
-                job.push(std::mem::take(&mut first.text));
-                if first.has_ended {
-                    job.end_text();
+            State::Speaking { reply, writer } => {
+                if let Some(writer) = writer {
+                    writer.push(std::mem::take(&mut first.text));
                 }
-                match job.next().await {
-                    Ok(done @ Piece::Done(_)) => Step::Piece(done),
-                    Ok(piece) => return Step::Piece(piece),
+                if first.has_ended {
+                    *writer = None;
+                }
+                match reply.next().await {
+                    Ok(done @ ReplyEvent::Done(_)) => Step::Event(done),
+                    Ok(piece) => return Step::Event(piece),
                     Err(error) => Step::Failed(error),
                 }
             }

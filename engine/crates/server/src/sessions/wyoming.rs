@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::wyoming_frames::{Decoder, Frame};
 use axum::http::StatusCode;
 use descant_audio::Format;
-use descant_runtime::voices::{SPEAKER_MARK, VoiceDetails};
-use descant_runtime::{Engine, Model};
+use descant_session::voices::SPEAKER_MARK;
+use descant_session::{Engine, Model, ModelKind, VoiceDetails};
 use plugin_api::Error;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -17,8 +17,9 @@ use super::utterances::{Step, Utterances};
 use crate::app::{App, Phase, new_id};
 use crate::body::{Object, without_nulls};
 use crate::error::{ApiError, find_model};
-use crate::job::{Piece, Wish, ran_away};
 use crate::net::Socket;
+use crate::reply::{ReplyEvent, ran_away};
+use crate::speech::request::{encoding_of, read_speech_fields};
 
 struct Session {
     app: Arc<App>,
@@ -110,7 +111,7 @@ impl Session {
             // Within a stream it repeats the whole text, for servers that cannot stream.
             ("synthesize", true) => {}
             ("synthesize", false) => {
-                if descant_runtime::is_blank(text()?) {
+                if descant_session::request::is_blank(text()?) {
                     return Err(Error::invalid("text", "is blank").into());
                 }
                 self.open(&data, false)?;
@@ -145,7 +146,8 @@ impl Session {
         let is_separate = || {
             let engine = self.app.engine();
             engine.is_ok_and(|engine| {
-                find_model(&engine, model, false).is_ok_and(|found| found.has_separate_voice(name))
+                find_model(&engine, model, ModelKind::Speech)
+                    .is_ok_and(|found| found.has_separate_voice(name))
             })
         };
         let name = match voice["speaker"].as_str() {
@@ -157,7 +159,7 @@ impl Session {
             ("voice", name.into()),
             ("language", voice["language"].clone()),
         ];
-        let mut wish = Wish::read(
+        let mut request = read_speech_fields(
             without_nulls(
                 fields
                     .into_iter()
@@ -166,8 +168,9 @@ impl Session {
             ),
             Format::Pcm,
         )?;
-        (wish.sample_rate, wish.order.is_streamed) = (None, true);
-        self.utterances.open(&wish.into(), is_stream)?;
+        encoding_of(&mut request).sample_rate = None;
+        request.is_streamed = true;
+        self.utterances.open(&request.into(), is_stream)?;
         self.are_streams.push_back(is_stream);
         Ok(())
     }
@@ -175,20 +178,20 @@ impl Session {
     async fn relay(&mut self, step: Step) -> io::Result<()> {
         let layout = |rate| json!({"rate": rate, "width": 2, "channels": 1});
         match step {
-            Step::Piece(Piece::Begin(heading)) => {
-                self.rate = Some(heading.rate);
+            Step::Event(ReplyEvent::FileStart(heading)) => {
+                self.rate = Some(heading.sample_rate);
                 self.send(Frame::new("audio-start", layout(self.rate)))
                     .await
             }
-            Step::Piece(Piece::Bytes(payload)) => {
+            Step::Event(ReplyEvent::Bytes(payload)) => {
                 self.send(Frame {
                     payload,
                     ..Frame::new("audio-chunk", layout(self.rate))
                 })
                 .await
             }
-            Step::Piece(Piece::End(_)) => Ok(()),
-            Step::Piece(Piece::Done(summary)) => {
+            Step::Event(ReplyEvent::Text(_) | ReplyEvent::FileEnd(_)) => Ok(()),
+            Step::Event(ReplyEvent::Done(summary)) => {
                 // Before `audio-stop`, after which clients read no more.
                 if summary.has_run_away {
                     self.complain(&ran_away()).await?;
@@ -230,8 +233,8 @@ impl Session {
 /// One program, since Home Assistant reads only the first. Voices of models other than the default are `MODEL/VOICE`.
 fn info(engine: &Engine) -> Result<Frame, ApiError> {
     let (stored, default) = (
-        engine.voices.store.list()?,
-        &engine.default_model(false).name,
+        engine.voice_store().list()?,
+        &engine.default_model(ModelKind::Speech).name,
     );
     let artifact = |name: &str, maker: &str| json!({"name": name, "description": name, "attribution": {"name": maker, "url": ""}, "installed": true, "version": null});
     let voices = |model: &Arc<Model>| {

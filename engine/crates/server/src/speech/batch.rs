@@ -7,6 +7,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use descant_audio::Format;
+use descant_session::ModelKind;
 use futures_util::{StreamExt, stream};
 use plugin_api::Error;
 use serde_json::{Value, json};
@@ -17,11 +18,11 @@ use crate::app::{App, new_id};
 use crate::audio_json::AudioJson;
 use crate::body::{Account, Object, flatten, read_json, without_nulls};
 use crate::error::{ApiError, find_model};
-use crate::job::{Job, Recording, check_length};
+use crate::reply::{Reply, WholeReply, check_length};
 
 const MOST_ITEMS: usize = 32;
 
-type Outcome = Result<(Recording, Format, Option<Subtitler>), ApiError>;
+type Outcome = Result<(WholeReply, Format, Option<Subtitler>), ApiError>;
 
 pub async fn batch(State(app): State<Arc<App>>, body: Body) -> Result<Response, ApiError> {
     let body = read_json(&app, body).await?;
@@ -30,7 +31,11 @@ pub async fn batch(State(app): State<Arc<App>>, body: Body) -> Result<Response, 
         let (mut shared, mut charge) = body.into_object()?;
         let items = read_items(app, shared.remove("items"))?;
         let engine = app.engine()?;
-        let model = find_model(&engine, shared.get("model").and_then(Value::as_str), false)?;
+        let model = find_model(
+            &engine,
+            shared.get("model").and_then(Value::as_str),
+            ModelKind::Speech,
+        )?;
         // With real-time admission a batch takes one place, like any other request.
         let at_once = if model.max_streams().is_some() {
             1
@@ -89,24 +94,20 @@ async fn speak(app: &Arc<App>, account: &Account, shared: &Object, item: Object)
     fields.remove("stream_format");
     fields.insert("stream".into(), false.into());
     let SpeechRequest {
-        wish,
-        text,
+        request,
+        format,
         subtitler,
         ..
     } = SpeechRequest::read(fields)?;
-    let format = wish.format;
-    Ok((
-        Job::start(app, account.clone(), wish, Some(text))
-            .record()
-            .await?,
-        format,
-        subtitler,
-    ))
+    let reply = Reply::start(app, account.clone(), request)
+        .collect()
+        .await?;
+    Ok((reply, format, subtitler))
 }
 
 fn result(index: usize, outcome: Outcome, reply: &mut AudioJson) -> Value {
     match outcome {
-        Ok((Recording { file, summary, .. }, format, subtitler)) => {
+        Ok((WholeReply { file, summary, .. }, format, subtitler)) => {
             let audio = reply.add(file);
             let fields = json!({"index": index, "status": "success", "audio_data": audio, "media_type": format.media_type(), "error": null});
             with_summary(fields, &summary, subtitler)

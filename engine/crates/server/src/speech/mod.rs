@@ -1,4 +1,4 @@
-//! `POST /v1/audio/speech`. When a client leaves, its handler or its body is dropped, and with it the job.
+//! `POST /v1/audio/speech`. When a client leaves, its handler or its body is dropped, and with it the reply.
 
 mod batch;
 pub mod request;
@@ -12,7 +12,7 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use base64::prelude::*;
 pub use batch::batch;
 use descant_audio::Format;
-use descant_session::Summary;
+use descant_session::{AudioHeader, Summary};
 use futures_util::stream;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use plugin_api::Finish;
@@ -23,7 +23,7 @@ use crate::app::App;
 use crate::audio_json::AudioJson;
 use crate::body::read_json;
 use crate::error::ApiError;
-use crate::job::{Heading, Job, Piece, Recording, ran_away};
+use crate::reply::{Reply, ReplyEvent, WholeReply, ran_away};
 
 pub async fn speech(State(app): State<Arc<App>>, body: Body) -> Result<Response, ApiError> {
     let body = read_json(&app, body).await?;
@@ -33,24 +33,21 @@ pub async fn speech(State(app): State<Arc<App>>, body: Body) -> Result<Response,
     };
     let (
         SpeechRequest {
-            wish,
-            text,
+            request,
+            format,
             transport,
             subtitler,
         },
         charge,
     ) = app.blocking(parse).await?;
-    let (format, mut job) = (
-        wish.format,
-        Job::start(&app, charge.account().clone(), wish, Some(text)),
-    );
-    let (Heading { rate, warning, .. }, response) = match transport {
-        Transport::Whole => whole(job.record().await?, format, subtitler)?,
-        Transport::Raw => (job.begin().await?, raw(job, format)),
-        Transport::Events => (job.begin().await?, events(job, format, subtitler)),
+    let mut reply = Reply::start(&app, charge.account().clone(), request);
+    let (header, response) = match transport {
+        Transport::Whole => whole(reply.collect().await?, format, subtitler)?,
+        Transport::Raw => (reply.file_start().await?, raw(reply, format)),
+        Transport::Events => (reply.file_start().await?, events(reply, format, subtitler)),
     };
-    let layout = [("x-sample-rate", rate), ("x-channels", 1)];
-    Ok((layout, warning_header(warning), response).into_response())
+    let layout = [("x-sample-rate", header.sample_rate), ("x-channels", 1)];
+    Ok((layout, warning_header(header.warning), response).into_response())
 }
 
 /// A warning may quote the client's text, of which a header can hold only the ASCII. The rest is percent-encoded.
@@ -62,14 +59,15 @@ pub fn warning_header(warning: Option<String>) -> AppendHeaders<Option<(&'static
 }
 
 fn whole(
-    Recording {
-        heading,
+    WholeReply {
+        header,
         file,
         summary,
-    }: Recording,
+        ..
+    }: WholeReply,
     format: Format,
     subtitler: Option<Subtitler>,
-) -> Result<(Heading, Response), ApiError> {
+) -> Result<(AudioHeader, Response), ApiError> {
     let Finish {
         reason,
         input_tokens,
@@ -94,27 +92,28 @@ fn whole(
             reply.into_response(&with_summary(fields, &summary, subtitler), text)?
         }
     };
-    let heading = Heading {
+    let header = header.ok_or_else(|| plugin_api::Error::failed("the reply has no beginning"))?;
+    let header = AudioHeader {
         warning: summary.warnings.line(),
-        ..heading
+        ..header
     };
     Ok((
-        heading,
+        header,
         (counts, [("x-finish-reason", reason.name())], body).into_response(),
     ))
 }
 
 /// A failure or a runaway cuts the connection without the final chunk, which clients report.
-fn raw(job: Job, format: Format) -> Response {
-    let chunks = stream::try_unfold(job, |mut job| async {
+fn raw(reply: Reply, format: Format) -> Response {
+    let chunks = stream::try_unfold(reply, |mut reply| async {
         loop {
-            match job.next().await {
-                Ok(Piece::Bytes(bytes)) => return Ok(Some((bytes, job))),
-                Ok(Piece::Done(summary)) if summary.has_run_away => {
+            match reply.next().await {
+                Ok(ReplyEvent::Bytes(bytes)) => return Ok(Some((bytes, reply))),
+                Ok(ReplyEvent::Done(summary)) if summary.has_run_away => {
                     return Err(after_a_flush(ran_away()).await);
                 }
-                Ok(Piece::Done(_)) => return Ok(None),
-                Ok(Piece::Begin(_) | Piece::End(_)) => {}
+                Ok(ReplyEvent::Done(_)) => return Ok(None),
+                Ok(ReplyEvent::Text(_) | ReplyEvent::FileStart(_) | ReplyEvent::FileEnd(_)) => {}
                 Err(error) => return Err(after_a_flush(error).await),
             }
         }
@@ -136,17 +135,17 @@ async fn after_a_flush(error: ApiError) -> ApiError {
     error
 }
 
-fn events(job: Job, format: Format, subtitler: Option<Subtitler>) -> Response {
-    let events = stream::unfold(Some(job), move |job| async move {
-        let mut job = job?;
-        let (name, mut event, job) = loop {
-            match job.next().await {
-                Ok(Piece::Begin(_) | Piece::End(_)) => {}
-                Ok(Piece::Bytes(bytes)) => {
+fn events(reply: Reply, format: Format, subtitler: Option<Subtitler>) -> Response {
+    let events = stream::unfold(Some(reply), move |reply| async move {
+        let mut reply = reply?;
+        let (name, mut event, reply) = loop {
+            match reply.next().await {
+                Ok(ReplyEvent::Text(_) | ReplyEvent::FileStart(_) | ReplyEvent::FileEnd(_)) => {}
+                Ok(ReplyEvent::Bytes(bytes)) => {
                     let event = json!({"audio": BASE64_STANDARD.encode(bytes), "response_format": format.name()});
-                    break ("speech.audio.delta", event, Some(job));
+                    break ("speech.audio.delta", event, Some(reply));
                 }
-                Ok(Piece::Done(summary)) => {
+                Ok(ReplyEvent::Done(summary)) => {
                     break (
                         "speech.audio.done",
                         with_summary(json!({}), &summary, subtitler),
@@ -164,7 +163,7 @@ fn events(job: Job, format: Format, subtitler: Option<Subtitler>) -> Response {
         event["type"] = name.into();
         Some((
             Ok::<_, ApiError>(format!("event: {name}\ndata: {event}\n\n")),
-            job,
+            reply,
         ))
     });
     event_stream(Body::from_stream(events))

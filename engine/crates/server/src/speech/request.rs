@@ -1,14 +1,13 @@
 //! A speech request, in OpenAI's and vLLM-Omni's spelling.
 
 use descant_audio::Format;
-use descant_runtime::is_openai_model;
-use descant_session::{Order, Split};
+use descant_session::request::{Encoding, Files, Split};
+use descant_session::{Input, Request, is_openai_model};
 use descant_text::Cue;
 use plugin_api::describe::FieldType;
 use plugin_api::{Error, Field, Fields, Result};
 
 use crate::body::{Object, flatten};
-use crate::job::Wish;
 
 /// Bare PCM does not say its rate, and OpenAI's clients assume this one.
 pub const PCM_RATE: u32 = 24_000;
@@ -23,55 +22,59 @@ pub enum Transport {
 pub type Subtitler = fn(&[Cue]) -> String;
 
 pub struct SpeechRequest {
-    pub wish: Wish,
-    pub text: String,
+    pub request: Request,
+    pub format: Format,
     pub transport: Transport,
     pub subtitler: Option<Subtitler>,
 }
 
-impl Wish {
-    /// For a whole reply in one file.
-    pub fn read(fields: Object, usual_format: Format) -> Result<Self> {
-        let fields = flatten(fields)?;
-        let schema = [
-            Field::new("model", FieldType::Text),
-            Field::new("response_format", FieldType::Text),
-            Field::count("sample_rate", 1),
-            Field::new("split_granularity", FieldType::Text),
-            Field::new("word_timestamps", FieldType::Flag),
-        ];
-        let own = Fields::checked(&schema, &fields)?;
-        // Ignoring it would give a reply that is not what was asked for.
-        if own.flag("word_timestamps") == Some(true) {
-            return Err(Error::invalid(
-                "word_timestamps",
-                "must be false; `subtitle_format` gives the sentences' times",
-            ));
-        }
-        let format = own
-            .text("response_format")
-            .map_or(Ok(usual_format), |name| {
-                Format::named(name)
-                    .ok_or_else(|| Error::not_one_of("response_format", name, Format::NAMES))
-            })?;
-        let split = own
-            .text("split_granularity")
-            .map_or(Ok(Split::Auto), Split::named)?;
-        Ok(Self {
-            model: own.text("model").map(String::from),
-            order: Order {
-                fields,
-                is_streamed: false,
-                split,
-            },
-            format,
-            sample_rate: own
-                .count("sample_rate")
-                .map(|rate| rate as u32)
-                .or((format == Format::Pcm).then_some(PCM_RATE)),
-            splits_files: false,
-        })
+/// Reads the fields that every protocol has for speech. The request has no text yet, and is for a
+/// whole reply in one file.
+pub fn read_speech_fields(fields: Object, usual_format: Format) -> Result<Request> {
+    let fields = flatten(fields)?;
+    let schema = [
+        Field::new("response_format", FieldType::Text),
+        Field::count("sample_rate", 1),
+        Field::new("split_granularity", FieldType::Text),
+        Field::new("word_timestamps", FieldType::Flag),
+    ];
+    let own = Fields::checked(&schema, &fields)?;
+    // Ignoring it would give a reply that is not what was asked for.
+    if own.flag("word_timestamps") == Some(true) {
+        let problem = "must be false; `subtitle_format` gives the sentences' times";
+        return Err(Error::invalid("word_timestamps", problem));
     }
+    let format = match own.text("response_format") {
+        Some(name) => Format::named(name)
+            .ok_or_else(|| Error::not_one_of("response_format", name, Format::NAMES))?,
+        None => usual_format,
+    };
+    let sample_rate = own.count("sample_rate").map(|rate| rate as u32);
+
+    let mut request = Request::speech(String::new(), fields)?;
+    request.encoding = Some(encoding(format, sample_rate, Files::One));
+    if let Some(name) = own.text("split_granularity") {
+        request.split = Split::named(name)?;
+    }
+    Ok(request)
+}
+
+/// An encoding at the rate that the client asks for, or else at the one that it assumes.
+pub fn encoding(format: Format, asked_rate: Option<u32>, files: Files) -> Encoding {
+    let assumed_rate = (format == Format::Pcm).then_some(PCM_RATE);
+    Encoding {
+        format,
+        sample_rate: asked_rate.or(assumed_rate),
+        files,
+    }
+}
+
+/// The encoding of a request from [`read_speech_fields`], which always has one.
+pub fn encoding_of(request: &mut Request) -> &mut Encoding {
+    request
+        .encoding
+        .as_mut()
+        .expect("a speech request is always encoded")
 }
 
 impl SpeechRequest {
@@ -94,10 +97,13 @@ impl SpeechRequest {
             .get("model")
             .and_then(|name| name.as_str())
             .is_some_and(is_openai_model);
-        let mut wish = Wish::read(fields, if is_openai { Format::Mp3 } else { Format::Wav })?;
+        let mut request =
+            read_speech_fields(fields, if is_openai { Format::Mp3 } else { Format::Wav })?;
+        request.input = Input::Text(text);
+        let format = encoding_of(&mut request).format;
 
         let subtitler = own.text("subtitle_format").map(subtitler).transpose()?;
-        let states_its_length = matches!(wish.format, Format::Wav | Format::Flac);
+        let states_its_length = matches!(format, Format::Wav | Format::Flac);
         let transport = match (own.text("stream_format"), own.flag("stream")) {
             (Some("audio"), _) if subtitler.is_some() => {
                 return Err(Error::invalid(
@@ -113,13 +119,13 @@ impl SpeechRequest {
             (None, None) if !states_its_length && subtitler.is_none() => Transport::Raw,
             (None, _) => Transport::Whole,
         };
-        wish.order.is_streamed = transport != Transport::Whole;
-        if subtitler.is_some() && wish.order.split == Split::Auto {
-            wish.order.split = Split::Sentence;
+        request.is_streamed = transport != Transport::Whole;
+        if subtitler.is_some() && request.split == Split::Auto {
+            request.split = Split::Sentence;
         }
         Ok(Self {
-            wish,
-            text,
+            request,
+            format,
             transport,
             subtitler,
         })
@@ -127,6 +133,6 @@ impl SpeechRequest {
 }
 
 fn subtitler(name: &str) -> Result<Subtitler> {
-    descant_session::subtitler(name)
+    descant_text::subtitler(name)
         .ok_or_else(|| Error::not_one_of("subtitle_format", name, ["srt", "vtt"]))
 }

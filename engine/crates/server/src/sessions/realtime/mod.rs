@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
+use descant_session::{Input, ModelKind};
 use plugin_api::Error;
 use response::{Event, Response};
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use super::socket::{self, Closed, MAX_MESSAGE_BYTES, Socket, Upgrade};
 use crate::app::{App, Phase, new_id};
 use crate::body::Account;
 use crate::error::{ApiError, find_model};
-use crate::job::{Job, Piece, check_length};
+use crate::reply::{Reply, ReplyEvent, check_length};
 
 const MOST_RESPONSES: usize = 64;
 const MESSAGES: [&str; 4] = [
@@ -46,9 +47,9 @@ pub async fn upgrade(
     let engine = app.engine()?;
     let settings = settings::new_session(
         &new_id("sess_"),
-        model.or(Some(&engine.default_model(false).name)),
+        model.or(Some(&engine.default_model(ModelKind::Speech).name)),
     );
-    find_model(&engine, model, false)?;
+    find_model(&engine, model, ModelKind::Speech)?;
     socket::open(app.clone(), upgrade, |socket| {
         let mut session = Session {
             app,
@@ -132,7 +133,7 @@ impl Session {
             .into());
         }
         // What is only missing may still come with each response.
-        match settings::wish(&settings)?.check(&self.app).await {
+        match crate::reply::check(&self.app, settings::request(&settings)?).await {
             Err(error)
                 if !["instructions", "ref_audio"]
                     .iter()
@@ -165,7 +166,8 @@ impl Session {
     fn create(&mut self, request: &Value) -> Result<Event, ApiError> {
         let mut settings = self.settings.clone();
         settings::merge(&mut settings, &settings::with_current_names(request)?);
-        let (wish, _work) = (settings::wish(&settings)?, self.app.begin_work()?);
+        let mut speech = settings::request(&settings)?;
+        let _work = self.app.begin_work()?;
         if self.responses.len() >= MOST_RESPONSES {
             let message =
                 format!("{MOST_RESPONSES} responses are already running on this connection");
@@ -182,11 +184,22 @@ impl Session {
                 .join("\n"),
             _ => return Err(Error::invalid("input", "must be a list of messages").into()),
         };
-        let response = Response::new(
-            Job::start(&self.app, Account::new(&self.app), wish, Some(text.clone())),
-            text,
-            request["metadata"].clone(),
-        );
+        let unspoken: usize = self
+            .responses
+            .iter()
+            .map(|response| response.text.chars().count())
+            .sum();
+        if unspoken > 0 {
+            check_length(&self.app, unspoken + text.chars().count())
+                .map_err(|error| error.within("the unspoken text of this connection"))?;
+        }
+        let account = Account::new(&self.app);
+        let mut charge = account.charge();
+        charge.grow(settings.to_string().len() + text.len())?;
+
+        speech.input = Input::Text(text.clone());
+        let reply = Reply::start(&self.app, account, speech);
+        let response = Response::new(reply, text, request["metadata"].clone(), charge);
         let created = response.created();
         self.responses.push_back(response);
         Ok(created)
@@ -216,10 +229,10 @@ impl Session {
 
 fn poll_responses(responses: &mut VecDeque<Response>, context: &mut Context) -> Poll<Vec<Event>> {
     for place in 0..responses.len() {
-        if let Poll::Ready(piece) = responses[place].job.poll_next(context)
+        if let Poll::Ready(piece) = responses[place].reply.poll_next(context)
             && let Some(mut response) = responses.remove(place)
         {
-            let goes_on = !matches!(piece, Err(_) | Ok(Piece::Done(_)));
+            let goes_on = !matches!(piece, Err(_) | Ok(ReplyEvent::Done(_)));
             let events = response.tell(piece);
             responses.extend(goes_on.then_some(response));
             return Poll::Ready(events);

@@ -5,17 +5,20 @@ use plugin_api::FinishReason;
 use serde_json::{Value, json};
 
 use crate::app::new_id;
+use crate::body::Charge;
 use crate::error::ApiError;
-use crate::job::{Job, Piece};
+use crate::reply::{Reply, ReplyEvent};
 use crate::speech::usage;
 
 pub type Event = (&'static str, Value);
 
 pub struct Response {
     pub id: String,
-    pub job: Job,
+    pub reply: Reply,
     item_id: String,
-    text: String,
+    pub text: String,
+    /// For the settings that the response was made with, which may hold a clip.
+    _charge: Charge,
     /// Pipecat tells its responses apart by it.
     metadata: Value,
     has_begun: bool,
@@ -23,12 +26,13 @@ pub struct Response {
 }
 
 impl Response {
-    pub fn new(job: Job, text: String, metadata: Value) -> Self {
+    pub fn new(reply: Reply, text: String, metadata: Value, charge: Charge) -> Self {
         Self {
             id: new_id("resp_"),
             item_id: new_id("item_"),
-            job,
+            reply,
             text,
+            _charge: charge,
             metadata,
             has_begun: false,
             warnings: Vec::new(),
@@ -50,9 +54,9 @@ impl Response {
         )
     }
 
-    pub fn tell(&mut self, piece: Result<Piece, ApiError>) -> Vec<Event> {
+    pub fn tell(&mut self, piece: Result<ReplyEvent, ApiError>) -> Vec<Event> {
         match piece {
-            Ok(Piece::Begin(_)) => {
+            Ok(ReplyEvent::FileStart(_)) => {
                 self.has_begun = true;
                 vec![
                     (
@@ -69,14 +73,14 @@ impl Response {
                     ),
                 ]
             }
-            Ok(Piece::Bytes(bytes)) => {
+            Ok(ReplyEvent::Bytes(bytes)) => {
                 vec![(
                     "response.output_audio.delta",
                     self.about(json!({"delta": BASE64_STANDARD.encode(bytes)})),
                 )]
             }
-            Ok(Piece::End(_)) => Vec::new(),
-            Ok(Piece::Done(summary)) => {
+            Ok(ReplyEvent::Text(_) | ReplyEvent::FileEnd(_)) => Vec::new(),
+            Ok(ReplyEvent::Done(summary)) => {
                 self.warnings = summary.warnings.messages();
                 match summary.finish.reason {
                     FinishReason::Stop => {

@@ -1,11 +1,12 @@
 //! What a Realtime session and its responses ask for.
 
 use descant_audio::Format;
+use descant_session::Request;
 use plugin_api::{Error, Result};
 use serde_json::{Value, json};
 
 use crate::body::without_nulls;
-use crate::job::Wish;
+use crate::speech::request::{encoding_of, read_speech_fields};
 
 /// Clients put a prompt in `instructions` that tells a chat model to read the text out. Pipecat adds the style after this.
 const STYLE_MARK: &str = "Delivery instructions: ";
@@ -72,7 +73,7 @@ pub fn merge(into: &mut Value, update: &Value) {
 }
 
 /// `settings` is a session, with a response's own merged in. Its `extra_params` may hold any field of a speech request.
-pub fn wish(settings: &Value) -> Result<Wish> {
+pub fn request(settings: &Value) -> Result<Request> {
     if !settings["audio"].is_object() || !settings["audio"]["output"].is_object() {
         return Err(Error::invalid(
             "audio",
@@ -116,7 +117,7 @@ pub fn wish(settings: &Value) -> Result<Wish> {
         ("instructions", style.into()),
         ("extra_params", settings["extra_params"].clone()),
     ];
-    let mut wish = Wish::read(
+    let mut request = read_speech_fields(
         without_nulls(
             fields
                 .into_iter()
@@ -125,8 +126,9 @@ pub fn wish(settings: &Value) -> Result<Wish> {
         ),
         format,
     )?;
-    (wish.format, wish.order.is_streamed) = (format, true);
-    Ok(wish)
+    encoding_of(&mut request).format = format;
+    request.is_streamed = true;
+    Ok(request)
 }
 
 /// The words of a conversation's item. Those of a system message are a prompt, and are not spoken.

@@ -1,0 +1,89 @@
+//! The threads that run plugins' slow Rust and ONNX files, so that the scheduler never does.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::handle::{Command, SchedulerHandle};
+use super::task::Task;
+
+/// Workers compete with the kernels for cores, so they are few.
+const WORKERS: usize = 2;
+
+/// The tasks of one device that wait for a worker.
+#[derive(Default)]
+pub(super) struct WorkQueue {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// By position in the scheduler's queue.
+    tasks: BTreeMap<u64, Box<Task>>,
+    is_closed: bool,
+}
+
+impl WorkQueue {
+    /// Starts the workers, which return each task to `scheduler` when its slow job is done.
+    pub fn start_workers(
+        self: &Arc<Self>,
+        device_name: &str,
+        scheduler: &SchedulerHandle,
+    ) -> std::io::Result<Vec<JoinHandle<()>>> {
+        let mut threads = Vec::new();
+        for _ in 0..WORKERS {
+            let queue = self.clone();
+            let scheduler = scheduler.clone();
+            let builder = std::thread::Builder::new().name(format!("{device_name}-worker"));
+            threads.push(builder.spawn(move || {
+                while let Some((position, mut task)) = queue.pop_most_urgent() {
+                    task.run_slow_job();
+                    scheduler.send(Command::Return(position, task));
+                }
+            })?);
+        }
+        Ok(threads)
+    }
+
+    pub fn push(&self, position: u64, task: Box<Task>) {
+        self.state.lock().tasks.insert(position, task);
+        self.changed.notify_one();
+    }
+
+    /// Drops the tasks of cancelled requests, which would otherwise keep their places and their KV
+    /// caches until a worker is free.
+    pub fn drop_cancelled(&self) {
+        let mut state = self.state.lock();
+        let is_cancelled = |_: &u64, task: &mut Box<Task>| task.request.has_failed();
+        let cancelled: Vec<_> = state.tasks.extract_if(.., is_cancelled).collect();
+        // Dropping a task takes other locks, so this one is released first.
+        drop(state);
+        drop(cancelled);
+    }
+
+    /// Ends the workers. The tasks that still wait are dropped, which fails their requests.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        let waiting = std::mem::take(&mut state.tasks);
+        drop(state);
+        drop(waiting);
+        self.changed.notify_all();
+    }
+
+    /// Waits for a task. Returns `None` once the queue is closed.
+    fn pop_most_urgent(&self) -> Option<(u64, Box<Task>)> {
+        let mut state = self.state.lock();
+        while state.tasks.is_empty() && !state.is_closed {
+            self.changed.wait(&mut state);
+        }
+        // Slow jobs are not batched, so nothing is gained by running a later segment of a long text
+        // while another request's listener waits.
+        let urgency = |task: &Task| (task.request.is_ahead(), task.request.deadline());
+        let (&position, _) = state.tasks.iter().min_by_key(|(_, task)| urgency(task))?;
+        state.tasks.remove_entry(&position)
+    }
+}

@@ -1,0 +1,107 @@
+//! The running schedulers, one for each device that has a stage, and their health.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use plugin_api::Error;
+
+use crate::devices::Device;
+use crate::model::StageGroup;
+use crate::scheduler::{Scheduler, SchedulerHandle};
+
+/// A shared list of schedulers. A reload goes on using the same list, which grows when a stage is
+/// placed on a new device. Dropping the last clone stops the schedulers.
+#[derive(Clone, Default)]
+pub struct Schedulers(Arc<Mutex<Vec<Entry>>>);
+
+#[derive(Clone)]
+struct Entry {
+    device: Device,
+    scheduler: Arc<Scheduler>,
+}
+
+impl Entry {
+    /// Fails if the scheduler has panicked or the device no longer answers.
+    fn check_health(&self) -> Result<(), Error> {
+        if let Some(fault) = self.scheduler.handle().fault() {
+            return Err(fault.clone());
+        }
+        Error::catch("the driver", || self.device.backend.probe())
+    }
+}
+
+impl Schedulers {
+    /// The scheduler of `device`, which is started at its first use.
+    pub(crate) fn handle_for(&self, device: &Device) -> std::io::Result<SchedulerHandle> {
+        let mut entries = self.0.lock();
+        if let Some(entry) = entries
+            .iter()
+            .find(|entry| entry.device.name == device.name)
+        {
+            return Ok(entry.scheduler.handle().clone());
+        }
+        let scheduler = Arc::new(Scheduler::start(&device.name)?);
+        let handle = scheduler.handle().clone();
+        entries.push(Entry {
+            device: device.clone(),
+            scheduler,
+        });
+        Ok(handle)
+    }
+
+    /// The devices that have, or once had, a stage.
+    pub fn devices(&self) -> Vec<Device> {
+        self.0
+            .lock()
+            .iter()
+            .map(|entry| entry.device.clone())
+            .collect()
+    }
+
+    /// Whether any scheduler has ended in a panic. Its device then counts as lost.
+    pub fn has_failed(&self) -> bool {
+        self.0
+            .lock()
+            .iter()
+            .any(|entry| entry.scheduler.handle().fault().is_some())
+    }
+
+    /// The longest time that any scheduler has spent in its present step. It grows without end if
+    /// a plugin or a GPU driver hangs.
+    pub fn longest_step(&self) -> Duration {
+        let entries = self.0.lock();
+        let steps = entries
+            .iter()
+            .map(|entry| entry.scheduler.handle().busy_for());
+        steps.max().unwrap_or_default()
+    }
+
+    /// Probes every device. If any is lost, returns why, and a new list without the lost ones.
+    pub fn without_lost_devices(&self) -> Option<(String, Self)> {
+        // A probe can be slow, so the list is not locked meanwhile.
+        let entries = self.0.lock().clone();
+        let mut healthy = Vec::new();
+        let mut reasons = Vec::new();
+        for entry in entries {
+            match entry.check_health() {
+                Ok(()) => healthy.push(entry),
+                Err(error) => reasons.push(format!("{} is lost: {error}", entry.device.name)),
+            }
+        }
+        if reasons.is_empty() {
+            return None;
+        }
+        Some((reasons.join("; "), Self(Arc::new(Mutex::new(healthy)))))
+    }
+
+    /// Whether every stage of `group` is on one of these schedulers.
+    pub fn can_run(&self, group: &StageGroup) -> bool {
+        let entries = self.0.lock();
+        group.stages().iter().all(|stage| {
+            entries
+                .iter()
+                .any(|entry| entry.scheduler.handle().is_same(&stage.scheduler))
+        })
+    }
+}

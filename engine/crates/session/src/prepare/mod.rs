@@ -1,0 +1,127 @@
+//! Checks a request against its model, and fetches and decodes all that the request refers to.
+
+mod unused_fields;
+
+use std::sync::Arc;
+
+use descant_runtime::Warnings;
+use descant_text::Lexicon;
+use plugin_api::{Error, Result};
+use unused_fields::check_unused_fields;
+
+use crate::generator::Generator;
+use crate::model::{Model, Step};
+use crate::request::{Input, Options, Request};
+
+/// Sampling fields that go to the chat model of a pipeline, even if its plugin does not know them.
+const WRITER_FIELDS: [&str; 2] = ["temperature", "top_p"];
+
+/// A request whose names, fields and media are known to be good. A
+/// [`Session`](crate::Session) runs it.
+pub struct Prepared {
+    pub(crate) model: Model,
+    /// Without its clips, messages and codes, which the generators now hold.
+    pub(crate) request: Request,
+    /// Answers a chat. A model such as Qwen2.5-Omni also speaks the answer with it.
+    pub(crate) chat: Option<Generator>,
+    /// Speaks the request's text, or the text that `chat` writes.
+    pub(crate) speech: Option<Generator>,
+    pub(crate) warnings: Warnings,
+    pub(crate) lexicon: Lexicon,
+    /// A deployed model that can clone a voice which `model` makes up.
+    pub(crate) cloner: Option<Arc<Model>>,
+}
+
+impl Prepared {
+    /// Prepares `request` for exactly this model, with no aliases and no lexicon.
+    pub(crate) async fn new(model: Model, mut request: Request) -> Result<Self> {
+        check_input_kind(&model, &request)?;
+        let mut warnings = check_unused_fields(&model, &request)?;
+
+        let mut chat = None;
+        let mut speech = None;
+        if let Some(writer) = &model.writer {
+            let wants_audio = request.wants_audio();
+            let mut writer_request = take_writer_request(writer, &mut request);
+            if wants_audio {
+                speech = Some(Generator::prepare(&model.name, &model.steps, &mut request).await?);
+            }
+            let steps = std::slice::from_ref(writer);
+            chat = Some(Generator::prepare(&model.name, steps, &mut writer_request).await?);
+        } else if model.chats() {
+            chat = Some(Generator::prepare(&model.name, &model.steps, &mut request).await?);
+        } else {
+            speech = Some(Generator::prepare(&model.name, &model.steps, &mut request).await?);
+        }
+
+        warnings.extend(
+            speech
+                .iter()
+                .chain(&chat)
+                .filter_map(Generator::clip_warning),
+        );
+        Ok(Self {
+            model,
+            request,
+            chat,
+            speech,
+            warnings,
+            lexicon: Lexicon::default(),
+            cloner: None,
+        })
+    }
+
+    /// The model that will answer, with the weights of the voice that was asked for.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+}
+
+/// Refuses a chat for a speech model, a text for a chat model, and audio from a model with none.
+pub(crate) fn check_input_kind(model: &Model, request: &Request) -> Result<()> {
+    let is_chat = matches!(request.input, Input::Chat(_));
+    if is_chat != model.chats() {
+        let route = if is_chat {
+            "/v1/audio/speech"
+        } else {
+            "/v1/chat/completions"
+        };
+        let problem = format!("is {}, which answers only POST {route}", model.name);
+        return Err(Error::invalid("model", problem));
+    }
+    if request.wants_audio() && !model.speaks() {
+        return Err(Error::invalid(
+            "modalities",
+            "must be [\"text\"]: this deployment has no speech",
+        ));
+    }
+    Ok(())
+}
+
+/// Moves what is for a pipeline's chat model out of `request`, which is left with what is for the
+/// speech model. Both get the seed. A field that both know, such as `temperature`, is the writer's.
+fn take_writer_request(writer: &Step, request: &mut Request) -> Request {
+    let mut input = std::mem::take(&mut request.input);
+    if let Input::Chat(conversation) = &mut input {
+        conversation.wants_audio = false;
+    }
+    let writer_request = Request {
+        input,
+        options: Options {
+            speed: None,
+            language: None,
+            ..request.options.clone()
+        },
+        plugin_fields: request.plugin_fields.clone(),
+        is_streamed: request.is_streamed,
+        ..Request::default()
+    };
+
+    let schema = writer.stages.request_fields();
+    request.plugin_fields.retain(|name, _| {
+        !WRITER_FIELDS.contains(&name.as_str()) && !schema.iter().any(|field| field.name == *name)
+    });
+    request.options.max_new_tokens = None;
+    request.options.ignore_eos = None;
+    writer_request
+}

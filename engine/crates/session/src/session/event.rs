@@ -1,0 +1,82 @@
+//! What a session gives its caller.
+
+use std::time::Duration;
+
+use descant_runtime::Warnings;
+use descant_text::Cue;
+use plugin_api::Finish;
+
+/// One step of a reply. A request with an encoding gets files, and one without gets samples.
+#[derive(Debug)]
+pub enum Event {
+    /// More of a chat's reply.
+    Text(String),
+    /// Mono samples at the model's rate and the request's speed.
+    Samples(Vec<f32>),
+    /// An audio file begins.
+    FileStart(AudioHeader),
+    /// More of the file.
+    Audio(AudioChunk),
+    /// The file has ended.
+    FileEnd {
+        /// If the file is not streamed, these bytes replace its first ones. They state its length.
+        header: Vec<u8>,
+    },
+    /// A segment or a pause has been given in full.
+    SegmentEnd,
+    /// The request has moved on, and has nothing to give yet.
+    Progress,
+    /// The last event.
+    Done(Summary),
+}
+
+/// What is known about an audio file when it begins.
+#[derive(Debug)]
+pub struct AudioHeader {
+    /// As much of the file's text as is known.
+    pub text: String,
+    /// The file's sample rate, in Hz.
+    pub sample_rate: u32,
+    /// The first few warnings so far, in one line.
+    pub warning: Option<String>,
+}
+
+/// A piece of an audio file.
+#[derive(Debug)]
+pub struct AudioChunk {
+    /// Empty if the encoder is holding the samples back until it has a whole frame.
+    pub bytes: Vec<u8>,
+    /// The length of the samples that went into the encoder.
+    pub duration: Duration,
+}
+
+/// How a reply ended.
+#[derive(Debug, Default)]
+pub struct Summary {
+    /// The token counts of a chat's text, or else the sums of the segments'. The reason is `Length`
+    /// if a limit cut the text or any segment.
+    pub finish: Finish,
+    /// The frames of audio that the model made.
+    pub audio_frames: usize,
+    /// The length of all the audio, in samples at `sample_rate`.
+    pub samples: usize,
+    /// The model's sample rate, in Hz.
+    pub sample_rate: u32,
+    /// A segment was cut at a limit that the request did not set, so its audio is probably wrong.
+    pub has_run_away: bool,
+    /// When each segment is spoken, for subtitles.
+    pub cues: Vec<Cue>,
+    /// What the client should know about the reply.
+    pub warnings: Warnings,
+}
+
+/// A whole reply to a request with no encoding.
+#[derive(Debug)]
+pub struct Collected {
+    /// A chat's reply.
+    pub text: String,
+    /// Mono samples at the model's rate.
+    pub samples: Vec<f32>,
+    /// How the reply ended.
+    pub summary: Summary,
+}

@@ -1,0 +1,338 @@
+//! A request that is under way. Speech, chats and pipelines all run as a [`Session`].
+//!
+//! ```text
+//! chat model --text--+
+//!                    v
+//! request's text --> TextQueue --> SegmentQueue --> AudioOutput --> Event
+//!                    (segments)    (generation,     (gaps, speed,
+//!                                   order)           encoder)
+//! ```
+
+mod dialogue;
+mod event;
+mod output;
+mod segment;
+mod segment_queue;
+mod speaker;
+mod text_queue;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use descant_runtime::AdmissionPermit;
+pub use event::{AudioChunk, AudioHeader, Collected, Event, Summary};
+use output::AudioOutput;
+use plugin_api::{Error, ErrorKind, Finish, FinishReason, Result};
+use segment_queue::{SegmentEvent, SegmentQueue, TextSource};
+use speaker::Speaker;
+pub use speaker::{CachedSegment, SegmentCache};
+
+use crate::generation::{Generation, Output, log_error};
+use crate::generator::{Generator, StartOptions};
+use crate::model::Model;
+use crate::prepare::Prepared;
+use crate::request::{Input, TextReader};
+
+/// One request, from its text or its chat to its encoded audio. It makes progress only while
+/// [`Self::next`] is awaited. Dropping it cancels all its work.
+pub struct Session {
+    /// The source of a live text, until that ends.
+    live_text: Option<TextReader>,
+    chat: Chat,
+    /// `None` if there is no text to read out, and once it is all spoken.
+    speech: Option<SegmentQueue>,
+    output: AudioOutput,
+    permit: AdmissionPermit,
+    /// Events that are ready to be given.
+    events: VecDeque<Event>,
+    summary: Summary,
+}
+
+/// The chat model's part in a session.
+enum Chat {
+    /// The request is not a chat.
+    None,
+    Unstarted(Generator),
+    Running(Generation),
+    Done(Finish),
+}
+
+impl Session {
+    /// Cuts a whole text into segments, and admits or refuses the request. No work is queued until
+    /// [`Self::submit`] or [`Self::next`].
+    pub fn new(prepared: Prepared) -> Result<Self> {
+        Self::admit(prepared).inspect_err(log_error)
+    }
+
+    fn admit(prepared: Prepared) -> Result<Self> {
+        let Prepared {
+            model,
+            mut request,
+            chat,
+            speech,
+            warnings,
+            lexicon,
+            cloner,
+        } = prepared;
+        let mut output = AudioOutput::new(&model, &request)?;
+        let speed = request.options.speed.unwrap_or(1.0);
+        let input = std::mem::take(&mut request.input);
+
+        let mut queue = None;
+        if let Some(generator) = speech {
+            let source = match &input {
+                _ if chat.is_some() => TextSource::ChatReply,
+                Input::Text(text) => TextSource::Whole(text),
+                Input::LiveText(_) | Input::Chat(_) => TextSource::Live,
+            };
+            let speaker = Speaker::new(model.without_writer(), request, generator, cloner);
+            queue = Some(SegmentQueue::new(speaker, source, lexicon)?);
+        }
+        let mut live_text = None;
+        match input {
+            Input::Text(text) if chat.is_none() => output.set_whole_text(text),
+            Input::LiveText(reader) => live_text = Some(reader),
+            Input::Text(_) | Input::Chat(_) => {}
+        }
+
+        let permit = admission_permit(&model, speed)?;
+        if let Some(queue) = &mut queue
+            && permit.is_counted()
+        {
+            queue.run_one_at_a_time();
+        }
+        Ok(Self {
+            live_text,
+            chat: chat.map_or(Chat::None, Chat::Unstarted),
+            speech: queue,
+            output,
+            permit,
+            events: VecDeque::new(),
+            summary: Summary {
+                warnings,
+                ..Summary::default()
+            },
+        })
+    }
+
+    /// Finds the faults of a request whose text is yet to come, and starts nothing.
+    pub fn check(mut prepared: Prepared) -> Result<()> {
+        AudioOutput::new(&prepared.model, &prepared.request)?;
+        prepared.speech.as_mut().map_or(Ok(()), Generator::check)
+    }
+
+    /// Segments that `cache` has are not generated again, and new ones are put in it. It is only
+    /// for a request that is not streamed.
+    pub fn set_segment_cache(&mut self, cache: Arc<dyn SegmentCache>) {
+        if let Some(speech) = &mut self.speech {
+            speech.set_cache(cache);
+        }
+    }
+
+    /// The model's sample rate, which is that of [`Event::Samples`].
+    pub fn sample_rate(&self) -> u32 {
+        self.output.sample_rate()
+    }
+
+    /// The sample rate of the encoded audio.
+    pub fn encoded_sample_rate(&self) -> u32 {
+        self.output.encoded_sample_rate()
+    }
+
+    /// The request's share of its devices, to which underruns are reported.
+    pub fn permit(&self) -> &AdmissionPermit {
+        &self.permit
+    }
+
+    /// Whether more of a live text may come.
+    pub fn awaits_text(&self) -> bool {
+        self.live_text.is_some()
+    }
+
+    /// The segments and pauses that are known, and have not ended.
+    pub fn segments_left(&self) -> usize {
+        self.speech.as_ref().map_or(0, SegmentQueue::segments_left)
+    }
+
+    /// The memory of the audio that has been made and not given yet.
+    pub fn held_bytes(&self) -> usize {
+        self.speech.as_ref().map_or(0, SegmentQueue::held_bytes)
+    }
+
+    /// The length of all the pauses that the text has asked for so far.
+    pub fn total_pause(&self) -> Duration {
+        self.speech
+            .as_ref()
+            .map_or(Duration::ZERO, SegmentQueue::total_pause)
+    }
+
+    /// The first few warnings so far, in a line that is short enough for a header.
+    pub fn warning_line(&self) -> Option<String> {
+        self.summary.warnings.line()
+    }
+
+    /// Queues whatever can run now. It waits only while weights are loaded or a voice is sampled.
+    pub async fn submit(&mut self) -> Result<()> {
+        if let Chat::Unstarted(generator) = &mut self.chat {
+            self.chat = Chat::Running(generator.start("", StartOptions::default()).await?);
+        }
+        match &mut self.speech {
+            Some(speech) => speech.start_segments().await,
+            None => Ok(()),
+        }
+    }
+
+    /// The next event. Nothing follows [`Event::Done`] or an error. If the future is dropped before
+    /// it is ready, the session is fit only to be dropped too.
+    pub async fn next(&mut self) -> Result<Event> {
+        if self.events.is_empty() {
+            self.submit().await?;
+            std::future::poll_fn(|context| self.poll_sources(context)).await?;
+        }
+        Ok(self.events.pop_front().unwrap_or(Event::Progress))
+    }
+
+    /// Waits for the end, and returns all the text and all the samples.
+    pub async fn collect(mut self) -> Result<Collected> {
+        let mut text = String::new();
+        let mut samples = Vec::new();
+        loop {
+            match self.next().await? {
+                Event::Text(more) => text += &more,
+                Event::Samples(more) => samples.extend(more),
+                Event::Done(summary) => {
+                    return Ok(Collected {
+                        text,
+                        samples,
+                        summary,
+                    });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Ready once the live text, the chat or the speech has moved.
+    fn poll_sources(&mut self, context: &mut Context) -> Poll<Result<()>> {
+        if self.speech.is_none() && !matches!(self.chat, Chat::Running(_)) {
+            return Poll::Ready(self.finish());
+        }
+        if let Some(reader) = &self.live_text
+            && let Poll::Ready(piece) = reader.poll_next(context)
+        {
+            return Poll::Ready(self.on_live_text(piece));
+        }
+        if let Chat::Running(generation) = &mut self.chat
+            && let Poll::Ready(output) = generation.poll_next(context.waker())?
+        {
+            self.summary.warnings.append(generation.take_warnings());
+            let audio_frames = generation.audio_frames();
+            return Poll::Ready(self.on_chat_output(output, audio_frames));
+        }
+        if let Some(speech) = &mut self.speech
+            && let Poll::Ready(event) = speech.poll_next(context.waker())?
+        {
+            self.summary.warnings.append(speech.take_warnings());
+            return Poll::Ready(self.on_segment_event(event));
+        }
+        Poll::Pending
+    }
+
+    fn on_live_text(&mut self, piece: Option<String>) -> Result<()> {
+        let speech = self
+            .speech
+            .as_mut()
+            .expect("speech ends only after its text");
+        match piece {
+            Some(text) => speech.push_text(&text),
+            None => {
+                self.live_text = None;
+                speech.end_text()
+            }
+        }
+    }
+
+    fn on_chat_output(&mut self, output: Output, audio_frames: usize) -> Result<()> {
+        match output {
+            Output::Text(text) => {
+                if let Some(speech) = &mut self.speech {
+                    speech.push_text(&text)?;
+                }
+                self.events.push_back(Event::Text(text));
+            }
+            // A model that speaks its own reply gives all of it as one segment.
+            Output::Audio(samples) => {
+                if !self.output.is_in_segment() {
+                    self.start_segment(String::new(), false)?;
+                }
+                self.output.push(samples, &mut self.events)?;
+            }
+            Output::Done(finish) => {
+                self.chat = Chat::Done(finish);
+                self.summary.audio_frames += audio_frames;
+                match &mut self.speech {
+                    Some(speech) => speech.end_text()?,
+                    None => self.output.end_segment(String::new(), &mut self.events)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn on_segment_event(&mut self, event: SegmentEvent) -> Result<()> {
+        match event {
+            SegmentEvent::Start { text, is_pause } => self.start_segment(text, is_pause)?,
+            SegmentEvent::Samples(samples) => self.output.push(samples, &mut self.events)?,
+            SegmentEvent::End { text } => self.output.end_segment(text, &mut self.events)?,
+            SegmentEvent::Progress => {}
+            SegmentEvent::Done {
+                finish,
+                has_run_away,
+            } => {
+                self.speech = None;
+                self.summary.finish = finish;
+                self.summary.audio_frames += finish.output_tokens;
+                self.summary.has_run_away = has_run_away;
+            }
+        }
+        Ok(())
+    }
+
+    fn start_segment(&mut self, text: String, is_pause: bool) -> Result<()> {
+        self.output
+            .start_segment(text, is_pause, &self.summary.warnings, &mut self.events)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.output.end_file(&mut self.events)?;
+        let mut summary = std::mem::take(&mut self.summary);
+        summary.samples = self.output.samples_given();
+        summary.sample_rate = self.output.sample_rate();
+        summary.cues = self.output.take_cues();
+        if let Chat::Done(mut finish) = self.chat {
+            if summary.finish.reason == FinishReason::Length {
+                finish.reason = FinishReason::Length;
+            }
+            summary.finish = finish;
+        }
+        self.events.push_back(Event::Done(summary));
+        Ok(())
+    }
+}
+
+/// With real-time admission, takes a share of the model's devices for a listener at this `speed`.
+fn admission_permit(model: &Model, speed: f32) -> Result<AdmissionPermit> {
+    let Some(capacity) = &model.capacity else {
+        return Ok(AdmissionPermit::default());
+    };
+    let stages = model.all_steps().map(|step| &step.stages);
+    capacity.admit(stages, speed).ok_or_else(|| Error {
+        kind: ErrorKind::Busy,
+        message: format!(
+            "{} has as many streams as it can keep free of gaps; try again",
+            model.name
+        ),
+    })
+}

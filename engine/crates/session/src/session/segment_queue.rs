@@ -1,0 +1,448 @@
+//! Generates a text's segments, several at once, and gives their audio in order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use descant_runtime::Warnings;
+use descant_text::{Granularity, Lexicon};
+use plugin_api::{Error, ErrorKind, Finish, FinishReason, Result};
+
+use super::segment::{Segment, State};
+use super::speaker::{SegmentCache, Speaker};
+use super::text_queue::{Item, Line, TextQueue};
+use crate::generator::StartOptions;
+use crate::request::{Split, blank_text_error};
+
+/// The most segments that are generated at once.
+const MAX_RUNNING: usize = 8;
+/// The most segments that are running or wait to be heard.
+const MAX_HELD: usize = 2 * MAX_RUNNING;
+/// A stream runs one more segment for each such lead over its listener, since every further segment
+/// slows down the one that is playing.
+const LEAD_SECONDS_PER_SEGMENT: f64 = 2.0;
+/// A listener who has waited this long has underruns whatever is done, and is best served by
+/// throughput.
+const HOPELESS_LAG_SECONDS: f64 = 1.0;
+
+/// Where a session's text comes from.
+pub enum TextSource<'a> {
+    Whole(&'a str),
+    /// The client sends it in pieces.
+    Live,
+    /// A chat model writes it. The client gets it as text anyway, so what cannot be spoken is
+    /// skipped with a warning.
+    ChatReply,
+}
+
+pub enum SegmentEvent {
+    /// A segment begins, with as much of its text as is known.
+    Start {
+        text: String,
+        is_pause: bool,
+    },
+    Samples(Vec<f32>),
+    /// The segment has ended. This is all of its text.
+    End {
+        text: String,
+    },
+    /// Something was made that cannot be given yet.
+    Progress,
+    Done {
+        finish: Finish,
+        has_run_away: bool,
+    },
+}
+
+pub struct SegmentQueue {
+    speaker: Speaker,
+    text: TextQueue,
+    cache: Option<Arc<dyn SegmentCache>>,
+    /// The segments that have been started and not given in full, in order.
+    segments: VecDeque<Segment>,
+    /// The model gets its text while that is being written, as one utterance.
+    is_running_utterance: bool,
+    is_chat_reply: bool,
+    /// The text is known to be one line, so there is no voice to keep from line to line.
+    is_one_line: bool,
+    is_one_at_a_time: bool,
+    /// The server has accepted the request, so a full queue no longer refuses any of it.
+    is_admitted: bool,
+    /// What is left of a chat's `max_audio_tokens`.
+    frames_left: Option<usize>,
+    lines_started: usize,
+    /// The first of `segments` has given its `Start`.
+    is_playing: bool,
+    has_spoken_a_line: bool,
+    has_skipped_a_line: bool,
+    first_audio: Option<Instant>,
+    /// How long the audio so far takes to play, at the request's speed.
+    seconds_given: f64,
+    /// The sum of the segments' that have ended.
+    finish: Finish,
+    warnings: Warnings,
+}
+
+impl SegmentQueue {
+    /// Fails if the request cannot be spoken, or if the model's queue is full.
+    pub fn new(speaker: Speaker, source: TextSource, lexicon: Lexicon) -> Result<Self> {
+        let is_chat_reply = matches!(source, TextSource::ChatReply);
+        let is_live = !matches!(source, TextSource::Whole(_));
+        let granularity = granularity(&speaker, is_live);
+        let frames_left = speaker
+            .request
+            .options
+            .max_audio_tokens
+            .filter(|_| is_chat_reply);
+        let mut queue = Self {
+            speaker,
+            text: TextQueue::new(granularity, lexicon, !is_chat_reply),
+            cache: None,
+            segments: VecDeque::new(),
+            is_running_utterance: granularity.is_none(),
+            is_chat_reply,
+            is_one_line: false,
+            // A segment's share of a limit is known only when the one before it has ended.
+            is_one_at_a_time: frames_left.is_some(),
+            is_admitted: is_chat_reply,
+            frames_left,
+            lines_started: 0,
+            is_playing: false,
+            has_spoken_a_line: false,
+            has_skipped_a_line: false,
+            first_audio: None,
+            seconds_given: 0.0,
+            finish: Finish::default(),
+            warnings: Warnings::default(),
+        };
+        match source {
+            TextSource::Whole(text) => queue.set_whole_text(text)?,
+            // The plugin's refusal must come before the first byte of the chat's reply.
+            TextSource::ChatReply => queue.speaker.generator.check()?,
+            TextSource::Live => {}
+        }
+        if is_live && !queue.is_running_utterance {
+            queue.speaker.check_can_keep_voice()?;
+        }
+        queue.speaker.generator.check_queues()?;
+        Ok(queue)
+    }
+
+    fn set_whole_text(&mut self, text: &str) -> Result<()> {
+        self.text.set_whole(text, self.speaker.needs_words())?;
+        if self.speaker.request.split == Split::Auto && self.speaker.needs_anchor() {
+            self.text.lengthen_first_line();
+        }
+        match self.text.line_count() {
+            // No line will reach the plugin, which would otherwise find the request's faults.
+            0 => self.speaker.generator.check(),
+            1 => {
+                self.is_one_line = true;
+                self.speaker.forgo_anchor();
+                Ok(())
+            }
+            _ => self.speaker.check_can_keep_voice(),
+        }
+    }
+
+    /// With real-time admission a request has one share of its device, and so runs one segment.
+    pub fn run_one_at_a_time(&mut self) {
+        self.is_one_at_a_time = true;
+    }
+
+    pub fn set_cache(&mut self, cache: Arc<dyn SegmentCache>) {
+        self.cache = Some(cache);
+    }
+
+    pub fn push_text(&mut self, text: &str) -> Result<()> {
+        self.text.push(text)
+    }
+
+    pub fn end_text(&mut self) -> Result<()> {
+        self.text.end();
+        if self.text.is_blank() && !self.is_chat_reply && self.speaker.needs_words() {
+            return Err(blank_text_error());
+        }
+        Ok(())
+    }
+
+    pub fn segments_left(&self) -> usize {
+        self.segments.len() + self.text.len()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.segments.iter().map(Segment::held_bytes).sum()
+    }
+
+    pub fn total_pause(&self) -> Duration {
+        self.text.total_pause()
+    }
+
+    /// The warnings, since the last call, of the segments that have begun.
+    pub fn take_warnings(&mut self) -> Warnings {
+        std::mem::take(&mut self.warnings)
+    }
+
+    /// Passes new text on to the model, and starts as many segments as may run now.
+    pub async fn start_segments(&mut self) -> Result<()> {
+        if let Some(open) = self.segments.back_mut()
+            && open.line.is_open
+            && let Some(more) = self.text.pop_rest_of_line()
+        {
+            open.extend(&more);
+        }
+        self.retry_runaways().await?;
+        while self.has_room()
+            && let Some(item) = self.text.pop_ready()
+        {
+            let segment = match item {
+                Item::Line(line) if self.frames_left == Some(0) => {
+                    self.drop_line(&line);
+                    continue;
+                }
+                Item::Line(line) => self.start_line(line).await?,
+                Item::Pause(length) => {
+                    let samples = length.as_secs_f64() * f64::from(self.sample_rate());
+                    Segment::pause(samples.round() as usize)
+                }
+            };
+            segment.set_ahead(!self.segments.is_empty());
+            self.segments.push_back(segment);
+            self.is_admitted = true;
+        }
+        Ok(())
+    }
+
+    /// Leaves a line unspoken, because the request's limit has been reached.
+    fn drop_line(&mut self, line: &Line) {
+        self.finish.reason = FinishReason::Length;
+        if line.is_open {
+            self.text.skip_rest_of_line();
+        }
+    }
+
+    async fn start_line(&mut self, line: Line) -> Result<Segment> {
+        self.speaker.adopt_anchor().await?;
+        if self.lines_started > 0 {
+            self.speaker.check_can_keep_voice()?;
+        }
+        if !self.is_one_line {
+            self.speaker.cast_dialogue(&line.spoken).await?;
+        }
+        let is_only_line = self.lines_started == 0 && self.text.is_over();
+        self.lines_started += 1;
+
+        if let Some(cache) = &self.cache
+            && let Some(cached) = cache.get(&self.speaker.cache_key(&line.spoken))
+        {
+            self.speaker
+                .offer_anchor(&line.spoken, &cached.samples, cached.finish);
+            return Ok(Segment::cached(line, cached));
+        }
+        let options = StartOptions {
+            is_live: self.is_running_utterance,
+            is_admitted: self.is_admitted,
+            max_frames: self.frames_left,
+        };
+        let mut generation = self.speaker.generator.start(&line.spoken, options).await?;
+        if !line.is_open {
+            generation.end_text();
+        }
+        let number = (!is_only_line).then_some(self.lines_started);
+        let mut segment = Segment::generating(line, generation, number, &self.speaker);
+        segment.may_retry = self.speaker.may_retry() && !self.is_running_utterance;
+        Ok(segment)
+    }
+
+    /// Each retry draws another random seed.
+    async fn retry_runaways(&mut self) -> Result<()> {
+        let options = StartOptions {
+            is_admitted: true,
+            ..StartOptions::default()
+        };
+        for (position, segment) in self.segments.iter_mut().enumerate() {
+            if matches!(segment.state, State::NeedsRetry) {
+                let generation = self
+                    .speaker
+                    .generator
+                    .start(&segment.line.spoken, options)
+                    .await?;
+                generation.set_ahead(position > 0);
+                segment.state = State::Generating(generation);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether another segment may start. One always may if none is running, so that a request that
+    /// was admitted finishes. Further ones run only while the model's queue has room for them.
+    fn has_room(&self) -> bool {
+        let running = self
+            .segments
+            .iter()
+            .filter(|segment| segment.is_running())
+            .count();
+        if self.segments.len() >= MAX_HELD {
+            return false;
+        }
+        if self.frames_left.is_some() {
+            // A segment's frames are counted when it has been given in full.
+            return self.segments.is_empty();
+        }
+        running == 0
+            || (running < self.max_running() && self.speaker.generator.check_queues().is_ok())
+    }
+
+    fn max_running(&self) -> usize {
+        if self.is_one_at_a_time || self.speaker.needs_anchor() {
+            return 1;
+        }
+        let lead = match self.first_audio {
+            Some(since) => self.seconds_given - since.elapsed().as_secs_f64(),
+            None => 0.0,
+        };
+        if !self.speaker.request.is_streamed || lead <= -HOPELESS_LAG_SECONDS {
+            return MAX_RUNNING;
+        }
+        MAX_RUNNING.min(1 + (lead / LEAD_SECONDS_PER_SEGMENT) as usize)
+    }
+
+    pub fn poll_next(&mut self, waker: &Waker) -> Poll<Result<SegmentEvent>> {
+        let mut has_received = false;
+        for (position, segment) in self.segments.iter_mut().enumerate() {
+            let is_heard = position == 0 && self.speaker.request.is_streamed;
+            has_received |=
+                segment.receive(is_heard, &mut self.speaker, self.cache.as_deref(), waker);
+        }
+        match self.next_event()? {
+            Some(event) => Poll::Ready(Ok(event)),
+            None if has_received => Poll::Ready(Ok(SegmentEvent::Progress)),
+            None => Poll::Pending,
+        }
+    }
+
+    /// The next event of the first segment, if it has one.
+    fn next_event(&mut self) -> Result<Option<SegmentEvent>> {
+        let sample_rate = self.sample_rate();
+        let Some(segment) = self.segments.front_mut() else {
+            return if self.text.is_over() {
+                self.done().map(Some)
+            } else {
+                Ok(None)
+            };
+        };
+        if self.is_chat_reply {
+            forgive_unspeakable_text(segment);
+        }
+
+        if !self.is_playing {
+            if segment.is_skipped() {
+                self.has_skipped_a_line = true;
+                self.remove_first_segment()?;
+                return Ok(Some(SegmentEvent::Progress));
+            }
+            if !segment.can_start(self.speaker.request.is_streamed)? {
+                return Ok(None);
+            }
+            self.is_playing = true;
+            segment.may_retry = false;
+            self.warnings.append(std::mem::take(&mut segment.warnings));
+            let text = segment.line.written.clone();
+            return Ok(Some(SegmentEvent::Start {
+                text,
+                is_pause: segment.is_pause(),
+            }));
+        }
+
+        if let Some(samples) = segment.pop_audio(sample_rate as usize) {
+            let speed = self
+                .speaker
+                .request
+                .options
+                .speed
+                .filter(|_| !segment.is_pause())
+                .unwrap_or(1.0);
+            self.seconds_given += samples.len() as f64 / f64::from(sample_rate) / f64::from(speed);
+            self.first_audio.get_or_insert_with(Instant::now);
+            return Ok(Some(SegmentEvent::Samples(samples)));
+        }
+        if segment.finish()?.is_none() {
+            return Ok(None);
+        }
+        self.is_playing = false;
+        self.has_spoken_a_line |= !segment.is_pause();
+        let text = self.remove_first_segment()?.written;
+        Ok(Some(SegmentEvent::End { text }))
+    }
+
+    /// Adds the first segment, which has ended, to the totals, and returns its line.
+    fn remove_first_segment(&mut self) -> Result<Line> {
+        let segment = self.segments.pop_front().expect("there is a first segment");
+        if let Some(next) = self.segments.front() {
+            next.set_ahead(false);
+        }
+        let finish = segment.finish()?.unwrap_or_default();
+        self.warnings.append(segment.warnings);
+        self.finish.input_tokens += finish.input_tokens;
+        self.finish.output_tokens += finish.output_tokens;
+        if finish.reason == FinishReason::Length {
+            self.finish.reason = FinishReason::Length;
+        }
+        if let Some(frames_left) = &mut self.frames_left {
+            *frames_left = frames_left.saturating_sub(finish.output_tokens);
+        }
+        if segment.line.is_open {
+            self.text.skip_rest_of_line();
+        }
+        Ok(segment.line)
+    }
+
+    fn done(&self) -> Result<SegmentEvent> {
+        if self.has_skipped_a_line && !self.has_spoken_a_line && !self.is_chat_reply {
+            return Err(Error::invalid(
+                "input",
+                "has nothing that this voice can pronounce",
+            ));
+        }
+        let has_run_away =
+            self.finish.reason == FinishReason::Length && !self.speaker.sets_own_limit();
+        Ok(SegmentEvent::Done {
+            finish: self.finish,
+            has_run_away,
+        })
+    }
+
+    fn sample_rate(&self) -> u32 {
+        self.speaker.model.offer().sample_rate
+    }
+}
+
+/// Where the text is cut. `None` gives the model one running utterance.
+fn granularity(speaker: &Speaker, is_live: bool) -> Option<Granularity> {
+    let model = &speaker.model;
+    match speaker.request.split {
+        Split::Sentence => Some(Granularity::Sentence),
+        Split::Clause => Some(Granularity::Clause),
+        Split::Auto | Split::Never if is_live && model.offer().takes_live_text => None,
+        Split::Auto if is_live => Some(Granularity::Sentence),
+        Split::Auto if !speaker.has_whole_text_field() => {
+            Some(Granularity::Passage(model.longest_utterance()))
+        }
+        Split::Auto | Split::Never => Some(Granularity::Whole),
+    }
+}
+
+/// Turns the model's refusal of a segment's words into a warning.
+fn forgive_unspeakable_text(segment: &mut Segment) {
+    let State::Failed(error) = &segment.state else {
+        return;
+    };
+    if matches!(&error.kind, ErrorKind::Invalid { field } if field == "input") {
+        tracing::warn!("a part of the reply is not spoken");
+        segment
+            .warnings
+            .push(format!("a part of the reply is not spoken: {error}"));
+        segment.state = State::Finished(Finish::default());
+    }
+}

@@ -1,0 +1,156 @@
+//! Requests that the engine makes itself: to warm a model up, and to measure its capacity.
+
+use std::time::{Duration, Instant};
+
+use descant_audio::playback::Player;
+use descant_runtime::AUDIBLE_GAP;
+use futures_util::future::join_all;
+use plugin_api::describe::Cloning;
+use plugin_api::{ErrorKind, Result};
+
+use crate::model::Model;
+use crate::prepare::Prepared;
+use crate::request::{Conversation, Input, Request, Split, VoiceRequest};
+use crate::session::{Event, Session};
+use crate::voices::stock_sentence;
+
+/// Streams pass the capacity trial if they are made this much faster than they play. The rest of
+/// the time is for longer contexts, prefills and encoding.
+const HEADROOM: f64 = 1.5;
+const CAPACITY_TRIAL_FRAMES: usize = 48;
+const MAX_STREAMS: usize = 256;
+
+impl Model {
+    /// A streamed request for exactly `frames` frames, with whatever else the model needs to speak.
+    pub fn trial(&self, text: &str, frames: usize) -> Result<Request> {
+        let offer = self.offer();
+        let mut request = Request::speech(text.into(), offer.trial_fields.0.clone())?;
+        if let Some(cloning) = &offer.cloning
+            && !cloning.is_optional
+        {
+            request.voice = cheapest_voice(cloning);
+        }
+        if self.chats() {
+            request.input = Input::Chat(Conversation::from_question(text, self.speaks()));
+            request.options.max_audio_tokens = Some(frames);
+        }
+        request.options.max_new_tokens = Some(frames);
+        request.options.ignore_eos = Some(true);
+        request.options.seed = Some(0);
+        request.is_streamed = true;
+        request.split = Split::Never;
+        Ok(request)
+    }
+}
+
+/// An embedding if the model takes one, and otherwise the shortest clip that it takes.
+fn cheapest_voice(cloning: &Cloning) -> VoiceRequest {
+    if let Some(size) = cloning.embedding_size {
+        return VoiceRequest::from_embedding(vec![0.0; size]);
+    }
+    let length = (cloning.min_seconds * cloning.sample_rate as f32) as usize + 1;
+    let chirp_sample = |index: usize| 0.3 * ((index * index) as f32 / length as f32).sin();
+    let chirp: Vec<_> = (0..length).map(chirp_sample).collect();
+    VoiceRequest::from_samples(&chirp, cloning.sample_rate, None)
+}
+
+async fn start_trial(model: &Model, text: &str, frames: usize) -> Result<Session> {
+    Session::new(Prepared::new(model.clone(), model.trial(text, frames)?).await?)
+}
+
+/// Has the model speak once, so that its faults show at the start. This blocks.
+pub(crate) fn warm_up(model: &Model) -> Result<()> {
+    pollster::block_on(async { start_trial(model, "Hello.", 2).await?.collect().await })?;
+    Ok(())
+}
+
+/// The most streams that can start together and all play on, and at least 1. This blocks.
+pub(crate) fn measure_capacity(model: &Model) -> Result<usize> {
+    let limits = model.all_steps().map(|step| step.stages.max_requests());
+    let limit = limits.fold(MAX_STREAMS, usize::min);
+    let streams = largest_passing(limit, |streams| all_keep_up(model, streams))?;
+    let name = &model.name;
+    if streams == 0 {
+        tracing::warn!("{name} cannot keep even one stream free of gaps here; one is admitted");
+        return Ok(1);
+    }
+    tracing::info!("{name} keeps {streams} streams free of gaps");
+    Ok(streams)
+}
+
+fn all_keep_up(model: &Model, streams: usize) -> Result<bool> {
+    let listeners = join_all((0..streams).map(|_| keeps_up(model)));
+    // The trials would fill the log.
+    let no_log = tracing::Dispatch::none();
+    let outcomes = tracing::dispatcher::with_default(&no_log, || pollster::block_on(listeners));
+    for outcome in outcomes {
+        match outcome {
+            Ok(true) => {}
+            Err(error) if error.kind != ErrorKind::Busy => return Err(error),
+            Ok(false) | Err(_) => return Ok(false),
+        }
+    }
+    Ok(true)
+}
+
+async fn keeps_up(model: &Model) -> Result<bool> {
+    let mut session = start_trial(model, stock_sentence(false), CAPACITY_TRIAL_FRAMES).await?;
+    let start = Instant::now();
+    let mut player = Player::default();
+    while player.stalled <= AUDIBLE_GAP / 2 {
+        match session.next().await? {
+            Event::Samples(samples) => {
+                let length = Duration::from_secs(samples.len() as u64) / session.sample_rate();
+                player.receive(start.elapsed(), length);
+            }
+            Event::Done(_) => return Ok(start.elapsed().mul_f64(HEADROOM) <= player.audio),
+            _ => {}
+        }
+    }
+    Ok(false)
+}
+
+/// The largest count up to `limit` that passes, to within an eighth. The count doubles until it
+/// fails, and then the search bisects.
+fn largest_passing(limit: usize, mut passes: impl FnMut(usize) -> Result<bool>) -> Result<usize> {
+    let mut good = 0;
+    let mut bad = loop {
+        if good == limit {
+            return Ok(good);
+        }
+        let next = (2 * good).clamp(1, limit);
+        if !passes(next)? {
+            break next;
+        }
+        good = next;
+    };
+    while bad - good > (good / 8).max(1) {
+        let middle = good.midpoint(bad);
+        if passes(middle)? {
+            good = middle;
+        } else {
+            bad = middle;
+        }
+    }
+    Ok(good)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_never_overestimates_and_is_within_an_eighth() {
+        for limit in [1, 5, 64, 256] {
+            for capacity in 0..300 {
+                let found = largest_passing(limit, |streams| Ok(streams <= capacity)).unwrap();
+                let best = capacity.min(limit);
+                let accepted = best - best / 8..=best;
+                assert!(
+                    accepted.contains(&found),
+                    "{found} for {capacity} of {limit}"
+                );
+            }
+        }
+    }
+}
