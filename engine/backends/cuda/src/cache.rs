@@ -1,5 +1,7 @@
-//! Compiled kernels on disk. A file is named by the hash of all that went into it, and starts with the hash of the rest
-//! of itself. So one that is stale is never found, and one that is damaged is made again.
+//! Compiled kernels on disk.
+//!
+//! A file is named by the hash of everything that went into it, and starts with the hash of its
+//! cubin. So a stale file is never found, and a damaged one is made again.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -8,45 +10,45 @@ use std::sync::Once;
 use plugin_api::Result;
 use sha2::{Digest, Sha256};
 
-pub struct Cache {
+const HASH_BYTES: usize = 32;
+
+pub(crate) struct KernelCache {
     folder: Option<PathBuf>,
-    warned: Once,
+    warning: Once,
 }
 
-impl Cache {
+impl KernelCache {
     pub fn open() -> Self {
         Self {
             folder: descant_backend::cache_folder().map(|folder| folder.join("kernels")),
-            warned: Once::new(),
+            warning: Once::new(),
         }
     }
 
-    pub fn get_or_make(
+    /// The cubin that is stored for `key`, or else a new one. A failure to store it only warns.
+    pub fn get_or_compile(
         &self,
         key: &str,
-        make: impl FnOnce() -> Result<Vec<u8>>,
+        compile: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
         let Some(folder) = &self.folder else {
-            return make();
+            return compile();
         };
-        let path = folder.join(
-            Sha256::digest(key)
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect::<String>(),
-        );
-        let stored = std::fs::read(&path).unwrap_or_default();
-        if let Some((hash, cubin)) = stored.split_first_chunk::<32>()
-            && Sha256::digest(cubin) == *hash
-        {
-            return Ok(cubin.into());
+        let name: String = Sha256::digest(key)
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        let path = folder.join(name);
+        if let Some(cubin) = load(&path) {
+            return Ok(cubin);
         }
-        let cubin = make()?;
+        let cubin = compile()?;
         if let Err(error) = store(folder, &path, &cubin) {
-            self.warned.call_once(|| {
-                let folder = folder.display();
+            self.warning.call_once(|| {
                 tracing::warn!(
-                    "kernels are compiled at every start: cannot write {folder} ({error}); set DESCANT_CACHE"
+                    "kernels are compiled at every start: cannot write {} ({error}); \
+                     set DESCANT_CACHE",
+                    folder.display()
                 );
             });
         }
@@ -54,10 +56,19 @@ impl Cache {
     }
 }
 
-/// By renaming, since other processes may share the folder.
+/// Reads a cubin, unless its file is missing or damaged.
+fn load(path: &Path) -> Option<Vec<u8>> {
+    let contents = std::fs::read(path).ok()?;
+    let (hash, cubin) = contents.split_first_chunk::<HASH_BYTES>()?;
+    (Sha256::digest(cubin) == *hash).then(|| cubin.to_vec())
+}
+
+/// Writes a temporary file and renames it, since other processes may share the folder.
 fn store(folder: &Path, path: &Path, cubin: &[u8]) -> std::io::Result<()> {
     std::fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&[&Sha256::digest(cubin)[..], cubin].concat())?;
-    file.persist(path).map(drop).map_err(|error| error.error)
+    file.write_all(&Sha256::digest(cubin))?;
+    file.write_all(cubin)?;
+    file.persist(path)?;
+    Ok(())
 }

@@ -1,62 +1,86 @@
-//! The [`Device`] seam over the driver and NVRTC.
+//! Implements [`Device`] with NVIDIA's driver and NVRTC.
 
 use std::sync::Arc;
 
-use descant_gpu_core::{Device, Language, Launch, Source, Traits};
+use descant_gpu_core::{BufferOffset, Device, DeviceProperties, Language, Launch, Source};
 use plugin_api::Result;
 
-use crate::Nvrtc;
-use crate::cache::Cache;
-use crate::driver::{Buffer, Call, Chip, Context, Function, Graph};
+use crate::cache::KernelCache;
+use crate::driver::{Buffer, Context, Function, Graph, KernelLaunch, PhysicalDevice};
+use crate::nvrtc::Nvrtc;
 
-pub struct Cuda {
-    traits: Traits,
+/// Ampere, the first architecture whose tensor cores take TF32.
+const OLDEST_TF32_ARCH: u32 = 80;
+/// The last multiple of 16 below 4 GiB. The kernels count 16-bit elements in 32-bit integers.
+const MAX_BUFFER_BYTES: usize = u32::MAX as usize - 15;
+
+pub(crate) struct Cuda {
+    properties: DeviceProperties,
     arch: u32,
     context: Arc<Context>,
     nvrtc: Nvrtc,
-    cache: Cache,
+    cache: KernelCache,
 }
 
-pub enum Recording {
+pub(crate) struct Kernel {
+    function: Arc<Function>,
+    threads: u32,
+}
+
+pub(crate) enum Recording {
     Graph(Graph),
-    Calls(Vec<Call>),
+    /// Launches that are made one by one, where capture is off.
+    Launches(Vec<KernelLaunch>),
 }
 
 impl Cuda {
-    pub fn new(chip: &Chip, nvrtc: Nvrtc) -> Result<Self> {
-        let context = Context::open(chip)?;
-        let traits = Traits {
+    pub fn new(gpu: &PhysicalDevice, nvrtc: Nvrtc) -> Result<Self> {
+        let context = Context::open(gpu)?;
+        let properties = DeviceProperties {
             description: format!(
                 "cuda:{} ({}, {})",
-                chip.index,
-                chip.describe(),
+                gpu.index,
+                gpu.describe(),
                 nvrtc.describe()
             ),
             language: Language::Cuda,
-            tensor_cores: chip.arch >= 80,
-            // The kernels count 16-bit elements in 32-bit integers.
-            max_buffer: u32::MAX as usize - 15,
-            // The rest is for the driver's own needs, such as kernels and graphs.
+            tensor_cores: gpu.arch >= OLDEST_TF32_ARCH,
+            max_buffer: MAX_BUFFER_BYTES,
+            // A twentieth is left for the driver's own needs, such as kernels and graphs.
             memory: context.free_memory()? / 20 * 19,
         };
         Ok(Self {
-            traits,
-            arch: chip.arch,
+            properties,
+            arch: gpu.arch,
             context,
             nvrtc,
-            cache: Cache::open(),
+            cache: KernelCache::open(),
         })
+    }
+}
+
+/// Lays out a launch's arguments as `Args`: pointers, then integers, padded to 8 bytes.
+fn pack_arguments(launch: Launch<Cuda>) -> KernelLaunch {
+    let mut args: Vec<u64> = launch.buffers.into_iter().map(Buffer::address).collect();
+    for integers in launch.integers.chunks(2) {
+        let pair = [integers[0], integers.get(1).copied().unwrap_or(0)];
+        args.push(bytemuck::cast(pair));
+    }
+    KernelLaunch {
+        function: launch.kernel.function.clone(),
+        blocks: launch.blocks,
+        threads: launch.kernel.threads,
+        args,
     }
 }
 
 impl Device for Cuda {
     type Buffer = Buffer;
-    /// With its threads.
-    type Kernel = (Arc<Function>, u32);
+    type Kernel = Kernel;
     type Recording = Recording;
 
-    fn traits(&self) -> &Traits {
-        &self.traits
+    fn properties(&self) -> &DeviceProperties {
+        &self.properties
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
@@ -65,78 +89,59 @@ impl Device for Cuda {
 
     fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         if bytes.is_empty() {
-            Ok(())
-        } else {
-            self.context.write(buffer, offset, bytes)
+            return Ok(());
         }
+        self.context.write(buffer, offset, bytes)
     }
 
     fn zero(&self, buffer: &Buffer, offset: usize, bytes: usize) -> Result<()> {
         self.context.zero(buffer, offset, bytes)
     }
 
-    fn copy(&self, from: (&Buffer, usize), to: (&Buffer, usize), bytes: usize) -> Result<()> {
+    fn copy(
+        &self,
+        from: BufferOffset<Buffer>,
+        to: BufferOffset<Buffer>,
+        bytes: usize,
+    ) -> Result<()> {
         self.context.copy(from, to, bytes)
     }
 
     fn read(&self, buffer: &Buffer, out: &mut [u8]) -> Result<()> {
         if out.is_empty() {
-            Ok(())
-        } else {
-            self.context.read(buffer, out)
+            return Ok(());
         }
+        self.context.read(buffer, out)
     }
 
-    fn compile(&self, source: &Source) -> Result<Self::Kernel> {
+    fn compile(&self, source: &Source) -> Result<Kernel> {
         let key = format!(
             "{}\nsm_{}\n{}",
             self.nvrtc.identity(),
             self.arch,
             source.text
         );
-        let cubin = self
-            .cache
-            .get_or_make(&key, || Ok(self.nvrtc.compile(source, self.arch)?.cubin))?;
-        Ok((Arc::new(self.context.load(&cubin)?), source.threads as u32))
+        let compile = || Ok(self.nvrtc.compile(source, self.arch)?.cubin);
+        let cubin = self.cache.get_or_compile(&key, compile)?;
+        Ok(Kernel {
+            function: Arc::new(self.context.load(&cubin)?),
+            threads: source.threads as u32,
+        })
     }
 
     fn record(&self, launches: Vec<Launch<Self>>, capture: bool) -> Result<Recording> {
-        let call = |Launch {
-                        kernel: (function, threads),
-                        blocks,
-                        buffers,
-                        mut numbers,
-                    }: Launch<Self>| {
-            numbers.resize(numbers.len().next_multiple_of(2), 0);
-            let pairs = numbers
-                .as_chunks::<2>()
-                .0
-                .iter()
-                .map(|&pair| bytemuck::cast::<_, u64>(pair));
-            let parameter = buffers
-                .into_iter()
-                .map(Buffer::address)
-                .chain(pairs)
-                .collect();
-            Call {
-                function: function.clone(),
-                blocks,
-                threads: *threads,
-                parameter,
-            }
-        };
-        let calls: Vec<_> = launches.into_iter().map(call).collect();
-        Ok(if capture && !calls.is_empty() {
-            Recording::Graph(self.context.capture(&calls)?)
+        let launches: Vec<_> = launches.into_iter().map(pack_arguments).collect();
+        if capture && !launches.is_empty() {
+            Ok(Recording::Graph(self.context.capture(&launches)?))
         } else {
-            Recording::Calls(calls)
-        })
+            Ok(Recording::Launches(launches))
+        }
     }
 
     fn replay(&self, recording: &Recording) -> Result<()> {
         match recording {
             Recording::Graph(graph) => self.context.replay(graph),
-            Recording::Calls(calls) => self.context.launch(calls),
+            Recording::Launches(launches) => self.context.launch(launches),
         }
     }
 }

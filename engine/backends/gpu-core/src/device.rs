@@ -1,18 +1,30 @@
-//! The seam between the shared GPU code and a driver.
+//! The interface between the shared GPU code and a driver.
 
 use plugin_api::Result;
 
+/// The size of a word: an `f32`, an id, or one of a kernel's integers.
+pub const WORD_BYTES: usize = 4;
+
+/// Kernels may bind a buffer as vectors of this many words, so values start at a multiple of it.
+pub(crate) const VECTOR_WORDS: usize = 4;
+
+/// The language that a device compiles kernels from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Language {
+    /// CUDA C with no headers, as NVRTC takes it.
     Cuda,
+    /// WebGPU's shading language, with no optional features.
     Wgsl,
 }
 
+/// What the shared code must know about a device to choose kernels and size buffers.
 #[derive(Clone)]
-pub struct Traits {
-    /// For logs: "cuda:0 (NVIDIA H100, sm_90, 80 GiB)".
+pub struct DeviceProperties {
+    /// The device's name in logs, such as "cuda:0 (NVIDIA H100, sm_90, 80 GiB)".
     pub description: String,
+    /// The language that [`Device::compile`] takes.
     pub language: Language,
+    /// Whether kernels may multiply in TF32 on tensor cores.
     pub tensor_cores: bool,
     /// The most bytes that a kernel can bind as one buffer.
     pub max_buffer: usize,
@@ -20,49 +32,81 @@ pub struct Traits {
     pub memory: usize,
 }
 
-/// A whole translation unit, whose entry point is `run`. It takes buffers, and then 32-bit integers.
+/// A whole translation unit. Its entry point, `run`, takes buffers and then 32-bit integers.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Source {
+    /// The kernel's name in errors and profiles. Several sources may share a name.
     pub name: String,
+    /// The code, with its constants and declarations.
     pub text: String,
+    /// The threads in one block.
     pub threads: usize,
-    /// For each buffer, whether it is written. No launch reads a buffer through one name and writes it through another.
+    /// For each buffer, whether the kernel writes it. No launch reads a buffer through one name
+    /// and writes it through another.
     pub writes: Vec<bool>,
 }
 
+/// One run of a kernel, with its arguments.
 pub struct Launch<'a, D: Device> {
+    /// What [`Device::compile`] gave for the kernel's source.
     pub kernel: &'a D::Kernel,
+    /// The size of the one-dimensional grid. It is never zero.
     pub blocks: u32,
+    /// The buffer arguments, in the order of [`Source::writes`].
     pub buffers: Vec<&'a D::Buffer>,
-    pub numbers: Vec<i32>,
+    /// The integer arguments, in the order in which the source declares them.
+    pub integers: Vec<i32>,
 }
 
-/// Work is done in the order in which it is given, and only `read` waits for it. Offsets and sizes are in bytes, and
-/// are multiples of 4.
+/// One end of a copy.
+pub struct BufferOffset<'a, B> {
+    /// The buffer that is read or written.
+    pub buffer: &'a B,
+    /// The bytes from the buffer's start to the first that is copied.
+    pub offset: usize,
+}
+
+/// A GPU with one queue of work.
+///
+/// Work is done in the order in which it is given, and only [`Device::read`] waits for it. Offsets
+/// and sizes are in bytes, and are multiples of [`WORD_BYTES`].
 pub trait Device: Send + Sync + Sized + 'static {
+    /// Device memory, which is freed on drop.
     type Buffer: Send + Sync;
+    /// A compiled [`Source`].
     type Kernel: Send + Sync;
-    /// Valid for as long as its kernels and buffers live.
+    /// Launches that are ready to replay. A recording is valid while its kernels and buffers live.
     type Recording: Send;
 
-    fn traits(&self) -> &Traits;
+    /// The device's limits and features, which never change.
+    fn properties(&self) -> &DeviceProperties;
 
-    /// Its contents are undefined.
+    /// Makes a buffer whose contents are undefined.
     fn allocate(&self, bytes: usize) -> Result<Self::Buffer>;
+
+    /// Copies host memory into a buffer. The caller may reuse `bytes` as soon as this returns.
     fn write(&self, buffer: &Self::Buffer, offset: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Fills a part of a buffer with zeros.
     fn zero(&self, buffer: &Self::Buffer, offset: usize, bytes: usize) -> Result<()>;
-    /// Each is a buffer and an offset. The buffers may be the same, but the spans do not overlap.
+
+    /// Copies on the device. The two buffers may be the same, but the spans must not overlap.
     fn copy(
         &self,
-        from: (&Self::Buffer, usize),
-        to: (&Self::Buffer, usize),
+        from: BufferOffset<Self::Buffer>,
+        to: BufferOffset<Self::Buffer>,
         bytes: usize,
     ) -> Result<()>;
+
+    /// Waits for all earlier work, and fills `out` from the start of a buffer.
     fn read(&self, buffer: &Self::Buffer, out: &mut [u8]) -> Result<()>;
 
-    /// Several threads call it at once.
+    /// Compiles a kernel. Several threads call this at once.
     fn compile(&self, source: &Source) -> Result<Self::Kernel>;
-    /// Does ahead all that it can for `replay`. With `capture` that may include building a graph.
+
+    /// Prepares all that it can for [`Device::replay`]. With `capture`, that may be a CUDA graph.
     fn record(&self, launches: Vec<Launch<Self>>, capture: bool) -> Result<Self::Recording>;
+
+    /// Queues a recording's launches, in order.
     fn replay(&self, recording: &Self::Recording) -> Result<()>;
 }

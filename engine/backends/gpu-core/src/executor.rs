@@ -1,4 +1,4 @@
-//! One stage on a GPU.
+//! Runs one stage's programs on a GPU.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,302 +6,326 @@ use std::sync::Arc;
 use descant_backend::{Executor, PageCopy, Program, Sequence, Setup, Weights};
 use plugin_api::{Error, ErrorKind, Result, Rows, require};
 
-use crate::memory::Held;
-use crate::pack::Packed;
-use crate::plan::{Dispatch, Plan, Store, View, Work};
-use crate::state::{Pool, State};
-use crate::table::{Bucket, Layout, rows_of, total_rows, words_of};
-use crate::{Device, Launch, Shared, lower};
+use crate::bucket::Bucket;
+use crate::context::DeviceContext;
+use crate::device::{Device, Launch, WORD_BYTES};
+use crate::lower::lower;
+use crate::memory::Allocation;
+use crate::pack::PackedWeight;
+use crate::plan::{Command, Dispatch, HostCall, Plan, Storage, View};
+use crate::state::{BufferId, State};
+use crate::table::{Layout, as_words, rows_from_words, total_rows};
 
 /// Fields drop in order: recordings before what they use, and the device last.
-pub struct GpuExecutor<D: Device> {
-    /// By program and bucket: one for each run of launches between a plugin's functions.
-    recordings: HashMap<(usize, Bucket), Vec<D::Recording>>,
-    programs: Vec<Loaded<D>>,
-    weights: HashMap<Packed, Arc<Held<D>>>,
+pub(crate) struct GpuExecutor<D: Device> {
+    /// A program's host calls cut its launches into runs, and each run has one recording.
+    recordings: HashMap<RecordingKey, Vec<D::Recording>>,
+    programs: Vec<LoadedProgram<D>>,
+    weights: HashMap<PackedWeight, Arc<Allocation<D>>>,
     state: State<D>,
-    /// How many of the reply's first words are known to hold no fault.
-    clean_faults: usize,
-    /// A lane could not be cleared, so its next user would hear the last one.
-    broken: Option<Error>,
+    /// How many fault codes at the start of the readback buffer are known to be zero.
+    zeroed_faults: usize,
+    /// Set if a lane could not be cleared. Its next user would get the last user's state, so every
+    /// later call fails.
+    fatal_error: Option<Error>,
     setup: Setup,
-    gpu: Arc<Shared<D>>,
+    gpu: Arc<DeviceContext<D>>,
 }
 
-struct Loaded<D: Device> {
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct RecordingKey {
+    program: usize,
+    bucket: Bucket,
+}
+
+struct LoadedProgram<D: Device> {
     plan: Plan,
     kernels: Vec<Arc<D::Kernel>>,
-    vectors: Held<D>,
+    vectors: Allocation<D>,
 }
 
-type Results = Vec<Result<Vec<Rows>>>;
+/// Each sequence's outputs, or its own error.
+type BatchResults = Vec<Result<Vec<Rows>>>;
 
 impl<D: Device> GpuExecutor<D> {
-    pub fn new(gpu: Arc<Shared<D>>, setup: Setup) -> Self {
-        let (recordings, weights, state) = (HashMap::new(), HashMap::new(), State::new(&setup));
+    pub fn new(gpu: Arc<DeviceContext<D>>, setup: Setup) -> Self {
         Self {
-            recordings,
+            recordings: HashMap::new(),
             programs: Vec::new(),
-            weights,
-            state,
-            clean_faults: 0,
-            broken: None,
+            weights: HashMap::new(),
+            state: State::new(&setup),
+            zeroed_faults: 0,
+            fatal_error: None,
             setup,
             gpu,
         }
     }
 
+    /// Packs and uploads a weight, unless a stage on this device already holds it.
+    fn load_weight(&mut self, packed: &PackedWeight, weights: &dyn Weights) -> Result<()> {
+        if self.weights.contains_key(packed) {
+            return Ok(());
+        }
+        let gpu = &self.gpu;
+        let id = packed.weight();
+        let upload = || gpu.upload(&packed.bytes(&weights.get(id)?, gpu.threads));
+        let allocation =
+            gpu.weights
+                .get_or_pack(weights.identity(id), packed.without_id(), upload)?;
+        self.weights.insert(packed.clone(), allocation);
+        Ok(())
+    }
+
     fn forget_stale_recordings(&mut self) {
-        if std::mem::take(&mut self.state.moved) {
+        if self.state.buffers_moved {
+            self.state.buffers_moved = false;
             self.recordings.clear();
-            self.clean_faults = 0;
+            self.zeroed_faults = 0;
         }
     }
 
-    fn reserve(&mut self, index: usize, batch: &[Sequence]) -> Result<(Bucket, Layout)> {
-        let plan = &self.programs[index].plan;
-        let rows = |input: usize| {
-            batch
-                .iter()
-                .map(|sequence| sequence.inputs[input].len())
-                .sum()
+    /// Chooses a batch's bucket, and makes the buffers large enough for it.
+    fn reserve(&mut self, program: usize, batch: &[Sequence]) -> Result<(Bucket, Layout)> {
+        let setup = &self.setup;
+        let plan = &self.programs[program].plan;
+        let rows_of_input = |input: usize| {
+            let rows = batch.iter().map(|sequence| sequence.inputs[input].len());
+            rows.sum()
         };
-        let bucket = Bucket::holding(&plan.program, &self.setup.gpu.buckets, batch.len(), rows);
-        let layout = Layout::new(&self.setup.model, plan, &bucket);
-        let reserve =
-            |state: &mut State<D>| state.reserve(&self.gpu, &self.setup, plan, &layout, batch);
-        let reserved = reserve(&mut self.state).or_else(|_| {
-            // They may be sized for a larger batch.
+        let bucket = Bucket::for_batch(
+            &plan.program,
+            &setup.gpu.buckets,
+            batch.len(),
+            rows_of_input,
+        );
+        let layout = Layout::new(&setup.model, plan, &bucket);
+        let mut reserved = self.state.reserve(&self.gpu, setup, plan, &layout, batch);
+        if reserved.is_err() {
+            // The activations may be sized for a larger batch than this one.
             self.state.release_activations();
-            reserve(&mut self.state)
-        });
+            reserved = self.state.reserve(&self.gpu, setup, plan, &layout, batch);
+        }
         self.forget_stale_recordings();
-        reserved.map(|()| (bucket, layout))
+        reserved?;
+        Ok((bucket, layout))
     }
 
-    fn buffer<'a>(&'a self, loaded: &'a Loaded<D>, store: &Store) -> &'a D::Buffer {
-        self.state.buffer(match *store {
-            Store::Vectors => return &loaded.vectors.buffer,
-            Store::Weight(ref packed) => return &self.weights[packed].buffer,
-            Store::Table => Pool::Table,
-            Store::Reply => Pool::Reply,
-            Store::Histories => Pool::Histories,
-            Store::Temporary(index) => Pool::Slot(loaded.plan.slots.of[index]),
-            Store::Cache(cache, layer) => Pool::Cache(cache, layer),
+    fn buffer<'a>(&'a self, loaded: &'a LoadedProgram<D>, storage: &Storage) -> &'a D::Buffer {
+        let id = match *storage {
+            Storage::Vectors => return &loaded.vectors.buffer,
+            Storage::Weight(ref packed) => return &self.weights[packed].buffer,
+            Storage::Table => BufferId::Table,
+            Storage::Readback => BufferId::Readback,
+            Storage::Histories => BufferId::Histories,
+            Storage::Temporary(index) => BufferId::Slot(loaded.plan.slots.of[index]),
+            Storage::KvCache { cache, layer } => BufferId::KvCache { cache, layer },
+        };
+        self.state.buffer(id)
+    }
+
+    /// The launch that a dispatch becomes in a bucket, unless its grid is empty there.
+    fn launch<'a>(
+        &'a self,
+        loaded: &'a LoadedProgram<D>,
+        layout: &Layout,
+        dispatch: &Dispatch,
+    ) -> Option<Launch<'a, D>> {
+        let rows = match dispatch.class {
+            Some(class) => layout.capacities[class],
+            None => layout.sequences,
+        };
+        let variant = dispatch.variant_for(rows);
+        let blocks = variant.grid.blocks(rows, layout.sequences);
+        if blocks == 0 {
+            return None;
+        }
+        let buffers = dispatch
+            .buffers
+            .iter()
+            .map(|storage| self.buffer(loaded, storage));
+        let integers = dispatch
+            .integers
+            .iter()
+            .map(|&arg| layout.resolve(arg) as i32);
+        Some(Launch {
+            kernel: &*loaded.kernels[variant.source],
+            blocks: blocks as u32,
+            buffers: buffers.collect(),
+            integers: integers.collect(),
         })
     }
 
-    fn record(&self, loaded: &Loaded<D>, layout: &Layout) -> Result<Vec<D::Recording>> {
-        let launch = |dispatch: &Dispatch| {
-            let rows = dispatch
-                .class
-                .map_or(layout.sequences, |class| layout.capacities[class]);
-            let (source, blocks) = dispatch.sized(rows, layout.sequences);
-            (blocks > 0).then(|| Launch {
-                kernel: &*loaded.kernels[source],
-                blocks: blocks as u32,
-                buffers: dispatch
-                    .buffers
-                    .iter()
-                    .map(|store| self.buffer(loaded, store))
-                    .collect(),
-                numbers: dispatch
-                    .numbers
-                    .iter()
-                    .map(|&number| layout.resolve(number) as i32)
-                    .collect(),
-            })
-        };
-        let runs = loaded
-            .plan
-            .works
-            .split(|work| matches!(work, Work::Function { .. }));
-        let record = |works: &[Work]| {
-            let launches = works.iter().filter_map(|work| {
-                if let Work::Launch(dispatch) = work {
-                    launch(dispatch)
-                } else {
-                    None
+    fn record(&self, loaded: &LoadedProgram<D>, layout: &Layout) -> Result<Vec<D::Recording>> {
+        let mut recordings = Vec::new();
+        let is_host_call = |command: &Command| matches!(command, Command::HostCall(_));
+        for run in loaded.plan.commands.split(is_host_call) {
+            let mut launches = Vec::new();
+            for command in run {
+                if let Command::Dispatch(dispatch) = command
+                    && let Some(launch) = self.launch(loaded, layout, dispatch)
+                {
+                    launches.push(launch);
                 }
-            });
-            let launches: Vec<_> = launches.collect();
+            }
             tracing::debug!(
                 launches = launches.len(),
                 sequences = layout.sequences,
                 "recording"
             );
-            self.gpu.device.record(launches, self.setup.gpu.capture)
-        };
-        runs.map(record).collect()
+            recordings.push(self.gpu.device.record(launches, self.setup.gpu.capture)?);
+        }
+        Ok(recordings)
     }
 
-    fn call(
+    /// Runs a batch whose buffers are reserved. The outer error fails every sequence.
+    fn execute(
         &mut self,
-        key: (usize, Bucket),
+        key: RecordingKey,
         layout: &Layout,
         batch: &[Sequence],
-    ) -> Result<Results> {
-        let (device, loaded) = (&self.gpu.device, &self.programs[key.0]);
+    ) -> Result<BatchResults> {
+        let device = &self.gpu.device;
+        let loaded = &self.programs[key.program];
+        let plan = &loaded.plan;
         if !self.recordings.contains_key(&key) {
-            self.recordings
-                .insert(key.clone(), self.record(loaded, layout)?);
+            let recordings = self.record(loaded, layout)?;
+            self.recordings.insert(key.clone(), recordings);
         }
-        let table = layout.table(&loaded.plan, batch, &mut self.state.lanes);
-        device.write(
-            self.state.buffer(Pool::Table),
-            0,
-            bytemuck::cast_slice(&table),
-        )?;
-        if std::mem::take(&mut self.clean_faults) < layout.sequences {
-            device.zero(self.state.buffer(Pool::Reply), 0, 4 * layout.sequences)?;
+        let table = layout.build_table(plan, batch, &mut self.state.rings);
+        let table_buffer = self.state.buffer(BufferId::Table);
+        device.write(table_buffer, 0, bytemuck::cast_slice(&table))?;
+
+        // No fault code is known to be zero again until this call has been read back.
+        let zeroed_faults = std::mem::take(&mut self.zeroed_faults);
+        let readback_buffer = self.state.buffer(BufferId::Readback);
+        if zeroed_faults < layout.sequences {
+            device.zero(readback_buffer, 0, WORD_BYTES * layout.sequences)?;
         }
 
-        let mut failures = vec![None; batch.len()];
-        let mut functions = loaded
-            .plan
-            .works
-            .iter()
-            .filter(|work| matches!(work, Work::Function { .. }));
+        let mut host_errors = vec![None; batch.len()];
+        let mut host_calls = plan.commands.iter().filter_map(Command::as_host_call);
         for recording in &self.recordings[&key] {
             device.replay(recording)?;
-            if let Some(Work::Function {
-                name,
-                inputs,
-                output,
-            }) = functions.next()
-            {
-                let inputs = inputs
-                    .iter()
-                    .map(|input| self.download(loaded, layout, batch, input));
-                let words = self.function_on_each(
-                    name,
-                    inputs.collect::<Result<_>>()?,
-                    output,
-                    batch,
-                    &mut failures,
-                );
-                device.write(
-                    self.buffer(loaded, &output.store),
-                    0,
-                    bytemuck::cast_slice::<i32, _>(&words),
-                )?;
+            if let Some(call) = host_calls.next() {
+                self.run_host_call(loaded, layout, call, batch, &mut host_errors)?;
             }
         }
 
-        let mut reply = vec![0; layout.used_reply_words(&loaded.plan.program, batch)];
-        device.read(
-            self.state.buffer(Pool::Reply),
-            bytemuck::cast_slice_mut(&mut reply),
-        )?;
-        self.clean_faults = reply[..layout.sequences]
-            .iter()
-            .take_while(|&&fault| fault == 0)
-            .count();
-        let results = layout
-            .results(&loaded.plan.program, batch, &reply)
-            .into_iter()
-            .zip(failures);
-        Ok(results
-            .map(|(result, failure)| failure.map_or(result, Err))
-            .collect())
+        let mut readback = vec![0; layout.used_readback_words(&plan.program, batch)];
+        device.read(readback_buffer, bytemuck::cast_slice_mut(&mut readback))?;
+        let fault_codes = &readback[..layout.sequences];
+        self.zeroed_faults = fault_codes.iter().take_while(|&&code| code == 0).count();
+
+        let mut results = layout.split_readback(&plan.program, batch, &readback);
+        for (result, host_error) in results.iter_mut().zip(host_errors) {
+            if let Some(error) = host_error {
+                *result = Err(error);
+            }
+        }
+        Ok(results)
     }
 
-    /// The batch's output, packed. `inputs` yield each sequence's rows in turn.
-    fn function_on_each(
+    /// Downloads a custom op's inputs, calls the plugin for each sequence, and uploads the output.
+    /// Each sequence's first error goes into `errors`.
+    fn run_host_call(
         &self,
-        name: &str,
-        mut inputs: Vec<std::vec::IntoIter<Rows>>,
-        output: &View,
+        loaded: &LoadedProgram<D>,
+        layout: &Layout,
+        call: &HostCall,
         batch: &[Sequence],
-        failures: &mut [Option<Error>],
-    ) -> Vec<i32> {
-        let mut words = Vec::new();
-        for (sequence, failure) in batch.iter().zip(failures) {
-            let given = inputs.iter_mut().filter_map(Iterator::next).collect();
-            let rows = sequence.extents.rows[output.class];
-            let end = words.len() + rows * output.shape.channels;
-            match (rows > 0).then(|| self.function(name, given, output, rows)) {
-                Some(Ok(result)) => words.extend(words_of(&result)),
-                Some(Err(error)) => _ = failure.get_or_insert(error),
-                None => {}
-            }
-            // Zeros are harmless as floats and as ids, so the rest of the batch goes on.
-            words.resize(end, 0);
+        errors: &mut [Option<Error>],
+    ) -> Result<()> {
+        let mut inputs = Vec::new();
+        for view in &call.inputs {
+            inputs.push(self.download(loaded, layout, batch, view)?.into_iter());
         }
-        words
+        let mut words = Vec::new();
+        for (sequence, first_error) in batch.iter().zip(errors) {
+            let arguments = inputs.iter_mut().filter_map(Iterator::next).collect();
+            let rows = sequence.extents.rows[call.output.class];
+            if rows == 0 {
+                continue;
+            }
+            match self.call_plugin(call, arguments, rows) {
+                Ok(output) => words.extend(as_words(&output)),
+                Err(error) => {
+                    first_error.get_or_insert(error);
+                    // Zeros are harmless as floats and as ids, so the other sequences go on.
+                    words.resize(words.len() + rows * call.output.shape.channels, 0);
+                }
+            }
+        }
+        let buffer = self.buffer(loaded, &call.output.storage);
+        self.gpu
+            .device
+            .write(buffer, 0, bytemuck::cast_slice::<i32, u8>(&words))
     }
 
-    fn function(&self, name: &str, inputs: Vec<Rows>, output: &View, rows: usize) -> Result<Rows> {
-        let result = (self.setup.functions)(name, inputs)?;
-        let fits = result
-            .check(output.shape.kind, output.shape.channels)
-            .and_then(|()| {
-                require!(
-                    result.len() == rows,
-                    "it gave {} rows, not {rows}",
-                    result.len()
-                );
-                Ok(())
-            });
-        fits.map(|()| result)
-            .map_err(|error| error.within(format!("the custom op `{name}`")))
+    fn call_plugin(&self, call: &HostCall, arguments: Vec<Rows>, rows: usize) -> Result<Rows> {
+        let output = (self.setup.functions)(&call.name, arguments)?;
+        check_shape(&output, &call.output, rows)
+            .map_err(|error| error.within(format!("the custom op `{}`", call.name)))?;
+        Ok(output)
     }
 
-    /// Each sequence's rows of a value.
+    /// Reads each sequence's rows of a value from the device.
     fn download(
         &self,
-        loaded: &Loaded<D>,
+        loaded: &LoadedProgram<D>,
         layout: &Layout,
         batch: &[Sequence],
         view: &View,
-    ) -> Result<std::vec::IntoIter<Rows>> {
-        let (start, channels) = (layout.resolve(view.start), view.shape.channels);
-        let end = total_rows(batch, view.class)
-            .checked_sub(1)
-            .map_or(0, |last| start + last * view.stride + channels);
-        let mut words = vec![0; end];
-        self.gpu.device.read(
-            self.buffer(loaded, &view.store),
-            bytemuck::cast_slice_mut(&mut words),
-        )?;
-        let mut rows = words[start.min(end)..]
-            .chunks(view.stride)
-            .map(|row| &row[..channels]);
-        let take = |sequence: &Sequence| {
-            rows_of(
-                view.shape,
-                rows.by_ref()
-                    .take(sequence.extents.rows[view.class])
-                    .flatten()
-                    .copied()
-                    .collect(),
-            )
+    ) -> Result<Vec<Rows>> {
+        let start = layout.resolve(view.start);
+        let channels = view.shape.channels;
+        let end = match total_rows(batch, view.class) {
+            0 => 0,
+            rows => start + (rows - 1) * view.stride + channels,
         };
-        Ok(batch.iter().map(take).collect::<Vec<_>>().into_iter())
+        let mut words = vec![0i32; end];
+        let buffer = self.buffer(loaded, &view.storage);
+        self.gpu
+            .device
+            .read(buffer, bytemuck::cast_slice_mut(&mut words))?;
+
+        let mut values = Vec::with_capacity(batch.len());
+        let mut row_start = start;
+        for sequence in batch {
+            let rows = sequence.extents.rows[view.class];
+            let mut packed = Vec::with_capacity(rows * channels);
+            for _ in 0..rows {
+                packed.extend_from_slice(&words[row_start..row_start + channels]);
+                row_start += view.stride;
+            }
+            values.push(rows_from_words(view.shape, packed));
+        }
+        Ok(values)
     }
+}
+
+fn check_shape(output: &Rows, view: &View, rows: usize) -> Result<()> {
+    output.check(view.shape.kind, view.shape.channels)?;
+    require!(
+        output.len() == rows,
+        "it gave {} rows, not {rows}",
+        output.len()
+    );
+    Ok(())
 }
 
 impl<D: Device> Executor for GpuExecutor<D> {
     fn compile(&mut self, program: Arc<Program>, weights: &dyn Weights) -> Result<()> {
-        let mut plan = lower::lower(self.gpu.device.traits(), &self.setup, program, weights)?;
+        let mut plan = lower(self.gpu.device.properties(), &self.setup, program, weights)?;
+        // The host has no use for the sources or the vectors once the device has them.
         let kernels = self.gpu.compile(&std::mem::take(&mut plan.sources))?;
-        for store in plan.works.iter().flat_map(Work::stores) {
-            if let Store::Weight(packed) = store
-                && !self.weights.contains_key(packed)
-            {
-                let (gpu, id) = (&self.gpu, packed.weight());
-                let upload =
-                    || packed.with_bytes(&weights.get(id)?, gpu.threads, |bytes| gpu.upload(bytes));
-                let held = gpu
-                    .weights
-                    .get_or_pack(weights.identity(id), packed.form(), upload)?;
-                self.weights.insert(packed.clone(), held);
+        for storage in plan.commands.iter().flat_map(Command::storages) {
+            if let Storage::Weight(packed) = storage {
+                self.load_weight(packed, weights)?;
             }
         }
-        let vectors = self
-            .gpu
-            .upload(bytemuck::cast_slice(&std::mem::take(&mut plan.vectors)))?;
-        self.programs.push(Loaded {
+        let vectors = std::mem::take(&mut plan.vectors);
+        let vectors = self.gpu.upload(bytemuck::cast_slice(&vectors))?;
+        self.programs.push(LoadedProgram {
             plan,
             kernels,
             vectors,
@@ -309,24 +333,28 @@ impl<D: Device> Executor for GpuExecutor<D> {
         Ok(())
     }
 
-    fn run(&mut self, program: usize, batch: &[Sequence]) -> Results {
+    fn run(&mut self, program: usize, batch: &[Sequence]) -> BatchResults {
         if batch.is_empty() {
             return Vec::new();
         }
-        let results = match self
-            .broken
-            .clone()
-            .map_or_else(|| self.reserve(program, batch), Err)
-        {
-            Ok((bucket, layout)) => self.call((program, bucket), &layout, batch),
-            // Smaller batches need less, and only the sequences that cannot fit should fail.
-            Err(error) if error.kind == ErrorKind::Busy && batch.len() > 1 => Ok(batch
-                .chunks(batch.len().div_ceil(2))
-                .flat_map(|half| self.run(program, half))
-                .collect()),
-            Err(error) => Err(error),
-        };
-        results.unwrap_or_else(|error| vec![Err(error); batch.len()])
+        let fail_all = |error: Error| vec![Err(error); batch.len()];
+        if let Some(error) = &self.fatal_error {
+            return fail_all(error.clone());
+        }
+        match self.reserve(program, batch) {
+            Ok((bucket, layout)) => {
+                let key = RecordingKey { program, bucket };
+                self.execute(key, &layout, batch).unwrap_or_else(fail_all)
+            }
+            // Smaller batches need less memory, and only the sequences that cannot fit should fail.
+            Err(error) if error.kind == ErrorKind::Busy && batch.len() > 1 => {
+                let (first_half, second_half) = batch.split_at(batch.len().div_ceil(2));
+                let mut results = self.run(program, first_half);
+                results.extend(self.run(program, second_half));
+                results
+            }
+            Err(error) => fail_all(error),
+        }
     }
 
     fn copy_lane(&mut self, from: usize, to: usize, pages: &[PageCopy]) -> Result<()> {
@@ -339,7 +367,7 @@ impl<D: Device> Executor for GpuExecutor<D> {
 
     fn clear_lane(&mut self, lane: usize) {
         if let Err(error) = self.state.clear_lane(&self.gpu, lane) {
-            self.broken = Some(error);
+            self.fatal_error = Some(error);
         }
         self.forget_stale_recordings();
     }

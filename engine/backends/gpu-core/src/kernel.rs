@@ -1,66 +1,128 @@
-//! Completes a kernel's source. Its constants, buffers and integers are declared from the same description that
-//! gives their values, so a name that the two sides disagree on does not compile.
-
-use std::fmt::Write;
+//! Completes a kernel's source.
+//!
+//! A kernel's constants, buffers and integers are declared from the same description that gives
+//! their values, so a name that the host and the kernel disagree on does not compile.
 
 use plugin_api::WeightFormat;
-use plugin_api::op::{Binary, Unary};
 
-use crate::plan::{Number, Store};
-use crate::table::FAULTS;
-use crate::{Language, Source};
+use crate::device::{Language, Source};
+use crate::fault::FAULTS;
+use crate::plan::{IntArg, Storage};
 
-/// The CUDA and the WGSL version of one file.
-pub type Twin = [&'static str; 2];
+/// The CUDA and the WGSL version of one file under `kernels/`.
+#[derive(Clone, Copy)]
+pub(crate) struct KernelFile {
+    pub cuda: &'static str,
+    pub wgsl: &'static str,
+}
 
-macro_rules! twin {
-    ($name:literal, $extension:literal) => {
-        [
-            include_str!(concat!(
+impl KernelFile {
+    pub fn text(self, language: Language) -> &'static str {
+        match language {
+            Language::Cuda => self.cuda,
+            Language::Wgsl => self.wgsl,
+        }
+    }
+}
+
+/// Embeds the [`KernelFile`] of a kernel, or with `header`, of code that several kernels share.
+macro_rules! kernel_file {
+    ($name:literal) => {
+        $crate::kernel::kernel_file!($name, ".cu")
+    };
+    (header $name:literal) => {
+        $crate::kernel::kernel_file!($name, ".cuh")
+    };
+    ($name:literal, $cuda_extension:literal) => {
+        $crate::kernel::KernelFile {
+            cuda: include_str!(concat!(
                 env!("CARGO_MANIFEST_DIR"),
                 "/kernels/cuda/",
                 $name,
-                $extension
+                $cuda_extension
             )),
-            include_str!(concat!(
+            wgsl: include_str!(concat!(
                 env!("CARGO_MANIFEST_DIR"),
                 "/kernels/wgsl/",
                 $name,
                 ".wgsl"
             )),
-        ]
+        }
     };
 }
-pub(crate) use twin;
+pub(crate) use kernel_file;
+
+/// The constants by which kernels know the weight formats.
+const FORMATS: [(&str, WeightFormat); 5] = [
+    ("Q4", WeightFormat::Q4),
+    ("Q8", WeightFormat::Q8),
+    ("BF16", WeightFormat::Bf16),
+    ("F16", WeightFormat::F16),
+    ("F32", WeightFormat::F32),
+];
 
 /// The type as which a buffer is bound.
 #[derive(Clone, Copy)]
-pub enum Element {
-    Floats,
-    Ids,
-    Bits,
-    FourFloats,
-    FourWords,
+pub(crate) enum Element {
+    F32,
+    I32,
+    /// Raw bits, for kernels that move floats and ids alike.
+    U32,
+    F32x4,
+    U32x4,
 }
 
 impl Element {
-    fn name(self, language: Language) -> &'static str {
-        let names = match self {
-            Self::Floats => ["float", "f32"],
-            Self::Ids => ["int", "i32"],
-            Self::Bits => ["unsigned", "u32"],
-            Self::FourFloats => ["float4", "vec4f"],
-            Self::FourWords => ["uint4", "vec4u"],
-        };
-        names[language as usize]
+    fn cuda_type(self) -> &'static str {
+        match self {
+            Self::F32 => "float",
+            Self::I32 => "int",
+            Self::U32 => "unsigned",
+            Self::F32x4 => "float4",
+            Self::U32x4 => "uint4",
+        }
+    }
+
+    fn wgsl_type(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::I32 => "i32",
+            Self::U32 => "u32",
+            Self::F32x4 => "vec4f",
+            Self::U32x4 => "vec4u",
+        }
     }
 }
 
+/// What a kernel may do with a buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    Read,
+    ReadWrite,
+}
+
+/// A value that is compiled into a kernel.
 #[derive(Clone, Copy)]
-pub enum Constant {
+pub(crate) enum Constant {
     Int(i64),
     Flag(bool),
     Float(f32),
+}
+
+impl Constant {
+    fn declaration(self, name: &str, language: Language) -> String {
+        match (language, self) {
+            (Language::Cuda, Self::Int(value)) => format!("constexpr int {name} = {value};\n"),
+            // A flag is a macro, so that `#if` can test it.
+            (Language::Cuda, Self::Flag(value)) => format!("#define {name} {value}\n"),
+            (Language::Cuda, Self::Float(value)) => {
+                format!("constexpr float {name} = {value:e}f;\n")
+            }
+            (Language::Wgsl, Self::Int(value)) => format!("const {name}: i32 = {value};\n"),
+            (Language::Wgsl, Self::Flag(value)) => format!("const {name} = {value};\n"),
+            (Language::Wgsl, Self::Float(value)) => format!("const {name} = {value:e}f;\n"),
+        }
+    }
 }
 
 impl From<usize> for Constant {
@@ -87,75 +149,66 @@ impl From<WeightFormat> for Constant {
     }
 }
 
-#[derive(Clone, Default)]
-pub struct Kernel {
+pub(crate) struct BufferArg {
     pub name: String,
-    /// In order. Each may use what is declared here, and the files before it.
+    pub element: Element,
+    pub access: Access,
+    pub storage: Storage,
+}
+
+/// An argument of one of the prelude's structs, which all have four integers.
+pub(crate) struct StructArg {
+    pub name: String,
+    pub type_name: &'static str,
+    pub fields: [IntArg; 4],
+}
+
+/// A kernel's code, with the name and the value of everything that the code refers to.
+#[derive(Default)]
+pub(crate) struct KernelSpec {
+    pub name: String,
+    /// The code, in order. Each file may use the declarations and the files before it.
     pub files: Vec<String>,
     pub constants: Vec<(String, Constant)>,
-    /// The name, the type, whether it is written, and what is bound.
-    pub buffers: Vec<(String, Element, bool, Store)>,
-    /// Structs of four integers: the name, the type, and the fields.
-    pub structs: Vec<(String, &'static str, [Number; 4])>,
-    pub integers: Vec<(String, Number)>,
-    /// What `formula(x, y)` gives: an expression that means the same in both languages.
+    pub buffers: Vec<BufferArg>,
+    pub structs: Vec<StructArg>,
+    pub integers: Vec<(String, IntArg)>,
+    /// The body of `formula(x, y)`: an expression that means the same in both languages.
     pub formula: Option<String>,
 }
 
-impl Kernel {
-    /// In the order in which the source declares them.
-    pub fn numbers(&self) -> Vec<Number> {
-        let structs = self.structs.iter().flat_map(|(_, _, fields)| *fields);
-        structs
-            .chain(self.integers.iter().map(|(_, number)| *number))
-            .collect()
+impl KernelSpec {
+    /// The structs' fields and then the integers, in the order in which the source declares them.
+    pub fn integer_args(&self) -> Vec<IntArg> {
+        let fields = self.structs.iter().flat_map(|arg| arg.fields);
+        let integers = self.integers.iter().map(|(_, value)| *value);
+        fields.chain(integers).collect()
     }
 
-    pub fn source(&self, language: Language, threads: usize, more: &[(&str, Constant)]) -> Source {
-        use WeightFormat::*;
-        let formats = [
-            ("Q4", Q4),
-            ("Q8", Q8),
-            ("BF16", Bf16),
-            ("F16", F16),
-            ("F32", F32),
-        ]
-        .map(|(name, format)| (name, format.into()));
-        let faults = FAULTS
-            .iter()
-            .zip(1..)
-            .map(|((name, _), code)| (*name, Constant::Int(code)));
-        let own = self
-            .constants
-            .iter()
-            .map(|(name, value)| (name.as_str(), *value));
+    /// The translation unit for one block size. `tile_constants` join the kernel's own constants.
+    pub fn source(
+        &self,
+        language: Language,
+        threads: usize,
+        tile_constants: &[(&str, Constant)],
+    ) -> Source {
         let mut text = String::new();
-        for (name, value) in own
-            .chain(more.iter().copied())
-            .chain([("THREADS", threads.into())])
-            .chain(formats)
-            .chain(faults)
-        {
-            let _ = match (language, value) {
-                (Language::Cuda, Constant::Int(value)) => {
-                    writeln!(text, "constexpr int {name} = {value};")
-                }
-                (Language::Cuda, Constant::Flag(value)) => writeln!(text, "#define {name} {value}"),
-                (Language::Cuda, Constant::Float(value)) => {
-                    writeln!(text, "constexpr float {name} = {value:e}f;")
-                }
-                (Language::Wgsl, Constant::Int(value)) => {
-                    writeln!(text, "const {name}: i32 = {value};")
-                }
-                (Language::Wgsl, Constant::Flag(value)) => {
-                    writeln!(text, "const {name} = {value};")
-                }
-                (Language::Wgsl, Constant::Float(value)) => {
-                    writeln!(text, "const {name} = {value:e}f;")
-                }
-            };
+        let mut declare = |name: &str, value: Constant| text += &value.declaration(name, language);
+        for (name, value) in &self.constants {
+            declare(name, *value);
         }
-        text += twin!("prelude", ".cuh")[language as usize];
+        for (name, value) in tile_constants {
+            declare(name, *value);
+        }
+        declare("THREADS", threads.into());
+        for (name, format) in FORMATS {
+            declare(name, format.into());
+        }
+        for fault in FAULTS {
+            declare(fault.name, Constant::Int(fault.code.into()));
+        }
+
+        text += kernel_file!(header "prelude").text(language);
         text += &match language {
             Language::Cuda => self.cuda_declarations(),
             Language::Wgsl => self.wgsl_declarations(),
@@ -164,7 +217,7 @@ impl Kernel {
         let writes = self
             .buffers
             .iter()
-            .map(|(_, _, writes, _)| *writes)
+            .map(|buffer| buffer.access == Access::ReadWrite)
             .collect();
         Source {
             name: self.name.clone(),
@@ -175,90 +228,49 @@ impl Kernel {
     }
 
     fn cuda_declarations(&self) -> String {
-        let buffers = self.buffers.iter().map(|(name, element, writes, _)| {
-            format!(
-                "    {}{}* {name};\n",
-                if *writes { "" } else { "const " },
-                element.name(Language::Cuda)
-            )
-        });
-        let structs = self
-            .structs
-            .iter()
-            .map(|(name, kind, _)| format!("    {kind} {name};\n"));
-        let integers = self
-            .integers
-            .iter()
-            .map(|(name, _)| format!("    int {name};\n"));
-        let formula = self
-            .formula
-            .iter()
-            .map(|body| format!("DEVICE float formula(float x, float y) {{ return {body}; }}\n"));
-        let fields: String = buffers.chain(structs).chain(integers).collect();
-        format!(
-            "struct Args {{\n{fields}}};\n{}",
-            formula.collect::<String>()
-        )
-    }
-
-    fn wgsl_declarations(&self) -> String {
-        let structs = self
-            .structs
-            .iter()
-            .map(|(name, kind, _)| format!("    {name}: {kind},\n"));
-        let fields: String = structs
-            .chain(
-                self.integers
-                    .iter()
-                    .map(|(name, _)| format!("    {name}: i32,\n")),
-            )
-            .collect();
-        let mut text =
-            format!("struct Args {{\n{fields}}}\n@group(0) @binding(0) var<uniform> a: Args;\n");
-        for ((name, element, writes, _), binding) in self.buffers.iter().zip(1..) {
-            let (access, element) = (
-                if *writes { "read_write" } else { "read" },
-                element.name(Language::Wgsl),
-            );
-            let _ = writeln!(
-                text,
-                "@group(0) @binding({binding}) var<storage, {access}> {name}: array<{element}>;"
-            );
+        let mut text = String::from("struct Args {\n");
+        for buffer in &self.buffers {
+            let qualifier = match buffer.access {
+                Access::Read => "const ",
+                Access::ReadWrite => "",
+            };
+            let element = buffer.element.cuda_type();
+            text += &format!("    {qualifier}{element}* {};\n", buffer.name);
         }
+        for arg in &self.structs {
+            text += &format!("    {} {};\n", arg.type_name, arg.name);
+        }
+        for (name, _) in &self.integers {
+            text += &format!("    int {name};\n");
+        }
+        text += "};\n";
         if let Some(body) = &self.formula {
-            let _ = writeln!(
-                text,
-                "fn formula(x: f32, y: f32) -> f32 {{ return {body}; }}"
-            );
+            text += &format!("DEVICE float formula(float x, float y) {{ return {body}; }}\n");
         }
         text
     }
-}
 
-/// Of `x`.
-pub fn unary_formula(function: Unary) -> String {
-    match function {
-        Unary::Silu => "silu(x)".into(),
-        Unary::Gelu => "gelu(x)".into(),
-        Unary::GeluTanh => "gelu_tanh(x)".into(),
-        Unary::LeakyRelu(slope) => format!("leaky_relu(x, {slope:e}f)"),
-        Unary::Elu => "elu(x)".into(),
-        Unary::Mish => "mish(x)".into(),
-        Unary::Tanh => "hyperbolic_tangent(x)".into(),
-        Unary::Sigmoid => "sigmoid(x)".into(),
-        Unary::Exp => "exponential(x)".into(),
-        Unary::Sin => "sine(x)".into(),
-        Unary::Sqrt => "square_root(x)".into(),
-        Unary::Affine { scale, shift } => format!("(x * ({scale:e}f) + ({shift:e}f))"),
-        Unary::Clamp { min, max } => format!("bounded(x, {min:e}f, {max:e}f)"),
-    }
-}
-
-pub fn binary_formula(function: Binary) -> &'static str {
-    match function {
-        Binary::Add => "x + y",
-        Binary::Sub => "x - y",
-        Binary::Mul => "x * y",
-        Binary::Div => "x / y",
+    fn wgsl_declarations(&self) -> String {
+        let mut text = String::from("struct Args {\n");
+        for arg in &self.structs {
+            text += &format!("    {}: {},\n", arg.name, arg.type_name);
+        }
+        for (name, _) in &self.integers {
+            text += &format!("    {name}: i32,\n");
+        }
+        text += "}\n@group(0) @binding(0) var<uniform> a: Args;\n";
+        for (binding, buffer) in (1..).zip(&self.buffers) {
+            let access = match buffer.access {
+                Access::Read => "read",
+                Access::ReadWrite => "read_write",
+            };
+            let element = buffer.element.wgsl_type();
+            text += &format!("@group(0) @binding({binding}) var<storage, {access}> ");
+            text += &format!("{}: array<{element}>;\n", buffer.name);
+        }
+        if let Some(body) = &self.formula {
+            text += &format!("fn formula(x: f32, y: f32) -> f32 {{ return {body}; }}\n");
+        }
+        text
     }
 }

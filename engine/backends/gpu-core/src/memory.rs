@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use plugin_api::{Error, ErrorKind, Result};
 
-use crate::{Device, Shared};
+use crate::device::{Device, VECTOR_WORDS, WORD_BYTES};
 
-pub struct Budget {
+/// The bytes that a device's buffers may take, and the bytes that they take now.
+pub(crate) struct Budget {
     limit: usize,
     used: AtomicUsize,
 }
@@ -27,83 +28,86 @@ impl Budget {
     pub fn used(&self) -> usize {
         self.used.load(Ordering::Relaxed)
     }
-}
 
-/// Bytes that go back to the budget when this is dropped.
-struct Claim(Arc<Budget>, usize);
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        self.0.used.fetch_sub(self.1, Ordering::Relaxed);
-    }
-}
-
-pub struct Held<D: Device> {
-    pub buffer: D::Buffer,
-    claim: Claim,
-}
-
-impl<D: Device> Held<D> {
-    pub fn bytes(&self) -> usize {
-        self.claim.1
-    }
-}
-
-impl<D: Device> Shared<D> {
-    /// Running out is [`ErrorKind::Busy`], since other requests will give memory back.
-    pub fn allocate(&self, bytes: usize) -> Result<Held<D>> {
-        // Kernels may bind a buffer in vectors of 16 bytes.
-        let (bytes, budget) = (bytes.max(1).next_multiple_of(16), &self.budget);
-        let short = |message| Error {
-            kind: ErrorKind::Busy,
-            message,
-        };
-        let max_buffer = self.device.traits().max_buffer;
-        if bytes > max_buffer {
-            let message = format!(
-                "a buffer of {} is more than the {} that the GPU allows",
-                size(bytes),
-                size(max_buffer)
-            );
-            return Err(short(message));
+    fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Reservation> {
+        let add = |used: usize| (used + bytes <= self.limit).then_some(used + bytes);
+        let outcome = self
+            .used
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+        if outcome.is_err() {
+            return Err(out_of_memory(format!(
+                "the GPU's memory budget of {} is used up; raise `memory` under [devices], \
+                 or set precision = \"q8\"",
+                format_bytes(self.limit)
+            )));
         }
-        let add = |used: usize| Some(used + bytes).filter(|&sum| sum <= budget.limit);
-        budget.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).map_err(|_| {
-            short(format!(
-                "the GPU's memory budget of {} is used up; raise `memory` under [devices], or set precision = \"q8\"",
-                size(budget.limit)
-            ))
+        Ok(Reservation {
+            budget: self.clone(),
+            bytes,
+        })
+    }
+}
+
+/// Bytes that go back to the budget on drop.
+struct Reservation {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.budget.used.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+/// A buffer that counts against the budget for as long as it lives.
+pub(crate) struct Allocation<D: Device> {
+    pub buffer: D::Buffer,
+    reservation: Reservation,
+}
+
+impl<D: Device> Allocation<D> {
+    /// Allocates at least `bytes`, in whole vectors, since kernels may bind a buffer as vectors.
+    pub fn new(device: &D, budget: &Arc<Budget>, bytes: usize) -> Result<Self> {
+        let bytes = bytes.max(1).next_multiple_of(VECTOR_WORDS * WORD_BYTES);
+        let max_buffer = device.properties().max_buffer;
+        if bytes > max_buffer {
+            return Err(out_of_memory(format!(
+                "a buffer of {} is more than the {} that the GPU allows",
+                format_bytes(bytes),
+                format_bytes(max_buffer)
+            )));
+        }
+        let reservation = budget.reserve(bytes)?;
+        let buffer = device.allocate(bytes).map_err(|error| {
+            let size = format_bytes(bytes);
+            out_of_memory(format!("the GPU has no room for {size} more: {error}"))
         })?;
-        let claim = Claim(budget.clone(), bytes);
-        let refused = |error| {
-            short(format!(
-                "the GPU has no room for {} more: {error}",
-                size(bytes)
-            ))
-        };
-        Ok(Held {
-            buffer: self.device.allocate(bytes).map_err(refused)?,
-            claim,
+        Ok(Self {
+            buffer,
+            reservation,
         })
     }
 
-    pub fn upload(&self, bytes: &[u8]) -> Result<Held<D>> {
-        let held = self.allocate(bytes.len())?;
-        let (words, rest) = bytes.split_at(bytes.len() / 4 * 4);
-        self.device.write(&held.buffer, 0, words)?;
-        if !rest.is_empty() {
-            self.device
-                .write(&held.buffer, words.len(), &[rest, &[0; 4]].concat()[..4])?;
-        }
-        Ok(held)
+    pub fn bytes(&self) -> usize {
+        self.reservation.bytes
     }
 }
 
-fn size(bytes: usize) -> String {
-    let (unit, name) = if bytes < 1 << 20 {
-        (1 << 10, "KiB")
+/// Running out of memory is [`ErrorKind::Busy`], since other requests will give memory back.
+fn out_of_memory(message: String) -> Error {
+    Error {
+        kind: ErrorKind::Busy,
+        message,
+    }
+}
+
+fn format_bytes(bytes: usize) -> String {
+    const KIB: usize = 1 << 10;
+    const MIB: usize = 1 << 20;
+    if bytes < MIB {
+        format!("{:.1} KiB", bytes as f64 / KIB as f64)
     } else {
-        (1 << 20, "MiB")
-    };
-    format!("{:.1} {name}", bytes as f64 / f64::from(unit))
+        format!("{:.1} MiB", bytes as f64 / MIB as f64)
+    }
 }

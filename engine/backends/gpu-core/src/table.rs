@@ -1,142 +1,56 @@
-//! What one call tells the kernels, and where in the table and in the reply each thing is.
+//! What one call uploads and reads back, and where each thing is.
 //!
-//! The table is the lists, then the inputs, then the page numbers. The reply is a fault for each sequence, then the
-//! outputs. All offsets are in 4-byte words.
+//! The table is the lists, then the inputs, then the page numbers. The readback buffer is a fault
+//! code for each sequence, then the outputs. All offsets are in words.
 
 use descant_backend::{Program, Sequence};
-use plugin_api::blueprint::HistoryId;
-use plugin_api::op::{Axis, Extent, Op, RowSelection};
 use plugin_api::shape::Shape;
-use plugin_api::{Blueprint, Data, Error, Kind, Result, Rows};
+use plugin_api::{Blueprint, Data, Kind, Result, Rows};
 
-use crate::plan::{Base, List, Number, Plan};
+use crate::bucket::Bucket;
+use crate::device::VECTOR_WORDS;
+use crate::fault;
+use crate::history::HistoryRings;
+use crate::plan::{Base, IntArg, List, Plan};
 
-/// The kernels' name for each fault, and its message. The code is the index plus one.
-pub const FAULTS: [(&str, &str); 3] = [
-    ("ID_OUTSIDE_TABLE", "an id is outside its table"),
-    (
-        "NOT_FINITE",
-        "the model gave a logit that is not finite; its weights may be damaged",
-    ),
-    ("ALL_FORBIDDEN", "every id is forbidden"),
-];
-
-/// Lists grow as a request goes on. Room for this many words each keeps most requests in one bucket.
-const LIST_WORDS: usize = 1024;
-
-/// The most that a batch may hold to use one recording.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Bucket {
-    pub sequences: usize,
-    /// The rows of each input.
-    inputs: Vec<usize>,
+/// Values that follow each other in a buffer, each with room for its bucket.
+struct Region {
+    starts: Vec<usize>,
+    end: usize,
 }
 
-impl Bucket {
-    /// `rows` are each input's, over the whole batch. Beyond `sizes` come the powers of two.
-    pub fn holding(
-        program: &Program,
-        sizes: &[usize],
-        sequences: usize,
-        rows: impl Fn(usize) -> usize,
-    ) -> Self {
-        let round = |count: usize| {
-            sizes
-                .iter()
-                .copied()
-                .find(|&size| size >= count)
-                .unwrap_or(count.next_power_of_two())
-        };
-        let sequences = round(sequences);
-        let inputs = program
-            .inputs
-            .iter()
-            .enumerate()
-            .map(|(index, (_, input))| match input.extent {
-                Extent::Steps => round(rows(index)),
-                Extent::One => sequences,
-                Extent::List => rows(index)
-                    .next_power_of_two()
-                    .max(sequences * LIST_WORDS.div_ceil(input.channels)),
-            });
-        Self {
-            sequences,
-            inputs: inputs.collect(),
+impl Region {
+    fn new(start: usize, sizes: impl Iterator<Item = usize>) -> Self {
+        let mut starts = Vec::new();
+        let mut end = start.next_multiple_of(VECTOR_WORDS);
+        for words in sizes {
+            starts.push(end);
+            end += words.next_multiple_of(VECTOR_WORDS);
         }
+        Self { starts, end }
     }
+}
 
+/// The offsets that a plan has in one bucket.
+pub(crate) struct Layout {
+    /// The most sequences that a batch can have.
+    pub sequences: usize,
     /// The most rows that each value can have.
-    pub fn capacities(
-        &self,
-        model: &Blueprint,
-        program: &Program,
-        classes: &[usize],
-    ) -> Vec<usize> {
-        let (mut inputs, mut rows) = (
-            self.inputs.iter(),
-            Vec::<usize>::with_capacity(classes.len()),
-        );
-        for (index, node) in program.nodes.iter().enumerate() {
-            let first = node.inputs.first().map_or(0, |input| rows[input.0]);
-            rows.push(match &node.op {
-                Op::Input(_) => inputs.next().copied().unwrap_or(0),
-                _ if classes[index] != index => rows[classes[index]],
-                Op::Constant(weight) => {
-                    self.sequences
-                        * model
-                            .shape_of(*weight)
-                            .iter()
-                            .rev()
-                            .skip(1)
-                            .product::<usize>()
-                }
-                Op::Reduce { .. } | Op::TakeRows(RowSelection::Last) => self.sequences,
-                Op::PadRows { before, after, .. } => first + self.sequences * (before + after),
-                Op::Regroup(regroup) if regroup.to == Axis::Rows => first * regroup.factor,
-                Op::Regroup(regroup) => first / regroup.factor,
-                Op::Conv1d(conv) => first.min(first / conv.stride + self.sequences),
-                _ => first,
-            });
-        }
-        rows
-    }
-}
-
-pub struct Layout {
-    pub sequences: usize,
     pub capacities: Vec<usize>,
-    /// Each ends with the end of the last.
-    inputs: Vec<usize>,
-    outputs: Vec<usize>,
-}
-
-/// Where each lane's histories are.
-pub trait Rings {
-    fn base(&self, lane: usize, history: HistoryId) -> usize;
-    /// Gives the next row, and then moves it on.
-    fn advance(&mut self, lane: usize, history: HistoryId, rows: usize) -> usize;
+    inputs: Region,
+    outputs: Region,
 }
 
 impl Layout {
     pub fn new(model: &Blueprint, plan: &Plan, bucket: &Bucket) -> Self {
-        let (program, sequences) = (&plan.program, bucket.sequences);
+        let program = &plan.program;
+        let sequences = bucket.sequences;
         let capacities = bucket.capacities(model, program, &plan.classes);
-        let place = |start: usize, values: Vec<usize>| {
-            let mut starts = vec![start.next_multiple_of(4)];
-            for value in values {
-                let words = capacities[value] * program.shapes[value].channels;
-                starts.push(starts[starts.len() - 1] + words.next_multiple_of(4));
-            }
-            starts
-        };
-        let inputs = place(
-            plan.lists.len() * (sequences + 1),
-            program.inputs.iter().map(|(value, _)| value.0).collect(),
-        );
-        let outputs = place(
-            sequences,
-            program.outputs.iter().map(|value| value.0).collect(),
-        );
+        let words = |value: usize| capacities[value] * program.shapes[value].channels;
+        let input_sizes = program.inputs.iter().map(|(value, _)| words(value.0));
+        let inputs = Region::new(plan.lists.len() * (sequences + 1), input_sizes);
+        let output_sizes = program.outputs.iter().map(|value| words(value.0));
+        let outputs = Region::new(sequences, output_sizes);
         Self {
             sequences,
             capacities,
@@ -145,135 +59,135 @@ impl Layout {
         }
     }
 
-    pub fn resolve(&self, Number(base, offset): Number) -> usize {
-        offset
-            + match base {
-                Base::Zero => 0,
-                Base::Sequences => self.sequences,
-                Base::List(index) => index * (self.sequences + 1),
-                Base::Input(index) => self.inputs[index],
-                Base::Output(index) => self.outputs[index],
-            }
+    /// The value that a kernel's integer has in this bucket.
+    pub fn resolve(&self, arg: IntArg) -> usize {
+        let base = match arg.base {
+            Base::Zero => 0,
+            Base::Sequences => self.sequences,
+            Base::List(index) => self.list_start(index),
+            Base::Input(index) => self.inputs.starts[index],
+            Base::Output(index) => self.outputs.starts[index],
+        };
+        base + arg.offset
     }
 
+    /// Each list has an entry for each sequence, and one for a total.
+    fn list_start(&self, index: usize) -> usize {
+        index * (self.sequences + 1)
+    }
+
+    /// The most words that a batch's table can have.
     pub fn table_words(&self, batch: &[Sequence]) -> usize {
-        let pages = batch
-            .iter()
-            .flat_map(|sequence| sequence.pages)
-            .map(|table| table.pages.len());
-        self.inputs[self.inputs.len() - 1] + pages.sum::<usize>()
+        let page_tables = batch.iter().flat_map(|sequence| sequence.pages);
+        let pages: usize = page_tables.map(|table| table.pages.len()).sum();
+        self.inputs.end + pages
     }
 
-    pub fn reply_words(&self) -> usize {
-        self.outputs[self.outputs.len() - 1]
+    pub fn readback_words(&self) -> usize {
+        self.outputs.end
     }
 
-    pub fn table(&self, plan: &Plan, batch: &[Sequence], rings: &mut impl Rings) -> Vec<i32> {
-        let mut table = vec![0; self.inputs[self.inputs.len() - 1]];
+    /// Builds a batch's table, and moves the heads of the histories that the call will write.
+    pub fn build_table(
+        &self,
+        plan: &Plan,
+        batch: &[Sequence],
+        rings: &mut HistoryRings,
+    ) -> Vec<i32> {
+        let mut table = vec![0; self.inputs.end];
         for (index, list) in plan.lists.iter().enumerate() {
-            let (start, mut total) = (index * (self.sequences + 1), 0);
-            for (at, sequence) in (start..).zip(batch) {
+            let start = self.list_start(index);
+            let mut total_tiles = 0;
+            for (entry, sequence) in (start..).zip(batch) {
                 let rows = &sequence.extents.rows;
-                table[at] = match *list {
+                table[entry] = match *list {
                     List::Spans { class, tile_rows } => {
-                        let first = total;
-                        total += rows[class].div_ceil(tile_rows) as i32;
-                        first
+                        let first_tile = total_tiles;
+                        total_tiles += rows[class].div_ceil(tile_rows) as i32;
+                        first_tile
                     }
                     List::Starts { node } => sequence.extents.starts[node] as i32,
                     List::Pages(cache) => {
-                        let (pages, first) = (&sequence.pages[cache.0], table.len() as i32);
-                        table.extend(pages.pages.iter().map(|&page| page as i32));
-                        first - pages.dropped as i32
+                        let page_table = &sequence.pages[cache.0];
+                        let first_page = table.len() as i32;
+                        table.extend(page_table.pages.iter().map(|&page| page as i32));
+                        // Kernels count pages from position 0, including those that were dropped.
+                        first_page - page_table.dropped as i32
                     }
-                    List::Bases(history) => rings.base(sequence.lane, history) as i32,
-                    List::Heads { history, class, .. } => {
+                    List::HistoryBases(history) => rings.base(sequence.lane, history) as i32,
+                    List::HistoryHeads { history, class, .. } => {
                         rings.advance(sequence.lane, history, rows[class]) as i32
                     }
                 };
             }
-            table[start + batch.len()..=start + self.sequences].fill(total);
+            // The bucket's unused sequences get empty spans.
+            table[start + batch.len()..=start + self.sequences].fill(total_tiles);
         }
-        for (index, mut at) in self
-            .inputs
-            .iter()
-            .copied()
-            .enumerate()
-            .take(plan.program.inputs.len())
-        {
-            for words in batch
-                .iter()
-                .map(|sequence| words_of(&sequence.inputs[index]))
-            {
-                table[at..at + words.len()].copy_from_slice(words);
-                at += words.len();
+        for (index, &start) in self.inputs.starts.iter().enumerate() {
+            let mut offset = start;
+            for sequence in batch {
+                let words = as_words(&sequence.inputs[index]);
+                table[offset..offset + words.len()].copy_from_slice(words);
+                offset += words.len();
             }
         }
         table
     }
 
-    /// The part of the reply that this batch fills.
-    pub fn used_reply_words(&self, program: &Program, batch: &[Sequence]) -> usize {
-        let words = |value: usize| total_rows(batch, value) * program.shapes[value].channels;
-        let ends = program
-            .outputs
-            .iter()
-            .zip(&self.outputs)
-            .map(|(value, start)| start + words(value.0));
-        ends.max().unwrap_or(self.sequences)
+    /// How much of the readback buffer this batch fills.
+    pub fn used_readback_words(&self, program: &Program, batch: &[Sequence]) -> usize {
+        let mut end = self.sequences;
+        for (value, start) in program.outputs.iter().zip(&self.outputs.starts) {
+            let words = total_rows(batch, value.0) * program.shapes[value.0].channels;
+            end = end.max(start + words);
+        }
+        end
     }
 
-    pub fn results(
+    /// Splits what was read back into each sequence's outputs, or its fault.
+    pub fn split_readback(
         &self,
         program: &Program,
         batch: &[Sequence],
-        reply: &[i32],
+        readback: &[i32],
     ) -> Vec<Result<Vec<Rows>>> {
-        let mut starts = self.outputs.clone();
-        let result = |(sequence, &fault): (&Sequence, &i32)| {
-            let outputs = program
-                .outputs
-                .iter()
-                .zip(&mut starts)
-                .map(|(value, start)| {
-                    let (shape, first) = (program.shapes[value.0], *start);
-                    *start += sequence.extents.rows[value.0] * shape.channels;
-                    rows_of(shape, reply[first..*start].to_vec())
-                });
-            let outputs = outputs.collect();
-            match (fault as usize).checked_sub(1) {
-                None => Ok(outputs),
-                Some(index) => Err(Error::failed(
-                    FAULTS
-                        .get(index)
-                        .map_or("a kernel failed", |(_, message)| message),
-                )),
+        let mut offsets = self.outputs.starts.clone();
+        let mut results = Vec::with_capacity(batch.len());
+        for (sequence, &fault_code) in batch.iter().zip(readback) {
+            let mut outputs = Vec::with_capacity(offsets.len());
+            for (value, offset) in program.outputs.iter().zip(&mut offsets) {
+                let shape = program.shapes[value.0];
+                let end = *offset + sequence.extents.rows[value.0] * shape.channels;
+                outputs.push(rows_from_words(shape, readback[*offset..end].to_vec()));
+                *offset = end;
             }
-        };
-        batch.iter().zip(reply).map(result).collect()
+            results.push(fault::check(fault_code).map(|()| outputs));
+        }
+        results
     }
 }
 
-pub fn total_rows(batch: &[Sequence], value: usize) -> usize {
+/// The rows of a value over a whole batch.
+pub(crate) fn total_rows(batch: &[Sequence], value: usize) -> usize {
     batch
         .iter()
         .map(|sequence| sequence.extents.rows[value])
         .sum()
 }
 
-pub fn words_of(rows: &Rows) -> &[i32] {
+pub(crate) fn as_words(rows: &Rows) -> &[i32] {
     match &rows.data {
         Data::Floats(values) => bytemuck::cast_slice(values),
         Data::Ids(ids) => ids,
     }
 }
 
-pub fn rows_of(shape: Shape, words: Vec<i32>) -> Rows {
+pub(crate) fn rows_from_words(shape: Shape, words: Vec<i32>) -> Rows {
     match shape.kind {
-        Kind::Floats => Rows::floats(
-            shape.channels,
-            words.into_iter().map(bytemuck::cast).collect(),
-        ),
+        Kind::Floats => {
+            let values = words.into_iter().map(bytemuck::cast).collect();
+            Rows::floats(shape.channels, values)
+        }
         Kind::Ids => Rows::ids(shape.channels, words),
     }
 }

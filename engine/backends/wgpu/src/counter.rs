@@ -1,9 +1,10 @@
 //! Counts on the device the compute passes that have run to their end.
 //!
-//! wgpu does not report a Metal command buffer that fails. Its outputs then keep what an earlier call left in them,
-//! which may be another request's audio. So every readback carries this count, and the host compares it with its own.
+//! wgpu does not report a Metal command buffer that fails. The outputs then keep what an earlier
+//! call left in them, which may be another request's audio. So every readback carries this count,
+//! and the host compares it with its own.
 
-use wgpu::{BindGroup, Buffer, BufferUsages, ComputePass, ComputePipeline};
+use wgpu::{BindGroup, Buffer, BufferUsages, CommandEncoder, ComputePass, ComputePipeline};
 
 const SOURCE: &str = "
 @group(0) @binding(0) var<storage, read_write> count: u32;
@@ -14,9 +15,9 @@ fn run() {
 }
 ";
 
-pub struct PassCounter {
+pub(crate) struct PassCounter {
     /// One 32-bit word, which starts at 0.
-    pub buffer: Buffer,
+    buffer: Buffer,
     pipeline: ComputePipeline,
     group: BindGroup,
 }
@@ -62,8 +63,13 @@ impl PassCounter {
         }
     }
 
-    /// It must be the last work of the pass.
-    pub fn count(&self, pass: &mut ComputePass) {
+    /// Copies the count to `offset` in another buffer.
+    pub fn copy_to(&self, encoder: &mut CommandEncoder, to: &Buffer, offset: usize) {
+        encoder.copy_buffer_to_buffer(&self.buffer, 0, to, offset as u64, Self::BYTES as u64);
+    }
+
+    /// Counts a pass. This must be the last work in the pass.
+    pub fn increment(&self, pass: &mut ComputePass) {
         pass.set_pipeline(&self.pipeline);
         pass.set_bind_group(0, &self.group, &[]);
         pass.dispatch_workgroups(1, 1, 1);

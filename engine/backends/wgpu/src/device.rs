@@ -1,154 +1,100 @@
-//! The [`Device`] seam over wgpu.
+//! Implements [`Device`] with wgpu.
 
 use std::num::NonZeroU64;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-use descant_gpu_core::{Device, Language, Launch, Source, Traits};
-use plugin_api::{Error, Result, require};
-use wgpu::{
-    BindGroup, BindGroupEntry, BindGroupLayout, BindingResource, Buffer, BufferBindingType,
-    BufferUsages, CommandEncoder, ComputePipeline, ErrorFilter,
+use descant_gpu_core::{
+    BufferOffset, Device, DeviceProperties, Language, Launch, Source, WORD_BYTES,
 };
+use plugin_api::{Error, Result, require};
+use wgpu::{Buffer, BufferUsages, CommandEncoder};
 
+use crate::adapter;
 use crate::counter::PassCounter;
+use crate::errors::ErrorMonitor;
+use crate::kernel::{Dispatch, Kernel};
 
-/// The most that one of the host's kernels binds.
+/// The most storage buffers that one of the host's kernels binds.
 const STORAGE_BUFFERS: u32 = 10;
-/// Larger writes go in pieces of this size, each waited for: wgpu holds a copy of every write until then.
+/// Buffers and uniforms are sized in vectors of this many bytes.
+const VECTOR_BYTES: usize = 16;
+/// wgpu holds a copy of every write until the device is waited for, so large writes go in pieces of
+/// this size, each with a wait.
 const STAGING_BYTES: usize = 32 << 20;
-/// A system's watchdog ends a submission that takes a few seconds, so a long call is cut at either of these.
-const SUBMISSION_LAUNCHES: usize = 256;
-const SUBMISSION_BLOCKS: u64 = 1 << 18;
+// A system's watchdog ends a submission that takes a few seconds, so a long call is cut into
+// several submissions at either of these limits.
+const SUBMISSION_DISPATCHES: usize = 256;
+const SUBMISSION_WORKGROUPS: u64 = 1 << 18;
 
-/// A kernel, its buffers, and its blocks across and down.
-type Dispatch = (ComputePipeline, BindGroup, [u32; 2]);
-
+/// An open adapter.
 pub struct Wgpu {
-    pub traits: Traits,
+    /// The adapter's limits. They may be lowered before the device is given to a backend.
+    pub properties: DeviceProperties,
     device: wgpu::Device,
     queue: wgpu::Queue,
     counter: PassCounter,
-    /// What is to be submitted with the next read, so that a short call is one submission.
     pending: Mutex<Pending>,
-    /// An error outside any scope, or the loss of the device.
-    fault: Arc<OnceLock<String>>,
+    errors: ErrorMonitor,
 }
 
+/// The work that waits to be submitted with the next read, so that a short call is one submission.
 #[derive(Default)]
 struct Pending {
-    commands: Option<CommandEncoder>,
+    encoder: Option<CommandEncoder>,
+    /// The bytes that have been written since the device was last waited for.
     staged_bytes: usize,
+    /// The last read's mappable buffer, which the next read uses if it is large enough.
     readback: Option<Buffer>,
-    /// The compute passes that have been given to the device. It wraps around, as the device's count does.
+    /// The compute passes that have been encoded. The count wraps around, as the device's does.
     passes: u32,
     passes_at_last_read: u32,
 }
 
 impl Wgpu {
+    /// Opens the adapter that has this index in [`list`](crate::list), with all its limits.
     pub fn open(index: usize) -> Result<Self> {
-        let adapter = crate::adapters()?
-            .into_iter()
-            .nth(index)
-            .ok_or_else(|| Error::failed("there is no such adapter"))?;
+        let Some(adapter) = adapter::enumerate()?.into_iter().nth(index) else {
+            return Err(Error::failed("there is no such adapter"));
+        };
         let limits = adapter.limits();
         let bindable = limits.max_storage_buffers_per_shader_stage;
         require!(
             bindable >= STORAGE_BUFFERS,
             "its shaders bind {bindable} buffers, not {STORAGE_BUFFERS}; update its driver"
         );
-        let traits = Traits {
-            description: format!("wgpu:{index} ({})", crate::describe(&adapter.get_info())),
+        let max_buffer = limits
+            .max_storage_buffer_binding_size
+            .min(limits.max_buffer_size)
+            .min(u32::MAX.into()) as usize;
+        let properties = DeviceProperties {
+            description: format!("wgpu:{index} ({})", adapter::describe(&adapter.get_info())),
             language: Language::Wgsl,
             tensor_cores: false,
-            max_buffer: limits
-                .max_storage_buffer_binding_size
-                .min(limits.max_buffer_size)
-                .min(u32::MAX.into()) as usize
-                & !15,
-            // wgpu cannot tell. An allocation that fails is handled like a budget that is used up.
+            max_buffer: max_buffer / VECTOR_BYTES * VECTOR_BYTES,
+            // wgpu cannot tell how much memory there is. An allocation that fails is handled like a
+            // budget that is used up.
             memory: usize::MAX,
         };
-        let memory_hints = wgpu::MemoryHints::MemoryUsage;
-        let wanted = wgpu::DeviceDescriptor {
+        let descriptor = wgpu::DeviceDescriptor {
             required_limits: limits,
-            memory_hints,
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
-        let (device, queue) = pollster::block_on(adapter.request_device(&wanted))
+        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
             .map_err(|error| Error::failed(format!("{error}; update its driver")))?;
-
-        // Left alone, wgpu panics on an error.
-        let fault = Arc::new(OnceLock::new());
-        let (on_error, on_loss) = (fault.clone(), fault.clone());
-        device.on_uncaptured_error(Arc::new(move |error| _ = on_error.set(one_line(error))));
-        device.set_device_lost_callback(move |_, why| {
-            _ = on_loss.set(format!("the device was lost: {why}"))
-        });
+        let errors = ErrorMonitor::install(&device);
         let counter = PassCounter::new(&device);
         Ok(Self {
-            traits,
+            properties,
             device,
             queue,
             counter,
             pending: Mutex::default(),
-            fault,
+            errors,
         })
     }
 
-    /// Turns what wgpu reports during `work` into an error.
-    fn checked<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
-        let filters = [
-            ErrorFilter::Internal,
-            ErrorFilter::OutOfMemory,
-            ErrorFilter::Validation,
-        ];
-        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
-        let result = work();
-        let errors: Vec<_> = scopes
-            .into_iter()
-            .rev()
-            .filter_map(|scope| pollster::block_on(scope.pop()))
-            .collect();
-        let error = self
-            .fault
-            .get()
-            .cloned()
-            .or(errors.into_iter().next_back().map(one_line));
-        error.map_or(Ok(result), |error| Err(Error::failed(error)))
-    }
-
-    fn module(&self, source: &Source) -> Result<wgpu::ShaderModule> {
-        let text = wgpu::ShaderSource::Wgsl(source.text.as_str().into());
-        let described = wgpu::ShaderModuleDescriptor {
-            label: Some(&source.name),
-            source: text,
-        };
-        // A bounded loop cannot be unrolled, and then a tile's sums do not stay in registers.
-        let checks = wgpu::ShaderRuntimeChecks {
-            force_loop_bounding: false,
-            ..wgpu::ShaderRuntimeChecks::checked()
-        };
-        let mut module = None;
-        #[allow(unsafe_code)]
-        let made = self.checked(|| {
-            // SAFETY: the host's loops all end, and a plugin is trusted native code. Accesses stay checked.
-            module = Some(unsafe { self.device.create_shader_module_trusted(described, checks) });
-        });
-        // The error itself says only that there is one.
-        let messages = module
-            .iter()
-            .flat_map(|module| pollster::block_on(module.get_compilation_info()).messages);
-        let mut errors =
-            messages.filter(|message| message.message_type == wgpu::CompilationMessageType::Error);
-        made.map_err(|error| {
-            errors
-                .next()
-                .map_or(error, |detail| Error::failed(one_line(detail.message)))
-        })?;
-        module.ok_or_else(|| Error::failed("wgpu gave no module"))
-    }
-
-    fn buffer(&self, bytes: usize, usage: BufferUsages) -> Buffer {
+    fn create_buffer(&self, bytes: usize, usage: BufferUsages) -> Buffer {
         self.device.create_buffer(&wgpu::BufferDescriptor {
             label: None,
             size: bytes as u64,
@@ -157,96 +103,130 @@ impl Wgpu {
         })
     }
 
-    fn with_pending<T>(&self, work: impl FnOnce(&mut Pending) -> T) -> Result<T> {
-        self.checked(|| work(&mut self.pending.lock().unwrap_or_else(PoisonError::into_inner)))
+    /// Runs `work` under the lock. An error that wgpu reports comes before an error of `work`.
+    fn with_pending(&self, work: impl FnOnce(&mut Pending) -> Result<()>) -> Result<()> {
+        self.errors.check(|| {
+            let mut pending = self.pending.lock().unwrap_or_else(PoisonError::into_inner);
+            work(&mut pending)
+        })?
     }
 
-    fn commands<'a>(&self, pending: &'a mut Pending) -> &'a mut CommandEncoder {
+    fn encoder<'a>(&self, pending: &'a mut Pending) -> &'a mut CommandEncoder {
         pending
-            .commands
+            .encoder
             .get_or_insert_with(|| self.device.create_command_encoder(&Default::default()))
     }
 
-    fn add_pass(&self, pending: &mut Pending, dispatches: &[Dispatch]) {
+    fn encode_pass(&self, pending: &mut Pending, dispatches: &[Dispatch]) {
         pending.passes = pending.passes.wrapping_add(1);
         let mut pass = self
-            .commands(pending)
+            .encoder(pending)
             .begin_compute_pass(&Default::default());
-        for (pipeline, group, [across, down]) in dispatches {
-            pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, group, &[]);
-            pass.dispatch_workgroups(*across, *down, 1);
+        for dispatch in dispatches {
+            dispatch.encode(&mut pass);
         }
-        self.counter.count(&mut pass);
+        self.counter.increment(&mut pass);
     }
 
     fn submit(&self, pending: &mut Pending) {
-        self.queue
-            .submit(pending.commands.take().map(CommandEncoder::finish));
+        let commands = pending.encoder.take().map(CommandEncoder::finish);
+        self.queue.submit(commands);
     }
 
     fn wait(&self, pending: &mut Pending) -> Result<()> {
         pending.staged_bytes = 0;
         self.device
             .poll(wgpu::PollType::wait_indefinitely())
-            .map(drop)
-            .map_err(Error::failed)
+            .map_err(Error::failed)?;
+        Ok(())
+    }
+
+    fn take_readback_buffer(&self, pending: &mut Pending, bytes: usize) -> Buffer {
+        if let Some(buffer) = pending.readback.take()
+            && buffer.size() >= bytes as u64
+        {
+            return buffer;
+        }
+        let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
+        self.create_buffer(bytes.next_power_of_two(), usage)
+    }
+
+    /// Reads a buffer together with the device's count of passes, and checks that count.
+    fn read_and_verify(
+        &self,
+        pending: &mut Pending,
+        buffer: &Buffer,
+        out: &mut [u8],
+    ) -> Result<()> {
+        // The count must differ from the one that the last read left in the readback buffer.
+        if pending.passes == pending.passes_at_last_read {
+            self.encode_pass(pending, &[]);
+        }
+        pending.passes_at_last_read = pending.passes;
+
+        let data_bytes = out.len().max(WORD_BYTES);
+        let total_bytes = data_bytes + PassCounter::BYTES;
+        let readback = self.take_readback_buffer(pending, total_bytes);
+        let encoder = self.encoder(pending);
+        encoder.copy_buffer_to_buffer(buffer, 0, &readback, 0, data_bytes as u64);
+        self.counter.copy_to(encoder, &readback, data_bytes);
+        self.submit(pending);
+
+        // The callback ignores a failure to map, since getting the range then fails too.
+        readback.map_async(wgpu::MapMode::Read, ..total_bytes as u64, drop);
+        self.wait(pending)?;
+        let mapped = readback
+            .get_mapped_range(..total_bytes as u64)
+            .map_err(Error::failed)?;
+        if mapped[data_bytes..] != pending.passes.to_le_bytes() {
+            // Every request's state on the device is now in doubt.
+            return Err(self.errors.mark_lost("the device dropped some of its work"));
+        }
+        out.copy_from_slice(&mapped[..out.len()]);
+        drop(mapped);
+        readback.unmap();
+        pending.readback = Some(readback);
+        Ok(())
     }
 }
 
-/// How many of the dispatches go in the next submission. It is at least one, unless there is none.
+/// How many of the dispatches go in the next submission: at least one, unless there is none.
 fn submission_length(dispatches: &[Dispatch]) -> usize {
-    let mut blocks = 0;
-    let has_room = |(_, _, [across, down]): &&Dispatch| {
-        let was_full = blocks >= SUBMISSION_BLOCKS;
-        blocks += u64::from(*across) * u64::from(*down);
-        !was_full
-    };
-    dispatches
-        .iter()
-        .take(SUBMISSION_LAUNCHES)
-        .take_while(has_room)
-        .count()
-}
-
-fn one_line(error: impl ToString) -> String {
-    error
-        .to_string()
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ")
+    let mut workgroups = 0;
+    for (count, dispatch) in dispatches.iter().enumerate() {
+        if count == SUBMISSION_DISPATCHES || workgroups >= SUBMISSION_WORKGROUPS {
+            return count;
+        }
+        workgroups += dispatch.workgroups();
+    }
+    dispatches.len()
 }
 
 impl Device for Wgpu {
     type Buffer = Buffer;
-    type Kernel = (ComputePipeline, BindGroupLayout);
-    /// wgpu cannot reuse a command buffer, but it can everything that goes into one.
+    type Kernel = Kernel;
+    /// wgpu cannot reuse a command buffer, but it can reuse everything that goes into one.
     type Recording = Vec<Dispatch>;
 
-    fn traits(&self) -> &Traits {
-        &self.traits
+    fn properties(&self) -> &DeviceProperties {
+        &self.properties
     }
 
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
-        self.checked(|| {
-            self.buffer(
-                bytes,
-                BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST,
-            )
-        })
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        self.errors.check(|| self.create_buffer(bytes, usage))
     }
 
     fn write(&self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
         self.with_pending(|pending| {
-            // A write goes before all the commands of its submission.
-            if pending.commands.is_some() {
+            // wgpu puts a write before all the commands of its submission, so earlier commands
+            // must be submitted first.
+            if pending.encoder.is_some() {
                 self.submit(pending);
             }
-            for (offset, piece) in (offset..)
-                .step_by(STAGING_BYTES)
-                .zip(bytes.chunks(STAGING_BYTES))
-            {
-                self.queue.write_buffer(buffer, offset as u64, piece);
+            for (index, piece) in bytes.chunks(STAGING_BYTES).enumerate() {
+                let piece_offset = offset + index * STAGING_BYTES;
+                self.queue.write_buffer(buffer, piece_offset as u64, piece);
                 pending.staged_bytes += piece.len();
                 if pending.staged_bytes >= STAGING_BYTES {
                     self.submit(pending);
@@ -254,205 +234,97 @@ impl Device for Wgpu {
                 }
             }
             Ok(())
-        })?
+        })
     }
 
     fn zero(&self, buffer: &Buffer, offset: usize, bytes: usize) -> Result<()> {
         self.with_pending(|pending| {
-            self.commands(pending)
-                .clear_buffer(buffer, offset as u64, Some(bytes as u64))
+            let encoder = self.encoder(pending);
+            encoder.clear_buffer(buffer, offset as u64, Some(bytes as u64));
+            Ok(())
         })
     }
 
     fn copy(
         &self,
-        (from, source): (&Buffer, usize),
-        (to, target): (&Buffer, usize),
+        from: BufferOffset<Buffer>,
+        to: BufferOffset<Buffer>,
         bytes: usize,
     ) -> Result<()> {
-        let [source, target, size] = [source, target, bytes].map(|count| count as u64);
+        let from_offset = from.offset as u64;
+        let to_offset = to.offset as u64;
+        let size = bytes as u64;
         self.with_pending(|pending| {
-            if from == to {
+            let encoder = self.encoder(pending);
+            if from.buffer == to.buffer {
                 // wgpu does not copy within a buffer.
-                let between = self.buffer(bytes, BufferUsages::COPY_SRC | BufferUsages::COPY_DST);
-                self.commands(pending)
-                    .copy_buffer_to_buffer(from, source, &between, 0, size);
-                self.commands(pending)
-                    .copy_buffer_to_buffer(&between, 0, to, target, size);
+                let usage = BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+                let staging = self.create_buffer(bytes, usage);
+                encoder.copy_buffer_to_buffer(from.buffer, from_offset, &staging, 0, size);
+                encoder.copy_buffer_to_buffer(&staging, 0, to.buffer, to_offset, size);
                 return Ok(());
             }
-            // Waited for, so that a cache that grows frees each old layer before it takes the next new one.
-            self.commands(pending)
-                .copy_buffer_to_buffer(from, source, to, target, size);
+            encoder.copy_buffer_to_buffer(from.buffer, from_offset, to.buffer, to_offset, size);
+            // The wait lets a growing KV cache free each old layer before it takes a new one.
             self.submit(pending);
             self.wait(pending)
-        })?
-    }
-
-    fn read(&self, buffer: &Buffer, out: &mut [u8]) -> Result<()> {
-        let bytes = out.len().max(4);
-        let with_count = bytes + PassCounter::BYTES;
-        self.with_pending(|pending| {
-            // The count must differ from the one that the last read left in the readback buffer.
-            if pending.passes == pending.passes_at_last_read {
-                self.add_pass(pending, &[]);
-            }
-            pending.passes_at_last_read = pending.passes;
-            let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
-            let kept = pending
-                .readback
-                .take()
-                .filter(|readback| readback.size() >= with_count as u64);
-            let readback =
-                kept.unwrap_or_else(|| self.buffer(with_count.next_power_of_two(), usage));
-            let commands = self.commands(pending);
-            commands.copy_buffer_to_buffer(buffer, 0, &readback, 0, bytes as u64);
-            commands.copy_buffer_to_buffer(
-                &self.counter.buffer,
-                0,
-                &readback,
-                bytes as u64,
-                PassCounter::BYTES as u64,
-            );
-            self.submit(pending);
-            // If the mapping fails, so does getting its range.
-            readback.map_async(wgpu::MapMode::Read, ..with_count as u64, drop);
-            self.wait(pending)?;
-            let mapped = readback
-                .get_mapped_range(..with_count as u64)
-                .map_err(Error::failed)?;
-            if mapped[bytes..] != pending.passes.to_le_bytes() {
-                // Every request's state on the device is now in doubt, so the device counts as lost.
-                return Err(Error::failed(
-                    self.fault
-                        .get_or_init(|| "the device dropped some of its work".into()),
-                ));
-            }
-            out.copy_from_slice(&mapped[..out.len()]);
-            drop(mapped);
-            readback.unmap();
-            pending.readback = Some(readback);
-            Ok(())
-        })?
-    }
-
-    fn compile(&self, source: &Source) -> Result<Self::Kernel> {
-        let buffers = source
-            .writes
-            .iter()
-            .map(|writes| BufferBindingType::Storage { read_only: !writes });
-        let entry = |(ty, binding)| {
-            let ty = wgpu::BindingType::Buffer {
-                ty,
-                has_dynamic_offset: false,
-                min_binding_size: None,
-            };
-            wgpu::BindGroupLayoutEntry {
-                binding,
-                visibility: wgpu::ShaderStages::COMPUTE,
-                ty,
-                count: None,
-            }
-        };
-        let entries: Vec<_> = [BufferBindingType::Uniform]
-            .into_iter()
-            .chain(buffers)
-            .zip(0..)
-            .map(entry)
-            .collect();
-        let (device, label, module) = (
-            &self.device,
-            Some(source.name.as_str()),
-            self.module(source)?,
-        );
-        self.checked(|| {
-            let group = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
-                label,
-                entries: &entries,
-            });
-            let layout = wgpu::PipelineLayoutDescriptor {
-                label,
-                bind_group_layouts: &[Some(&group)],
-                immediate_size: 0,
-            };
-            let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label,
-                layout: Some(&device.create_pipeline_layout(&layout)),
-                module: &module,
-                entry_point: Some("run"),
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &[],
-                    zero_initialize_workgroup_memory: false,
-                },
-                cache: None,
-            });
-            (pipeline, group)
         })
     }
 
-    fn record(&self, launches: Vec<Launch<Self>>, _capture: bool) -> Result<Self::Recording> {
-        let limits = self.device.limits();
-        let longest = launches
-            .iter()
-            .map(|launch| 4 * launch.numbers.len())
-            .max()
-            .unwrap_or(1);
-        let stride =
-            longest.next_multiple_of(limits.min_uniform_buffer_offset_alignment.max(16) as usize);
-        let mut numbers = vec![0; stride / 4 * launches.len().max(1)];
-        for (slot, launch) in numbers.chunks_mut(stride / 4).zip(&launches) {
-            slot[..launch.numbers.len()].copy_from_slice(&launch.numbers);
-        }
-        let uniforms = self.checked(|| {
-            self.buffer(
-                4 * numbers.len(),
-                BufferUsages::UNIFORM | BufferUsages::COPY_DST,
-            )
-        })?;
-        self.write(&uniforms, 0, bytemuck::cast_slice(&numbers))?;
+    fn read(&self, buffer: &Buffer, out: &mut [u8]) -> Result<()> {
+        self.with_pending(|pending| self.read_and_verify(pending, buffer, out))
+    }
 
-        let bind = |(index, launch): (usize, Launch<Self>)| {
-            let (pipeline, layout) = launch.kernel;
-            let own = wgpu::BufferBinding {
-                buffer: &uniforms,
-                offset: (index * stride) as u64,
-                size: NonZeroU64::new(stride as u64),
-            };
-            let resources = [BindingResource::Buffer(own)]
-                .into_iter()
-                .chain(launch.buffers.into_iter().map(Buffer::as_entire_binding));
-            let entries: Vec<_> = resources
-                .zip(0..)
-                .map(|(resource, binding)| BindGroupEntry { binding, resource })
-                .collect();
-            let group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
-                label: None,
-                layout,
-                entries: &entries,
-            });
-            let folds = launch
-                .blocks
-                .div_ceil(limits.max_compute_workgroups_per_dimension);
-            (
-                pipeline.clone(),
-                group,
-                [launch.blocks.div_ceil(folds), folds],
-            )
-        };
-        self.checked(|| launches.into_iter().enumerate().map(bind).collect())
+    fn compile(&self, source: &Source) -> Result<Kernel> {
+        Kernel::compile(&self.device, &self.errors, source)
+    }
+
+    fn record(&self, launches: Vec<Launch<Self>>, _capture: bool) -> Result<Self::Recording> {
+        // One uniform buffer holds the integers of all the launches, each in a slot of equal size.
+        let alignment = self.device.limits().min_uniform_buffer_offset_alignment as usize;
+        let most_integers = launches.iter().map(|launch| launch.integers.len()).max();
+        let slot_bytes =
+            (WORD_BYTES * most_integers.unwrap_or(1)).next_multiple_of(alignment.max(VECTOR_BYTES));
+        let slot_words = slot_bytes / WORD_BYTES;
+        let mut integers = vec![0; slot_words * launches.len().max(1)];
+        for (slot, launch) in integers.chunks_mut(slot_words).zip(&launches) {
+            slot[..launch.integers.len()].copy_from_slice(&launch.integers);
+        }
+        let bytes: &[u8] = bytemuck::cast_slice(&integers);
+        let usage = BufferUsages::UNIFORM | BufferUsages::COPY_DST;
+        let uniforms = self
+            .errors
+            .check(|| self.create_buffer(bytes.len(), usage))?;
+        self.write(&uniforms, 0, bytes)?;
+
+        self.errors.check(|| {
+            let mut dispatches = Vec::with_capacity(launches.len());
+            for (index, launch) in launches.iter().enumerate() {
+                let slot = wgpu::BufferBinding {
+                    buffer: &uniforms,
+                    offset: (index * slot_bytes) as u64,
+                    size: NonZeroU64::new(slot_bytes as u64),
+                };
+                let kernel = launch.kernel;
+                dispatches.push(kernel.bind(&self.device, slot, &launch.buffers, launch.blocks));
+            }
+            dispatches
+        })
     }
 
     fn replay(&self, recording: &Self::Recording) -> Result<()> {
         self.with_pending(|pending| {
-            let mut rest = &recording[..];
-            while !rest.is_empty() {
-                let part;
-                (part, rest) = rest.split_at(submission_length(rest));
-                self.add_pass(pending, part);
-                if !rest.is_empty() {
+            let mut remaining = recording.as_slice();
+            while !remaining.is_empty() {
+                let length = submission_length(remaining);
+                self.encode_pass(pending, &remaining[..length]);
+                remaining = &remaining[length..];
+                // The last part waits, and is submitted with the next read.
+                if !remaining.is_empty() {
                     self.submit(pending);
                 }
             }
+            Ok(())
         })
     }
 }
@@ -472,7 +344,8 @@ mod tests {
                 std::env::var_os("DESCANT_REQUIRE_TOOLS").is_none(),
                 "this test needs a Vulkan adapter"
             );
-            return eprintln!("skipped: there is no adapter");
+            eprintln!("skipped: there is no adapter");
+            return;
         };
         let source = Source {
             name: "increment".into(),
@@ -481,31 +354,24 @@ mod tests {
             writes: vec![true],
         };
         let kernel = device.compile(&source).unwrap();
-        let value = device.allocate(4).unwrap();
-        let launch = |_| Launch {
+        let value = device.allocate(WORD_BYTES).unwrap();
+        let count = 2 * SUBMISSION_DISPATCHES + 1;
+        let launches = (0..count).map(|_| Launch {
             kernel: &kernel,
             blocks: 1,
             buffers: vec![&value],
-            numbers: vec![0],
-        };
-        let launches = 2 * SUBMISSION_LAUNCHES + 1;
-        let recording = device
-            .record((0..launches).map(launch).collect(), false)
-            .unwrap();
-        let mut result = [0; 4];
+            integers: vec![0],
+        });
+        let recording = device.record(launches.collect(), false).unwrap();
+        let mut result = [0; WORD_BYTES];
         device.replay(&recording).unwrap();
         device.read(&value, &mut result).unwrap();
-        assert_eq!(u32::from_le_bytes(result), launches as u32);
+        assert_eq!(u32::from_le_bytes(result), count as u32);
 
         device.replay(&recording).unwrap();
-        // To wgpu's caller, a command buffer that Metal gives up on looks the same as one that never ran.
-        device.pending.lock().unwrap().commands = None;
-        assert!(
-            device
-                .read(&value, &mut result)
-                .unwrap_err()
-                .message
-                .contains("dropped")
-        );
+        // To wgpu's caller, a command buffer that Metal gives up on looks like one that never ran.
+        device.pending.lock().unwrap().encoder = None;
+        let error = device.read(&value, &mut result).unwrap_err();
+        assert!(error.message.contains("dropped"), "{error}");
     }
 }

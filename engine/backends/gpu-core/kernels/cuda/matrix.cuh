@@ -1,34 +1,48 @@
-// A warp's products with the kernel's packed matrix, on tensor cores or without them. `src/pack.rs` has the layout.
+// Lets a warp multiply by the kernel's packed matrix, on tensor cores or without them.
+// `src/pack.rs` has the layout.
 //
-// A step covers 32 inputs. Lane L holds the 8 from L % 4 * 8 on, for the outputs L / 4 and L / 4 + 8 of each panel.
+// A step covers 32 inputs. Lane L holds the 8 inputs from L % 4 * 8 on, for the outputs L / 4 and
+// L / 4 + 8 of each panel.
 
 constexpr int CHUNKS_PER_TAP = (WIDTH + 31) / 32;
 
 // Eight weights as they are stored.
 struct Piece {
-    uint4 low, high;
+    uint4 low;
+    uint4 high;
 };
 
-template <int PANELS> struct Weights { Piece pieces[PANELS][2]; };
+template <int PANELS>
+struct Weights {
+    Piece pieces[PANELS][2];
+};
 
-// For `PANELS` times 16 outputs and 32 inputs, both from a multiple of that. Beyond the last panel, it repeats that
-// one.
-template <int PANELS> DEVICE Weights<PANELS> fetch_weights(const Args& a, int first_output, int tap, int first_input) {
+// Loads the weights of `PANELS` times 16 outputs and of 32 inputs. `first_output` is a multiple of
+// 16, and `first_input` of 32. Beyond the last panel, the last panel is repeated.
+//
+// In vectors of 16 bytes, a tile takes 128 in f32, 64 in 16-bit formats, 32 + 2 of scales in q8,
+// and 16 + 2 of scales in q4.
+template <int PANELS>
+DEVICE Weights<PANELS> fetch_weights(const Args& a, int first_output, int tap, int first_input) {
     const int lane = threadIdx.x % 32;
     Weights<PANELS> weights = {};
 #pragma unroll
     for (int i = 0; i < 2 * PANELS; i++) {
         const int panel = min(first_output / 16 + i / 2, MATRIX_PANELS - 1);
-        const int tile = (panel * TAPS + tap) * CHUNKS_PER_TAP + first_input / 32, index = i % 2 * 32 + lane;
+        const int tile = (panel * TAPS + tap) * CHUNKS_PER_TAP + first_input / 32;
+        const int index = i % 2 * 32 + lane;
         Piece& piece = weights.pieces[i / 2][i % 2];
         if (FORMAT == F32) {
-            piece = {__ldg(a.matrix + tile * 128 + 2 * index), __ldg(a.matrix + tile * 128 + 2 * index + 1)};
+            piece = {__ldg(a.matrix + tile * 128 + 2 * index),
+                     __ldg(a.matrix + tile * 128 + 2 * index + 1)};
         } else if (FORMAT == Q4) {
             const unsigned levels = __ldg((const unsigned*)(a.matrix + tile * 18) + index);
-            piece.low = {levels, 0, __ldg((const unsigned short*)(a.matrix + tile * 18 + 16) + index / 4), 0};
+            piece.low = {levels, 0,
+                         __ldg((const unsigned short*)(a.matrix + tile * 18 + 16) + index / 4), 0};
         } else if (FORMAT == Q8) {
             const uint2 levels = __ldg((const uint2*)(a.matrix + tile * 34) + index);
-            piece.low = {levels.x, levels.y, __ldg((const unsigned short*)(a.matrix + tile * 34 + 32) + index / 4), 0};
+            piece.low = {levels.x, levels.y,
+                         __ldg((const unsigned short*)(a.matrix + tile * 34 + 32) + index / 4), 0};
         } else {
             piece.low = __ldg(a.matrix + tile * 64 + index);
         }
@@ -36,7 +50,8 @@ template <int PANELS> DEVICE Weights<PANELS> fetch_weights(const Args& a, int fi
     return weights;
 }
 
-// Tensor cores take TF32, which holds bf16 and f16 weights exactly and, unlike f16, has the range of activations.
+// Tensor cores take TF32, which holds bf16 and f16 weights exactly and, unlike f16, has the range
+// of activations.
 #if TENSOR_CORES && defined(__CUDACC_RTC__)
 DEVICE float to_tf32(float value) {
     unsigned bits;
@@ -46,13 +61,15 @@ DEVICE float to_tf32(float value) {
 
 DEVICE void mma(float (&sums)[4], float a0, float a1, float a2, float a3, float b0, float b1) {
     asm volatile(
-        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(__float_as_uint(a0)), "r"(__float_as_uint(a1)), "r"(__float_as_uint(a2)), "r"(__float_as_uint(a3)),
-          "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+        : "r"(__float_as_uint(a0)), "r"(__float_as_uint(a1)), "r"(__float_as_uint(a2)),
+          "r"(__float_as_uint(a3)), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
 }
 #endif
 
+// Converts eight stored weights to floats.
 DEVICE void widen(const Piece& piece, float (&out)[8]) {
     const unsigned words[4] = {piece.low.x, piece.low.y, piece.low.z, piece.low.w};
     if (FORMAT == F32) {
@@ -63,40 +80,56 @@ DEVICE void widen(const Piece& piece, float (&out)[8]) {
     } else {
 #pragma unroll
         for (int i = 0; i < 8; i++) {
-            // A level goes into the mantissa of 2^23, which is faster than converting it.
+            // A level goes into the mantissa of 2^23, which is faster than converting it. The
+            // constant that is subtracted is 2^23 plus the stored offset: 8 in q4, and 128 in q8.
             const float level =
-                FORMAT == Q4 ? __uint_as_float((words[0] >> 4 * i & 15) | 0x4b000000) - 8388616.0f
-                             : __uint_as_float(__byte_perm(words[i / 4], 0x4b000000, 0x7440 + i % 4)) - 8388736.0f;
-            out[i] = FORMAT == F16 ? from_f16(words[i / 2] >> i % 2 * 16) : level * from_f16(words[2]);
+                FORMAT == Q4
+                    ? __uint_as_float((words[0] >> 4 * i & 15) | 0x4b000000) - 8388616.0f
+                    : __uint_as_float(__byte_perm(words[i / 4], 0x4b000000, 0x7440 + i % 4)) -
+                          8388736.0f;
+            out[i] =
+                FORMAT == F16 ? from_f16(words[i / 2] >> i % 2 * 16) : level * from_f16(words[2]);
 #if TENSOR_CORES
-            if (FORMAT != F16) out[i] = to_tf32(out[i]);
+            if (FORMAT != F16) {
+                out[i] = to_tf32(out[i]);
+            }
 #endif
         }
     }
 }
 
-// `PANELS` times 16 outputs of `ROWS` rows, a multiple of 8 on tensor cores. All lanes must make each call together.
-// No sum depends on either size, or on the other rows.
-template <int PANELS, int ROWS> struct Sums {
-    // The rows whose inputs one lane brings.
+// Accumulates `PANELS` times 16 outputs of `ROWS` rows. On tensor cores, `ROWS` is a multiple of 8.
+// All lanes of a warp must make each call together. No sum depends on `PANELS`, on `ROWS`, or on
+// the other rows.
+template <int PANELS, int ROWS>
+struct Sums {
+    // The number of rows whose inputs one lane loads.
     static constexpr int SLOTS = TENSOR_CORES ? ROWS / 8 : ROWS;
     float sums[PANELS][SLOTS][TENSOR_CORES ? 4 : 2] = {};
 
-    static DEVICE int row(int slot) { return TENSOR_CORES ? 8 * slot + threadIdx.x % 32 / 4 : slot; }
+    static DEVICE int row(int slot) {
+        return TENSOR_CORES ? 8 * slot + threadIdx.x % 32 / 4 : slot;
+    }
 
-    // `inputs(slot, x)` gives this lane's eight inputs of `row(slot)`. Those beyond the width must be zero.
-    template <class Inputs> DEVICE void add(const Weights<PANELS>& weights, Inputs inputs) {
+    // Adds one step. `inputs(slot, x)` must fill `x` with this lane's eight inputs of `row(slot)`,
+    // and inputs beyond the width must be zero.
+    template <class Inputs>
+    DEVICE void add(const Weights<PANELS>& weights, Inputs inputs) {
         float w[PANELS][2][8];
 #pragma unroll
-        for (int i = 0; i < 2 * PANELS; i++) widen(weights.pieces[i / 2][i % 2], w[i / 2][i % 2]);
+        for (int i = 0; i < 2 * PANELS; i++) {
+            widen(weights.pieces[i / 2][i % 2], w[i / 2][i % 2]);
+        }
 #pragma unroll
         for (int slot = 0; slot < SLOTS; slot++) {
             float x[8];
             inputs(slot, x);
 #pragma unroll
             for (int i = 0; i < 4 * PANELS; i++) {
-                const int panel = i % PANELS, k = i / PANELS * 2;
-                const float *upper = w[panel][0] + k, *lower = w[panel][1] + k;
+                const int panel = i % PANELS;
+                const int k = i / PANELS * 2;
+                const float* upper = w[panel][0] + k;
+                const float* lower = w[panel][1] + k;
                 auto& sum = sums[panel][slot];
 #if TENSOR_CORES
                 mma(sum, upper[0], lower[0], upper[1], lower[1], to_tf32(x[k]), to_tf32(x[k + 1]));
@@ -109,11 +142,14 @@ template <int PANELS, int ROWS> struct Sums {
     }
 
     // Calls `emit(row, output, sum)` on one lane for each result.
-    template <class Emit> DEVICE void each(Emit emit) const {
+    template <class Emit>
+    DEVICE void each(Emit emit) const {
         const int lane = threadIdx.x % 32;
 #pragma unroll
         for (int i = 0; i < 2 * PANELS * (TENSOR_CORES ? SLOTS : (SLOTS + 3) / 4); i++) {
-            const int side = i % 2, panel = i / 2 % PANELS, group = i / 2 / PANELS;
+            const int side = i % 2;
+            const int panel = i / 2 % PANELS;
+            const int group = i / 2 / PANELS;
             const int output = 16 * panel + 8 * side + lane / 4;
 #if TENSOR_CORES
             emit(8 * group + lane % 4 * 2, output, sums[panel][group][2 * side]);
@@ -124,9 +160,13 @@ template <int PANELS, int ROWS> struct Sums {
 #pragma unroll
             for (int part = 0; part < 4 && 4 * group + part < SLOTS; part++) {
                 const float sum = sum_across<4>(sums[panel][4 * group + part][side]);
-                if (lane % 4 == part) own = sum;
+                if (lane % 4 == part) {
+                    own = sum;
+                }
             }
-            if (SLOTS % 4 == 0 || 4 * group + lane % 4 < SLOTS) emit(4 * group + lane % 4, output, own);
+            if (SLOTS % 4 == 0 || 4 * group + lane % 4 < SLOTS) {
+                emit(4 * group + lane % 4, output, own);
+            }
 #endif
         }
     }

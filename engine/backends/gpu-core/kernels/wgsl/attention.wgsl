@@ -1,5 +1,8 @@
-// Replaces one query head of one row by what it attends to, with a running softmax over tiles of keys. A thread scores
-// one key of a tile. Then each team of `PIECES` threads sums its share of the values.
+// Replaces one query head of one row by its attention output, with an online softmax over tiles of
+// keys.
+//
+// Each thread scores one key of a tile. Then each team of `PIECES` threads sums its share of the
+// values. A piece is 8 channels of a head.
 
 const TEAMS = THREADS / PIECES;
 const LOWEST = -3e38f;
@@ -11,13 +14,14 @@ var<workgroup> team_sums: array<array<vec4f, 2>, THREADS>;
 var<workgroup> team_totals: array<f32, THREADS>;
 
 fn load_piece(piece: i32) -> Eight {
-    if EXACT {
+    if CACHE_IS_F32 {
         return Eight(bitcast<vec4f>(cache[2 * piece]), bitcast<vec4f>(cache[2 * piece + 1]));
     }
     return unpack_bf16(cache[piece]);
 }
 
-// Adds one piece of the row that a relative table has for a key which is `distance` rows after the query.
+// Adds one piece of the row that a relative table has for a key which is `distance` rows after the
+// query.
 fn with_relative(stored: Eight, start: i32, distance: i32, piece: i32) -> Eight {
     if !HAS_RELATIVE_KEYS || abs(distance) > WINDOW {
         return stored;
@@ -29,7 +33,9 @@ fn with_relative(stored: Eight, start: i32, distance: i32, piece: i32) -> Eight 
     return Eight(stored.low + added[0], stored.high + added[1]);
 }
 
-fn query_from(i: i32) -> vec4f { return vec4f(query[i], query[i + 1], query[i + 2], query[i + 3]); }
+fn query_from(i: i32) -> vec4f {
+    return vec4f(query[i], query[i + 1], query[i + 2], query[i + 3]);
+}
 
 fn kernel(block: i32, thread: i32) {
     let row = block / QUERY_HEADS;
@@ -41,40 +47,49 @@ fn kernel(block: i32, thread: i32) {
     for (var i = thread; i < 8 * PIECES; i += THREADS) {
         query[i] = select(0.0, SCALE * out[first_channel + min(i, HEAD_SIZE - 1)], i < HEAD_SIZE);
     }
+    // The query sees the positions from `start` to `end`. The mask counts in blocks of `BLOCK`
+    // positions, and a negative `BACK` or `AHEAD` means no limit.
     let place = place_of(a.out_view, row);
     let first_new = table[a.starts + place.sequence];
     let own_block = (first_new + place.index) / BLOCK;
     let start = select(max(own_block - BACK, 0) * BLOCK, 0, BACK < 0);
-    let held = first_new + place.rows;
-    let end = select(min(held, (own_block + AHEAD + 1) * BLOCK), held, AHEAD < 0);
+    let length = first_new + place.rows;
+    let end = select(min(length, (own_block + AHEAD + 1) * BLOCK), length, AHEAD < 0);
 
-    var top = LOWEST;
+    var max_score = LOWEST;
     var total = 0.0;
     var sum = Eight();
     for (var first = start; first < end; first += THREADS) {
         let count = min(THREADS, end - first);
         workgroupBarrier();
         if thread < count {
-            let key = first_piece(place.sequence, first + thread) + head / (QUERY_HEADS / KEY_HEADS) * PIECES;
+            let key_head = head / (QUERY_HEADS / KEY_HEADS);
+            let key = first_piece(place.sequence, first + thread) + key_head * PIECES;
+            let key_distance = first + thread - place.index;
             var score = 0.0;
             for (var piece = 0; piece < PIECES; piece++) {
-                let eight = with_relative(load_piece(key + piece), a.relative_keys, first + thread - place.index, piece);
-                score += dot(eight.low, query_from(8 * piece)) + dot(eight.high, query_from(8 * piece + 4));
+                let stored = load_piece(key + piece);
+                let eight = with_relative(stored, a.relative_keys, key_distance, piece);
+                score += dot(eight.low, query_from(8 * piece))
+                    + dot(eight.high, query_from(8 * piece + 4));
             }
             scores[thread] = score;
             pieces[thread] = key + KEY_HEADS * PIECES;
         }
         workgroupBarrier();
 
-        let earlier_top = top;
-        for (var key = 0; key < count; key++) { top = max(top, scores[key]); }
-        let fade = exp(max(earlier_top - top, -100.0));
-        total *= fade;
-        sum = Eight(sum.low * fade, sum.high * fade);
+        let earlier_max = max_score;
+        for (var key = 0; key < count; key++) {
+            max_score = max(max_score, scores[key]);
+        }
+        let rescale = exp(max(earlier_max - max_score, -100.0));
+        total *= rescale;
+        sum = Eight(sum.low * rescale, sum.high * rescale);
         for (var key = thread / PIECES; key < count; key += TEAMS) {
-            let weight = exp(scores[key] - top);
+            let weight = exp(scores[key] - max_score);
             let stored = load_piece(pieces[key] + thread % PIECES);
-            let value = with_relative(stored, a.relative_values, first + key - place.index, thread % PIECES);
+            let key_distance = first + key - place.index;
+            let value = with_relative(stored, a.relative_values, key_distance, thread % PIECES);
             total += weight;
             sum = Eight(sum.low + weight * value.low, sum.high + weight * value.high);
         }
@@ -83,6 +98,7 @@ fn kernel(block: i32, thread: i32) {
     team_totals[thread] = total;
     workgroupBarrier();
 
+    // Merges the teams' sums, which are all relative to the same largest score.
     for (var i = thread; i < HEAD_SIZE; i += THREADS) {
         var merged = vec2f();
         for (var member = i / 8; member < TEAMS * PIECES; member += PIECES) {

@@ -1,4 +1,5 @@
-// A convolution whose outputs each read one input channel, with the bias, activation, scale and residual after it.
+// A convolution whose outputs each read one input channel, with the bias, activation, scale and
+// residual after it.
 
 fn kernel(block: i32, thread: i32) {
     let row = (block * THREADS + thread) / CHANNELS;
@@ -9,19 +10,26 @@ fn kernel(block: i32, thread: i32) {
     let place = place_of(a.out_view, row);
     let first_row = first_row_of(a.x_view, place.sequence);
     var sum = 0.0;
-    if HAS_BIAS { sum = vectors[a.bias + channel]; }
+    if HAS_BIAS {
+        sum = vectors[a.bias + channel];
+    }
     for (var tap = 0; tap < TAPS; tap++) {
         let index = place.index * STRIDE + tap * DILATION - HISTORY;
+        let input_channel = channel / OUTPUTS_PER_INPUT;
         var input: f32;
         if index < 0 {
-            input = history[past(a.history_ring, place.sequence, index) + channel / OUTPUTS_PER_INPUT];
+            input = history[past(a.history_ring, place.sequence, index) + input_channel];
         } else {
-            input = x[at(a.x_view, first_row + index) + channel / OUTPUTS_PER_INPUT];
+            input = x[at(a.x_view, first_row + index) + input_channel];
         }
         sum += vectors[a.taps + channel * TAPS + tap] * input;
     }
     var value = formula(sum, 0.0);
-    if HAS_SCALE { value *= vectors[a.scale + channel]; }
-    if HAS_RESIDUAL { value += residual[at(a.residual_view, row) + channel]; }
+    if HAS_SCALE {
+        value *= vectors[a.scale + channel];
+    }
+    if HAS_RESIDUAL {
+        value += residual[at(a.residual_view, row) + channel];
+    }
     out[at(a.out_view, row) + channel] = value;
 }

@@ -1,6 +1,7 @@
-// Adds a row from each of up to four tables. A table that is too large for one buffer comes in several parts.
+// Embedding lookup: sums a row from each of up to four tables. A table that is too large for one
+// buffer comes in several parts. An id of -1 adds nothing.
 
-// The element's index in the part, or -1 if the id is not there.
+// The element's index in the part, or -1 if the id's row is not in this part.
 fn look_up(part: Part, row: i32, channel: i32) -> i32 {
     let id = ids[at(a.ids_view, row) + part.column];
     if id < -1 || id >= part.table_rows {
@@ -10,12 +11,17 @@ fn look_up(part: Part, row: i32, channel: i32) -> i32 {
     return select(-1, inner * CHANNELS + channel, id >= part.first_row && inner < part.rows);
 }
 
-fn word_of(format: i32, index: i32) -> i32 { return max(select(index / 2, index, format == F32), 0); }
+// The index of the word that holds an element. A word holds two 16-bit elements.
+fn word_of(format: i32, index: i32) -> i32 {
+    return max(select(index / 2, index, format == F32), 0);
+}
 
+// Takes an element out of its word. An index of -1 gives zero.
 fn decode(format: i32, index: i32, word: u32) -> f32 {
     let bits = word >> u32((index & 1) * 16);
     let narrow = select(bitcast<f32>(bits << 16u), unpack2x16float(bits).x, format == F16);
-    return select(select(narrow, bitcast<f32>(word), format == F32), 0.0, index < 0);
+    let value = select(narrow, bitcast<f32>(word), format == F32);
+    return select(value, 0.0, index < 0);
 }
 
 fn kernel(block: i32, thread: i32) {
@@ -26,7 +32,9 @@ fn kernel(block: i32, thread: i32) {
     }
     var index = look_up(a.part0, row, channel);
     var sum = decode(FORMAT0, index, words0[word_of(FORMAT0, index)]);
-    if ADDS { sum += out[at(a.out_view, row) + channel]; }
+    if ACCUMULATES {
+        sum += out[at(a.out_view, row) + channel];
+    }
     if PARTS > 1 {
         index = look_up(a.part1, row, channel);
         sum += decode(FORMAT1, index, words1[word_of(FORMAT1, index)]);

@@ -1,4 +1,4 @@
-// RMSNorm or LayerNorm. A workgroup takes one run of `WIDTH` channels.
+// RMSNorm or LayerNorm. A workgroup normalises one group of `WIDTH` channels.
 
 fn kernel(block: i32, thread: i32) {
     let row = block / (CHANNELS / WIDTH);
@@ -9,16 +9,25 @@ fn kernel(block: i32, thread: i32) {
     let source = at(a.x_view, row) + first;
     var mean = 0.0;
     if CENTRED {
-        for (var i = thread; i < WIDTH; i += THREADS) { mean += x[source + i]; }
+        for (var i = thread; i < WIDTH; i += THREADS) {
+            mean += x[source + i];
+        }
         mean = sum_across(thread, mean) / f32(WIDTH);
     }
     var squares = 0.0;
-    for (var i = thread; i < WIDTH; i += THREADS) { squares += (x[source + i] - mean) * (x[source + i] - mean); }
-    let factor = inverseSqrt(sum_across(thread, squares) / f32(WIDTH) + EPSILON);
     for (var i = thread; i < WIDTH; i += THREADS) {
-        var value = (x[source + i] - mean) * factor;
-        if HAS_GAIN { value *= vectors[a.gain + i]; }
-        if HAS_BIAS { value += vectors[a.bias + i]; }
+        let centred = x[source + i] - mean;
+        squares += centred * centred;
+    }
+    let inverse_rms = inverseSqrt(sum_across(thread, squares) / f32(WIDTH) + EPSILON);
+    for (var i = thread; i < WIDTH; i += THREADS) {
+        var value = (x[source + i] - mean) * inverse_rms;
+        if HAS_GAIN {
+            value *= vectors[a.gain + i];
+        }
+        if HAS_BIAS {
+            value += vectors[a.bias + i];
+        }
         out[at(a.out_view, row) + first + i] = value;
     }
 }

@@ -1,12 +1,17 @@
-// A sum, mean, maximum or arg max, over a row's channels or a sequence's rows. A workgroup makes one result.
+// A sum, mean, maximum or arg max, over a row's channels or a sequence's rows. A workgroup makes
+// one result.
 
-struct Best { value: f32, index: i32 }
+struct Best {
+    value: f32,
+    index: i32,
+}
 
 var<workgroup> bests: array<Best, THREADS>;
 
-// The first of equal values wins. A NaN wins too, so that it is not hidden.
+// The first of equal values wins. A NaN always wins, so that a reduction never hides one.
 fn larger(best: Best, other: Best) -> Best {
-    if other.value > best.value || is_nan(other.value) || (other.value == best.value && other.index < best.index) {
+    let wins_tie = other.value == best.value && other.index < best.index;
+    if other.value > best.value || is_nan(other.value) || wins_tie {
         return other;
     }
     return best;
@@ -29,14 +34,17 @@ fn kernel(block: i32, thread: i32) {
         sum += x[first + i * step];
         best = larger(best, Best(x[first + i * step], i));
     }
-    if PICKS {
+    if FINDS_MAX {
         bests[thread] = best;
         workgroupBarrier();
-        for (var other = 1; other < THREADS && thread == 0; other++) { best = larger(best, bests[other]); }
+        for (var other = 1; other < THREADS && thread == 0; other++) {
+            best = larger(best, bests[other]);
+        }
     } else {
         best.value = sum_across(thread, sum) / f32(select(1, count, MEAN));
     }
     if thread == 0 {
-        out[at(a.out_view, row) + channel] = select(bitcast<u32>(best.value), u32(best.index), GIVES_INDEX);
+        let bits = select(bitcast<u32>(best.value), u32(best.index), GIVES_INDEX);
+        out[at(a.out_view, row) + channel] = bits;
     }
 }

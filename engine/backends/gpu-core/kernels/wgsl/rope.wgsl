@@ -1,3 +1,6 @@
+// Rotary position embedding of the first `HEADS` heads. The other channels are copied. The two
+// channels of a pair are neighbours if `ADJACENT`, and otherwise half a head apart.
+
 const PAIRS = HEAD_SIZE / 2;
 
 fn kernel(block: i32, thread: i32) {

@@ -1,7 +1,13 @@
 // The part of the output that one workgroup of a plugin's kernel makes.
 
-// `index` is of its first row, in its sequence. With no `rows`, the workgroup must do nothing.
-struct Tile { sequence: i32, index: i32, rows: i32, channel: i32 }
+// `index` is the index of the tile's first row in its sequence. If `rows` is 0, the workgroup must
+// do nothing.
+struct Tile {
+    sequence: i32,
+    index: i32,
+    rows: i32,
+    channel: i32,
+}
 
 fn find_tile(block: i32) -> Tile {
     let across = (CHANNELS + TILE_CHANNELS - 1) / TILE_CHANNELS;

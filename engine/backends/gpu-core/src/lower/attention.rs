@@ -1,78 +1,53 @@
-//! Attention: one launch that prepares the queries and fills the cache, and one that attends.
+//! Attention: one launch that prepares the queries and fills the KV cache, and one that attends.
 
-use std::collections::HashMap;
-
+use descant_backend::PAGE_POSITIONS;
 use descant_backend::fuse::Step;
-use descant_backend::{PAGE_POSITIONS, Program};
-use plugin_api::op::{Attention, Op, RelativeAttention, RopeStyle};
+use plugin_api::op::{Attention, RelativeAttention, RopeStyle};
 use plugin_api::shape::Shape;
 use plugin_api::{Result, require};
 
-use super::{Builder, Lowering};
-use crate::Language;
-use crate::kernel::{Constant, Element, Twin, twin};
-use crate::plan::{Grid, List, Store, View};
+use super::builder::{LaunchBuilder, WARP_THREADS, WORKGROUP_THREADS};
+use super::lowering::Lowering;
+use crate::device::{Language, WORD_BYTES};
+use crate::kernel::{Access, Constant, Element, kernel_file};
+use crate::plan::{Grid, List, PIECE_CHANNELS, Storage, View, kv_position_bytes};
 
-/// A warp holds a head, eight channels to a lane.
-const MAX_HEAD_SIZE: usize = 256;
+/// A head must fit in a warp, with one piece in each lane.
+const MAX_HEAD_SIZE: usize = WARP_THREADS * PIECE_CHANNELS;
+/// The most query heads that a CUDA block serves from one read of their keys.
+const MAX_HEADS_PER_BLOCK: usize = 4;
 
-/// Of one position's keys and values, in one layer.
-pub fn position_bytes(heads: usize, head_size: usize, exact: bool) -> usize {
-    2 * heads * head_size.next_multiple_of(8) * if exact { 4 } else { 2 }
-}
-
-/// For each node that has a position, the first that always has the same one. A stack's layers then share one list.
-pub fn same_starts(program: &Program, classes: &[usize]) -> Vec<usize> {
-    let (mut added, mut first) = (HashMap::<_, Vec<usize>>::new(), HashMap::new());
-    let same = program.nodes.iter().enumerate().map(|(index, node)| {
-        let (layer, adds) = match node.op {
-            Op::Positions { cache } => (cache.map(|cache| (cache, 0)), false),
-            Op::Attention(attention) => (attention.cache, attention.cache.is_some()),
-            _ => return index,
-        };
-        let added = added.entry(layer).or_default();
-        let same = *first
-            .entry((layer.map(|(cache, _)| cache), added.clone()))
-            .or_insert(index);
-        added.extend(adds.then_some(classes[index]));
-        same
-    });
-    same.collect()
-}
-
-/// What the two launches share.
-struct Heads<'a> {
+/// The arguments that the two launches share.
+struct AttentionArgs<'a> {
     op: &'a Attention,
     out: &'a View,
-    queries: usize,
-    keys: usize,
-    exact: bool,
-    store: Store,
+    query_heads: usize,
+    key_heads: usize,
+    cache_holds_f32: bool,
+    cache: Storage,
     starts: List,
 }
 
-impl Heads<'_> {
+impl AttentionArgs<'_> {
     fn bind<'a, 'b>(
         &self,
-        kernel: Builder<'a, 'b>,
-        file: Twin,
+        kernel: LaunchBuilder<'a, 'b>,
         element: Element,
-        writes: bool,
-    ) -> Builder<'a, 'b> {
-        (kernel
-            .file(twin!("cache", ".cuh"))
-            .file(file)
-            .output(self.out))
-        .buffer("cache", element, writes, self.store.clone())
-        .list("starts", Some(self.starts))
-        .list("pages", self.op.cache.map(|(cache, _)| List::Pages(cache)))
-        .constant("PAGED", self.op.cache.is_some())
-        .constant("PAGE", PAGE_POSITIONS)
-        .constant("EXACT", self.exact)
-        .constant("QUERY_HEADS", self.queries)
-        .constant("KEY_HEADS", self.keys)
-        .constant("HEAD_SIZE", self.op.head_size)
-        .constant("PIECES", self.op.head_size.div_ceil(8))
+        access: Access,
+    ) -> LaunchBuilder<'a, 'b> {
+        kernel
+            .file(kernel_file!(header "cache"))
+            .output(self.out)
+            .buffer("cache", element, access, self.cache.clone())
+            .list("starts", Some(self.starts))
+            .list("pages", self.op.cache.map(|(cache, _)| List::Pages(cache)))
+            .constant("PAGED", self.op.cache.is_some())
+            .constant("PAGE", PAGE_POSITIONS)
+            .constant("CACHE_IS_F32", self.cache_holds_f32)
+            .constant("QUERY_HEADS", self.query_heads)
+            .constant("KEY_HEADS", self.key_heads)
+            .constant("HEAD_SIZE", self.op.head_size)
+            .constant("PIECES", self.op.head_size.div_ceil(PIECE_CHANNELS))
     }
 }
 
@@ -90,107 +65,94 @@ impl Lowering<'_> {
             size <= MAX_HEAD_SIZE,
             "a GPU attends with heads of up to {MAX_HEAD_SIZE} channels, not {size}"
         );
-        let (queries, keys) = (out.shape.channels / size, inputs[1].shape.channels / size);
-        let exact = op
+        let key_heads = inputs[1].shape.channels / size;
+        let cache_holds_f32 = op
             .cache
             .is_none_or(|(cache, _)| self.setup.holds_f32(cache));
-        let store = match op.cache {
-            Some((cache, layer)) => Store::Cache(cache, layer),
+        let cache = match op.cache {
+            Some((cache, layer)) => Storage::KvCache { cache, layer },
             None => {
-                self.temporary(
-                    out.class,
-                    Shape::floats(position_bytes(keys, size, exact) / 4),
-                )
-                .store
+                let words = kv_position_bytes(key_heads, size, cache_holds_f32) / WORD_BYTES;
+                self.temporary(out.class, Shape::floats(words)).storage
             }
         };
-        let heads = Heads {
+        let args = AttentionArgs {
             op,
             out,
-            queries,
-            keys,
-            exact,
-            store,
-            starts: List::Starts {
-                node: self.same_start[step.node],
-            },
+            query_heads: out.shape.channels / size,
+            key_heads,
+            cache_holds_f32,
+            cache,
+            starts: self.first_positions(step.node),
         };
-        self.prepare(&heads, step, inputs);
-        self.attend(&heads, relative);
+        self.prepare_attention(&args, step, inputs);
+        self.attend(&args, relative);
         Ok(())
     }
 
-    fn prepare(&mut self, heads: &Heads, step: &Step, inputs: &[View]) {
+    fn prepare_attention(&mut self, args: &AttentionArgs, step: &Step, inputs: &[View]) {
         let angles = step.rope.map(|rope| self.view(rope.angles));
-        let mut prepare = heads.bind(
-            self.kernel("prepare_attention"),
-            twin!("prepare_attention", ".cu"),
-            Element::Bits,
-            true,
-        );
-        for (name, norm) in ["Q", "K"]
-            .into_iter()
-            .zip(step.rope.map_or([None; 2], |rope| rope.norms))
-        {
-            prepare = (prepare.constant(&format!("{name}_NORMED"), norm.is_some()))
-                .constant(
-                    &format!("{name}_EPSILON"),
-                    norm.map_or(0.0, |norm| norm.eps),
-                )
-                .vector(
-                    &format!("{}_gain", name.to_lowercase()),
-                    norm.and_then(|norm| norm.weight),
-                );
-        }
-        (prepare
+        let is_adjacent = step
+            .rope
+            .is_some_and(|rope| rope.pairing == RopeStyle::Adjacent);
+        let [query_norm, key_norm] = step.rope.map_or([None; 2], |rope| rope.norms);
+        let kernel = self.kernel("prepare_attention");
+        args.bind(kernel, Element::U32, Access::ReadWrite)
+            .file(kernel_file!("prepare_attention"))
+            .constant("Q_NORMED", query_norm.is_some())
+            .constant("Q_EPSILON", query_norm.map_or(0.0, |norm| norm.eps))
+            .vector("q_gain", query_norm.and_then(|norm| norm.weight))
+            .constant("K_NORMED", key_norm.is_some())
+            .constant("K_EPSILON", key_norm.map_or(0.0, |norm| norm.eps))
+            .vector("k_gain", key_norm.and_then(|norm| norm.weight))
             .input("q", &inputs[0])
             .input("k", &inputs[1])
-            .input("v", &inputs[2]))
-        .optional_input("angles", angles.as_ref(), Element::Floats)
-        .constant(
-            "ADJACENT",
-            step.rope
-                .is_some_and(|rope| rope.pairing == RopeStyle::Adjacent),
-        )
-        .launch_teams(heads.queries + 2 * heads.keys);
+            .input("v", &inputs[2])
+            .optional_input("angles", angles.as_ref(), Element::F32)
+            .constant("ADJACENT", is_adjacent)
+            .launch_warps(args.query_heads + 2 * args.key_heads);
     }
 
-    fn attend(&mut self, heads: &Heads, relative: Option<&RelativeAttention>) {
-        let (op, group) = (heads.op, heads.queries / heads.keys);
+    fn attend(&mut self, args: &AttentionArgs, relative: Option<&RelativeAttention>) {
+        let op = args.op;
         let is_short = op
             .cache
             .is_some_and(|(cache, _)| self.model.caches[cache.0].call_local);
-        let (threads, together) = match self.traits.language {
-            // A short cache is bound by latency, and a long one by reading its keys, which a block's heads share.
+        // A short cache is bound by latency. A long one is bound by reading its keys, so a block
+        // takes several query heads that share them.
+        let (threads, heads_per_block) = match self.device.language {
             Language::Cuda if is_short => (128, 1),
-            Language::Cuda => (
-                256,
-                (1..=4)
-                    .rfind(|&count| group.is_multiple_of(count))
-                    .unwrap_or(1),
-            ),
-            Language::Wgsl => (64, 1),
+            Language::Cuda => (256, heads_per_block(args.query_heads / args.key_heads)),
+            Language::Wgsl => (WORKGROUP_THREADS, 1),
         };
-        let limit =
-            |blocks: Option<usize>| Constant::Int(blocks.map_or(-1, |blocks| blocks as i64));
+        let keys_in_flight: usize = if is_short { 2 } else { 4 };
+        let team_lanes = op.head_size.div_ceil(PIECE_CHANNELS).next_power_of_two();
         let window = relative.map_or(0, |relative| self.model.shape_of(relative.keys)[0] / 2);
-        heads
-            .bind(
-                self.kernel("attention"),
-                twin!("attention", ".cu"),
-                Element::FourWords,
-                false,
-            )
+        let grid = Grid::per_row(args.query_heads / heads_per_block, 1);
+        args.bind(self.kernel("attention"), Element::U32x4, Access::Read)
+            .file(kernel_file!("attention"))
             .constant("SCALE", op.scale)
             .constant("BLOCK", op.sight.block)
-            .constant("BACK", limit(op.sight.back))
-            .constant("AHEAD", limit(op.sight.ahead))
+            .constant("BACK", mask_limit(op.sight.back))
+            .constant("AHEAD", mask_limit(op.sight.ahead))
             .constant("WINDOW", window)
             .vector("relative_keys", relative.map(|relative| relative.keys))
             .vector("relative_values", relative.map(|relative| relative.values))
-            .constant("HEADS", together)
-            .constant("TEAM", op.head_size.div_ceil(8).next_power_of_two())
-            .constant("DEPTH", if is_short { 2usize } else { 4 })
-            .launch(threads, Grid::of_rows(heads.queries / together, 1));
+            .constant("HEADS", heads_per_block)
+            .constant("TEAM", team_lanes)
+            .constant("DEPTH", keys_in_flight)
+            .launch(threads, grid);
     }
+}
+
+/// The most heads, up to [`MAX_HEADS_PER_BLOCK`], that evenly divide those which share their keys.
+fn heads_per_block(queries_per_key: usize) -> usize {
+    (1..=MAX_HEADS_PER_BLOCK)
+        .rfind(|&count| queries_per_key.is_multiple_of(count))
+        .unwrap_or(1)
+}
+
+/// How many blocks of the mask a query sees in one direction. The kernels take -1 as no limit.
+fn mask_limit(blocks: Option<usize>) -> Constant {
+    Constant::Int(blocks.map_or(-1, |blocks| blocks as i64))
 }

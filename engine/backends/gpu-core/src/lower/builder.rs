@@ -1,70 +1,68 @@
-//! Describes one launch, operand by operand.
+//! Describes one launch, argument by argument. Each method declares names that the kernel uses.
 
 use plugin_api::blueprint::HistoryId;
 use plugin_api::{Kind, WeightId};
 
-use super::Lowering;
-use crate::Language;
-use crate::kernel::{Constant, Element, Kernel, Twin, twin};
-use crate::pack::{Matrix, Packed};
-use crate::plan::{Base, Dispatch, Grid, List, Number, Store, Variant, View, Work};
+use super::lowering::Lowering;
+use crate::device::Language;
+use crate::kernel::{
+    Access, BufferArg, Constant, Element, KernelFile, KernelSpec, StructArg, kernel_file,
+};
+use crate::pack::{Matrix, PackedWeight};
+use crate::plan::{Base, Command, Dispatch, Grid, IntArg, List, Storage, Variant, View};
 
-/// A kernel with one thread for each element has this many in a block.
-const ELEMENT_THREADS: usize = 128;
+pub(super) const WARP_THREADS: usize = 32;
+/// The size of a workgroup in WGSL kernels whose threads work together.
+pub(super) const WORKGROUP_THREADS: usize = 64;
+/// The size of a block whose threads, or whose warps, each work alone.
+const BLOCK_THREADS: usize = 128;
 
-pub struct Builder<'a, 'b> {
+pub(super) struct LaunchBuilder<'a, 'b> {
     lowering: &'a mut Lowering<'b>,
-    kernel: Kernel,
+    kernel: KernelSpec,
+    /// The row class of the output, once there is one.
     class: Option<usize>,
 }
 
 /// One way to launch a kernel.
-pub struct Shaping<'a> {
+pub(super) struct LaunchConfig {
     pub threads: usize,
     pub grid: Grid,
-    pub constants: Vec<(&'a str, Constant)>,
+    pub constants: Vec<(&'static str, Constant)>,
 }
 
-impl Grid {
-    /// Each row makes `units` units of work, and a block takes `per_block` of them.
-    pub fn of_rows(units: usize, per_block: usize) -> Self {
-        Self {
-            tile_rows: 1,
-            by_sequence: false,
-            units,
-            per_block,
-        }
-    }
-}
-
-impl<'a, 'b> Builder<'a, 'b> {
-    pub fn new(lowering: &'a mut Lowering<'b>, name: &str) -> Self {
-        let builder = Self {
-            lowering,
-            kernel: Kernel {
-                name: name.into(),
-                ..Kernel::default()
-            },
+impl<'b> Lowering<'b> {
+    /// Starts a launch. Every kernel gets `table` and `sequences`.
+    pub fn kernel(&mut self, name: &str) -> LaunchBuilder<'_, 'b> {
+        let kernel = KernelSpec {
+            name: name.into(),
+            ..KernelSpec::default()
+        };
+        let builder = LaunchBuilder {
+            lowering: self,
+            kernel,
             class: None,
         };
         builder
-            .buffer("table", Element::Ids, false, Store::Table)
-            .integer("sequences", Number(Base::Sequences, 0))
+            .buffer("table", Element::I32, Access::Read, Storage::Table)
+            .integer("sequences", Base::Sequences)
+    }
+}
+
+impl LaunchBuilder<'_, '_> {
+    /// Appends one of the host's files to the kernel's code.
+    pub fn file(self, file: KernelFile) -> Self {
+        let language = self.lowering.device.language;
+        self.code(file.text(language))
     }
 
-    pub fn file(self, twin: Twin) -> Self {
-        let language = self.lowering.traits.language;
-        self.text(twin[language as usize])
-    }
-
-    pub fn text(mut self, source: &str) -> Self {
-        // So that the compiler's errors count lines as the file does.
-        let restart = if self.lowering.traits.language == Language::Cuda {
-            "#line 1\n"
-        } else {
-            ""
+    pub fn code(mut self, code: &str) -> Self {
+        let file = match self.lowering.device.language {
+            // The directive makes the compiler's errors count lines as the file does.
+            Language::Cuda => format!("#line 1\n{code}"),
+            Language::Wgsl => code.into(),
         };
-        self.kernel.files.push(format!("{restart}{source}"));
+        self.kernel.files.push(file);
         self
     }
 
@@ -73,37 +71,59 @@ impl<'a, 'b> Builder<'a, 'b> {
         self
     }
 
-    pub fn formula(mut self, formula: impl Into<String>) -> Self {
-        self.kernel.formula = Some(formula.into());
+    /// Declares `HAS_NAME`, which says whether the optional argument `name` is given.
+    fn presence(self, name: &str, is_given: bool) -> Self {
+        self.constant(&format!("HAS_{}", name.to_uppercase()), is_given)
+    }
+
+    /// Defines the function `formula(x, y)`.
+    pub fn formula(mut self, formula: String) -> Self {
+        self.kernel.formula = Some(formula);
         self
     }
 
-    pub fn buffer(mut self, name: &str, element: Element, writes: bool, store: Store) -> Self {
-        self.kernel
-            .buffers
-            .push((name.into(), element, writes, store));
+    pub fn buffer(
+        mut self,
+        name: &str,
+        element: Element,
+        access: Access,
+        storage: Storage,
+    ) -> Self {
+        self.kernel.buffers.push(BufferArg {
+            name: name.into(),
+            element,
+            access,
+            storage,
+        });
         self
     }
 
-    pub fn integer(mut self, name: &str, number: impl Into<Number>) -> Self {
-        self.kernel.integers.push((name.into(), number.into()));
+    fn integer(mut self, name: &str, value: impl Into<IntArg>) -> Self {
+        self.kernel.integers.push((name.into(), value.into()));
         self
     }
 
-    pub fn fields(mut self, name: &str, kind: &'static str, fields: [Number; 4]) -> Self {
-        self.kernel.structs.push((name.into(), kind, fields));
+    pub fn structure(mut self, name: &str, type_name: &'static str, fields: [IntArg; 4]) -> Self {
+        self.kernel.structs.push(StructArg {
+            name: name.into(),
+            type_name,
+            fields,
+        });
         self
     }
 
-    /// Where the table holds the list.
+    /// Declares the integer `name`: where the table holds the list, or 0 if there is none.
     pub fn list(self, name: &str, list: Option<List>) -> Self {
-        let number = list.map_or(0.into(), |list| self.lowering.list(list));
-        self.integer(name, number)
+        let start = match list {
+            Some(list) => self.lowering.list_start(list),
+            None => 0.into(),
+        };
+        self.integer(name, start)
     }
 
-    /// The buffer `name`, and the view `name_view`.
-    pub fn value_as(self, name: &str, view: &View, element: Element, writes: bool) -> Self {
-        let spans = self.lowering.list(List::Spans {
+    /// Declares the buffer `name`, and the view `name_view`.
+    pub fn value(self, name: &str, view: &View, element: Element, access: Access) -> Self {
+        let spans = self.lowering.list_start(List::Spans {
             class: view.class,
             tile_rows: 1,
         });
@@ -113,31 +133,30 @@ impl<'a, 'b> Builder<'a, 'b> {
             spans,
             view.shape.channels.into(),
         ];
-        self.buffer(name, element, writes, view.store.clone())
-            .fields(&format!("{name}_view"), "View", fields)
+        self.buffer(name, element, access, view.storage.clone())
+            .structure(&format!("{name}_view"), "View", fields)
     }
 
     pub fn input(self, name: &str, view: &View) -> Self {
-        self.value_as(name, view, element_of(view), false)
+        self.value(name, view, element_of(view), Access::Read)
     }
 
-    /// With `HAS_NAME`. WGSL has no preprocessor, so what is absent is still declared, and bound to the table.
+    /// Declares an input with `HAS_NAME`. WGSL has no preprocessor, so an absent input is still
+    /// declared, and is bound to the table.
     pub fn optional_input(self, name: &str, view: Option<&View>, element: Element) -> Self {
-        let builder = self.constant(&format!("HAS_{}", name.to_uppercase()), view.is_some());
+        let builder = self.presence(name, view.is_some());
         match view {
-            Some(view) => builder.value_as(name, view, element, false),
-            None => builder.buffer(name, element, false, Store::Table).fields(
-                &format!("{name}_view"),
-                "View",
-                [0.into(); 4],
-            ),
+            Some(view) => builder.value(name, view, element, Access::Read),
+            None => builder
+                .buffer(name, element, Access::Read, Storage::Table)
+                .structure(&format!("{name}_view"), "View", [0.into(); 4]),
         }
     }
 
-    /// `out`, with its `CHANNELS`. Its rows size the grid.
+    /// Declares `out` and its `CHANNELS`. The output's rows size the grid.
     pub fn output_as(mut self, view: &View, element: Element) -> Self {
         self.class = Some(view.class);
-        self.value_as("out", view, element, true)
+        self.value("out", view, element, Access::ReadWrite)
             .constant("CHANNELS", view.shape.channels)
     }
 
@@ -145,26 +164,23 @@ impl<'a, 'b> Builder<'a, 'b> {
         self.output_as(view, element_of(view))
     }
 
-    /// `name` is an index into `vectors`, with `HAS_NAME`.
-    pub fn vector_at(self, name: &str, start: Option<usize>) -> Self {
+    /// Declares `name` as an index into the buffer `vectors`, with `HAS_NAME`.
+    pub fn vector_at(mut self, name: &str, start: Option<usize>) -> Self {
         let is_bound = self
             .kernel
             .buffers
             .iter()
-            .any(|(name, ..)| name == "vectors");
-        let builder = if is_bound {
-            self
-        } else {
-            self.buffer("vectors", Element::Floats, false, Store::Vectors)
-        };
-        builder
-            .constant(&format!("HAS_{}", name.to_uppercase()), start.is_some())
+            .any(|buffer| buffer.name == "vectors");
+        if !is_bound {
+            self = self.buffer("vectors", Element::F32, Access::Read, Storage::Vectors);
+        }
+        self.presence(name, start.is_some())
             .integer(name, start.unwrap_or(0))
     }
 
-    /// From its element `skip` on.
-    pub fn vector_from(self, name: &str, weight: Option<WeightId>, skip: usize) -> Self {
-        let start = weight.map(|weight| self.lowering.vector(weight) + skip);
+    /// Declares a vector that starts at element number `first` of a weight.
+    pub fn vector_from(self, name: &str, weight: Option<WeightId>, first: usize) -> Self {
+        let start = weight.map(|weight| self.lowering.vector_start(weight) + first);
         self.vector_at(name, start)
     }
 
@@ -172,128 +188,122 @@ impl<'a, 'b> Builder<'a, 'b> {
         self.vector_from(name, weight.into(), 0)
     }
 
+    /// Declares `matrix` with its sizes, and the helpers that multiply by it.
     pub fn matrix(self, matrix: &Matrix) -> Self {
         let tensor_cores = self.lowering.uses_tensor_cores(matrix);
-        self.buffer(
-            "matrix",
-            Element::FourWords,
-            false,
-            Store::Weight(Packed::Matrix(matrix.clone())),
-        )
-        .constant("FORMAT", matrix.format)
-        .constant("WIDTH", matrix.width)
-        .constant("TAPS", matrix.taps)
-        .constant("OUTPUTS", matrix.outputs.len())
-        .constant("MATRIX_PANELS", matrix.panels())
-        .constant("TENSOR_CORES", tensor_cores)
-        .file(twin!("matrix", ".cuh"))
+        let storage = Storage::Weight(PackedWeight::Matrix(matrix.clone()));
+        self.buffer("matrix", Element::U32x4, Access::Read, storage)
+            .constant("FORMAT", matrix.format)
+            .constant("WIDTH", matrix.width)
+            .constant("TAPS", matrix.taps)
+            .constant("OUTPUTS", matrix.outputs.len())
+            .constant("MATRIX_PANELS", matrix.panels())
+            .constant("TENSOR_CORES", tensor_cores)
+            .file(kernel_file!(header "matrix"))
     }
 
-    /// `history`, with `history_ring` and its rows as `HISTORY`, as they are before `node` adds the rows of `x`.
-    pub fn history(self, history: Option<HistoryId>, node: usize, x: &View, writes: bool) -> Self {
+    /// Declares `history`, its rows as `HISTORY`, and `history_ring` as the ring is before `node`
+    /// adds the rows of `x`.
+    pub fn history(
+        self,
+        history: Option<HistoryId>,
+        node: usize,
+        x: &View,
+        access: Access,
+    ) -> Self {
         let rows = history.map_or(0, |history| self.lowering.model.histories[history.0].rows);
-        let (store, fields) = match history.filter(|_| rows > 0) {
-            Some(history) => {
-                let lists = [
-                    List::Bases(history),
-                    List::Heads {
-                        history,
-                        node,
-                        class: x.class,
-                    },
-                ];
-                let [bases, heads] = lists.map(|list| self.lowering.list(list));
-                (
-                    Store::Histories,
-                    [bases, heads, rows.into(), x.shape.channels.into()],
-                )
-            }
-            None => (Store::Table, [0.into(); 4]),
-        };
-        self.buffer("history", Element::Floats, writes, store)
-            .fields("history_ring", "Ring", fields)
+        let mut storage = Storage::Table;
+        let mut ring = [0.into(); 4];
+        if let Some(history) = history
+            && rows > 0
+        {
+            let bases = self.lowering.list_start(List::HistoryBases(history));
+            let heads = self.lowering.list_start(List::HistoryHeads {
+                history,
+                node,
+                class: x.class,
+            });
+            storage = Storage::Histories;
+            ring = [bases, heads, rows.into(), x.shape.channels.into()];
+        }
+        self.buffer("history", Element::F32, access, storage)
+            .structure("history_ring", "Ring", ring)
             .constant("HISTORY", rows)
     }
 
-    /// Lets it call `fail`.
+    /// Lets the kernel call `fail`.
     pub fn faults(self) -> Self {
-        let wgsl = include_str!("../../kernels/wgsl/faults.wgsl");
-        self.buffer("faults", Element::Ids, true, Store::Reply)
-            .file(["", wgsl])
+        // In CUDA, `fail` is a template in the prelude.
+        let file = KernelFile {
+            cuda: "",
+            wgsl: include_str!("../../kernels/wgsl/faults.wgsl"),
+        };
+        self.buffer("faults", Element::I32, Access::ReadWrite, Storage::Readback)
+            .file(file)
     }
 
-    /// With a thread for each of a row's `elements`.
+    /// Launches a thread for each of a row's `elements`.
     pub fn launch_threads(self, elements: usize) {
-        self.launch(ELEMENT_THREADS, Grid::of_rows(elements, ELEMENT_THREADS));
+        self.launch(BLOCK_THREADS, Grid::per_row(elements, BLOCK_THREADS));
     }
 
-    /// With a team for each of a row's `parts`: a warp in CUDA, and in WGSL, which has none, a workgroup.
-    pub fn launch_teams(self, parts: usize) {
-        match self.lowering.traits.language {
+    /// Launches a warp for each of a row's `parts`. WGSL has no warps, and uses a workgroup.
+    pub fn launch_warps(self, parts: usize) {
+        match self.lowering.device.language {
             Language::Cuda => {
-                self.launch(ELEMENT_THREADS, Grid::of_rows(parts, ELEMENT_THREADS / 32))
+                let warps = BLOCK_THREADS / WARP_THREADS;
+                self.launch(BLOCK_THREADS, Grid::per_row(parts, warps));
             }
-            Language::Wgsl => self.launch(64, Grid::of_rows(parts, 1)),
+            Language::Wgsl => self.launch(WORKGROUP_THREADS, Grid::per_row(parts, 1)),
         }
     }
 
     pub fn launch(self, threads: usize, grid: Grid) {
-        self.launch_one_of(vec![Shaping {
+        self.launch_one_of(&[LaunchConfig {
             threads,
             grid,
             constants: Vec::new(),
         }]);
     }
 
-    /// By ascending tile height.
-    pub fn launch_one_of(self, mut shapings: Vec<Shaping>) {
+    /// Lets each bucket choose among `configs`, which are in order of ascending tile height.
+    pub fn launch_one_of(self, mut configs: &[LaunchConfig]) {
         let Self {
             lowering,
             kernel,
             class,
         } = self;
-        let fewest_rows = class.map_or(1, |class| lowering.fewest_rows[class]);
-        let too_low = shapings
-            .iter()
-            .take_while(|shaping| shaping.grid.tile_rows < fewest_rows)
-            .count();
-        shapings.drain(..too_low.min(shapings.len() - 1));
-        let variant = |Shaping {
-                           threads,
-                           grid,
-                           constants,
-                       }| {
-            let (source, count) = (
-                kernel.source(lowering.traits.language, threads, &constants),
-                lowering.sources.len(),
-            );
-            Variant {
-                source: *lowering.sources.entry(source).or_insert(count),
-                grid,
-            }
-        };
-        let (variants, numbers) = (
-            shapings.into_iter().map(variant).collect(),
-            kernel.numbers(),
-        );
+        // No bucket would choose a tile that is lower than the smallest call, so none is compiled.
+        let min_rows = class.map_or(1, |class| lowering.min_rows[class]);
+        while configs.len() > 1 && configs[0].grid.tile_rows < min_rows {
+            configs = &configs[1..];
+        }
+        let mut variants = Vec::new();
+        for config in configs {
+            let source = kernel.source(lowering.device.language, config.threads, &config.constants);
+            variants.push(Variant {
+                source: lowering.source_index(source),
+                grid: config.grid,
+            });
+        }
+        let integers = kernel.integer_args();
         let buffers = kernel
             .buffers
             .into_iter()
-            .map(|(.., store)| store)
+            .map(|buffer| buffer.storage)
             .collect();
-        lowering.works.push(Work::Launch(Dispatch {
+        lowering.commands.push(Command::Dispatch(Dispatch {
             variants,
             class,
             buffers,
-            numbers,
+            integers,
         }));
     }
 }
 
 fn element_of(view: &View) -> Element {
-    if view.shape.kind == Kind::Ids {
-        Element::Ids
-    } else {
-        Element::Floats
+    match view.shape.kind {
+        Kind::Ids => Element::I32,
+        Kind::Floats => Element::F32,
     }
 }

@@ -1,13 +1,13 @@
-//! A plugin's own kernels.
+//! Launches a plugin's own kernels. `docs/kernels.md` lists the names that they may use.
 
 use descant_backend::{Custom, Program};
 use plugin_api::kernel::Shader;
 use plugin_api::shape::Shape;
 use plugin_api::{Error, Result};
 
-use super::Lowering;
-use crate::Language;
-use crate::kernel::{Constant, Element, twin};
+use super::lowering::Lowering;
+use crate::device::Language;
+use crate::kernel::{Access, Constant, Element, kernel_file};
 use crate::pack::Matrix;
 use crate::plan::{Grid, List, View};
 
@@ -18,77 +18,73 @@ fn shader(custom: &Custom, language: Language) -> Option<&Shader> {
     }
 }
 
-/// The custom ops that can run as their kernels. One cannot if a value inside its body is being dumped.
-pub fn usable(program: &Program, language: Language) -> Vec<usize> {
-    let is_usable = |&index: &usize| {
-        let custom = &program.customs[index];
-        let is_dumped = program
+/// The indices of the custom ops that can run as their kernels.
+pub(super) fn ops_with_usable_kernels(program: &Program, language: Language) -> Vec<usize> {
+    let mut usable = Vec::new();
+    for (index, custom) in program.customs.iter().enumerate() {
+        // A kernel does not compute the values inside the op's body, so it cannot dump one.
+        let dumps_inner_value = program
             .outputs
             .iter()
             .any(|&value| value != custom.output && custom.body.contains(&value.0));
-        shader(custom, language).is_some() && !is_dumped
-    };
-    (0..program.customs.len()).filter(is_usable).collect()
+        if shader(custom, language).is_some() && !dumps_inner_value {
+            usable.push(index);
+        }
+    }
+    usable
 }
 
 impl Lowering<'_> {
     pub fn custom(&mut self, custom: &Custom, inputs: &[View], out: &View) -> Result<()> {
-        let (given, node) = (&custom.kernel, custom.output.0);
-        let shader = shader(custom, self.traits.language)
-            .ok_or_else(|| Error::failed("the kernel has no source"))?;
-        let Shader {
-            threads,
-            tile_rows,
-            tile_channels,
-            ..
-        } = *shader;
-        let matrix = given
+        let declared = &custom.kernel;
+        let node = custom.output.0;
+        let Some(shader) = shader(custom, self.device.language) else {
+            return Err(Error::failed("the kernel has no source"));
+        };
+        let matrix = declared
             .matrix
             .map(|weight| Matrix::new(self.model, weight, 1, self.format));
-        let scratch =
-            (given.scratch > 0).then(|| self.temporary(out.class, Shape::floats(given.scratch)));
+        let mut scratch = None;
+        if declared.scratch > 0 {
+            scratch = Some(self.temporary(out.class, Shape::floats(declared.scratch)));
+        }
+        let tiles = List::Spans {
+            class: out.class,
+            tile_rows: shader.tile_rows,
+        };
 
-        let mut kernel = (self
+        let mut kernel = self
             .kernel(&custom.name)
             .faults()
-            .file(twin!("tiles", ".cuh"))
-            .output(out))
-        .history(given.history, node, &inputs[0], false)
-        .list(
-            "tiles",
-            Some(List::Spans {
-                class: out.class,
-                tile_rows,
-            }),
-        )
-        .constant("TILE_ROWS", tile_rows)
-        .constant("TILE_CHANNELS", tile_channels);
-        for (name, input) in given.inputs.iter().zip(inputs) {
+            .file(kernel_file!(header "tiles"))
+            .output(out)
+            .history(declared.history, node, &inputs[0], Access::Read)
+            .list("tiles", Some(tiles))
+            .constant("TILE_ROWS", shader.tile_rows)
+            .constant("TILE_CHANNELS", shader.tile_channels);
+        for (name, input) in declared.inputs.iter().zip(inputs) {
             kernel = kernel.input(name, input);
         }
-        for (name, value) in &given.constants {
+        for (name, value) in &declared.constants {
             kernel = kernel.constant(name, Constant::Int((*value).into()));
         }
-        for (name, weight) in &given.vectors {
+        for (name, weight) in &declared.vectors {
             kernel = kernel.vector(name, *weight);
         }
         if let Some(matrix) = &matrix {
             kernel = kernel.matrix(matrix);
         }
         if let Some(scratch) = &scratch {
-            kernel = kernel.value_as("scratch", scratch, Element::Floats, true);
+            kernel = kernel.value("scratch", scratch, Element::F32, Access::ReadWrite);
         }
-        let units = out.shape.channels.div_ceil(tile_channels);
-        kernel.text(&shader.source).launch(
-            threads,
-            Grid {
-                tile_rows,
-                by_sequence: true,
-                units,
-                per_block: 1,
-            },
-        );
-        self.remember(given.history, node, &inputs[0]);
+        let grid = Grid {
+            tile_rows: shader.tile_rows,
+            by_sequence: true,
+            units_per_tile: out.shape.channels.div_ceil(shader.tile_channels),
+            units_per_block: 1,
+        };
+        kernel.code(&shader.source).launch(shader.threads, grid);
+        self.update_history(declared.history, node, &inputs[0]);
         Ok(())
     }
 }

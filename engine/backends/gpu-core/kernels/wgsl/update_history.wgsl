@@ -1,4 +1,4 @@
-// Stores each sequence's last rows in its history, over the oldest.
+// Stores each sequence's last rows of `x` in its history, over the oldest rows there.
 
 fn kernel(block: i32, thread: i32) {
     let element = block * THREADS + thread;

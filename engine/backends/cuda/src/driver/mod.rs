@@ -1,0 +1,12 @@
+//! Safe wrappers for the few calls that are made of NVIDIA's driver.
+//!
+//! Every call is in drivers from CUDA 11.4 on.
+
+#![allow(unsafe_code)]
+
+mod context;
+mod discovery;
+mod status;
+
+pub(crate) use context::{Buffer, Context, Function, Graph, KernelLaunch};
+pub(crate) use discovery::{PhysicalDevice, physical_devices};
