@@ -6,17 +6,31 @@
 #include <cstdlib>
 #include <string>
 
-inline std::string setting(const char* name, const char* otherwise) { return getenv(name) ? getenv(name) : otherwise; }
-
-// A line in the file that EMULATED_LOG names.
-inline void note(const std::string& event) {
-    static FILE* log = getenv("EMULATED_LOG") ? fopen(getenv("EMULATED_LOG"), "a") : nullptr;
-    if (log) fprintf(log, "%s\n", event.c_str()), fflush(log);
+// The value of an environment variable, or `fallback` if the variable is not set.
+inline std::string setting(const char* name, const char* fallback) {
+    const char* value = getenv(name);
+    return value ? value : fallback;
 }
 
+// Appends a line to the file that EMULATED_LOG names, if it names one.
+inline void log_event(const std::string& event) {
+    static FILE* log = getenv("EMULATED_LOG") ? fopen(getenv("EMULATED_LOG"), "a") : nullptr;
+    if (log) {
+        fprintf(log, "%s\n", event.c_str());
+        fflush(log);
+    }
+}
+
+// Writes a new file and returns its path. The caller deletes the file.
 inline std::string temporary_file(const std::string& contents) {
     std::string path = setting("TMPDIR", "/tmp") + "/emulated-XXXXXX";
     FILE* file = fdopen(mkstemp(path.data()), "w");
-    if (!file || fwrite(contents.data(), 1, contents.size(), file) != contents.size() || fclose(file)) abort();
+    if (!file) {
+        abort();
+    }
+    const size_t written = fwrite(contents.data(), 1, contents.size(), file);
+    if (written != contents.size() || fclose(file) != 0) {
+        abort();
+    }
     return path;
 }

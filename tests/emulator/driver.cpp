@@ -1,8 +1,11 @@
-// Stands in for libcuda: the calls that the engine makes, on host memory. It is stricter than a GPU. Work waits until
-// the stream is synchronised, new memory holds NaN, and an access after a buffer's end or its life is a crash.
+// Stands in for libcuda: the calls that the engine makes, on host memory.
 //
-// EMULATED_GPUS lists the architectures, such as "75 90". EMULATED_MEMORY is each one's bytes. EMULATED_FAULT is "init"
-// or "mma".
+// The emulator is stricter than a GPU. Work waits until the stream is synchronised, new memory
+// holds NaN, and an access beyond a buffer's end or after it is freed is a crash.
+//
+// EMULATED_GPUS lists the architectures, such as "75 90". EMULATED_MEMORY is the bytes of each GPU.
+// EMULATED_FAULT is "init" for a driver that does not start, or "mma" for tensor cores that compute
+// wrongly. EMULATED_LOSS names a file, and the device is lost for as long as that file exists.
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -32,15 +35,25 @@ enum Result {
     CAPTURE_UNSUPPORTED = 900
 };
 
+enum Attribute {
+    MULTIPROCESSOR_COUNT = 16,
+    COMPUTE_CAPABILITY_MAJOR = 75,
+    COMPUTE_CAPABILITY_MINOR = 76,
+};
+
 using Work = std::vector<std::function<void()>>;
 struct Context {
     int arch;
     size_t used = 0;
 };
+
 struct Stream {
     Context* context;
-    Work waiting, *capture = nullptr;
+    Work waiting;
+    // The graph that launches go to instead of `waiting`, during a capture.
+    Work* capture = nullptr;
 };
+
 struct Module {
     Context* context;
     const Kernel* kernel;
@@ -52,12 +65,18 @@ std::map<char*, size_t> buffers;
 thread_local Context* current;
 
 size_t memory() { return std::stoull(setting("EMULATED_MEMORY", "8589934592")); }
-size_t pages_of(size_t bytes) { return (bytes + getpagesize() - 1) / getpagesize() * getpagesize(); }
+size_t round_up_to_pages(size_t bytes) {
+    return (bytes + getpagesize() - 1) / getpagesize() * getpagesize();
+}
 
 Result enqueue(Stream* stream, const char* event, std::function<void()> work) {
-    if (stream->context != current) return INVALID_CONTEXT;
-    if (stream->capture) return CAPTURE_UNSUPPORTED;
-    note(event);
+    if (stream->context != current) {
+        return INVALID_CONTEXT;
+    }
+    if (stream->capture) {
+        return CAPTURE_UNSUPPORTED;
+    }
+    log_event(event);
     stream->waiting.push_back(work);
     return SUCCESS;
 }
@@ -69,64 +88,134 @@ extern "C" {
 Result cuInit(unsigned) {
     std::lock_guard held(lock);
     std::istringstream archs(setting("EMULATED_GPUS", "90"));
-    if (contexts.empty())
-        for (int arch; archs >> arch;) contexts.push_back({arch});
+    if (contexts.empty()) {
+        for (int arch; archs >> arch;) {
+            contexts.push_back({arch});
+        }
+    }
     fibers::machine.has_faulty_tensor_cores = setting("EMULATED_FAULT", "") == "mma";
-    return setting("EMULATED_FAULT", "") == "init" ? DRIVER_MISMATCH : contexts.empty() ? NO_DEVICE : SUCCESS;
+    if (setting("EMULATED_FAULT", "") == "init") {
+        return DRIVER_MISMATCH;
+    }
+    return contexts.empty() ? NO_DEVICE : SUCCESS;
 }
 
 Result cuGetErrorName(Result result, const char** name) {
-    *name = result == OUT_OF_MEMORY     ? "CUDA_ERROR_OUT_OF_MEMORY"
-            : result == DRIVER_MISMATCH ? "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"
-                                        : nullptr;
-    return *name ? SUCCESS : INVALID_VALUE;
+    switch (result) {
+        case OUT_OF_MEMORY:
+            *name = "CUDA_ERROR_OUT_OF_MEMORY";
+            return SUCCESS;
+        case DRIVER_MISMATCH:
+            *name = "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH";
+            return SUCCESS;
+        default:
+            *name = nullptr;
+            return INVALID_VALUE;
+    }
 }
 
-Result cuDriverGetVersion(int* version) { return *version = 12080, SUCCESS; }
-Result cuDeviceGetCount(int* count) { return *count = contexts.size(), SUCCESS; }
-Result cuDeviceGet(int* device, int index) { return *device = index, SUCCESS; }
-Result cuDeviceGetName(char* name, int size, int) { return snprintf(name, size, "emulated on host fibers"), SUCCESS; }
-Result cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = memory(), SUCCESS; }
+Result cuDriverGetVersion(int* version) {
+    *version = 12080;
+    return SUCCESS;
+}
+
+Result cuDeviceGetCount(int* count) {
+    *count = contexts.size();
+    return SUCCESS;
+}
+
+Result cuDeviceGet(int* device, int index) {
+    *device = index;
+    return SUCCESS;
+}
+
+Result cuDeviceGetName(char* name, int size, int) {
+    snprintf(name, size, "emulated on host fibers");
+    return SUCCESS;
+}
+
+Result cuDeviceTotalMem_v2(size_t* bytes, int) {
+    *bytes = memory();
+    return SUCCESS;
+}
 
 Result cuDeviceGetAttribute(int* value, int attribute, int device) {
     const int arch = contexts.at(device).arch;
-    const std::map<int, int> processors_major_minor = {{16, arch}, {75, arch / 10}, {76, arch % 10}};
-    return *value = processors_major_minor.at(attribute), SUCCESS;
+    // A newer architecture gets more multiprocessors, so that it ranks as the better GPU.
+    const std::map<int, int> values = {
+        {MULTIPROCESSOR_COUNT, arch},
+        {COMPUTE_CAPABILITY_MAJOR, arch / 10},
+        {COMPUTE_CAPABILITY_MINOR, arch % 10},
+    };
+    *value = values.at(attribute);
+    return SUCCESS;
 }
 
-Result cuDevicePrimaryCtxRetain(Context** context, int device) { return *context = &contexts.at(device), SUCCESS; }
-Result cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
-Result cuCtxSetCurrent(Context* context) { return current = context, SUCCESS; }
-Result cuStreamCreate(Stream** stream, unsigned) {
-    return *stream = new Stream{current, {}}, current ? SUCCESS : INVALID_CONTEXT;
+Result cuDevicePrimaryCtxRetain(Context** context, int device) {
+    *context = &contexts.at(device);
+    return SUCCESS;
 }
-Result cuStreamDestroy_v2(Stream* stream) { return delete stream, SUCCESS; }
+
+Result cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
+
+Result cuCtxSetCurrent(Context* context) {
+    current = context;
+    return SUCCESS;
+}
+
+Result cuStreamCreate(Stream** stream, unsigned) {
+    *stream = new Stream{current, {}};
+    return current ? SUCCESS : INVALID_CONTEXT;
+}
+
+Result cuStreamDestroy_v2(Stream* stream) {
+    delete stream;
+    return SUCCESS;
+}
 
 Result cuStreamSynchronize(Stream* stream) {
-    if (stream->capture) return CAPTURE_UNSUPPORTED;
-    // The device is lost for as long as the file that EMULATED_LOSS names exists.
-    if (std::ifstream(setting("EMULATED_LOSS", ""))) return stream->waiting.clear(), INVALID_CONTEXT;
+    if (stream->capture) {
+        return CAPTURE_UNSUPPORTED;
+    }
+    const bool is_lost = std::ifstream(setting("EMULATED_LOSS", "")).good();
+    if (is_lost) {
+        stream->waiting.clear();
+        return INVALID_CONTEXT;
+    }
     std::lock_guard held(lock);
-    for (auto& work : stream->waiting) work();
-    return stream->waiting.clear(), SUCCESS;
+    for (auto& work : stream->waiting) {
+        work();
+    }
+    stream->waiting.clear();
+    return SUCCESS;
 }
 
 Result cuMemGetInfo_v2(size_t* free, size_t* total) {
-    return *total = memory(), *free = *total - current->used, SUCCESS;
+    *total = memory();
+    *free = *total - current->used;
+    return SUCCESS;
 }
 
 Result cuMemAlloc_v2(char** address, size_t bytes) {
     std::lock_guard held(lock);
-    if (!current) return INVALID_CONTEXT;
-    if (bytes == 0) return INVALID_VALUE;
-    if (current->used + bytes > memory()) return OUT_OF_MEMORY;
-    char* pages =
-        (char*)mmap(nullptr, pages_of(bytes + 1) + getpagesize(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    mprotect(pages, pages_of(bytes), PROT_READ | PROT_WRITE);
-    memset(pages, 0xff, pages_of(bytes));
-    *address = pages + pages_of(bytes) - bytes;
-    buffers[*address] = bytes, current->used += bytes;
-    note("holds " + std::to_string(current->used));
+    if (!current) {
+        return INVALID_CONTEXT;
+    }
+    if (bytes == 0) {
+        return INVALID_VALUE;
+    }
+    if (current->used + bytes > memory()) {
+        return OUT_OF_MEMORY;
+    }
+    // The buffer ends where an inaccessible page starts. Bytes of 0xff read as NaN.
+    char* pages = (char*)mmap(nullptr, round_up_to_pages(bytes + 1) + getpagesize(), PROT_NONE,
+                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(pages, round_up_to_pages(bytes), PROT_READ | PROT_WRITE);
+    memset(pages, 0xff, round_up_to_pages(bytes));
+    *address = pages + round_up_to_pages(bytes) - bytes;
+    buffers[*address] = bytes;
+    current->used += bytes;
+    log_event("holds " + std::to_string(current->used));
     return SUCCESS;
 }
 
@@ -134,13 +223,16 @@ Result cuMemAlloc_v2(char** address, size_t bytes) {
 Result cuMemFree_v2(char* address) {
     std::lock_guard held(lock);
     const size_t bytes = buffers.extract(address).mapped();
-    mmap(address + bytes - pages_of(bytes), pages_of(bytes), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-    note("holds " + std::to_string(current->used -= bytes));
+    mmap(address + bytes - round_up_to_pages(bytes), round_up_to_pages(bytes), PROT_NONE,
+         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    current->used -= bytes;
+    log_event("holds " + std::to_string(current->used));
     return SUCCESS;
 }
 
 Result cuMemcpyHtoDAsync_v2(char* to, const char* from, size_t bytes, Stream* stream) {
-    return enqueue(stream, "write", [to, staged = std::string(from, bytes)] { staged.copy(to, staged.size()); });
+    return enqueue(stream, "write",
+                   [to, staged = std::string(from, bytes)] { staged.copy(to, staged.size()); });
 }
 
 Result cuMemcpyDtoHAsync_v2(char* to, const char* from, size_t bytes, Stream* stream) {
@@ -157,51 +249,90 @@ Result cuMemsetD8Async(char* to, unsigned char value, size_t bytes, Stream* stre
 
 // An image is a line with its architecture and size, and then a shared library.
 Result cuModuleLoadData(Module** module, const char* image) {
-    if (!current) return INVALID_CONTEXT;
+    if (!current) {
+        return INVALID_CONTEXT;
+    }
     char* rest;
     const int arch = strtol(image, &rest, 10);
     const size_t bytes = strtoull(rest, &rest, 10);
     const std::string path = temporary_file({rest + 1, bytes});
     void* library = dlopen(path.c_str(), RTLD_NOW);
     unlink(path.c_str());
-    if (!library || arch != current->arch) return INVALID_IMAGE;
-    return *module = new Module{current, (const Kernel*)dlsym(library, "emulated_kernel")}, SUCCESS;
+    if (!library || arch != current->arch) {
+        return INVALID_IMAGE;
+    }
+    *module = new Module{current, (const Kernel*)dlsym(library, "emulated_kernel")};
+    return SUCCESS;
 }
 
 Result cuModuleGetFunction(Module** function, Module* module, const char* name) {
-    return *function = module, strcmp(name, "run") ? NOT_FOUND : SUCCESS;
+    *function = module;
+    return strcmp(name, "run") ? NOT_FOUND : SUCCESS;
 }
-Result cuModuleUnload(Module* module) { return delete module, SUCCESS; }
 
-Result cuLaunchKernel(Module* function, unsigned blocks, unsigned grid_y, unsigned grid_z, unsigned threads,
-                      unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream* stream,
-                      const char** parameters, void**) {
+Result cuModuleUnload(Module* module) {
+    delete module;
+    return SUCCESS;
+}
+
+Result cuLaunchKernel(Module* function, unsigned blocks, unsigned grid_y, unsigned grid_z,
+                      unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                      Stream* stream, const char** parameters, void**) {
     const Kernel* kernel = function->kernel;
-    if (function->context != current) return INVALID_CONTEXT;
-    if (blocks == 0 || threads != kernel->threads || grid_y * grid_z * block_y * block_z != 1 || shared_bytes)
+    if (function->context != current) {
+        return INVALID_CONTEXT;
+    }
+    const bool is_one_dimensional = grid_y * grid_z * block_y * block_z == 1;
+    if (blocks == 0 || threads != kernel->threads || !is_one_dimensional || shared_bytes != 0) {
         return INVALID_VALUE;
-    const auto work = [=, parameter = std::vector<char>(*parameters, *parameters + kernel->parameter_size)] {
-        if (!fibers::run_grid(*kernel, blocks, parameter.data()))
-            fputs("a barrier is not reached by all its threads\n", stderr), abort();
-    };
-    return stream->capture ? (stream->capture->push_back(work), SUCCESS) : enqueue(stream, "launch", work);
+    }
+    const auto work =
+        [=, parameter = std::vector<char>(*parameters, *parameters + kernel->parameter_size)] {
+            if (!fibers::run_grid(*kernel, blocks, parameter.data())) {
+                fputs("a barrier is not reached by all its threads\n", stderr);
+                abort();
+            }
+        };
+    if (stream->capture) {
+        stream->capture->push_back(work);
+        return SUCCESS;
+    }
+    return enqueue(stream, "launch", work);
 }
 
-Result cuStreamBeginCapture_v2(Stream* stream, int) { return stream->capture = new Work, SUCCESS; }
-Result cuStreamEndCapture(Stream* stream, Work** graph) {
-    return *graph = stream->capture, stream->capture = nullptr, SUCCESS;
+Result cuStreamBeginCapture_v2(Stream* stream, int) {
+    stream->capture = new Work;
+    return SUCCESS;
 }
-Result cuGraphDestroy(Work* graph) { return delete graph, SUCCESS; }
-Result cuGraphExecDestroy(Work* graph) { return delete graph, SUCCESS; }
+
+Result cuStreamEndCapture(Stream* stream, Work** graph) {
+    *graph = stream->capture;
+    stream->capture = nullptr;
+    return SUCCESS;
+}
+
+Result cuGraphDestroy(Work* graph) {
+    delete graph;
+    return SUCCESS;
+}
+
+Result cuGraphExecDestroy(Work* graph) {
+    delete graph;
+    return SUCCESS;
+}
 
 Result cuGraphInstantiateWithFlags(Work** ready, Work* graph, unsigned long long) {
-    note("capture " + std::to_string(graph->size()));
-    return *ready = new Work(*graph), SUCCESS;
+    log_event("capture " + std::to_string(graph->size()));
+    *ready = new Work(*graph);
+    return SUCCESS;
 }
 
 Result cuGraphLaunch(Work* graph, Stream* stream) {
     return enqueue(stream, "replay", [graph] {
-        for (auto& work : *graph) work();
+        for (auto& work : *graph) {
+            work();
+        }
     });
 }
+
 }

@@ -3,26 +3,33 @@
 #pragma once
 
 struct Index {
-    unsigned x, y, z;
+    unsigned x;
+    unsigned y;
+    unsigned z;
 };
 
-// What one lane brings to a shuffle or a tensor-core product.
-struct Offer {
+// One lane's operands of a shuffle or a tensor-core instruction.
+struct LaneOperands {
     unsigned words[6];
 };
 
 struct Machine {
-    Index thread, block, block_size;
+    Index thread;
+    Index block;
+    Index block_size;
     void (*sync_block)();
-    // Waits for the whole warp, and gives every lane's offer.
-    const Offer* (*exchange)(const Offer& mine);
+    // Waits for the whole warp, and gives every lane's operands.
+    const LaneOperands* (*exchange)(const LaneOperands& mine);
     bool has_faulty_tensor_cores;
 };
 
-// A kernel's library exports one, as `emulated_kernel`.
+// A kernel's library exports one of these, named `emulated_kernel`.
 struct Kernel {
     void (*run)(const void* parameter);
-    unsigned long parameter_size, threads;
+    unsigned long parameter_size;
+    unsigned long threads;
     Machine** machine;
-    char *shared_start, *shared_end;
+    // The kernel's shared memory.
+    char* shared_start;
+    char* shared_end;
 };

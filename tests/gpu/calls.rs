@@ -8,20 +8,25 @@ const TALKER_ON_CUDA: &str =
 #[test]
 fn a_frame_is_one_upload_one_graph_and_one_readback() {
     let Some(gpu) = Gpu::emulated() else { return };
-    let (site, case) = (Site::new(TALKER_ON_CUDA), short_cases().remove(0));
-    let server = site.serve(gpu, &[]);
+    let deployment = Deployment::new(TALKER_ON_CUDA);
+    let case = short_cases().remove(0);
+    let server = deployment.serve(gpu, &[]);
     server.speak(&case.request);
-    // 2 layers, and 5 passes over 2 more. Around them are 6 heads with their gathers, angles and samplers.
-    let (launches, layers) = (*figures(&site.calls(), "capture").last().unwrap(), 12);
+    // A frame runs 2 layers, and then 5 passes over 2 more. Around the layers are 6 heads, with
+    // their gathers, angles and samplers.
+    let layers = 12;
+    let launches = *logged_numbers(&deployment.take_calls(), "capture")
+        .last()
+        .unwrap();
     assert!(
         (6 * layers..=6 * layers + 45).contains(&launches),
         "{launches} launches in a frame"
     );
 
-    case.assert_is(&server.speak(&case.request).samples());
+    case.check_on(&server);
     // The cached prompt's last page is copied first, in each of the two layers.
     assert_eq!(
-        site.calls(),
+        deployment.take_calls(),
         [vec!["copy"; 2], ["write", "replay", "read"].repeat(3)].concat()
     );
 }
@@ -30,81 +35,85 @@ fn a_frame_is_one_upload_one_graph_and_one_readback() {
 fn capture_and_buckets_change_the_calls_and_not_the_audio() {
     let Some(gpu) = Gpu::emulated() else { return };
     let calls_with = |setting: &str| {
-        let site = Site::new(&format!("{TALKER_ON_CUDA}\n{setting}"));
-        let server = site.serve(gpu, &[]);
-        site.calls();
-        concurrently(short_cases(), |case| {
-            case.assert_is(&server.speak(&case.request).samples())
-        });
-        site.calls()
+        let deployment = Deployment::new(&format!("{TALKER_ON_CUDA}\n{setting}"));
+        let server = deployment.serve(gpu, &[]);
+        deployment.take_calls();
+        check_short_cases_on(&server);
+        deployment.take_calls()
     };
     let uncaptured = calls_with("capture = false");
-    assert!(
-        count(&uncaptured, "launch") > 300
-            && count(&uncaptured, "capture") + count(&uncaptured, "replay") == 0
-    );
+    assert!(count_calls(&uncaptured, "launch") > 300);
+    assert_eq!(count_calls(&uncaptured, "capture"), 0);
+    assert_eq!(count_calls(&uncaptured, "replay"), 0);
+
     // The warm-up has captured the only bucket.
     let one_bucket = calls_with("buckets = [100]");
-    assert!(
-        count(&one_bucket, "replay") >= 3
-            && count(&one_bucket, "capture") + count(&one_bucket, "launch") == 0
-    );
-    assert!(count(&calls_with("buckets = [3, 1, 5]"), "capture") > 0);
+    assert!(count_calls(&one_bucket, "replay") >= 3);
+    assert_eq!(count_calls(&one_bucket, "capture"), 0);
+    assert_eq!(count_calls(&one_bucket, "launch"), 0);
+
+    assert!(count_calls(&calls_with("buckets = [3, 1, 5]"), "capture") > 0);
 }
 
 #[test]
 fn a_stage_runs_the_plugins_kernels_or_the_hosts() {
     let Some(gpu) = Gpu::emulated() else { return };
-    let launches = ["plugin", "host"].map(|kernels| {
-        let site = Site::new(&format!(
-            "precision = 'f32'\nbackend = 'cpu'\nstages.code2wav = {{ backend = 'cuda', kernels = '{kernels}' }}"
+    let [with_plugin, with_host] = ["plugin", "host"].map(|kernels| {
+        let deployment = Deployment::new(&format!(
+            "precision = 'f32'\nbackend = 'cpu'\n\
+             stages.code2wav = {{ backend = 'cuda', kernels = '{kernels}' }}"
         ));
-        let (server, case) = (site.serve(gpu, &[]), short_cases().remove(1));
-        case.assert_is(&server.speak(&case.request).samples());
-        *figures(&site.calls(), "capture").last().unwrap()
+        let server = deployment.serve(gpu, &[]);
+        let case = short_cases().remove(1);
+        case.check_on(&server);
+        *logged_numbers(&deployment.take_calls(), "capture")
+            .last()
+            .unwrap()
     });
     // Without the plugin's kernel, each of the 25 snake-convolutions is two launches.
-    assert_eq!(launches[0] + 25, launches[1]);
+    assert_eq!(with_plugin + 25, with_host);
+}
+
+struct SelftestRun {
+    compiles: usize,
+    log: String,
 }
 
 #[test]
 fn kernels_are_cached_on_disk_and_a_damaged_or_missing_cache_does_no_harm() {
     let Some(gpu) = Gpu::emulated() else { return };
-    let site = Site::new("");
-    let compiled = |cache: &str, arch: &str| {
-        let mut command = site.command(gpu, &["selftest", "--only", "delay"]);
-        let exit = run(
-            command
-                .env("DESCANT_CACHE", site.0.join(cache))
-                .env("EMULATED_GPUS", arch),
-            b"",
-        );
+    let deployment = Deployment::new("");
+    let selftest = |cache: &str, arch: &str| {
+        let mut command = deployment.command(gpu, &["selftest", "--only", "delay"]);
+        command
+            .env("DESCANT_CACHE", deployment.folder.join(cache))
+            .env("EMULATED_GPUS", arch);
+        let exit = run(&mut command, b"");
         assert_eq!(exit.code, Some(0), "{}", exit.stderr);
-        (count(&site.calls(), "compile"), exit.stderr)
+        SelftestRun {
+            compiles: count_calls(&deployment.take_calls(), "compile"),
+            log: exit.stderr,
+        }
     };
-    let kernels = compiled("cache", "90").0;
+    let kernels = selftest("cache", "90").compiles;
     assert!(kernels > 1);
-    assert_eq!(compiled("cache", "90"), (0, String::new()));
+    let cached = selftest("cache", "90");
+    assert_eq!(cached.compiles, 0);
+    assert_eq!(cached.log, "");
 
-    let stored = std::fs::read_dir(site.0.join("cache/kernels"))
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path();
-    std::fs::write(&stored, &std::fs::read(&stored).unwrap()[..100]).unwrap();
-    assert_eq!(
-        [
-            compiled("cache", "90").0,
-            compiled("cache", "90").0,
-            compiled("cache", "80").0
-        ],
-        [1, 0, kernels]
-    );
+    // A truncated file is compiled again, once.
+    let mut entries = std::fs::read_dir(deployment.folder.join("cache/kernels")).unwrap();
+    let stored = entries.next().unwrap().unwrap().path();
+    let contents = std::fs::read(&stored).unwrap();
+    std::fs::write(&stored, &contents[..100]).unwrap();
+    assert_eq!(selftest("cache", "90").compiles, 1);
+    assert_eq!(selftest("cache", "90").compiles, 0);
 
-    let (_, log) = compiled("deploy.toml/cache", "90");
-    assert!(
-        log.contains("set DESCANT_CACHE") && log.lines().count() == 1,
-        "{log}"
-    );
+    // Another architecture shares no kernel.
+    assert_eq!(selftest("cache", "80").compiles, kernels);
+
+    // A folder under a file cannot be made.
+    let log = selftest("deploy.toml/cache", "90").log;
+    assert_mentions(&log, &["set DESCANT_CACHE"]);
+    assert_eq!(log.lines().count(), 1, "{log}");
 }

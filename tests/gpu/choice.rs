@@ -1,21 +1,14 @@
-//! Which device a stage gets, and what is said about those that it does not.
+//! Which device a stage gets, and what is said about the devices that are passed over.
 
 use super::*;
 
 #[track_caller]
 fn only_warning(server: &Server) -> String {
-    let warnings: Vec<_> = server
-        .log()
-        .lines()
-        .filter(|line| line.contains("WARN"))
-        .map(String::from)
-        .collect();
-    assert!(
-        warnings.len() == 1 && !server.log().contains("panicked"),
-        "{}",
-        server.log()
-    );
-    warnings[0].clone()
+    let log = server.log();
+    let warnings: Vec<_> = log.lines().filter(|line| line.contains("WARN")).collect();
+    assert_eq!(warnings.len(), 1, "{log}");
+    assert!(!log.contains("panicked"), "{log}");
+    warnings[0].to_owned()
 }
 
 #[test]
@@ -34,11 +27,9 @@ fn with_no_gpu_cuda_alone_is_an_error_and_a_list_serves() {
         &["cannot use wgpu: no Vulkan"],
     );
 
-    let site = Site::new("precision = 'f32'\nbackend = ['cuda:0', 'cpu']");
-    let (server, case) = (
-        Server::start(&["--config", &site.0.join("deploy.toml")]),
-        short_cases().remove(0),
-    );
+    let deployment = Deployment::new("precision = 'f32'\nbackend = ['cuda:0', 'cpu']");
+    let server = Server::start(&["--config", &deployment.folder.join("deploy.toml")]);
+    let case = short_cases().remove(0);
     assert_mentions(
         &only_warning(&server),
         &[
@@ -47,10 +38,10 @@ fn with_no_gpu_cuda_alone_is_an_error_and_a_list_serves() {
             "trying the next backend",
         ],
     );
-    case.assert_is(&server.speak(&case.request).samples());
+    case.check_on(&server);
 
     assert!(
-        !Server::start(&["--model", site.0.path()])
+        !Server::start(&["--model", deployment.folder.path()])
             .log()
             .contains("WARN")
     );
@@ -61,65 +52,75 @@ fn with_no_gpu_cuda_alone_is_an_error_and_a_list_serves() {
     );
 }
 
+/// A way to make a GPU unusable: a deployment's settings, and an environment variable.
+struct Fault {
+    settings: &'static str,
+    variable: &'static str,
+    value: &'static str,
+    /// The cause and the remedy that the warning must give.
+    warning: &'static [&'static str],
+}
+
 #[test]
 fn a_gpu_that_does_not_work_is_passed_over_with_the_cause_and_the_remedy() {
     let Some(gpu) = Gpu::emulated() else { return };
-    for (settings, variable, value, said) in [
-        (
-            "",
-            "EMULATED_FAULT",
-            "init",
-            &["CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "update the driver"],
-        ),
-        (
-            "",
-            "DESCANT_NVRTC",
-            "/nonexistent/libnvrtc.so",
-            &["/nonexistent/libnvrtc.so", "pip install nvidia-cuda-nvrtc"],
-        ),
-        ("", "EMULATED_GPUS", "70", &["sm_70", "use wgpu"]),
-        (
-            "",
-            "EMULATED_GPUS",
-            "130",
-            &["cannot compile for sm_130", "install the CUDA toolkit"],
-        ),
-        (
-            "",
-            "EMULATED_FAULT",
-            "mma",
-            &["its check \"a transformer", "engine selftest"],
-        ),
-        (
-            "",
-            "EMULATED_MEMORY",
-            "40000",
-            &["budget", "precision = \"q8\""],
-        ),
-        (
-            "[devices.cuda]\nmemory = '1 GiB'",
-            "EMULATED_MEMORY",
-            "40000",
-            &["no room", "CUDA_ERROR_OUT_OF_MEMORY"],
-        ),
-        (
-            "backend = ['cuda:1', 'cpu']",
-            "EMULATED_GPUS",
-            "90",
-            &["only 1 device", "engine devices"],
-        ),
-    ] {
-        let site = Site::new(settings);
-        let server = site.serve(gpu, &[(variable, value)]);
-        assert_mentions(&only_warning(&server), said);
+    let faults = [
+        Fault {
+            settings: "",
+            variable: "EMULATED_FAULT",
+            value: "init",
+            warning: &["CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "update the driver"],
+        },
+        Fault {
+            settings: "",
+            variable: "DESCANT_NVRTC",
+            value: "/nonexistent/libnvrtc.so",
+            warning: &["/nonexistent/libnvrtc.so", "pip install nvidia-cuda-nvrtc"],
+        },
+        Fault {
+            settings: "",
+            variable: "EMULATED_GPUS",
+            value: "70",
+            warning: &["sm_70", "use wgpu"],
+        },
+        Fault {
+            settings: "",
+            variable: "EMULATED_GPUS",
+            value: "130",
+            warning: &["cannot compile for sm_130", "install the CUDA toolkit"],
+        },
+        Fault {
+            settings: "",
+            variable: "EMULATED_FAULT",
+            value: "mma",
+            warning: &["its check \"a transformer", "engine selftest"],
+        },
+        Fault {
+            settings: "",
+            variable: "EMULATED_MEMORY",
+            value: "40000",
+            warning: &["budget", "precision = \"q8\""],
+        },
+        Fault {
+            settings: "[devices.cuda]\nmemory = '1 GiB'",
+            variable: "EMULATED_MEMORY",
+            value: "40000",
+            warning: &["no room", "CUDA_ERROR_OUT_OF_MEMORY"],
+        },
+        Fault {
+            settings: "backend = ['cuda:1', 'cpu']",
+            variable: "EMULATED_GPUS",
+            value: "90",
+            warning: &["only 1 device", "engine devices"],
+        },
+    ];
+    for fault in faults {
+        let deployment = Deployment::new(fault.settings);
+        let server = deployment.serve(gpu, &[(fault.variable, fault.value)]);
+        assert_mentions(&only_warning(&server), fault.warning);
         assert_mentions(&server.log(), &["talker is on cpu", "code2wav is on cpu"]);
-        assert_eq!(
-            server
-                .speak(&json!({"input": "Hi", "max_new_tokens": 2}))
-                .samples()
-                .len(),
-            2 * FRAME
-        );
+        let request = json!({"input": "Hi", "max_new_tokens": 2});
+        assert_eq!(server.speak(&request).samples().len(), 2 * FRAME);
     }
 }
 
@@ -138,26 +139,24 @@ fn auto_takes_the_best_gpu_and_stages_may_be_on_different_ones() {
         ],
     );
 
-    let site = Site::new("precision = 'f32'\nstages.talker.backend = 'cuda:0'");
-    let server = site.serve(gpu, &[gpus]);
+    let deployment = Deployment::new("precision = 'f32'\nstages.talker.backend = 'cuda:0'");
+    let server = deployment.serve(gpu, &[gpus]);
     assert_mentions(
         &server.log(),
         &["talker is on cuda:0", "code2wav is on cuda:1"],
     );
-    concurrently(short_cases(), |case| {
-        case.assert_is(&server.speak(&case.request).samples())
-    });
+    check_short_cases_on(&server);
 }
 
 #[test]
 fn auto_never_takes_a_software_adapter() {
     let Some(_) = Gpu::wgpu() else { return };
     let adapters = descant_wgpu::list().ok().unwrap();
-    assert!(
-        adapters
-            .iter()
-            .all(|adapter| !(adapter.description.ends_with("software") && adapter.automatic))
-    );
+    for adapter in adapters {
+        if adapter.description.ends_with("software") {
+            assert!(!adapter.automatic, "{}", adapter.description);
+        }
+    }
 
     let kind = descant_runtime::GpuKind {
         name: "wgpu",
@@ -165,13 +164,11 @@ fn auto_never_takes_a_software_adapter() {
         list: descant_wgpu::list,
         open: descant_wgpu::open,
     };
-    let (checkpoint, parts) = (
-        Folder::checkpoint("tiny-custom"),
-        descant_runtime::Parts {
-            gpus: vec![kind],
-            ..parts()
-        },
-    );
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let parts = descant_runtime::Parts {
+        gpus: vec![kind],
+        ..parts()
+    };
     let engine = load_with(checkpoint.path(), "", &parts);
     assert!(
         engine

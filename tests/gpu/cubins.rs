@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use descant_backend::{Backend, GpuSettings, Resources};
 use descant_cuda::Nvrtc;
-use descant_gpu_core::{Device, Language, Launch, Source, Traits};
+use descant_gpu_core::{BufferOffset, Device, DeviceProperties, Language, Launch, Source};
 use descant_reference::Reference;
 use descant_runtime::Parts;
 use descant_runtime::selftest::{self, Trial};
@@ -13,8 +13,9 @@ use plugin_api::{Result, WeightFormat};
 
 use super::*;
 
+/// The kernels that must not spill registers.
 const HOT: [&str; 11] = [
-    "product",
+    "matmul",
     "snake_conv",
     "prepare_attention",
     "attention",
@@ -27,18 +28,27 @@ const HOT: [&str; 11] = [
     "inverse_spline",
 ];
 
-/// With whether they are for tensor cores.
-static SOURCES: Mutex<Vec<(bool, Source)>> = Mutex::new(Vec::new());
+#[derive(PartialEq, Eq, Hash)]
+struct CollectedSource {
+    tensor_cores: bool,
+    source: Source,
+}
+
+static COLLECTED: Mutex<Vec<CollectedSource>> = Mutex::new(Vec::new());
+
+fn take_collected() -> Vec<CollectedSource> {
+    std::mem::take(&mut *COLLECTED.lock().unwrap())
+}
 
 /// A device that only collects the sources that it is given. It reads as zeros.
-struct Collector(Traits);
+struct Collector(DeviceProperties);
 
 impl Device for Collector {
     type Buffer = ();
     type Kernel = ();
     type Recording = ();
 
-    fn traits(&self) -> &Traits {
+    fn properties(&self) -> &DeviceProperties {
         &self.0
     }
     fn allocate(&self, _: usize) -> Result<()> {
@@ -50,17 +60,17 @@ impl Device for Collector {
     fn zero(&self, _: &(), _: usize, _: usize) -> Result<()> {
         Ok(())
     }
-    fn copy(&self, _: (&(), usize), _: (&(), usize), _: usize) -> Result<()> {
+    fn copy(&self, _: BufferOffset<()>, _: BufferOffset<()>, _: usize) -> Result<()> {
         Ok(())
     }
     fn read(&self, _: &(), _: &mut [u8]) -> Result<()> {
         Ok(())
     }
     fn compile(&self, source: &Source) -> Result<()> {
-        SOURCES
-            .lock()
-            .unwrap()
-            .push((self.0.tensor_cores, source.clone()));
+        COLLECTED.lock().unwrap().push(CollectedSource {
+            tensor_cores: self.0.tensor_cores,
+            source: source.clone(),
+        });
         Ok(())
     }
     fn record(&self, _: Vec<Launch<Self>>, _: bool) -> Result<()> {
@@ -72,7 +82,7 @@ impl Device for Collector {
 }
 
 fn collector<const TENSOR_CORES: bool>(threads: usize) -> Arc<dyn Backend> {
-    let traits = Traits {
+    let properties = DeviceProperties {
         description: "collector".into(),
         language: Language::Cuda,
         tensor_cores: TENSOR_CORES,
@@ -80,7 +90,7 @@ fn collector<const TENSOR_CORES: bool>(threads: usize) -> Arc<dyn Backend> {
         memory: usize::MAX,
     };
     Arc::new(descant_gpu_core::Gpu::new(
-        Collector(traits),
+        Collector(properties),
         Resources {
             threads,
             memory: None,
@@ -90,9 +100,9 @@ fn collector<const TENSOR_CORES: bool>(threads: usize) -> Arc<dyn Backend> {
 
 /// The 1.7B model with one layer in each stack.
 fn wide_checkpoint() -> Folder {
-    let (recipe, checkpoint, read) = (Folder::empty(), Folder::empty(), |name| {
-        std::fs::read_to_string(fixture(name)).unwrap()
-    });
+    let recipe = Folder::empty();
+    let checkpoint = Folder::empty();
+    let read = |name| std::fs::read_to_string(fixture(name)).unwrap();
     let tensors = read("recipes/bench-1.7b/tensors.tsv");
     let is_kept = |line: &&str| !line.contains("model.layers.") || line.contains("model.layers.0.");
     recipe.write(
@@ -121,78 +131,105 @@ fn wide_checkpoint() -> Folder {
     checkpoint
 }
 
-/// Every kernel of the published widths at every precision, and one of each of the other kernels.
-fn sources() -> HashSet<(bool, Source)> {
-    let checkpoint = wide_checkpoint();
+/// Loads a model on a collector without tensor cores, and on one with them.
+fn collect_from_model(checkpoint: &str, settings: &str) {
     for cpu in [collector::<false>, collector::<true>] {
-        for precision in ["f32", "bf16", "q8"] {
-            load_with(
-                checkpoint.path(),
-                &format!("precision = '{precision}'"),
-                &Parts { cpu, ..parts() },
-            );
-        }
+        load_with(checkpoint, settings, &Parts { cpu, ..parts() });
     }
-    let mut sources: HashSet<_> = std::mem::take(&mut *SOURCES.lock().unwrap())
-        .into_iter()
-        .collect();
+}
+
+fn collect_from_selftest() {
     for backend in [collector::<false>(1), collector::<true>(1)] {
         let trial = Trial {
             backend: &*backend,
             oracle: &Reference,
             gpu: GpuSettings::default(),
         };
-        // They fail, since nothing is computed, but by then they are compiled.
-        selftest::cases()
-            .iter()
-            .for_each(|case| drop(trial.run(case, descant_backend::Precision::Bf16)));
+        for case in selftest::cases().iter() {
+            // The case fails, since nothing is computed, but by then its kernels are collected.
+            let _ = trial.run(case, descant_backend::Precision::Bf16);
+        }
     }
-    for cpu in [collector::<false>, collector::<true>] {
-        load_with(
-            crate::cosyvoice3::checkpoint().path(),
-            "",
-            &Parts { cpu, ..parts() },
-        );
-        load_with(
-            crate::piper::folder_with(&[crate::piper::SPEAKERS]).path(),
-            "",
-            &Parts { cpu, ..parts() },
-        );
-        load_with(
-            crate::qwen_omni::checkpoint().path(),
-            crate::qwen_omni::QUICK,
-            &Parts { cpu, ..parts() },
-        );
+}
+
+/// Every kernel of the published widths at every precision, and one of each of the other kernels.
+fn sources() -> HashSet<CollectedSource> {
+    let checkpoint = wide_checkpoint();
+    for precision in ["f32", "bf16", "q8"] {
+        collect_from_model(checkpoint.path(), &format!("precision = '{precision}'"));
     }
-    let mut others = std::mem::take(&mut *SOURCES.lock().unwrap());
-    for cpu in [collector::<false>, collector::<true>] {
-        load_with(
-            crate::moss_tts::KIT.checkpoint("tiny-realtime").path(),
-            "precision = 'q4'",
-            &Parts { cpu, ..parts() },
-        );
-    }
-    let is_q4 = |(_, source): &(bool, Source)| {
-        source
-            .text
-            .contains(&format!("int FORMAT = {};", WeightFormat::Q4 as i32))
-    };
-    let (at_q4, rest): (Vec<_>, Vec<_>) = std::mem::take(&mut *SOURCES.lock().unwrap())
+    let mut sources: HashSet<_> = take_collected().into_iter().collect();
+
+    collect_from_selftest();
+    collect_from_model(crate::cosyvoice3::checkpoint().path(), "");
+    collect_from_model(
+        crate::piper::folder_with(&[crate::piper::SPEAKERS]).path(),
+        "",
+    );
+    collect_from_model(
+        crate::qwen_omni::checkpoint().path(),
+        crate::qwen_omni::QUICK,
+    );
+    let mut others = take_collected();
+
+    collect_from_model(
+        crate::moss_tts::KIT.checkpoint("tiny-realtime").path(),
+        "precision = 'q4'",
+    );
+    let q4_declaration = format!("int FORMAT = {};", WeightFormat::Q4 as i32);
+    let (at_q4, not_at_q4): (Vec<_>, Vec<_>) = take_collected()
         .into_iter()
-        .partition(is_q4);
+        .partition(|collected| collected.source.text.contains(&q4_declaration));
     assert!(!at_q4.is_empty());
     sources.extend(at_q4);
-    others.extend(rest);
-    let mut seen: HashSet<_> = sources
-        .iter()
-        .map(|(cores, source)| (*cores, source.name.clone()))
-        .collect();
-    sources.extend(
-        others
-            .into_iter()
-            .filter(|(cores, source)| seen.insert((*cores, source.name.clone()))),
-    );
+    others.extend(not_at_q4);
+
+    let kind_of =
+        |collected: &CollectedSource| (collected.tensor_cores, collected.source.name.clone());
+    let mut seen: HashSet<_> = sources.iter().map(kind_of).collect();
+    for collected in others {
+        if seen.insert(kind_of(&collected)) {
+            sources.insert(collected);
+        }
+    }
     sources
+}
+
+/// The names of the host's own kernels, from their files.
+fn host_kernel_names() -> BTreeSet<String> {
+    let folder = repository().join("engine/backends/gpu-core/kernels/cuda");
+    let mut names = BTreeSet::new();
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let file_name = entry.unwrap().file_name();
+        if let Some(name) = file_name.to_string_lossy().strip_suffix(".cu") {
+            names.insert(name.to_owned());
+        }
+    }
+    names
+}
+
+/// Compiles a kernel. Returns a description of the kernel if it is hot and spills.
+fn compile_and_find_spill(nvrtc: &Nvrtc, source: &Source, arch: u32) -> Option<String> {
+    let name = source.name.as_str();
+    let compiled = nvrtc
+        .compile(source, arch)
+        .unwrap_or_else(|error| panic!("{name} on sm_{arch}: {error}"));
+    assert!(compiled.cubin.starts_with(b"\x7fELF"));
+    // An array that is indexed at run time goes to the stack, which is as slow as a spill.
+    let no_spills = " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
+    if !HOT.contains(&name) || compiled.log.contains(no_spills) {
+        return None;
+    }
+    let constants: Vec<_> = source
+        .text
+        .lines()
+        .take_while(|line| !line.starts_with("//"))
+        .collect();
+    Some(format!(
+        "{name} on sm_{arch}: {}\n{}",
+        constants.join(" "),
+        compiled.log
+    ))
 }
 
 #[test]
@@ -205,70 +242,39 @@ fn every_kernel_compiles_for_every_architecture_and_the_hot_ones_do_not_spill() 
         return;
     };
     let sources = sources();
-    let files =
-        std::fs::read_dir(repository().join("engine/backends/gpu-core/kernels/cuda")).unwrap();
-    let files = files.filter_map(|file| {
-        Some(
-            file.unwrap()
-                .file_name()
-                .to_str()?
-                .strip_suffix(".cu")?
-                .to_owned(),
-        )
-    });
     let names: BTreeSet<_> = sources
         .iter()
-        .map(|(_, source)| source.name.clone())
+        .map(|collected| collected.source.name.clone())
         .collect();
-    assert_eq!(names, files.chain(HOT.map(String::from)).collect());
+    let mut expected_names = host_kernel_names();
+    expected_names.extend(HOT.map(String::from));
+    assert_eq!(names, expected_names);
 
-    let archs = |tensor_cores| {
-        if tensor_cores {
-            &[80, 90, 120][..]
+    let mut jobs = Vec::new();
+    for collected in &sources {
+        let archs: &[u32] = if collected.tensor_cores {
+            &[80, 90, 120]
         } else {
             &[75]
+        };
+        for &arch in archs {
+            jobs.push((&collected.source, arch));
         }
-    };
-    let jobs = Mutex::new(
-        sources
-            .iter()
-            .flat_map(|(cores, source)| archs(*cores).iter().map(move |&arch| (arch, source))),
-    );
-    let spills = concurrently(
-        0..std::thread::available_parallelism().unwrap().get(),
-        |_| {
-            let check = |(arch, source): (u32, &Source)| {
-                let compiled = nvrtc
-                    .compile(source, arch)
-                    .unwrap_or_else(|error| panic!("{} on sm_{arch}: {error}", source.name));
-                assert!(compiled.cubin.starts_with(b"\x7fELF"));
-                // An array that is indexed at run time goes to the stack, which is as slow as a spill.
-                let is_clean = compiled
-                    .log
-                    .contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads");
-                let constants = source
-                    .text
-                    .lines()
-                    .take_while(|line| !line.starts_with("//"))
-                    .collect::<Vec<_>>()
-                    .join(" ");
-                (HOT.contains(&&*source.name) && !is_clean).then(|| {
-                    format!(
-                        "{} on sm_{arch}: {constants}\n{}",
-                        source.name, compiled.log
-                    )
-                })
-            };
-            std::iter::from_fn(|| jobs.lock().unwrap().next())
-                .filter_map(check)
-                .collect::<Vec<_>>()
-        },
-    );
-    assert!(
-        spills.iter().all(Vec::is_empty),
-        "{}",
-        spills.concat().join("\n")
-    );
+    }
+    let jobs = Mutex::new(jobs);
+    let next_job = || jobs.lock().unwrap().pop();
+    let threads = std::thread::available_parallelism().unwrap().get();
+    let spills_by_thread = concurrently(0..threads, |_| {
+        let mut spills = Vec::new();
+        while let Some((source, arch)) = next_job() {
+            if let Some(spill) = compile_and_find_spill(&nvrtc, source, arch) {
+                spills.push(spill);
+            }
+        }
+        spills
+    });
+    let spills: Vec<String> = spills_by_thread.concat();
+    assert!(spills.is_empty(), "{}", spills.join("\n"));
 }
 
 #[test]
@@ -289,11 +295,6 @@ fn nvrtc_13_0_compiles_from_its_wheel() {
         threads: 1,
         writes: vec![true],
     };
-    assert!(
-        nvrtc
-            .compile(&source, 90)
-            .unwrap()
-            .cubin
-            .starts_with(b"\x7fELF")
-    );
+    let compiled = nvrtc.compile(&source, 90).unwrap();
+    assert!(compiled.cubin.starts_with(b"\x7fELF"));
 }

@@ -2,47 +2,46 @@
 
 use super::*;
 
-/// A test for each kind of device.
+/// Makes two tests of a function: one on the emulated CUDA device, and one on wgpu.
 macro_rules! on_both {
     ($check:ident) => {
         mod $check {
             #[test]
             fn on_emulated_cuda() {
-                super::Gpu::emulated().into_iter().for_each(super::$check);
+                if let Some(gpu) = super::Gpu::emulated() {
+                    super::$check(gpu);
+                }
             }
 
             #[test]
             fn on_wgpu() {
-                super::Gpu::wgpu().into_iter().for_each(super::$check);
+                if let Some(gpu) = super::Gpu::wgpu() {
+                    super::$check(gpu);
+                }
             }
         }
     };
 }
 
-/// Gives the report.
-fn passes(command: &mut Command) -> String {
+/// Runs a self-test that must pass, and returns its report.
+fn passing_report(command: &mut Command) -> String {
     let exit = run(command, b"");
     let report = String::from_utf8(exit.stdout).unwrap();
     let passed = report
         .lines()
         .filter(|line| line.starts_with("ok "))
         .count();
-    assert!(
-        exit.code == Some(0) && passed > 0,
-        "{report}{}",
-        exit.stderr
-    );
-    assert!(
-        report.ends_with(&format!("\n{passed} passed, 0 failed\n"))
-            && !report.contains("bits depend"),
-        "{report}"
-    );
+    assert_eq!(exit.code, Some(0), "{report}{}", exit.stderr);
+    assert!(passed > 0, "{report}{}", exit.stderr);
+    let summary = format!("\n{passed} passed, 0 failed\n");
+    assert!(report.ends_with(&summary), "{report}");
+    assert!(!report.contains("bits depend"), "{report}");
     report
 }
 
 on_both!(every_op_passes_the_self_test);
 fn every_op_passes_the_self_test(gpu: Gpu) {
-    let report = passes(&mut gpu.engine(&["selftest", "--backend", gpu.name()]));
+    let report = passing_report(&mut gpu.engine(&["selftest", "--backend", gpu.name()]));
     assert!(report.starts_with(gpu.name()));
     for case in descant_runtime::selftest::cases() {
         assert_mentions(&report, &[&format!("ok    {} [f32]: ", case.name)]);
@@ -76,7 +75,7 @@ fn every_op_passes_the_self_test(gpu: Gpu) {
 fn narrow_weights_pass_without_tensor_cores() {
     let Some(gpu) = Gpu::emulated() else { return };
     for cases in ["linear, 45", "gate", "snake"] {
-        let report = passes(
+        let report = passing_report(
             gpu.engine(&["selftest", "--backend", "cuda", "--only", cases])
                 .env("EMULATED_GPUS", "75"),
         );
@@ -101,16 +100,14 @@ fn the_self_test_fails_on_a_device_that_computes_wrongly() {
 
 on_both!(stored_cases_match_in_one_batch);
 fn stored_cases_match_in_one_batch(gpu: Gpu) {
-    let site = Site::new(&format!("precision = 'f32'\nbackend = '{}'", gpu.name()));
-    let (server, cases) = (
-        site.serve(gpu, &[("RUST_LOG", "info,descant_runtime=trace")]),
-        short_cases(),
-    );
-    // Whether requests meet depends on when they arrive.
+    let deployment = Deployment::new(&format!("precision = 'f32'\nbackend = '{}'", gpu.name()));
+    let server = deployment.serve(gpu, &[("RUST_LOG", "info,descant_runtime=trace")]);
+    let cases = short_cases();
+    // Whether requests share a batch depends on when they arrive.
     eventually("both stages batch two requests", || {
         let ways = [json!({}), json!({"stream_format": "audio"})];
         concurrently(cases.iter().zip(ways), |(case, way)| {
-            case.assert_is(&server.speak(&with(&case.request, way)).samples())
+            case.assert_matches(&server.speak(&with(&case.request, way)).samples())
         });
         ["talker", "code2wav"].iter().all(|stage| {
             server
@@ -122,10 +119,11 @@ fn stored_cases_match_in_one_batch(gpu: Gpu) {
 
 on_both!(a_seed_gives_the_same_bits_alone_and_batched);
 fn a_seed_gives_the_same_bits_alone_and_batched(gpu: Gpu) {
-    let site = Site::new(&format!("backend = '{}'", gpu.name()));
-    let server = site.serve(gpu, &[]);
-    let requests =
-        [1, 2, 3].map(|seed| json!({"input": "Hello. ".repeat(seed), "seed": seed, "max_new_tokens": 3, "top_p": 0.9}));
+    let deployment = Deployment::new(&format!("backend = '{}'", gpu.name()));
+    let server = deployment.serve(gpu, &[]);
+    let requests = [1, 2, 3].map(|seed| {
+        json!({"input": "Hello. ".repeat(seed), "seed": seed, "max_new_tokens": 3, "top_p": 0.9})
+    });
     let alone = requests
         .each_ref()
         .map(|request| server.speak(request).samples());
@@ -137,15 +135,14 @@ fn a_seed_gives_the_same_bits_alone_and_batched(gpu: Gpu) {
             ))
             .samples()
     });
-    assert!(together == alone && alone[0] != alone[1]);
+    assert!(together == alone, "batching changed the audio");
+    assert!(alone[0] != alone[1], "two requests gave the same audio");
 }
 
 on_both!(a_clone_matches_its_case_and_its_cached_self);
 fn a_clone_matches_its_case_and_its_cached_self(gpu: Gpu) {
-    let (checkpoint, case) = (
-        Folder::checkpoint("tiny-base"),
-        case("icl-long-text", "tiny-base"),
-    );
+    let checkpoint = Folder::checkpoint("tiny-base");
+    let case = case("icl-long-text", "tiny-base");
     let server = Server::ready(gpu.engine(&[
         "serve",
         "--model",
@@ -155,19 +152,16 @@ fn a_clone_matches_its_case_and_its_cached_self(gpu: Gpu) {
         "--backend",
         gpu.name(),
     ]));
-    let short = Short {
-        request: with(&case.request, json!({"max_new_tokens": 3})),
-        audio: case.stored["audio"].values[..3 * FRAME].into(),
-    };
-    let missed = server.speak(&short.request).samples();
-    short.assert_is(&missed);
+    let short = ShortCase::new(&case, 3);
+    let uncached = server.speak(&short.request).samples();
+    short.assert_matches(&uncached);
     concurrently(0..2, |_| {
-        assert!(server.speak(&short.request).samples() == missed)
+        assert!(server.speak(&short.request).samples() == uncached)
     });
 }
 
 on_both!(cosyvoice3_says_what_it_says_on_the_cpu);
-/// With two steps and a short clip, since an emulated device is slow.
+/// The test uses two flow steps and a short clip, since an emulated device is slow.
 fn cosyvoice3_says_what_it_says_on_the_cpu(gpu: Gpu) {
     let folder = crate::cosyvoice3::checkpoint();
     let config = folder.write(
@@ -190,7 +184,7 @@ fn cosyvoice3_says_what_it_says_on_the_cpu(gpu: Gpu) {
 }
 
 on_both!(moss_tts_says_what_it_says_on_the_cpu);
-/// Sampled, and with a clip, so that the encoder is loaded while the server runs.
+/// The requests are sampled. One has a clip, so that the encoder is loaded while the server runs.
 fn moss_tts_says_what_it_says_on_the_cpu(gpu: Gpu) {
     let kit = crate::moss_tts::KIT;
     for recipe in ["tiny-voicegen", "tiny-realtime"] {
@@ -209,8 +203,14 @@ fn moss_tts_says_what_it_says_on_the_cpu(gpu: Gpu) {
         concurrently(
             [json!(null), kit.with_media(json!("@media/quiet.wav"))],
             |clip| {
-                let request = json!({"input": "Hi.", "instructions": "Warm.", "ref_audio": clip, "seed": 1,
-                "max_new_tokens": 2, "ignore_eos": true});
+                let request = json!({
+                    "input": "Hi.",
+                    "instructions": "Warm.",
+                    "ref_audio": clip,
+                    "seed": 1,
+                    "max_new_tokens": 2,
+                    "ignore_eos": true,
+                });
                 let snr = snr(
                     &cpu.speak(&request).samples(),
                     &device.speak(&request).samples(),
@@ -222,7 +222,7 @@ fn moss_tts_says_what_it_says_on_the_cpu(gpu: Gpu) {
 }
 
 on_both!(qwen_omni_answers_as_it_does_on_the_cpu);
-/// With a sound and an image, whole and in two chunks.
+/// The prompt has a sound and an image. The answer comes whole, and streamed in two chunks.
 fn qwen_omni_answers_as_it_does_on_the_cpu(gpu: Gpu) {
     use crate::qwen_omni::{KIT, QUICK, checkpoint, post, samples_of};
     let folder = checkpoint();
@@ -237,9 +237,18 @@ fn qwen_omni_answers_as_it_does_on_the_cpu(gpu: Gpu) {
     let [cpu, device] = ["cpu", gpu.name()].map(|backend| {
         Server::ready(gpu.engine(&["serve", "--config", &config, "--backend", backend]))
     });
-    let parts = json!([{"type": "audio_url", "audio_url": "@media/blip.wav"}, {"type": "image_url", "image_url": "@media/halves-70x126.png"}]);
-    let request = KIT.with_media(json!({"messages": [{"role": "system", "content": "Hi"}, {"role": "user", "content": parts}],
-        "audio": {"voice": "Ethan", "format": "pcm16"}, "seed": 1, "max_tokens": 3, "max_audio_tokens": 4, "ignore_eos": true}));
+    let parts = json!([
+        {"type": "audio_url", "audio_url": "@media/blip.wav"},
+        {"type": "image_url", "image_url": "@media/halves-70x126.png"},
+    ]);
+    let request = KIT.with_media(json!({
+        "messages": [{"role": "system", "content": "Hi"}, {"role": "user", "content": parts}],
+        "audio": {"voice": "Ethan", "format": "pcm16"},
+        "seed": 1,
+        "max_tokens": 3,
+        "max_audio_tokens": 4,
+        "ignore_eos": true,
+    }));
     concurrently([false, true], |stream| {
         let [expected, actual] = [&cpu, &device].map(|server| {
             let body =
@@ -251,27 +260,24 @@ fn qwen_omni_answers_as_it_does_on_the_cpu(gpu: Gpu) {
                 .map(|rest| json!(rest.split('"').next()));
             Vec::from_iter(pieces.flat_map(|piece| samples_of(&piece, 0)))
         });
-        assert!(
-            snr(&expected, &actual) > 55.0,
-            "{:.1} dB",
-            snr(&expected, &actual)
-        );
+        let snr = snr(&expected, &actual);
+        assert!(snr > 55.0, "{snr:.1} dB");
     });
 }
 
 on_both!(a_damaged_weight_is_an_error_and_never_silence);
 fn a_damaged_weight_is_an_error_and_never_silence(gpu: Gpu) {
     for (precision, tensor) in [("bf16", "self_attn.v_proj"), ("q8", "mlp.down_proj")] {
-        let site = Site::new(&format!(
+        let deployment = Deployment::new(&format!(
             "precision = '{precision}'\nstages.talker.backend = '{}'\nbackend = 'cpu'",
             gpu.name()
         ));
         let name = format!("talker.model.layers.0.{tensor}.weight");
-        site.0.edit_tensors(TALKER, |tensors| {
+        deployment.folder.edit_tensors(TALKER, |tensors| {
             tensors.get_mut(&name).unwrap().values[5] = f32::from_bits(0x7fff_ffff)
         });
         assert_mentions(
-            &fails(&mut site.command(gpu, &["say", "Hi", "-o", "-"])),
+            &fails(&mut deployment.command(gpu, &["say", "Hi", "-o", "-"])),
             &["not finite"],
         );
     }
@@ -280,17 +286,16 @@ fn a_damaged_weight_is_an_error_and_never_silence(gpu: Gpu) {
 #[test]
 fn the_talker_runs_on_the_cpu_and_the_codec_on_wgpu() {
     let Some(gpu) = Gpu::wgpu() else { return };
-    let site = Site::new(
-        "precision = 'f32'\nstages.talker.backend = 'cpu'\nstages.code2wav.backend = ['cuda:0', 'wgpu', 'cpu']",
+    let deployment = Deployment::new(
+        "precision = 'f32'\nstages.talker.backend = 'cpu'\n\
+         stages.code2wav.backend = ['cuda:0', 'wgpu', 'cpu']",
     );
-    let server = site.serve(gpu, &[]);
+    let server = deployment.serve(gpu, &[]);
     assert_mentions(
         &server.log(),
         &["talker is on cpu", "code2wav is on wgpu:0"],
     );
-    concurrently(short_cases(), |case| {
-        case.assert_is(&server.speak(&case.request).samples())
-    });
+    check_short_cases_on(&server);
 }
 
 #[test]
@@ -334,7 +339,7 @@ fn a_plugins_kernel_is_tested_against_its_function(gpu: Gpu) {
             "toy",
         ])
     };
-    assert_mentions(&passes(&mut selftest()), &["toy: reverse"]);
+    assert_mentions(&passing_report(&mut selftest()), &["toy: reverse"]);
 
     for (flaw, cause) in [("0", "dB"), ("unheard_of", "unheard_of")] {
         let exit = run(selftest().env("TOY_KERNEL_FLAW", flaw), b"");
@@ -350,7 +355,7 @@ fn a_plugins_kernel_is_tested_against_its_function(gpu: Gpu) {
         );
     }
 
-    // Its other custom op has no kernel, so the call stops for the plugin's function.
+    // The toy's other custom op has no kernel, so the call stops for the plugin's function.
     let server = Server::ready(gpu.engine(&["serve", "--config", &config]));
     assert_mentions(&server.log(), &[&format!("sound is on {}", gpu.name())]);
     server.speak(&json!({"input": "a#"})).error(500, None);

@@ -1,4 +1,5 @@
-//! What stands in for a GPU: the emulated CUDA driver in `tests/emulator`, and a Vulkan adapter such as lavapipe.
+//! What stands in for a GPU: the emulated CUDA driver in `tests/emulator`, and a Vulkan adapter
+//! such as lavapipe.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +9,8 @@ use sha2::{Digest, Sha256};
 
 use super::{engine, hex, repository, run, say_skipped, succeeds};
 
-/// A test that lacks a tool is skipped, unless `DESCANT_REQUIRE_TOOLS` is set.
+/// Passes a tool through. If the tool is missing, this says that the test is skipped, or fails the
+/// test if `DESCANT_REQUIRE_TOOLS` is set.
 pub fn needs<T>(tool: Option<T>, what: &str) -> Option<T> {
     if tool.is_none() {
         assert!(
@@ -20,14 +22,17 @@ pub fn needs<T>(tool: Option<T>, what: &str) -> Option<T> {
     tool
 }
 
+/// A device that the engine can be shown in a test.
 #[derive(Clone, Copy)]
 pub enum Gpu {
-    /// With the folder of the emulator's libraries.
+    /// The emulated CUDA driver, with the folder of its libraries.
     Emulated(&'static Path),
+    /// The machine's first wgpu adapter.
     Wgpu,
 }
 
 impl Gpu {
+    /// Builds the emulator on first use. `None` means that the test is skipped.
     pub fn emulated() -> Option<Self> {
         static BUILT: LazyLock<Option<PathBuf>> = LazyLock::new(build_emulator);
         needs(
@@ -36,10 +41,11 @@ impl Gpu {
         )
     }
 
+    /// Looks for an adapter on first use. `None` means that the test is skipped.
     pub fn wgpu() -> Option<Self> {
         static FOUND: LazyLock<bool> = LazyLock::new(|| {
-            String::from_utf8_lossy(&run(&mut Gpu::Wgpu.engine(&["devices"]), b"").stdout)
-                .contains("wgpu:0 (")
+            let exit = run(&mut Gpu::Wgpu.engine(&["devices"]), b"");
+            String::from_utf8_lossy(&exit.stdout).contains("wgpu:0 (")
         });
         needs(
             FOUND.then_some(Self::Wgpu),
@@ -47,83 +53,100 @@ impl Gpu {
         )
     }
 
+    /// The backend's name, as `--backend` takes it.
     pub fn name(self) -> &'static str {
-        if matches!(self, Self::Wgpu) {
-            "wgpu"
-        } else {
-            "cuda"
+        match self {
+            Self::Emulated(_) => "cuda",
+            Self::Wgpu => "wgpu",
         }
     }
 
-    /// The engine, where it can see this device.
+    /// A command that runs the engine with this device visible.
     pub fn engine(self, arguments: &[&str]) -> Command {
         let mut command = engine(arguments);
         self.show_to(&mut command);
         command
     }
 
+    /// Sets the environment variables that make this device visible to a command.
     pub fn show_to(self, command: &mut Command) {
-        let inherited = |names: &'static [&str]| {
-            names
-                .iter()
-                .filter_map(|name| Some((name, std::env::var_os(name)?)))
-        };
         match self {
-            Self::Emulated(folder) => command.envs(inherited(&["PATH", "TMPDIR"])).envs(
-                ["LD_LIBRARY_PATH", "DESCANT_NVRTC", "DESCANT_CACHE"].map(|name| (name, folder)),
-            ),
-            Self::Wgpu => command
-                .env_remove("WGPU_BACKEND")
-                .envs(inherited(&["VK_ICD_FILENAMES", "VK_DRIVER_FILES"]))
-                .env("MESA_SHADER_CACHE_DIR", env!("CARGO_TARGET_TMPDIR")),
-        };
+            Self::Emulated(folder) => {
+                // The emulated NVRTC runs g++ on temporary files.
+                inherit(command, &["PATH", "TMPDIR"]);
+                for name in ["LD_LIBRARY_PATH", "DESCANT_NVRTC", "DESCANT_CACHE"] {
+                    command.env(name, folder);
+                }
+            }
+            Self::Wgpu => {
+                command.env_remove("WGPU_BACKEND");
+                inherit(command, &["VK_ICD_FILENAMES", "VK_DRIVER_FILES"]);
+                command.env("MESA_SHADER_CACHE_DIR", env!("CARGO_TARGET_TMPDIR"));
+            }
+        }
     }
 }
 
-/// Into a folder that is named by its sources, and that also keeps the kernels which it has compiled.
+/// Passes on those of the named environment variables that are set.
+fn inherit(command: &mut Command, names: &[&str]) {
+    for name in names {
+        if let Some(value) = std::env::var_os(name) {
+            command.env(name, value);
+        }
+    }
+}
+
+/// Builds the emulator, and returns its folder. The folder is named by a hash of the sources, and
+/// also caches the kernels that the emulator compiles.
 fn build_emulator() -> Option<PathBuf> {
-    Command::new("g++")
-        .arg("--version")
-        .output()
-        .ok()
-        .filter(|_| cfg!(target_os = "linux"))?;
+    let has_compiler = Command::new("g++").arg("--version").output().is_ok();
+    if !has_compiler || !cfg!(target_os = "linux") {
+        return None;
+    }
     let sources = repository().join("tests/emulator");
-    let mut files: Vec<_> = std::fs::read_dir(&sources)
+    let name = format!("emulator-{}", fingerprint(&sources));
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    if !folder.exists() {
+        let unfinished = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        build_library(
+            &sources,
+            "driver.cpp",
+            &unfinished.path().join("libcuda.so"),
+        );
+        build_library(
+            &sources,
+            "nvrtc.cpp",
+            &unfinished.path().join("libnvrtc.so.12"),
+        );
+        // The rename fails if another test process has finished first, which does no harm.
+        let _ = std::fs::rename(unfinished.path(), &folder);
+    }
+    Some(folder)
+}
+
+/// Hashes the emulator's sources and this processor's features, for which kernels are compiled.
+fn fingerprint(sources: &Path) -> String {
+    let mut files: Vec<_> = std::fs::read_dir(sources)
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .collect();
     files.sort();
-    // Its kernels are compiled for this processor.
-    let target = succeeds(Command::new("g++").args(["-march=native", "-Q", "--help=target"]));
-    let contents: Vec<_> = files
-        .iter()
-        .flat_map(|file| std::fs::read(file).unwrap())
-        .chain(target)
-        .collect();
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"))
-        .join(format!("emulator-{}", hex(&Sha256::digest(contents)[..8])));
-    if !folder.exists() {
-        let unfinished = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        for (source, library) in [
-            ("driver.cpp", "libcuda.so"),
-            ("nvrtc.cpp", "libnvrtc.so.12"),
-        ] {
-            // Fortification and shadow stacks both forbid a jump to another fiber's stack.
-            let flags = "-std=c++17 -O2 -Wall -shared -fPIC -U_FORTIFY_SOURCE -fcf-protection=none";
-            let mut compiler = Command::new("g++");
-            compiler
-                .args(flags.split(' '))
-                .arg(format!("-DSHIM={:?}", sources.join("shim.h")))
-                .arg(sources.join(source));
-            succeeds(
-                compiler
-                    .arg("-o")
-                    .arg(unfinished.path().join(library))
-                    .arg("-ldl"),
-            );
-        }
-        // Another test process may have been faster.
-        let _ = std::fs::rename(unfinished.path(), &folder);
+    let mut contents = Vec::new();
+    for file in files {
+        contents.extend(std::fs::read(file).unwrap());
     }
-    Some(folder)
+    let target = succeeds(Command::new("g++").args(["-march=native", "-Q", "--help=target"]));
+    contents.extend(target);
+    hex(&Sha256::digest(contents)[..8])
+}
+
+fn build_library(sources: &Path, file: &str, library: &Path) {
+    let mut compiler = Command::new("g++");
+    compiler.args(["-std=c++17", "-O2", "-Wall", "-shared", "-fPIC"]);
+    // Fortification and shadow stacks both forbid a jump to another fiber's stack.
+    compiler.args(["-U_FORTIFY_SOURCE", "-fcf-protection=none"]);
+    compiler.arg(format!("-DSHIM={:?}", sources.join("shim.h")));
+    compiler.arg(sources.join(file));
+    compiler.arg("-o").arg(library).arg("-ldl");
+    succeeds(&mut compiler);
 }
