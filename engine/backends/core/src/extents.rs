@@ -1,22 +1,28 @@
-//! How many rows each value has for one sequence in one call, and at which positions they go into the caches.
+//! How many rows each value has for one sequence in one call, and at which positions those rows go
+//! into the KV caches.
 
-use plugin_api::op::{Axis, Edge, Node, Op, RowSelection};
+use plugin_api::op::{Attention, Axis, Edge, Node, Op, RowSelection};
 use plugin_api::{Blueprint, Result, Rows, require};
 
 use crate::Program;
+use crate::rows::{constant_rows, receptive_field};
 
+/// The sizes of one sequence in one call.
 #[derive(Debug)]
 pub struct Extents {
-    /// For each value.
+    /// The rows of each value.
     pub rows: Vec<usize>,
     /// For each `Positions` and `Attention` node, the position of its first row.
     pub starts: Vec<usize>,
-    /// For each cache, its length after the call.
+    /// The length of each KV cache after the call.
     pub lengths: Vec<usize>,
 }
 
 impl Extents {
-    /// `lengths` are the caches' before the call. `is_final` is false in all but the last slice of a call.
+    /// Counts the rows of every value, and refuses inputs that an op cannot take.
+    ///
+    /// `lengths` are those of the KV caches before the call. `is_final` is false in all but the
+    /// last slice of a call.
     pub fn measure(
         model: &Blueprint,
         program: &Program,
@@ -24,11 +30,11 @@ impl Extents {
         lengths: &[usize],
         is_final: bool,
     ) -> Result<Self> {
-        let mut layers: Vec<_> = model
+        let mut layer_lengths: Vec<Vec<usize>> = model
             .caches
             .iter()
             .zip(lengths)
-            .map(|(cache, &at)| vec![at; cache.layers])
+            .map(|(cache, &length)| vec![length; cache.layers])
             .collect();
         let mut inputs = inputs.iter();
         let mut rows = Vec::with_capacity(program.nodes.len());
@@ -36,45 +42,51 @@ impl Extents {
         for (index, node) in program.nodes.iter().enumerate() {
             let count = match &node.op {
                 Op::Input(_) => inputs.next().map_or(0, Rows::len),
-                Op::Constant(weight) => model.shape_of(*weight).iter().rev().skip(1).product(),
+                Op::Constant(weight) => constant_rows(model, *weight),
                 _ if rows[node.inputs[0].0] == 0 => 0,
-                _ => count(model, node, &rows, is_final)
+                _ => output_rows(model, node, &rows, is_final)
                     .map_err(|error| error.within(format!("value {index}")))?,
             };
-            match &node.op {
+            match node.op {
                 Op::Positions { cache: Some(cache) } => {
-                    starts[index] = layers[cache.0].first().copied().unwrap_or(0)
+                    starts[index] = first_layer_length(&layer_lengths[cache.0]);
                 }
-                Op::Attention(attention) => {
-                    if let Some((cache, layer)) = attention.cache {
-                        starts[index] = layers[cache.0][layer];
-                        layers[cache.0][layer] += count;
-                    }
+                Op::Attention(Attention {
+                    cache: Some((cache, layer)),
+                    ..
+                }) => {
+                    starts[index] = layer_lengths[cache.0][layer];
+                    layer_lengths[cache.0][layer] += count;
                 }
                 _ => {}
             }
             rows.push(count);
         }
-        let in_step = layers
-            .iter()
-            .all(|lengths| lengths.iter().all(|&length| length == lengths[0]));
-        require!(
-            in_step,
-            "the layers of a cache must all take the same number of rows"
-        );
+
+        let mut lengths = Vec::with_capacity(layer_lengths.len());
+        for layers in &layer_lengths {
+            let length = first_layer_length(layers);
+            require!(
+                layers.iter().all(|&other| other == length),
+                "the layers of a cache must all take the same number of rows"
+            );
+            lengths.push(length);
+        }
         Ok(Self {
             rows,
             starts,
-            lengths: layers
-                .iter()
-                .map(|lengths| lengths.first().copied().unwrap_or(0))
-                .collect(),
+            lengths,
         })
     }
 }
 
-/// For a node whose first input has rows.
-fn count(model: &Blueprint, node: &Node, rows: &[usize], is_final: bool) -> Result<usize> {
+/// A cache that has no layers is empty.
+fn first_layer_length(layers: &[usize]) -> usize {
+    layers.first().copied().unwrap_or(0)
+}
+
+/// The rows that a node gives, where its first input has at least one row.
+fn output_rows(model: &Blueprint, node: &Node, rows: &[usize], is_final: bool) -> Result<usize> {
     let first = rows[node.inputs[0].0];
     let mut others = node.inputs[1..].iter().map(|input| rows[input.0]);
     Ok(match &node.op {
@@ -100,12 +112,10 @@ fn count(model: &Blueprint, node: &Node, rows: &[usize], is_final: bool) -> Resu
             1
         }
         Op::Conv1d(conv) if conv.history.is_some() => whole_groups(first, conv.stride)?,
-        Op::Conv1d(conv) => {
-            let span = (model.shape_of(conv.weight)[2] - 1) * conv.dilation + 1;
-            first
-                .checked_sub(span)
-                .map_or(0, |spare| spare / conv.stride + 1)
-        }
+        Op::Conv1d(conv) => match first.checked_sub(receptive_field(model, conv)) {
+            Some(spare_rows) => spare_rows / conv.stride + 1,
+            None => 0,
+        },
         Op::Reduce {
             over: Axis::Rows, ..
         } => 1,
@@ -123,7 +133,7 @@ fn count(model: &Blueprint, node: &Node, rows: &[usize], is_final: bool) -> Resu
         }
         Op::Regroup(regroup) if regroup.to == Axis::Rows => first * regroup.factor,
         Op::Regroup(regroup) => whole_groups(first, regroup.factor)?,
-        Op::TakeRows(RowSelection::Last) => is_final.into(),
+        Op::TakeRows(RowSelection::Last) => usize::from(is_final),
         Op::TakeRows(RowSelection::Trim { start, end }) => first.saturating_sub(start + end),
         _ => first,
     })

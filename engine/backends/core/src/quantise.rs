@@ -1,14 +1,17 @@
-//! How a block of weights becomes integers and one f16 scale. A value that is not finite makes the scale so.
+//! How a block of weights becomes integer levels and one f16 scale.
+//!
+//! A weight that is not finite gives a scale that is not finite, so damage is never hidden.
 
 use half::f16;
 
 /// The inputs that share a scale.
 pub const BLOCK: usize = 32;
 
-/// The scale of a q8 block whose largest magnitude is given, and the factor that turns its weights into levels.
+/// Returns the scale of a q8 block whose largest magnitude is given, and the factor that turns the
+/// block's weights into levels.
 #[inline(always)]
 pub fn q8_scale(largest: f32) -> (f16, f32) {
-    // Rounded up, so that the largest weight still fits, even where f16 is coarse.
+    // The scale is rounded up, so that the largest weight still fits, even where f16 is coarse.
     let exact = largest / 127.0;
     let nearest = f16::from_f32(exact);
     let scale = if nearest.to_f32() < exact {
@@ -16,26 +19,29 @@ pub fn q8_scale(largest: f32) -> (f16, f32) {
     } else {
         nearest
     };
-    (
-        scale,
-        if exact == 0.0 {
-            0.0
-        } else {
-            scale.to_f32().recip()
-        },
-    )
+    let inverse = if exact == 0.0 {
+        0.0
+    } else {
+        scale.to_f32().recip()
+    };
+    (scale, inverse)
 }
 
-/// Levels from -8 to 7. The weight of the largest magnitude gets -8, so the scale may be negative.
+/// Returns the scale of a q4 block, and its levels from -8 to 7. The weight of the largest
+/// magnitude gets -8, so the scale may be negative.
 #[inline(always)]
 pub fn q4_block(values: &[f32; BLOCK]) -> (f16, [i8; BLOCK]) {
-    /// Adding it leaves a small number, rounded, in the lowest bits.
+    /// 1.5 × 2²³. Adding it to a small float leaves the nearest integer in the sum's lowest bits.
     const ROUNDER: f32 = 12_582_912.0;
-    // With the sign as its lowest bit, a float's bits order it by magnitude, and a NaN is the largest.
-    let extreme = values.iter().fold(0, |largest, value| {
-        value.to_bits().rotate_left(1).max(largest)
-    });
-    let scale = f16::from_f32(f32::from_bits(extreme.rotate_right(1)) / -8.0);
+
+    // With the sign moved to the lowest bit, a float's bits order it by magnitude, and a NaN is the
+    // largest.
+    let mut extreme_bits = 0;
+    for value in values {
+        extreme_bits = value.to_bits().rotate_left(1).max(extreme_bits);
+    }
+    let extreme = f32::from_bits(extreme_bits.rotate_right(1));
+    let scale = f16::from_f32(extreme / -8.0);
     let inverse = if scale == f16::ZERO {
         0.0
     } else {
@@ -48,16 +54,15 @@ pub fn q4_block(values: &[f32; BLOCK]) -> (f16, [i8; BLOCK]) {
     (scale, levels)
 }
 
-/// What is left of a matrix's row at q4.
+/// Replaces each weight of a matrix's row with the value that it has at q4.
 pub fn round_to_q4(row: &mut [f32]) {
     for values in row.chunks_mut(BLOCK) {
-        let (scale, levels) = q4_block(&std::array::from_fn(|at| {
-            values.get(at).copied().unwrap_or(0.0)
-        }));
-        values
-            .iter_mut()
-            .zip(levels)
-            .for_each(|(value, level)| *value = scale.to_f32() * f32::from(level));
+        let mut padded = [0.0; BLOCK];
+        padded[..values.len()].copy_from_slice(values);
+        let (scale, levels) = q4_block(&padded);
+        for (value, level) in values.iter_mut().zip(levels) {
+            *value = scale.to_f32() * f32::from(level);
+        }
     }
 }
 
@@ -68,30 +73,34 @@ mod tests {
     use super::*;
 
     #[test]
-    fn q4_keeps_normal_weights_to_21_db_and_hides_no_damage() {
+    fn q4_keeps_normal_weights_to_21_db() {
         let stream = Stream::named("weights");
         let exact: Vec<_> = (0..10_005).map(|at| 0.02 * stream.normal(at)).collect();
         let mut rounded = exact.clone();
         round_to_q4(&mut rounded);
+        let signal: f32 = exact.iter().map(|value| value * value).sum();
         let noise: f32 = exact
             .iter()
             .zip(&rounded)
             .map(|(a, b)| (a - b).powi(2))
             .sum();
-        let snr = 10.0 * (exact.iter().map(|value| value * value).sum::<f32>() / noise).log10();
+        let snr = 10.0 * (signal / noise).log10();
         assert!((21.0..22.0).contains(&snr), "{snr}");
+    }
 
-        assert_eq!(q4_block(&[0.0; BLOCK]).1, [0; BLOCK]);
+    #[test]
+    fn q4_keeps_zeros() {
+        let (_, levels) = q4_block(&[0.0; BLOCK]);
+        assert_eq!(levels, [0; BLOCK]);
+    }
+
+    #[test]
+    fn q4_hides_no_damage() {
         for damage in [f32::NAN, f32::INFINITY, -1e9] {
-            assert!(
-                !q4_block(&std::array::from_fn(|at| if at == 5 {
-                    damage
-                } else {
-                    1.0
-                }))
-                .0
-                .is_finite()
-            );
+            let mut values = [1.0; BLOCK];
+            values[5] = damage;
+            let (scale, _) = q4_block(&values);
+            assert!(!scale.is_finite(), "{damage}");
         }
     }
 }

@@ -6,12 +6,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use plugin_api::Result;
 
-/// `Form` says how a weight was packed. A weight lasts for as long as one of its users does.
+/// A device's packed weights. `Form` says how a weight was packed. A weight lasts for as long as
+/// one of its users does.
 pub struct SharedWeights<Form, Packed>(Mutex<Entries<Form, Packed>>);
 
 struct Entries<Form, Packed> {
     by_identity: HashMap<(String, Form), Weak<Packed>>,
+    /// Includes the weights that have no identity, and so are never shared.
     all: Vec<Weak<Packed>>,
+}
+
+impl<Form: Eq + Hash, Packed> Entries<Form, Packed> {
+    fn find(&self, key: Option<&(String, Form)>) -> Option<Arc<Packed>> {
+        self.by_identity.get(key?)?.upgrade()
+    }
 }
 
 impl<Form, Packed> Default for SharedWeights<Form, Packed> {
@@ -28,7 +36,8 @@ impl<Form: Eq + Hash, Packed> SharedWeights<Form, Packed> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes a [`Weights::identity`](crate::Weights::identity).
+    /// Returns the weight that has this [identity](crate::Weights::identity) and form, and calls
+    /// `pack` if nobody holds such a weight.
     pub fn get_or_pack(
         &self,
         identity: Option<String>,
@@ -36,27 +45,24 @@ impl<Form: Eq + Hash, Packed> SharedWeights<Form, Packed> {
         pack: impl FnOnce() -> Result<Packed>,
     ) -> Result<Arc<Packed>> {
         let key = identity.map(|identity| (identity, form));
-        let find = |entries: &Entries<Form, Packed>| {
-            key.as_ref()
-                .and_then(|key| entries.by_identity.get(key)?.upgrade())
-        };
-        if let Some(packed) = find(&self.entries()) {
+        if let Some(packed) = self.entries().find(key.as_ref()) {
             return Ok(packed);
         }
-        // Not under the lock: a computed weight packs others as it is made.
+        // The lock is not held here, since a computed weight packs other weights as it is made.
         let packed = Arc::new(pack()?);
         let mut entries = self.entries();
-        if let Some(sooner) = find(&entries) {
-            return Ok(sooner);
+        if let Some(packed_meanwhile) = entries.find(key.as_ref()) {
+            return Ok(packed_meanwhile);
         }
         entries.all.retain(|packed| packed.strong_count() > 0);
         entries.all.push(Arc::downgrade(&packed));
-        entries
-            .by_identity
-            .extend(key.map(|key| (key, Arc::downgrade(&packed))));
+        if let Some(key) = key {
+            entries.by_identity.insert(key, Arc::downgrade(&packed));
+        }
         Ok(packed)
     }
 
+    /// The sum of `size` over the weights that are still in use.
     pub fn bytes(&self, size: impl Fn(&Packed) -> usize) -> usize {
         self.entries()
             .all

@@ -1,42 +1,58 @@
 //! Lets values that are not alive at the same time share a buffer.
 
+/// The slot of a value that no step uses.
+const UNASSIGNED: usize = usize::MAX;
+
+/// Which buffer each value of a program lives in.
 pub struct Slots {
-    /// For each value that a step uses.
+    /// The slot of each value. Only the values that a step uses have one.
     pub of: Vec<usize>,
+    /// How many buffers the program needs.
     pub count: usize,
 }
 
 impl Slots {
-    /// `steps` lists the values that each step uses. A value lives from its first use to its last, or to the end if it
-    /// is `kept`. No two values of one step share a slot.
+    /// `steps` lists the values that each step uses. A value lives from its first use to its last,
+    /// or to the end if it is `kept`. No two values of one step share a slot.
     pub fn assign(
         values: usize,
         steps: &[Vec<usize>],
         kept: impl IntoIterator<Item = usize>,
     ) -> Self {
         let mut last_use = vec![None; values];
-        for (at, used) in steps.iter().enumerate() {
-            used.iter().for_each(|&value| last_use[value] = Some(at));
+        for (step, used) in steps.iter().enumerate() {
+            for &value in used {
+                last_use[value] = Some(step);
+            }
         }
-        kept.into_iter().for_each(|value| last_use[value] = None);
+        for value in kept {
+            last_use[value] = None;
+        }
 
-        let (mut of, mut count, mut free) = (vec![usize::MAX; values], 0, Vec::new());
-        for (at, used) in steps.iter().enumerate() {
+        let mut slot_of = vec![UNASSIGNED; values];
+        let mut count = 0;
+        let mut free = Vec::new();
+        for (step, used) in steps.iter().enumerate() {
             for &value in used {
-                if of[value] == usize::MAX {
-                    // The buffer freed last is the one most likely to be in cache.
-                    of[value] = free.pop().unwrap_or_else(|| {
-                        count += 1;
-                        count - 1
-                    });
+                if slot_of[value] != UNASSIGNED {
+                    continue;
+                }
+                // The buffer that was freed last is the most likely to be in the CPU's cache.
+                if let Some(slot) = free.pop() {
+                    slot_of[value] = slot;
+                } else {
+                    slot_of[value] = count;
+                    count += 1;
                 }
             }
             for &value in used {
-                if last_use[value].take_if(|last| *last == at).is_some() {
-                    free.push(of[value]);
+                if last_use[value] == Some(step) {
+                    // A step may list a value twice, and must free its slot only once.
+                    last_use[value] = None;
+                    free.push(slot_of[value]);
                 }
             }
         }
-        Self { of, count }
+        Self { of: slot_of, count }
     }
 }
