@@ -8,7 +8,8 @@ use plugin_api::{Data, Result};
 pub struct Array {
     /// The length of each axis, the outermost first.
     pub shape: Vec<usize>,
-    /// Row-major. Floats stand for a file's f32 and f16, and ids for its i32, i64 and bool (0 or 1).
+    /// Row-major. Floats stand for a file's f32 and f16, and ids for its i32, i64 and bool (0 or
+    /// 1).
     pub data: Data,
 }
 

@@ -186,3 +186,43 @@ fn decode_varint(encoded: &[u8]) -> u64 {
 fn take<'a>(input: &mut &'a [u8], len: usize) -> Result<&'a [u8]> {
     input.split_off(..len).ok_or(DecodeError)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_value_of_a_singular_field_wins_and_is_borrowed() {
+        let bytes = b"\x0a\x01a\x10\x07\x0a\x02bc";
+        let value = Message::new(bytes).bytes(1).unwrap().unwrap();
+        assert_eq!(value, b"bc");
+        assert_eq!(offset_in(bytes, value), 7);
+    }
+
+    #[test]
+    fn integers_are_read_whether_or_not_they_are_packed() {
+        let mut integers = Vec::new();
+        for field in Message::new(b"\x08\x05\x0a\x03\xac\x02\x01").fields() {
+            integers.extend(field.unwrap().value.varints());
+        }
+        assert_eq!(integers, [Ok(5), Ok(300), Ok(1)]);
+    }
+
+    #[test]
+    fn a_damaged_message_gives_one_error_and_ends() {
+        let cut_short = b"\x0a\x05ab";
+        let field_zero = b"\x00\x00";
+        let group = b"\x0b";
+        let endless_varint = [0xff; 11];
+        for bytes in [&cut_short[..], field_zero, group, &endless_varint] {
+            let mut fields = Message::new(bytes).fields();
+            assert!(fields.next().unwrap().is_err(), "{bytes:?}");
+            assert!(fields.next().is_none(), "{bytes:?}");
+        }
+    }
+
+    #[test]
+    fn an_integer_is_not_read_as_bytes() {
+        assert_eq!(Message::new(b"\x08\x01").bytes(1), Err(DecodeError));
+    }
+}

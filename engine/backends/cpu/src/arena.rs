@@ -1,5 +1,5 @@
-//! Memory for packed weights, in huge pages where the system has them: a frame streams through all of it, and with
-//! small pages the TLB misses cost a quarter of the bandwidth.
+//! Memory for packed weights, in huge pages where the system has them. Each frame streams through
+//! all the weights, and with small pages the TLB misses cost a quarter of the bandwidth.
 
 #![allow(unsafe_code)]
 
@@ -10,65 +10,69 @@ use std::sync::Arc;
 use memmap2::{Mmap, MmapMut, MmapRaw};
 use plugin_api::{Error, Result};
 
-/// Only the part that is handed out is ever resident.
-const CHUNK_BYTES: usize = 256 << 20;
-const ALIGNMENT: usize = 64;
+use crate::isa::CACHE_LINE;
 
+/// The bytes that are mapped at a time. Only the part that is handed out is ever resident.
+const CHUNK_BYTES: usize = 256 << 20;
+
+/// A bump allocator. A chunk is freed when its last [`Region`] is dropped.
 #[derive(Default)]
-pub struct Arena {
+pub(crate) struct Arena {
     /// The current chunk, and how much of it is used.
     current: Option<(Arc<Chunk>, usize)>,
 }
 
 struct Chunk {
     memory: MmapRaw,
-    /// The cache's file that the bytes came from. Its lock marks it as in use.
+    /// The cache's file that the bytes came from. The file's lock marks it as in use.
     _source: Option<File>,
 }
 
 /// Bytes that no longer change.
 #[derive(Clone)]
-pub struct Block {
+pub(crate) struct Region {
     chunk: Arc<Chunk>,
     offset: usize,
     len: usize,
 }
 
 impl Arena {
-    /// `fill` gets zeros, aligned to a cache line.
-    pub fn allocate(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Block> {
+    /// Makes a region of `len` bytes. `fill` gets them as zeros, aligned to a cache line.
+    pub(crate) fn allocate(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<Region> {
         let (chunk, offset) = match self.current.take() {
             Some((chunk, used)) if used + len <= chunk.memory.len() => (chunk, used),
             _ => {
                 let memory = huge_pages(len.max(CHUNK_BYTES)).map_err(|error| {
                     Error::failed(format!("no memory for the weights: {error}"))
                 })?;
-                (
-                    Arc::new(Chunk {
-                        memory: memory.into(),
-                        _source: None,
-                    }),
-                    0,
-                )
+                let chunk = Chunk {
+                    memory: memory.into(),
+                    _source: None,
+                };
+                (Arc::new(chunk), 0)
             }
         };
-        self.current = Some((chunk.clone(), (offset + len).next_multiple_of(ALIGNMENT)));
-        // SAFETY: the range is inside the chunk, and no block has it yet.
-        fill(unsafe { std::slice::from_raw_parts_mut(chunk.memory.as_mut_ptr().add(offset), len) });
-        Ok(Block { chunk, offset, len })
+        self.current = Some((chunk.clone(), (offset + len).next_multiple_of(CACHE_LINE)));
+        // SAFETY: the range is inside the chunk, and no region has it yet.
+        let bytes =
+            unsafe { std::slice::from_raw_parts_mut(chunk.memory.as_mut_ptr().add(offset), len) };
+        fill(bytes);
+        Ok(Region { chunk, offset, len })
     }
 }
 
-pub fn huge_pages(len: usize) -> std::io::Result<MmapMut> {
+/// Maps `len` zeros, and asks the system for huge pages.
+pub(crate) fn huge_pages(len: usize) -> std::io::Result<MmapMut> {
     let memory = MmapMut::map_anon(len)?;
-    // Only advice: the memory works without it.
+    // This is only advice: the memory works in small pages too.
     #[cfg(target_os = "linux")]
     let _ = memory.advise(memmap2::Advice::HugePage);
     Ok(memory)
 }
 
-impl Block {
-    pub fn of_file(memory: Mmap, source: File) -> Self {
+impl Region {
+    /// Wraps the contents of a file, and keeps the file open.
+    pub(crate) fn of_file(memory: Mmap, source: File) -> Self {
         Self {
             len: memory.len(),
             offset: 0,
@@ -79,7 +83,8 @@ impl Block {
         }
     }
 
-    pub fn part(&self, range: Range<usize>) -> Self {
+    /// Some of the bytes, with no copy. Panics if the range is outside the region.
+    pub(crate) fn part(&self, range: Range<usize>) -> Self {
         Self {
             len: self.bytes()[range.clone()].len(),
             offset: self.offset + range.start,
@@ -88,13 +93,14 @@ impl Block {
     }
 
     #[inline(always)]
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the range is inside the chunk, which the block keeps mapped, and nothing writes to it.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: the range is inside the chunk, which the region keeps mapped, and nothing writes
+        // to it.
         unsafe { std::slice::from_raw_parts(self.chunk.memory.as_ptr().add(self.offset), self.len) }
     }
 }
 
-impl AsRef<[u8]> for Block {
+impl AsRef<[u8]> for Region {
     fn as_ref(&self) -> &[u8] {
         self.bytes()
     }

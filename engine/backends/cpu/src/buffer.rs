@@ -1,23 +1,25 @@
-//! Floats that begin at a cache line, so that a panel of a row is one line and no vector straddles two.
+//! Floats that begin at a cache line, so that a panel of a row is one line and no vector straddles
+//! two lines.
 
 use std::ops::{Deref, DerefMut};
 
-const LINE_BYTES: usize = 64;
+use crate::isa::CACHE_LINE;
 
+/// An aligned slice of floats.
 #[derive(Default)]
-pub struct Buffer {
+pub(crate) struct Buffer {
     values: Vec<f32>,
+    /// The first of `values` that is at the start of a cache line.
     start: usize,
 }
 
 impl Buffer {
-    /// At least `len`.
-    pub fn zeros(len: usize) -> Self {
-        let values = vec![0.0; len + LINE_BYTES / 4];
-        Self {
-            start: values.as_ptr().addr().wrapping_neg() % LINE_BYTES / 4,
-            values,
-        }
+    /// A buffer of at least `len` zeros.
+    pub(crate) fn zeros(len: usize) -> Self {
+        let values = vec![0.0; len + CACHE_LINE / size_of::<f32>()];
+        let address = values.as_ptr().addr();
+        let start = (address.next_multiple_of(CACHE_LINE) - address) / size_of::<f32>();
+        Self { values, start }
     }
 }
 

@@ -1,37 +1,38 @@
-//! Which vector instructions to use. It is decided at run time, so no build flag is needed for speed.
+//! The vector instructions that this CPU has. They are found at run time, so no build flag is
+//! needed for speed.
 
 #![allow(unsafe_code)]
 
-use std::sync::OnceLock;
+/// The bytes of a cache line.
+pub(crate) const CACHE_LINE: usize = 64;
 
-/// Names a set of kernels to use instead of the best.
-const CHOICE_VARIABLE: &str = "DESCANT_CPU_KERNELS";
-
-/// Holding one proves that this CPU has its instructions.
+/// An instruction set, and so a set of kernels. Holding one proves that this CPU has it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Isa(Kernels);
 
+/// The sets of kernels that are built for this architecture.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kernels {
     Portable,
-    /// With FMA and F16C.
+    /// AVX2, with FMA and F16C.
     #[cfg(target_arch = "x86_64")]
     Avx2,
-    /// F, BW, DQ and VL, and all of `Avx2`. Skylake servers have no more.
+    /// AVX-512 F, BW, DQ and VL, and all of `Avx2`. Skylake servers have no more.
     #[cfg(target_arch = "x86_64")]
     Avx512Bw,
-    /// VNNI, and all of `Avx512Bw`.
+    /// AVX-512 VNNI, and all of `Avx512Bw`.
     #[cfg(target_arch = "x86_64")]
     Avx512,
-    /// With the dot product.
+    /// NEON, with the dot product instruction.
     #[cfg(target_arch = "aarch64")]
     Neon,
 }
 
 impl Isa {
+    /// Plain Rust, which runs on every CPU.
     pub const PORTABLE: Self = Self(Kernels::Portable);
 
-    /// All that this CPU has, the best first.
+    /// All the instruction sets that this CPU has, the best first.
     pub fn available() -> Vec<Self> {
         let mut all = vec![Self::PORTABLE];
         #[cfg(target_arch = "x86_64")]
@@ -59,39 +60,7 @@ impl Isa {
         all
     }
 
-    /// The best whose kernels agree with the portable ones on this CPU, unless the environment names another.
-    pub fn detect() -> Self {
-        static CHOSEN: OnceLock<Isa> = OnceLock::new();
-        *CHOSEN.get_or_init(|| {
-            let wanted = std::env::var_os(CHOICE_VARIABLE).unwrap_or_default();
-            Self::choose(&wanted.to_string_lossy(), crate::check::against_portable)
-        })
-    }
-
-    fn choose(wanted: &str, check: impl Fn(Self) -> plugin_api::Result<()>) -> Self {
-        let all = Self::available();
-        let named = all.iter().position(|isa| {
-            isa.name()
-                .replace('-', "")
-                .eq_ignore_ascii_case(&wanted.replace('-', ""))
-        });
-        if named.is_none() && !wanted.is_empty() {
-            let names = Vec::from_iter(all.iter().map(|isa| isa.name().to_lowercase())).join(", ");
-            tracing::warn!(
-                "{CHOICE_VARIABLE} is ignored: this CPU has no {wanted:?} kernels; it has {names}"
-            );
-        }
-        let passes = |isa: &Self| {
-            let refuse =
-                |error: &_| tracing::warn!("the {} kernels are not used: {error}", isa.name());
-            *isa == Self::PORTABLE || check(*isa).inspect_err(refuse).is_ok()
-        };
-        all.into_iter()
-            .skip(named.unwrap_or(0))
-            .find(passes)
-            .unwrap_or(Self::PORTABLE)
-    }
-
+    /// What logs call the instruction set, such as "AVX2".
     pub fn name(self) -> &'static str {
         match self.0 {
             Kernels::Portable => "portable",
@@ -117,7 +86,8 @@ impl Isa {
         self != Self::PORTABLE
     }
 
-    /// Runs plain Rust that the compiler has vectorised for this CPU. Only what is inlined into `work` gains.
+    /// Runs plain Rust that the compiler has vectorised for this CPU. Only what is inlined into
+    /// `work` gains.
     #[inline(always)]
     pub(crate) fn vectorised<R>(self, work: impl FnOnce() -> R) -> R {
         match self.0 {
@@ -125,7 +95,7 @@ impl Isa {
             // SAFETY: `available` has seen these features.
             Kernels::Avx2 => unsafe { with_avx2(work) },
             #[cfg(target_arch = "x86_64")]
-            // SAFETY: as above.
+            // SAFETY: `available` has seen these features.
             Kernels::Avx512Bw | Kernels::Avx512 => unsafe { with_avx512(work) },
             _ => work(),
         }
@@ -144,53 +114,26 @@ fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// Into the L2 cache. On Zen 4, prefetching into L1 costs a quarter of the bandwidth. It may name any address.
+/// Prefetches a line into the L2 cache. On Zen 4, prefetching into L1 costs a quarter of the
+/// bandwidth. The address need not be valid.
 #[inline(always)]
 #[cfg_attr(
     not(any(target_arch = "x86_64", target_arch = "aarch64")),
     allow(unused_variables)
 )]
-pub fn prefetch<T>(at: *const T) {
+pub(crate) fn prefetch<T>(at: *const T) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has it, and it never faults.
+    // SAFETY: every x86-64 has the instruction, and it never faults.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(at.cast());
     }
     #[cfg(target_arch = "aarch64")]
-    // SAFETY: every AArch64 has it, and it never faults.
+    // SAFETY: every AArch64 has the instruction, and it never faults.
     unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) at, options(readonly, nostack, preserves_flags));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use plugin_api::Error;
-
-    use super::*;
-
-    #[test]
-    fn the_choice_follows_the_name_and_passes_over_kernels_that_fail() {
-        let all = Isa::available();
-        for (index, &isa) in all.iter().enumerate() {
-            assert_eq!(
-                Isa::choose(&isa.name().to_lowercase().replace('-', ""), |_| Ok(())),
-                isa
-            );
-            let fails = |tried| {
-                if tried == isa {
-                    Err(Error::failed("wrong"))
-                } else {
-                    Ok(())
-                }
-            };
-            assert_eq!(
-                Isa::choose(isa.name(), fails),
-                *all.get(index + 1).unwrap_or(&Isa::PORTABLE)
-            );
-        }
-        for unknown in ["", "mmx"] {
-            assert_eq!(Isa::choose(unknown, |_| Ok(())), all[0]);
-        }
+        std::arch::asm!(
+            "prfm pldl2keep, [{}]",
+            in(reg) at,
+            options(readonly, nostack, preserves_flags),
+        );
     }
 }

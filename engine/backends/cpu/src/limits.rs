@@ -1,69 +1,79 @@
-//! Measures what the machine can do at best, on the backend's own threads, for benchmarks to compare against.
+//! Measures what the machine can do at best, on the backend's own threads, for benchmarks to
+//! compare against.
 
 use std::hint::black_box;
 use std::time::Instant;
 
 use plugin_api::Result;
 
-use crate::Cpu;
 use crate::arena::Arena;
-use crate::isa::prefetch;
+use crate::backend::Cpu;
+use crate::isa::{CACHE_LINE, prefetch};
+pub use crate::matmul::Arithmetic;
 
 const ROUNDS: usize = 25;
+/// The streams that each thread reads at once, as a kernel reads the panels of a tile.
+const STREAMS: usize = 4;
+/// The bytes of all the streams, which are far more than a CPU's caches hold.
+const TOTAL_BYTES: usize = 512 << 20;
+const PAGE_BYTES: usize = 4096;
+/// Added to a stream's length, so that the streams begin at different places in a page.
+const STAGGER_BYTES: usize = 17 * CACHE_LINE;
+const LINES_AHEAD: usize = 16;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Arithmetic {
-    F32,
-    /// What every format but f32 and bf16 is multiplied in.
-    I16,
-}
+type Line = [u64; CACHE_LINE / size_of::<u64>()];
 
 impl Cpu {
-    /// The best of several rounds in which every thread does `work` once.
-    fn fastest(&self, work: impl Fn(usize) + Sync) -> f64 {
-        let round = |_| {
-            let start = Instant::now();
-            self.pool.run(self.pool.threads(), &work);
-            start.elapsed().as_secs_f64()
-        };
-        (0..ROUNDS).map(round).fold(f64::INFINITY, f64::min)
-    }
-
-    /// Bytes read from main memory in a second, with four streams on each thread, as the kernels read weights.
+    /// The bytes that all the threads together read from main memory in a second.
     pub fn measure_bandwidth(&self) -> Result<f64> {
-        const STREAMS: usize = 4;
-        const LINES_AHEAD: usize = 16;
+        let stream_count = STREAMS * self.workers.pool.threads();
         let stream_bytes =
-            ((512 << 20) / (STREAMS * self.pool.threads())).next_multiple_of(4096) + 1088;
-        let block = Arena::default()
-            .allocate(stream_bytes * STREAMS * self.pool.threads(), |bytes| {
-                bytes.fill(1)
-            })?;
-        let streams: Vec<&[[u64; 8]]> = block
+            (TOTAL_BYTES / stream_count).next_multiple_of(PAGE_BYTES) + STAGGER_BYTES;
+        let memory =
+            Arena::default().allocate(stream_bytes * stream_count, |bytes| bytes.fill(1))?;
+        let streams: Vec<&[Line]> = memory
             .bytes()
             .chunks(stream_bytes)
             .map(bytemuck::cast_slice)
             .collect();
-        let seconds = self.fastest(|thread| {
+        let seconds = self.fastest_round(|thread| {
             let streams: [_; STREAMS] =
                 std::array::from_fn(|stream| streams[thread * STREAMS + stream]);
             let mut sum = 0;
-            for line in 0..stream_bytes / 64 {
+            for line in 0..stream_bytes / CACHE_LINE {
                 for stream in streams {
                     prefetch(stream.as_ptr().wrapping_add(line + LINES_AHEAD));
-                    // One word of a cache line brings in all of it.
+                    // Reading one word of a cache line brings in the whole line.
                     sum ^= stream[line][0];
                 }
             }
             black_box(sum);
         });
-        Ok(block.bytes().len() as f64 / seconds)
+        Ok(memory.bytes().len() as f64 / seconds)
     }
 
-    /// Operations in a second, in multiply-adds on registers. `None` with the portable kernels.
+    /// The operations that all the threads together do in a second, in multiply-adds on registers.
+    /// `None` with the portable kernels.
     pub fn measure_peak(&self, arithmetic: Arithmetic) -> Option<f64> {
         const STEPS: usize = 4_000_000;
-        let operations = self.isa.spin(arithmetic, 1)? * STEPS * self.pool.threads();
-        Some(operations as f64 / self.fastest(|_| _ = self.isa.spin(arithmetic, STEPS)))
+        let isa = self.workers.isa;
+        let operations_per_step = isa.spin(arithmetic, 1)?;
+        let operations = operations_per_step * STEPS * self.workers.pool.threads();
+        let seconds = self.fastest_round(|_| {
+            isa.spin(arithmetic, STEPS);
+        });
+        Some(operations as f64 / seconds)
+    }
+
+    /// The seconds of the best of several rounds, in each of which every thread does `work` once.
+    fn fastest_round(&self, work: impl Fn(usize) + Sync) -> f64 {
+        let pool = &self.workers.pool;
+        let mut fastest = f64::INFINITY;
+        for _ in 0..ROUNDS {
+            let start = Instant::now();
+            pool.run(pool.threads(), &work);
+            fastest = fastest.min(start.elapsed().as_secs_f64());
+        }
+        fastest
     }
 }

@@ -1,10 +1,9 @@
-//! A fork-join pool for tasks that last microseconds. Workers spin between ops, and sleep when the engine is idle.
+//! A fork-join pool for tasks that last microseconds. Workers spin between ops, and sleep when the
+//! engine is idle.
 
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
-use std::marker::PhantomData;
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
@@ -12,147 +11,195 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-/// Longer than the gap between two calls of a busy engine.
+/// This is longer than the gap between two calls of a busy engine.
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_millis(1);
 const SPINS_BEFORE_YIELD: usize = 1024;
-/// The shares that a worker tries after its own. If each tried all, the cost would grow as the threads squared.
+/// The queues that a worker steals from. If each worker tried every queue, the cost would grow as
+/// the square of the threads.
 const NEIGHBOURS: usize = 3;
 
 type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
-pub struct Pool {
+/// Threads that run one job at a time, together with the thread that brings the job.
+pub(crate) struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
-    /// One job at a time.
-    turn: Mutex<()>,
+    /// Held for the length of a job.
+    job_lock: Mutex<()>,
 }
 
 #[repr(align(128))]
 struct Shared {
     job: UnsafeCell<Work<'static>>,
     unfinished: AtomicUsize,
-    /// One for each thread, the caller's first.
-    shares: Vec<Share>,
+    /// One queue for each thread, the caller's first.
+    queues: Vec<Queue>,
     panicked: AtomicBool,
     closed: AtomicBool,
 }
 
-/// A thread's run of tasks. It claims them one by one from the front, so that it streams on through memory and meets the
-/// same rows in the next op. The others take from the back, so a paused thread delays only the tasks that it has begun.
+// SAFETY: `job` is written only while no task is unfinished, and read only by a thread that holds a
+// task.
+unsafe impl Sync for Shared {}
+
+/// One thread's run of tasks.
+///
+/// The owner claims tasks one by one from the front, so that it streams on through memory and meets
+/// the same rows in the next op. Other threads steal from the back, so a paused thread delays only
+/// the tasks that it has begun.
 #[derive(Default)]
 #[repr(align(128))]
-struct Share {
-    /// The first in the low half, and the end in the high half.
+struct Queue {
+    /// A packed [`TaskRange`].
     unclaimed: AtomicU64,
     is_asleep: AtomicBool,
 }
 
-impl Share {
+/// Task numbers, which are packed into one word so that both ends change atomically.
+#[derive(Clone, Copy)]
+struct TaskRange {
+    first: u32,
+    end: u32,
+}
+
+impl TaskRange {
+    fn unpack(word: u64) -> Self {
+        Self {
+            first: word as u32,
+            end: (word >> 32) as u32,
+        }
+    }
+
+    fn pack(self) -> u64 {
+        u64::from(self.first) | u64::from(self.end) << 32
+    }
+
+    fn is_empty(self) -> bool {
+        self.first == self.end
+    }
+}
+
+impl Queue {
     fn has_tasks(&self, order: Ordering) -> bool {
-        let range = self.unclaimed.load(order);
-        range as u32 != (range >> 32) as u32
+        !TaskRange::unpack(self.unclaimed.load(order)).is_empty()
     }
 
     fn claim(&self, from_front: bool) -> Option<usize> {
-        let shortened = |range: u64| {
-            (range as u32 != (range >> 32) as u32).then(|| {
-                if from_front {
-                    range + 1
-                } else {
-                    range - (1 << 32)
-                }
-            })
+        let shorten = |word| {
+            let mut range = TaskRange::unpack(word);
+            if range.is_empty() {
+                return None;
+            }
+            if from_front {
+                range.first += 1;
+            } else {
+                range.end -= 1;
+            }
+            Some(range.pack())
         };
-        let range = self
+        let before = self
             .unclaimed
-            .fetch_update(Acquire, Relaxed, shortened)
+            .fetch_update(Acquire, Relaxed, shorten)
             .ok()?;
-        Some(if from_front {
-            range as u32
+        let before = TaskRange::unpack(before);
+        let task = if from_front {
+            before.first
         } else {
-            (range >> 32) as u32 - 1
-        } as usize)
+            before.end - 1
+        };
+        Some(task as usize)
     }
 }
-
-// SAFETY: `job` is written only while no task is unfinished, and read only by a thread that holds a task.
-unsafe impl Sync for Shared {}
 
 impl Pool {
     /// The calling thread counts as one of `threads`.
-    pub fn new(threads: usize) -> Self {
+    pub(crate) fn new(threads: usize) -> Self {
         let shared = Arc::new(Shared {
             job: UnsafeCell::new(&|_| {}),
-            unfinished: 0.into(),
-            shares: (0..threads).map(|_| Share::default()).collect(),
-            panicked: false.into(),
-            closed: false.into(),
+            unfinished: AtomicUsize::new(0),
+            queues: (0..threads).map(|_| Queue::default()).collect(),
+            panicked: AtomicBool::new(false),
+            closed: AtomicBool::new(false),
         });
-        // If the system refuses a thread, the others do its share.
-        let spawn = |index| {
+        let mut workers = Vec::new();
+        for index in 1..threads {
             let shared = shared.clone();
-            std::thread::Builder::new()
-                .name(format!("cpu-{index}"))
-                .spawn(move || shared.serve(index))
-                .ok()
-        };
+            let builder = std::thread::Builder::new().name(format!("cpu-{index}"));
+            // If the system refuses a thread, the pool works with those that it has.
+            let Ok(worker) = builder.spawn(move || shared.worker_loop(index)) else {
+                break;
+            };
+            workers.push(worker);
+        }
         Self {
-            workers: (1..threads).map_while(spawn).collect(),
             shared,
-            turn: Mutex::new(()),
+            workers,
+            job_lock: Mutex::new(()),
         }
     }
 
-    pub fn threads(&self) -> usize {
+    /// The threads that share a job, with the caller.
+    pub(crate) fn threads(&self) -> usize {
         self.workers.len() + 1
     }
 
-    /// Calls `work` once with each number below `tasks`, and returns when all have ended.
-    pub fn run(&self, tasks: usize, work: Work) {
+    /// Calls `work` once with each number below `tasks`, and returns when all calls have ended.
+    pub(crate) fn run(&self, tasks: usize, work: Work) {
         if tasks <= 1 || self.workers.is_empty() {
-            return (0..tasks).for_each(work);
+            for task in 0..tasks {
+                work(task);
+            }
+            return;
         }
         assert!(u32::try_from(tasks).is_ok());
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let (shared, threads) = (&self.shared, self.threads().min(tasks));
-        // SAFETY: the last job has finished, so nobody reads the cell; and this function does not return, or unwind,
-        // until every task has ended, so `work` outlives its use.
+        let _only_job = self.job_lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let shared = &self.shared;
+        let threads = self.threads().min(tasks);
+        // SAFETY: the last job has finished, so nobody reads the cell. This function does not
+        // return, or unwind, until every task has ended, so `work` outlives its use.
         unsafe { *shared.job.get() = std::mem::transmute::<Work, Work<'static>>(work) };
         shared.unfinished.store(tasks, Relaxed);
-        for (thread, share) in shared.shares[..threads].iter().enumerate() {
-            let [first, end] = [thread, thread + 1].map(|edge| (tasks * edge / threads) as u64);
-            share.unclaimed.store(first | end << 32, Release);
+        for (thread, queue) in shared.queues[..threads].iter().enumerate() {
+            let range = TaskRange {
+                first: (tasks * thread / threads) as u32,
+                end: (tasks * (thread + 1) / threads) as u32,
+            };
+            queue.unclaimed.store(range.pack(), Release);
         }
-        // Either a worker sees its tasks before it sleeps, or this sees that it sleeps.
+        // Either a worker sees its tasks before it sleeps, or this thread sees that it sleeps.
         fence(SeqCst);
-        for (worker, share) in self.workers.iter().zip(&shared.shares[1..threads]) {
-            if share.is_asleep.load(Relaxed) {
+        for (worker, queue) in self.workers.iter().zip(&shared.queues[1..threads]) {
+            if queue.is_asleep.load(Relaxed) {
                 worker.thread().unpark();
             }
         }
-        shared.help(0..threads);
+        shared.run_tasks(0..threads);
         while !spin_until(|| shared.unfinished.load(Acquire) == 0) {
             std::thread::yield_now();
         }
-        assert!(!shared.panicked.swap(false, Relaxed), "a kernel failed");
+        let panicked = shared.panicked.swap(false, Relaxed);
+        assert!(!panicked, "a kernel failed");
     }
 }
 
-fn spin_until(done: impl Fn() -> bool) -> bool {
-    (0..SPINS_BEFORE_YIELD).any(|_| {
-        done() || {
-            std::hint::spin_loop();
-            false
+/// Spins for a short while, and returns whether the condition came true.
+fn spin_until(condition: impl Fn() -> bool) -> bool {
+    for _ in 0..SPINS_BEFORE_YIELD {
+        if condition() {
+            return true;
         }
-    })
+        std::hint::spin_loop();
+    }
+    false
 }
 
 impl Shared {
-    /// `threads` begins with its own.
-    fn help(&self, threads: impl Iterator<Item = usize>) {
+    /// Empties these queues in turn. The first is the calling thread's own.
+    fn run_tasks(&self, queues: impl Iterator<Item = usize>) {
         let mut done = 0;
-        for (turn, thread) in threads.enumerate() {
-            while let Some(task) = self.shares[thread].claim(turn == 0) {
+        for (turn, queue) in queues.enumerate() {
+            let is_own = turn == 0;
+            while let Some(task) = self.queues[queue].claim(is_own) {
                 // SAFETY: this thread holds an unfinished task, so the job cannot change.
                 let work = unsafe { *self.job.get() };
                 if catch_unwind(AssertUnwindSafe(|| work(task))).is_err() {
@@ -166,11 +213,13 @@ impl Shared {
         }
     }
 
-    fn serve(&self, thread: usize) {
-        let (own, threads, mut idle_since) = (&self.shares[thread], self.shares.len(), None);
+    fn worker_loop(&self, thread: usize) {
+        let own = &self.queues[thread];
+        let threads = self.queues.len();
+        let mut idle_since = None;
         while !self.closed.load(Acquire) {
             if spin_until(|| own.has_tasks(Relaxed)) {
-                self.help((thread..threads).chain(0..thread).take(1 + NEIGHBOURS));
+                self.run_tasks((thread..threads).chain(0..thread).take(1 + NEIGHBOURS));
                 idle_since = None;
             } else if idle_since.get_or_insert_with(Instant::now).elapsed() < SPIN_BEFORE_SLEEP {
                 std::thread::yield_now();
@@ -196,39 +245,6 @@ impl Drop for Pool {
     }
 }
 
-/// A slice of which several threads each write their own parts.
-pub struct Disjoint<'a, T> {
-    start: *mut T,
-    len: usize,
-    borrow: PhantomData<&'a mut [T]>,
-}
-
-// SAFETY: `range` hands each element to one thread at most.
-unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
-
-impl<'a, T> Disjoint<'a, T> {
-    pub fn new(slice: &'a mut [T]) -> Self {
-        Self {
-            start: slice.as_mut_ptr(),
-            len: slice.len(),
-            borrow: PhantomData,
-        }
-    }
-
-    pub fn as_ptr(&self) -> *const T {
-        self.start
-    }
-
-    /// # Safety
-    /// No other range that overlaps this one may be in use.
-    #[inline(always)]
-    pub unsafe fn range(&self, range: Range<usize>) -> &'a mut [T] {
-        assert!(range.start <= range.end && range.end <= self.len);
-        // SAFETY: the range is inside the slice, and the caller has it to itself.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -241,7 +257,9 @@ mod tests {
                 std::thread::sleep(3 * SPIN_BEFORE_SLEEP);
             }
             let runs: Vec<_> = (0..round % 139).map(|_| AtomicUsize::new(0)).collect();
-            pool.run(runs.len(), &|task| _ = runs[task].fetch_add(1, Relaxed));
+            pool.run(runs.len(), &|task| {
+                runs[task].fetch_add(1, Relaxed);
+            });
             assert!(
                 runs.iter().all(|count| count.load(Relaxed) == 1),
                 "round {round}"
@@ -249,27 +267,32 @@ mod tests {
         }
     }
 
+    /// This test hangs if a worker never sleeps, or never wakes.
     #[test]
     fn idle_workers_fall_asleep_and_all_wake_for_a_job() {
         let pool = Pool::new(5);
-        while !pool.shared.shares[1..]
+        let worker_queues = &pool.shared.queues[1..];
+        while !worker_queues
             .iter()
-            .all(|share| share.is_asleep.load(Relaxed))
+            .all(|queue| queue.is_asleep.load(Relaxed))
         {
             std::thread::sleep(SPIN_BEFORE_SLEEP);
         }
         let all_threads = std::sync::Barrier::new(5);
-        pool.run(5, &|_| _ = all_threads.wait());
+        pool.run(5, &|_| {
+            all_threads.wait();
+        });
     }
 
     #[test]
     fn a_panic_reaches_the_caller_and_the_pool_lives_on() {
         let pool = Pool::new(3);
-        assert!(
-            catch_unwind(AssertUnwindSafe(|| pool.run(8, &|task| assert_ne!(task, 5)))).is_err()
-        );
+        let failing_job = || pool.run(8, &|task| assert_ne!(task, 5));
+        assert!(catch_unwind(AssertUnwindSafe(failing_job)).is_err());
         let sum = AtomicUsize::new(0);
-        pool.run(8, &|task| _ = sum.fetch_add(task, Relaxed));
+        pool.run(8, &|task| {
+            sum.fetch_add(task, Relaxed);
+        });
         assert_eq!(sum.into_inner(), 28);
     }
 }

@@ -1,4 +1,5 @@
-//! The kernel of both of attention's products: a few rows of floats by stored panels that are 16 wide.
+//! The kernel of both of attention's matmuls: a few rows of floats by stored panels that are 16
+//! wide.
 
 #![allow(unsafe_code)]
 
@@ -7,24 +8,26 @@ use std::arch::x86_64::*;
 
 use half::bf16;
 
-use crate::Isa;
+use crate::isa::{CACHE_LINE, Isa};
 
-pub const WIDTH: usize = 16;
-pub const TILE_ROWS: usize = 6;
+/// The lanes of a [`Vector`].
+pub(crate) const WIDTH: usize = 16;
+/// The most rows that one call of the kernel multiplies.
+pub(crate) const TILE_ROWS: usize = 6;
 
-/// What one value of each row is multiplied by.
-pub type Step<T> = [T; WIDTH];
+/// What one value of each row is multiplied by. A panel is a run of these.
+pub(crate) type Vector<T> = [T; WIDTH];
 type Sums = [[f32; WIDTH]; TILE_ROWS];
 
-/// How a key or a value is held.
-pub trait Stored: Copy + Default + Send + Sync {
-    /// Where a step holds one of its lanes.
+/// The type in which a KV cache holds each channel of a key or a value.
+pub(crate) trait Element: Copy + Default + Send + Sync {
+    /// Where a vector holds one of its lanes.
     fn slot(lane: usize) -> usize;
     fn store(value: f32) -> Self;
     fn load(self) -> f32;
 }
 
-impl Stored for f32 {
+impl Element for f32 {
     #[inline(always)]
     fn slot(lane: usize) -> usize {
         lane
@@ -41,7 +44,7 @@ impl Stored for f32 {
     }
 }
 
-impl Stored for bf16 {
+impl Element for bf16 {
     /// The halves are interleaved, so that a shift widens one and a mask the other.
     #[inline(always)]
     fn slot(lane: usize) -> usize {
@@ -59,14 +62,15 @@ impl Stored for bf16 {
     }
 }
 
-/// Each row begins at its place in `x`, and has a value for each step of the panels, in turn.
+/// Multiplies some rows by the panels, which count as one long panel. Each row begins at one of
+/// `starts` in `x`, and has a value for each vector of the panels.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-pub fn multiply<T: Stored>(
+pub(crate) fn multiply<T: Element>(
     isa: Isa,
     x: &[f32],
     starts: &[usize],
-    panels: &[&[Step<T>]],
+    panels: &[&[Vector<T>]],
     sums: &mut Sums,
 ) {
     #[cfg(target_arch = "x86_64")]
@@ -79,35 +83,37 @@ pub fn multiply<T: Stored>(
             avx2::<T, 5>,
             avx2::<T, 6>,
         ];
-        // SAFETY: the CPU has the features.
-        return unsafe { kernels[starts.len() - 1](x, starts, panels, sums) };
+        // SAFETY: the CPU has AVX2 and FMA.
+        unsafe { kernels[starts.len() - 1](x, starts, panels, sums) };
+        return;
     }
     for (sums, &start) in sums.iter_mut().zip(starts) {
         let terms = x[start..].iter().zip(panels.iter().copied().flatten());
-        *sums = terms.fold([0.0; WIDTH], |sums, (x, step)| {
-            std::array::from_fn(|lane| sums[lane] + x * step[T::slot(lane)].load())
+        *sums = terms.fold([0.0; WIDTH], |sums, (x, vector)| {
+            std::array::from_fn(|lane| sums[lane] + x * vector[T::slot(lane)].load())
         });
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
-fn avx2<T: Stored, const ROWS: usize>(
+fn avx2<T: Element, const ROWS: usize>(
     x: &[f32],
     starts: &[usize],
-    panels: &[&[Step<T>]],
+    panels: &[&[Vector<T>]],
     sums: &mut Sums,
 ) {
-    let steps: usize = panels.iter().map(|panel| panel.len()).sum();
-    let rows: [_; ROWS] = std::array::from_fn(|row| x[starts[row]..][..steps].as_ptr());
-    let (mut totals, mut index) = ([[_mm256_setzero_ps(); 2]; ROWS], 0);
-    // SAFETY: a step is one vector of bf16 or two of f32, each row has a value for each step, and a row of sums is
-    // two vectors.
+    let vectors: usize = panels.iter().map(|panel| panel.len()).sum();
+    let rows: [_; ROWS] = std::array::from_fn(|row| x[starts[row]..][..vectors].as_ptr());
+    let mut totals = [[_mm256_setzero_ps(); 2]; ROWS];
+    let mut index = 0;
+    // SAFETY: a vector is one register of bf16 or two of f32, each row has a value for each vector,
+    // and a row of sums is two registers.
     unsafe {
         for &panel in panels {
-            for step in panel {
+            for vector in panel {
                 let halves = if size_of::<T>() == 2 {
-                    let pairs = _mm256_loadu_si256(step.as_ptr().cast());
+                    let pairs = _mm256_loadu_si256(vector.as_ptr().cast());
                     let high = _mm256_and_si256(pairs, _mm256_set1_epi32(-1 << 16));
                     [
                         _mm256_castsi256_ps(_mm256_slli_epi32::<16>(pairs)),
@@ -115,8 +121,8 @@ fn avx2<T: Stored, const ROWS: usize>(
                     ]
                 } else {
                     [
-                        _mm256_loadu_ps(step.as_ptr().cast()),
-                        _mm256_loadu_ps(step[8..].as_ptr().cast()),
+                        _mm256_loadu_ps(vector.as_ptr().cast()),
+                        _mm256_loadu_ps(vector[8..].as_ptr().cast()),
                     ]
                 };
                 for (totals, row) in totals.iter_mut().zip(rows) {
@@ -136,9 +142,10 @@ fn avx2<T: Stored, const ROWS: usize>(
     }
 }
 
+/// Prefetches every cache line of some vectors.
 #[inline(always)]
-pub fn prefetch<T>(steps: &[Step<T>]) {
-    for line in (0..size_of_val(steps)).step_by(64) {
-        crate::isa::prefetch(steps.as_ptr().wrapping_byte_add(line));
+pub(crate) fn prefetch<T>(vectors: &[Vector<T>]) {
+    for line in (0..size_of_val(vectors)).step_by(CACHE_LINE) {
+        crate::isa::prefetch(vectors.as_ptr().wrapping_byte_add(line));
     }
 }

@@ -1,17 +1,18 @@
+//! The weight cache, in temporary folders.
+
 use std::cell::Cell;
-use std::path::PathBuf;
 use std::sync::Barrier;
 use std::time::Duration;
 
-use plugin_api::Error;
 use tempfile::TempDir;
 
 use super::*;
 
-/// They end inside a huge page and beyond one.
+/// The parts end inside a huge page and beyond one.
 const LENS: [usize; 3] = [640, HUGE_PAGE + 64, 1280];
 const FILE_BYTES: usize = LENS[0] + LENS[1] + LENS[2] + CHECKSUM_BYTES;
 
+/// An empty cache whose limit is this many files.
 fn cache_of(files: usize) -> (TempDir, WeightCache) {
     let root = TempDir::new().unwrap();
     let cache = WeightCache {
@@ -22,7 +23,7 @@ fn cache_of(files: usize) -> (TempDir, WeightCache) {
 }
 
 /// Checks the bytes, and says whether they had to be packed.
-fn get(cache: &WeightCache, key: u8) -> Option<(Block, bool)> {
+fn get(cache: &WeightCache, key: u8) -> Option<(Region, bool)> {
     let was_packed = Cell::new(false);
     let pack = |index: usize, out: &mut [u8]| {
         assert!(out.iter().all(|&byte| byte == 0));
@@ -30,14 +31,10 @@ fn get(cache: &WeightCache, key: u8) -> Option<(Block, bool)> {
         out.fill(key + index as u8);
         Ok(())
     };
-    let block = get_or_make(cache, &key.to_string(), &LENS, Access::Streamed, &pack).unwrap()?;
-    assert!(
-        block.bytes()
-            == [0, 1, 2]
-                .map(|index| vec![key + index as u8; LENS[index]])
-                .concat()
-    );
-    Some((block, was_packed.get()))
+    let region = get_or_make(cache, &key.to_string(), &LENS, Access::Streamed, &pack).unwrap()?;
+    let expected = [0, 1, 2].map(|index| vec![key + index as u8; LENS[index]]);
+    assert!(region.bytes() == expected.concat());
+    Some((region, was_packed.get()))
 }
 
 fn was_packed(cache: &WeightCache, key: u8) -> bool {
@@ -54,7 +51,8 @@ fn files(cache: &WeightCache) -> Vec<PathBuf> {
 #[test]
 fn a_file_is_made_once_and_again_after_any_damage() {
     let (_root, cache) = cache_of(1);
-    assert!(was_packed(&cache, 1) && !was_packed(&cache, 1));
+    assert!(was_packed(&cache, 1));
+    assert!(!was_packed(&cache, 1));
     let damages: [fn(&mut Vec<u8>); 5] = [
         |bytes| bytes[HUGE_PAGE] ^= 1,
         |bytes| bytes[FILE_BYTES - 1] ^= 1,
@@ -69,27 +67,33 @@ fn a_file_is_made_once_and_again_after_any_damage() {
         let mut bytes = std::fs::read(path).unwrap();
         damage(&mut bytes);
         std::fs::write(path, bytes).unwrap();
-        assert!(was_packed(&cache, 1) && !was_packed(&cache, 1));
+        assert!(was_packed(&cache, 1));
+        assert!(!was_packed(&cache, 1));
     }
 }
 
 #[test]
 fn the_file_used_longest_ago_makes_room_unless_it_is_in_use() {
     let (_root, cache) = cache_of(2);
-    assert!(was_packed(&cache, 1) && was_packed(&cache, 2));
+    assert!(was_packed(&cache, 1));
+    assert!(was_packed(&cache, 2));
     for path in files(&cache) {
         File::open(path)
             .unwrap()
             .set_modified(SystemTime::now() - Duration::from_secs(60))
             .unwrap();
     }
-    assert!(!was_packed(&cache, 1) && was_packed(&cache, 3) && !was_packed(&cache, 1));
+    assert!(!was_packed(&cache, 1));
+    assert!(was_packed(&cache, 3));
+    assert!(!was_packed(&cache, 1));
     assert_eq!(files(&cache).len(), 2);
 
     let in_use = [1, 3].map(|key| get(&cache, key));
     assert!(get(&cache, 4).is_none());
     drop(in_use);
-    assert!(!was_packed(&cache, 1) && !was_packed(&cache, 3) && was_packed(&cache, 4));
+    assert!(!was_packed(&cache, 1));
+    assert!(!was_packed(&cache, 3));
+    assert!(was_packed(&cache, 4));
 }
 
 #[test]
@@ -97,16 +101,19 @@ fn what_a_killed_process_left_is_removed_and_other_files_stay() {
     let (_root, cache) = cache_of(1);
     std::fs::create_dir(&cache.folder).unwrap();
     let [left, other] = ["old.partial", "notes.txt"].map(|name| cache.folder.join(name));
-    [&left, &other]
-        .into_iter()
-        .for_each(|path| std::fs::write(path, "bytes").unwrap());
-    assert!(was_packed(&cache, 1) && was_packed(&cache, 2));
-    assert!(!left.exists() && other.exists());
+    for path in [&left, &other] {
+        std::fs::write(path, "bytes").unwrap();
+    }
+    assert!(was_packed(&cache, 1));
+    assert!(was_packed(&cache, 2));
+    assert!(!left.exists());
+    assert!(other.exists());
 }
 
 #[test]
 fn two_that_pack_at_once_both_succeed_and_leave_one_file() {
-    let ((_root, cache), both_writing) = (cache_of(2), Barrier::new(2));
+    let (_root, cache) = cache_of(2);
+    let both_writing = Barrier::new(2);
     let pack = |index: usize, out: &mut [u8]| {
         both_writing.wait();
         out.fill(1 + index as u8);
@@ -115,42 +122,38 @@ fn two_that_pack_at_once_both_succeed_and_leave_one_file() {
     std::thread::scope(|scope| {
         for _ in 0..2 {
             scope.spawn(|| {
-                assert_eq!(
-                    get_or_make(&cache, "1", &LENS, Access::Streamed, &pack)
-                        .unwrap()
-                        .unwrap()
-                        .bytes()[LENS[0]],
-                    2
-                )
+                let region = get_or_make(&cache, "1", &LENS, Access::Streamed, &pack).unwrap();
+                assert_eq!(region.unwrap().bytes()[LENS[0]], 2);
             });
         }
     });
-    assert!(files(&cache).len() == 1 && !was_packed(&cache, 1));
+    assert_eq!(files(&cache).len(), 1);
+    assert!(!was_packed(&cache, 1));
 }
 
 #[test]
-fn a_folder_that_cannot_be_used_is_no_error_but_a_bad_weight_is() {
+fn a_folder_that_cannot_be_used_is_no_error() {
     let (_root, cache) = cache_of(1);
     std::fs::write(&cache.folder, "a file").unwrap();
     assert!(get(&cache, 1).is_none());
+}
 
+#[test]
+fn a_bad_weight_is_an_error_and_leaves_no_file() {
     let (_root, cache) = cache_of(1);
-    let outcome = get_or_make(&cache, "1", &LENS, Access::Streamed, &|_, _| {
-        Err(Error::failed("cut off"))
-    });
-    assert!(
-        outcome.is_err_and(|error| error.to_string().contains("cut off"))
-            && files(&cache).is_empty()
-    );
+    let pack: Pack = &|_, _| Err(Error::failed("cut off"));
+    let outcome = get_or_make(&cache, "1", &LENS, Access::Streamed, pack);
+    assert!(outcome.is_err_and(|error| error.to_string().contains("cut off")));
+    assert!(files(&cache).is_empty());
+}
 
+#[test]
+fn a_file_that_would_fill_the_disk_is_refused() {
+    let folder = TempDir::new().unwrap();
     let unbounded = WeightCache {
+        folder: folder.path().into(),
         limit: usize::MAX,
-        ..cache
     };
-    assert!(
-        room::make(&unbounded, 1 << 60)
-            .unwrap_err()
-            .to_string()
-            .contains("nearly full")
-    );
+    let error = eviction::make_room(&unbounded, 1 << 60).unwrap_err();
+    assert!(error.to_string().contains("nearly full"), "{error}");
 }

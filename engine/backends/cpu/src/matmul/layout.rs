@@ -1,93 +1,103 @@
-//! How a packed matrix lies in memory. It is the same for every set of kernels.
+//! How a packed matrix lies in memory. The layout is the same for every set of kernels.
 
 use descant_backend::quantise::BLOCK;
 use plugin_api::WeightFormat;
 
+use crate::isa::CACHE_LINE;
+
 /// Packed weights outlive the process, so any change to their bytes needs a new number.
-pub const LAYOUT_VERSION: u32 = 1;
+pub(crate) const LAYOUT_VERSION: u32 = 1;
 
-/// The outputs that lie side by side.
-pub const PANEL: usize = 16;
-/// Four pairs of inputs, of which blocks are made.
-pub const QUAD: usize = 8;
+/// The outputs whose weights lie side by side.
+pub(crate) const PANEL: usize = 16;
+/// The inputs of a quad, which is four pairs. A block is a whole number of quads.
+pub(crate) const QUAD: usize = 8;
 /// The longest block of 16-bit weights. Twice as long would cost 3 dB, and save 1% of the time.
-pub const WIDE_BLOCK: usize = 128;
+pub(crate) const WIDE_BLOCK: usize = 128;
 
+/// How a packed matrix holds each weight.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cells {
+pub(crate) enum Encoding {
     Q4,
     Q8,
-    /// What [`WeightFormat::F16`] is held as: about as precise, and twice as fast to multiply.
+    /// 16-bit integers, which stand in for [`WeightFormat::F16`]. They are about as precise, and
+    /// twice as fast to multiply.
     Q16,
     Bf16,
     F32,
 }
 
-/// A matrix is a run of panels, padded with zeros. At 16 bits, a gain for each input comes before them.
+/// A matrix is a run of panels, padded with zeros. At 16 bits, a gain for each input comes before
+/// the panels.
 ///
-/// A float panel is `[tap][input][output]`. A panel of integers is `[tap][block]`, and a block has a scale for each
-/// output, then the weights by pair of inputs, output and input. A scale is f32 at 16 bits, and otherwise f16. At 4 bits,
-/// a 16-bit word holds the weights that a quad's pairs have at its place, the first lowest.
+/// A panel of floats is `[tap][input][output]`. A panel of integers is `[tap][block]`. A block has
+/// a scale for each output, and then the weights as `[pair of inputs][output][input of the pair]`.
+/// A scale is f32 at 16 bits, and otherwise f16. At 4 bits, a quad's four pairs share their 16-bit
+/// words, with the first pair in the lowest bits.
 #[derive(Clone, Copy, Debug)]
-pub struct Layout {
-    pub cells: Cells,
+pub(crate) struct Layout {
+    pub encoding: Encoding,
     pub outputs: usize,
     pub taps: usize,
     /// The inputs of one tap.
     pub width: usize,
-    /// The inputs of a block, and the blocks of a tap.
+    /// The inputs of one block.
     pub(super) block_len: usize,
+    /// The blocks of one tap.
     pub(super) blocks: usize,
     pub(super) gain_bytes: usize,
     pub(super) panel_bytes: usize,
 }
 
+/// The bytes of the scales with which a block of `bits`-bit weights begins.
 pub(super) const fn scale_bytes(bits: usize) -> usize {
-    PANEL * if bits == 16 { 4 } else { 2 }
+    if bits == 16 {
+        PANEL * size_of::<f32>()
+    } else {
+        PANEL * size_of::<half::f16>()
+    }
 }
 
+/// The bytes of one block of a panel, with its scales.
 pub(super) const fn block_bytes(bits: usize, block_len: usize) -> usize {
     scale_bytes(bits) + block_len * PANEL * bits / 8
 }
 
 impl Layout {
-    /// Of one group of a weight that is `[out, in]` or `[out, in, taps]`.
-    pub fn new(shape: &[usize], groups: usize, format: WeightFormat) -> Self {
-        let (outputs, width, taps) = (
-            shape[0] / groups,
-            shape[1],
-            shape.get(2).copied().unwrap_or(1),
-        );
-        let cells = match format {
-            WeightFormat::Q4 => Cells::Q4,
-            WeightFormat::Q8 => Cells::Q8,
-            WeightFormat::Bf16 => Cells::Bf16,
-            // Shorter blocks would spend more on their scales than on their products.
-            WeightFormat::F16 if width >= 2 * QUAD => Cells::Q16,
-            WeightFormat::F16 | WeightFormat::F32 => Cells::F32,
+    /// The layout of one group of a weight that is `[out, in]` or `[out, in, taps]`.
+    pub(crate) fn new(shape: &[usize], groups: usize, format: WeightFormat) -> Self {
+        let outputs = shape[0] / groups;
+        let width = shape[1];
+        let taps = shape.get(2).copied().unwrap_or(1);
+        let encoding = match format {
+            WeightFormat::Q4 => Encoding::Q4,
+            WeightFormat::Q8 => Encoding::Q8,
+            WeightFormat::Bf16 => Encoding::Bf16,
+            // Shorter blocks would spend more time on their scales than on multiplying.
+            WeightFormat::F16 if width >= 2 * QUAD => Encoding::Q16,
+            WeightFormat::F16 | WeightFormat::F32 => Encoding::F32,
         };
-        let block_len = if cells == Cells::Q16 {
-            width
-                .div_ceil(width.div_ceil(WIDE_BLOCK))
-                .next_multiple_of(QUAD)
+        let block_len = if encoding == Encoding::Q16 {
+            let fewest_blocks = width.div_ceil(WIDE_BLOCK);
+            width.div_ceil(fewest_blocks).next_multiple_of(QUAD)
         } else {
             BLOCK
         };
         let blocks = width.div_ceil(block_len);
-        let tap_bytes = match cells {
-            Cells::Q4 => blocks * block_bytes(4, block_len),
-            Cells::Q8 => blocks * block_bytes(8, block_len),
-            Cells::Q16 => blocks * block_bytes(16, block_len),
-            Cells::Bf16 => 2 * width * PANEL,
-            Cells::F32 => 4 * width * PANEL,
+        let tap_bytes = match encoding {
+            Encoding::Q4 => blocks * block_bytes(4, block_len),
+            Encoding::Q8 => blocks * block_bytes(8, block_len),
+            Encoding::Q16 => blocks * block_bytes(16, block_len),
+            Encoding::Bf16 => width * PANEL * size_of::<half::bf16>(),
+            Encoding::F32 => width * PANEL * size_of::<f32>(),
         };
-        let gain_bytes = if cells == Cells::Q16 {
-            (4 * width).next_multiple_of(64)
+        let gain_bytes = if encoding == Encoding::Q16 {
+            (width * size_of::<f32>()).next_multiple_of(CACHE_LINE)
         } else {
             0
         };
         Self {
-            cells,
+            encoding,
             outputs,
             taps,
             width,
@@ -98,17 +108,29 @@ impl Layout {
         }
     }
 
-    /// Whether its inputs are quantised before they are multiplied.
-    pub fn is_integer(&self) -> bool {
-        matches!(self.cells, Cells::Q4 | Cells::Q8 | Cells::Q16)
+    /// Whether the matrix's inputs are quantised before they are multiplied.
+    pub(crate) fn is_integer(&self) -> bool {
+        matches!(self.encoding, Encoding::Q4 | Encoding::Q8 | Encoding::Q16)
     }
 
-    /// A whole number of cache lines.
-    pub fn bytes(&self) -> usize {
-        (self.gain_bytes + self.panels() * self.panel_bytes).next_multiple_of(64)
+    /// The size of the packed matrix, which is a whole number of cache lines.
+    pub(crate) fn bytes(&self) -> usize {
+        (self.gain_bytes + self.panels() * self.panel_bytes).next_multiple_of(CACHE_LINE)
     }
 
     pub(super) fn panels(&self) -> usize {
         self.outputs.div_ceil(PANEL)
+    }
+
+    /// The words of one block of a quantised input row: its scale, and its levels in pairs.
+    #[inline(always)]
+    pub(super) fn input_block_words(&self) -> usize {
+        1 + self.block_len / 2
+    }
+
+    /// The words of one quantised input row.
+    #[inline(always)]
+    pub(super) fn input_row_words(&self) -> usize {
+        self.blocks * self.input_block_words()
     }
 }

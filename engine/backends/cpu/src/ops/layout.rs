@@ -1,4 +1,5 @@
-//! Ops that only move values about, for floats and ids alike.
+//! Ops that only move values about, for floats and ids alike. [`plugin_api::op::Op`] defines each
+//! op.
 
 use std::ops::Range;
 
@@ -6,10 +7,12 @@ use descant_backend::Tensor;
 use plugin_api::op::{Axis, Edge, Regroup, RowSelection};
 use plugin_api::{Data, Result, Rows, require};
 
-use super::View;
-use crate::Cpu;
+use super::view::View;
+use crate::math;
+use crate::workers::Workers;
 
-pub fn copy_rows(rows: &Rows, out: &mut [f32]) -> Result<()> {
+/// Copies in rows that came from the host or a plugin, and checks their number.
+pub(crate) fn copy_rows(rows: &Rows, out: &mut [f32]) -> Result<()> {
     let values = match &rows.data {
         Data::Floats(values) => &values[..],
         Data::Ids(ids) => bytemuck::cast_slice(ids),
@@ -25,67 +28,66 @@ pub fn copy_rows(rows: &Rows, out: &mut [f32]) -> Result<()> {
 }
 
 /// A large copy, shared among the threads so that each keeps its part in cache.
-fn copy(cpu: &Cpu, values: &[f32], width: usize, out: &mut [f32]) {
-    cpu.split(out, width, width / 2, |first, out| {
+fn copy(workers: &Workers, values: &[f32], width: usize, out: &mut [f32]) {
+    workers.split(out, width, width / 2, |first, out| {
         out.copy_from_slice(&values[first * width..][..out.len()])
     });
 }
 
-pub fn gather<'a>(
+pub(crate) fn gather<'a>(
     tables: impl Iterator<Item = &'a Tensor>,
     ids: View,
     out: &mut [f32],
 ) -> Result<()> {
+    /// The id that adds nothing.
+    const NO_ROW: i32 = -1;
     out.fill(0.0);
     for (column, table) in tables.enumerate() {
-        let (rows, width) = (table.shape[0], table.shape[1]);
+        let rows = table.shape[0];
+        let width = table.shape[1];
         let mut row = vec![0.0; width];
         let ids = ids.ids().iter().skip(column).step_by(ids.channels());
-        for (out, &id) in out
-            .chunks_exact_mut(width)
-            .zip(ids)
-            .filter(|(_, id)| **id != -1)
-        {
+        for (out, &id) in out.chunks_exact_mut(width).zip(ids) {
+            if id == NO_ROW {
+                continue;
+            }
             require!(
                 usize::try_from(id).is_ok_and(|id| id < rows),
                 "id {id} is outside a table of {rows} rows"
             );
             table.read(id as usize * width, &mut row);
-            out.iter_mut()
-                .zip(&row)
-                .for_each(|(out, value)| *out += value);
+            math::add_assign(out, &row);
         }
     }
     Ok(())
 }
 
-pub fn positions(start: usize, out: &mut [f32]) {
-    out.iter_mut()
-        .zip(start..)
-        .for_each(|(out, position)| *out = bytemuck::cast(position as i32));
+pub(crate) fn positions(start: usize, out: &mut [f32]) {
+    for (out, position) in out.iter_mut().zip(start..) {
+        *out = bytemuck::cast(position as i32);
+    }
 }
 
-pub fn slice(channels: Range<usize>, x: View, out: &mut [f32]) {
-    out.chunks_exact_mut(channels.len())
-        .zip(x.rows())
-        .for_each(|(out, row)| out.copy_from_slice(&row[channels.clone()]));
+pub(crate) fn slice(channels: Range<usize>, x: View, out: &mut [f32]) {
+    for (out, row) in out.chunks_exact_mut(channels.len()).zip(x.rows()) {
+        out.copy_from_slice(&row[channels.clone()]);
+    }
 }
 
-pub fn concat(parts: &[View], out: &mut [f32]) {
-    for (row, mut rest) in out
-        .chunks_exact_mut(parts.iter().map(View::channels).sum())
-        .enumerate()
-    {
+pub(crate) fn concat(parts: &[View], out: &mut [f32]) {
+    let width = parts.iter().map(View::channels).sum();
+    for (row, out) in out.chunks_exact_mut(width).enumerate() {
+        let mut start = 0;
         for part in parts {
-            let out;
-            (out, rest) = rest.split_at_mut(part.channels());
-            out.copy_from_slice(part.row(row));
+            out[start..][..part.channels()].copy_from_slice(part.row(row));
+            start += part.channels();
         }
     }
 }
 
-pub fn pad_rows(before: usize, edge: Edge, x: View, out: &mut [f32]) {
+pub(crate) fn pad_rows(before: usize, edge: Edge, x: View, out: &mut [f32]) {
     let last = x.rows().len() as isize - 1;
+    // Rows are numbered as in the input, so the padding before it is negative.
     for (row, out) in (-(before as isize)..).zip(out.chunks_exact_mut(x.channels())) {
         let nearest = row.clamp(0, last);
         match edge {
@@ -96,35 +98,34 @@ pub fn pad_rows(before: usize, edge: Edge, x: View, out: &mut [f32]) {
     }
 }
 
-pub fn delay(history: &mut [f32], x: View, out: &mut [f32]) {
+pub(crate) fn delay(history: &mut [f32], x: View, out: &mut [f32]) {
     let joined = [history, x.values].concat();
     out.copy_from_slice(&joined[..out.len()]);
     history.copy_from_slice(&joined[out.len()..]);
 }
 
-pub fn regroup(cpu: &Cpu, regroup: &Regroup, x: View, out: &mut [f32]) {
+pub(crate) fn regroup(workers: &Workers, regroup: &Regroup, x: View, out: &mut [f32]) {
     if !regroup.channel_major {
-        return copy(cpu, x.values, x.channels(), out);
+        copy(workers, x.values, x.channels(), out);
+        return;
     }
     // Each wide row is a small matrix that is transposed.
     let (rows, columns) = match regroup.to {
         Axis::Rows => (x.channels() / regroup.factor, regroup.factor),
         Axis::Channels => (regroup.factor, x.channels()),
     };
-    for (out, matrix) in out
-        .chunks_exact_mut(rows * columns)
-        .zip(x.values.chunks_exact(rows * columns))
-    {
-        out.iter_mut()
-            .enumerate()
-            .for_each(|(at, out)| *out = matrix[at % rows * columns + at / rows]);
+    let len = rows * columns;
+    for (out, matrix) in out.chunks_exact_mut(len).zip(x.values.chunks_exact(len)) {
+        for (at, out) in out.iter_mut().enumerate() {
+            *out = matrix[at % rows * columns + at / rows];
+        }
     }
 }
 
-pub fn take_rows(cpu: &Cpu, take: RowSelection, x: View, out: &mut [f32]) {
+pub(crate) fn take_rows(workers: &Workers, take: RowSelection, x: View, out: &mut [f32]) {
     let start = match take {
         RowSelection::Last => x.values.len() - out.len(),
         RowSelection::Trim { start, .. } => start * x.channels(),
     };
-    copy(cpu, &x.values[start..], x.channels(), out);
+    copy(workers, &x.values[start..], x.channels(), out);
 }

@@ -1,14 +1,17 @@
-//! What a product does to its input before it multiplies: an activation, and a history or zeros around each sequence.
+//! What a matmul does to its input before it multiplies: an activation, and a history or zeros
+//! around each sequence.
 //!
-//! The result is computed a few rows at a time, when they are wanted. So an integer product quantises each row while it
-//! is in the L1 cache, and the whole result is never stored.
+//! The result is computed a few rows at a time, when they are wanted. So an integer matmul
+//! quantises each row while it is in the L1 cache, and the whole result is never stored.
 
 use plugin_api::op::Unary;
 
-use crate::{Isa, math};
+use crate::isa::Isa;
+use crate::math;
 
+/// What is applied to each row of the input.
 #[derive(Clone, Copy)]
-pub enum Activation<'a> {
+pub(crate) enum Activation<'a> {
     Snake {
         frequency: &'a [f32],
         gain: &'a [f32],
@@ -17,14 +20,16 @@ pub enum Activation<'a> {
 }
 
 /// A run of rows of the result.
-pub enum Part<'a> {
+pub(crate) enum Part<'a> {
     Zeros,
     /// Rows of an earlier call, which are already activated.
     History(&'a [f32]),
+    /// Rows of this call, which are activated as they are read.
     Input(&'a [f32]),
 }
 
-pub struct Prologue<'a> {
+/// The rows that a matmul reads, described as parts that follow each other.
+pub(crate) struct Prologue<'a> {
     isa: Isa,
     width: usize,
     activation: Option<Activation<'a>>,
@@ -34,7 +39,7 @@ pub struct Prologue<'a> {
 }
 
 impl<'a> Prologue<'a> {
-    pub fn new(isa: Isa, width: usize, activation: Option<Activation<'a>>) -> Self {
+    pub(crate) fn new(isa: Isa, width: usize, activation: Option<Activation<'a>>) -> Self {
         Self {
             isa,
             width,
@@ -44,19 +49,21 @@ impl<'a> Prologue<'a> {
         }
     }
 
-    pub fn push(&mut self, rows: usize, part: Part<'a>) {
+    /// Appends the first `rows` rows of a part.
+    pub(crate) fn push(&mut self, rows: usize, part: Part<'a>) {
         if rows > 0 {
             self.parts.push((self.rows, part));
             self.rows += rows;
         }
     }
 
-    pub fn rows(&self) -> usize {
+    /// The rows of all the parts so far.
+    pub(crate) fn rows(&self) -> usize {
         self.rows
     }
 
     /// Fills `out` with the rows of the result from `first_row` on.
-    pub fn write(&self, first_row: usize, mut out: &mut [f32]) {
+    pub(crate) fn write(&self, first_row: usize, mut out: &mut [f32]) {
         let mut row = first_row;
         while !out.is_empty() {
             let next = self.parts.partition_point(|(start, _)| *start <= row);
@@ -82,10 +89,8 @@ impl<'a> Prologue<'a> {
                 None => out.copy_from_slice(values),
                 Some(Activation::Unary(function)) => math::unary_into(function, values, out),
                 Some(Activation::Snake { frequency, gain }) => {
-                    for (row, out) in values
-                        .chunks_exact(self.width)
-                        .zip(out.chunks_exact_mut(self.width))
-                    {
+                    let rows = values.chunks_exact(self.width);
+                    for (row, out) in rows.zip(out.chunks_exact_mut(self.width)) {
                         math::snake(frequency, gain, row, out);
                     }
                 }

@@ -1,4 +1,5 @@
-//! [`super::set`] for whole blocks, to the same bits. The compiler vectorises that one poorly.
+//! Quantises whole blocks with AVX2, to the same bits as the plain code in `block`, which the
+//! compiler vectorises poorly.
 
 #![allow(unsafe_code)]
 
@@ -6,56 +7,45 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{Column, QUAD, scale_by_energy, scale_by_largest};
-use crate::{Isa, math};
+use super::block::{BlockColumn, scale_by_energy, scale_by_largest};
+use crate::isa::Isa;
+use crate::math;
+use crate::matmul::layout::QUAD;
 
 /// The rows whose scales are computed together. A square root and a division are slow one by one.
 const GROUP: usize = 8;
+/// In place of a block's length, where that is known only at run time.
 const ANY_LEN: usize = 0;
 
 type Quad = [f32; QUAD];
 
-/// Returns whether the CPU could do it.
-pub fn set(isa: Isa, column: &Column, words: &mut [u32]) -> bool {
-    if isa.has_avx2() {
-        // SAFETY: the CPU has the feature.
-        unsafe { set_column(column, words) };
-    }
-    isa.has_avx2()
+/// Writes a whole block into each of the quantised rows in `words`.
+pub(crate) fn quantise(isa: Isa, column: &BlockColumn, words: &mut [u32]) {
+    assert!(isa.has_avx2());
+    // SAFETY: the CPU has AVX2.
+    unsafe { quantise_column(column, words) };
 }
 
 #[target_feature(enable = "avx2")]
-fn set_column(column: &Column, words: &mut [u32]) {
+fn quantise_column(column: &BlockColumn, words: &mut [u32]) {
     // The commonest lengths are constants here, so that their loops unroll.
     match (column.gains, column.len) {
-        (Some(gains), 32) => set_by_energy::<32>(column, gains, words),
-        (Some(gains), 64) => set_by_energy::<64>(column, gains, words),
-        (Some(gains), _) => set_by_energy::<ANY_LEN>(column, gains, words),
-        (None, _) => set_by_largest(column, words),
+        (Some(gains), 32) => quantise_by_energy::<32>(column, gains, words),
+        (Some(gains), 64) => quantise_by_energy::<64>(column, gains, words),
+        (Some(gains), _) => quantise_by_energy::<ANY_LEN>(column, gains, words),
+        (None, _) => quantise_by_largest(column, words),
     }
 }
 
 #[inline]
 #[target_feature(enable = "avx2")]
-fn set_by_largest(column: &Column, words: &mut [u32]) {
+fn quantise_by_largest(column: &BlockColumn, words: &mut [u32]) {
     for (row, words) in words.chunks_exact_mut(column.row_words).enumerate() {
         let quads: &[Quad] = column.block(row).as_chunks().0;
-        let mut tops = _mm256_setzero_si256();
-        for &quad in quads {
-            tops = _mm256_max_epi32(
-                tops,
-                _mm256_and_si256(cast(quad), _mm256_set1_epi32(i32::MAX)),
-            );
-        }
-        let tops = _mm_max_epi32(
-            _mm256_castsi256_si128(tops),
-            _mm256_extracti128_si256::<1>(tops),
-        );
-        let tops = _mm_max_epi32(tops, _mm_shuffle_epi32::<0b1110>(tops));
-        let largest = _mm_cvtsi128_si32(_mm_max_epi32(tops, _mm_shuffle_epi32::<0b01>(tops)));
-        let scale = scale_by_largest(cast(largest));
+        let largest = largest_magnitude(quads);
+        let scale = scale_by_largest(largest);
         let block = &mut words[column.words.clone()];
-        put(
+        write_block(
             quads.len(),
             |quad| cast(quads[quad]),
             scale,
@@ -65,8 +55,26 @@ fn set_by_largest(column: &Column, words: &mut [u32]) {
     }
 }
 
+/// Compares the floats' bits as integers, which ranks a NaN above everything.
+#[inline]
 #[target_feature(enable = "avx2")]
-fn set_by_energy<const LEN: usize>(column: &Column, gains: &[f32], words: &mut [u32]) {
+fn largest_magnitude(quads: &[Quad]) -> f32 {
+    let mut eight = _mm256_setzero_si256();
+    for &quad in quads {
+        let magnitudes = _mm256_and_si256(cast(quad), _mm256_set1_epi32(i32::MAX));
+        eight = _mm256_max_epi32(eight, magnitudes);
+    }
+    let four = _mm_max_epi32(
+        _mm256_castsi256_si128(eight),
+        _mm256_extracti128_si256::<1>(eight),
+    );
+    let two = _mm_max_epi32(four, _mm_shuffle_epi32::<0b1110>(four));
+    let one = _mm_max_epi32(two, _mm_shuffle_epi32::<0b01>(two));
+    cast(_mm_cvtsi128_si32(one))
+}
+
+#[target_feature(enable = "avx2")]
+fn quantise_by_energy<const LEN: usize>(column: &BlockColumn, gains: &[f32], words: &mut [u32]) {
     let len = if LEN == ANY_LEN { column.len } else { LEN };
     let gains: &[Quad] = gains[..len].as_chunks().0;
     let quads_of = |row: usize| {
@@ -94,12 +102,12 @@ fn set_by_energy<const LEN: usize>(column: &Column, gains: &[f32], words: &mut [
             let quads = quads_of(group * GROUP + row);
             let weighted = |quad: usize| _mm256_mul_ps(cast(quads[quad]), cast(gains[quad]));
             let block = &mut words[row * column.row_words + column.words.start..][..1 + len / 2];
-            put(len / QUAD, weighted, scales[row], inverses[row], block);
+            write_block(len / QUAD, weighted, scales[row], inverses[row], block);
         }
     }
 }
 
-/// The sum of each vector's lanes, in the order of [`super::set`].
+/// The sum of each vector's lanes, added in the same order as in the plain code.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn sum_each(rows: [__m256; GROUP]) -> [f32; GROUP] {
@@ -126,7 +134,13 @@ fn sum_each(rows: [__m256; GROUP]) -> [f32; GROUP] {
 /// Writes a block of `count` quads.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn put(count: usize, quad: impl Fn(usize) -> __m256, scale: f32, inverse: f32, block: &mut [u32]) {
+fn write_block(
+    count: usize,
+    quad: impl Fn(usize) -> __m256,
+    scale: f32,
+    inverse: f32,
+    block: &mut [u32],
+) {
     block[0] = scale.to_bits();
     let levels =
         |index: usize| _mm256_cvtps_epi32(_mm256_mul_ps(quad(index), _mm256_set1_ps(inverse)));

@@ -5,15 +5,35 @@
 
 use std::arch::x86_64::*;
 
-use super::{Operands, PANEL, Sums, Tile, Vectors};
-use crate::limits::Arithmetic;
+use super::kernels::{self, select_kernel};
+use super::peak;
+use super::vectors::Vectors;
+use crate::matmul::kernel::{Arithmetic, Kernel, Operands, Sums, Tile};
+use crate::matmul::layout::{Encoding, PANEL};
 
 struct Avx2;
 
-super::tile_shapes!(Avx2: (1, 4), (2, 2), (1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (6, 1));
+/// The kernel for a tile of this shape.
+pub(crate) fn kernel(encoding: Encoding, rows: usize, panels: usize) -> Kernel {
+    select_kernel!(
+        Avx2,
+        encoding,
+        (rows, panels),
+        [
+            (1, 4),
+            (2, 2),
+            (1, 1),
+            (2, 1),
+            (3, 1),
+            (4, 1),
+            (5, 1),
+            (6, 1)
+        ]
+    )
+}
 
-/// The most rows of a tile, and its panels, in a product of this many rows.
-pub fn tile_shape(rows: usize) -> (usize, usize) {
+/// The most rows of a tile, and its panels, in a matmul of this many rows.
+pub(crate) fn tile_shape(rows: usize) -> (usize, usize) {
     match rows {
         1 => (1, 4),
         2 => (2, 2),
@@ -21,6 +41,7 @@ pub fn tile_shape(rows: usize) -> (usize, usize) {
     }
 }
 
+/// An array of an expression's values for the two halves of a panel, with no closure to inline.
 macro_rules! halves {
     ($half:ident => $value:expr) => {
         [
@@ -36,9 +57,13 @@ macro_rules! halves {
     };
 }
 
+/// [`peak::spin`] with this instruction set.
+///
+/// # Safety
+/// The CPU must have the instruction set.
 #[target_feature(enable = "avx2,fma,f16c")]
-pub unsafe fn spin(arithmetic: Arithmetic, steps: usize) -> usize {
-    super::peak::spin::<Avx2, 6>(arithmetic, steps)
+pub(crate) unsafe fn spin(arithmetic: Arithmetic, steps: usize) -> usize {
+    peak::spin::<Avx2, 6>(arithmetic, steps)
 }
 
 impl Vectors for Avx2 {
@@ -47,12 +72,12 @@ impl Vectors for Avx2 {
     type Pairs = [__m256i; 2];
 
     #[target_feature(enable = "avx2,fma,f16c")]
-    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(
-        of: &Operands,
-        at: &Tile,
+    unsafe fn compute_tile<const ENCODING: u8, const ROWS: usize, const PANELS: usize>(
+        operands: &Operands,
+        tile: &Tile,
         sums: &mut Sums,
     ) {
-        super::tile::<Self, CELLS, ROWS, PANELS>(of, at, sums);
+        kernels::compute_tile::<Self, ENCODING, ROWS, PANELS>(operands, tile, sums);
     }
 
     #[inline(always)]
@@ -98,9 +123,14 @@ impl Vectors for Avx2 {
     unsafe fn pairs<const BITS: usize>(quad: *const u8, place: usize) -> Self::Pairs {
         halves!(half => match BITS {
             16 => _mm256_loadu_si256(quad.add(place * 4 * PANEL + 32 * half).cast()),
-            8 => _mm256_cvtepi8_epi16(_mm_loadu_si128(quad.add(place * 2 * PANEL + 16 * half).cast())),
+            8 => {
+                let bytes = _mm_loadu_si128(quad.add(place * 2 * PANEL + 16 * half).cast());
+                _mm256_cvtepi8_epi16(bytes)
+            }
             _ => {
-                let (words, to_top) = (_mm256_loadu_si256(quad.add(32 * half).cast()), 12 - 4 * place as i32);
+                // Shifting a nibble to the top of its word and back extends its sign.
+                let words = _mm256_loadu_si256(quad.add(32 * half).cast());
+                let to_top = 12 - 4 * place as i32;
                 _mm256_srai_epi16::<12>(_mm256_sll_epi16(words, _mm_cvtsi32_si128(to_top)))
             }
         })
@@ -132,8 +162,8 @@ impl Vectors for Avx2 {
     }
 }
 
-/// A full tile needs every register. The assembly is not marked `pure`, so that the compiler cannot move any work across
-/// it and spill a sum to make room.
+/// [`Vectors::add_dot_at`] in assembly, since a full tile needs every register. The assembly is not
+/// marked `pure`, so that the compiler cannot move any work across it and spill a sum to make room.
 ///
 /// # Safety
 /// The word `offset + PAIR` of the row must be readable.
@@ -166,12 +196,12 @@ unsafe fn accumulate_at<const PAIR: usize>(
     [low, high]
 }
 
-/// Two instructions that the compiler cannot part. Left free, it makes all of a block's products first and spills them
-/// to the stack.
+/// Adds a dot product of pairs to `sum`. This is assembly so that the compiler cannot part the two
+/// instructions: it would do all of a block's multiplications first, and spill them to the stack.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn accumulate(mut sum: __m256i, weights: __m256i, inputs: __m256i) -> __m256i {
-    // SAFETY: it touches only its operands.
+    // SAFETY: the assembly touches only its operands.
     unsafe {
         std::arch::asm!(
             "vpmaddwd {term}, {weights}, {inputs}",

@@ -1,31 +1,64 @@
 //! AVX-512, with or without VNNI: a panel is one vector wide. It gives the same bits as AVX2.
 //!
-//! The BF16 dot product is left out: it is no faster than the 16-bit integer one, and rounds its inputs to 8 bits.
+//! The BF16 dot product is left out: it is no faster than the 16-bit integer one, and rounds its
+//! inputs to 8 bits.
 
 // Each method is a few intrinsics, whose conditions are those of the trait.
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use std::arch::x86_64::*;
 
-use super::{Operands, PANEL, Sums, Tile, Vectors};
-use crate::limits::Arithmetic;
+use super::kernels::{self, select_kernel};
+use super::peak;
+use super::vectors::Vectors;
+use crate::matmul::kernel::{Arithmetic, Kernel, Operands, Sums, Tile};
+use crate::matmul::layout::{Encoding, PANEL};
 
-pub struct Avx512<const VNNI: bool>;
+struct Avx512<const VNNI: bool>;
 
-super::tile_shapes!(Avx512<VNNI>:
-    (1, 4), (2, 4), (3, 4), (4, 4),
-    (1, 2), (2, 2), (3, 2), (4, 2), (5, 2), (6, 2), (7, 2), (8, 2),
-    (1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (6, 1), (7, 1), (8, 1)
-);
+/// The kernel for a tile of this shape.
+pub(crate) fn kernel<const VNNI: bool>(encoding: Encoding, rows: usize, panels: usize) -> Kernel {
+    select_kernel!(
+        Avx512<VNNI>,
+        encoding,
+        (rows, panels),
+        [
+            (1, 4),
+            (2, 4),
+            (3, 4),
+            (4, 4),
+            (1, 2),
+            (2, 2),
+            (3, 2),
+            (4, 2),
+            (5, 2),
+            (6, 2),
+            (7, 2),
+            (8, 2),
+            (1, 1),
+            (2, 1),
+            (3, 1),
+            (4, 1),
+            (5, 1),
+            (6, 1),
+            (7, 1),
+            (8, 1)
+        ]
+    )
+}
 
-/// The most rows of a tile, and its panels, in a product of this many rows.
-pub fn tile_shape(rows: usize) -> (usize, usize) {
+/// The most rows of a tile, and its panels, in a matmul of this many rows.
+pub(crate) fn tile_shape(rows: usize) -> (usize, usize) {
     if rows <= 4 { (4, 4) } else { (8, 2) }
 }
 
+/// [`peak::spin`] with this instruction set.
+///
+/// # Safety
+/// The CPU must have the instruction set.
 #[target_feature(enable = "avx512f,avx512bw")]
-pub unsafe fn spin<const VNNI: bool>(arithmetic: Arithmetic, steps: usize) -> usize {
-    super::peak::spin::<Avx512<VNNI>, 16>(arithmetic, steps)
+pub(crate) unsafe fn spin<const VNNI: bool>(arithmetic: Arithmetic, steps: usize) -> usize {
+    peak::spin::<Avx512<VNNI>, 16>(arithmetic, steps)
 }
 
 impl<const VNNI: bool> Vectors for Avx512<VNNI> {
@@ -34,12 +67,12 @@ impl<const VNNI: bool> Vectors for Avx512<VNNI> {
     type Pairs = __m512i;
 
     #[target_feature(enable = "avx512f,avx512bw")]
-    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(
-        of: &Operands,
-        at: &Tile,
+    unsafe fn compute_tile<const ENCODING: u8, const ROWS: usize, const PANELS: usize>(
+        operands: &Operands,
+        tile: &Tile,
         sums: &mut Sums,
     ) {
-        super::tile::<Self, CELLS, ROWS, PANELS>(of, at, sums);
+        kernels::compute_tile::<Self, ENCODING, ROWS, PANELS>(operands, tile, sums);
     }
 
     #[inline(always)]
@@ -112,12 +145,12 @@ impl<const VNNI: bool> Vectors for Avx512<VNNI> {
     }
 }
 
-/// Two instructions that the compiler cannot part. Left free, it makes all of a block's products first and spills them
-/// to the stack.
+/// Adds a dot product of pairs to `sum`. This is assembly so that the compiler cannot part the two
+/// instructions: it would do all of a block's multiplications first, and spill them to the stack.
 #[inline]
 #[target_feature(enable = "avx512f,avx512bw")]
 fn accumulate(mut sum: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
-    // SAFETY: it touches only its operands.
+    // SAFETY: the assembly touches only its operands.
     unsafe {
         std::arch::asm!(
             "vpmaddwd {term}, {weights}, {inputs}",
@@ -132,14 +165,15 @@ fn accumulate(mut sum: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
     sum
 }
 
-/// The compiler would split the intrinsic into a product and a sum, which is a quarter slower.
+/// As [`accumulate`], in one instruction. The compiler would split the intrinsic into a
+/// multiplication and an addition, which is a quarter slower.
 ///
 /// # Safety
 /// The CPU must have VNNI.
 #[inline]
 #[target_feature(enable = "avx512f,avx512bw")]
 unsafe fn accumulate_with_vnni(mut sum: __m512i, weights: __m512i, inputs: __m512i) -> __m512i {
-    // SAFETY: it touches only its operands.
+    // SAFETY: the assembly touches only its operands.
     unsafe {
         std::arch::asm!(
             "vpdpwssd {}, {}, {}",

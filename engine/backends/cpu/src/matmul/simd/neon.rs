@@ -6,15 +6,26 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use super::{Operands, PANEL, Sums, Tile, Vectors};
-use crate::limits::Arithmetic;
+use super::kernels::{self, select_kernel};
+use super::peak;
+use super::vectors::{Vectors, map_inline};
+use crate::matmul::kernel::{Arithmetic, Kernel, Operands, Sums, Tile};
+use crate::matmul::layout::{Encoding, PANEL};
 
 struct Neon;
 
-super::tile_shapes!(Neon: (1, 4), (2, 2), (1, 1), (2, 1), (3, 1), (4, 1));
+/// The kernel for a tile of this shape.
+pub(crate) fn kernel(encoding: Encoding, rows: usize, panels: usize) -> Kernel {
+    select_kernel!(
+        Neon,
+        encoding,
+        (rows, panels),
+        [(1, 4), (2, 2), (1, 1), (2, 1), (3, 1), (4, 1)]
+    )
+}
 
-/// The most rows of a tile, and its panels, in a product of this many rows.
-pub fn tile_shape(rows: usize) -> (usize, usize) {
+/// The most rows of a tile, and its panels, in a matmul of this many rows.
+pub(crate) fn tile_shape(rows: usize) -> (usize, usize) {
     match rows {
         1 => (1, 4),
         2 => (2, 2),
@@ -22,6 +33,7 @@ pub fn tile_shape(rows: usize) -> (usize, usize) {
     }
 }
 
+/// An array of an expression's values for the four quarters of a panel, with no closure to inline.
 macro_rules! quarters {
     ($at:ident => $value:expr) => {
         [
@@ -45,9 +57,13 @@ macro_rules! quarters {
     };
 }
 
+/// [`peak::spin`] with this instruction set.
+///
+/// # Safety
+/// The CPU must have the instruction set.
 #[target_feature(enable = "dotprod")]
-pub unsafe fn spin(arithmetic: Arithmetic, steps: usize) -> usize {
-    super::peak::spin::<Neon, 6>(arithmetic, steps)
+pub(crate) unsafe fn spin(arithmetic: Arithmetic, steps: usize) -> usize {
+    peak::spin::<Neon, 6>(arithmetic, steps)
 }
 
 impl Vectors for Neon {
@@ -57,12 +73,12 @@ impl Vectors for Neon {
     type Pairs = [int16x8x2_t; 2];
 
     #[target_feature(enable = "dotprod")]
-    unsafe fn tile<const CELLS: u8, const ROWS: usize, const PANELS: usize>(
-        of: &Operands,
-        at: &Tile,
+    unsafe fn compute_tile<const ENCODING: u8, const ROWS: usize, const PANELS: usize>(
+        operands: &Operands,
+        tile: &Tile,
         sums: &mut Sums,
     ) {
-        super::tile::<Self, CELLS, ROWS, PANELS>(of, at, sums);
+        kernels::compute_tile::<Self, ENCODING, ROWS, PANELS>(operands, tile, sums);
     }
 
     #[inline(always)]
@@ -82,7 +98,10 @@ impl Vectors for Neon {
 
     #[inline(always)]
     unsafe fn load_bf16(at: *const u8) -> Self::Floats {
-        quarters!(quarter => vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(at.add(8 * quarter).cast()))))
+        quarters!(quarter => {
+            let halves = vld1_u16(at.add(8 * quarter).cast());
+            vreinterpretq_f32_u32(vshll_n_u16::<16>(halves))
+        })
     }
 
     #[inline(always)]
@@ -102,13 +121,12 @@ impl Vectors for Neon {
 
     #[inline(always)]
     unsafe fn pairs<const BITS: usize>(quad: *const u8, place: usize) -> Self::Pairs {
-        super::each([0, 1], |half| match BITS {
+        map_inline([0, 1], |half| match BITS {
             16 => vld2q_s16(quad.add(place * 4 * PANEL + 32 * half).cast()),
             4 => {
-                let (words, to_top) = (
-                    vld2q_s16(quad.add(32 * half).cast()),
-                    vdupq_n_s16(12 - 4 * place as i16),
-                );
+                // Shifting a nibble to the top of its word and back extends its sign.
+                let words = vld2q_s16(quad.add(32 * half).cast());
+                let to_top = vdupq_n_s16(12 - 4 * place as i16);
                 let nibble = |words| vshrq_n_s16::<12>(vshlq_s16(words, to_top));
                 int16x8x2_t(nibble(words.0), nibble(words.1))
             }
@@ -131,12 +149,16 @@ impl Vectors for Neon {
         let inputs = vreinterpret_s16_u32(vdup_n_u32(inputs));
         quarters!(quarter => {
             let int16x8x2_t(first, second) = weights[quarter / 2];
-            let part = |weights| if quarter % 2 == 0 { vget_low_s16(weights) } else { vget_high_s16(weights) };
-            vmlal_lane_s16::<1>(vmlal_lane_s16::<0>(sum[quarter], part(first), inputs), part(second), inputs)
+            let part = |weights| {
+                if quarter % 2 == 0 { vget_low_s16(weights) } else { vget_high_s16(weights) }
+            };
+            let with_first = vmlal_lane_s16::<0>(sum[quarter], part(first), inputs);
+            vmlal_lane_s16::<1>(with_first, part(second), inputs)
         })
     }
 
-    /// `sdot` multiplies bytes, so each level is split into two signed ones. That is still twice as fast as widening.
+    /// `sdot` multiplies bytes, so each level is split into two signed ones. That is still twice as
+    /// fast as widening.
     #[inline(always)]
     unsafe fn q8_sums<const ROWS: usize, const PANELS: usize>(
         weights: [*const u8; PANELS],
@@ -145,10 +167,12 @@ impl Vectors for Neon {
         let mut exact = [[Self::zeros(); PANELS]; ROWS];
         for panel in 0..PANELS {
             for run in 0..2 {
-                // By quarter of the outputs and then by four inputs, which two pairs make.
+                // The weights, by quarter of the outputs and then by four inputs (two pairs).
                 let fours = quarters!(quarter => quarters!(four => {
-                    let at = weights[panel].add((8 * run + 2 * four) * 2 * PANEL + quarter / 2 * PANEL);
-                    let (first, second) = (vld1q_s16(at.cast()), vld1q_s16(at.add(2 * PANEL).cast()));
+                    let pair = 8 * run + 2 * four;
+                    let at = weights[panel].add(pair * 2 * PANEL + quarter / 2 * PANEL);
+                    let first = vld1q_s16(at.cast());
+                    let second = vld1q_s16(at.add(2 * PANEL).cast());
                     vreinterpretq_s8_s16(match quarter % 2 {
                         0 => vzip1q_s16(first, second),
                         _ => vzip2q_s16(first, second),
@@ -169,7 +193,7 @@ impl Vectors for Neon {
     }
 }
 
-/// Four outputs' sums over 16 inputs. The intrinsic is not stable.
+/// Four outputs' sums over 16 inputs. This is assembly because the intrinsic is not stable.
 #[inline]
 #[target_feature(enable = "dotprod")]
 unsafe fn dots(mut sum: int32x4_t, weights: [int8x16_t; 4], inputs: int8x16_t) -> int32x4_t {
@@ -189,9 +213,15 @@ unsafe fn dots(mut sum: int32x4_t, weights: [int8x16_t; 4], inputs: int8x16_t) -
     sum
 }
 
+/// Converts the bits of four f16 values to f32.
 #[inline(always)]
 unsafe fn widen_f16(halves: uint16x4_t) -> float32x4_t {
     let floats;
-    asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) floats, in(vreg) halves, options(pure, nomem, nostack, preserves_flags));
+    asm!(
+        "fcvtl {:v}.4s, {:v}.4h",
+        lateout(vreg) floats,
+        in(vreg) halves,
+        options(pure, nomem, nostack, preserves_flags),
+    );
     floats
 }

@@ -2,19 +2,25 @@
 
 use std::hint::black_box;
 
-use super::{PANEL, Vectors};
-use crate::limits::Arithmetic;
+use super::vectors::Vectors;
+use crate::matmul::kernel::Arithmetic;
+use crate::matmul::layout::PANEL;
 
-/// Gives the operations that it did. `CHAINS` must hide the instructions' latency, and fit in the registers.
+/// Multiplies for `steps` rounds, and returns the number of operations. `CHAINS` independent sums
+/// must hide the instructions' latency, and fit in the registers.
 ///
 /// # Safety
 /// The CPU must have the set's instructions.
 #[inline(always)]
-pub unsafe fn spin<V: Vectors, const CHAINS: usize>(arithmetic: Arithmetic, steps: usize) -> usize {
+pub(crate) unsafe fn spin<V: Vectors, const CHAINS: usize>(
+    arithmetic: Arithmetic,
+    steps: usize,
+) -> usize {
     // SAFETY: the caller's promise, and the array holds a pair of weights for each output.
     unsafe {
         if arithmetic == Arithmetic::F32 {
-            let (mut sums, factor) = (black_box([V::splat(1.0); CHAINS]), V::splat(black_box(0.5)));
+            let mut sums = black_box([V::splat(1.0); CHAINS]);
+            let factor = V::splat(black_box(0.5));
             for _ in 0..steps {
                 for chain in 0..CHAINS {
                     sums[chain] = V::multiply_add(factor, factor, sums[chain]);
@@ -23,7 +29,8 @@ pub unsafe fn spin<V: Vectors, const CHAINS: usize>(arithmetic: Arithmetic, step
             black_box(sums);
             return 2 * steps * CHAINS * PANEL;
         }
-        let (mut sums, inputs) = (black_box([V::zeros(); CHAINS]), black_box(1));
+        let mut sums = black_box([V::zeros(); CHAINS]);
+        let inputs = black_box(1);
         let weights = V::pairs::<16>(black_box([1u32; PANEL]).as_ptr().cast(), 0);
         for _ in 0..steps {
             for chain in 0..CHAINS {
