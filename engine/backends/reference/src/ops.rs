@@ -1,47 +1,48 @@
-//! The stateless ops, on `[rows, channels]` tensors. Ids are `i64`.
+//! The stateless ops, on `[rows, channels]` tensors. Ids are `i64`. [`plugin_api::op::Op`] defines
+//! each op.
 
-use candle_core::{D, DType, Device, Result, Tensor, bail};
+use candle_core::{DType, Device, Result, Tensor, bail};
 use plugin_api::op::{
-    Attention, Axis, Binary, Conv1d, Edge, Norm, Reduction, Regroup, RopeStyle, RowSelection, Unary,
+    Axis, Binary, Conv1d, Edge, Norm, Reduction, Regroup, RopeStyle, RowSelection, Unary,
 };
 
-pub fn gather(tables: &[&Tensor], ids: &Tensor) -> Result<Tensor> {
-    let row = |ids: Vec<i64>| {
+use crate::convert::indices;
+
+pub(crate) fn gather(tables: &[&Tensor], ids: &Tensor) -> Result<Tensor> {
+    let mut rows = Vec::new();
+    for ids in ids.to_vec2::<i64>()? {
         let mut sum = Tensor::zeros(tables[0].dim(1)?, DType::F32, &Device::Cpu)?;
-        for (table, id) in tables.iter().zip(ids).filter(|(_, id)| *id != -1) {
-            if !(0..table.dim(0)? as i64).contains(&id) {
-                bail!("id {id} is outside a table of {} rows", table.dim(0)?);
+        for (table, id) in tables.iter().zip(ids) {
+            // An id of -1 adds nothing.
+            if id == -1 {
+                continue;
+            }
+            let entries = table.dim(0)?;
+            if !(0..entries as i64).contains(&id) {
+                bail!("id {id} is outside a table of {entries} rows");
             }
             sum = (sum + table.get(id as usize)?)?;
         }
-        Ok(sum)
-    };
-    Tensor::stack(
-        &ids.to_vec2()?
-            .into_iter()
-            .map(row)
-            .collect::<Result<Vec<_>>>()?,
-        0,
-    )
+        rows.push(sum);
+    }
+    Tensor::stack(&rows, 0)
 }
 
-pub fn biased(x: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
+pub(crate) fn add_bias(x: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
     match bias {
         Some(bias) => x.broadcast_add(&bias),
         None => Ok(x),
     }
 }
 
-pub fn conv(x: &Tensor, weight: &Tensor, conv: &Conv1d) -> Result<Tensor> {
-    x.t()?
-        .contiguous()?
-        .unsqueeze(0)?
-        .conv1d(weight, 0, conv.stride, conv.dilation, conv.groups)?
-        .squeeze(0)?
-        .t()
+pub(crate) fn conv(x: &Tensor, weight: &Tensor, conv: &Conv1d) -> Result<Tensor> {
+    // Candle convolves `[batch, channel, row]`.
+    let batch = x.t()?.contiguous()?.unsqueeze(0)?;
+    let y = batch.conv1d(weight, 0, conv.stride, conv.dilation, conv.groups)?;
+    y.squeeze(0)?.t()
 }
 
-pub fn norm(
+pub(crate) fn norm(
     x: &Tensor,
     norm: &Norm,
     weight: Option<Tensor>,
@@ -51,14 +52,15 @@ pub fn norm(
     if norm.centred {
         runs = runs.broadcast_sub(&runs.mean_keepdim(1)?)?;
     }
-    runs = runs.broadcast_div(&(runs.sqr()?.mean_keepdim(1)? + f64::from(norm.eps))?.sqrt()?)?;
+    let variance = runs.sqr()?.mean_keepdim(1)?;
+    runs = runs.broadcast_div(&(variance + f64::from(norm.eps))?.sqrt()?)?;
     if let Some(weight) = weight {
         runs = runs.broadcast_mul(&weight)?;
     }
-    biased(runs, bias)?.reshape(x.shape())
+    add_bias(runs, bias)?.reshape(x.shape())
 }
 
-pub fn unary(function: Unary, x: &Tensor) -> Result<Tensor> {
+pub(crate) fn unary(function: Unary, x: &Tensor) -> Result<Tensor> {
     match function {
         Unary::Silu => x.silu(),
         Unary::Gelu => x.gelu_erf(),
@@ -76,7 +78,7 @@ pub fn unary(function: Unary, x: &Tensor) -> Result<Tensor> {
     }
 }
 
-pub fn binary(function: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+pub(crate) fn binary(function: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     match function {
         Binary::Add => a.broadcast_add(b),
         Binary::Sub => a.broadcast_sub(b),
@@ -85,11 +87,25 @@ pub fn binary(function: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     }
 }
 
-fn indices(values: impl IntoIterator<Item = usize>) -> Result<Tensor> {
-    Tensor::from_iter(values.into_iter().map(|index| index as u32), &Device::Cpu)
+pub(crate) fn glu(function: Unary, x: &Tensor) -> Result<Tensor> {
+    let halves = x.chunk(2, 1)?;
+    unary(function, &halves[0])? * &halves[1]
 }
 
-pub fn angles(positions: &Tensor, frequencies: &Tensor, columns: &[usize]) -> Result<Tensor> {
+pub(crate) fn snake(x: &Tensor, frequency: &Tensor, gain: &Tensor) -> Result<Tensor> {
+    let sines = x.broadcast_mul(frequency)?.sin()?;
+    x + sines.sqr()?.broadcast_mul(gain)?
+}
+
+pub(crate) fn positions(start: usize, rows: usize) -> Result<Tensor> {
+    Tensor::arange(start as i64, (start + rows) as i64, &Device::Cpu)?.unsqueeze(1)
+}
+
+pub(crate) fn angles(
+    positions: &Tensor,
+    frequencies: &Tensor,
+    columns: &[usize],
+) -> Result<Tensor> {
     let positions = positions
         .index_select(&indices(columns.iter().copied())?, 1)?
         .to_dtype(DType::F32)?;
@@ -97,106 +113,45 @@ pub fn angles(positions: &Tensor, frequencies: &Tensor, columns: &[usize]) -> Re
     Tensor::cat(&[angles.cos()?, angles.sin()?], 1)
 }
 
-pub fn rope(x: &Tensor, angles: &Tensor, heads: usize, pairing: RopeStyle) -> Result<Tensor> {
-    let ((rows, channels), pairs) = (x.dims2()?, angles.dim(1)? / 2);
-    let span = 2 * pairs * heads;
+pub(crate) fn rope(
+    x: &Tensor,
+    angles: &Tensor,
+    heads: usize,
+    pairing: RopeStyle,
+) -> Result<Tensor> {
+    let (rows, channels) = x.dims2()?;
+    let pairs = angles.dim(1)? / 2;
+    let rotated_width = 2 * pairs * heads;
     let (shape, axis) = match pairing {
         RopeStyle::Halves => ((rows, heads, 2, pairs), 2),
         RopeStyle::Adjacent => ((rows, heads, pairs, 2), 3),
     };
-    let turned = x.narrow(1, 0, span)?.reshape(shape)?;
-    let (a, b) = (turned.get_on_dim(axis, 0)?, turned.get_on_dim(axis, 1)?);
-    let (cos, sin) = (
-        angles.narrow(1, 0, pairs)?.unsqueeze(1)?,
-        angles.narrow(1, pairs, pairs)?.unsqueeze(1)?,
-    );
+    let rotated = x.narrow(1, 0, rotated_width)?.reshape(shape)?;
+    let a = rotated.get_on_dim(axis, 0)?;
+    let b = rotated.get_on_dim(axis, 1)?;
+    let cos = angles.narrow(1, 0, pairs)?.unsqueeze(1)?;
+    let sin = angles.narrow(1, pairs, pairs)?.unsqueeze(1)?;
     let first = (a.broadcast_mul(&cos)? - b.broadcast_mul(&sin)?)?;
     let second = (b.broadcast_mul(&cos)? + a.broadcast_mul(&sin)?)?;
-    let turned = Tensor::stack(&[first, second], axis)?.reshape((rows, span))?;
-    if span == channels {
-        Ok(turned)
+    let rotated = Tensor::stack(&[first, second], axis)?.reshape((rows, rotated_width))?;
+    if rotated_width == channels {
+        Ok(rotated)
     } else {
-        Tensor::cat(&[turned, x.narrow(1, span, channels - span)?], 1)
+        Tensor::cat(
+            &[
+                rotated,
+                x.narrow(1, rotated_width, channels - rotated_width)?,
+            ],
+            1,
+        )
     }
 }
 
-/// `[query, key, channel]`: the row of a relative table for each pair of positions, or zeros outside its window.
-fn by_distance(table: &Tensor, rows: usize) -> Result<Tensor> {
-    let entries = table.dim(0)?;
-    let entry_of = |query: usize, key: usize| {
-        (key + entries / 2)
-            .checked_sub(query)
-            .unwrap_or(entries)
-            .min(entries)
+pub(crate) fn reduce(x: &Tensor, how: Reduction, over: Axis) -> Result<Tensor> {
+    let axis = match over {
+        Axis::Rows => 0,
+        Axis::Channels => 1,
     };
-    let pairs = (0..rows).flat_map(|query| (0..rows).map(move |key| entry_of(query, key)));
-    table
-        .pad_with_zeros(0, 0, 1)?
-        .index_select(&indices(pairs)?, 0)?
-        .reshape((rows, rows, ()))
-}
-
-/// `[head, query, a] × [query, a, b]`: each query has a matrix of its own.
-fn matmul_by_query(x: &Tensor, matrices: &Tensor) -> Result<Tensor> {
-    x.transpose(0, 1)?
-        .contiguous()?
-        .matmul(&matrices.contiguous()?)?
-        .transpose(0, 1)
-}
-
-/// The queries are the last rows of the keys' positions. `relative` has the tables for the keys and for the values.
-pub fn attention(
-    q: &Tensor,
-    k: &Tensor,
-    v: &Tensor,
-    attention: &Attention,
-    relative: Option<[&Tensor; 2]>,
-) -> Result<Tensor> {
-    let (rows, total, size) = (q.dim(0)?, k.dim(0)?, attention.head_size);
-    let (heads, group) = (q.dim(1)? / size, q.dim(1)? / k.dim(1)?);
-    let by_head = |x: &Tensor| {
-        x.reshape((x.dim(0)?, (), size))?
-            .transpose(0, 1)?
-            .contiguous()
-    };
-    let key_head = indices((0..heads).map(|head| head / group))?;
-    let (k, v) = (
-        by_head(k)?.index_select(&key_head, 0)?,
-        by_head(v)?.index_select(&key_head, 0)?,
-    );
-
-    let sight = attention.sight;
-    let visible = |query: usize, key: usize| {
-        let (query, key) = (query / sight.block, key / sight.block);
-        sight.back.is_none_or(|back| key + back >= query)
-            && sight.ahead.is_none_or(|ahead| key <= query + ahead)
-    };
-    let mask =
-        (total - rows..total).flat_map(|query| (0..total).map(move |key| visible(query, key)));
-    let mask = mask
-        .map(|visible| if visible { 0.0 } else { f32::NEG_INFINITY })
-        .collect();
-    let mask = Tensor::from_vec(mask, (rows, total), &Device::Cpu)?;
-
-    let queries = by_head(q)?;
-    let mut scores = queries.matmul(&k.t()?)?;
-    if let Some([keys, _]) = relative {
-        scores = (scores + matmul_by_query(&queries, &by_distance(keys, rows)?.t()?)?)?;
-    }
-    let scores = (scores * f64::from(attention.scale))?.broadcast_add(&mask)?;
-    let weights = scores
-        .broadcast_sub(&scores.max_keepdim(D::Minus1)?)?
-        .exp()?;
-    let weights = weights.broadcast_div(&weights.sum_keepdim(D::Minus1)?)?;
-    let mut attended = weights.matmul(&v)?;
-    if let Some([_, values]) = relative {
-        attended = (attended + matmul_by_query(&weights, &by_distance(values, rows)?)?)?;
-    }
-    attended.transpose(0, 1)?.reshape(q.shape())
-}
-
-pub fn reduce(x: &Tensor, how: Reduction, over: Axis) -> Result<Tensor> {
-    let axis = usize::from(over == Axis::Channels);
     match how {
         Reduction::Sum => x.sum_keepdim(axis),
         Reduction::Mean => x.mean_keepdim(axis),
@@ -205,31 +160,32 @@ pub fn reduce(x: &Tensor, how: Reduction, over: Axis) -> Result<Tensor> {
     }
 }
 
-pub fn concat(parts: &[&Tensor]) -> Result<Tensor> {
-    let repeated = parts.iter().map(|part| {
-        part.broadcast_as((parts[0].dim(0)?, part.dim(1)?))?
-            .contiguous()
-    });
-    Tensor::cat(&repeated.collect::<Result<Vec<_>>>()?, 1)
+pub(crate) fn concat(parts: &[&Tensor]) -> Result<Tensor> {
+    let rows = parts[0].dim(0)?;
+    let mut repeated = Vec::new();
+    for part in parts {
+        repeated.push(part.broadcast_as((rows, part.dim(1)?))?.contiguous()?);
+    }
+    Tensor::cat(&repeated, 1)
 }
 
-pub fn pad_rows(x: &Tensor, before: usize, after: usize, edge: Edge) -> Result<Tensor> {
+pub(crate) fn pad_rows(x: &Tensor, before: usize, after: usize, edge: Edge) -> Result<Tensor> {
     let rows = x.dim(0)?;
     match edge {
         Edge::Zeros => x.pad_with_zeros(0, before, after),
         Edge::Replicate => x.pad_with_same(0, before, after),
         Edge::Reflect => {
-            let order = (1..=before)
-                .rev()
-                .chain(0..rows)
-                .chain((rows - 1 - after..rows - 1).rev());
+            let mirror_before = (1..=before).rev();
+            let mirror_after = (rows - 1 - after..rows - 1).rev();
+            let order = mirror_before.chain(0..rows).chain(mirror_after);
             x.index_select(&indices(order)?, 0)
         }
     }
 }
 
-pub fn regroup(x: &Tensor, regroup: &Regroup) -> Result<Tensor> {
-    let (channels, factor) = (x.dim(1)?, regroup.factor);
+pub(crate) fn regroup(x: &Tensor, regroup: &Regroup) -> Result<Tensor> {
+    let channels = x.dim(1)?;
+    let factor = regroup.factor;
     match (regroup.to, regroup.channel_major) {
         (Axis::Rows, false) => x.reshape(((), channels / factor)),
         (Axis::Rows, true) => x
@@ -244,8 +200,8 @@ pub fn regroup(x: &Tensor, regroup: &Regroup) -> Result<Tensor> {
     }
 }
 
-pub fn take_rows(x: &Tensor, take: RowSelection) -> Result<Tensor> {
-    match take {
+pub(crate) fn take_rows(x: &Tensor, selection: RowSelection) -> Result<Tensor> {
+    match selection {
         RowSelection::Last => x.narrow(0, x.dim(0)? - 1, 1),
         RowSelection::Trim { start, end } => x.narrow(0, start, x.dim(0)? - start - end),
     }
