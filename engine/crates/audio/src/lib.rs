@@ -1,19 +1,20 @@
-//! Everything between a model's mono samples and the bytes that a client gets.
+//! Mono audio, from a client's file to a model and from a model to a client's bytes.
+//!
+//! - [`decode`] reads an uploaded file, and resamples it for a model.
+//! - [`Stretcher`] changes the speed of a reply, and [`Encoder`] turns a reply into a [`Format`].
+//! - [`median_pitch`] and [`playback`] measure a voice and a stream.
 
-mod codec;
+#![warn(missing_docs)]
+
 pub mod decode;
-mod encoder;
-mod format;
+mod encode;
 mod pitch;
 pub mod playback;
 mod resample;
-mod signal;
 mod stretch;
 #[cfg(test)]
-mod tests;
+mod test_signals;
 
-pub use codec::wav::{pcm16, wav_file};
-pub use encoder::{Encoder, Ending};
-pub use format::Format;
+pub use encode::{Encoder, Ending, Format, pcm16, wav_file};
 pub use pitch::median_pitch;
 pub use stretch::Stretcher;

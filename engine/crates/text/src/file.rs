@@ -1,55 +1,33 @@
-//! Text files as editors save them.
+//! Reads text files as editors save them.
 
 use std::io::{Error, ErrorKind, Result};
 use std::path::Path;
 
+const NO_BREAK_SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];
+
+/// Reads a whole file, and decodes it with [`decode`].
 pub fn read(path: &Path) -> Result<String> {
     decode(&std::fs::read(path)?)
 }
 
-/// UTF-8, or UTF-16 with a byte order mark. The mark is dropped, and every line end becomes `\n`.
+/// Decodes UTF-8, or UTF-16 that starts with a byte order mark.
+///
+/// The mark is dropped, and every line end becomes `\n`. Malformed text is an error.
 pub fn decode(bytes: &[u8]) -> Result<String> {
-    let invalid = |problem: String| {
-        Error::new(
-            ErrorKind::InvalidData,
-            format!("{problem}; save it as UTF-8"),
-        )
-    };
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit))
-            .map(|letter| letter.ok())
-            .collect::<Option<String>>();
-        text.filter(|_| odd.is_empty())
-            .ok_or_else(|| invalid("it is damaged UTF-16".into()))
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.into()).map_err(|error| {
-            let line = 1 + bytes[..error.utf8_error().valid_up_to()]
-                .iter()
-                .filter(|&&byte| byte == b'\n')
-                .count();
-            invalid(format!("line {line} is not UTF-8"))
-        })?,
-    };
-    if text.contains('\0') {
-        return Err(invalid(
-            "it holds NUL bytes, so it is binary or in an unmarked encoding".into(),
-        ));
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let message = format!("it is not valid {}; save it as UTF-8", encoding.name());
+        return Err(Error::new(ErrorKind::InvalidData, message));
     }
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// Drops what editors leave behind unseen, and a tokenizer would take as meant: spaces around the text and at the ends
-/// of lines, and no-break spaces in place of plain ones.
+/// Drops the spaces around the text and at the ends of its lines, and makes no-break spaces plain.
+///
+/// Editors leave such spaces behind unseen, and a tokenizer would take them as meant.
 pub fn without_stray_spaces(text: &str) -> String {
     let lines: Vec<_> = text.trim().lines().map(str::trim_end).collect();
-    lines.join("\n").replace(['\u{a0}', '\u{202f}'], " ")
+    lines.join("\n").replace(NO_BREAK_SPACES, " ")
 }
 
 #[cfg(test)]
@@ -58,22 +36,28 @@ mod tests {
 
     #[test]
     fn every_usual_encoding_gives_the_same_text() {
-        let marked = "\u{feff}Grüße\r\n🙂\r";
+        let unmarked = "Grüße\r\n🙂\r";
+        let marked = format!("\u{feff}{unmarked}");
         let little: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let big: Vec<_> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [marked.as_bytes(), &little, &big] {
+        for bytes in [unmarked.as_bytes(), marked.as_bytes(), &little, &big] {
             assert_eq!(decode(bytes).unwrap(), "Grüße\n🙂\n");
         }
     }
 
     #[test]
-    fn other_encodings_are_refused_with_the_cause() {
-        assert!(
-            decode(b"fine\nGr\xfc\xdfe")
-                .unwrap_err()
-                .to_string()
-                .starts_with("line 2 is not UTF-8")
-        );
-        assert!(decode(b"H\0i\0").unwrap_err().to_string().contains("NUL"));
+    fn latin_1_is_refused() {
+        let error = decode(b"fine\nGr\xfc\xdfe").unwrap_err();
+        assert_eq!(error.to_string(), "it is not valid UTF-8; save it as UTF-8");
+    }
+
+    #[test]
+    fn damaged_utf_16_is_refused() {
+        let odd_length: &[u8] = b"\xff\xfeH\0i";
+        let lone_surrogate = b"\xff\xfe\0\xd8";
+        for bytes in [odd_length, lone_surrogate] {
+            let message = decode(bytes).unwrap_err().to_string();
+            assert_eq!(message, "it is not valid UTF-16LE; save it as UTF-8");
+        }
     }
 }

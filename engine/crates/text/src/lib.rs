@@ -1,17 +1,23 @@
-//! From what a user wrote to what a model is asked to speak. Whatever takes text in pieces gives the same result
-//! however the text was cut.
+//! Turns what a user wrote into what a model is asked to speak.
+//!
+//! - [`file`](mod@file) and [`unwrap_lines`] read a document.
+//! - [`Markup`] finds pauses, [`Lexicon`] rewrites words, and [`Segmenter`] cuts the text.
+//! - [`srt`] and [`web_vtt`] write subtitles for the segments.
+//!
+//! Each type that takes text in pieces gives the same result however the text was cut.
 
-mod clauses;
-mod cutter;
+#![warn(missing_docs)]
+
+mod chars;
 pub mod file;
-mod letters;
 mod lexicon;
 mod lines;
 mod markup;
+mod segmenter;
 mod subtitles;
 
-pub use cutter::{Granularity, Segmenter, speaker_tag};
 pub use lexicon::{Lexicon, Rewriter};
 pub use lines::unwrap_lines;
 pub use markup::{Markup, Piece};
+pub use segmenter::{Granularity, Segmenter, speaker_tag};
 pub use subtitles::{Cue, srt, web_vtt};

@@ -1,152 +1,184 @@
-//! Tells the line ends that wrap a paragraph from those that end one.
+//! Tells the line ends that wrap a paragraph from the line ends that finish one.
 
-use crate::letters::{append, is_cjk, is_hangul_syllable};
+use crate::chars::{LINE_ENDS, PARAGRAPH_SEPARATOR, SOFT_HYPHEN, append_spaced, is_cjk, is_wide};
 
-const SOFT_HYPHEN: char = '\u{ad}';
-/// In columns. A longer line that stops in mid-sentence was wrapped, whatever the rest of the file is like.
-const WIDEST_HEADING: usize = 50;
+const FORM_FEED: char = '\u{c}';
+const SENTENCE_ENDS: &str = ".!?…:。｡．！？：।॥؟۔։።។။།";
+/// What may follow the punctuation that ends a sentence.
+const CLOSERS: &str = "\"')]*_”’»“« 」』）";
+/// A line of more columns that stops in mid-sentence was wrapped, whatever the file is like.
+const MAX_HEADING_WIDTH: usize = 50;
+/// No file is taken to be wrapped at fewer columns.
+const MIN_WRAP_WIDTH: usize = 20;
+/// Editors usually wrap at no more columns than this.
+const MAX_USUAL_WRAP_WIDTH: usize = 100;
 
 /// Gives each paragraph as one line with single spaces, and a blank line between paragraphs.
 pub fn unwrap_lines(text: &str) -> String {
-    let lines = lines(text);
-    let layout = Layout::of(&lines);
-    let mut unwrapped = String::new();
-    for (index, line) in lines.iter().enumerate() {
-        match index.checked_sub(1).map(|above| &lines[above]) {
-            Some(above) if !layout.joins(above, line) => unwrapped.extend(["\n\n", &line.text]),
-            Some(above) if above.ends_within_word() => unwrapped += &line.text,
-            _ => append(&mut unwrapped, &line.text),
+    let lines = non_blank_lines(text);
+    let Some(first) = lines.first() else {
+        return String::new();
+    };
+    let layout = Layout::infer(&lines);
+    let mut unwrapped = first.text.clone();
+    for (above, line) in lines.iter().zip(&lines[1..]) {
+        if !layout.is_same_paragraph(above, line) {
+            unwrapped.push_str("\n\n");
+            unwrapped.push_str(&line.text);
+        } else if above.ends_within_word() {
+            unwrapped.push_str(&line.text);
+        } else {
+            append_spaced(&mut unwrapped, &line.text);
         }
     }
     unwrapped.replace(SOFT_HYPHEN, "")
 }
 
 struct Line {
+    /// The words, with single spaces between them.
     text: String,
+    /// The columns before the first word.
     indent: usize,
-    /// In columns, with the indent.
+    /// The columns up to the end of the last word, with the indent.
     width: usize,
     follows_blank: bool,
 }
 
-fn lines(text: &str) -> Vec<Line> {
-    let text = text.replace("\r\n", "\n").replace('\u{2029}', "\n\n");
-    let (mut lines, mut follows_blank) = (Vec::new(), false);
-    for line in text.split(['\n', '\r', '\u{b}', '\u{85}', '\u{2028}']) {
-        let text = Vec::from_iter(line.split_whitespace()).join(" ");
-        if text.is_empty() {
-            // A page may end anywhere in a paragraph.
-            follows_blank |= !line.contains('\u{c}') && !lines.is_empty();
+fn non_blank_lines(text: &str) -> Vec<Line> {
+    let text = text
+        .replace("\r\n", "\n")
+        .replace(PARAGRAPH_SEPARATOR, "\n\n");
+    let mut lines = Vec::new();
+    let mut follows_blank = false;
+    for line in text.split(LINE_ENDS) {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        if words.is_empty() {
+            // A page may end anywhere in a paragraph, so a page break is not a blank line.
+            if !line.contains(FORM_FEED) && !lines.is_empty() {
+                follows_blank = true;
+            }
             continue;
         }
-        let line = line.trim_start_matches('\u{c}').trim_end();
-        let indent = width(&line[..line.len() - line.trim_start().len()]);
+        let line = line.trim_start_matches(FORM_FEED).trim_end();
+        let indent_bytes = line.len() - line.trim_start().len();
         lines.push(Line {
-            text,
-            indent,
-            width: width(line),
-            follows_blank: std::mem::take(&mut follows_blank),
+            text: words.join(" "),
+            indent: columns(&line[..indent_bytes]),
+            width: columns(line),
+            follows_blank,
         });
+        follows_blank = false;
     }
     lines
 }
 
-fn width(text: &str) -> usize {
-    text.chars()
-        .map(|c| {
-            if is_cjk(c) || is_hangul_syllable(c) {
-                2
-            } else {
-                1
-            }
-        })
-        .sum()
+fn columns(text: &str) -> usize {
+    text.chars().map(|c| if is_wide(c) { 2 } else { 1 }).sum()
 }
 
 impl Line {
     fn ends_sentence(&self) -> bool {
-        let bare = self
-            .text
-            .trim_end_matches(|c| "\"')]*_”’»“« 」』）".contains(c));
-        bare.is_empty() || bare.ends_with(|c| ".!?…:。｡．！？：।॥؟۔։።။។།".contains(c))
+        let bare = self.text.trim_end_matches(|c| CLOSERS.contains(c));
+        bare.is_empty() || bare.ends_with(|c| SENTENCE_ENDS.contains(c))
     }
 
     fn ends_within_word(&self) -> bool {
-        let stem = self.text.strip_suffix(['-', '‐', '—']);
-        self.text.ends_with(SOFT_HYPHEN)
-            || stem.is_some_and(|stem| stem.ends_with(char::is_alphanumeric))
+        match self.text.strip_suffix(['-', '‐', '—']) {
+            Some(before_dash) => before_dash.ends_with(char::is_alphanumeric),
+            None => self.text.ends_with(SOFT_HYPHEN),
+        }
     }
 
+    /// The text up to the first place where a line may wrap: a space, or after a CJK character.
     fn first_word(&self) -> &str {
         let word = self.text.split(' ').next().unwrap_or_default();
-        word.char_indices()
-            .find(|&(_, c)| is_cjk(c))
-            .map_or(word, |(at, c)| &word[..at + c.len_utf8()])
+        word.split_inclusive(is_cjk).next().unwrap_or_default()
     }
 
     fn is_list_item(&self) -> bool {
-        let word = self.first_word();
-        let is_number = |number: &str| number.len() < 3 && number.parse::<u8>().is_ok();
-        matches!(word, "-" | "*" | "•") || word.strip_suffix(['.', ')']).is_some_and(is_number)
+        let marker = self.first_word();
+        match marker.strip_suffix(['.', ')']) {
+            Some(number) => number.len() <= 2 && number.parse::<u8>().is_ok(),
+            None => matches!(marker, "-" | "*" | "•"),
+        }
     }
 }
 
+/// What a whole file shows about how its paragraphs are set.
 struct Layout {
-    /// The width at which the file is wrapped, if it is.
-    width: Option<usize>,
+    /// The width at which the file is wrapped, if it is wrapped.
+    wrap_width: Option<usize>,
+    /// The smallest indent.
     margin: usize,
     has_blank_lines: bool,
 }
 
 impl Layout {
-    fn of(lines: &[Line]) -> Self {
-        let mut followed = Vec::from_iter(
-            lines
-                .windows(2)
-                .filter(|pair| !pair[1].follows_blank)
-                .map(|pair| &pair[0]),
-        );
-        followed.sort_by_key(|line| line.width);
-        // Not quite the widest line, which may be an address or a row of a table.
-        let width = followed
-            .get(followed.len() * 9 / 10)
-            .map_or(0, |line| line.width);
-        followed.retain(|line| line.width * 3 >= width * 2);
-        // Wrapping takes no notice of sentences. At a width that editors use, less evidence of it will do.
-        let mid_sentence = followed.iter().filter(|line| !line.ends_sentence()).count();
-        let is_wrapped = mid_sentence * if width <= 100 { 8 } else { 3 } > followed.len();
+    fn infer(lines: &[Line]) -> Self {
         Self {
-            width: Some(width).filter(|&width| is_wrapped && width >= 20),
+            wrap_width: infer_wrap_width(lines),
             margin: lines.iter().map(|line| line.indent).min().unwrap_or(0),
             has_blank_lines: lines.iter().any(|line| line.follows_blank),
         }
     }
 
-    fn joins(&self, above: &Line, line: &Line) -> bool {
-        if line.follows_blank
-            || line.is_list_item() && (above.is_list_item() || above.text.ends_with(':'))
-        {
+    fn is_same_paragraph(&self, above: &Line, line: &Line) -> bool {
+        let is_in_list = line.is_list_item() && (above.is_list_item() || above.text.ends_with(':'));
+        if line.follows_blank || is_in_list {
             return false;
         }
-        let continues = line.text.starts_with(char::is_lowercase);
-        let width_with_word = above.width + 1 + width(line.first_word());
-        // Some editors even out their lines. That is safe to allow for where something else marks the paragraphs.
+        let starts_in_lowercase = line.text.starts_with(char::is_lowercase);
+        let width_with_next_word = above.width + 1 + columns(line.first_word());
+        // Some editors even out their lines, and so wrap a line that is only three quarters full.
+        // That is safe to allow for where something else marks the paragraphs.
         let is_nearly_full = self
-            .width
-            .is_some_and(|width| width_with_word * 4 > width * 3);
+            .wrap_width
+            .is_some_and(|width| width_with_next_word * 4 > width * 3);
         if !above.ends_sentence() {
-            return continues
+            return starts_in_lowercase
                 || is_nearly_full
-                || above.width > WIDEST_HEADING
+                || above.width > MAX_HEADING_WIDTH
                 || above.text.ends_with(SOFT_HYPHEN);
         }
-        let Some(width) = self.width.filter(|width| above.width <= width + width / 4) else {
+
+        let Some(wrap_width) = self.wrap_width else {
             return false;
         };
-        match self.has_blank_lines {
-            _ if continues => true,
-            true => is_nearly_full && line.indent <= above.indent,
-            false => width_with_word > width && line.indent == self.margin,
+        let is_too_wide_to_be_wrapped = above.width > wrap_width + wrap_width / 4;
+        if is_too_wide_to_be_wrapped {
+            return false;
+        }
+        if starts_in_lowercase {
+            return true;
+        }
+        if self.has_blank_lines {
+            is_nearly_full && line.indent <= above.indent
+        } else {
+            width_with_next_word > wrap_width && line.indent == self.margin
         }
     }
+}
+
+fn infer_wrap_width(lines: &[Line]) -> Option<usize> {
+    // Only a line with another line directly below can have been wrapped.
+    let mut candidates: Vec<&Line> = lines
+        .windows(2)
+        .filter(|pair| !pair[1].follows_blank)
+        .map(|pair| &pair[0])
+        .collect();
+    candidates.sort_by_key(|line| line.width);
+    // The 90th percentile passes over the widest lines, which may be addresses or rows of a table.
+    let width = candidates.get(candidates.len() * 9 / 10)?.width;
+    // A line of under two thirds of that width says nothing about wrapping.
+    candidates.retain(|line| line.width * 3 >= width * 2);
+
+    // Wrapping takes no notice of sentences, so a line that stops in mid-sentence is evidence of
+    // wrapping. At a width that editors use, one such line in eight will do.
+    let mid_sentence = candidates
+        .iter()
+        .filter(|line| !line.ends_sentence())
+        .count();
+    let one_in = if width <= MAX_USUAL_WRAP_WIDTH { 8 } else { 3 };
+    let is_wrapped = mid_sentence * one_in > candidates.len();
+    (is_wrapped && width >= MIN_WRAP_WIDTH).then_some(width)
 }

@@ -1,86 +1,111 @@
-//! The times of segments, as SRT and WebVTT.
+//! Writes the times of segments as SRT and WebVTT subtitles.
 
 use std::time::Duration;
 
-/// Shows as nothing.
+/// A character that shows as nothing.
 const WORD_JOINER: char = '\u{2060}';
 
+/// One subtitle.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cue {
+    /// When the text appears, from the start of the audio.
     pub start: Duration,
+    /// When the text disappears. An end before the start is written as the start.
     pub end: Duration,
+    /// Plain text, which is never taken as markup. A cue with blank text is left out.
     pub text: String,
 }
 
-/// SRT has no escapes, so a word joiner goes into whatever a player would take for markup or a time.
+/// Gives a whole SRT file.
+///
+/// SRT has no escapes, so an invisible word joiner goes into whatever a player would take for
+/// markup or for a time.
 pub fn srt(cues: &[Cue]) -> String {
-    let block = |(index, (cue, text)): (usize, (&Cue, String))| {
-        format!(
-            "{}\n{}\n{}\n\n",
-            index + 1,
-            times(cue, ','),
-            without_srt_markup(&text)
-        )
-    };
-    shown(cues).enumerate().map(block).collect()
+    let mut file = String::new();
+    for (index, cue) in visible_cues(cues).enumerate() {
+        let number = index + 1;
+        let times = time_range(&cue, ',');
+        let text = escape_for_srt(&cue.text);
+        file.push_str(&format!("{number}\n{times}\n{text}\n\n"));
+    }
+    file
 }
 
+/// Gives a whole WebVTT file.
 pub fn web_vtt(cues: &[Cue]) -> String {
-    let blocks = shown(cues).map(|(cue, text)| {
-        format!(
-            "{}\n{}\n\n",
-            times(cue, '.'),
-            text.replace('&', "&amp;")
-                .replace('<', "&lt;")
-                .replace('>', "&gt;")
-        )
-    });
-    std::iter::once("WEBVTT\n\n".to_owned())
-        .chain(blocks)
-        .collect()
+    let mut file = String::from("WEBVTT\n\n");
+    for cue in visible_cues(cues) {
+        let times = time_range(&cue, '.');
+        let text = escape_for_web_vtt(&cue.text);
+        file.push_str(&format!("{times}\n{text}\n\n"));
+    }
+    file
 }
 
-/// The cues that have text, without the blank lines that would end them.
-fn shown(cues: &[Cue]) -> impl Iterator<Item = (&Cue, String)> {
-    cues.iter().filter_map(|cue| {
-        let lines = cue
-            .text
-            .split(|c: char| c.is_control() && c != '\t' || matches!(c, '\u{2028}' | '\u{2029}'));
-        let text = Vec::from_iter(lines.map(str::trim).filter(|line| !line.is_empty())).join("\n");
-        (!text.is_empty()).then_some((cue, text))
-    })
+/// The cues that have text, without the blank lines that would end a cue early.
+fn visible_cues(cues: &[Cue]) -> impl Iterator<Item = Cue> {
+    cues.iter()
+        .map(|cue| Cue {
+            text: without_blank_lines(&cue.text),
+            ..*cue
+        })
+        .filter(|cue| !cue.text.is_empty())
 }
 
-fn times(cue: &Cue, point: char) -> String {
-    let stamp = |time: Duration| {
-        let ms = (time.as_micros() + 500) / 1000;
-        format!(
-            "{:02}:{:02}:{:02}{point}{:03}",
-            ms / 3_600_000,
-            ms / 60_000 % 60,
-            ms / 1000 % 60,
-            ms % 1000
-        )
-    };
-    format!("{} --> {}", stamp(cue.start), stamp(cue.end.max(cue.start)))
+fn without_blank_lines(text: &str) -> String {
+    let lines: Vec<&str> = text
+        .split(breaks_line)
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect();
+    lines.join("\n")
 }
 
-fn without_srt_markup(text: &str) -> String {
-    let mut plain = String::new();
-    for (at, c) in text.char_indices() {
-        plain.push(c);
-        let rest = &text[at + c.len_utf8()..];
-        let starts_markup = match c {
-            '<' | '{' | '\\' => true,
-            '&' => rest
-                .trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '#')
-                .starts_with(';'),
-            '-' => rest.starts_with("->"),
-            _ => false,
-        };
-        if starts_markup {
-            plain.push(WORD_JOINER);
+fn breaks_line(c: char) -> bool {
+    (c.is_control() && c != '\t') || matches!(c, '\u{2028}' | '\u{2029}')
+}
+
+fn time_range(cue: &Cue, decimal_mark: char) -> String {
+    let start = timestamp(cue.start, decimal_mark);
+    let end = timestamp(cue.end.max(cue.start), decimal_mark);
+    format!("{start} --> {end}")
+}
+
+/// Rounds to the nearest millisecond.
+fn timestamp(time: Duration, decimal_mark: char) -> String {
+    let total_milliseconds = (time.as_micros() + 500) / 1000;
+    let hours = total_milliseconds / 3_600_000;
+    let minutes = total_milliseconds / 60_000 % 60;
+    let seconds = total_milliseconds / 1000 % 60;
+    let milliseconds = total_milliseconds % 1000;
+    format!("{hours:02}:{minutes:02}:{seconds:02}{decimal_mark}{milliseconds:03}")
+}
+
+fn escape_for_web_vtt(text: &str) -> String {
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+}
+
+fn escape_for_srt(text: &str) -> String {
+    let mut escaped = String::new();
+    for (offset, c) in text.char_indices() {
+        escaped.push(c);
+        if starts_srt_markup(c, &text[offset + c.len_utf8()..]) {
+            escaped.push(WORD_JOINER);
         }
     }
-    plain
+    escaped
+}
+
+/// Whether `first` and the text after it could be a tag, an entity or the arrow between two times.
+fn starts_srt_markup(first: char, after: &str) -> bool {
+    match first {
+        '<' | '{' | '\\' => true,
+        '&' => after
+            .trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '#')
+            .starts_with(';'),
+        '-' => after.starts_with("->"),
+        _ => false,
+    }
 }

@@ -1,38 +1,36 @@
-//! Audio files from strangers, as mono samples.
+//! Decodes untrusted audio files to mono samples.
+//!
+//! An error from this module continues a sentence that starts with the name of a field.
 
+mod bytes;
+mod codec;
 mod compressed;
+mod error;
 mod mono;
 mod mp4;
 mod ogg;
 mod opus;
-mod resample;
 #[cfg(test)]
 mod tests;
-mod wave;
+mod trim;
+mod wav;
 mod webm;
 
-pub use resample::resample;
+use std::panic::UnwindSafe;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Decoded {
-    /// The mean of the channels. Never empty, and all finite.
-    pub samples: Vec<f32>,
-    pub rate: u32,
-    pub media_type: &'static str,
-}
+use error::undecodable;
+pub use mono::Decoded;
 
-/// Goes by content. An error continues a sentence that starts with the name of a field.
+pub use crate::resample::resample;
+
+/// Decodes a WAV, FLAC, MP3, M4A, AAC, Ogg or WebM file, which is told by its content.
+///
+/// Decoding stops with an error as soon as the audio is longer than `max_seconds`.
 pub fn decode(bytes: &[u8], max_seconds: f32) -> Result<Decoded, String> {
     if bytes.is_empty() {
         return Err("is empty".into());
     }
-    let read = if bytes.starts_with(b"RIFF") {
-        wave::decode
-    } else {
-        compressed::decode
-    };
-    let decoded = std::panic::catch_unwind(|| read(bytes, max_seconds))
-        .unwrap_or_else(|_| Err(undecodable("the file is damaged")))?;
+    let decoded = catch_panic(|| decode_by_content(bytes, max_seconds))?;
     if decoded.samples.is_empty() {
         return Err("is empty: it holds no samples".into());
     }
@@ -42,14 +40,20 @@ pub fn decode(bytes: &[u8], max_seconds: f32) -> Result<Decoded, String> {
     Ok(decoded)
 }
 
-fn undecodable(cause: impl std::fmt::Display) -> String {
-    format!("cannot be decoded as audio: {cause}")
+fn decode_by_content(bytes: &[u8], max_seconds: f32) -> Result<Decoded, String> {
+    if bytes.starts_with(b"RIFF") {
+        wav::decode(bytes, max_seconds)
+    } else {
+        compressed::decode(bytes, max_seconds)
+    }
 }
 
-fn cut_short(detail: impl std::fmt::Display) -> String {
-    format!("is cut short: {detail}")
-}
-
-fn array_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
-    bytes.get(offset..)?.first_chunk().copied()
+/// Third-party decoders can panic on damaged input, and such a panic must fail only one request.
+fn catch_panic(
+    decode: impl FnOnce() -> Result<Decoded, String> + UnwindSafe,
+) -> Result<Decoded, String> {
+    match std::panic::catch_unwind(decode) {
+        Ok(result) => result,
+        Err(_) => Err(undecodable("the file is damaged")),
+    }
 }

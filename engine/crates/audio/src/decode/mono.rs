@@ -1,32 +1,35 @@
-//! Collects decoded frames as mono, up to a limit.
+//! Mixes decoded frames down to mono, and enforces the limit on their length.
 
-use super::Decoded;
+use crate::resample::check_clip_rate;
 
-/// The most that MP3 and AAC encoders add, at both ends together: three frames or so.
+/// The most frames that MP3 and AAC encoders add, at both ends together: about three packets.
 pub const MAX_CODEC_PADDING: usize = 3200;
 
-pub fn check_rate(rate: u32) -> Result<(), String> {
-    if !(8_000..=192_000).contains(&rate) {
-        return Err(format!(
-            "has a sample rate of {rate} Hz, outside the range of 8000 to 192000 Hz"
-        ));
-    }
-    Ok(())
+/// The audio of a file, as one channel.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decoded {
+    /// The mean of the channels. Never empty, and all finite.
+    pub samples: Vec<f32>,
+    /// The file's sample rate, in Hz.
+    pub rate: u32,
+    /// The media type of the container that was found, such as `audio/ogg`.
+    pub media_type: &'static str,
 }
 
-pub struct Mono {
+/// Collects frames, each of which is one sample of every channel.
+pub struct Downmix {
     samples: Vec<f32>,
     rate: u32,
     max_seconds: f32,
-    /// Frames still to be dropped from the start.
+    /// How many frames are still to be dropped from the start.
     delay: usize,
-    /// Frames by which the limit may be passed.
+    /// By how many frames the limit may be passed.
     slack: usize,
 }
 
-impl Mono {
+impl Downmix {
     pub fn new(rate: u32, max_seconds: f32, delay: usize, slack: usize) -> Result<Self, String> {
-        check_rate(rate)?;
+        check_clip_rate(rate)?;
         Ok(Self {
             samples: Vec::new(),
             rate,
@@ -36,7 +39,7 @@ impl Mono {
         })
     }
 
-    pub fn frames(&self) -> usize {
+    pub fn frame_count(&self) -> usize {
         self.samples.len()
     }
 
@@ -47,15 +50,18 @@ impl Mono {
             return Ok(());
         }
         let channels = frame.len() as f64;
-        self.samples
-            .push((frame.fold(0.0, |sum, sample| sum + sample) / channels) as f32);
+        let sum = frame.fold(0.0, |sum, sample| sum + sample);
+        self.samples.push((sum / channels) as f32);
         self.check_limit()
     }
 
-    /// With the padding gone, only the rounding of a container's clock may pass the limit.
-    pub fn drop_padding(&mut self, real_frames: usize) -> Result<(), String> {
-        self.samples.truncate(real_frames);
-        self.slack = self.slack.min(self.rate as usize / 100);
+    /// Drops `padding` frames from the end, and checks the limit more strictly.
+    pub fn drop_padding(&mut self, padding: usize) -> Result<(), String> {
+        self.samples
+            .truncate(self.samples.len().saturating_sub(padding));
+        // With the padding gone, only the rounding of a container's clock may pass the limit.
+        let ten_milliseconds = self.rate as usize / 100;
+        self.slack = self.slack.min(ten_milliseconds);
         self.check_limit()
     }
 

@@ -1,99 +1,125 @@
-//! Opus packets, for which symphonia has no decoder.
+//! Decodes Opus packets, for which symphonia has no decoder.
+//!
+//! `fuzz/targets/opus.rs` includes this file by path, with the two modules that it imports.
 
 use opus_rs::OpusDecoder;
 use opus_rs::multistream::{ChannelMappingTable, MultistreamDecoder};
 
-use super::{array_at, undecodable};
+use super::bytes::array_at;
+use super::error::undecodable;
 
+/// Opus is decoded at this rate, whatever rate it was made from.
 pub const RATE: u32 = 48_000;
-/// 120 ms.
+/// A packet lasts at most 120 ms.
 const MAX_PACKET_FRAMES: usize = 5760;
-/// A few bytes can declare 255 channels, and each costs a decoder's time.
+/// A few bytes can declare 255 channels, and each channel costs a decoder's time.
 const MAX_CHANNELS: u8 = 32;
 
-enum Streams {
-    One(Box<OpusDecoder>),
-    Many(MultistreamDecoder),
+// The layout of an `OpusHead` (RFC 7845, section 5.1).
+const CHANNELS_OFFSET: usize = 9;
+const PRE_SKIP_OFFSET: usize = 10;
+const GAIN_OFFSET: usize = 16;
+const MAPPING_FAMILY_OFFSET: usize = 18;
+const FIXED_HEADER_BYTES: usize = 19;
+
+/// How a container stores the numbers of an `OpusHead`. Only MP4 has them big-endian.
+#[derive(Clone, Copy)]
+pub enum ByteOrder {
+    LittleEndian,
+    BigEndian,
+}
+
+impl ByteOrder {
+    fn u16_at(self, header: &[u8; FIXED_HEADER_BYTES], offset: usize) -> u16 {
+        let bytes = [header[offset], header[offset + 1]];
+        match self {
+            Self::LittleEndian => u16::from_le_bytes(bytes),
+            Self::BigEndian => u16::from_be_bytes(bytes),
+        }
+    }
+}
+
+enum Decoder {
+    SingleStream(Box<OpusDecoder>),
+    Multistream(MultistreamDecoder),
 }
 
 pub struct Opus {
-    streams: Streams,
+    decoder: Decoder,
     buffer: Vec<f32>,
     gain: f64,
     pub channels: usize,
+    /// How many frames to drop from the start.
     pub pre_skip: usize,
 }
 
 impl Opus {
-    /// `head` is an `OpusHead`. MP4 stores its numbers big-endian.
-    pub fn new(head: &[u8], big_endian: bool) -> Result<Self, String> {
+    /// `header` is an `OpusHead`.
+    pub fn new(header: &[u8], byte_order: ByteOrder) -> Result<Self, String> {
         let damaged = || undecodable("its Opus header is damaged");
-        let fixed: [u8; 19] = array_at(head, 0).ok_or_else(damaged)?;
-        let number = if big_endian {
-            u16::from_be_bytes
-        } else {
-            u16::from_le_bytes
-        };
-        let (channels, mapping_family) = (fixed[9], fixed[18]);
+        let fixed: [u8; FIXED_HEADER_BYTES] = array_at(header, 0).ok_or_else(damaged)?;
+        let channels = fixed[CHANNELS_OFFSET];
         if !(1..=MAX_CHANNELS).contains(&channels) {
             return Err(undecodable(format!(
                 "it has {channels} Opus channels, not 1 to {MAX_CHANNELS}"
             )));
         }
-        let streams = if mapping_family == 0 {
-            Streams::One(Box::new(
-                OpusDecoder::new(RATE as i32, channels.into()).map_err(undecodable)?,
-            ))
+        let mapping_family = fixed[MAPPING_FAMILY_OFFSET];
+        let decoder = if mapping_family == 0 {
+            let decoder = OpusDecoder::new(RATE as i32, channels.into()).map_err(undecodable)?;
+            Decoder::SingleStream(Box::new(decoder))
         } else {
-            let table = ChannelMappingTable::parse(mapping_family, channels, &head[fixed.len()..])
+            let mapping = &header[FIXED_HEADER_BYTES..];
+            let table = ChannelMappingTable::parse(mapping_family, channels, mapping)
                 .filter(|table| (1..=MAX_CHANNELS).contains(&table.stream_count))
                 .ok_or_else(damaged)?;
-            Streams::Many(MultistreamDecoder::new(RATE as i32, table).map_err(undecodable)?)
+            Decoder::Multistream(MultistreamDecoder::new(RATE as i32, table).map_err(undecodable)?)
         };
-        let decibels = f64::from(number([fixed[16], fixed[17]]).cast_signed()) / 256.0;
+        // The gain is stored in 256ths of a decibel.
+        let decibels = f64::from(byte_order.u16_at(&fixed, GAIN_OFFSET).cast_signed()) / 256.0;
         Ok(Self {
-            streams,
+            decoder,
             buffer: vec![0.0; MAX_PACKET_FRAMES * usize::from(channels)],
             gain: 10f64.powf(decibels / 20.0),
             channels: channels.into(),
-            pre_skip: number([fixed[10], fixed[11]]).into(),
+            pre_skip: byte_order.u16_at(&fixed, PRE_SKIP_OFFSET).into(),
         })
     }
 
+    /// Replaces `interleaved` with the packet's samples.
     pub fn decode(
         &mut self,
         packet: &[u8],
         interleaved: &mut Vec<f64>,
     ) -> Result<(), &'static str> {
-        let frames = packet_frames(packet).ok_or("an Opus packet is damaged")?;
-        let buffer = &mut self.buffer[..frames * self.channels];
-        let frames = match &mut self.streams {
-            Streams::One(decoder) => decoder.decode(packet, frames, buffer),
-            Streams::Many(decoder) => decoder.decode(packet, frames, buffer),
-        }?;
+        let declared = frames_in_packet(packet).ok_or("an Opus packet is damaged")?;
+        let buffer = &mut self.buffer[..declared * self.channels];
+        let decoded = match &mut self.decoder {
+            Decoder::SingleStream(decoder) => decoder.decode(packet, declared, buffer)?,
+            Decoder::Multistream(decoder) => decoder.decode(packet, declared, buffer)?,
+        };
+        let samples = buffer.iter().take(decoded * self.channels);
         interleaved.clear();
-        interleaved.extend(
-            buffer
-                .iter()
-                .take(frames * self.channels)
-                .map(|&sample| f64::from(sample) * self.gain),
-        );
+        interleaved.extend(samples.map(|&sample| f64::from(sample) * self.gain));
         Ok(())
     }
 }
 
-/// RFC 6716, section 3.1.
-fn packet_frames(packet: &[u8]) -> Option<usize> {
-    let first = usize::from(*packet.first()?);
-    let each = match first >> 3 {
+/// How many samples of each channel a packet holds, by its table of contents (RFC 6716, section
+/// 3.1).
+fn frames_in_packet(packet: &[u8]) -> Option<usize> {
+    let table_of_contents = usize::from(*packet.first()?);
+    let configuration = table_of_contents >> 3;
+    let opus_frame_length = match configuration {
         silk @ 0..12 => [480, 960, 1920, 2880][silk % 4],
         hybrid @ 12..16 => 480 << (hybrid % 2),
         celt => 120 << (celt % 4),
     };
-    let count = match first & 3 {
+    let opus_frame_count = match table_of_contents & 0b11 {
         0 => 1,
         1 | 2 => 2,
         _ => usize::from(packet.get(1)? & 0x3F),
     };
-    Some(each * count).filter(|frames| (1..=MAX_PACKET_FRAMES).contains(frames))
+    let frames = opus_frame_length * opus_frame_count;
+    (1..=MAX_PACKET_FRAMES).contains(&frames).then_some(frames)
 }

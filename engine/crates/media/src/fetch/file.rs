@@ -1,67 +1,70 @@
-//! `file:` URLs.
+//! Reads `file:` URLs, within the directories that the policy allows.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-use super::{Policy, read_limited};
+use super::limits::read_limited;
+use super::policy::Policy;
+
+const NOT_LOCAL: &str =
+    "is not a file: URL with an absolute local path, such as file:///voices/anna.wav";
+/// One answer for every failure to find a file, so that the answer tells nothing about what exists.
+const NOT_ALLOWED: &str =
+    "is not an existing file in a directory that the server's `allowed_media_dirs` lists";
 
 /// `url` is what follows `file:`.
 pub fn read(url: &str, policy: &Policy) -> Result<Vec<u8>, String> {
-    let path = local_path(url)
-        .ok_or("is not a file: URL with an absolute local path, such as file:///voices/anna.wav")?;
-    let is_allowed = |path: &PathBuf| {
-        policy
-            .allowed_dirs
-            .iter()
-            .filter_map(|dir| dir.canonicalize().ok())
-            .any(|dir| path.starts_with(dir))
-    };
-    // One answer for every failure, so that it tells nothing about what exists.
-    let path = path
-        .canonicalize()
-        .ok()
-        .filter(|path| is_allowed(path) && path.is_file())
-        .ok_or(
-            "is not an existing file in a directory that the server's `allowed_media_dirs` lists",
-        )?;
+    let path = local_path(url).ok_or(NOT_LOCAL)?;
+    let path = path.canonicalize().map_err(|_| NOT_ALLOWED)?;
+    if !is_under_any(&path, &policy.allowed_dirs) || !path.is_file() {
+        return Err(NOT_ALLOWED.into());
+    }
     let explain = |error: std::io::Error| format!("cannot be read: {}", error.kind());
-    read_limited(
-        File::open(path).map_err(explain)?,
-        policy.max_bytes,
-        explain,
-    )
+    let file = File::open(path).map_err(explain)?;
+    read_limited(file, policy.max_bytes, explain)
+}
+
+fn is_under_any(canonical_path: &Path, dirs: &[PathBuf]) -> bool {
+    dirs.iter()
+        .filter_map(|dir| dir.canonicalize().ok())
+        .any(|dir| canonical_path.starts_with(dir))
 }
 
 fn local_path(url: &str) -> Option<PathBuf> {
-    let path = match url.strip_prefix("//") {
-        Some(rest) => {
-            let (host, path) = rest.split_at(rest.find('/')?);
-            (host.is_empty() || host.eq_ignore_ascii_case("localhost")).then_some(path)?
-        }
-        None => url,
-    };
-    let path = percent_decode_str(path).decode_utf8().ok()?;
+    let decoded = percent_decode_str(without_local_host(url)?)
+        .decode_utf8()
+        .ok()?;
     let path = if cfg!(windows) {
-        path.trim_start_matches(['/', '\\'])
+        // The URL has a slash before the drive's letter.
+        Path::new(decoded.trim_start_matches(['/', '\\']))
     } else {
-        &path
+        Path::new(&*decoded)
     };
-    Some(PathBuf::from(path))
-        .filter(|path| path.is_absolute())
-        .map(without_parent_steps)
+    path.is_absolute().then(|| resolve_parent_components(path))
 }
 
-/// As in any URL, `..` is resolved in the text. On disk, `/outside/../allowed` would tell that `/outside` exists.
-fn without_parent_steps(path: PathBuf) -> PathBuf {
-    let mut plain = PathBuf::new();
+/// The path of the URL, or `None` if the URL names another host.
+fn without_local_host(url: &str) -> Option<&str> {
+    let Some(host_and_path) = url.strip_prefix("//") else {
+        return Some(url);
+    };
+    let (host, path) = host_and_path.split_at(host_and_path.find('/')?);
+    let is_local = host.is_empty() || host.eq_ignore_ascii_case("localhost");
+    is_local.then_some(path)
+}
+
+/// Resolves `..` in the text, as in any URL. If `..` were resolved on disk, `/outside/../allowed`
+/// would tell a client that `/outside` exists.
+fn resolve_parent_components(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
     for component in path.components() {
-        if component == std::path::Component::ParentDir {
-            plain.pop();
+        if component == Component::ParentDir {
+            resolved.pop();
         } else {
-            plain.push(component);
+            resolved.push(component);
         }
     }
-    plain
+    resolved
 }

@@ -1,9 +1,12 @@
+//! Tests of `fetch`. Every connection goes to a loopback server that the test itself starts.
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use super::*;
+use super::address::is_public;
+use super::{Policy, fetch, web};
 
 fn policy() -> Policy {
     Policy {
@@ -24,10 +27,11 @@ fn allowing(host: &str) -> Policy {
 #[track_caller]
 fn assert_refused(reference: &str, policy: &Policy, words: &str) {
     let error = fetch(reference, policy).unwrap_err();
-    assert!(error.contains(words) && error.len() < 200, "{error}");
+    assert!(error.contains(words), "{error}");
+    assert!(error.len() < 200, "{error}");
 }
 
-/// Returns `host:port`. The answer gets the path of each request.
+/// Starts a server, and returns its `host:port`. `answer` gets the path of each request.
 fn serve(answer: impl Fn(&str, &mut TcpStream) -> std::io::Result<()> + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let host = listener.local_addr().unwrap().to_string();
@@ -38,7 +42,9 @@ fn serve(answer: impl Fn(&str, &mut TcpStream) -> std::io::Result<()> + Send + '
                 .map_while(Result::ok)
                 .take_while(|line| !line.is_empty())
                 .collect();
-            answer(head[0].split(' ').nth(1).unwrap(), &mut stream).ok();
+            let path = head[0].split(' ').nth(1).unwrap();
+            // A client that refuses the answer hangs up, which is no fault of the server.
+            answer(path, &mut stream).ok();
         }
     });
     host
@@ -97,12 +103,8 @@ fn bad_references_are_explained() {
 
 #[test]
 fn inline_data_is_limited_exactly() {
-    assert_eq!(
-        fetch(&format!("{}==", "A".repeat(134)), &policy())
-            .unwrap()
-            .len(),
-        100
-    );
+    let at_the_limit = format!("{}==", "A".repeat(134));
+    assert_eq!(fetch(&at_the_limit, &policy()).unwrap().len(), 100);
     for reference in [
         "A".repeat(135),
         "A".repeat(9001),
@@ -155,18 +157,17 @@ fn files_are_read_only_inside_allowed_directories() {
 
 #[test]
 fn only_global_addresses_are_public() {
-    let special = "0.0.0.0 10.1.2.3 100.64.0.1 100.127.255.255 127.0.0.2 169.254.0.1 172.31.0.1 192.168.1.1 192.0.0.8 \
-        198.19.0.1 224.0.0.1 255.255.255.255 :: ::1 ::10.0.0.1 ::ffff:127.0.0.1 64:ff9b::10.0.0.1 64:ff9b:1::1 \
-        2002:c0a8:101::1 2001::1 2001:db8::1 fc00::1 fd12::1 fe80::1 fec0::1 ff02::1";
-    let public = "1.1.1.1 100.128.0.0 172.32.0.0 223.255.255.255 2600::1 2001:4860::1 ::ffff:1.1.1.1 64:ff9b::1.1.1.1";
-    for (addresses, expected) in [(special, false), (public, true)] {
-        for address in addresses.split(' ') {
-            assert_eq!(
-                address::is_public(address.parse().unwrap()),
-                expected,
-                "{address}"
-            );
-        }
+    let special = "0.0.0.0 10.1.2.3 100.64.0.1 100.127.255.255 127.0.0.2 169.254.0.1 172.31.0.1 \
+        192.168.1.1 192.0.0.8 198.19.0.1 224.0.0.1 255.255.255.255 :: ::1 ::10.0.0.1 \
+        ::ffff:127.0.0.1 64:ff9b::10.0.0.1 64:ff9b:1::1 2002:c0a8:101::1 2001::1 2001:db8::1 \
+        fc00::1 fd12::1 fe80::1 fec0::1 ff02::1";
+    for address in special.split(' ') {
+        assert!(!is_public(address.parse().unwrap()), "{address}");
+    }
+    let public = "1.1.1.1 100.128.0.0 172.32.0.0 223.255.255.255 2600::1 2001:4860::1 \
+        ::ffff:1.1.1.1 64:ff9b::1.1.1.1";
+    for address in public.split(' ') {
+        assert!(is_public(address.parse().unwrap()), "{address}");
     }
 }
 
@@ -203,28 +204,35 @@ fn an_unlisted_host_is_never_connected_to() {
     assert!(unlisted.accept().is_err());
 }
 
-#[test]
-fn downloads_are_limited() {
-    let host = serve(|path, stream| match path {
+fn respond_without_end(stream: &mut TcpStream, pause: Duration) -> std::io::Result<()> {
+    respond(stream, "200 OK", "\r\n")?;
+    loop {
+        stream.write_all(b"x")?;
+        thread::sleep(pause);
+    }
+}
+
+/// A path that is a number redirects that many times before it gives a body.
+fn answer_by_path(path: &str, stream: &mut TcpStream) -> std::io::Result<()> {
+    match path {
         "/0" => respond(stream, "200 OK", "Content-Length: 5\r\n\r\nsound"),
         "/cut" => respond(stream, "200 OK", "Content-Length: 50\r\n\r\nsound"),
         "/large" => respond(stream, "200 OK", "Content-Length: 101\r\n\r\n"),
         "/file" => redirect(stream, "file:///voice.wav"),
-        "/endless" | "/slow" => {
-            respond(stream, "200 OK", "\r\n")?;
-            loop {
-                stream.write_all(b"x")?;
-                thread::sleep(Duration::from_millis(if path == "/slow" { 50 } else { 0 }));
-            }
-        }
+        "/endless" => respond_without_end(stream, Duration::ZERO),
+        "/slow" => respond_without_end(stream, Duration::from_millis(50)),
         other => match other[1..].parse::<u32>() {
             Ok(hops) => redirect(stream, &format!("/{}", hops - 1)),
             Err(_) => respond(stream, "404 Not Found", "\r\n"),
         },
-    });
-    let (policy, url) = (allowing(&host), |path: &str| {
-        format!("http://{host}/{path}")
-    });
+    }
+}
+
+#[test]
+fn downloads_are_limited() {
+    let host = serve(answer_by_path);
+    let policy = allowing(&host);
+    let url = |path: &str| format!("http://{host}/{path}");
     assert_eq!(fetch(&url("5#fragment"), &policy).unwrap(), b"sound");
     assert_refused(&url("6"), &policy, "more than 5 times");
     assert_refused(&url("cut"), &policy, "closed the connection early");
@@ -232,14 +240,16 @@ fn downloads_are_limited() {
     assert_refused(&url("file"), &policy, "cannot be downloaded");
     assert_refused(&url("large"), &policy, "limit of 100 bytes");
     assert_refused(&url("endless"), &policy, "limit of 100 bytes");
+}
+
+#[test]
+fn a_slow_download_times_out() {
+    let host = serve(answer_by_path);
+    let policy = Policy {
+        timeout: Duration::from_millis(300),
+        ..allowing(&host)
+    };
     let start = Instant::now();
-    assert_refused(
-        &url("slow"),
-        &Policy {
-            timeout: Duration::from_millis(300),
-            ..policy
-        },
-        "limit of 0.3 s",
-    );
+    assert_refused(&format!("http://{host}/slow"), &policy, "limit of 0.3 s");
     assert!(start.elapsed() < Duration::from_secs(3));
 }

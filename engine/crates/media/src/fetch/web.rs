@@ -1,4 +1,4 @@
-//! `http:` and `https:` URLs.
+//! Downloads `http:` and `https:` URLs, from public addresses and listed hosts only.
 
 use std::io::ErrorKind;
 
@@ -10,40 +10,21 @@ use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 use ureq::{Agent, Error};
 
 use super::address::is_public;
-use super::{Policy, excerpt, read_limited, too_large};
+use super::limits::{excerpt, read_limited, too_large};
+use super::policy::Policy;
 
 const MAX_REDIRECTS: u32 = 5;
 
 pub fn download(url: &str, policy: &Policy) -> Result<Vec<u8>, String> {
-    // A proxy would resolve names itself, out of the guard's sight.
-    let config = Agent::config_builder()
-        .proxy(None)
-        .tls_config(
-            TlsConfig::builder()
-                .root_certs(RootCerts::PlatformVerifier)
-                .build(),
-        )
-        .user_agent(concat!("descant/", env!("CARGO_PKG_VERSION")))
-        .max_redirects(MAX_REDIRECTS)
-        .timeout_global(Some(policy.timeout));
-    let guard = Guard {
-        allowed_hosts: policy.allowed_hosts.clone(),
-    };
-    let agent = Agent::with_parts(config.build(), DefaultConnector::new(), guard);
-    let response = agent
-        .get(url)
-        .call()
-        .map_err(|error| explain(error, policy))?;
-    if !response.status().is_success() {
-        return Err(explain(
-            Error::StatusCode(response.status().as_u16()),
-            policy,
-        ));
+    let request = guarded_agent(policy).get(url);
+    let response = request.call().map_err(|error| explain(error, policy))?;
+    let status = response.status();
+    if !status.is_success() {
+        return Err(explain(Error::StatusCode(status.as_u16()), policy));
     }
     let body = response.into_body();
-    if body
-        .content_length()
-        .is_some_and(|length| length > policy.max_bytes as u64)
+    if let Some(length) = body.content_length()
+        && length > policy.max_bytes as u64
     {
         return Err(too_large(policy.max_bytes));
     }
@@ -52,17 +33,35 @@ pub fn download(url: &str, policy: &Policy) -> Result<Vec<u8>, String> {
     })
 }
 
+fn guarded_agent(policy: &Policy) -> Agent {
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .build();
+    let config = Agent::config_builder()
+        // A proxy would resolve names itself, so the addresses could not be checked.
+        .proxy(None)
+        .tls_config(tls)
+        .user_agent(concat!("descant/", env!("CARGO_PKG_VERSION")))
+        .max_redirects(MAX_REDIRECTS)
+        .timeout_global(Some(policy.timeout))
+        .build();
+    let resolver = GuardedResolver {
+        allowed_hosts: policy.allowed_hosts.clone(),
+    };
+    Agent::with_parts(config, DefaultConnector::new(), resolver)
+}
+
 fn explain(error: Error, policy: &Policy) -> String {
     let cause = match error {
-        Error::Other(refusal) if refusal.is::<Refusal>() => return refusal.to_string(),
+        Error::Other(refusal) if refusal.is::<HostNotAllowed>() => return refusal.to_string(),
         Error::Http(_) | Error::BadUri(_) => {
             "the URL, or one that it redirects to, is not valid".into()
         }
         Error::StatusCode(status) => format!("the host answered with status {status}"),
-        Error::Timeout(_) => format!(
-            "it took longer than the limit of {} s",
-            policy.timeout.as_secs_f32()
-        ),
+        Error::Timeout(_) => {
+            let seconds = policy.timeout.as_secs_f32();
+            format!("it took longer than the limit of {seconds} s")
+        }
         Error::TooManyRedirects => format!("it redirects more than {MAX_REDIRECTS} times"),
         Error::Io(error) if error.kind() == ErrorKind::UnexpectedEof => {
             "the host closed the connection early".into()
@@ -72,13 +71,16 @@ fn explain(error: Error, policy: &Policy) -> String {
     format!("cannot be downloaded: {cause}")
 }
 
-/// Ureq asks it at every hop and connects to just what it returns, so a name cannot change between check and use.
+/// Resolves a name, and refuses it unless every address is public or the host is listed.
+///
+/// Ureq asks the resolver at every redirect, and connects only to the addresses that the resolver
+/// returns. So a name cannot change its address between the check and the connection.
 #[derive(Debug)]
-struct Guard {
+struct GuardedResolver {
     allowed_hosts: Vec<String>,
 }
 
-impl Resolver for Guard {
+impl Resolver for GuardedResolver {
     fn resolve(
         &self,
         uri: &Uri,
@@ -87,45 +89,44 @@ impl Resolver for Guard {
     ) -> Result<ResolvedSocketAddrs, Error> {
         let addresses = DefaultResolver::default().resolve(uri, config, timeout)?;
         let host = uri.host().unwrap_or_default();
-        if addresses
-            .iter()
-            .all(|to| is_public(to.ip()) || is_listed(&self.allowed_hosts, host, to.port()))
-        {
-            Ok(addresses)
-        } else {
-            Err(Error::Other(Box::new(Refusal {
-                host: excerpt(host),
-            })))
+        for address in addresses.iter() {
+            if !is_public(address.ip()) && !is_listed(&self.allowed_hosts, host, address.port()) {
+                let refusal = HostNotAllowed {
+                    host: excerpt(host),
+                };
+                return Err(Error::Other(Box::new(refusal)));
+            }
         }
+        Ok(addresses)
     }
 }
 
+/// Whether the list names the host, alone or with this port. An IPv6 address alone needs no
+/// brackets.
 pub fn is_listed(allowed_hosts: &[String], host: &str, port: u16) -> bool {
-    let spellings = [
-        host,
-        host.trim_matches(['[', ']']),
-        &format!("{host}:{port}"),
-    ];
+    let without_brackets = host.trim_matches(['[', ']']);
+    let with_port = format!("{host}:{port}");
     allowed_hosts.iter().any(|allowed| {
-        spellings
-            .iter()
-            .any(|spelling| allowed.eq_ignore_ascii_case(spelling))
+        allowed.eq_ignore_ascii_case(host)
+            || allowed.eq_ignore_ascii_case(without_brackets)
+            || allowed.eq_ignore_ascii_case(&with_port)
     })
 }
 
 #[derive(Debug)]
-struct Refusal {
+struct HostNotAllowed {
     host: String,
 }
 
-impl std::fmt::Display for Refusal {
+impl std::fmt::Display for HostNotAllowed {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(
             f,
-            "leads to `{}`, which is not a public address and not in the server's `allowed_media_hosts`",
+            "leads to `{}`, which is not a public address and not in the server's \
+             `allowed_media_hosts`",
             self.host
         )
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for HostNotAllowed {}

@@ -1,262 +1,119 @@
-//! Every other video, through an `ffmpeg` child process.
+//! Runs ffmpeg on an untrusted file, as a child process with a time limit.
 
-use std::io::{BufRead, BufReader, ErrorKind, Read, Seek, Write};
-use std::process::{ChildStdout, Command, Stdio};
-use std::sync::mpsc::channel;
+use std::fs::File;
+use std::io::{self, BufReader, ErrorKind, Read, Seek};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use tempfile::NamedTempFile;
+use crate::picture::MAX_PIXELS;
 
-use super::{MAX_FRAMES, Source, Take, Video};
-use crate::picture::{MAX_PIXELS, Size};
-
-/// Only containers that hold their own data. A playlist could have ffmpeg open other files.
+/// Only containers that hold their own data are allowed. A playlist could have ffmpeg open other
+/// files.
 const CONTAINERS: &str = "mov,matroska,avi,mpegts,mpeg,flv,ogg,asf";
 const TIMEOUT: Duration = Duration::from_secs(120);
-const MAX_SOUND_BYTES: u64 = 512 << 20;
+const MAX_LOG_BYTES: u64 = 4096;
+/// What ffmpeg logs about a file that was cut short, although it may then exit with success.
+const CUT_SHORT_MESSAGES: [&str; 2] = ["ended prematurely", "partial file"];
 
-/// A file, since ffmpeg must seek in most containers.
-pub struct Movie {
-    file: NamedTempFile,
+pub type Stdout = BufReader<ChildStdout>;
+
+/// Converts `input`, and has `read` read the output as it comes. `output_options` has single spaces
+/// between its arguments.
+pub fn run<T>(
+    input: &Path,
+    output_options: &str,
+    read: impl FnOnce(&mut Stdout) -> io::Result<T>,
+) -> Result<T, String> {
+    let log_file = tempfile::tempfile().map_err(|error| format!("cannot be decoded: {error}"))?;
+    let mut child = command(input, output_options)
+        .stderr(log_file.try_clone().map_err(explain)?)
+        .spawn()
+        .map_err(explain)?;
+    let output = read_with_timeout(&mut child, read);
+    if let Some(Err(_)) = output {
+        // The child may have exited already, and the read's error is the one to report.
+        child.kill().ok();
+    }
+    let status = child.wait().map_err(explain)?;
+    let Some(output) = output else {
+        return Err(format!("took more than {} s to decode", TIMEOUT.as_secs()));
+    };
+    let output = output.map_err(explain)?;
+
+    let log = read_log(log_file).unwrap_or_default();
+    let is_cut_short = CUT_SHORT_MESSAGES.iter().any(|words| log.contains(words));
+    if !status.success() || is_cut_short {
+        let cause = first_message(&log, input);
+        return Err(format!("cannot be decoded as video: {cause}"));
+    }
+    Ok(output)
 }
 
-impl Movie {
-    pub fn open(bytes: &[u8]) -> Result<Video<'static>, String> {
-        let file = NamedTempFile::new().and_then(|mut file| file.write_all(bytes).map(|()| file));
-        let movie = Self {
-            file: file
-                .map_err(|error| format!("cannot be written to a temporary file: {error}"))?,
-        };
-        let Packets { sides, tick, times } =
-            movie.run("-map 0:V:0 -c copy -f framecrc", Packets::read)?;
-        let span = times
-            .iter()
-            .max()
-            .zip(times.iter().min())
-            .map_or(0.0, |(last, first)| last.abs_diff(*first) as f64 * tick);
-        // Times are often rounded to milliseconds, which must not make a video seem shorter than it is.
-        let rate = if span > 0.0 {
-            (times.len() - 1) as f64 / (span + tick.min(1e-3) / 2.0)
-        } else {
-            25.0
-        };
-        Ok(Video {
-            size: Size::checked(sides.0, sides.1)?,
-            frames: times.len(),
-            rate,
-            source: Source::Movie(movie),
-        })
-    }
+fn command(input: &Path, output_options: &str) -> Command {
+    let mut command = Command::new("ffmpeg");
+    // In a process group of its own, ffmpeg outlives the Ctrl-C that starts a server's drain.
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    command
+        .args(["-nostdin", "-v", "error"])
+        .args(["-protocol_whitelist", "file"])
+        .args(["-format_whitelist", CONTAINERS])
+        .args(["-max_pixels", &MAX_PIXELS.to_string()])
+        .args(["-threads", "2"])
+        .arg("-i")
+        .arg(input)
+        .args(output_options.split(' '))
+        .arg("-")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped());
+    command
+}
 
-    pub fn sound(&self, max_seconds: f32) -> Result<Option<Vec<u8>>, String> {
-        let has_sound =
-            |out: &mut BufReader<_>| Ok(read_all(out)?.windows(7).any(|words| words == b": audio"));
-        if !self.run(
-            "-map 0:V:0 -map 0:a:0? -c copy -frames 1 -f framecrc",
-            has_sound,
-        )? {
-            return Ok(None);
-        }
-        self.run(
-            &format!("-map 0:a:0 -t {max_seconds} -c:a pcm_f32le -f wav"),
-            read_all,
-        )
-        .map(Some)
-    }
-
-    pub fn decode(&self, chosen: &[usize], take: Take) -> Result<(), String> {
-        // One chosen frame for each second of the output, so that none is repeated or dropped to keep a rate.
-        let filter = format!("select='{}',settb=1,setpts=N", any_of(chosen));
-        let options = format!(
-            "-map 0:V:0 -vf {filter} -r 1 -frames:v {} -sws_flags bilinear -pix_fmt rgb24 -c:v ppm -f image2pipe",
-            chosen.len()
-        );
-        self.run(&options, |out| {
-            while let Some(size) = ppm_header(out)? {
-                let mut pixels = vec![0; 3 * size.pixels()];
-                out.read_exact(&mut pixels)?;
-                take(size, &pixels);
-            }
-            Ok(())
-        })
-    }
-
-    /// `options` are the output's, with spaces between them.
-    fn run<T>(
-        &self,
-        options: &str,
-        read: impl FnOnce(&mut BufReader<ChildStdout>) -> std::io::Result<T>,
-    ) -> Result<T, String> {
-        let failed = |error: std::io::Error| match error.kind() {
-            ErrorKind::NotFound => {
-                "needs ffmpeg, which is not on the server's PATH; install it, or send a GIF".into()
-            }
-            _ => format!("cannot be decoded: ffmpeg: {error}"),
-        };
-        let mut log =
-            tempfile::tempfile().map_err(|error| format!("cannot be decoded: {error}"))?;
-        let mut command = Command::new("ffmpeg");
-        // In a group of its own, it outlives the Ctrl-C that starts a server's drain.
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        command.args([
-            "-nostdin",
-            "-v",
-            "error",
-            "-protocol_whitelist",
-            "file",
-            "-format_whitelist",
-            CONTAINERS,
-        ]);
-        command
-            .args([
-                "-max_pixels",
-                &MAX_PIXELS.to_string(),
-                "-threads",
-                "2",
-                "-i",
-            ])
-            .arg(self.file.path());
-        command
-            .args(options.split(' '))
-            .arg("-")
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped());
-        let mut child = command
-            .stderr(log.try_clone().map_err(failed)?)
-            .spawn()
-            .map_err(failed)?;
-        let (out, (reading, has_read)) = (child.stdout.take(), channel::<()>());
-        let (outcome, is_late) = std::thread::scope(|scope| {
-            let child = &mut child;
-            let watchdog = scope.spawn(move || {
-                let is_late = has_read.recv_timeout(TIMEOUT)
-                    == Err(std::sync::mpsc::RecvTimeoutError::Timeout);
-                is_late && child.kill().is_ok()
-            });
-            // Closing the pipe ends a child that still has more to write.
-            let outcome = out
-                .ok_or(ErrorKind::BrokenPipe.into())
-                .and_then(|out| read(&mut BufReader::new(out)));
-            drop(reading);
-            (outcome, watchdog.join().unwrap_or(false))
+/// Gives `None` if the reading took so long that the child was killed.
+fn read_with_timeout<T>(
+    child: &mut Child,
+    read: impl FnOnce(&mut Stdout) -> io::Result<T>,
+) -> Option<io::Result<T>> {
+    let mut stdout = BufReader::new(child.stdout.take().expect("the output is piped"));
+    let (reading, reading_ended) = mpsc::channel::<()>();
+    std::thread::scope(move |scope| {
+        let watchdog = scope.spawn(move || {
+            let is_late = reading_ended.recv_timeout(TIMEOUT) == Err(RecvTimeoutError::Timeout);
+            is_late && child.kill().is_ok()
         });
-        if outcome.is_err() {
-            let _ = child.kill();
-        }
-        let status = child.wait().map_err(failed)?;
-        if is_late {
-            return Err(format!("took more than {} s to decode", TIMEOUT.as_secs()));
-        }
-        let outcome = outcome.map_err(failed)?;
-        let mut said = String::new();
-        let _ = log
-            .rewind()
-            .and_then(|()| log.take(4096).read_to_string(&mut said));
-        let is_cut = ["ended prematurely", "partial file"]
-            .iter()
-            .any(|words| said.contains(words));
-        let cause = said
-            .lines()
-            .next()
-            .unwrap_or("ffmpeg failed")
-            .replace(&*self.file.path().to_string_lossy(), "the file");
-        let cause = cause.split_once("] ").map_or(&*cause, |(_, cause)| cause);
-        if status.success() && !is_cut {
-            Ok(outcome)
-        } else {
-            Err(format!("cannot be decoded as video: {cause}"))
-        }
+        let output = read(&mut stdout);
+        // Closing the pipe ends a child that still has more to write.
+        drop(stdout);
+        // Closing the channel ends the watchdog's wait.
+        drop(reading);
+        let was_killed = watchdog.join().unwrap_or(false);
+        if was_killed { None } else { Some(output) }
+    })
+}
+
+fn explain(error: io::Error) -> String {
+    if error.kind() == ErrorKind::NotFound {
+        "needs ffmpeg, which is not on the server's PATH; install it, or send a GIF".into()
+    } else {
+        format!("cannot be decoded: ffmpeg: {error}")
     }
 }
 
-fn read_all(out: &mut BufReader<ChildStdout>) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    match out.take(MAX_SOUND_BYTES).read_to_end(&mut bytes)? as u64 {
-        MAX_SOUND_BYTES => Err(std::io::Error::other(format!(
-            "its sound is over {MAX_SOUND_BYTES} bytes"
-        ))),
-        _ => Ok(bytes),
+fn read_log(mut file: File) -> io::Result<String> {
+    file.rewind()?;
+    let mut log = String::new();
+    file.take(MAX_LOG_BYTES).read_to_string(&mut log)?;
+    Ok(log)
+}
+
+/// The log's first line, without the temporary file's path or a prefix such as `[mov @ 0x55d0] `.
+fn first_message(log: &str, input: &Path) -> String {
+    let line = log.lines().next().unwrap_or("ffmpeg failed");
+    let line = line.replace(&*input.to_string_lossy(), "the file");
+    match line.split_once("] ") {
+        Some((_, message)) => message.into(),
+        None => line,
     }
-}
-
-/// As a balanced sum, since ffmpeg bounds an expression's depth.
-fn any_of(frames: &[usize]) -> String {
-    match frames {
-        [] => "0".into(),
-        [frame] => format!("eq(n,{frame})"),
-        _ => format!(
-            "({}+{})",
-            any_of(&frames[..frames.len() / 2]),
-            any_of(&frames[frames.len() / 2..])
-        ),
-    }
-}
-
-fn ppm_header(out: &mut impl BufRead) -> std::io::Result<Option<Size>> {
-    let lines: Vec<_> = out.lines().take(3).collect::<Result<_, _>>()?;
-    let Some(sides) = lines.get(1) else {
-        return Ok(None);
-    };
-    let side = |at: usize| {
-        sides
-            .split(' ')
-            .nth(at)
-            .and_then(|side| side.parse().ok())
-            .unwrap_or(0)
-    };
-    Size::checked(side(0), side(1))
-        .map(Some)
-        .map_err(std::io::Error::other)
-}
-
-/// What ffmpeg lists of a stream without decoding it.
-#[derive(Default)]
-struct Packets {
-    sides: (u32, u32),
-    /// The unit of the times, in seconds.
-    tick: f64,
-    times: Vec<i64>,
-}
-
-impl Packets {
-    fn read(out: &mut BufReader<ChildStdout>) -> std::io::Result<Self> {
-        let pair = |text: &str, between| {
-            text.split_once(between)
-                .and_then(|(a, b)| a.parse::<u32>().ok().zip(b.parse::<u32>().ok()))
-        };
-        let mut packets = Self::default();
-        for line in out.lines() {
-            let line = line?;
-            if let Some(tick) = line
-                .strip_prefix("#tb 0: ")
-                .and_then(|tick| pair(tick, '/'))
-            {
-                packets.tick = f64::from(tick.0) / f64::from(tick.1.max(1));
-            } else if let Some(sides) = line.strip_prefix("#dimensions 0: ") {
-                packets.sides = pair(sides, 'x').unwrap_or_default();
-            } else if !line.starts_with('#') && packets.times.len() <= MAX_FRAMES {
-                packets.times.extend(shown_at(&line));
-            }
-        }
-        Ok(packets)
-    }
-}
-
-/// A line is the stream, two times, the duration, the size, a checksum, and any flags.
-fn shown_at(line: &str) -> Option<i64> {
-    const DISCARDED: u32 = 4;
-    let fields: Vec<_> = line.split(',').map(str::trim).collect();
-    let flags = fields
-        .iter()
-        .find_map(|field| u32::from_str_radix(field.strip_prefix("F=0x")?, 16).ok());
-    // The time of showing, or where the container has none, that of decoding.
-    let time = [2, 1].into_iter().find_map(|at| {
-        fields
-            .get(at)?
-            .parse()
-            .ok()
-            .filter(|&time| time != i64::MIN)
-    });
-    time.filter(|_| flags.is_none_or(|flags| flags & DISCARDED == 0))
 }

@@ -1,23 +1,31 @@
-//! Videos from strangers, as some of their frames. An error continues a sentence that starts with the name of a field.
+//! Decodes chosen frames, and the sound, of untrusted videos.
+//!
+//! An error from this module continues a sentence that starts with the name of a field.
 
 mod animation;
 mod ffmpeg;
+mod framecrc;
+mod metadata;
+mod movie;
 
 use animation::Animation;
-use ffmpeg::Movie;
+use image::ImageFormat;
+use movie::Movie;
 
 use crate::picture::{Size, resize};
 
-const MAX_SECONDS: f64 = 3600.0;
-const MAX_FRAMES: usize = 1 << 18;
+/// The most pixels in all the frames of a GIF or WebP file, which is decoded in this process.
+const MAX_ANIMATION_PIXELS: u64 = 1 << 31;
+/// The most pixels in all the frames of a video that ffmpeg decodes.
+const MAX_MOVIE_PIXELS: u64 = 1 << 36;
 
-/// One that has been measured, and not decoded.
+/// A video that has been measured, and not yet decoded.
 pub struct Video<'a> {
-    /// As it is stored.
+    /// The size of the frames as they are stored, before any rotation.
     pub size: Size,
-    /// At least one.
+    /// The number of frames, which is at least one.
     pub frames: usize,
-    /// On average, in frames a second.
+    /// The average number of frames in a second.
     pub rate: f64,
     source: Source<'a>,
 }
@@ -27,41 +35,40 @@ enum Source<'a> {
     Movie(Movie),
 }
 
-/// Gets a chosen frame's size and its RGB bytes.
-type Take<'a> = &'a mut dyn FnMut(Size, &[u8]);
-
 impl<'a> Video<'a> {
-    /// Goes by content.
+    /// Measures a video, whose format is told by its content, and checks it against the limits.
+    ///
+    /// Every format but GIF and WebP needs `ffmpeg` on the `PATH`. This call blocks.
     pub fn open(file: &'a [u8]) -> Result<Self, String> {
-        let video = Animation::open(file).unwrap_or_else(|| Movie::open(file))?;
-        let Self {
-            size, frames, rate, ..
-        } = video;
-        // Every frame is decoded, chosen or not.
-        let most_pixels: u64 = if matches!(video.source, Source::Movie(_)) {
-            1 << 36
-        } else {
-            1 << 31
+        let source = match image::guess_format(file) {
+            Ok(ImageFormat::Gif) => Source::Animation(Animation::Gif(file)),
+            Ok(ImageFormat::WebP) => Source::Animation(Animation::WebP(file)),
+            Ok(ImageFormat::Png | ImageFormat::Jpeg) => {
+                return Err("is a still image; send it as an `image_url`".into());
+            }
+            _ => Source::Movie(Movie::new(file)?),
         };
-        if frames == 0 {
-            return Err("has no frames".into());
-        }
-        if frames > MAX_FRAMES || frames as u64 * size.pixels() as u64 > most_pixels {
-            return Err(format!(
-                "has {frames} frames of {size}, and the limits are {MAX_FRAMES} frames and {most_pixels} pixels in all"
-            ));
-        }
-        let seconds = frames as f64 / rate;
-        if seconds > MAX_SECONDS {
-            Err(format!(
-                "lasts {seconds:.0} s, and the limit is {MAX_SECONDS} s"
-            ))
-        } else {
-            Ok(video)
-        }
+        let metadata = match &source {
+            Source::Animation(animation) => animation.metadata()?,
+            Source::Movie(movie) => movie.metadata()?,
+        };
+        let max_pixels = match source {
+            Source::Animation(_) => MAX_ANIMATION_PIXELS,
+            Source::Movie(_) => MAX_MOVIE_PIXELS,
+        };
+        metadata.check_limits(max_pixels)?;
+        Ok(Self {
+            size: metadata.size,
+            frames: metadata.frames,
+            rate: metadata.frames_per_second,
+            source,
+        })
     }
 
-    /// Its first sound track as a WAV file, if it has one. No more than a second beyond `max_seconds` is decoded.
+    /// The first sound track as a WAV file, if the video has a sound track.
+    ///
+    /// No more than a second beyond `max_seconds` is decoded, which is enough to show that the
+    /// sound is too long.
     pub fn sound(&self, max_seconds: f32) -> Result<Option<Vec<u8>>, String> {
         match &self.source {
             Source::Animation(_) => Ok(None),
@@ -69,32 +76,42 @@ impl<'a> Video<'a> {
         }
     }
 
-    /// The `chosen` frames, which ascend, one after the other. They have the given size, turned if the video is.
+    /// Decodes the frames with the `chosen` indices, which ascend and may repeat.
+    ///
+    /// Gives the frames' size, and their RGB bytes one frame after the other. The size is `size`,
+    /// with its sides swapped if the video asks for a quarter turn.
     pub fn decode(&self, chosen: &[usize], size: Size) -> Result<(Size, Vec<u8>), String> {
         let mut distinct = chosen.to_vec();
         distinct.dedup();
-        let (mut upright, mut frames) = (None, Vec::new());
-        let mut take = |from: Size, pixels: &[u8]| {
-            let to = *upright.get_or_insert(if from != self.size && from == self.size.turned() {
-                size.turned()
-            } else {
-                size
-            });
-            frames.push(resize::in_floats(pixels, from, to));
+
+        let mut output_size = size;
+        let mut frames = Vec::new();
+        let on_frame = |decoded_size: Size, pixels: &[u8]| {
+            if frames.is_empty() && self.is_quarter_turned(decoded_size) {
+                output_size = size.transposed();
+            }
+            frames.push(resize::like_pytorch(pixels, decoded_size, output_size));
         };
         match &self.source {
-            Source::Animation(animation) => animation.decode(&distinct, &mut take)?,
-            Source::Movie(movie) => movie.decode(&distinct, &mut take)?,
+            Source::Animation(animation) => animation.decode(&distinct, on_frame)?,
+            Source::Movie(movie) => movie.decode(&distinct, on_frame)?,
         }
-        // A container may count a packet or two that give no frame.
-        let size = upright
-            .filter(|_| frames.len() + 1 >= distinct.len())
-            .ok_or("is damaged: some of its frames cannot be decoded")?;
-        let frame = |index: &usize| {
-            &frames[distinct
-                .partition_point(|other| other < index)
-                .min(frames.len() - 1)][..]
-        };
-        Ok((size, chosen.iter().map(frame).collect::<Vec<_>>().concat()))
+        // A container may count a packet or two that give no frame, so one chosen frame may be
+        // missing. The last frame stands in for the missing one.
+        if frames.is_empty() || frames.len() + 1 < distinct.len() {
+            return Err("is damaged: some of its frames cannot be decoded".into());
+        }
+
+        let mut bytes = Vec::with_capacity(chosen.len() * frames[0].len());
+        for index in chosen {
+            let position = distinct.partition_point(|other| other < index);
+            bytes.extend_from_slice(&frames[position.min(frames.len() - 1)]);
+        }
+        Ok((output_size, bytes))
+    }
+
+    /// FFmpeg applies a video's rotation as it decodes, which shows only in the frames' size.
+    fn is_quarter_turned(&self, decoded_size: Size) -> bool {
+        decoded_size != self.size && decoded_size == self.size.transposed()
     }
 }

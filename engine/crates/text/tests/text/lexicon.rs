@@ -1,6 +1,8 @@
+//! Keys are matched as whole words, in any script and however the text arrives.
+
 use descant_text::{Lexicon, Rewriter};
 
-use crate::{jumble, pieces};
+use crate::random::{random_pieces, random_text};
 
 fn lexicon() -> Lexicon {
     let entries = [
@@ -70,10 +72,11 @@ fn only_what_may_become_a_key_is_held() {
         "ne\u{301}w \r"
     );
     let mut rewriter = Rewriter::new(lexicon());
-    assert_eq!(
-        ["renew", " US ", "new ", "yo", "u"].map(|piece| rewriter.push(piece)),
-        ["renew", " U S ", "", "", "nu you"]
-    );
+    assert_eq!(rewriter.push("renew"), "renew");
+    assert_eq!(rewriter.push(" US "), " U S ");
+    assert_eq!(rewriter.push("new "), "");
+    assert_eq!(rewriter.push("yo"), "");
+    assert_eq!(rewriter.push("u"), "nu you");
 }
 
 #[test]
@@ -82,12 +85,16 @@ fn the_result_is_the_same_however_the_text_is_cut() {
         "new", "York", " ", " ", "\n", "\r", "C", "+", "Dr.", "&", "cafe", "\u{301}", "東", "京",
         "❤", "\u{fe0f}",
     ];
-    let (rng, lexicon) = (&mut fastrand::Rng::with_seed(2), lexicon());
+    let rng = &mut fastrand::Rng::with_seed(2);
+    let lexicon = lexicon();
     let mut rewriter = Rewriter::new(lexicon.clone());
     for _ in 0..3000 {
-        let text = jumble(rng, &parts, 20);
-        let found = String::from_iter(pieces(rng, &text).iter().map(|piece| rewriter.push(piece)))
-            + &rewriter.finish();
+        let text = random_text(rng, &parts, 20);
+        let mut found = String::new();
+        for piece in random_pieces(rng, &text) {
+            found.push_str(&rewriter.push(piece));
+        }
+        found.push_str(&rewriter.finish());
         assert_eq!(found, lexicon.rewrite(&text), "{text:?}");
         assert_eq!(Lexicon::default().rewrite(&text), text);
     }

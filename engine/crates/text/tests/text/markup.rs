@@ -1,30 +1,32 @@
+//! Pause tags are found however the text arrives, and other brackets are left alone.
+
 use std::time::Duration;
 
 use descant_text::{Markup, Piece};
 
-use crate::{jumble, pieces};
+use crate::random::{random_pieces, random_text};
 
 fn text(text: &str) -> Piece {
     Piece::Text(text.into())
 }
 
-/// With neighbouring texts joined.
-fn read(pieces: &[&str]) -> Vec<Piece> {
+/// Parses a text that comes in `pieces`, passes over errors, and joins neighbouring texts.
+fn parse(pieces: &[&str]) -> Vec<Piece> {
     let mut markup = Markup::default();
-    let mut found = Vec::from_iter(
-        pieces
-            .iter()
-            .flat_map(|piece| markup.push(piece).unwrap_or_default()),
-    );
+    let mut found = Vec::new();
+    for piece in pieces {
+        found.extend(markup.push(piece).unwrap_or_default());
+    }
     found.extend(markup.finish());
-    found.dedup_by(|next, last| match (last, next) {
-        (Piece::Text(last), Piece::Text(next)) => {
-            *last += next;
-            true
+
+    let mut joined = Vec::new();
+    for piece in found {
+        match (joined.last_mut(), piece) {
+            (Some(Piece::Text(last)), Piece::Text(next)) => last.push_str(&next),
+            (_, piece) => joined.push(piece),
         }
-        _ => false,
-    });
-    found
+    }
+    joined
 }
 
 #[test]
@@ -34,18 +36,14 @@ fn a_pause_is_exact_however_it_is_spelt() {
         ("[ PAUSE  500 Ms ]", 500),
         ("[Pause 0,1 s]", 100),
         ("[pause .25s]", 250),
+        ("[pause 60s]", 60_000),
+        ("[pause 0s]", 0),
     ];
-    for (tag, ms) in tags
-        .into_iter()
-        .chain([("[pause 60s]", 60_000), ("[pause 0s]", 0)])
-    {
+    for (tag, milliseconds) in tags {
+        let pause = Piece::Pause(Duration::from_millis(milliseconds));
         assert_eq!(
-            read(&[&format!("a [{tag}é")]),
-            [
-                text("a ["),
-                Piece::Pause(Duration::from_millis(ms)),
-                text("é")
-            ]
+            parse(&[&format!("a [{tag}é")]),
+            [text("a ["), pause, text("é")]
         );
     }
 }
@@ -62,7 +60,7 @@ fn other_brackets_stay_text() {
         "[pä]",
         "[pause 1s",
     ] {
-        assert_eq!(read(&[other]), [text(other)]);
+        assert_eq!(parse(&[other]), [text(other)]);
     }
 }
 
@@ -89,25 +87,26 @@ fn too_long_a_pause_is_refused_and_the_text_is_kept() {
 #[test]
 fn pieces_are_the_same_however_the_text_is_cut() {
     let rng = &mut fastrand::Rng::with_seed(1);
+    let parts = [
+        "[",
+        "]",
+        "[pause ",
+        "[pause 2s]",
+        "1",
+        "99",
+        ",",
+        "s]",
+        "ms]",
+        " ",
+        "é",
+        "字",
+    ];
     for _ in 0..2000 {
-        let text = jumble(
-            rng,
-            &[
-                "[",
-                "]",
-                "[pause ",
-                "[pause 2s]",
-                "1",
-                "99",
-                ",",
-                "s]",
-                "ms]",
-                " ",
-                "é",
-                "字",
-            ],
-            20,
+        let text = random_text(rng, &parts, 20);
+        assert_eq!(
+            parse(&random_pieces(rng, &text)),
+            parse(&[&text]),
+            "{text:?}"
         );
-        assert_eq!(read(&pieces(rng, &text)), read(&[&text]), "{text:?}");
     }
 }

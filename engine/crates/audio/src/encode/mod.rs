@@ -1,0 +1,144 @@
+//! Encodes a reply, a chunk at a time: clips the samples, resamples them, and runs a codec.
+
+mod aac;
+mod codec;
+mod flac;
+mod format;
+mod g711;
+mod mp3;
+mod opus;
+mod pcm;
+#[cfg(test)]
+mod tests;
+mod wav;
+
+pub use codec::Ending;
+use codec::{Codec, Delivery, Error};
+pub use format::Format;
+pub use pcm::pcm16;
+pub use wav::wav_file;
+
+use crate::resample::StreamResampler;
+
+/// Turns mono samples into the bytes of one [`Format`].
+///
+/// The output decodes to the same samples however the input is cut into chunks.
+pub struct Encoder {
+    output_rate: u32,
+    resampler: Option<StreamResampler>,
+    codec: Box<dyn Codec>,
+}
+
+impl Encoder {
+    /// Starts an output whose bytes cannot be changed once they are sent.
+    ///
+    /// Without `asked_rate`, the rate is the input's, or the format's nearest choice. An error ends
+    /// a sentence about the sample rate.
+    pub fn streamed(
+        format: Format,
+        input_rate: u32,
+        asked_rate: Option<u32>,
+    ) -> Result<Self, String> {
+        Self::new(format, input_rate, asked_rate, Delivery::Stream)
+    }
+
+    /// Starts an output whose first bytes can be overwritten with [`Ending::head`].
+    ///
+    /// The rate and the errors are as for [`Encoder::streamed`].
+    pub fn file(format: Format, input_rate: u32, asked_rate: Option<u32>) -> Result<Self, String> {
+        Self::new(format, input_rate, asked_rate, Delivery::File)
+    }
+
+    fn new(
+        format: Format,
+        input_rate: u32,
+        asked_rate: Option<u32>,
+        delivery: Delivery,
+    ) -> Result<Self, String> {
+        let output_rate = format.output_rate(input_rate, asked_rate)?;
+        let refuse = |error| format!("cannot be {output_rate} for {}: {error}", format.name());
+        let codec = open_codec(format, output_rate, delivery).map_err(refuse)?;
+        let resampler = if output_rate == input_rate {
+            None
+        } else {
+            Some(StreamResampler::new(input_rate, output_rate).map_err(refuse)?)
+        };
+        Ok(Self {
+            output_rate,
+            resampler,
+            codec,
+        })
+    }
+
+    /// The sample rate of the output, in Hz.
+    pub fn rate(&self) -> u32 {
+        self.output_rate
+    }
+
+    /// Gives the bytes that are ready, which may be none. The first call gives the header too.
+    pub fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>, String> {
+        let mut samples = clipped(samples);
+        if let Some(resampler) = &mut self.resampler {
+            let resampled = resampler.push(&samples).map_err(encoding_failed)?;
+            // The resampler's filter can overshoot.
+            samples = clipped(&resampled);
+        }
+        self.codec.push(&samples).map_err(encoding_failed)
+    }
+
+    /// Encodes the samples that were held back, and ends the output.
+    pub fn finish(mut self) -> Result<Ending, String> {
+        let held_back = match self.resampler {
+            Some(resampler) => resampler.finish().map_err(encoding_failed)?,
+            None => Vec::new(),
+        };
+        let mut tail = self
+            .codec
+            .push(&clipped(&held_back))
+            .map_err(encoding_failed)?;
+        let ending = self.codec.finish().map_err(encoding_failed)?;
+        tail.extend(ending.tail);
+        Ok(Ending {
+            tail,
+            head: ending.head,
+        })
+    }
+
+    /// Gives the whole output for `samples`. The encoder must have had no [`Encoder::push`].
+    pub fn whole(mut self, samples: &[f32]) -> Result<Vec<u8>, String> {
+        let mut bytes = self.push(samples)?;
+        let Ending { tail, head } = self.finish()?;
+        bytes.extend(tail);
+        bytes.splice(..head.len().min(bytes.len()), head);
+        Ok(bytes)
+    }
+}
+
+fn open_codec(format: Format, rate: u32, delivery: Delivery) -> Result<Box<dyn Codec>, Error> {
+    Ok(match format {
+        Format::Wav => Box::new(wav::Wav::new(rate, delivery)),
+        Format::Pcm => Box::new(pcm::Pcm),
+        Format::Mp3 => Box::new(mp3::Mp3::new(rate, delivery)?),
+        Format::Opus => Box::new(opus::Opus::new(rate, delivery)?),
+        Format::Aac => Box::new(aac::Aac::new(rate)),
+        Format::Flac => Box::new(flac::Flac::new(rate, delivery)?),
+        Format::Mulaw => Box::new(g711::G711::mu_law()),
+        Format::Alaw => Box::new(g711::G711::a_law()),
+    })
+}
+
+fn clipped(samples: &[f32]) -> Vec<f32> {
+    samples.iter().copied().map(clip).collect()
+}
+
+fn clip(sample: f32) -> f32 {
+    if sample.is_nan() {
+        0.0
+    } else {
+        sample.clamp(-1.0, 1.0)
+    }
+}
+
+fn encoding_failed(error: Error) -> String {
+    format!("the audio could not be encoded: {error}")
+}

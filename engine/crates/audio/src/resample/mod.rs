@@ -1,0 +1,17 @@
+//! Sample rate conversion, with rubato.
+//!
+//! A whole clip goes through an FFT filter, which is long and sharp. A stream cannot: an FFT block
+//! is a whole number of the two rates' common period, which is a full second for coprime rates. So
+//! a stream goes through a short windowed sinc.
+//!
+//! Both give `ceil(n * to / from)` samples for `n`, and neither delays the signal.
+
+mod clip;
+mod rates;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+pub use clip::resample;
+pub(crate) use rates::check_clip_rate;
+pub(crate) use stream::StreamResampler;
