@@ -1,17 +1,19 @@
-//! An index under construction, with a bound on its cost: a few bytes of a file can refer to much, many times over.
+//! An index under construction, with a bound on its memory: a few bytes of a hostile file can refer
+//! to a large object many times over.
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use crate::formats::Entry;
+use super::entry::Entry;
 
-pub const MAX_RANK: usize = 16;
-/// Roughly in bytes. It allows more than 100 000 tensors.
+/// The most axes that a tensor may have.
+pub(super) const MAX_RANK: usize = 16;
+/// The most that an index may cost, roughly in bytes. It allows more than 100 000 tensors.
 const MAX_COST: usize = 1 << 25;
 
 #[derive(Default)]
-pub struct Index {
+pub(super) struct Index {
     pub entries: HashMap<String, Entry>,
     /// The plain numbers beside a pickle's tensors.
     pub integers: HashMap<String, i64>,
@@ -19,12 +21,13 @@ pub struct Index {
 }
 
 impl Index {
+    /// Counts memory or work against the bound, and fails once the bound is passed.
     pub fn charge(&mut self, cost: usize) -> Result<()> {
-        let total = self
-            .cost
-            .checked_add(cost)
-            .filter(|&total| total <= MAX_COST);
-        self.cost = total.context("it names far more than any model holds")?;
+        self.cost = self.cost.saturating_add(cost);
+        ensure!(
+            self.cost <= MAX_COST,
+            "it names far more than any model holds"
+        );
         Ok(())
     }
 
@@ -35,6 +38,12 @@ impl Index {
             "it has two tensors named {name}"
         );
         self.entries.insert(name, entry);
+        Ok(())
+    }
+
+    pub fn insert_integer(&mut self, name: String, value: i64) -> Result<()> {
+        self.charge(name.len() + size_of::<(String, i64)>())?;
+        self.integers.insert(name, value);
         Ok(())
     }
 }

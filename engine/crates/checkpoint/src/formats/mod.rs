@@ -1,5 +1,7 @@
-//! Indexes weight files without reading their data, and reads tensors one at a time, so that a weight's memory is
-//! free as soon as it is packed. No file is trusted, and nothing in one is ever run.
+//! Indexes weight files without reading their data, and reads tensors one at a time, so that a
+//! weight's memory is free as soon as the weight is packed.
+//!
+//! No file is trusted, and nothing in a file is ever run.
 
 mod entry;
 mod format;
@@ -24,11 +26,11 @@ pub use self::safetensors::float_type;
 use self::source::Source;
 pub use self::stamp::FileStamp;
 
-/// The tensors of a safetensors, PyTorch or ONNX file, by name. The caller adds the path to errors.
+/// The tensors of a safetensors, PyTorch or ONNX file, by name. Errors do not name the path.
 pub fn read_index(path: &Path) -> Result<HashMap<String, Entry>> {
     let source = Source::open(path)?;
     let bytes = source.map_for_index()?;
-    match Format::of(path, &bytes)? {
+    match Format::detect(path, &bytes)? {
         Format::Safetensors => safetensors::read_index(&source, &bytes),
         Format::Torch => Ok(torch::read(&source, &bytes)?.entries),
         Format::Onnx => Ok(onnx::read(&source, &bytes, path)?.entries),
@@ -39,7 +41,7 @@ pub fn read_index(path: &Path) -> Result<HashMap<String, Entry>> {
 pub fn read_integers(path: &Path) -> Result<HashMap<String, i64>> {
     let source = Source::open(path)?;
     let bytes = source.map_for_index()?;
-    match Format::of(path, &bytes)? {
+    match Format::detect(path, &bytes)? {
         Format::Torch => Ok(torch::read(&source, &bytes)?.integers),
         Format::Safetensors | Format::Onnx => Ok(HashMap::new()),
     }
@@ -49,7 +51,7 @@ pub fn read_integers(path: &Path) -> Result<HashMap<String, i64>> {
 pub fn read_onnx_nodes(path: &Path) -> Result<Vec<OnnxNode>> {
     let source = Source::open(path)?;
     let bytes = source.map_for_index()?;
-    match Format::of(path, &bytes)? {
+    match Format::detect(path, &bytes)? {
         Format::Onnx => Ok(onnx::read(&source, &bytes, path)?.nodes),
         Format::Safetensors | Format::Torch => bail!("it is not an ONNX file"),
     }

@@ -1,56 +1,61 @@
-//! How long to keep trying after a failure that may pass.
+//! Retries transient failures, with exponential backoff.
 
 use std::time::{Duration, Instant};
 
+/// How long a request is retried when no cached copy can serve instead.
+pub(super) const RETRY_PERIOD: Duration = Duration::from_secs(30);
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
 
-pub struct Failure {
+/// A failed attempt, and whether another attempt could succeed.
+pub(super) struct Failure {
     pub error: anyhow::Error,
-    /// It is a busy server, a timeout or a broken connection, and not a refusal.
-    pub may_pass: bool,
-    /// What the server's `Retry-After` asks for.
-    pub asked_wait: Option<Duration>,
+    /// True for a busy server, a timeout or a broken connection. False for a refusal.
+    pub is_transient: bool,
+    /// The wait that the server's `Retry-After` header asks for.
+    pub retry_after: Option<Duration>,
 }
 
 impl Failure {
-    pub fn passing(error: anyhow::Error) -> Self {
+    pub fn transient(error: anyhow::Error) -> Self {
         Self {
             error,
-            may_pass: true,
-            asked_wait: None,
+            is_transient: true,
+            retry_after: None,
         }
     }
 }
 
+/// An error is permanent unless it is marked as transient.
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         Self {
             error,
-            may_pass: false,
-            asked_wait: None,
+            is_transient: false,
+            retry_after: None,
         }
     }
 }
 
-/// Waits that double, until so much time has passed.
-pub struct Backoff {
+/// Waits twice as long after each failure, and gives up at a deadline.
+pub(super) struct Backoff {
     deadline: Instant,
     next_wait: Duration,
 }
 
 impl Backoff {
-    pub fn new(patience: Duration) -> Self {
+    pub fn new(retry_period: Duration) -> Self {
         Self {
-            deadline: Instant::now() + patience,
+            deadline: Instant::now() + retry_period,
             next_wait: FIRST_WAIT,
         }
     }
 
-    /// Sleeps until the next attempt, or gives the error back if there is to be none.
+    /// Sleeps until the next attempt, or returns the failure's error if there is to be none.
     pub fn wait(&mut self, failure: Failure) -> anyhow::Result<()> {
-        let wait = failure.asked_wait.unwrap_or_default().max(self.next_wait);
-        if !failure.may_pass || wait > self.deadline.saturating_duration_since(Instant::now()) {
+        let wait = failure.retry_after.unwrap_or_default().max(self.next_wait);
+        let time_left = self.deadline.saturating_duration_since(Instant::now());
+        if !failure.is_transient || wait > time_left {
             return Err(failure.error);
         }
         tracing::warn!("trying again in {} s: {:#}", wait.as_secs(), failure.error);

@@ -1,3 +1,6 @@
+//! Tests of the ONNX reader, mostly on files that are written field by field with the numbers of
+//! `onnx.proto`.
+
 use std::fs;
 
 use descant_backend::Dtype;
@@ -28,6 +31,12 @@ fn bytes(number: usize, value: impl AsRef<[u8]>) -> Vec<u8> {
     .concat()
 }
 
+// Values of `TensorProto.DataType`.
+const F32: usize = 1;
+const I64: usize = 7;
+const F16: usize = 10;
+const BF16: usize = 16;
+
 fn node(name: &str, op: &str, inputs: &[&str], output: &str) -> Vec<u8> {
     let inputs = inputs.iter().flat_map(|input| bytes(1, input)).collect();
     bytes(
@@ -37,7 +46,7 @@ fn node(name: &str, op: &str, inputs: &[&str], output: &str) -> Vec<u8> {
 }
 
 /// An initializer of two elements.
-fn pair(name: &str, data_type: usize, data: Vec<u8>) -> Vec<u8> {
+fn initializer(name: &str, data_type: usize, data: Vec<u8>) -> Vec<u8> {
     bytes(
         5,
         [bytes(1, [2]), int(2, data_type), bytes(8, name), data].concat(),
@@ -61,12 +70,12 @@ fn sample() -> Vec<u8> {
             "a",
         ),
         node("/b/Sum", "Sum", &["f16", "bf16", "ids", "varints"], "b"),
-        pair("raw", 1, bytes(9, le_bytes(&[1.0, 2.0]))),
-        pair("packed", 1, bytes(4, le_bytes(&[3.0, 4.0]))),
-        pair("f16", 10, bytes(9, [0x00, 0x3c, 0x00, 0xc0])),
-        pair("bf16", 16, bytes(9, [0x80, 0x3f, 0x00, 0xc0])),
-        pair("ids", 7, bytes(7, [1, 2])),
-        pair("varints", 10, bytes(5, [0, 0])),
+        initializer("raw", F32, bytes(9, le_bytes(&[1.0, 2.0]))),
+        initializer("packed", F32, bytes(4, le_bytes(&[3.0, 4.0]))),
+        initializer("f16", F16, bytes(9, [0x00, 0x3c, 0x00, 0xc0])),
+        initializer("bf16", BF16, bytes(9, [0x80, 0x3f, 0x00, 0xc0])),
+        initializer("ids", I64, bytes(7, [1, 2])),
+        initializer("varints", F16, bytes(5, [0, 0])),
     ])
 }
 
@@ -74,15 +83,11 @@ fn sample() -> Vec<u8> {
 fn weights_are_named_by_their_nodes() {
     let index = index_of("a.onnx", &sample()).unwrap();
     assert_eq!(index.len(), 7);
-    assert_eq!(
-        [floats(&index["/a/Sum.0"]), floats(&index["/a/Sum.1"])],
-        [[3.0, 4.0], [1.0, 2.0]]
-    );
+    assert_eq!(floats(&index["/a/Sum.0"]), [3.0, 4.0]);
+    assert_eq!(floats(&index["/a/Sum.1"]), [1.0, 2.0]);
     for (name, dtype) in [("/b/Sum.0", Dtype::F16), ("/b/Sum.1", Dtype::Bf16)] {
-        assert_eq!(
-            (index[name].check(&[2]).unwrap(), floats(&index[name])),
-            (dtype, vec![1.0, -2.0])
-        );
+        assert_eq!(index[name].check(&[2]).unwrap(), dtype);
+        assert_eq!(floats(&index[name]), [1.0, -2.0]);
     }
     assert_refused(index["/b/Sum.2"].check(&[2]), "is I64, but only");
     assert_refused(index["/b/Sum.3"].check(&[2]), "neither as `raw_data`");
@@ -107,54 +112,41 @@ fn a_node_is_listed_with_its_weights_and_integer_attributes() {
     let graph = [
         node("/Neg", "Neg", &["input"], "x"),
         bytes(1, conv.concat()),
-        pair("w", 1, bytes(9, [0; 8])),
+        initializer("w", F32, bytes(9, [0; 8])),
     ];
     let file = tempfile::NamedTempFile::with_suffix(".onnx").unwrap();
     fs::write(&file, model(&graph)).unwrap();
 
     let nodes = read_onnx_nodes(file.path()).unwrap();
     assert_eq!(nodes.len(), 1);
-    assert_eq!([&nodes[0].name, &nodes[0].op], ["/Conv", "Conv"]);
-    assert_eq!(nodes[0].weights, ["w"]);
-    let expected = [
-        ("group", vec![2]),
-        ("pads", vec![3, 300]),
-        ("strides", vec![4, 5]),
-    ];
-    assert_eq!(
-        nodes[0].attributes,
-        expected
-            .map(|(name, values)| (name.to_owned(), values))
-            .into()
-    );
+    let conv = &nodes[0];
+    assert_eq!(conv.name, "/Conv");
+    assert_eq!(conv.op, "Conv");
+    assert_eq!(conv.weights, ["w"]);
+    assert_eq!(conv.attributes.len(), 3);
+    assert_eq!(conv.attributes["group"], [2]);
+    assert_eq!(conv.attributes["pads"], [3, 300]);
+    assert_eq!(conv.attributes["strides"], [4, 5]);
 }
 
 #[test]
 fn reads_what_torch_exported() {
-    let index = index_of(
-        "a.onnx",
-        &fixture(&format!("{TINY_RECIPE}/speech_tokenizer_v3.onnx")),
-    )
-    .unwrap();
-    assert_eq!(
-        (index.len(), index["/conv1/Conv.0"].shape()),
-        (38, &[128, 128, 3][..])
-    );
-    let query = index["/blocks.0/attn/query/MatMul.0"]
-        .read(&[128, 128])
-        .unwrap()
-        .to_floats();
-    // As the `onnx` package reads them.
-    assert_eq!(
-        [query[0], query[128 * 128 - 1]].map(f64::from),
-        [-0.06872142851352692, -0.19828729331493378]
-    );
+    let file = fixture(&format!("{TINY_RECIPE}/speech_tokenizer_v3.onnx"));
+    let index = index_of("a.onnx", &file).unwrap();
+    assert_eq!(index.len(), 38);
+    assert_eq!(index["/conv1/Conv.0"].shape(), [128, 128, 3]);
+    let query = &index["/blocks.0/attn/query/MatMul.0"];
+    let query = query.read(&[128, 128]).unwrap().to_floats();
+    // The expected values are those that Python's `onnx` package reads.
+    assert_eq!(f64::from(query[0]), -0.06872142851352692);
+    assert_eq!(f64::from(query[128 * 128 - 1]), -0.19828729331493378);
 }
 
 #[test]
 fn external_data_comes_only_from_the_models_folder() {
     let root = tempfile::tempdir().unwrap();
-    let (folder, outside) = (root.path().join("model"), root.path().join("outside"));
+    let folder = root.path().join("model");
+    let outside = root.path().join("outside");
     fs::create_dir(&folder).unwrap();
     for path in [&folder.join("data"), &outside] {
         fs::write(path, le_bytes(&[1.0, 2.0, 3.0])).unwrap();
@@ -165,14 +157,11 @@ fn external_data_comes_only_from_the_models_folder() {
             .flat_map(|(key, value)| bytes(13, [bytes(1, key), bytes(2, value)].concat()));
         let graph = [
             node("n", "Neg", &["w"], "out"),
-            pair("w", 1, pairs.chain(int(14, 1)).collect()),
+            initializer("w", F32, pairs.chain(int(14, 1)).collect()),
         ];
         fs::write(folder.join("a.onnx"), model(&graph)).unwrap();
-        anyhow::Ok(
-            read_index(&folder.join("a.onnx"))?["n.0"]
-                .read(&[2])?
-                .to_floats(),
-        )
+        let index = read_index(&folder.join("a.onnx"))?;
+        anyhow::Ok(index["n.0"].read(&[2])?.to_floats())
     };
     assert_eq!(read(&[("location", "./data")]).unwrap(), [1.0, 2.0]);
     assert_eq!(
@@ -199,8 +188,12 @@ fn external_data_comes_only_from_the_models_folder() {
 
 #[test]
 fn ambiguous_and_costly_graphs_are_refused() {
-    let read =
-        |nodes: Vec<u8>| index_of("a.onnx", &model(&[nodes, pair("w", 1, bytes(9, [0; 8]))]));
+    let read = |nodes: Vec<u8>| {
+        index_of(
+            "a.onnx",
+            &model(&[nodes, initializer("w", F32, bytes(9, [0; 8]))]),
+        )
+    };
     assert_refused(
         read(node("n", "Neg", &["w"], "out").repeat(2)),
         "two tensors named n.0",

@@ -1,4 +1,5 @@
-//! Finds the records of the zip archive. They are stored uncompressed, so they can be mapped in place.
+//! Finds the records of a zip archive. `torch.save` stores them uncompressed, so they can be read
+//! in place.
 
 use std::collections::HashMap;
 use std::io::Cursor;
@@ -7,49 +8,46 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use zip::{CompressionMethod, ZipArchive};
 
-/// The record that ends an archive, with the longest comment.
-const MAX_END_BYTES: usize = 22 + u16::MAX as usize;
+const END_RECORD_MAGIC: &[u8] = b"PK\x05\x06";
+/// The size of the record that ends an archive, with the longest possible comment.
+const MAX_END_RECORD_BYTES: usize = 22 + u16::MAX as usize;
+const DAMAGED: &str = "its zip archive is damaged";
 
-pub struct Archive<'a> {
+pub(super) struct Archive<'a> {
     bytes: &'a [u8],
-    /// By their paths within the top folder, which has whatever name the file was first saved under.
+    /// Where each record lies, by its path within the top folder. That folder has whatever name the
+    /// file was first saved under.
     records: HashMap<Vec<u8>, Range<usize>>,
 }
 
 impl<'a> Archive<'a> {
     pub fn open(bytes: &'a [u8]) -> Result<Self> {
-        // `zip` would search the whole of a cut download for its end.
-        let tail = &bytes[bytes.len().saturating_sub(MAX_END_BYTES)..];
-        let has_end = tail.windows(4).any(|window| window == b"PK\x05\x06");
+        // The `zip` crate would search the whole of a truncated download for the end record.
         ensure!(
-            has_end,
+            has_end_record(bytes),
             "it is cut short before its zip directory, so every tensor is lost"
         );
         let mut zip =
             ZipArchive::new(Cursor::new(bytes)).context("its zip directory is damaged")?;
         let mut records = HashMap::new();
         for index in 0..zip.len() {
-            let record = zip
-                .by_index_raw(index)
-                .context("its zip archive is damaged")?;
-            let is_plain = record.compression() == CompressionMethod::Stored && !record.encrypted();
+            let record = zip.by_index_raw(index).context(DAMAGED)?;
             ensure!(
-                is_plain,
+                record.compression() == CompressionMethod::Stored && !record.encrypted(),
                 "it is a compressed or encrypted zip archive, which `torch.save` does not write"
             );
-            let span = record
-                .data_start()
-                .and_then(|start| Some(start..start.checked_add(record.compressed_size())?));
-            let span = span
-                .filter(|span| span.end <= bytes.len() as u64)
-                .context("its zip archive is damaged")?;
-            if let Some(name) = record.name_raw().splitn(2, |&byte| byte == b'/').nth(1) {
-                records.insert(name.into(), span.start as usize..span.end as usize);
+            let start = record.data_start().context(DAMAGED)?;
+            let end = start.saturating_add(record.compressed_size());
+            ensure!(end <= bytes.len() as u64, DAMAGED);
+            let path = record.name_raw();
+            if let Some(slash) = path.iter().position(|&byte| byte == b'/') {
+                records.insert(path[slash + 1..].to_vec(), start as usize..end as usize);
             }
         }
         Ok(Self { bytes, records })
     }
 
+    /// Where a record lies in the file.
     pub fn span(&self, name: &str) -> Option<Range<usize>> {
         self.records.get(name.as_bytes()).cloned()
     }
@@ -57,4 +55,10 @@ impl<'a> Archive<'a> {
     pub fn record(&self, name: &str) -> Option<&'a [u8]> {
         Some(&self.bytes[self.span(name)?])
     }
+}
+
+fn has_end_record(bytes: &[u8]) -> bool {
+    let tail = &bytes[bytes.len().saturating_sub(MAX_END_RECORD_BYTES)..];
+    tail.windows(END_RECORD_MAGIC.len())
+        .any(|window| window == END_RECORD_MAGIC)
 }

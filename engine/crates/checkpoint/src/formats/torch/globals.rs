@@ -1,39 +1,44 @@
 //! The only Python names that a pickle may mention.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use descant_backend::Dtype;
 
 use crate::formats::entry::unsupported;
 
+/// A Python class or function that a pickle may name.
 #[derive(Clone, Copy)]
-pub enum Global {
+pub(super) enum Global {
     OrderedDict,
     /// Makes a view with the type of its storage.
     RebuildTensor,
     /// Makes a view of plain bytes, for the types too new to have a class of storage.
     RebuildTypedTensor,
+    /// Wraps a tensor in a `torch.nn.Parameter`.
     RebuildParameter,
     /// A class of storage, or a dtype.
-    Element(&'static Element),
+    ElementType(&'static ElementType),
 }
 
-pub struct Element {
-    in_torch: &'static str,
-    /// As safetensors would call it.
+/// The type of a tensor's elements.
+pub(super) struct ElementType {
+    /// The name of the storage class or the dtype in the module `torch`.
+    torch_name: &'static str,
+    /// The name that safetensors would use, for error messages.
     name: &'static str,
+    /// The size of one element.
     pub bytes: usize,
 }
 
-const fn element(in_torch: &'static str, name: &'static str, bytes: usize) -> Element {
-    Element {
-        in_torch,
+const fn element(torch_name: &'static str, name: &'static str, bytes: usize) -> ElementType {
+    ElementType {
+        torch_name,
         name,
         bytes,
     }
 }
 
-const BYTE: Element = element("ByteStorage", "U8", 1);
-static ELEMENTS: &[Element] = &[
+const BYTE: ElementType = element("ByteStorage", "U8", 1);
+static ELEMENT_TYPES: &[ElementType] = &[
     element("FloatStorage", "F32", 4),
     element("HalfStorage", "F16", 2),
     element("BFloat16Storage", "BF16", 2),
@@ -58,7 +63,8 @@ static ELEMENTS: &[Element] = &[
     element("float4_e2m1fn_x2", "F4", 1),
 ];
 
-impl Element {
+impl ElementType {
+    /// The engine's type, or why a tensor of this type cannot be a weight.
     pub fn dtype(&self) -> Result<Dtype, String> {
         match self.name {
             "F32" => Ok(Dtype::F32),
@@ -70,24 +76,32 @@ impl Element {
 }
 
 impl Global {
+    /// Fails for every name that a dict of tensors does not need.
     pub fn named(module: &str, name: &str) -> Result<Self> {
-        let global = match (module, name) {
+        if let Some(global) = Self::find(module, name) {
+            return Ok(global);
+        }
+        let shown = format!("{module:.100}.{name:.100}");
+        bail!(
+            "it needs Python's {shown:?}, but only dicts of tensors are read; save the \
+             `state_dict()` alone"
+        )
+    }
+
+    fn find(module: &str, name: &str) -> Option<Self> {
+        match (module, name) {
             ("collections", "OrderedDict") => Some(Self::OrderedDict),
             ("torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2") => Some(Self::RebuildTensor),
             ("torch._utils", "_rebuild_tensor_v3") => Some(Self::RebuildTypedTensor),
             ("torch._utils", "_rebuild_parameter" | "_rebuild_parameter_with_state") => {
                 Some(Self::RebuildParameter)
             }
-            ("torch.storage", "UntypedStorage") => Some(Self::Element(&BYTE)),
-            ("torch", _) => ELEMENTS
+            ("torch.storage", "UntypedStorage") => Some(Self::ElementType(&BYTE)),
+            ("torch", _) => ELEMENT_TYPES
                 .iter()
-                .find(|element| element.in_torch == name)
-                .map(Self::Element),
+                .find(|element| element.torch_name == name)
+                .map(Self::ElementType),
             _ => None,
-        };
-        global.with_context(|| {
-            let shown = format!("{module:.100}.{name:.100}");
-            format!("it needs Python's {shown:?}, but only dicts of tensors are read; save the `state_dict()` alone")
-        })
+        }
     }
 }

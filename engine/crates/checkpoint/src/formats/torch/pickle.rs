@@ -1,4 +1,4 @@
-//! Reads the opcodes of pickle protocols 2 to 5 as data. They have the names that Python's `pickletools` gives them.
+//! Reads pickle protocols 2 to 5 as data. No Python code is ever run.
 
 use std::collections::HashMap;
 
@@ -6,125 +6,196 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::globals::Global;
 use super::objects::{Objects, Value};
+use super::opcodes as op;
 
-/// A tensor takes about 30. Each allocates little, so this bounds memory too.
+/// A tensor takes about 30 opcodes. Each opcode allocates little, so this bounds memory too.
 const MAX_OPCODES: usize = 1 << 22;
-const STOP: u8 = b'.';
+const CUT_SHORT: &str = "it is cut short";
 const UNBALANCED: &str = "its stack is unbalanced";
+const MALFORMED_GLOBAL: &str = "a global's name is malformed";
 
-/// The objects, and the one at their root.
-pub fn read(bytes: &[u8]) -> Result<(Objects<'_>, Value<'_>)> {
-    let mut machine = Machine {
-        rest: bytes,
-        ..Machine::default()
+pub(super) struct Pickle<'a> {
+    pub objects: Objects<'a>,
+    /// The object that was pickled.
+    pub root: Value<'a>,
+}
+
+pub(super) fn read(bytes: &[u8]) -> Result<Pickle<'_>> {
+    let mut unpickler = Unpickler {
+        input: bytes,
+        ..Unpickler::default()
     };
     for _ in 0..MAX_OPCODES {
-        match machine.take(1)?[0] {
-            STOP => return machine.pop().map(|root| (machine.objects, root)),
-            opcode => machine.step(opcode)?,
+        let opcode = unpickler.read_bytes(1)?[0];
+        if opcode == op::STOP {
+            let root = unpickler.pop()?;
+            let objects = unpickler.objects;
+            return Ok(Pickle { objects, root });
         }
+        unpickler.execute(opcode)?;
     }
     bail!("it is far longer than that of any model")
 }
 
+/// Pickle's stack machine.
 #[derive(Default)]
-struct Machine<'a> {
-    rest: &'a [u8],
+struct Unpickler<'a> {
+    /// The bytes that have not been read yet.
+    input: &'a [u8],
     stack: Vec<Value<'a>>,
+    /// The height of the stack at each open `MARK`.
     marks: Vec<usize>,
     memo: HashMap<u64, Value<'a>>,
     objects: Objects<'a>,
 }
 
-impl<'a> Machine<'a> {
-    fn step(&mut self, opcode: u8) -> Result<()> {
+impl<'a> Unpickler<'a> {
+    fn execute(&mut self, opcode: u8) -> Result<()> {
         match opcode {
-            0x80 /* PROTO */ => ensure!((2..=5).contains(&self.unsigned(1)?), "only protocols 2 to 5 are supported"),
-            0x95 /* FRAME */ => _ = self.take(8)?,
-            b'(' /* MARK */ => self.marks.push(self.stack.len()),
-            b'q' /* BINPUT */ => self.unsigned(1).and_then(|key| self.remember(key))?,
-            b'r' /* LONG_BINPUT */ => self.unsigned(4).and_then(|key| self.remember(key))?,
-            0x94 /* MEMOIZE */ => self.remember(self.memo.len() as u64)?,
-            b's' /* SETITEM */ => self.pop_last(2).and_then(|items| self.set_items(&items))?,
-            b'u' /* SETITEMS */ => self.pop_marked().and_then(|items| self.set_items(&items))?,
-            b'a' /* APPEND */ | b'0' /* POP */ => _ = self.pop()?,
-            b'e' /* APPENDS */ | 0x90 /* ADDITEMS */ | b'1' /* POP_MARK */ => _ = self.pop_marked()?,
-            b'b' /* BUILD */ => {
+            op::PROTO => {
+                let protocol = self.read_unsigned(1)?;
+                ensure!(
+                    (2..=5).contains(&protocol),
+                    "only protocols 2 to 5 are supported"
+                );
+            }
+            op::FRAME => {
+                let _frame_len = self.read_unsigned(8)?;
+            }
+            op::MARK => self.marks.push(self.stack.len()),
+            op::BINPUT => {
+                let key = self.read_unsigned(1)?;
+                self.memoize(key)?;
+            }
+            op::LONG_BINPUT => {
+                let key = self.read_unsigned(4)?;
+                self.memoize(key)?;
+            }
+            op::MEMOIZE => self.memoize(self.memo.len() as u64)?,
+            op::SETITEM => {
+                let items = self.pop_many(2)?;
+                self.set_items(&items)?;
+            }
+            op::SETITEMS => {
+                let items = self.pop_to_mark()?;
+                self.set_items(&items)?;
+            }
+            // Lists and sets are ignored, so their items are dropped.
+            op::POP | op::APPEND => {
+                self.pop()?;
+            }
+            op::POP_MARK | op::APPENDS | op::ADDITEMS => {
+                self.pop_to_mark()?;
+            }
+            op::BUILD => {
                 let _state = self.pop()?;
-                ensure!(matches!(self.top()?, Value::Dict(_)), "only a dict may have state");
+                ensure!(
+                    matches!(self.top()?, Value::Dict(_)),
+                    "only a dict may have state"
+                );
             }
             _ => {
-                let value = self.value(opcode)?;
+                let value = self.evaluate(opcode)?;
                 self.stack.push(value);
             }
         }
         Ok(())
     }
 
-    /// The result of an opcode that pushes one.
-    fn value(&mut self, opcode: u8) -> Result<Value<'a>> {
+    /// Executes an opcode that pushes a value, and returns that value.
+    fn evaluate(&mut self, opcode: u8) -> Result<Value<'a>> {
         match opcode {
-            b'N' /* NONE */ | 0x88 /* NEWTRUE */ | 0x89 /* NEWFALSE */ => Ok(Value::Ignored),
-            b']' /* EMPTY_LIST */ | 0x8f /* EMPTY_SET */ => Ok(Value::Ignored),
-            0x91 /* FROZENSET */ => self.pop_marked().map(|_| Value::Ignored),
-            b'G' /* BINFLOAT */ => self.take(8).map(|_| Value::Ignored),
-            b'C' /* SHORT_BINBYTES */ => self.counted(1).map(|_| Value::Ignored),
-            b'B' /* BINBYTES */ => self.counted(4).map(|_| Value::Ignored),
-            0x8e /* BINBYTES8 */ | 0x96 /* BYTEARRAY8 */ => self.counted(8).map(|_| Value::Ignored),
-            b'K' /* BININT1 */ => Ok(Value::Int(self.unsigned(1)? as i64)),
-            b'M' /* BININT2 */ => Ok(Value::Int(self.unsigned(2)? as i64)),
-            b'J' /* BININT */ => self.take(4).map(signed),
-            0x8a /* LONG1 */ => self.counted(1).map(signed),
-            0x8b /* LONG4 */ => self.counted(4).map(signed),
-            0x8c /* SHORT_BINUNICODE */ => self.counted(1).map(text),
-            b'X' /* BINUNICODE */ => self.counted(4).map(text),
-            0x8d /* BINUNICODE8 */ => self.counted(8).map(text),
-            b'h' /* BINGET */ => self.recall(1),
-            b'j' /* LONG_BINGET */ => self.recall(4),
-            b'}' /* EMPTY_DICT */ => Ok(self.objects.dict()),
-            b')' /* EMPTY_TUPLE */ => Ok(self.objects.tuple(Vec::new())),
-            b't' /* TUPLE */ => self.pop_marked().map(|items| self.objects.tuple(items)),
-            0x85..=0x87 /* TUPLE1 to TUPLE3 */ => self.pop_last(opcode - 0x84).map(|items| self.objects.tuple(items)),
-            b'c' /* GLOBAL */ => Global::named(self.line()?, self.line()?).map(Value::Global),
-            0x93 /* STACK_GLOBAL */ => match self.pop_last(2)?[..] {
-                [Value::Text(module), Value::Text(name)] => Global::named(module, name).map(Value::Global),
-                _ => bail!("a global's name is malformed"),
-            },
-            b'Q' /* BINPERSID */ => match self.pop()? {
+            op::NONE | op::NEWTRUE | op::NEWFALSE => Ok(Value::Ignored),
+            op::EMPTY_LIST | op::EMPTY_SET => Ok(Value::Ignored),
+            op::FROZENSET => self.pop_to_mark().map(ignored),
+            op::BINFLOAT => self.read_bytes(8).map(ignored),
+            op::SHORT_BINBYTES => self.read_length_prefixed(1).map(ignored),
+            op::BINBYTES => self.read_length_prefixed(4).map(ignored),
+            op::BINBYTES8 | op::BYTEARRAY8 => self.read_length_prefixed(8).map(ignored),
+
+            op::BININT1 => Ok(Value::Int(self.read_unsigned(1)? as i64)),
+            op::BININT2 => Ok(Value::Int(self.read_unsigned(2)? as i64)),
+            op::BININT => self.read_bytes(4).map(signed_integer),
+            op::LONG1 => self.read_length_prefixed(1).map(signed_integer),
+            op::LONG4 => self.read_length_prefixed(4).map(signed_integer),
+
+            op::SHORT_BINUNICODE => self.read_length_prefixed(1).map(text),
+            op::BINUNICODE => self.read_length_prefixed(4).map(text),
+            op::BINUNICODE8 => self.read_length_prefixed(8).map(text),
+
+            op::BINGET => self.read_memoized(1),
+            op::LONG_BINGET => self.read_memoized(4),
+
+            op::EMPTY_DICT => Ok(self.objects.new_dict()),
+            op::EMPTY_TUPLE => self.pop_tuple(0),
+            op::TUPLE1 => self.pop_tuple(1),
+            op::TUPLE2 => self.pop_tuple(2),
+            op::TUPLE3 => self.pop_tuple(3),
+            op::TUPLE => {
+                let items = self.pop_to_mark()?;
+                Ok(self.objects.new_tuple(items))
+            }
+
+            op::GLOBAL => {
+                let module = self.read_line()?;
+                let name = self.read_line()?;
+                Global::named(module, name).map(Value::Global)
+            }
+            op::STACK_GLOBAL => {
+                let [Value::Text(module), Value::Text(name)] = self.pop_many(2)?[..] else {
+                    bail!(MALFORMED_GLOBAL)
+                };
+                Global::named(module, name).map(Value::Global)
+            }
+            op::BINPERSID => match self.pop()? {
                 Value::Tuple(id) => Ok(Value::Storage(id)),
                 _ => bail!("a storage is malformed"),
             },
-            b'R' /* REDUCE */ => self.pop_last(2).and_then(|call| self.objects.call(call[0], call[1])),
+            op::REDUCE => {
+                let arguments = self.pop()?;
+                let function = self.pop()?;
+                self.objects.call(function, arguments)
+            }
             _ => bail!("it has the opcode {opcode:#04x}, which no dict of tensors needs"),
         }
     }
 
-    fn take(&mut self, count: u64) -> Result<&'a [u8]> {
-        usize::try_from(count)
-            .ok()
-            .and_then(|count| self.rest.split_off(..count))
-            .context("it is cut short")
+    fn read_bytes(&mut self, count: u64) -> Result<&'a [u8]> {
+        let count = usize::try_from(count).ok().context(CUT_SHORT)?;
+        self.input.split_off(..count).context(CUT_SHORT)
     }
 
-    fn unsigned(&mut self, width: u64) -> Result<u64> {
-        Ok(self
-            .take(width)?
-            .iter()
-            .rfold(0, |high, &byte| high << 8 | u64::from(byte)))
+    /// Reads a little-endian number of `width` bytes.
+    fn read_unsigned(&mut self, width: u64) -> Result<u64> {
+        let bytes = self.read_bytes(width)?;
+        let mut padded = [0; 8];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        Ok(u64::from_le_bytes(padded))
     }
 
-    /// The bytes that follow their own length.
-    fn counted(&mut self, width: u64) -> Result<&'a [u8]> {
-        self.unsigned(width).and_then(|count| self.take(count))
+    /// Reads a length of `width` bytes, and then that many bytes.
+    fn read_length_prefixed(&mut self, width: u64) -> Result<&'a [u8]> {
+        let len = self.read_unsigned(width)?;
+        self.read_bytes(len)
     }
 
-    fn line(&mut self) -> Result<&'a str> {
-        let end = self
-            .rest
-            .iter()
-            .position(|&byte| byte == b'\n')
-            .context("it is cut short")?;
-        str::from_utf8(&self.take(end as u64 + 1)?[..end]).context("a global's name is malformed")
+    fn read_line(&mut self) -> Result<&'a str> {
+        let newline = self.input.iter().position(|&byte| byte == b'\n');
+        let len = newline.context(CUT_SHORT)?;
+        let line = self.read_bytes(len as u64 + 1)?;
+        str::from_utf8(&line[..len]).context(MALFORMED_GLOBAL)
+    }
+
+    /// Reads a key of `width` bytes, and looks it up in the memo.
+    fn read_memoized(&mut self, width: u64) -> Result<Value<'a>> {
+        let key = self.read_unsigned(width)?;
+        let value = self.memo.get(&key).copied();
+        value.context("it refers to an object that it never made")
+    }
+
+    fn memoize(&mut self, key: u64) -> Result<()> {
+        self.memo.insert(key, self.top()?);
+        Ok(())
     }
 
     fn top(&self) -> Result<Value<'a>> {
@@ -135,59 +206,50 @@ impl<'a> Machine<'a> {
         self.stack.pop().context(UNBALANCED)
     }
 
-    fn pop_last(&mut self, count: u8) -> Result<Vec<Value<'a>>> {
-        let start = self
-            .stack
-            .len()
-            .checked_sub(count.into())
-            .context(UNBALANCED)?;
+    fn pop_many(&mut self, count: usize) -> Result<Vec<Value<'a>>> {
+        let start = self.stack.len().checked_sub(count).context(UNBALANCED)?;
         Ok(self.stack.drain(start..).collect())
     }
 
-    fn pop_marked(&mut self) -> Result<Vec<Value<'a>>> {
-        let start = self
-            .marks
-            .pop()
-            .filter(|&mark| mark <= self.stack.len())
-            .context(UNBALANCED)?;
+    fn pop_to_mark(&mut self) -> Result<Vec<Value<'a>>> {
+        let start = self.marks.pop().context(UNBALANCED)?;
+        ensure!(start <= self.stack.len(), UNBALANCED);
         Ok(self.stack.drain(start..).collect())
     }
 
-    fn remember(&mut self, key: u64) -> Result<()> {
-        self.memo.insert(key, self.top()?);
-        Ok(())
+    fn pop_tuple(&mut self, len: usize) -> Result<Value<'a>> {
+        let items = self.pop_many(len)?;
+        Ok(self.objects.new_tuple(items))
     }
 
-    fn recall(&mut self, width: u64) -> Result<Value<'a>> {
-        let key = self.unsigned(width)?;
-        self.memo
-            .get(&key)
-            .copied()
-            .context("it refers to an object that it never made")
-    }
-
+    /// Adds alternating keys and values to the dict on top of the stack.
     fn set_items(&mut self, items: &[Value<'a>]) -> Result<()> {
-        let (Value::Dict(dict), (pairs, [])) = (self.top()?, items.as_chunks()) else {
+        let Value::Dict(dict) = self.top()? else {
             bail!("a dict is malformed")
         };
+        let (pairs, leftover) = items.as_chunks();
+        ensure!(leftover.is_empty(), "a dict is malformed");
         self.objects.dicts[dict].extend(pairs.iter().map(|&[key, value]| (key, value)));
         Ok(())
     }
 }
 
-fn signed(bytes: &[u8]) -> Value<'_> {
-    let sign = -i64::from(bytes.last().is_some_and(|&byte| byte >= 0x80));
-    match bytes.len() {
-        0..=8 => Value::Int(
-            bytes
-                .iter()
-                .rfold(sign, |high, &byte| high << 8 | i64::from(byte)),
-        ),
-        _ => Value::Ignored,
-    }
+fn ignored<'a, T>(_contents: T) -> Value<'a> {
+    Value::Ignored
 }
 
-/// Python's strings may hold lone surrogates.
+/// Decodes a little-endian integer in two's complement. One wider than 64 bits is ignored.
+fn signed_integer(bytes: &[u8]) -> Value<'_> {
+    if bytes.len() > size_of::<i64>() {
+        return Value::Ignored;
+    }
+    let is_negative = bytes.last().is_some_and(|&byte| byte >= 0x80);
+    let mut extended = if is_negative { [0xff; 8] } else { [0; 8] };
+    extended[..bytes.len()].copy_from_slice(bytes);
+    Value::Int(i64::from_le_bytes(extended))
+}
+
+/// Decodes a string. One that is not UTF-8 is ignored: Python's strings may hold lone surrogates.
 fn text(bytes: &[u8]) -> Value<'_> {
     str::from_utf8(bytes).map_or(Value::Ignored, Value::Text)
 }

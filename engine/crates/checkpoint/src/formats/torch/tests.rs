@@ -1,3 +1,5 @@
+//! Tests of the PyTorch reader, on files that `torch.save` wrote and on crafted pickles.
+
 use std::collections::HashMap;
 use std::io::{Cursor, Write};
 
@@ -11,16 +13,14 @@ use crate::formats::testing::{
     TINY_RECIPE, assert_refused, assert_survives_damage, fixture, floats, index_of, le_bytes,
 };
 
-/// A zip64 archive with one storage, of the floats 0 to 3.
+/// Indexes a zip64 archive of these opcodes and one storage, which holds the floats 0 to 3.
 fn archived(opcodes: &[u8], byteorder: &str) -> Result<HashMap<String, Entry>> {
     let options = SimpleFileOptions::default()
         .compression_method(CompressionMethod::Stored)
         .large_file(true);
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    let (pickle, storage) = (
-        [b"\x80\x02", opcodes, b"."].concat(),
-        le_bytes(&[0.0, 1.0, 2.0, 3.0]),
-    );
+    let pickle = [b"\x80\x02", opcodes, b"."].concat();
+    let storage = le_bytes(&[0.0, 1.0, 2.0, 3.0]);
     for (name, bytes) in [
         ("data.pkl", pickle),
         ("data/0", storage),
@@ -36,30 +36,34 @@ fn pickled(opcodes: &[u8]) -> Result<HashMap<String, Entry>> {
     archived(opcodes, "little")
 }
 
-fn tensor(offset: i64, shape: &[i64], strides: &[i64]) -> Vec<u8> {
-    let int = |value: &i64| [&b"\x8a\x08"[..], &value.to_le_bytes()].concat();
-    let tuple = |values: &[i64]| {
-        [
-            b"(".into(),
-            values.iter().flat_map(int).collect::<Vec<_>>(),
-            b"t".into(),
-        ]
-        .concat()
-    };
-    let start =
-        b"ctorch._utils\n_rebuild_tensor_v2\n((\x8c\x07storagectorch\nFloatStorage\n\x8c\x010\x8c\x03mpsK\x04tQ";
-    [
-        start.into(),
-        int(&offset),
-        tuple(shape),
-        tuple(strides),
-        b"\x89}tR".into(),
-    ]
-    .concat()
+fn int(value: i64) -> Vec<u8> {
+    [&b"\x8a\x08"[..], &value.to_le_bytes()].concat()
 }
 
+fn tuple(values: &[i64]) -> Vec<u8> {
+    let mut opcodes = b"(".to_vec();
+    for &value in values {
+        opcodes.extend(int(value));
+    }
+    opcodes.push(b't');
+    opcodes
+}
+
+/// The opcodes of a view of the archive's storage.
+fn tensor(offset: i64, shape: &[i64], strides: &[i64]) -> Vec<u8> {
+    let mut opcodes = b"ctorch._utils\n_rebuild_tensor_v2\n(".to_vec();
+    opcodes.extend(b"(\x8c\x07storagectorch\nFloatStorage\n\x8c\x010\x8c\x03mpsK\x04tQ");
+    opcodes.extend(int(offset));
+    opcodes.extend(tuple(shape));
+    opcodes.extend(tuple(strides));
+    opcodes.extend(b"\x89}tR");
+    opcodes
+}
+
+/// Indexes a dict that holds one view, named `w`, and returns that view.
 fn view(offset: i64, shape: &[i64], strides: &[i64]) -> Result<Entry> {
-    Ok(pickled(&[b"}\x8c\x01w", &tensor(offset, shape, strides)[..], b"s"].concat())?["w"].clone())
+    let dict = [b"}\x8c\x01w", &tensor(offset, shape, strides)[..], b"s"].concat();
+    Ok(pickled(&dict)?["w"].clone())
 }
 
 #[test]
@@ -103,7 +107,8 @@ fn reads_what_torch_saved() {
 fn reads_a_state_dict_with_tied_weights() {
     let index = index_of("llm.pt", &fixture(&format!("{TINY_RECIPE}/llm.pt"))).unwrap();
     let embedding = &index["llm.model.model.embed_tokens.weight"];
-    assert_eq!((index.len(), embedding.shape()), (29, &[640, 64][..]));
+    assert_eq!(index.len(), 29);
+    assert_eq!(embedding.shape(), [640, 64]);
     assert_eq!(
         floats(embedding),
         floats(&index["llm.model.lm_head.weight"])
