@@ -1,29 +1,70 @@
-//! `[pipelines.NAME]`.
+//! The table `[pipelines.NAME]`.
 
-use anyhow::Result;
+use std::num::NonZeroUsize;
+
+use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::{Deploy, Source, unknown};
+use crate::model::ModelConfig;
+use crate::suggest::unknown;
 
+/// Models that are served under one name, each of which takes the output of the one before it.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PipelineConfig {
+    /// The steps in the order in which they run. There is at least one.
     pub steps: Vec<StepConfig>,
-    pub max_streams: Option<std::num::NonZeroUsize>,
+    /// The capacity under real-time admission.
+    pub max_streams: Option<NonZeroUsize>,
 }
 
+impl PipelineConfig {
+    /// Whether some step runs this model.
+    pub(crate) fn uses(&self, model: &str) -> bool {
+        self.steps.iter().any(|step| step.model == model)
+    }
+
+    /// Checks the pipeline called `name` against the deploy file's models.
+    pub(crate) fn check(
+        &self,
+        name: &str,
+        models: &IndexMap<String, ModelConfig>,
+    ) -> Result<(), String> {
+        for step in &self.steps {
+            if !models.contains_key(&step.model) {
+                return Err(unknown("model", &step.model, models.keys()));
+            }
+        }
+        if models.contains_key(name) {
+            return Err(format!("`{name}` is the name of a model too"));
+        }
+        if self.steps.is_empty() {
+            return Err("a pipeline needs at least one step".into());
+        }
+        for step in &self.steps {
+            if step.stages.as_ref().is_some_and(Vec::is_empty) {
+                return Err("a step needs at least one stage".into());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One step of a pipeline: a model, or some of a model's stages.
 #[derive(Clone, Deserialize)]
-#[serde(from = "Spelling")]
+#[serde(from = "StepSyntax")]
 pub struct StepConfig {
+    /// The name of one of the deploy file's models.
     pub model: String,
-    /// `None` for all of them.
+    /// The stages to run. `None` means all of the model's stages.
     pub stages: Option<Vec<String>>,
 }
 
+/// The two ways to write a step.
 #[derive(Clone, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 #[serde(expecting = "expected a model's name, or { model = \"NAME\", stages = [\"STAGE\"] }")]
-enum Spelling {
+enum StepSyntax {
     Name(String),
     Table {
         model: String,
@@ -31,38 +72,14 @@ enum Spelling {
     },
 }
 
-impl From<Spelling> for StepConfig {
-    fn from(spelling: Spelling) -> Self {
-        match spelling {
-            Spelling::Name(model) => Self {
+impl From<StepSyntax> for StepConfig {
+    fn from(syntax: StepSyntax) -> Self {
+        match syntax {
+            StepSyntax::Name(model) => Self {
                 model,
                 stages: None,
             },
-            Spelling::Table { model, stages } => Self { model, stages },
+            StepSyntax::Table { model, stages } => Self { model, stages },
         }
     }
-}
-
-pub(super) fn check_names(deploy: &Deploy, source: &Source) -> Result<()> {
-    for (name, PipelineConfig { steps, .. }) in &deploy.pipelines {
-        let stranger = steps
-            .iter()
-            .find(|step| !deploy.models.contains_key(&step.model));
-        let problem = match stranger {
-            Some(step) => unknown("model", &step.model, deploy.models.keys()),
-            None if deploy.models.contains_key(name) => {
-                format!("`{name}` is the name of a model too")
-            }
-            None if steps.is_empty() => "a pipeline needs at least one step".into(),
-            None if steps
-                .iter()
-                .any(|step| step.stages.as_ref().is_some_and(Vec::is_empty)) =>
-            {
-                "a step needs at least one stage".into()
-            }
-            None => continue,
-        };
-        return Err(source.at(&["pipelines", name, "steps"], problem));
-    }
-    Ok(())
 }

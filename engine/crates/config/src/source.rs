@@ -1,4 +1,4 @@
-//! Points at the place of a mistake in a deploy file, and suggests what was meant.
+//! The text of a deploy file, and errors that point at one of its lines.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,9 @@ use anyhow::{Error, Result, anyhow};
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
-/// The default stands for a deployment made of flags alone.
+use crate::suggest::unknown;
+
+/// A deploy file's path and text. The default stands for a deployment made of flags alone.
 #[derive(Clone, Default)]
 pub struct Source {
     path: PathBuf,
@@ -15,91 +17,82 @@ pub struct Source {
 }
 
 impl Source {
-    pub(super) fn new(path: &Path, text: String) -> Self {
+    pub(crate) fn new(path: &Path, text: String) -> Self {
         Self {
             path: path.into(),
             text,
         }
     }
 
-    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
-            // serde words it "unknown field `a`, expected one of `b`, `c`".
-            let names: Vec<_> = error.message().split('`').skip(1).step_by(2).collect();
-            let message = match &names[..] {
-                [given, valid @ ..] if error.message().starts_with("unknown field") => {
-                    unknown("key", given, valid)
-                }
-                _ => error
-                    .message()
-                    .replace("a nonzero usize", "a whole number from 1 up")
-                    .replace("a nonzero u16", "a whole number from 1 to 65535")
-                    .replace("usize", "a whole number"),
-            };
-            self.at_offset(error.span().map(|span| span.start), message)
+            let offset = error.span().map(|span| span.start);
+            self.at_offset(offset, reword(error.message()))
         })
     }
 
     /// The value under these nested keys, without comments or layout.
     pub fn value(&self, keys: &[&str]) -> Option<toml::Value> {
-        let whole = toml::Value::Table(self.text.parse().ok()?);
-        keys.iter()
-            .try_fold(&whole, |value, key| value.get(key))
-            .cloned()
+        let root = toml::Value::Table(self.text.parse().ok()?);
+        let mut value = &root;
+        for key in keys {
+            value = value.get(key)?;
+        }
+        Some(value.clone())
     }
 
-    /// An error at the deepest of these nested keys that the file has.
+    /// An error that points at the deepest of these nested keys that the file has.
     pub fn at(&self, keys: &[&str], message: impl Display) -> Error {
-        let mut value = DeTable::parse(&self.text)
-            .ok()
-            .map(|table| DeValue::Table(table.into_inner()));
+        self.at_offset(self.offset_of(keys), message)
+    }
+
+    fn offset_of(&self, keys: &[&str]) -> Option<usize> {
+        let mut table = DeTable::parse(&self.text).ok()?.into_inner();
         let mut offset = None;
         for key in keys {
-            let Some(DeValue::Table(table)) = value else {
+            let found = table.into_iter().find(|(name, _)| name.get_ref() == key);
+            let Some((name, value)) = found else {
                 break;
             };
-            let found = table.into_iter().find(|(name, _)| name.get_ref() == key);
-            offset = found.as_ref().map(|(name, _)| name.span().start).or(offset);
-            value = found.map(|(_, value)| value.into_inner());
+            offset = Some(name.span().start);
+            let DeValue::Table(inner) = value.into_inner() else {
+                break;
+            };
+            table = inner;
         }
-        self.at_offset(offset, message)
+        offset
     }
 
     fn at_offset(&self, offset: Option<usize>, message: impl Display) -> Error {
         let path = self.path.display();
-        match offset.and_then(|offset| self.text.get(..offset)) {
-            Some(before) => {
-                let line = before.matches('\n').count();
-                // Errors reach logs, which more people read than the file.
-                let quoted = self
-                    .text
-                    .lines()
-                    .nth(line)
-                    .filter(|line| !line.contains("api_key"))
-                    .unwrap_or("…");
-                anyhow!("{path}:{}: {message}\n  line {0}: {quoted}", line + 1)
+        let Some(before) = offset.and_then(|offset| self.text.get(..offset)) else {
+            if self.path.as_os_str().is_empty() {
+                return anyhow!("{message}");
             }
-            None if self.path.as_os_str().is_empty() => anyhow!("{message}"),
-            None => anyhow!("{path}: {message}"),
-        }
+            return anyhow!("{path}: {message}");
+        };
+        let index = before.matches('\n').count();
+        let number = index + 1;
+        // Errors reach logs, which more people read than the file, so API keys are not quoted.
+        let quoted = match self.text.lines().nth(index) {
+            Some(line) if !line.contains("api_key") => line,
+            _ => "…",
+        };
+        anyhow!("{path}:{number}: {message}\n  line {number}: {quoted}")
     }
 }
 
-/// "unknown key `lisen`; did you mean `listen`? Valid: listen, threads"
-pub fn unknown(
-    what: &str,
-    given: &str,
-    valid: impl IntoIterator<Item = impl AsRef<str>>,
-) -> String {
-    let valid: Vec<_> = valid
-        .into_iter()
-        .map(|name| name.as_ref().to_owned())
-        .collect();
-    let likeness = |name: &&String| strsim::jaro_winkler(&given.to_lowercase(), name);
-    let nearest = valid
-        .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-        .filter(|name| likeness(name) > 0.75);
-    let hint = nearest.map_or(".".into(), |name| format!("; did you mean `{name}`?"));
-    format!("unknown {what} `{given}`{hint} Valid: {}", valid.join(", "))
+/// Rewrites one of serde's messages for a reader who knows no Rust.
+fn reword(message: &str) -> String {
+    // serde writes "unknown field `a`, expected one of `b`, `c`".
+    if message.starts_with("unknown field") {
+        let mut quoted_names = message.split('`').skip(1).step_by(2);
+        if let Some(given) = quoted_names.next() {
+            return unknown("key", given, quoted_names);
+        }
+    }
+    message
+        .replace("a nonzero usize", "a whole number from 1 up")
+        .replace("a nonzero u16", "a whole number from 1 to 65535")
+        .replace("usize", "a whole number")
 }
