@@ -3,8 +3,10 @@
 use descant_backend::onnx::Array;
 use plugin_api::{Data, Result, require};
 
-pub fn check(names: &[String], inputs: &[Array]) -> Result<()> {
-    let (wanted, given) = (names.len(), inputs.len());
+/// Checks that there is one input for each name, and that each input's values fill its shape.
+pub(crate) fn check(names: &[String], inputs: &[Array]) -> Result<()> {
+    let wanted = names.len();
+    let given = inputs.len();
     require!(
         given == wanted,
         "the file takes {wanted} inputs ({}), not {given}",

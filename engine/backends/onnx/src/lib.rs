@@ -1,10 +1,12 @@
 //! Runs ONNX files: on ONNX Runtime where it is installed, else on rten.
+//!
+//! [`open`] checks a file, chooses the runtime, and returns a [`Session`].
+#![warn(missing_docs)]
 
 mod file;
 mod inputs;
 mod library;
 mod ort_session;
-mod protobuf;
 mod providers;
 mod rten_session;
 mod search;
@@ -15,10 +17,12 @@ mod tests;
 use std::path::Path;
 
 use descant_backend::onnx::{Runtime, Session, Settings};
-use file::OnnxFile;
-use library::Library;
 use plugin_api::{Error, Result};
 
+use crate::file::OnnxFile;
+use crate::library::Library;
+
+/// Loads an ONNX file on the runtime that `settings` ask for. Errors do not name the path.
 pub fn open(path: &Path, settings: &Settings) -> Result<Box<dyn Session>> {
     Error::catch("the ONNX runtime", || {
         let file = OnnxFile::open(path)?;
@@ -29,7 +33,8 @@ pub fn open(path: &Path, settings: &Settings) -> Result<Box<dyn Session>> {
     })
 }
 
-/// The runtime that `open` would use, or why it would fail. This loads the library.
+/// Names the runtime that [`open`] would use, or says why `open` would fail. This loads ONNX
+/// Runtime's library.
 pub fn describe(settings: &Settings) -> String {
     match choose_library(settings) {
         Ok(Some(library)) => format!("{} ({})", library.name, library.path.display()),
@@ -38,28 +43,35 @@ pub fn describe(settings: &Settings) -> String {
     }
 }
 
-/// `None` stands for rten.
+/// The ONNX Runtime library to use. `None` means that rten is to be used.
 fn choose_library(settings: &Settings) -> Result<Option<&'static Library>> {
-    match (settings.runtime, &settings.library) {
-        (Runtime::Rten, _) => Ok(None),
-        (_, Some(given)) => Library::at(given).map(Some),
-        (Runtime::Ort, None) => Library::installed().map(Some).map_err(|faults| {
-            let cause = if faults.is_empty() {
-                "ONNX Runtime was not found".into()
-            } else {
-                faults.join("; ")
-            };
-            Error::failed(format!(
-                "{cause}; run `pip install onnxruntime`, or set {} to its library",
-                search::VARIABLE
-            ))
-        }),
-        (Runtime::Auto, None) => Ok(Library::installed()
-            .inspect_err(|faults| {
-                faults
-                    .iter()
-                    .for_each(|fault| tracing::warn!("{fault}; using rten instead"))
-            })
-            .ok()),
+    if settings.runtime == Runtime::Rten {
+        return Ok(None);
     }
+    if let Some(path) = &settings.library {
+        return Library::at(path).map(Some);
+    }
+    let faults = match Library::installed() {
+        Ok(library) => return Ok(Some(library)),
+        Err(faults) => faults,
+    };
+    if settings.runtime == Runtime::Ort {
+        return Err(not_installed(&faults));
+    }
+    for fault in faults {
+        tracing::warn!("{fault}; using rten instead");
+    }
+    Ok(None)
+}
+
+fn not_installed(faults: &[String]) -> Error {
+    let cause = if faults.is_empty() {
+        "ONNX Runtime was not found".into()
+    } else {
+        faults.join("; ")
+    };
+    Error::failed(format!(
+        "{cause}; run `pip install onnxruntime`, or set {} to its library",
+        search::LIBRARY_VARIABLE
+    ))
 }

@@ -1,9 +1,11 @@
-//! Microsoft's builds of ONNX Runtime report their use, unless a variable is set before they are loaded.
+//! Turns ONNX Runtime's telemetry off. Microsoft's builds report their use unless an environment
+//! variable is set before they are loaded.
 //!
-//! Setting a variable is sound only while there is one thread. So the loader does it, before `main`.
+//! Setting a variable is sound only while the process has one thread, so a constructor that the
+//! system's loader runs before `main` sets it.
 #![allow(unsafe_code)]
 
-pub const VARIABLE: &str = "ORT_DISABLE_TELEMETRY";
+pub(crate) const DISABLE_VARIABLE: &str = "ORT_DISABLE_TELEMETRY";
 
 #[used]
 #[cfg_attr(
@@ -19,5 +21,5 @@ static BEFORE_MAIN: extern "C" fn() = disable;
 
 extern "C" fn disable() {
     // SAFETY: this crate is linked only into programs, which start no thread before `main`.
-    unsafe { std::env::set_var(VARIABLE, "1") }
+    unsafe { std::env::set_var(DISABLE_VARIABLE, "1") }
 }

@@ -1,8 +1,9 @@
-//! Small files, written field by field with the numbers of onnx.proto.
+//! Tests on small files, which are written field by field with the numbers of `onnx.proto`.
 
 use super::*;
 use crate::file::OnnxFile;
 
+// Values of `TensorProto.DataType`.
 const F32: usize = 1;
 const I32: usize = 6;
 const I64: usize = 7;
@@ -34,10 +35,12 @@ fn message(field: usize, parts: &[Vec<u8>]) -> Vec<u8> {
     bytes(field, parts.concat())
 }
 
+/// An attribute that holds one integer.
 fn int(name: &str, value: usize) -> Vec<u8> {
     message(5, &[bytes(1, name), number(3, value), number(20, 2)])
 }
 
+/// An attribute that holds a list of integers.
 fn ints(name: &str, values: &[usize]) -> Vec<u8> {
     message(
         5,
@@ -78,6 +81,7 @@ fn model(graph: &[Vec<u8>]) -> Vec<u8> {
     .concat()
 }
 
+/// An `AveragePool` from `x` to `y` that sets `count_include_pad`, with `pad` zeros in front.
 fn pool(pad: usize) -> Vec<u8> {
     let window = [
         ints("kernel_shape", &[2]),
@@ -121,14 +125,13 @@ fn values_take_the_declared_types_and_keep_their_order() {
         ]
     };
     for settings in runtimes() {
-        let outputs = open_bytes(&model(&graph), &settings)
-            .unwrap()
-            .run(values())
-            .unwrap();
-        let parts = |arrays: Vec<Array>| {
-            Vec::from_iter(arrays.into_iter().map(|array| (array.shape, array.data)))
-        };
-        assert_eq!(parts(outputs), parts(values()));
+        let session = open_bytes(&model(&graph), &settings).unwrap();
+        let outputs = session.run(values()).unwrap();
+        assert_eq!(outputs.len(), casts.len());
+        for (output, expected) in outputs.iter().zip(values()) {
+            assert_eq!(output.shape, expected.shape);
+            assert_eq!(output.data, expected.data);
+        }
     }
 }
 
@@ -136,55 +139,57 @@ fn values_take_the_declared_types_and_keep_their_order() {
 fn an_average_counts_padding_but_not_the_overhang_of_its_last_window() {
     for (pad, expected) in [(0, [3.0, 6.0]), (1, [1.0, 5.0])] {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(
-            &file,
-            model(&[pool(pad), input("x", F32), output("y", F32)]),
-        )
-        .unwrap();
-        // A new ONNX Runtime is right either way.
-        let mended = OnnxFile::open(file.path()).unwrap().mended;
+        let contents = model(&[pool(pad), input("x", F32), output("y", F32)]);
+        std::fs::write(&file, contents).unwrap();
+
+        // A new ONNX Runtime is right with or without the patch, so the patch is checked directly.
+        let patched = OnnxFile::open(file.path()).unwrap().patched;
+        let patched = patched.as_deref().unwrap_or_default();
         let cleared = int("count_include_pad", 0);
-        assert_eq!(
-            mended.is_some_and(|bytes| bytes.windows(cleared.len()).any(|part| part == cleared)),
-            pad == 0
-        );
+        let is_cleared = patched.windows(cleared.len()).any(|part| part == cleared);
+        assert_eq!(is_cleared, pad == 0);
+
         for settings in runtimes() {
-            let outputs = crate::open(file.path(), &settings)
-                .unwrap()
-                .run(vec![floats(&[1, 1, 3], &[2.0, 4.0, 6.0])]);
+            let session = crate::open(file.path(), &settings).unwrap();
+            let outputs = session.run(vec![floats(&[1, 1, 3], &[2.0, 4.0, 6.0])]);
             assert_eq!(outputs.unwrap()[0].data, Data::Floats(expected.into()));
         }
     }
 }
 
 #[test]
-fn a_mended_file_finds_its_external_weights() {
+fn a_patched_file_finds_its_external_weights() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(
         folder.path().join("model.data"),
         [2_f32, 4.0, 6.0].map(f32::to_le_bytes).concat(),
     )
     .unwrap();
-    let place = [
+    let location = [
         ("location", "model.data"),
         ("offset", "0"),
         ("length", "12"),
     ];
-    let place = place
+    let location = location
         .map(|(key, value)| message(13, &[bytes(1, key), bytes(2, value)]))
         .concat();
     let shape = [1, 1, 3].map(|axis| number(1, axis)).concat();
     let weight = message(
         5,
-        &[shape, number(2, F32), bytes(8, "x"), place, number(14, 1)],
+        &[
+            shape,
+            number(2, F32),
+            bytes(8, "x"),
+            location,
+            number(14, 1),
+        ],
     );
     let path = folder.path().join("model.onnx");
     std::fs::write(&path, model(&[pool(0), weight, output("y", F32)])).unwrap();
     for settings in runtimes() {
-        assert_eq!(
-            crate::open(&path, &settings).unwrap().run(vec![]).unwrap()[0].data,
-            Data::Floats(vec![3.0, 6.0])
-        );
+        let session = crate::open(&path, &settings).unwrap();
+        let outputs = session.run(vec![]).unwrap();
+        assert_eq!(outputs[0].data, Data::Floats(vec![3.0, 6.0]));
     }
 }
 

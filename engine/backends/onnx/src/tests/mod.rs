@@ -1,3 +1,6 @@
+//! What the tests share. Each test runs on rten, and also on ONNX Runtime if `DESCANT_ONNXRUNTIME`
+//! names the folder that its wheel was installed into.
+
 mod files;
 mod libraries;
 mod running;
@@ -18,6 +21,13 @@ fn campplus() -> PathBuf {
     fixture("recipes/tiny-base/files/campplus.onnx")
 }
 
+/// Says that the calling test was skipped, past the test harness's capture of its output.
+fn report_skip(reason: &str) {
+    let thread = std::thread::current();
+    let test = thread.name().unwrap_or("a test");
+    writeln!(std::io::stderr(), "skipped {test} {reason}").unwrap();
+}
+
 /// The folder that ONNX Runtime's wheel was installed into.
 fn wheel() -> Option<PathBuf> {
     let folder = crate::search::variable("DESCANT_ONNXRUNTIME");
@@ -26,28 +36,27 @@ fn wheel() -> Option<PathBuf> {
             std::env::var_os("DESCANT_REQUIRE_TOOLS").is_none(),
             "this test needs DESCANT_ONNXRUNTIME"
         );
-        let test = std::thread::current().name().unwrap_or("a test").to_owned();
-        writeln!(
-            std::io::stderr(),
-            "skipped {test} on ONNX Runtime: it needs DESCANT_ONNXRUNTIME"
-        )
-        .unwrap();
+        report_skip("on ONNX Runtime: it needs DESCANT_ONNXRUNTIME");
     }
     folder
 }
 
+/// Settings for each runtime that is available.
 fn runtimes() -> Vec<Settings> {
     let rten = Settings {
         runtime: Runtime::Rten,
         threads: 2,
         ..Settings::default()
     };
-    let ort = wheel().map(|folder| Settings {
+    let Some(folder) = wheel() else {
+        return vec![rten];
+    };
+    let ort = Settings {
         runtime: Runtime::Ort,
         library: Some(folder),
         ..rten.clone()
-    });
-    [rten].into_iter().chain(ort).collect()
+    };
+    vec![rten, ort]
 }
 
 fn floats(shape: &[usize], values: &[f32]) -> Array {
@@ -73,29 +82,33 @@ fn open_bytes(bytes: &[u8], settings: &Settings) -> Result<Box<dyn Session>> {
 #[track_caller]
 fn assert_fails<T>(result: Result<T>, words: &str) {
     let message = result.err().expect("it should fail").message;
-    assert!(
-        message.contains(words) && !message.contains("panicked"),
-        "{message}"
-    );
+    assert!(message.contains(words), "{message}");
+    assert!(!message.contains("panicked"), "{message}");
 }
 
-/// Whether this process runs only the calling test. If not, it starts one that does, with just these variables.
-fn is_alone(variables: &[(&str, &Path)]) -> bool {
-    if std::env::var_os("ALONE").is_some() {
-        return true;
+/// Runs `test` in a process of its own, whose environment has only these variables.
+///
+/// The test binary starts itself again with the calling test's name, and only that child calls
+/// `test`.
+fn in_own_process(variables: &[(&str, &Path)], test: impl FnOnce()) {
+    const CHILD_MARKER: &str = "DESCANT_TEST_CHILD";
+    if std::env::var_os(CHILD_MARKER).is_some() {
+        test();
+        return;
     }
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());
     command
         .args(["--exact", std::thread::current().name().unwrap()])
         .env_clear()
-        .env("ALONE", "1");
-    command.envs(std::env::vars_os().filter(|(name, _)| name == "DESCANT_ONNXRUNTIME"));
-    let output = command.envs(variables.iter().copied()).output().unwrap();
+        .env(CHILD_MARKER, "1")
+        .envs(variables.iter().copied());
+    if let Some(folder) = std::env::var_os("DESCANT_ONNXRUNTIME") {
+        command.env("DESCANT_ONNXRUNTIME", folder);
+    }
+    let output = command.output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
-    assert!(
-        output.status.success() && report.contains(" 1 passed"),
-        "{}\n{report}",
-        output.status
-    );
-    false
+    assert!(output.status.success(), "{}\n{report}", output.status);
+    assert!(report.contains(" 1 passed"), "{report}");
+    // The child's standard error holds its reports of skipped checks.
+    std::io::stderr().write_all(&output.stderr).unwrap();
 }

@@ -1,21 +1,18 @@
-use descant_backend::onnx::Provider::{Cpu, Cuda, TensorRt};
+//! Tests that run real networks on each runtime.
+
+use descant_backend::onnx::Provider::{self, Cpu, Cuda, TensorRt};
+use safetensors::SafeTensors;
 
 use super::*;
 use crate::open;
 
+/// A tensor that was recorded from the publisher's code.
 fn recorded(name: &str) -> Vec<f32> {
-    let bytes = std::fs::read(fixture("cases/cross-lingual.safetensors")).unwrap();
-    let tensor = safetensors::SafeTensors::deserialize(&bytes)
-        .unwrap()
-        .tensor(name)
-        .unwrap();
-    tensor
-        .data()
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&bytes| f32::from_le_bytes(bytes))
-        .collect()
+    let file = std::fs::read(fixture("cases/cross-lingual.safetensors")).unwrap();
+    let tensors = SafeTensors::deserialize(&file).unwrap();
+    let tensor = tensors.tensor(name).unwrap();
+    let (elements, _) = tensor.data().as_chunks();
+    elements.iter().copied().map(f32::from_le_bytes).collect()
 }
 
 #[track_caller]
@@ -47,40 +44,34 @@ fn campplus_gives_the_recorded_speaker() {
     }
 }
 
+/// Runs the flow estimator on `frames` frames of arbitrary input, and returns its velocity.
+fn run_estimator(session: &dyn Session, frames: usize) -> Data {
+    let values = recorded("first_velocity");
+    let mel = |start: usize| floats(&[2, 80, frames], &values[start..][..160 * frames]);
+    let mask = floats(&[2, 1, frames], &vec![1.0; 2 * frames]);
+    let time = floats(&[2], &[0.3, 0.3]);
+    let speakers = floats(&[2, 80], &values[..160]);
+    assert_eq!(
+        session.input_names(),
+        ["x", "mask", "mu", "t", "spks", "cond"]
+    );
+    let inputs = vec![mel(0), mask, mel(500), time, speakers, mel(1000)];
+    let velocity = session.run(inputs).unwrap().remove(0);
+    assert_eq!(velocity.shape, [2, 80, frames]);
+    velocity.data
+}
+
 #[test]
 fn the_runtimes_agree_on_the_estimator_at_any_length() {
-    let sessions = Vec::from_iter(
-        runtimes()
-            .iter()
-            .map(|settings| open(&fixture("estimator.onnx"), settings).unwrap()),
-    );
-    let values = recorded("first_velocity");
+    let mut sessions = Vec::new();
+    for settings in runtimes() {
+        sessions.push(open(&fixture("estimator.onnx"), &settings).unwrap());
+    }
     for frames in [7, 60] {
-        let mel = |start: usize| floats(&[2, 80, frames], &values[start..][..160 * frames]);
-        let velocities = Vec::from_iter(sessions.iter().map(|session| {
-            assert_eq!(
-                session.input_names(),
-                ["x", "mask", "mu", "t", "spks", "cond"]
-            );
-            let (mask, time) = (
-                floats(&[2, 1, frames], &vec![1.0; 2 * frames]),
-                floats(&[2], &[0.3, 0.3]),
-            );
-            let inputs = vec![
-                mel(0),
-                mask,
-                mel(500),
-                time,
-                floats(&[2, 80], &values[..160]),
-                mel(1000),
-            ];
-            let velocity = session.run(inputs).unwrap().remove(0);
-            assert_eq!(velocity.shape, [2, 80, frames]);
-            velocity.data
-        }));
-        velocities[1..]
-            .iter()
-            .for_each(|velocity| assert_close(velocity, &velocities[0]));
+        let expected = run_estimator(&*sessions[0], frames);
+        for session in &sessions[1..] {
+            assert_close(&run_estimator(&**session, frames), &expected);
+        }
     }
 }
 
@@ -111,14 +102,10 @@ fn bad_inputs_fail_only_their_call() {
 #[test]
 fn the_cpu_stands_in_for_a_gpu_only_if_it_is_listed() {
     for settings in runtimes() {
-        let on = |providers: &[_]| {
-            open(
-                &campplus(),
-                &Settings {
-                    providers: providers.into(),
-                    ..settings.clone()
-                },
-            )
+        let on = |providers: &[Provider]| {
+            let mut settings = settings.clone();
+            settings.providers = providers.into();
+            open(&campplus(), &settings)
         };
         let cause = if settings.runtime == Runtime::Rten {
             "rten is in use"
@@ -128,12 +115,8 @@ fn the_cpu_stands_in_for_a_gpu_only_if_it_is_listed() {
         assert_fails(on(&[Cuda(0)]), &format!("cuda:0: {cause}"));
         assert_fails(on(&[TensorRt(1), Cuda(1)]), &format!("tensorrt:1: {cause}"));
         assert_fails(on(&[Cuda(0)]), "onnxruntime-gpu");
-        assert!(
-            on(&[TensorRt(0), Cuda(0), Cpu])
-                .unwrap()
-                .describe()
-                .ends_with(" on cpu")
-        );
+        let session = on(&[TensorRt(0), Cuda(0), Cpu]).unwrap();
+        assert!(session.describe().ends_with(" on cpu"));
     }
 }
 
@@ -141,26 +124,21 @@ fn the_cpu_stands_in_for_a_gpu_only_if_it_is_listed() {
 #[test]
 fn a_session_starts_the_threads_that_it_is_given() {
     let runtimes = runtimes();
-    if is_alone(&[]) {
-        let count = || std::fs::read_dir("/proc/self/task").unwrap().count();
+    in_own_process(&[], || {
+        let thread_count = || std::fs::read_dir("/proc/self/task").unwrap().count();
+        // The sessions stay open, so that no thread ends while threads are counted.
         let mut sessions = Vec::new();
-        for settings in runtimes {
-            let started = [1, 2, 7].map(|threads| {
-                let before = count();
-                sessions.push(
-                    open(
-                        &campplus(),
-                        &Settings {
-                            threads,
-                            ..settings.clone()
-                        },
-                    )
-                    .unwrap(),
-                );
-                count() - before
-            });
-            // The first also starts what the runtime shares.
-            assert_eq!(started[2] - started[1], 5);
+        for mut settings in runtimes {
+            let mut started = Vec::new();
+            // The first session also starts the threads that the runtime shares, so only the
+            // second and the third are compared.
+            for threads in [1, 2, 7] {
+                settings.threads = threads;
+                let before = thread_count();
+                sessions.push(open(&campplus(), &settings).unwrap());
+                started.push(thread_count() - before);
+            }
+            assert_eq!(started[2] - started[1], 7 - 2);
         }
-    }
+    });
 }
