@@ -1,8 +1,9 @@
-//! Turns a recipe into a checkpoint in its publisher's layout, with seeded weights, so that tests and benchmarks need
-//! no download. `docs/testing.md` defines recipes.
+//! Turns a recipe into a checkpoint in its publisher's layout, with seeded weights, so that tests
+//! and benchmarks need no download. `docs/testing.md` defines recipes.
 
 mod safetensors;
 mod table;
+mod tensor;
 mod torch;
 
 use std::fs;
@@ -12,41 +13,46 @@ use anyhow::{Context, Result, ensure};
 
 use self::table::read_table;
 
-/// The sources in the recipe's `borrow.tsv` are looked for in its folder and in each folder above it.
+/// Writes the checkpoint that the folder `recipe` describes into the folder `out`.
+///
+/// The files that the recipe's `borrow.tsv` names are looked for in the recipe's folder and in each
+/// folder above it.
 pub fn synthesise(recipe: &Path, out: &Path) -> Result<()> {
-    let table = recipe.join("tensors.tsv");
-    let files = read_table(&table).with_context(|| table.display().to_string())?;
-    if recipe.join("files").is_dir() {
-        copy_tree(&recipe.join("files"), out)?;
+    let table_path = recipe.join("tensors.tsv");
+    let table = read_table(&table_path).with_context(|| table_path.display().to_string())?;
+    let plain_files = recipe.join("files");
+    if plain_files.is_dir() {
+        copy_tree(&plain_files, out)?;
     }
     if recipe.join("borrow.tsv").exists() {
-        borrow(recipe, out)?;
+        copy_borrowed_files(recipe, out)?;
     }
-    for (file, tensors) in &files {
-        let write = if file.ends_with(".safetensors") {
-            safetensors::write
+    for (file, tensors) in &table {
+        let path = prepare_path(out, file)?;
+        let written = if file.ends_with(".safetensors") {
+            safetensors::write(&path, tensors)
         } else {
-            torch::write
+            torch::write(&path, tensors)
         };
-        write(&place(out, file)?, tensors).with_context(|| format!("cannot write {file}"))?;
+        written.with_context(|| format!("cannot write {file}"))?;
     }
-    safetensors::write_shard_indexes(out, &files)
+    safetensors::write_shard_indexes(out, &table)
 }
 
-/// The path of a file in the checkpoint, with its folder made.
-fn place(out: &Path, name: &str) -> Result<PathBuf> {
-    let inside = Path::new(name)
+/// Returns the path of a file in the checkpoint, after creating the file's folder.
+fn prepare_path(out: &Path, name: &str) -> Result<PathBuf> {
+    let is_inside = Path::new(name)
         .components()
         .all(|part| matches!(part, Component::Normal(_)));
-    ensure!(inside, "{name} is not a path inside the checkpoint");
+    ensure!(is_inside, "{name} is not a path inside the checkpoint");
     let path = out.join(name);
     fs::create_dir_all(path.parent().unwrap_or(out))
         .with_context(|| format!("cannot create {}", out.display()))?;
     Ok(path)
 }
 
-/// Copies the contents only: a read-only source must not make a read-only checkpoint.
-fn copy(from: &Path, to: &Path) -> Result<()> {
+/// Copies a file without its permissions: a read-only source must not make a read-only checkpoint.
+fn copy_contents(from: &Path, to: &Path) -> Result<()> {
     fs::read(from)
         .and_then(|bytes| fs::write(to, bytes))
         .with_context(|| format!("cannot copy {}", from.display()))
@@ -56,34 +62,31 @@ fn copy_tree(from: &Path, to: &Path) -> Result<()> {
     fs::create_dir_all(to).with_context(|| format!("cannot create {}", to.display()))?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let (from, to) = (entry.path(), to.join(entry.file_name()));
-        if from.is_dir() {
-            copy_tree(&from, &to)?
+        let source = entry.path();
+        let target = to.join(entry.file_name());
+        if source.is_dir() {
+            copy_tree(&source, &target)?;
         } else {
-            copy(&from, &to)?
+            copy_contents(&source, &target)?;
         }
     }
     Ok(())
 }
 
-fn borrow(recipe: &Path, out: &Path) -> Result<()> {
+/// Each line of `borrow.tsv` holds a name in the checkpoint, a tab, and the file to copy there.
+fn copy_borrowed_files(recipe: &Path, out: &Path) -> Result<()> {
     let recipe = recipe.canonicalize()?;
-    for line in fs::read_to_string(recipe.join("borrow.tsv"))?
-        .lines()
-        .filter(|line| !line.is_empty())
-    {
+    let text = fs::read_to_string(recipe.join("borrow.tsv"))?;
+    for line in text.lines().filter(|line| !line.is_empty()) {
         let (target, source) = line
             .split_once('\t')
             .with_context(|| format!("borrow.tsv: no tab in {line:?}"))?;
         let found = recipe
             .ancestors()
             .map(|folder| folder.join(source))
-            .find(|path| path.is_file());
-        copy(
-            &found
-                .with_context(|| format!("borrow.tsv: {source} is not in or above the recipe"))?,
-            &place(out, target)?,
-        )?;
+            .find(|path| path.is_file())
+            .with_context(|| format!("borrow.tsv: {source} is not in or above the recipe"))?;
+        copy_contents(&found, &prepare_path(out, target)?)?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Writes safetensors files, and the indexes of those that are shards.
+//! Writes safetensors files, and the indexes of the files that are shards.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -6,50 +6,72 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 
-use crate::synth::table::{Files, Tensor};
+use super::table::Table;
+use super::tensor::{Tensor, WRITE_BUFFER_BYTES};
 
-pub fn write(path: &Path, tensors: &[Tensor]) -> Result<()> {
-    let mut header = Map::from_iter([("__metadata__".into(), json!({"format": "pt"}))]);
-    let mut end = 0;
-    for tensor in tensors {
-        let offsets = [end, end + tensor.bytes()];
-        header.insert(
-            tensor.name.clone(),
-            json!({"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": offsets}),
-        );
-        end = offsets[1];
-    }
-    let mut header = serde_json::to_vec(&header)?;
-    header.resize(header.len().next_multiple_of(8), b' ');
-    let mut out = BufWriter::with_capacity(1 << 20, File::create(path)?);
+/// The header is padded with spaces so that the data starts at a multiple of this many bytes.
+const DATA_ALIGNMENT: usize = 8;
+
+pub(super) fn write(path: &Path, tensors: &[Tensor]) -> Result<()> {
+    let header = header(tensors)?;
+    let mut out = BufWriter::with_capacity(WRITE_BUFFER_BYTES, File::create(path)?);
     out.write_all(&(header.len() as u64).to_le_bytes())?;
     out.write_all(&header)?;
-    tensors
-        .iter()
-        .try_for_each(|tensor| tensor.write(&mut out))?;
+    for tensor in tensors {
+        tensor.write(&mut out)?;
+    }
     Ok(out.flush()?)
 }
 
-pub fn write_shard_indexes(out: &Path, files: &Files) -> Result<()> {
-    let mut folders = BTreeMap::<_, (usize, Map<_, _>)>::new();
-    for (file, tensors) in files.iter().filter(|(file, _)| file.contains("-of-")) {
-        let (folder, shard) = file.rsplit_once('/').unwrap_or(("", file));
-        let (total, map) = folders.entry(folder).or_default();
-        *total += tensors.iter().map(Tensor::bytes).sum::<usize>();
-        map.extend(
-            tensors
-                .iter()
-                .map(|tensor| (tensor.name.clone(), shard.into())),
-        );
+fn header(tensors: &[Tensor]) -> Result<Vec<u8>> {
+    let mut header = Map::new();
+    header.insert("__metadata__".into(), json!({"format": "pt"}));
+    let mut start = 0;
+    for tensor in tensors {
+        let end = start + tensor.byte_count();
+        let info = json!({
+            "dtype": tensor.dtype.name(),
+            "shape": tensor.shape,
+            "data_offsets": [start, end],
+        });
+        header.insert(tensor.name.clone(), info);
+        start = end;
     }
-    for (folder, (total, map)) in folders {
-        let index = json!({"metadata": {"total_size": total}, "weight_map": map});
-        fs::write(
-            out.join(folder).join("model.safetensors.index.json"),
-            index.to_string(),
-        )?;
+    let mut bytes = serde_json::to_vec(&header)?;
+    bytes.resize(bytes.len().next_multiple_of(DATA_ALIGNMENT), b' ');
+    Ok(bytes)
+}
+
+#[derive(Default)]
+struct ShardIndex {
+    total_bytes: usize,
+    /// Maps each tensor's name to its shard's name.
+    weight_map: Map<String, Value>,
+}
+
+/// Writes an index into each folder that holds shards, such as `model-00001-of-00002.safetensors`.
+pub(super) fn write_shard_indexes(out: &Path, table: &Table) -> Result<()> {
+    let mut indexes = BTreeMap::<&str, ShardIndex>::new();
+    for (file, tensors) in table {
+        if !file.contains("-of-") {
+            continue;
+        }
+        let (folder, shard) = file.rsplit_once('/').unwrap_or(("", file));
+        let index = indexes.entry(folder).or_default();
+        for tensor in tensors {
+            index.total_bytes += tensor.byte_count();
+            index.weight_map.insert(tensor.name.clone(), shard.into());
+        }
+    }
+    for (folder, index) in indexes {
+        let json = json!({
+            "metadata": {"total_size": index.total_bytes},
+            "weight_map": index.weight_map,
+        });
+        let path = out.join(folder).join("model.safetensors.index.json");
+        fs::write(path, json.to_string())?;
     }
     Ok(())
 }

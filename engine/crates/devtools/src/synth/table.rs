@@ -1,108 +1,73 @@
-//! A recipe's `tensors.tsv`, and the values that its rows stand for.
+//! Reads a recipe's `tensors.tsv`, which has one row for each tensor.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use half::{bf16, f16};
+use anyhow::{Context, Result};
 use plugin_api::random::Stream;
 
-pub struct Tensor {
-    pub name: String,
-    pub dtype: String,
-    element_bytes: usize,
-    pub shape: Vec<usize>,
-    mean: f32,
-    scale: f32,
-    stream: Stream,
-}
+use super::tensor::{Dtype, Tensor};
 
-pub type Files = BTreeMap<String, Vec<Tensor>>;
+/// The tensors of each weight file, in the order in which they are written.
+pub(super) type Table = BTreeMap<String, Vec<Tensor>>;
 
-pub fn read_table(path: &Path) -> Result<Files> {
+pub(super) fn read_table(path: &Path) -> Result<Table> {
     let text = fs::read_to_string(path)?;
     let mut lines = text.lines().zip(1..).filter(|(line, _)| !line.is_empty());
-    let header: Vec<_> = lines.next().context("it is empty")?.0.split('\t').collect();
-    let mut files = Files::new();
+    let (header, _) = lines.next().context("it is empty")?;
+    let mut table = Table::new();
     for (line, number) in lines {
-        let row = header.iter().copied().zip(line.split('\t')).collect();
-        let (file, tensor) = read_row(&row).with_context(|| format!("line {number}"))?;
-        files.entry(file).or_default().push(tensor);
+        let row = Row(header.split('\t').zip(line.split('\t')).collect());
+        add_row(&mut table, &row).with_context(|| format!("line {number}"))?;
     }
-    // The order of the safetensors library, which keeps every tensor aligned.
-    for tensors in files.values_mut() {
+    // The safetensors library writes the widest types first, which keeps every tensor aligned.
+    for tensors in table.values_mut() {
         tensors.sort_by(|a, b| {
-            b.element_bytes
-                .cmp(&a.element_bytes)
-                .then_with(|| a.name.cmp(&b.name))
+            let widest_first = b.dtype.size().cmp(&a.dtype.size());
+            widest_first.then_with(|| a.name.cmp(&b.name))
         });
     }
-    Ok(files)
+    Ok(table)
 }
 
-fn read_row(row: &BTreeMap<&str, &str>) -> Result<(String, Tensor)> {
-    let cell = |column: &str| {
-        row.get(column)
-            .copied()
-            .with_context(|| format!("no `{column}` column"))
+fn add_row(table: &mut Table, row: &Row) -> Result<()> {
+    let file = row.cell("file")?;
+    let name = row.cell("name")?;
+    // Tensors with the same key draw the same random numbers. The name is the default key.
+    let key = match row.cell("key") {
+        Ok(key) if !key.is_empty() => key,
+        _ => name,
     };
-    let number = |column: &str| {
-        Ok::<_, anyhow::Error>(cell(column)?.parse::<f64>().context(column.to_owned())? as f32)
-    };
-    let (file, name, dtype) = (cell("file")?, cell("name")?, cell("dtype")?);
-    let element_bytes = match dtype {
-        "I64" => 8,
-        "F32" | "I32" => 4,
-        "F16" | "BF16" => 2,
-        "BOOL" => 1,
-        _ => bail!("unknown dtype {dtype}"),
-    };
-    let shape = cell("shape")?
-        .split('x')
-        .filter(|size| !size.is_empty())
-        .map(str::parse)
-        .collect::<Result<_, _>>();
     let tensor = Tensor {
         name: name.into(),
-        dtype: dtype.into(),
-        element_bytes,
-        shape: shape.context("shape")?,
-        mean: number("mean")?,
-        scale: number("scale")?,
-        stream: Stream::named(
-            cell("key")
-                .ok()
-                .filter(|key| !key.is_empty())
-                .unwrap_or(name),
-        ),
+        dtype: Dtype::parse(row.cell("dtype")?)?,
+        shape: parse_shape(row.cell("shape")?)?,
+        mean: row.number("mean")?,
+        scale: row.number("scale")?,
+        stream: Stream::named(key),
     };
-    Ok((file.into(), tensor))
+    table.entry(file.into()).or_default().push(tensor);
+    Ok(())
 }
 
-impl Tensor {
-    pub fn bytes(&self) -> usize {
-        self.shape.iter().product::<usize>() * self.element_bytes
+/// Parses a shape such as `3x5x7`. The shape of a scalar is empty.
+fn parse_shape(text: &str) -> Result<Vec<usize>> {
+    let sizes = text.split('x').filter(|size| !size.is_empty());
+    sizes.map(|size| size.parse().context("shape")).collect()
+}
+
+/// The cells of one line, by the names of their columns.
+struct Row<'a>(BTreeMap<&'a str, &'a str>);
+
+impl Row<'_> {
+    fn cell(&self, column: &str) -> Result<&str> {
+        let cell = self.0.get(column).copied();
+        cell.with_context(|| format!("no `{column}` column"))
     }
 
-    pub fn write(&self, out: &mut impl Write) -> std::io::Result<()> {
-        match self.dtype.as_str() {
-            "F32" => self.write_as(out, f32::to_le_bytes),
-            "F16" => self.write_as(out, |value| f16::from_f32(value).to_le_bytes()),
-            "BF16" => self.write_as(out, |value| bf16::from_f32(value).to_le_bytes()),
-            "I64" => self.write_as(out, |value| (value as i64).to_le_bytes()),
-            "I32" => self.write_as(out, |value| (value as i32).to_le_bytes()),
-            _ => self.write_as(out, |value| [u8::from(value != 0.0)]),
-        }
-    }
-
-    fn write_as<const N: usize>(
-        &self,
-        out: &mut impl Write,
-        encode: impl Fn(f32) -> [u8; N],
-    ) -> std::io::Result<()> {
-        let value = |index| self.mean + self.scale * (2.0 * self.stream.uniform(index) - 1.0);
-        (0..self.bytes() / N).try_for_each(|index| out.write_all(&encode(value(index))))
+    fn number(&self, column: &str) -> Result<f32> {
+        let number: f64 = self.cell(column)?.parse().context(column.to_owned())?;
+        Ok(number as f32)
     }
 }

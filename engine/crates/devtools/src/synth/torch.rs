@@ -1,4 +1,5 @@
-//! Writes what `torch.save` would: a zip archive of a pickled dict, and of one storage for each tensor.
+//! Writes what `torch.save` would: a zip archive of a pickled dict, and of one storage for each
+//! tensor.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,7 +10,10 @@ use anyhow::{Result, bail};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-use crate::synth::table::Tensor;
+use super::tensor::{Dtype, Tensor, WRITE_BUFFER_BYTES};
+
+/// `torch.save` starts each record at a multiple of this many bytes.
+const RECORD_ALIGNMENT: u16 = 64;
 
 // Pickle opcodes.
 const PROTOCOL_2: &[u8] = b"\x80\x02";
@@ -26,24 +30,14 @@ const BINUNICODE: u8 = b'X';
 const NEWFALSE: u8 = 0x89;
 const LONG1: u8 = 0x8a;
 
-pub fn write(path: &Path, tensors: &[Tensor]) -> Result<()> {
-    let mut pickle = Pickle(PROTOCOL_2.into());
-    pickle.dict(
-        tensors,
-        tensors
-            .iter()
-            .map(|tensor| tensor.name.as_str())
-            .zip(0..)
-            .collect(),
-    )?;
-    pickle.0.push(STOP);
-
+pub(super) fn write(path: &Path, tensors: &[Tensor]) -> Result<()> {
+    let pickle = pickle(tensors)?;
     let options = SimpleFileOptions::DEFAULT
         .compression_method(CompressionMethod::Stored)
-        .with_alignment(64);
+        .with_alignment(RECORD_ALIGNMENT);
     let mut zip = ZipWriter::new(File::create(path)?);
     for (name, bytes) in [
-        ("data.pkl", &pickle.0[..]),
+        ("data.pkl", &pickle[..]),
         ("byteorder", b"little"),
         ("version", b"3\n"),
     ] {
@@ -51,11 +45,10 @@ pub fn write(path: &Path, tensors: &[Tensor]) -> Result<()> {
         zip.write_all(bytes)?;
     }
     for (storage, tensor) in tensors.iter().enumerate() {
-        zip.start_file(
-            format!("archive/data/{storage}"),
-            options.large_file(tensor.bytes() >= u32::MAX as usize),
-        )?;
-        let mut out = BufWriter::with_capacity(1 << 20, &mut zip);
+        let needs_zip64 = tensor.byte_count() >= u32::MAX as usize;
+        let name = format!("archive/data/{storage}");
+        zip.start_file(name, options.large_file(needs_zip64))?;
+        let mut out = BufWriter::with_capacity(WRITE_BUFFER_BYTES, &mut zip);
         tensor.write(&mut out)?;
         out.flush()?;
     }
@@ -63,56 +56,105 @@ pub fn write(path: &Path, tensors: &[Tensor]) -> Result<()> {
     Ok(())
 }
 
-struct Pickle(Vec<u8>);
+/// Pickles the tensors as a dict. Each `/` in a tensor's name nests another dict.
+fn pickle(tensors: &[Tensor]) -> Result<Vec<u8>> {
+    let mut members = Vec::new();
+    for (storage, tensor) in tensors.iter().enumerate() {
+        members.push(Member {
+            relative_name: &tensor.name,
+            tensor,
+            storage,
+        });
+    }
+    let mut pickler = Pickler(PROTOCOL_2.into());
+    pickler.dict(members)?;
+    pickler.0.push(STOP);
+    Ok(pickler.0)
+}
 
-impl Pickle {
-    /// Each member is what is left of a tensor's name, in which `/` nests a dict, and the tensor's index.
-    fn dict(&mut self, tensors: &[Tensor], members: Vec<(&str, usize)>) -> Result<()> {
-        let mut keys = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-        for (name, index) in members {
-            match name.split_once('/') {
-                None => keys.entry(name).or_default().0.push(index),
-                Some((key, rest)) => keys.entry(key).or_default().1.push((rest, index)),
+/// A tensor somewhere inside a dict.
+struct Member<'a> {
+    /// The tensor's name without the keys of the dicts around this dict.
+    relative_name: &'a str,
+    tensor: &'a Tensor,
+    /// The number of the tensor's record in the archive.
+    storage: usize,
+}
+
+/// The tensors whose relative names start with the same key.
+#[derive(Default)]
+struct Group<'a> {
+    /// The tensors that the key itself names.
+    direct: Vec<Member<'a>>,
+    /// The tensors in a dict under the key.
+    nested: Vec<Member<'a>>,
+}
+
+/// The opcodes that have been written so far.
+struct Pickler(Vec<u8>);
+
+impl Pickler {
+    fn dict(&mut self, members: Vec<Member>) -> Result<()> {
+        let mut groups = BTreeMap::<&str, Group>::new();
+        for mut member in members {
+            if let Some((key, inner_name)) = member.relative_name.split_once('/') {
+                member.relative_name = inner_name;
+                groups.entry(key).or_default().nested.push(member);
+            } else {
+                let key = member.relative_name;
+                groups.entry(key).or_default().direct.push(member);
             }
         }
         self.0.push(EMPTY_DICT);
-        for (key, (leaves, nested)) in keys {
+        for (key, Group { direct, nested }) in groups {
             self.text(key);
-            match leaves[..] {
-                [] => self.dict(tensors, nested)?,
-                [index] if nested.is_empty() => self.tensor(&tensors[index], index),
-                [index, ..] => bail!("{} names more than one thing", tensors[index].name),
+            match direct.as_slice() {
+                [] => self.dict(nested)?,
+                [only] if nested.is_empty() => self.tensor(only.tensor, only.storage),
+                [first, ..] => bail!("{} names more than one thing", first.tensor.name),
             }
             self.0.push(SETITEM);
         }
         Ok(())
     }
 
+    /// Writes the call of `_rebuild_tensor_v2` that makes a row-major tensor.
     fn tensor(&mut self, tensor: &Tensor, storage: usize) {
-        let class = match tensor.dtype.as_str() {
-            "F32" => "FloatStorage",
-            "F16" => "HalfStorage",
-            "BF16" => "BFloat16Storage",
-            "I64" => "LongStorage",
-            "I32" => "IntStorage",
-            _ => "BoolStorage",
-        };
         let shape = &tensor.shape;
+        let strides: Vec<usize> = (0..shape.len())
+            .map(|axis| shape[axis + 1..].iter().product())
+            .collect();
         self.global("torch._utils", "_rebuild_tensor_v2");
-        self.0.extend([MARK, MARK]);
+        self.0.push(MARK);
+        self.storage(tensor, storage);
+        // The offset, the shape and the strides.
+        self.int(0);
+        self.int_tuple(shape);
+        self.int_tuple(&strides);
+        // `requires_grad`, and an empty dict of backward hooks.
+        self.0.push(NEWFALSE);
+        self.global("collections", "OrderedDict");
+        self.0.extend([EMPTY_TUPLE, REDUCE]);
+        self.0.extend([TUPLE, REDUCE]);
+    }
+
+    /// Writes the persistent id by which PyTorch finds a tensor's record in the archive.
+    fn storage(&mut self, tensor: &Tensor, storage: usize) {
+        let class = match tensor.dtype {
+            Dtype::F32 => "FloatStorage",
+            Dtype::F16 => "HalfStorage",
+            Dtype::Bf16 => "BFloat16Storage",
+            Dtype::I64 => "LongStorage",
+            Dtype::I32 => "IntStorage",
+            Dtype::Bool => "BoolStorage",
+        };
+        self.0.push(MARK);
         self.text("storage");
         self.global("torch", class);
         self.text(&storage.to_string());
         self.text("cpu");
-        self.int(shape.iter().product());
+        self.int(tensor.element_count());
         self.0.extend([TUPLE, BINPERSID]);
-        // The offset, shape and strides, then `requires_grad` and the hooks.
-        self.int(0);
-        self.ints(shape.iter().copied());
-        self.ints((1..=shape.len()).map(|inner| shape[inner..].iter().product()));
-        self.0.push(NEWFALSE);
-        self.global("collections", "OrderedDict");
-        self.0.extend([EMPTY_TUPLE, REDUCE, TUPLE, REDUCE]);
     }
 
     fn global(&mut self, module: &str, name: &str) {
@@ -127,13 +169,16 @@ impl Pickle {
     }
 
     fn int(&mut self, value: usize) {
-        self.0.extend([LONG1, 8]);
-        self.0.extend((value as u64).to_le_bytes());
+        let bytes = (value as u64).to_le_bytes();
+        self.0.extend([LONG1, bytes.len() as u8]);
+        self.0.extend(bytes);
     }
 
-    fn ints(&mut self, values: impl Iterator<Item = usize>) {
+    fn int_tuple(&mut self, values: &[usize]) {
         self.0.push(MARK);
-        values.for_each(|value| self.int(value));
+        for &value in values {
+            self.int(value);
+        }
         self.0.push(TUPLE);
     }
 }
@@ -145,15 +190,14 @@ mod tests {
     use descant_checkpoint::formats::read_index;
     use tempfile::TempDir;
 
-    /// The same rows, as a file of each format.
+    /// Writes the same tensors as a file of each format. A row holds a name, a dtype and a shape.
     fn synthesised(rows: &[&str]) -> anyhow::Result<TempDir> {
         let folder = tempfile::tempdir()?;
         let mut table = String::from("file\tname\tdtype\tshape\tmean\tscale\n");
         for file in ["a.pt", "a.safetensors"] {
-            table.extend(
-                rows.iter()
-                    .map(|row| format!("{file}\t{}\t1\t5\n", row.replace(' ', "\t"))),
-            );
+            for row in rows {
+                table += &format!("{file}\t{}\t1\t5\n", row.replace(' ', "\t"));
+            }
         }
         fs::write(folder.path().join("tensors.tsv"), table)?;
         crate::synth::synthesise(folder.path(), folder.path())?;
@@ -172,30 +216,27 @@ mod tests {
             "b BOOL 5",
         ];
         let folder = synthesised(&rows).unwrap();
-        let [torch, safetensors] =
-            ["a.pt", "a.safetensors"].map(|file| read_index(&folder.path().join(file)).unwrap());
+        let torch = read_index(&folder.path().join("a.pt")).unwrap();
+        let safetensors = read_index(&folder.path().join("a.safetensors")).unwrap();
         assert_eq!(torch.len(), rows.len());
-        let file = std::fs::read(folder.path().join("a.pt")).unwrap();
-        let reason = |result: anyhow::Result<_>| result.err().map(|error| error.to_string());
-        for (name, expected) in &safetensors {
-            match (
-                torch[name].read(expected.shape()),
-                expected.read(expected.shape()),
-            ) {
-                (Ok(found), Ok(expected)) => {
-                    assert_eq!(
-                        (found.dtype, found.bytes()),
-                        (expected.dtype, expected.bytes()),
-                        "{name}"
-                    );
-                    assert!(
-                        (0..file.len())
-                            .step_by(64)
-                            .any(|at| file[at..].starts_with(found.bytes())),
-                        "{name}"
-                    );
+
+        let file = fs::read(folder.path().join("a.pt")).unwrap();
+        for (name, entry) in &safetensors {
+            let found = torch[name].read(entry.shape());
+            match entry.read(entry.shape()) {
+                Ok(expected) => {
+                    let found = found.unwrap();
+                    assert_eq!(found.dtype, expected.dtype, "{name}");
+                    assert_eq!(found.bytes(), expected.bytes(), "{name}");
+                    let mut aligned_starts = (0..file.len()).step_by(64);
+                    let is_aligned = aligned_starts.any(|at| file[at..].starts_with(found.bytes()));
+                    assert!(is_aligned, "{name}");
                 }
-                (found, expected) => assert_eq!(reason(found), reason(expected)),
+                // Integers cannot be read as weights, but the error names their type.
+                Err(expected) => {
+                    let found = found.err().expect(name);
+                    assert_eq!(found.to_string(), expected.to_string());
+                }
             }
         }
     }
