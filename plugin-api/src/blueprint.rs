@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::ids::{CacheId, HistoryId, NetworkId, PortId, ProgramId, StageId};
+use crate::offer::Offer;
 use crate::op::Subgraph;
-use crate::weights::Weight;
-use crate::{Graph, Offer, Value, WeightFormat, WeightId};
+use crate::weights::{Weight, WeightFormat, WeightId};
 
 /// What [`Model::load`](crate::Model::load) fills in. Add to its lists through its methods, which give the ids.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,30 +35,6 @@ pub struct Blueprint {
     #[serde(skip)]
     pub(crate) declared: HashMap<String, WeightId>,
 }
-
-/// From [`Blueprint::cache`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct CacheId(pub usize);
-
-/// From [`Blueprint::history`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct HistoryId(pub usize);
-
-/// From [`Blueprint::program`], for [`Io::call`](crate::Io::call).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct ProgramId(pub usize);
-
-/// From [`Blueprint::network`], for [`Io::run`](crate::Io::run).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct NetworkId(pub usize);
-
-/// From [`Blueprint::port`], for [`Io::send`](crate::Io::send) and [`Io::receive`](crate::Io::receive).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct PortId(pub usize);
-
-/// From [`Blueprint::stage`]. [`Model::open`](crate::Model::open) is called with each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct StageId(pub usize);
 
 /// Keys and values for layers that advance together. The host pages it, and frees what no window can see.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -219,25 +196,5 @@ impl Blueprint {
     pub fn history(&mut self, rows: usize, channels: usize) -> HistoryId {
         self.histories.push(History { rows, channels });
         HistoryId(self.histories.len() - 1)
-    }
-
-    /// `build` declares the inputs, in the order in which calls give them, and returns the outputs.
-    pub fn program(
-        &mut self,
-        stage: StageId,
-        name: &str,
-        traits: Traits,
-        build: impl FnOnce(&mut Graph) -> Vec<Value>,
-    ) -> ProgramId {
-        let mut graph = Graph::new(self);
-        let outputs = build(&mut graph);
-        let graph = graph.into_subgraph(outputs);
-        self.programs.push(Program {
-            name: name.into(),
-            stage,
-            traits,
-            graph,
-        });
-        ProgramId(self.programs.len() - 1)
     }
 }

@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
+use crate::blueprint::{Blueprint, Program, ProgramId, StageId, Traits};
 use crate::kernel::Kernel;
 use crate::op::{
     Axis, Binary, Body, Conv1d, Edge, Extent, Input, Node, Op, Regroup, RowSelection, Subgraph,
     Unary,
 };
 use crate::shape::{Shape, infer};
-use crate::{Blueprint, Kind, Value, WeightFormat, WeightId};
+use crate::weights::{Recipe, WeightFormat, WeightId};
+use crate::{Kind, Value};
 
 /// A graph being built, as [`Blueprint::program`] hands it out.
 ///
@@ -40,8 +42,9 @@ impl<'a> Graph<'a> {
     /// Any op. The methods below abbreviate the common ones.
     pub fn op(&mut self, op: Op, inputs: &[Value]) -> Value {
         let shapes: Vec<_> = inputs.iter().map(|input| self.shapes[input.0]).collect();
-        self.shapes
-            .push(infer(self.model, &op, &shapes).unwrap_or(Shape::floats(1)));
+        // The host infers the shapes again at load, and reports any mistake with its place.
+        let shape = infer(self.model, &op, &shapes).unwrap_or(Shape::floats(1));
+        self.shapes.push(shape);
         self.nodes.push(Node {
             op,
             inputs: inputs.into(),
@@ -107,6 +110,11 @@ impl<'a> Graph<'a> {
     /// `a + b`, with `b` repeated as in [`Self::binary`].
     pub fn add(&mut self, a: Value, b: Value) -> Value {
         self.binary(Binary::Add, a, b)
+    }
+
+    /// `scale × x + shift`, for each float.
+    pub fn affine(&mut self, x: Value, scale: f32, shift: f32) -> Value {
+        self.unary(Unary::Affine { scale, shift }, x)
     }
 
     /// Multiplies each channel by its entry in `weight`.
@@ -216,5 +224,51 @@ impl<'a> Graph<'a> {
     pub fn with_kernel(&mut self, value: Value, kernel: Kernel) -> Value {
         self.nodes[value.0].kernel = Some(Box::new(kernel));
         value
+    }
+}
+
+impl Blueprint {
+    /// Adds a program whose inputs and outputs are known only by their order, as in
+    /// [`Description::examples`](crate::Description::examples). For a program that a task calls, use
+    /// [`Program::declare`](crate::Program::declare).
+    pub fn program(
+        &mut self,
+        stage: StageId,
+        name: &str,
+        traits: Traits,
+        build: impl FnOnce(&mut Graph) -> Vec<Value>,
+    ) -> ProgramId {
+        let mut graph = Graph::new(self);
+        let outputs = build(&mut graph);
+        let graph = graph.into_subgraph(outputs);
+        self.add_program(stage, name, traits, graph)
+    }
+
+    pub(crate) fn add_program(
+        &mut self,
+        stage: StageId,
+        name: &str,
+        traits: Traits,
+        graph: Subgraph,
+    ) -> ProgramId {
+        self.programs.push(Program {
+            name: name.into(),
+            stage,
+            traits,
+            graph,
+        });
+        ProgramId(self.programs.len() - 1)
+    }
+
+    /// A weight that `build` computes from others: a codebook, a folded weight norm, a table of modulations.
+    pub fn computed(
+        &mut self,
+        shape: &[usize],
+        build: impl FnOnce(&mut Graph) -> Value,
+    ) -> WeightId {
+        let mut graph = Graph::new(self);
+        let output = build(&mut graph);
+        let subgraph = graph.into_subgraph(vec![output]);
+        self.declare(shape.into(), Recipe::Computed(subgraph))
     }
 }

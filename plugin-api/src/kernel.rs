@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::WeightId;
-use crate::blueprint::HistoryId;
+use crate::ids::{HistoryId, WeightId};
 
 /// A custom op's GPU code, and what that reads. Attach it with [`Graph::with_kernel`](crate::Graph::with_kernel).
 ///

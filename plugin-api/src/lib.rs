@@ -9,13 +9,18 @@
 pub mod abi;
 pub mod blueprint;
 pub mod chat;
+mod declare_weights;
 pub mod describe;
 mod error;
+mod fields;
 mod graph;
+mod ids;
 pub mod kernel;
 pub mod layers;
 pub mod mel;
+mod offer;
 pub mod op;
+pub mod operands;
 pub mod protocol;
 pub mod random;
 mod request;
@@ -23,18 +28,23 @@ pub mod resample;
 mod rows;
 mod sdk;
 pub mod shape;
+#[cfg(feature = "testing")]
+pub mod testing;
 pub mod text;
 pub mod weights;
+pub mod windows;
 
 pub use blueprint::{Blueprint, CacheId, NetworkId, PortId, PortKind, ProgramId, StageId};
 pub use describe::{Description, Field, Fields, Offer};
 pub use error::{Error, ErrorKind, Result};
 pub use graph::Graph;
 pub use op::Value;
+pub use protocol::Span;
 pub use request::{Finish, FinishReason, Reference, Request, Role, Sampling};
 pub use rows::{Data, Kind, Rows};
 pub use sdk::{
-    Host, Io, Lane, Model, Received, Span, Task, Tokenizer, exported_header, linked_table,
+    Host, Io, Lane, Model, Network, NetworkInput, Next, Port, PortData, Program, Received, Task,
+    Tokenizer, exported_header, linked_table,
 };
 pub use serde_json::Value as Json;
 pub use weights::{Scope, WeightFormat, WeightId};

@@ -5,9 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::blueprint::HistoryId;
+use crate::ids::{CacheId, HistoryId, WeightId};
 use crate::kernel::Kernel;
-use crate::{CacheId, Kind, WeightId};
+use crate::rows::Kind;
 
 /// The output of the node with this index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

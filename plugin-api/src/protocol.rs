@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CacheId, Description, Finish, NetworkId, PortId, ProgramId, Request, Span, StageId};
+use crate::{CacheId, Description, Finish, NetworkId, PortId, ProgramId, Request, StageId};
 
 /// The extension that runs a [`Body::Function`](crate::op::Body::Function). Its head is the op's name, and it
 /// takes no model.
@@ -183,4 +183,14 @@ pub enum Service {
         /// Special and unknown ones spell nothing.
         ids: Vec<i32>,
     },
+}
+
+/// A piece of a prompt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Span {
+    /// A template: control tokens in it become their ids.
+    Trusted(String),
+    /// A user's words: whatever they spell, other than markup, they stay text.
+    Text(String),
 }

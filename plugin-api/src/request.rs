@@ -6,7 +6,7 @@ use crate::chat::{Media, Message, Part};
 use crate::{Fields, Result, Rows};
 
 /// A request that the host has checked. Its text arrives by port.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
     /// One of [`Offer::voices`](crate::Offer::voices), as spelt there. `None` asks for the model's default.
     pub voice: Option<String>,

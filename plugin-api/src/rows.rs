@@ -106,6 +106,22 @@ impl Rows {
         }
     }
 
+    /// Takes out all the elements, row after row, without copying them. Fails for ids.
+    pub fn into_floats(self) -> Result<Vec<f32>> {
+        match self.data {
+            Data::Floats(values) => Ok(values),
+            Data::Ids(_) => Err(Error::failed("expected floats, got ids")),
+        }
+    }
+
+    /// Takes out all the elements, row after row, without copying them. Fails for floats.
+    pub fn into_ids(self) -> Result<Vec<i32>> {
+        match self.data {
+            Data::Ids(values) => Ok(values),
+            Data::Floats(_) => Err(Error::failed("expected ids, got floats")),
+        }
+    }
+
     /// A copy of some rows. It panics if the range is out of bounds.
     pub fn slice(&self, rows: Range<usize>) -> Self {
         let span = rows.start * self.channels..rows.end * self.channels;

@@ -9,10 +9,8 @@ use toml::{Table, Value};
 
 fn main() -> Result<()> {
     let root = PathBuf::from(std::env::var("CARGO_MANIFEST_DIR")?).join("../../..");
-    let (api, out) = (
-        root.join("plugin-api"),
-        PathBuf::from(std::env::var("OUT_DIR")?),
-    );
+    let api = root.join("plugin-api");
+    let out = PathBuf::from(std::env::var("OUT_DIR")?);
     for input in [
         "Cargo.toml",
         "LICENSE",
@@ -22,10 +20,7 @@ fn main() -> Result<()> {
         println!("cargo::rerun-if-changed=../../../{input}");
     }
 
-    let read = |folder: &Path| {
-        anyhow::Ok(fs::read_to_string(folder.join("Cargo.toml"))?.parse::<Table>()?)
-    };
-    let manifest = standalone(read(&api)?, &read(&root)?["workspace"])?;
+    let manifest = standalone(read_manifest(&api)?, &read_manifest(&root)?["workspace"])?;
     fs::write(out.join("manifest.toml"), manifest.to_string())?;
 
     let mut files = vec![
@@ -38,25 +33,44 @@ fn main() -> Result<()> {
         .iter()
         .map(|(name, path)| format!("({name:?}, include_str!({path:?}))"))
         .collect();
-    Ok(fs::write(
-        out.join("api_files.rs"),
-        format!("&[{}]", entries.join(",\n")),
-    )?)
+    let list = format!("&[{}]", entries.join(",\n"));
+    fs::write(out.join("api_files.rs"), list)?;
+    Ok(())
+}
+
+fn read_manifest(folder: &Path) -> Result<Table> {
+    Ok(fs::read_to_string(folder.join("Cargo.toml"))?.parse()?)
+}
+
+/// The workspace's entry for `key`, with what plugin-api's own entry adds to it.
+fn inherit(key: &str, own: &Table, inherited: &Value) -> Result<Value> {
+    ensure!(
+        own.keys()
+            .all(|name| name == "workspace" || name == "optional"),
+        "plugin-api adds to the workspace's `{key}`, which its copy would lose"
+    );
+    let Some(optional) = own.get("optional") else {
+        return Ok(inherited.clone());
+    };
+    let mut entry = match inherited {
+        Value::Table(entry) => entry.clone(),
+        version => Table::from_iter([("version".into(), version.clone())]),
+    };
+    entry.insert("optional".into(), optional.clone());
+    Ok(entry.into())
 }
 
 /// Writes out whatever the manifest inherits from the workspace.
 fn standalone(mut manifest: Table, workspace: &Value) -> Result<Table> {
     for section in ["package", "dependencies"] {
-        for (key, value) in manifest[section]
+        let entries = manifest[section]
             .as_table_mut()
-            .context("a section is not a table")?
-        {
-            if let Some(own) = value.as_table().filter(|own| own.contains_key("workspace")) {
-                ensure!(
-                    own.len() == 1,
-                    "plugin-api adds to the workspace's `{key}`, which its copy would lose"
-                );
-                *value = workspace[section][key.as_str()].clone();
+            .context("a section is not a table")?;
+        for (key, value) in entries {
+            if let Some(own) = value.as_table()
+                && own.contains_key("workspace")
+            {
+                *value = inherit(key, own, &workspace[section][key.as_str()])?;
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The diffusion transformer of F5-TTS. Two fifths of its weights depend only on the time, and are folded at load into a
 //! table of modulations with a row for each time.
 
-use super::{linear, stacked_linear};
+use super::basic::{linear, stacked_linear};
 use crate::op::{Attention, AttentionMask, Binary, Norm, Op, RopeStyle, Unary};
 use crate::{Blueprint, CacheId, Graph, Scope, Value, WeightId};
 

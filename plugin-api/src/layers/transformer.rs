@@ -1,6 +1,6 @@
 //! The pre-norm decoder stack of Llama and Qwen: RMSNorm, rotary grouped-query attention, SwiGLU.
 
-use super::{angles, layer_norm, linear, rms_norm, stacked_linear};
+use super::basic::{angles, layer_norm, linear, rms_norm, stacked_linear};
 use crate::blueprint::Cache;
 use crate::op::{Attention, AttentionMask, Op, RopeStyle, Unary};
 use crate::{CacheId, Graph, Scope, Value};

@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
 
 use abi_stable::library::{
     __call_root_module_loader, CheckTypeLayout, LibHeader, RootModuleResult,
@@ -11,11 +10,15 @@ use abi_stable::library::{
 use abi_stable::prefix_type::PrefixTypeTrait;
 use abi_stable::std_types::RStr;
 
-use super::{Host, Io, Model, Task, log};
+use super::host::HostGuard;
+use super::log;
+use super::model::Model;
+use super::task::RunningTask;
 use crate::abi::{Answer, Handle, HostTable, Message, Plugin, PluginRef};
-use crate::protocol::{CUSTOM_OP, Described, Open, SEPARATE_VOICES, Step, TaskYield};
+use crate::protocol::{CUSTOM_OP, Described, Open, SEPARATE_VOICES};
 use crate::{Blueprint, Error};
 
+/// Who the error for a panic names.
 const CULPRIT: &str = "the plugin";
 
 /// What a shared library exports. It has its own copy of `tracing`, whose events it forwards to the host.
@@ -40,16 +43,43 @@ fn table<M: Model, const FORWARD_LOGS: bool>() -> PluginRef {
         load: load::<M, FORWARD_LOGS>,
         open: open::<M>,
         poll,
-        close: free::<Running>,
-        free_model: free::<Arc<M>>,
+        close: free::<RunningTask>,
+        free_model: free::<LoadedModel<M>>,
         extension: extension::<M, FORWARD_LOGS>,
     }
     .leak_into_prefix()
 }
 
-struct Running {
-    task: Task,
-    io: Io,
+/// What a model's handle points to. Fields drop in order, so the model's destructor can still use
+/// the host, and a clone of the model that outlives the handle cannot.
+struct LoadedModel<M> {
+    model: Arc<M>,
+    _host: HostGuard,
+}
+
+/// The host's table, as something that threads can share.
+struct SharedTable(HostTable);
+
+// SAFETY: the ABI lets any thread call the host's table.
+unsafe impl Send for SharedTable {}
+// SAFETY: the ABI lets several threads call the host's table at once.
+unsafe impl Sync for SharedTable {}
+
+impl SharedTable {
+    /// # Safety
+    /// The table must still be valid.
+    unsafe fn serve(&self, message: Message) -> Answer {
+        // SAFETY: the caller promises that the context is alive.
+        unsafe { (self.0.serve)(self.0.context, message) }
+    }
+}
+
+/// # Safety
+/// The table must stay valid until the guard has been dropped.
+unsafe fn connect(table: HostTable) -> HostGuard {
+    let table = SharedTable(table);
+    // SAFETY: the guard drops this closure, after waiting for its calls to end.
+    HostGuard::new(move |message| unsafe { table.serve(message) })
 }
 
 fn into_handle<T>(value: T) -> Handle {
@@ -75,12 +105,17 @@ unsafe extern "C" fn load<M: Model, const FORWARD_LOGS: bool>(
         if FORWARD_LOGS {
             log::forward_to(host.log);
         }
-        // SAFETY: the ABI keeps the host's table valid for as long as the model lives.
-        let host = unsafe { Host::new(host) };
+        // SAFETY: the table is valid until `free_model` returns, which drops the guard. If loading
+        // fails or panics, the guard is dropped before this function returns.
+        let guard = unsafe { connect(host) };
+        let (options, _) = options.read()?;
         let mut blueprint = Blueprint::default();
-        let model = M::load(&host, &options.read()?.0, &mut blueprint)?;
+        let model = M::load(guard.host(), &options, &mut blueprint)?;
         let answer = Message::new(&blueprint, vec![])?;
-        *handle = into_handle(Arc::new(model));
+        *handle = into_handle(LoadedModel {
+            model: Arc::new(model),
+            _host: guard,
+        });
         Ok(answer)
     })
 }
@@ -91,42 +126,23 @@ unsafe extern "C" fn open<M: Model>(
     handle: &mut Handle,
 ) -> Answer {
     // SAFETY: the host passes a live handle from `load`.
-    let model = unsafe { &*model.cast::<Arc<M>>() };
+    let loaded = unsafe { &*model.cast::<LoadedModel<M>>() };
     Answer::guard(CULPRIT, || {
         let (Open { stage, request }, bulk) = message.read()?;
-        let io = Io::new();
-        let task = model
-            .clone()
-            .open(stage, request.with_bulk(&bulk)?, io.share())?;
-        *handle = into_handle(Running { task, io });
+        let request = request.with_bulk(&bulk)?;
+        let task = RunningTask::open(|io| loaded.model.clone().open(stage, request, io))?;
+        *handle = into_handle(task);
         Message::new(&(), vec![])
     })
 }
 
-unsafe extern "C" fn poll(task: Handle, grant: Message) -> Answer {
+unsafe extern "C" fn poll(task: Handle, message: Message) -> Answer {
     // SAFETY: the host passes a live handle from `open`, on one thread at a time.
-    let Running { task, io } = unsafe { &mut *task.cast::<Running>() };
+    let task = unsafe { &mut *task.cast::<RunningTask>() };
     Answer::guard(CULPRIT, || {
-        io.exchange().granted = Some(grant.read()?);
-        let progress = task.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-        let mut exchange = io.exchange();
-        let (wants, rows) = match progress {
-            Poll::Ready(finish) => (TaskYield::Finish(finish?), vec![]),
-            Poll::Pending => exchange
-                .wanted
-                .take()
-                .ok_or_else(|| Error::failed("the plugin awaited something other than its Io"))?,
-        };
-        let released = std::mem::take(&mut exchange.released);
-        let warnings = std::mem::take(&mut exchange.warnings);
-        Message::new(
-            &Step {
-                wants,
-                released,
-                warnings,
-            },
-            rows,
-        )
+        let (answer, rows) = message.read()?;
+        let (step, rows) = task.resume(answer, rows)?;
+        Message::new(&step, rows)
     })
 }
 
@@ -156,9 +172,11 @@ unsafe extern "C" fn extension<M: Model, const FORWARD_LOGS: bool>(
             if FORWARD_LOGS {
                 log::forward_to(table.log);
             }
-            // SAFETY: the plugin may not keep this host, so it ends before its table does.
-            let host = unsafe { Host::new(table) };
-            Message::new(&M::separate_voices(&host, &message.read()?.0)?, vec![])
+            // SAFETY: the guard is dropped before the extension returns.
+            let guard = unsafe { connect(table) };
+            let (options, _) = message.read()?;
+            let voices = M::separate_voices(guard.host(), &options)?;
+            Message::new(&voices, vec![])
         }
         _ => Err(Error::failed(format!(
             "the plugin has no extension `{name}`"

@@ -1,36 +1,64 @@
 //! The host's services: the checkpoint's files, and tokenizers.
 
-#![allow(unsafe_code)]
-
 use std::collections::BTreeMap;
+use std::sync::{Arc, PoisonError, RwLock};
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
-use crate::abi::{HostTable, Message};
-use crate::protocol::Service;
+use crate::abi::{Answer, Message};
+use crate::protocol::{Service, Span};
 use crate::weights::OnnxNode;
 use crate::{Error, Result};
 
-/// Reads the checkpoint that is being loaded. It, and what it gives, may be kept in the model, and must not outlive it.
+/// The host's function that answers a [`Service`].
+type Serve = Box<dyn Fn(Message) -> Answer + Send + Sync>;
+
+/// Reads the checkpoint that is being loaded.
+///
+/// A model may keep a clone, and the tokenizers that it gives. Once the model has been freed, or
+/// has failed to load, all their methods give an error.
 #[derive(Clone)]
-pub struct Host(HostTable);
+pub struct Host {
+    /// `None` once the [`HostGuard`] has been dropped.
+    serve: Arc<RwLock<Option<Serve>>>,
+}
 
-// SAFETY: the ABI lets any thread call the host's table.
-unsafe impl Send for Host {}
-// SAFETY: as above.
-unsafe impl Sync for Host {}
+/// Keeps a [`Host`] and its clones working. Dropping the guard waits for the calls that other
+/// threads have in progress, and no call reaches the host afterwards.
+pub(crate) struct HostGuard(Host);
 
-impl Host {
-    /// # Safety
-    /// The table must stay valid for as long as this, or a clone of it, is used.
-    pub(super) unsafe fn new(table: HostTable) -> Self {
-        Self(table)
+impl HostGuard {
+    pub fn new(serve: impl Fn(Message) -> Answer + Send + Sync + 'static) -> Self {
+        let serve: Serve = Box::new(serve);
+        Self(Host {
+            serve: Arc::new(RwLock::new(Some(serve))),
+        })
     }
 
+    pub fn host(&self) -> &Host {
+        &self.0
+    }
+}
+
+impl Drop for HostGuard {
+    fn drop(&mut self) {
+        let mut serve = self.0.serve.write().unwrap_or_else(PoisonError::into_inner);
+        *serve = None;
+    }
+}
+
+impl Host {
     fn ask<T: DeserializeOwned>(&self, service: &Service) -> Result<T> {
         let message = Message::new(service, vec![])?;
-        // SAFETY: `new` was promised a valid table.
-        Ok(unsafe { (self.0.serve)(self.0.context, message) }.read()?.0)
+        // The lock is held for the whole call, so that the host cannot be freed during it.
+        let serve = self.serve.read().unwrap_or_else(PoisonError::into_inner);
+        let Some(serve) = serve.as_ref() else {
+            return Err(Error::failed(
+                "the plugin used a Host or a Tokenizer that has expired",
+            ));
+        };
+        let (answer, _) = serve(message).read()?;
+        Ok(answer)
     }
 
     /// A text file of the checkpoint, downloaded if need be. `None` if there is no such file.
@@ -40,10 +68,13 @@ impl Host {
 
     /// A JSON file of the checkpoint, or `None` if there is none. One that is no `T` is an error that names it.
     pub fn optional_json<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        let parse = |text: String| {
-            serde_json::from_str(&text).map_err(|error| Error::failed(error).within(path))
+        let Some(text) = self.text(path)? else {
+            return Ok(None);
         };
-        self.text(path)?.map(parse).transpose()
+        match serde_json::from_str(&text) {
+            Ok(parsed) => Ok(Some(parsed)),
+            Err(error) => Err(Error::failed(error).within(path)),
+        }
     }
 
     /// As [`Self::optional_json`], but a missing file is an error.
@@ -117,16 +148,6 @@ impl Host {
             id: self.ask(&service)?,
         })
     }
-}
-
-/// A piece of a prompt.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Span {
-    /// A template: control tokens in it become their ids.
-    Trusted(String),
-    /// A user's words: whatever they spell, other than markup, they stay text.
-    Text(String),
 }
 
 /// Byte-level BPE, from [`Host::tokenizer`]. It runs on the calling thread, so encode a long text in

@@ -6,14 +6,32 @@ use std::task::Poll;
 use crate::protocol::{TaskResume, TaskYield};
 use crate::{CacheId, Error, Finish, NetworkId, PortId, ProgramId, Result, Rows};
 
-/// The mailbox between a task and the function that polls it.
+/// What passes between a task and the function that polls it.
 #[derive(Default)]
 pub(super) struct Exchange {
-    pub wanted: Option<(TaskYield, Vec<Rows>)>,
-    pub granted: Option<(TaskResume, Vec<Rows>)>,
+    /// What the task waits for, until the poll hands it to the host.
+    pub yielded: Option<(TaskYield, Vec<Rows>)>,
+    /// The host's answer, until the task takes it.
+    pub resumed: Option<(TaskResume, Vec<Rows>)>,
+    /// The lanes that were dropped since the last poll.
     pub released: Vec<u32>,
+    /// The warnings for the client since the last poll.
     pub warnings: Vec<String>,
-    lanes: u32,
+    lanes_made: u32,
+}
+
+/// How the host treats the steps of one call. [`TaskYield::Call`] explains the fields.
+#[derive(Clone, Copy, Default)]
+pub(super) struct CallOptions {
+    pub is_prefix: bool,
+    pub provisional: usize,
+}
+
+impl CallOptions {
+    pub const PREFIX: Self = Self {
+        is_prefix: true,
+        provisional: 0,
+    };
 }
 
 /// A task's way to the host: programs, ports, the stage's cache and workers.
@@ -35,7 +53,7 @@ pub enum Received {
     Text(String),
     /// One or more rows from any other port. They need not be cut as they were sent.
     Rows(Rows),
-    /// The port is empty, and its writer has ended thus.
+    /// The port is empty, and its writer has ended in this way.
     End(Finish),
 }
 
@@ -52,21 +70,20 @@ impl Io {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn ask(&self, want: TaskYield, rows: Vec<Rows>) -> (TaskResume, Vec<Rows>) {
+    /// Suspends the task until the host has answered `request`.
+    async fn ask(&self, request: TaskYield, rows: Vec<Rows>) -> (TaskResume, Vec<Rows>) {
         {
             let mut exchange = self.exchange();
             assert!(
-                exchange.wanted.is_none(),
+                exchange.yielded.is_none(),
                 "a task may await only one thing at a time"
             );
-            exchange.granted = None;
-            exchange.wanted = Some((want, rows));
+            exchange.resumed = None;
+            exchange.yielded = Some((request, rows));
         }
-        std::future::poll_fn(|_| {
-            self.exchange()
-                .granted
-                .take()
-                .map_or(Poll::Pending, Poll::Ready)
+        std::future::poll_fn(|_| match self.exchange().resumed.take() {
+            Some(answer) => Poll::Ready(answer),
+            None => Poll::Pending,
         })
         .await
     }
@@ -74,47 +91,51 @@ impl Io {
     /// A new sequence, with empty caches and histories of zeros. It costs nothing until it is used.
     pub fn lane(&self) -> Lane {
         let mut exchange = self.exchange();
-        exchange.lanes += 1;
+        exchange.lanes_made += 1;
         Lane {
             io: self.share(),
-            id: exchange.lanes,
+            id: exchange.lanes_made,
         }
     }
 
-    /// Runs a program, batched with other requests' calls. If it fails, the host ends the request. The inputs and the
-    /// outputs are in the order in which the program declared them.
-    pub async fn call(&self, program: ProgramId, lane: &Lane, inputs: Vec<Rows>) -> Vec<Rows> {
-        self.ask(
-            TaskYield::Call {
-                program,
-                lanes: vec![lane.id],
-                is_prefix: false,
-                provisional: 0,
-            },
-            inputs,
-        )
-        .await
-        .1
+    /// Runs a program on one sequence for each lane. Inputs and outputs go sequence by sequence.
+    pub(super) async fn call_rows(
+        &self,
+        program: ProgramId,
+        lanes: Vec<u32>,
+        inputs: Vec<Rows>,
+        options: CallOptions,
+    ) -> Vec<Rows> {
+        let CallOptions {
+            is_prefix,
+            provisional,
+        } = options;
+        let call = TaskYield::Call {
+            program,
+            lanes,
+            is_prefix,
+            provisional,
+        };
+        let (_, outputs) = self.ask(call, inputs).await;
+        outputs
     }
 
-    /// Feeds the first steps of a longer call: what follows a [`RowSelection::Last`](crate::op::RowSelection::Last) does not run.
+    /// [`Program::call`](crate::Program::call), with inputs and outputs in the graph's order.
+    pub async fn call(&self, program: ProgramId, lane: &Lane, inputs: Vec<Rows>) -> Vec<Rows> {
+        self.call_rows(program, vec![lane.id], inputs, CallOptions::default())
+            .await
+    }
+
+    /// [`Program::call_prefix`](crate::Program::call_prefix), with inputs and outputs in the
+    /// graph's order.
     pub async fn call_prefix(
         &self,
         program: ProgramId,
         lane: &Lane,
         inputs: Vec<Rows>,
     ) -> Vec<Rows> {
-        self.ask(
-            TaskYield::Call {
-                program,
-                lanes: vec![lane.id],
-                is_prefix: true,
-                provisional: 0,
-            },
-            inputs,
-        )
-        .await
-        .1
+        self.call_rows(program, vec![lane.id], inputs, CallOptions::PREFIX)
+            .await
     }
 
     /// Runs an ONNX file on one of the host's workers. Each input comes with its shape, in the file's order. An
@@ -130,7 +151,7 @@ impl Io {
         self.ask(
             TaskYield::Keep {
                 key: key.into(),
-                lanes: numbers(lanes),
+                lanes: lane_ids(lanes),
             },
             rows,
         )
@@ -143,7 +164,7 @@ impl Io {
         key: &str,
         lanes: impl IntoIterator<Item = &Lane>,
     ) -> Option<Vec<Rows>> {
-        self.look_up(key, numbers(lanes), false).await
+        self.look_up(key, lane_ids(lanes), false).await
     }
 
     /// Recalls, or else runs `make` and keeps what it gives and what it leaves in the lanes. Requests that want the
@@ -154,7 +175,7 @@ impl Io {
         lanes: &[Lane],
         make: impl Future<Output = Result<Vec<Rows>>>,
     ) -> Result<Vec<Rows>> {
-        if let Some(rows) = self.look_up(key, numbers(lanes), true).await {
+        if let Some(rows) = self.look_up(key, lane_ids(lanes), true).await {
             return Ok(rows);
         }
         let rows = make.await?;
@@ -162,18 +183,47 @@ impl Io {
         Ok(rows)
     }
 
+    /// As [`Self::keep`], for the lanes' state alone.
+    pub async fn keep_state(&self, key: &str, lanes: impl IntoIterator<Item = &Lane>) {
+        self.keep(key, lanes, Vec::new()).await;
+    }
+
+    /// As [`Self::recall`], for the lanes' state alone. Says whether the state was still cached.
+    pub async fn recall_state(&self, key: &str, lanes: impl IntoIterator<Item = &Lane>) -> bool {
+        self.recall(key, lanes).await.is_some()
+    }
+
+    /// As [`Self::cached`], for work that only fills the lanes.
+    pub async fn cached_state(
+        &self,
+        key: &str,
+        lanes: &[Lane],
+        fill: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let make = async { fill.await.map(|()| Vec::new()) };
+        self.cached(key, lanes, make).await?;
+        Ok(())
+    }
+
+    /// As [`Self::cached`], for work that gives one matrix and leaves nothing in a lane.
+    pub async fn cached_rows(
+        &self,
+        key: &str,
+        make: impl Future<Output = Result<Rows>>,
+    ) -> Result<Rows> {
+        let make = async { make.await.map(|rows| vec![rows]) };
+        let rows = self.cached(key, &[], make).await?.pop();
+        rows.ok_or_else(|| Error::failed(format!("no rows are cached under `{key}`")))
+    }
+
     async fn look_up(&self, key: &str, lanes: Vec<u32>, claims: bool) -> Option<Vec<Rows>> {
-        let (grant, rows) = self
-            .ask(
-                TaskYield::Recall {
-                    key: key.into(),
-                    lanes,
-                    claims,
-                },
-                vec![],
-            )
-            .await;
-        matches!(grant, TaskResume::Proceed).then_some(rows)
+        let recall = TaskYield::Recall {
+            key: key.into(),
+            lanes,
+            claims,
+        };
+        let (answer, rows) = self.ask(recall, vec![]).await;
+        matches!(answer, TaskResume::Proceed).then_some(rows)
     }
 
     /// Waits until the stage's `lane_memory` has room for this request to hold so many positions of a large cache,
@@ -206,18 +256,13 @@ impl Io {
             .into_iter()
             .flat_map(|(_, inputs)| inputs)
             .collect();
+        let options = CallOptions {
+            is_prefix: false,
+            provisional,
+        };
         let mut outputs = self
-            .ask(
-                TaskYield::Call {
-                    program,
-                    lanes,
-                    is_prefix: false,
-                    provisional,
-                },
-                inputs,
-            )
+            .call_rows(program, lanes, inputs, options)
             .await
-            .1
             .into_iter();
         let each = outputs.len() / count.max(1);
         (0..count)
@@ -293,8 +338,14 @@ impl Io {
     }
 }
 
-fn numbers<'a>(lanes: impl IntoIterator<Item = &'a Lane>) -> Vec<u32> {
+fn lane_ids<'a>(lanes: impl IntoIterator<Item = &'a Lane>) -> Vec<u32> {
     lanes.into_iter().map(|lane| lane.id).collect()
+}
+
+impl Lane {
+    pub(super) fn id(&self) -> u32 {
+        self.id
+    }
 }
 
 impl Drop for Lane {

@@ -84,6 +84,8 @@ impl Encoders {
                 codebook_size,
             }),
             default_voice: options.text("voice").map(String::from),
+            fields_to_drop: vec!["task_type".into()],
+            fields_without_transcript: Fields::default().with("x_vector_only_mode", true),
             ..Cloning::default()
         }
     }
