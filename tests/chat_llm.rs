@@ -171,8 +171,8 @@ fn what_it_would_compute_wrongly_is_refused_at_load() {
         (
             "tokenizer_config.json",
             "chat_template",
-            json!("[INST] {{ messages[0].content }} [/INST]"),
-            "not ChatML",
+            json!("{% for message in messages %}{{ message.content }}"),
+            "the chat template",
         ),
     ] {
         let folder = checkpoint();

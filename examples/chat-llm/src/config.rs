@@ -32,8 +32,10 @@ impl Config {
                 size(key)
             }
         };
-        let (width, heads) = (size("hidden_size")?, size("num_attention_heads")?);
-        let [is_qwen2, is_qwen3] = ["qwen2", "qwen3"].map(|name| config["model_type"] == name);
+        let width = size("hidden_size")?;
+        let heads = size("num_attention_heads")?;
+        let is_qwen2 = config["model_type"] == "qwen2";
+        let is_qwen3 = config["model_type"] == "qwen3";
         let rope_base = config["rope_parameters"]["rope_theta"]
             .as_f64()
             .or(config["rope_theta"].as_f64());
@@ -52,23 +54,26 @@ impl Config {
             layer_scales: false,
             classic: false,
         };
-        let ends = Some(&generation["eos_token_id"])
-            .filter(|ids| !ids.is_null())
-            .unwrap_or(&config["eos_token_id"]);
-        let end_ids = one_or_many(ends)
-            .iter()
-            .map(|id| id.as_i64()?.try_into().ok())
-            .collect::<Option<_>>();
         Ok(Self {
             stack,
             width,
             vocabulary: size("vocab_size")?,
             context: size("max_position_embeddings")?,
             is_tied: config["tie_word_embeddings"] == true,
-            end_ids: end_ids
-                .ok_or_else(|| Error::failed("`eos_token_id` must be an id or a list of ids"))?,
+            end_ids: end_ids(config, generation)?,
         })
     }
+}
+
+/// The tokens that end a reply. `generation_config.json` overrides `config.json`.
+fn end_ids(config: &Json, generation: &Json) -> Result<Vec<i32>> {
+    let mut given = &generation["eos_token_id"];
+    if given.is_null() {
+        given = &config["eos_token_id"];
+    }
+    let to_id = |id: &Json| id.as_i64()?.try_into().ok();
+    let ids: Option<Vec<i32>> = one_or_many(given).iter().map(to_id).collect();
+    ids.ok_or_else(|| Error::failed("`eos_token_id` must be an id or a list of ids"))
 }
 
 fn refuse_unsupported(config: &Json) -> Result<()> {
@@ -97,6 +102,7 @@ fn refuse_unsupported(config: &Json) -> Result<()> {
     Ok(())
 }
 
+/// The items of a list, or any other value as a list of one.
 pub fn one_or_many(value: &Json) -> &[Json] {
     value
         .as_array()

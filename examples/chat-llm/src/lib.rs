@@ -7,6 +7,8 @@ mod config;
 mod graph;
 mod prompt;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,13 +17,13 @@ use plugin_api::chat::{Chat, Message};
 use plugin_api::describe::{FieldType, Signature};
 use plugin_api::text::Detokenizer;
 use plugin_api::{
-    Blueprint, Description, Error, Field, Fields, Finish, FinishReason, Host, Io, Model, PortId,
-    PortKind, Request, Result, StageId, Task, Tokenizer,
+    Blueprint, Description, Error, Field, Fields, Finish, FinishReason, Host, Io, Model, Port,
+    Request, Result, StageId, Task, Tokenizer,
 };
 
 use crate::config::Config;
-use crate::graph::Step;
-use crate::prompt::ChatMl;
+use crate::graph::{Step, StepInputs};
+use crate::prompt::ChatTemplate;
 use crate::settings::Settings;
 
 plugin_api::export_plugin!(ChatLlm);
@@ -32,12 +34,12 @@ const RESERVED_AT_A_TIME: usize = 256;
 
 struct ChatLlm {
     config: Config,
-    template: ChatMl,
+    template: ChatTemplate,
     tokenizer: Tokenizer,
-    /// The deployment's, and then the checkpoint's.
+    /// The default request fields: the deployment's where it sets them, or else the checkpoint's.
     defaults: Fields,
     step: Step,
-    text: PortId,
+    text: Port<String>,
 }
 
 impl Model for ChatLlm {
@@ -71,23 +73,20 @@ impl Model for ChatLlm {
             .unwrap_or_default();
         let config = Config::new(&host.json("config.json")?, &generation)
             .map_err(|e| e.within("config.json"))?;
-        let text = blueprint.port("text", PortKind::Text);
-        let stage = blueprint.stage(STAGE, &[], &[text]);
+        let text = Port::text(blueprint, "text");
+        let stage = blueprint.stage(STAGE, &[], &[text.id()]);
         blueprint.offer.chat = Some(Chat {
             context: config.context,
             ..Chat::default()
         });
+        let published = settings::published(&generation)
+            .map_err(|error| error.within("generation_config.json"))?;
+        let label_all_logits = options.flag("label_all_logits") == Some(true);
         Ok(Self {
-            template: ChatMl::read(host)?,
+            template: ChatTemplate::read(host)?,
             tokenizer: host.described_tokenizer()?,
-            defaults: options.or(&settings::published(&generation)
-                .map_err(|e| e.within("generation_config.json"))?),
-            step: Step::declare(
-                &config,
-                options.flag("label_all_logits") == Some(true),
-                blueprint,
-                stage,
-            ),
+            defaults: options.or(&published),
+            step: Step::declare(&config, label_all_logits, blueprint, stage),
             config,
             text,
         })
@@ -100,44 +99,60 @@ impl Model for ChatLlm {
 }
 
 impl ChatLlm {
+    /// The prompt's tokens. They must leave room in the context for a reply.
+    fn encode(&self, messages: &[Message]) -> Result<Vec<i32>> {
+        let tokens = self.tokenizer.encode(self.template.spans(messages)?)?;
+        let count = tokens.len();
+        let context = self.config.context;
+        if count >= context {
+            let problem =
+                format!("are too long: they take {count} tokens, and the context holds {context}");
+            return Err(Error::invalid("messages", problem));
+        }
+        Ok(tokens)
+    }
+
+    /// The ranges of tokens that a request must not pick, as [`StepInputs::forbidden`] takes them.
+    fn forbidden_ranges(&self, settings: &Settings) -> Vec<i32> {
+        if !settings.ignore_eos {
+            return Vec::new();
+        }
+        self.config
+            .end_ids
+            .iter()
+            .flat_map(|&id| [id, id + 1])
+            .collect()
+    }
+
     async fn reply(
         self: Arc<Self>,
         io: Io,
         messages: Vec<Message>,
         settings: Settings,
     ) -> Result<Finish> {
-        let mut unread = io
-            .blocking(|| self.tokenizer.encode(self.template.spans(&messages)))
-            .await?;
-        let (input_tokens, context) = (unread.len(), self.config.context);
-        if input_tokens >= context {
-            let problem = format!(
-                "are too long: they take {input_tokens} tokens, and the context holds {context}"
-            );
-            return Err(Error::invalid("messages", problem));
-        }
-        let limit = settings.max_tokens.min(context - input_tokens);
-        let forbidden = if settings.ignore_eos {
-            &self.config.end_ids[..]
-        } else {
-            &[]
-        };
-        let (lane, mut transcript) = (io.lane(), Detokenizer::new(&settings.stops));
-        let (mut penalised, mut output_tokens) = (BTreeSet::new(), 0);
+        let mut unread = io.blocking(|| self.encode(&messages)).await?;
+        let input_tokens = unread.len();
+        let limit = settings.max_tokens.min(self.config.context - input_tokens);
+        let lane = io.lane();
+        let mut detokenizer = Detokenizer::new(&settings.stops);
+        let mut penalised = BTreeSet::new();
+        let mut output_tokens = 0;
         loop {
             if output_tokens % RESERVED_AT_A_TIME == 0 {
-                io.reserve(
-                    self.step.cache,
-                    input_tokens + limit.min(output_tokens + RESERVED_AT_A_TIME),
-                )
-                .await;
+                let positions = input_tokens + limit.min(output_tokens + RESERVED_AT_A_TIME);
+                io.reserve(self.step.cache, positions).await;
             }
             if settings.sampling.repetition_penalty != 1.0 {
                 penalised.extend(&unread);
             }
-            let draw = settings.draws.uniform(output_tokens);
-            let inputs = Step::inputs(unread, settings.sampling, draw, &penalised, forbidden);
-            let token = io.call(self.step.program, &lane, inputs).await[0].as_ids()?[0];
+            let inputs = StepInputs {
+                tokens: unread,
+                sampling: settings.sampling,
+                draw: settings.draws.uniform(output_tokens),
+                penalised: penalised.iter().copied().collect(),
+                forbidden: self.forbidden_ranges(&settings),
+            };
+            let token = self.step.program.call(&io, &lane, inputs).await?;
             output_tokens += 1;
 
             let is_end = self.config.end_ids.contains(&token);
@@ -147,9 +162,9 @@ impl ChatLlm {
             } else {
                 self.tokenizer.decode(&[token])?
             };
-            let (text, has_stopped) = transcript.push(&bytes, is_last);
+            let (text, has_stopped) = detokenizer.push(&bytes, is_last);
             if !text.is_empty() {
-                io.send_text(self.text, text).await;
+                self.text.send(&io, text).await;
             }
             if is_last || has_stopped {
                 let reason = if is_end || has_stopped {

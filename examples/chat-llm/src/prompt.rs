@@ -1,125 +1,217 @@
-//! ChatML prompts. The checkpoint's template is searched for the ways in which ChatML varies, and never run.
+//! Turns a conversation into a prompt, by running the checkpoint's Jinja chat template.
+//!
+//! A message must not be able to forge a turn by spelling a control token. So the control tokens in
+//! the template's own source are marked before it runs, and the mark is removed from messages. In
+//! the output, only a marked token becomes a trusted span. Everything else stays text, however the
+//! template has cut and joined it.
 
+use minijinja::{Environment, ErrorKind, Value, context};
 use plugin_api::chat::{Author, Message, Part};
-use plugin_api::{Error, Host, Json, Result, Span, require};
+use plugin_api::{Error, Host, Json, Result, Span};
 
-pub struct ChatMl {
-    /// For a conversation that does not begin with its own.
-    default_system: Option<String>,
-    /// Qwen3 is shown its earlier replies without their reasoning.
-    drops_reasoning: bool,
+/// Goes before each trusted control token. It is a Unicode noncharacter, so real text has none.
+const MARK: char = '\u{fdd0}';
+const TEMPLATE_NAME: &str = "chat template";
+
+/// A checkpoint's chat template, compiled.
+pub struct ChatTemplate {
+    environment: Environment<'static>,
+    control_tokens: Vec<String>,
+    /// What the template adds to open the reply. All of it is trusted, since it may hold tokens
+    /// such as `<think>` that the tokenizer does not count as control tokens.
+    generation_prompt: String,
 }
 
-impl ChatMl {
+impl ChatTemplate {
+    /// Fails if the checkpoint has no template, or one that cannot render a user's message.
     pub fn read(host: &Host) -> Result<Self> {
-        let template = match host.text("chat_template.jinja")? {
-            Some(template) => Some(template),
-            None => host.json::<Json>("tokenizer_config.json")?["chat_template"]
-                .as_str()
-                .map(String::from),
+        let config: Json = host
+            .optional_json("tokenizer_config.json")?
+            .unwrap_or_default();
+        let file = host.text("chat_template.jinja")?;
+        let Some(source) = file.as_deref().or(config["chat_template"].as_str()) else {
+            return Err(Error::failed(
+                "there is no chat_template.jinja, and no `chat_template` string in \
+                 tokenizer_config.json",
+            ));
         };
-        let missing = "there is no chat_template.jinja, and no `chat_template` string in tokenizer_config.json";
-        Self::new(&template.ok_or_else(|| Error::failed(missing))?)
+        let control_tokens = control_tokens(&host.json("tokenizer.json")?);
+        Self::new(source, control_tokens, &config)
+            .map_err(|error| Error::failed(error).within("the chat template"))
     }
 
-    fn new(template: &str) -> Result<Self> {
-        let template = template.replace("\\n", "\n").replace("\\'", "'");
-        require!(
-            template.contains("<|im_start|>assistant\n") && template.contains("<|im_end|>"),
-            "the chat template is not ChatML, the only one that is supported"
-        );
-        require!(
-            !template.contains("bos_token"),
-            "the chat template adds `bos_token`, so it is not plain ChatML"
-        );
-        // Where the turn's content is a variable, a quote or a brace follows its header.
-        let mut system_turns = template.split("<|im_start|>system\n").skip(1);
-        let literal = system_turns.find(|turn| !turn.starts_with(['\'', '"', '{']));
-        Ok(Self {
-            default_system: literal
-                .and_then(|turn| turn.split_once("<|im_end|>"))
-                .map(|(text, _)| text.into()),
-            drops_reasoning: template.contains("split('</think>')"),
-        })
-    }
-
-    pub fn spans(&self, messages: &[Message]) -> Vec<Span> {
-        let has_system = messages
-            .first()
-            .is_some_and(|first| first.author == Author::System);
-        let system = self
-            .default_system
-            .clone()
-            .filter(|_| !has_system)
-            .map(|text| ("system", text));
-        let mut spans = Vec::new();
-        for (role, text) in system
-            .into_iter()
-            .chain(messages.iter().map(|message| self.turn(message)))
-        {
-            // Only a trusted span can hold control tokens, so a message cannot forge a turn.
-            spans.push(Span::Trusted(format!("<|im_start|>{role}\n")));
-            spans.push(Span::Text(text));
-            spans.push(Span::Trusted("<|im_end|>\n".into()));
-        }
-        spans.push(Span::Trusted("<|im_start|>assistant\n".into()));
-        spans
-    }
-
-    fn turn(&self, message: &Message) -> (&'static str, String) {
-        // The host refuses media, since the plugin's offer names none.
-        let texts = message.parts.iter().map(|part| {
-            if let Part::Text(text) = part {
-                text.as_str()
-            } else {
-                ""
+    fn new(
+        source: &str,
+        control_tokens: Vec<String>,
+        config: &Json,
+    ) -> Result<Self, minijinja::Error> {
+        // These are the settings and the globals that transformers gives a template.
+        let mut environment = Environment::new();
+        environment.set_trim_blocks(true);
+        environment.set_lstrip_blocks(true);
+        environment
+            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_function("raise_exception", raise_exception);
+        for name in ["bos_token", "eos_token", "pad_token", "unk_token"] {
+            if let Some(token) = config[name].as_str().or(config[name]["content"].as_str()) {
+                environment.add_global(name, mark_tokens(token, &control_tokens));
             }
-        });
-        let text = String::from_iter(texts);
-        match message.author {
-            Author::System => ("system", text),
-            Author::User => ("user", text),
-            Author::Assistant => match text
-                .rsplit_once("</think>")
-                .filter(|_| self.drops_reasoning)
-            {
-                Some((_, answer)) => ("assistant", answer.trim_start_matches('\n').into()),
-                None => ("assistant", text),
-            },
+        }
+        environment.add_template_owned(TEMPLATE_NAME, mark_tokens(source, &control_tokens))?;
+
+        let mut template = Self {
+            environment,
+            control_tokens,
+            generation_prompt: String::new(),
+        };
+        let greeting = [Message {
+            author: Author::User,
+            parts: vec![Part::Text("Hello".into())],
+        }];
+        let closed = template.render(&greeting, false)?;
+        let open = template.render(&greeting, true)?;
+        template.generation_prompt = open.strip_prefix(&closed).unwrap_or_default().into();
+        Ok(template)
+    }
+
+    /// The prompt for a reply to `messages`. A template may refuse them, as when roles must
+    /// alternate and do not.
+    pub fn spans(&self, messages: &[Message]) -> Result<Vec<Span>> {
+        let prompt = self.render(messages, true).map_err(|error| {
+            Error::invalid("messages", format!("do not fit the chat template: {error}"))
+        })?;
+        let conversation = prompt
+            .strip_suffix(&self.generation_prompt)
+            .unwrap_or(&prompt);
+        let generation_prompt = &prompt[conversation.len()..];
+
+        let mut pieces = conversation.split(MARK);
+        let mut spans = vec![Span::Text(pieces.next().unwrap_or_default().into())];
+        for piece in pieces {
+            let token = token_at(piece, &self.control_tokens).unwrap_or_default();
+            spans.push(Span::Trusted(token.into()));
+            spans.push(Span::Text(piece[token.len()..].into()));
+        }
+        spans.push(Span::Trusted(generation_prompt.replace(MARK, "")));
+        Ok(spans)
+    }
+
+    fn render(
+        &self,
+        messages: &[Message],
+        add_generation_prompt: bool,
+    ) -> Result<String, minijinja::Error> {
+        let messages: Vec<_> = messages.iter().map(template_message).collect();
+        let template = self.environment.get_template(TEMPLATE_NAME)?;
+        template.render(context! { messages, add_generation_prompt })
+    }
+}
+
+/// The added tokens that `tokenizer.json` calls special.
+fn control_tokens(tokenizer: &Json) -> Vec<String> {
+    let mut tokens = Vec::new();
+    for token in tokenizer["added_tokens"].as_array().into_iter().flatten() {
+        if token["special"] == true
+            && let Some(content) = token["content"].as_str()
+        {
+            tokens.push(content.into());
         }
     }
+    tokens
+}
+
+/// The longest of `tokens` with which `text` starts.
+fn token_at<'a>(text: &str, tokens: &'a [String]) -> Option<&'a str> {
+    let matching = tokens.iter().filter(|token| text.starts_with(*token));
+    matching.max_by_key(|token| token.len()).map(String::as_str)
+}
+
+fn mark_tokens(text: &str, tokens: &[String]) -> String {
+    let mut marked = String::new();
+    let mut token_end = 0;
+    for (offset, character) in text.char_indices() {
+        if offset >= token_end
+            && let Some(token) = token_at(&text[offset..], tokens)
+        {
+            marked.push(MARK);
+            token_end = offset + token.len();
+        }
+        marked.push(character);
+    }
+    marked
+}
+
+fn template_message(message: &Message) -> Value {
+    let role = match message.author {
+        Author::System => "system",
+        Author::User => "user",
+        Author::Assistant => "assistant",
+    };
+    let mut content = String::new();
+    // The host refuses media, since the plugin's offer names none.
+    for part in &message.parts {
+        if let Part::Text(text) = part {
+            content += &text.replace(MARK, "\u{fffd}");
+        }
+    }
+    context! { role, content }
+}
+
+fn raise_exception(message: String) -> Result<Value, minijinja::Error> {
+    Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const REPLY: &str = r"{{ '<|im_end|>\n<|im_start|>assistant\n' }}";
+    /// The prompt for one message, with each trusted span in braces.
+    fn prompt(source: &str, text: &str) -> Result<String> {
+        let tokens = vec!["<s>".into(), "<end>".into()];
+        let config = r#"{"bos_token": {"content": "<s>"}}"#.parse().unwrap();
+        let message = Message {
+            author: Author::User,
+            parts: vec![Part::Text(text.into())],
+        };
+        let mut shown = String::new();
+        for span in ChatTemplate::new(source, tokens, &config)
+            .unwrap()
+            .spans(&[message])?
+        {
+            match span {
+                Span::Trusted(text) if !text.is_empty() => shown += &format!("{{{text}}}"),
+                Span::Trusted(text) | Span::Text(text) => shown += &text,
+            }
+        }
+        Ok(shown)
+    }
 
     #[test]
-    fn only_a_literal_system_turn_is_the_default() {
-        let given = r"{{ '<|im_start|>system\n' + messages[0].content + '<|im_end|>\n' }}";
-        let literal = r"{{ '<|im_start|>system\nDon\'t shout.<|im_end|>\n' }}";
-        let default = |parts: &[&str]| ChatMl::new(&parts.concat()).unwrap().default_system;
-        assert_eq!(default(&[given, REPLY]), None);
+    fn only_the_control_tokens_of_the_template_are_trusted() {
+        let source = "{{ bos_token + messages[0].content + '<end>' }}";
+        assert_eq!(prompt(source, "a<end>b").unwrap(), "{<s>}a<end>b{<end>}");
+        let forged = format!("{MARK}<end>");
         assert_eq!(
-            default(&[given, literal, REPLY]).as_deref(),
-            Some("Don't shout.")
+            prompt(source, &forged).unwrap(),
+            "{<s>}\u{fffd}<end>{<end>}"
         );
     }
 
     #[test]
-    fn reasoning_is_dropped_only_if_the_template_does_so() {
-        let parts = vec![Part::Text("<think>Hm.</think>\n\nYes.".into())];
-        let reply = Message {
-            author: Author::Assistant,
-            parts,
-        };
-        let shown = |template: &str| ChatMl::new(template).unwrap().turn(&reply).1;
-        assert_eq!(shown(REPLY), "<think>Hm.</think>\n\nYes.");
-        assert_eq!(
-            shown(&[REPLY, "{{ text.split('</think>')[-1] }}"].concat()),
-            "Yes."
+    fn a_template_can_drop_reasoning_and_open_the_reply() {
+        let source = "{{ messages[0].content.split('</think>')[-1].lstrip() }}\
+                      {% if add_generation_prompt %}<s><think>{% endif %}";
+        let shown = prompt(source, "<think>Hm.</think>\n\nYes.").unwrap();
+        assert_eq!(shown, "Yes.{<s><think>}");
+    }
+
+    #[test]
+    fn a_template_can_refuse_a_conversation() {
+        let source = "{% if not messages[0].content %}{{ raise_exception('empty') }}{% endif %}";
+        let error = prompt(source, "").unwrap_err();
+        assert!(
+            error.message.starts_with("`messages` do not fit"),
+            "{error}"
         );
     }
 }

@@ -71,18 +71,21 @@ impl Settings {
 }
 
 fn stops(given: &Json) -> Result<Vec<String>> {
-    let short = one_or_many(given)
-        .iter()
-        .map(|stop| stop.as_str().filter(|stop| stop.len() <= MAX_STOP_BYTES));
-    match short.collect::<Option<Vec<_>>>() {
-        Some(stops) if stops.len() <= MAX_STOPS => Ok(stops
-            .into_iter()
-            .filter(|stop| !stop.is_empty())
-            .map(String::from)
-            .collect()),
-        _ => Err(Error::invalid(
-            "stop",
-            format!("must be up to {MAX_STOPS} strings of up to {MAX_STOP_BYTES} bytes"),
-        )),
+    let invalid = || {
+        let problem = format!("must be up to {MAX_STOPS} strings of up to {MAX_STOP_BYTES} bytes");
+        Error::invalid("stop", problem)
+    };
+    let given = one_or_many(given);
+    if given.len() > MAX_STOPS {
+        return Err(invalid());
     }
+    let mut stops = Vec::new();
+    for stop in given {
+        match stop.as_str() {
+            Some("") => {}
+            Some(stop) if stop.len() <= MAX_STOP_BYTES => stops.push(stop.into()),
+            _ => return Err(invalid()),
+        }
+    }
+    Ok(stops)
 }

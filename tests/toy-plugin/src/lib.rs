@@ -11,10 +11,10 @@ use std::time::Duration;
 use plugin_api::blueprint::Traits;
 use plugin_api::chat::{Chat, Part};
 use plugin_api::describe::{FieldType, Signature};
-use plugin_api::op::{Body, Extent, Op, Unary};
+use plugin_api::op::Extent;
 use plugin_api::{
-    Blueprint, Description, Field, Fields, Finish, FinishReason, Host, Io, Kind, Model, PortId,
-    PortKind, ProgramId, Received, Request, Result, Rows, StageId, Task, WeightFormat,
+    Blueprint, Description, Field, Fields, Finish, FinishReason, Host, Io, Kind, Model, Next, Port,
+    Program, Request, Result, Rows, StageId, Task, WeightFormat,
 };
 
 plugin_api::export_plugin!(Toy);
@@ -23,23 +23,26 @@ const PANIC_IN_TASK: u8 = b'!';
 const PANIC_IN_CUSTOM_OP: u8 = b'#';
 const NOT_FINITE: u8 = b'?';
 const WRONG_WIDTH: u8 = b'%';
-/// It goes on once the file that the field `gate` names exists.
+/// The task waits at this byte, and goes on once the file that the field `gate` names exists.
 const WAIT: u8 = b'|';
 
-/// The first request of each process that has it stops there, as at a length limit. So does every one that has two.
+/// The first request in a process that has this byte stops there, as at a length limit. So does
+/// every request that has it twice in a row.
 const RUN_AWAY: u8 = b'~';
 
 enum Toy {
     Speaker(Arc<Speaker>),
-    Echo(PortId),
+    Echo(Port<String>),
 }
 
 struct Speaker {
     spell: StageId,
-    sound: ProgramId,
-    text: PortId,
-    letters: PortId,
-    audio: PortId,
+    /// From letters to samples.
+    sound: Program<Rows, Vec<f32>>,
+    text: Port<String>,
+    /// Carries [`Rows`], so that the plugin can send rows of the wrong width.
+    letters: Port<Rows>,
+    audio: Port<Vec<f32>>,
 }
 
 impl Model for Toy {
@@ -64,66 +67,46 @@ impl Model for Toy {
     }
 
     fn load(_: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self> {
-        let text = blueprint.port("text", PortKind::Text);
+        let text = Port::text(blueprint, "text");
         if options.flag("chats") == Some(true) {
-            blueprint.stage("spell", &[], &[text]);
+            blueprint.stage("spell", &[], &[text.id()]);
             blueprint.offer.chat = Some(Chat {
                 context: 100,
                 ..Chat::default()
             });
             return Ok(Self::Echo(text));
         }
-        let letters = blueprint.port("letters", PortKind::Ids { channels: 1 });
-        let audio = blueprint.port("audio", PortKind::Audio);
-        let spell = blueprint.stage("spell", &[text], &[letters]);
-        let stage = blueprint.stage("sound", &[letters], &[audio]);
+        let letters = Port::ids(blueprint, "letters", 1).in_rows();
+        let audio = Port::audio(blueprint, "audio");
+        let spell = blueprint.stage("spell", &[text.id()], &[letters.id()]);
+        let stage = blueprint.stage("sound", &[letters.id()], &[audio.id()]);
         let traits = Traits {
             lowest_format: WeightFormat::F32,
             sliceable: true,
             batch_rows: 4,
         };
-        let sound = blueprint.program(stage, "sound", traits, |g| {
+        let is_misshapen = options.flag("misshapen") == Some(true);
+        let sound = Program::declare(blueprint, stage, "sound", traits, |g| {
             let ids = g.input(Kind::Ids, 1, Extent::Steps);
-            let body = Body::Function {
-                kind: Kind::Floats,
-                channels: 1,
-            };
-            let level = g.op(
-                Op::Custom {
-                    name: "level".into(),
-                    body,
-                },
-                &[ids],
-            );
-            let scaled = if options.flag("misshapen") == Some(true) {
-                ids
-            } else {
-                level
-            };
-            let level = g.unary(
-                Unary::Affine {
-                    scale: 1.0 / 256.0,
-                    shift: 0.0,
-                },
-                scaled,
-            );
+            let level = g.function("level", &[ids], Kind::Floats, 1);
+            // Scaling ids is a mistake that the host must report at load.
+            let unscaled = if is_misshapen { ids } else { level };
+            let level = g.affine(unscaled, 1.0 / 256.0, 0.0);
             g.label(level, "level");
             let wide = g.concat(&[level; 4]);
-            vec![g.split_rows(wide, 4)]
+            (ids, g.split_rows(wide, 4))
         });
         blueprint.offer.sample_rate = 8_000;
         blueprint.offer.streams_exactly = true;
         blueprint.offer.takes_live_text = options.flag("takes_live_text") == Some(true);
-        Ok(Self::Speaker(
-            Speaker {
-                spell,
-                sound,
-                text,
-                letters,
-                audio,
-            }
-            .into(),
-        ))
+        let speaker = Speaker {
+            spell,
+            sound,
+            text,
+            letters,
+            audio,
+        };
+        Ok(Self::Speaker(Arc::new(speaker)))
     }
 
     fn open(self: Arc<Self>, stage: StageId, request: Request, io: Io) -> Result<Task> {
@@ -164,14 +147,15 @@ async fn wait_for_gate(request: &Request, io: &Io) {
     }
 }
 
-async fn echo(port: PortId, request: Request, io: Io) -> Result<Finish> {
+async fn echo(port: Port<String>, request: Request, io: Io) -> Result<Finish> {
     let Part::Text(text) = &request.messages[request.messages.len() - 1].parts[0] else {
         unreachable!()
     };
     for letter in text.chars() {
-        match letter == WAIT.into() {
-            true => wait_for_gate(&request, &io).await,
-            false => io.send_text(port, letter.into()).await,
+        if letter == WAIT.into() {
+            wait_for_gate(&request, &io).await;
+        } else {
+            port.send(&io, letter.into()).await;
         }
     }
     Ok(Finish {
@@ -180,14 +164,14 @@ async fn echo(port: PortId, request: Request, io: Io) -> Result<Finish> {
     })
 }
 
-/// `TOY_FLAW` names one that `engine plugin check` must find.
+/// `TOY_FLAW` names a flaw that `engine plugin check` must find.
 fn has_flaw(name: &str) -> bool {
     std::env::var("TOY_FLAW").is_ok_and(|flaw| flaw == name)
 }
 
 impl Speaker {
     async fn spell(self: Arc<Self>, request: Request, io: Io) -> Result<Finish> {
-        let text = io.receive_all_text(self.text).await?;
+        let text = self.text.receive_all(&io).await?;
         let thread = io.blocking(|| std::thread::current().id()).await;
         tracing::info!(
             on_a_worker = thread != std::thread::current().id(),
@@ -209,7 +193,8 @@ impl Speaker {
                 wait_for_gate(&request, &io).await;
             }
             let width = if byte == WRONG_WIDTH { 2 } else { 1 };
-            io.send(self.letters, Rows::ids(width, vec![byte.into(); width]))
+            self.letters
+                .send(&io, Rows::ids(width, vec![byte.into(); width]))
                 .await;
         }
         Ok(Finish {
@@ -224,7 +209,7 @@ impl Speaker {
         let lane = io.lane();
         if has_flaw("streams") && request.incremental || has_flaw("remembers") {
             let stray = f32::from(REQUESTS.fetch_add(1, Ordering::Relaxed)) / 256.0;
-            io.send(self.audio, Rows::floats(1, vec![stray])).await;
+            self.audio.send(&io, vec![stray]).await;
         }
         if has_flaw("crashes") {
             std::process::abort();
@@ -233,22 +218,15 @@ impl Speaker {
             std::thread::sleep(Duration::MAX);
         }
         loop {
-            let letters = match io.receive(self.letters).await? {
-                Received::Rows(letters) => letters,
-                Received::End(finish) => return Ok(finish),
-                Received::Text(_) => unreachable!("the port carries ids"),
+            let letters = match self.letters.receive(&io).await? {
+                Next::Data(letters) => letters,
+                Next::End(finish) => return Ok(finish),
             };
             let spare = io.lane();
-            let sequences = vec![
-                (&spare, vec![Rows::ids(1, vec![0; 3])]),
-                (&lane, vec![letters]),
-            ];
-            let samples = io
-                .call_each(self.sound, sequences)
-                .await
-                .remove(1)
-                .remove(0);
-            io.send(self.audio, samples).await;
+            let sequences = vec![(&spare, Rows::ids(1, vec![0; 3])), (&lane, letters)];
+            let mut outputs = self.sound.call_each(&io, sequences).await?;
+            let samples = outputs.pop().expect("each sequence has an output");
+            self.audio.send(&io, samples).await;
         }
     }
 }

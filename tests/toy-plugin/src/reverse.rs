@@ -2,7 +2,7 @@
 
 use plugin_api::blueprint::Traits;
 use plugin_api::kernel::{Kernel, Shader};
-use plugin_api::op::{Body, Extent, Op};
+use plugin_api::op::Extent;
 use plugin_api::{Blueprint, Kind, Result, Rows, WeightFormat};
 
 pub const NAME: &str = "reverse";
@@ -59,29 +59,15 @@ pub fn examples() -> Blueprint {
     };
     let mut model = Blueprint::default();
     let stage = model.stage("examples", &[], &[]);
-    model.program(
-        stage,
-        NAME,
-        Traits {
-            lowest_format: WeightFormat::F32,
-            sliceable: true,
-            batch_rows: 1,
-        },
-        |g| {
-            let x = g.input(Kind::Floats, CHANNELS, Extent::Steps);
-            let body = Body::Function {
-                kind: Kind::Floats,
-                channels: CHANNELS,
-            };
-            let reversed = g.op(
-                Op::Custom {
-                    name: NAME.into(),
-                    body,
-                },
-                &[x],
-            );
-            vec![g.with_kernel(reversed, kernel)]
-        },
-    );
+    let traits = Traits {
+        lowest_format: WeightFormat::F32,
+        sliceable: true,
+        batch_rows: 1,
+    };
+    model.program(stage, NAME, traits, |g| {
+        let x = g.input(Kind::Floats, CHANNELS, Extent::Steps);
+        let reversed = g.function(NAME, &[x], Kind::Floats, CHANNELS);
+        vec![g.with_kernel(reversed, kernel)]
+    });
     model
 }

@@ -41,8 +41,9 @@ pub fn new_project(name: &str, folder: &Path) -> Result<String> {
     for (path, template) in TEMPLATES {
         let text = template
             .replace("{{name}}", name)
-            .replace("{{crate}}", &crate_name);
-        write(&folder.join(path), text.replace("{{library}}", &library))?;
+            .replace("{{crate}}", &crate_name)
+            .replace("{{library}}", &library);
+        write(&folder.join(path), text)?;
     }
     for (path, text) in API_FILES {
         write(&folder.join("plugin-api").join(path), text)?;
@@ -67,9 +68,8 @@ fn check_name(name: &str) -> Result<()> {
         } else {
             String::new()
         };
-        bail!(
-            "{name:?} cannot name a plugin's library: start with a-z, and use only a-z, 0-9, - and _{hint}"
-        );
+        let rule = "start with a-z, and use only a-z, 0-9, - and _";
+        bail!("{name:?} cannot name a plugin's library: {rule}{hint}");
     }
     ensure!(
         name.len() <= LONGEST_NAME,
@@ -92,9 +92,11 @@ fn check_vacant(folder: &Path) -> Result<()> {
 }
 
 fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    let made = path.parent().map_or(Ok(()), fs::create_dir_all);
-    made.and_then(|()| fs::write(path, contents))
-        .with_context(|| format!("cannot write {}", path.display()))
+    let failure = || format!("cannot write {}", path.display());
+    if let Some(parent) = path.parent() {
+        fs::create_dir_all(parent).with_context(failure)?;
+    }
+    fs::write(path, contents).with_context(failure)
 }
 
 #[cfg(test)]
@@ -115,15 +117,15 @@ mod tests {
             Some("descant_my_tts2")
         );
 
-        let (api, root) = (
-            read("plugin-api/Cargo.toml"),
-            parse(include_str!("../../../../../Cargo.toml")),
-        );
+        let api = read("plugin-api/Cargo.toml");
+        let root = parse(include_str!("../../../../../Cargo.toml"));
         assert!(!api.contains("workspace"), "{api}");
         assert_eq!(
             parse(&api)["dependencies"]["abi_stable"],
             root["workspace"]["dependencies"]["abi_stable"]
         );
+        let safetensors = &parse(&api)["dependencies"]["safetensors"];
+        assert_eq!(safetensors["optional"].as_bool(), Some(true));
         assert_eq!(
             read("plugin-api/src/sdk/io.rs"),
             include_str!("../../../../../plugin-api/src/sdk/io.rs")
@@ -133,7 +135,8 @@ mod tests {
     #[test]
     fn a_bad_name_is_refused_before_anything_is_written() {
         let parent = tempfile::tempdir().unwrap();
-        let (folder, long) = (parent.path().join("project"), "a".repeat(LONGEST_NAME + 1));
+        let folder = parent.path().join("project");
+        let long = "a".repeat(LONGEST_NAME + 1);
         let refusal = |name: &str| new_project(name, &folder).unwrap_err().to_string();
         for name in ["", "2nd", "_a", "a/b", "..", "naïve", "a\"b"] {
             assert!(

@@ -13,7 +13,8 @@ pub fn safetensors() -> Vec<u8> {
         .iter()
         .flat_map(|&hz| (0..FRAME_SAMPLES).map(move |index| sample(hz, index)));
     let data: Vec<u8> = samples.flat_map(f32::to_le_bytes).collect();
-    let (shape, offsets) = ([PITCHES_HZ.len(), FRAME_SAMPLES], [0, data.len()]);
+    let shape = [PITCHES_HZ.len(), FRAME_SAMPLES];
+    let offsets = [0, data.len()];
     let header = format!(
         r#"{{"notes.weight":{{"dtype":"F32","shape":{shape:?},"data_offsets":{offsets:?}}}}}"#
     );

@@ -10,12 +10,13 @@ use std::sync::Arc;
 
 use plugin_api::describe::Signature;
 use plugin_api::{
-    Blueprint, Description, Fields, Finish, Host, Io, Model, PortId, PortKind, ProgramId, Received,
-    Request, Result, Rows, StageId, Task, require,
+    Blueprint, Description, Fields, Finish, Host, Io, Model, Next, Port, Request, Result, StageId,
+    Task, require,
 };
 use serde::Deserialize;
 
 use melody::Melody;
+use synth::{Synth, SynthInputs};
 
 plugin_api::export_plugin!(Tones);
 
@@ -26,18 +27,18 @@ const NAME: &str = "{{name}}";
 struct Config {
     sample_rate: u32,
     frame_samples: usize,
-    /// The rest included.
+    /// The number of notes, counting the silent one.
     notes: u32,
 }
 
-/// All requests share it, so it holds nothing that changes.
+/// The loaded model. All requests share it, so it holds nothing that changes.
 struct Tones {
     config: Config,
     compose: StageId,
-    synth: ProgramId,
-    text: PortId,
-    notes: PortId,
-    audio: PortId,
+    synth: Synth,
+    text: Port<String>,
+    notes: Port<Vec<i32>>,
+    audio: Port<Vec<f32>>,
 }
 
 impl Model for Tones {
@@ -60,12 +61,12 @@ impl Model for Tones {
         require!(config.notes >= 2, "config.json: `notes` must be at least 2");
 
         // The host writes the text port that no stage writes, and reads the audio port that no stage reads.
-        let text = blueprint.port("text", PortKind::Text);
-        let notes = blueprint.port("notes", PortKind::Ids { channels: 1 });
-        let audio = blueprint.port("audio", PortKind::Audio);
-        let compose = blueprint.stage("compose", &[text], &[notes]);
-        let sound = blueprint.stage("sound", &[notes], &[audio]);
-        let synth = synth::program(blueprint, sound, &config);
+        let text = Port::text(blueprint, "text");
+        let notes = Port::ids(blueprint, "notes", 1);
+        let audio = Port::audio(blueprint, "audio");
+        let compose = blueprint.stage("compose", &[text.id()], &[notes.id()]);
+        let sound = blueprint.stage("sound", &[notes.id()], &[audio.id()]);
+        let synth = synth::declare(blueprint, sound, &config);
 
         blueprint.offer.sample_rate = config.sample_rate;
         // All that one chunk needs from the last is in the lane. `engine plugin check` tests this claim.
@@ -91,7 +92,7 @@ impl Model for Tones {
 
 impl Tones {
     async fn compose(self: Arc<Self>, request: Request, io: Io) -> Result<Finish> {
-        let text = io.receive_all_text(self.text).await?;
+        let text = self.text.receive_all(&io).await?;
         let melody = Melody::new(
             &text,
             self.config.notes,
@@ -100,7 +101,7 @@ impl Tones {
         );
         for note in melody.notes() {
             // This waits while the port is full. If the client leaves, the host drops the task at an `await`.
-            io.send(self.notes, Rows::ids(1, vec![note])).await;
+            self.notes.send(&io, vec![note]).await;
         }
         Ok(melody.finish())
     }
@@ -109,13 +110,45 @@ impl Tones {
     async fn sound(self: Arc<Self>, io: Io) -> Result<Finish> {
         let lane = io.lane();
         loop {
-            let notes = match io.receive(self.notes).await? {
-                Received::Rows(notes) => notes,
-                Received::End(finish) => return Ok(finish),
-                Received::Text(_) => unreachable!("the port carries ids"),
+            let notes = match self.notes.receive(&io).await? {
+                Next::Data(notes) => notes,
+                Next::End(finish) => return Ok(finish),
             };
-            let samples = io.call(self.synth, &lane, vec![notes]).await.remove(0);
-            io.send(self.audio, samples).await;
+            let samples = self.synth.call(&io, &lane, SynthInputs { notes }).await?;
+            self.audio.send(&io, samples).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use plugin_api::FinishReason;
+    use plugin_api::testing::Runner;
+
+    use super::*;
+
+    const FRAME_SAMPLES: usize = 640;
+
+    /// Loads the checkpoint in `model/`, and runs the model in this process.
+    fn runner() -> Runner<Tones> {
+        Runner::load("model", &Fields::default()).unwrap()
+    }
+
+    fn is_silent(samples: &[f32]) -> bool {
+        samples.iter().all(|&sample| sample == 0.0)
+    }
+
+    #[test]
+    fn each_character_gives_a_frame_of_audio() {
+        let reply = runner().speak("Hello").unwrap();
+        assert_eq!(reply.audio.len(), 5 * FRAME_SAMPLES);
+        assert_eq!(reply.finish.reason, FinishReason::Stop);
+    }
+
+    #[test]
+    fn a_note_echoes_two_frames_later() {
+        let reply = runner().speak("a...").unwrap();
+        let silent: Vec<_> = reply.audio.chunks(FRAME_SAMPLES).map(is_silent).collect();
+        assert_eq!(silent, [false, true, false, true]);
     }
 }
