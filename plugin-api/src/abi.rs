@@ -1,7 +1,8 @@
 //! The binary interface: one table each way, checked by `abi_stable` at load.
 //!
-//! Compatibility: the tables stay as they are. The interface grows through [`protocol`](crate::protocol), through the
-//! blueprint, and through named extensions. No function may unwind.
+//! Compatibility: the tables stay as they are. The interface grows through
+//! [`protocol`](crate::protocol), through the blueprint, and through named extensions. No function
+//! may unwind.
 
 #![allow(unsafe_code, non_camel_case_types)]
 
@@ -22,26 +23,28 @@ pub const HEADER_SYMBOL: &str = "DESCANT_PLUGIN";
 /// Something that only the side that made it may look into.
 pub type Handle = *mut c_void;
 
-/// The plugin's functions. [`export_plugin!`](crate::export_plugin) fills it in for a [`Model`](crate::Model).
+/// The plugin's functions. [`export_plugin!`](crate::export_plugin) fills it in for a
+/// [`Model`](crate::Model).
 #[repr(C)]
 #[derive(StableAbi)]
 #[sabi(kind(Prefix(prefix_ref = PluginRef)))]
 pub struct Plugin {
     /// Any thread, any time. Answers a `Described`.
     pub describe: extern "C" fn() -> Answer,
-    /// Takes the options, sets the model's handle and answers its `Blueprint`. The host's table must stay valid until
-    /// `free_model` returns.
+    /// Takes the options, sets the model's handle and answers its `Blueprint`. The host's table
+    /// must stay valid until `free_model` returns.
     pub load: unsafe extern "C" fn(HostTable, Message, &mut Handle) -> Answer,
     /// Any thread, several at once. Takes a model and an `Open`, and sets the task's handle.
     pub open: unsafe extern "C" fn(Handle, Message, &mut Handle) -> Answer,
-    /// One thread at a time for each task. Takes a `TaskResume` and answers a `Step`. After `Finish` or an error, only
-    /// `close` may follow.
+    /// One thread at a time for each task. Takes a `TaskResume` and answers a `Step`. After
+    /// `Finish` or an error, only `close` may follow.
     pub poll: unsafe extern "C" fn(Handle, Message) -> Answer,
     /// Once for each task, finished or not.
     pub close: unsafe extern "C" fn(Handle),
     /// Once, after the model's last task is closed.
     pub free_model: unsafe extern "C" fn(Handle),
-    /// Any thread. Takes the handle that the extension asks for, or null, and the extension's name, which holds its version.
+    /// Any thread. Takes the handle that the extension asks for, or null, and the extension's name,
+    /// which holds its version.
     #[sabi(last_prefix_field)]
     pub extension: unsafe extern "C" fn(Handle, RStr<'_>, Message) -> Answer,
 }
@@ -61,7 +64,8 @@ pub struct HostTable {
     pub context: Handle,
     /// Takes the context and a `Service`.
     pub serve: unsafe extern "C" fn(Handle, Message) -> Answer,
-    /// Takes a level, from 1 for errors to 5 for traces, and a line. Valid for the life of the process.
+    /// Takes a level, from 1 for errors to 5 for traces, and a line. Valid for the life of the
+    /// process.
     pub log: extern "C" fn(u8, RStr<'_>),
 }
 
@@ -99,7 +103,8 @@ impl Message {
         })
     }
 
-    /// Gives the head and the rows. It fails if the head is no `T`, as when the other side is newer.
+    /// Gives the head and the rows. It fails if the head is no `T`, as when the other side is
+    /// newer.
     pub fn read<T: DeserializeOwned>(self) -> Result<(T, Vec<Rows>)> {
         let plain = |raw| match raw {
             RawRows::Floats(channels, values) => Rows::floats(channels, RVec::into_vec(values)),

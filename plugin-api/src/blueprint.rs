@@ -9,43 +9,45 @@ use crate::offer::Offer;
 use crate::op::Subgraph;
 use crate::weights::{Weight, WeightFormat, WeightId};
 
-/// What [`Model::load`](crate::Model::load) fills in. Add to its lists through its methods, which give the ids.
+/// What [`Model::load`](crate::Model::load) fills in. Add to its lists through its methods, which
+/// give the ids.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Blueprint {
     /// What the model can do. The plugin sets its fields directly.
     pub offer: Offer,
-    /// By [`WeightId`].
+    /// The weights, indexed by [`WeightId`].
     pub weights: Vec<Weight>,
-    /// By [`CacheId`].
+    /// The KV caches, indexed by [`CacheId`].
     pub caches: Vec<Cache>,
     /// The caches that hold f32 at every precision. See [`Self::hold_in_f32`].
     #[serde(default)]
     pub f32_caches: Vec<CacheId>,
-    /// By [`HistoryId`].
+    /// The histories, indexed by [`HistoryId`].
     pub histories: Vec<History>,
-    /// By [`ProgramId`].
+    /// The programs, indexed by [`ProgramId`].
     pub programs: Vec<Program>,
-    /// By [`NetworkId`].
+    /// The ONNX files, indexed by [`NetworkId`].
     #[serde(default)]
     pub networks: Vec<Network>,
-    /// By [`PortId`].
+    /// The ports, indexed by [`PortId`].
     pub ports: Vec<Port>,
-    /// In the order in which data flows.
+    /// The stages, in the order in which data flows.
     pub stages: Vec<Stage>,
     #[serde(skip)]
     pub(crate) declared: HashMap<String, WeightId>,
 }
 
-/// Keys and values for layers that advance together. The host pages it, and frees what no window can see.
+/// Keys and values for layers that advance together. The host pages it, and frees what no window
+/// can see.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Cache {
     /// Each [`Attention`](crate::op::Attention) names one of them, from 0.
     pub layers: usize,
-    /// Of keys and values, which may be fewer than those of queries.
+    /// The heads of keys and values, which may be fewer than those of queries.
     pub heads: usize,
     /// The channels of one head.
     pub head_size: usize,
-    /// It starts empty in every call, instead of living in the lane.
+    /// The cache starts empty in every call, instead of living in the lane.
     pub call_local: bool,
 }
 
@@ -61,22 +63,24 @@ pub struct History {
 /// A graph that tasks call.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Program {
-    /// For errors and logs.
+    /// What errors and logs call the program.
     pub name: String,
     /// Only this stage's tasks may call it.
     pub stage: StageId,
     /// How it may be quantised, sliced and batched.
     pub traits: Traits,
-    /// Its maths.
+    /// What the program computes.
     pub graph: Subgraph,
 }
 
-/// An ONNX file. It runs on the `onnx` backend, one call at a time, wherever its stage's programs are.
+/// An ONNX file. It runs on the `onnx` backend, one call at a time, wherever its stage's programs
+/// are.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Network {
     /// The stage whose tasks run it.
     pub stage: StageId,
-    /// A key of [`Description::weight_files`](crate::Description::weight_files), or else a path in the checkpoint.
+    /// A key of [`Description::weight_files`](crate::Description::weight_files), or else a path in
+    /// the checkpoint.
     pub file: String,
 }
 
@@ -94,7 +98,7 @@ pub struct Traits {
 /// A bounded queue within one request, from one stage to another, or between a stage and the host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Port {
-    /// For errors.
+    /// What errors call the port.
     pub name: String,
     /// The host checks all that is sent against it.
     pub kind: PortKind,
@@ -104,7 +108,8 @@ pub struct Port {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PortKind {
-    /// The one that no stage writes carries the request's text, and the one that none reads a chat's reply.
+    /// Text. The text port that no stage writes carries the request's text, and the one that none
+    /// reads a chat's reply.
     Text,
     /// Mono samples, one to a row. The one that no stage reads is the reply.
     Audio,
@@ -130,24 +135,28 @@ pub struct Stage {
     pub inputs: Vec<PortId>,
     /// The ports that it may send to. They close when its task ends.
     pub outputs: Vec<PortId>,
-    /// It gets its first input as that was sent, although it writes audio. For input that comes in bursts.
+    /// The stage gets its first input as that was sent, although it writes audio. For input that
+    /// comes in bursts.
     pub is_unpaced: bool,
-    /// It calls its programs only for a request with references, so the host may load them when the first comes.
+    /// The stage calls its programs only for a request with references, so the host may load them
+    /// when the first comes.
     pub is_for_references: bool,
-    /// A chat request for text alone does not run it, and what is sent to it is discarded.
+    /// A chat request for text alone does not run the stage, and what is sent to the stage is
+    /// discarded.
     pub is_for_speech: bool,
-    /// It never makes the writers of its inputs wait.
+    /// The stage never makes the writers of its inputs wait.
     pub has_unbounded_inputs: bool,
-    /// Its networks compute what its programs do. The host loads the networks if the stage's backend is `onnx`, and
-    /// otherwise the programs. [`Request::runs_networks`](crate::Request::runs_networks) says which.
+    /// The stage's networks compute what its programs do. The host loads the networks if the
+    /// stage's backend is `onnx`, and otherwise the programs.
+    /// [`Request::runs_networks`](crate::Request::runs_networks) says which.
     pub networks_replace_programs: bool,
     /// What [`Io::keep`](crate::Io::keep) should have room for, where that is more than usual.
     pub wanted_cache_bytes: Option<usize>,
 }
 
 impl Blueprint {
-    /// Declares a port. It needs one writer and one reader, apart from the request's text and the reply: see
-    /// [`PortKind`].
+    /// Declares a port. It needs one writer and one reader, apart from the request's text and the
+    /// reply: see [`PortKind`].
     pub fn port(&mut self, name: &str, kind: PortKind) -> PortId {
         self.ports.push(Port {
             name: name.into(),
@@ -156,8 +165,8 @@ impl Blueprint {
         PortId(self.ports.len() - 1)
     }
 
-    /// Declares a stage, after those that feed it. A stage that writes audio gets the ids or rows of its first input in
-    /// growing chunks, paced by the host.
+    /// Declares a stage, after those that feed it. A stage that writes audio gets the ids or rows
+    /// of its first input in growing chunks, paced by the host.
     pub fn stage(&mut self, name: &str, inputs: &[PortId], outputs: &[PortId]) -> StageId {
         self.stages.push(Stage {
             name: name.into(),
@@ -183,16 +192,19 @@ impl Blueprint {
         CacheId(self.caches.len() - 1)
     }
 
-    /// Has a KV cache hold f32 at every precision, where it would otherwise hold bf16. That doubles its memory.
+    /// Has a KV cache hold f32 at every precision, where it would otherwise hold bf16. That doubles
+    /// its memory.
     ///
-    /// Keys need it if they are much larger than the differences between them, as they are after a large bias.
+    /// Keys need it if they are much larger than the differences between them, as they are after a
+    /// large bias.
     pub fn hold_in_f32(&mut self, cache: CacheId) {
         if !self.f32_caches.contains(&cache) {
             self.f32_caches.push(cache);
         }
     }
 
-    /// Declares the state of one [`Op::Delay`](crate::op::Op::Delay) or streamed convolution. Each lane gets its own.
+    /// Declares the state of one [`Op::Delay`](crate::op::Op::Delay) or streamed convolution. Each
+    /// lane gets its own.
     pub fn history(&mut self, rows: usize, channels: usize) -> HistoryId {
         self.histories.push(History { rows, channels });
         HistoryId(self.histories.len() - 1)

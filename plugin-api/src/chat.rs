@@ -1,14 +1,16 @@
-//! Conversations. The host fetches and decodes their media, and brings it to the sizes that the model asks for.
+//! Conversations. The host fetches and decodes their media, and brings it to the sizes that the
+//! model asks for.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Result, Rows};
 
-/// What a model that answers chat requests takes. Its reply's text is the text port that no stage reads.
+/// What a model that answers chat requests takes. Its reply's text is the text port that no stage
+/// reads.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Chat {
-    /// In tokens. Media that cannot fit is refused before it is decoded.
+    /// The size of the context, in tokens. Media that cannot fit is refused before it is decoded.
     pub context: usize,
     /// `None` refuses sounds.
     pub sound: Option<AudioInputSpec>,
@@ -21,7 +23,7 @@ pub struct Chat {
 /// How a model takes sound.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct AudioInputSpec {
-    /// In Hz. The host resamples to it.
+    /// The rate, in Hz, to which the host resamples each sound.
     pub sample_rate: u32,
     /// The longest that one sound may be.
     pub max_seconds: f32,
@@ -29,11 +31,11 @@ pub struct AudioInputSpec {
     pub samples_per_token: usize,
 }
 
-/// How a model takes a picture. Each side is rounded to whole tokens. If the area is then out of bounds, both are
-/// scaled to bring it within them.
+/// How a model takes a picture. Each side is rounded to whole tokens. If the area is then out of
+/// bounds, both are scaled to bring it within them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ImageInputSpec {
-    /// In pixels.
+    /// The side of the square that one token covers, in pixels.
     pub token_side: usize,
     /// The least area.
     pub min_pixels: usize,
@@ -44,7 +46,7 @@ pub struct ImageInputSpec {
 /// How a model takes video. Frames are taken evenly, from the first to the last.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct VideoInputSpec {
-    /// For each frame.
+    /// How each frame is resized.
     pub sizing: ImageInputSpec,
     /// The rate at which frames are taken, within the bounds on their number.
     pub frames_a_second: f64,
@@ -54,7 +56,7 @@ pub struct VideoInputSpec {
     pub min_frames: usize,
     /// The most to take.
     pub max_frames: usize,
-    /// Of all the frames together.
+    /// The greatest area of all the frames together.
     pub total_pixels: usize,
 }
 
@@ -85,11 +87,11 @@ pub enum Author {
 pub enum Part {
     /// The client's words. Encode them as a [`Span::Text`](crate::Span::Text).
     Text(String),
-    /// It has only samples.
+    /// A sound, which has only samples.
     Sound(Media),
-    /// It has one frame.
+    /// A picture, which has one frame.
     Image(Media),
-    /// It has samples only if the request asks for its sound.
+    /// A video, which has samples only if the request asks for its sound.
     Video(Media),
 }
 
@@ -133,9 +135,9 @@ impl Media {
     /// The pixels travel four bytes to an id.
     pub(crate) fn bulk(&self) -> [Rows; 2] {
         let word = |bytes: &[u8]| {
-            i32::from_le_bytes(std::array::from_fn(|at| {
-                bytes.get(at).copied().unwrap_or(0)
-            }))
+            let mut padded = [0; 4];
+            padded[..bytes.len()].copy_from_slice(bytes);
+            i32::from_le_bytes(padded)
         };
         [
             Rows::ids(1, self.pixels.chunks(4).map(word).collect()),

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 /// A result whose error can cross the ABI.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// From `load` it refuses the model. From `open` or a task it ends that one request.
+/// A failure that can cross the ABI. From `load` it refuses the model. From `open` or a task it
+/// ends that one request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Error {
     /// Whose fault it is, which decides the HTTP status.
     pub kind: ErrorKind,
-    /// The client sees it.
+    /// What went wrong, in words that the client sees.
     pub message: String,
 }
 
@@ -78,22 +79,25 @@ impl Error {
 
     /// Runs `work`, and turns its panic into an error that names `culprit`.
     pub fn catch<T>(culprit: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-            let text = panic
-                .downcast_ref::<String>()
-                .map(String::as_str)
-                .or(panic.downcast_ref::<&str>().copied());
-            Err(Self::failed(format!(
-                "{culprit} panicked: {}",
-                text.unwrap_or("no message")
-            )))
-        })
+        let panic = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) {
+            Ok(result) => return result,
+            Err(panic) => panic,
+        };
+        let text = if let Some(text) = panic.downcast_ref::<String>() {
+            text.as_str()
+        } else if let Some(text) = panic.downcast_ref::<&str>() {
+            text
+        } else {
+            "no message"
+        };
+        Err(Self::failed(format!("{culprit} panicked: {text}")))
     }
 }
 
 /// The start of a user's value, so that an error never echoes megabytes.
 pub(crate) fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(60) {
+    const MAX_CHARACTERS: usize = 60;
+    match text.char_indices().nth(MAX_CHARACTERS) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.into(),
     }

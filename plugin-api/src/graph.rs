@@ -1,4 +1,5 @@
-//! Builds a straight-line graph. Mistakes in it are reported by the host at load, so model code needs no `?`.
+//! Builds a straight-line graph. Mistakes in it are reported by the host at load, so model code
+//! needs no `?`.
 
 use std::ops::Range;
 
@@ -14,8 +15,8 @@ use crate::{Kind, Value};
 
 /// A graph being built, as [`Blueprint::program`] hands it out.
 ///
-/// Each method adds a node and gives its `[rows, channels]` value, which means nothing in another graph. [`Op`] defines
-/// what each node computes.
+/// Each method adds a node and gives its `[rows, channels]` value, which means nothing in another
+/// graph. [`Op`] defines what each node computes.
 pub struct Graph<'a> {
     /// For declaring weights and state as they are needed.
     pub model: &'a mut Blueprint,
@@ -54,7 +55,8 @@ impl<'a> Graph<'a> {
         Value(self.nodes.len() - 1)
     }
 
-    /// The width of a value. That of an ill-formed one reads as 1, and the host reports the mistake at load.
+    /// The width of a value. That of an ill-formed one reads as 1, and the host reports the mistake
+    /// at load.
     pub fn channels(&self, value: Value) -> usize {
         self.shapes[value.0].channels
     }
@@ -82,7 +84,8 @@ impl<'a> Graph<'a> {
         self.op(Op::Constant(weight), &[])
     }
 
-    /// Looks up embeddings. `ids` has a column for each `[entries, width]` table, and the rows found are summed.
+    /// Looks up embeddings. `ids` has a column for each `[entries, width]` table, and the rows
+    /// found are summed.
     pub fn gather(&mut self, tables: &[WeightId], ids: Value) -> Value {
         self.op(
             Op::Gather {
@@ -134,7 +137,8 @@ impl<'a> Graph<'a> {
         )
     }
 
-    /// Joins the channels of values of one kind. Any but the first may have one row, which is then repeated.
+    /// Joins the channels of values of one kind. Any but the first may have one row, which is then
+    /// repeated.
     pub fn concat(&mut self, parts: &[Value]) -> Value {
         self.op(Op::Concat, parts)
     }
@@ -151,7 +155,8 @@ impl<'a> Graph<'a> {
         )
     }
 
-    /// Each sequence's last row. In a sliced call only the final slice has one, so what follows runs once.
+    /// Each sequence's last row. In a sliced call only the final slice has one, so what follows
+    /// runs once.
     pub fn last_row(&mut self, x: Value) -> Value {
         self.op(Op::TakeRows(RowSelection::Last), &[x])
     }
@@ -207,7 +212,8 @@ impl<'a> Graph<'a> {
         )
     }
 
-    /// Keeps the matrices of the products that `build` adds in this format or a finer one, whatever the precision.
+    /// Keeps the matrices of the products that `build` adds in this format or a finer one, whatever
+    /// the precision.
     pub fn at_least<T>(&mut self, format: WeightFormat, build: impl FnOnce(&mut Self) -> T) -> T {
         let first = self.nodes.len();
         let built = build(self);
@@ -229,8 +235,8 @@ impl<'a> Graph<'a> {
 
 impl Blueprint {
     /// Adds a program whose inputs and outputs are known only by their order, as in
-    /// [`Description::examples`](crate::Description::examples). For a program that a task calls, use
-    /// [`Program::declare`](crate::Program::declare).
+    /// [`Description::examples`](crate::Description::examples). For a program that a task calls,
+    /// use [`Program::declare`](crate::Program::declare).
     pub fn program(
         &mut self,
         stage: StageId,
@@ -260,7 +266,8 @@ impl Blueprint {
         ProgramId(self.programs.len() - 1)
     }
 
-    /// A weight that `build` computes from others: a codebook, a folded weight norm, a table of modulations.
+    /// A weight that `build` computes from others: a codebook, a folded weight norm, a table of
+    /// modulations.
     pub fn computed(
         &mut self,
         shape: &[usize],

@@ -18,14 +18,17 @@ pub struct ProgramId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NetworkId(pub usize);
 
-/// From [`Blueprint::port`](crate::Blueprint::port), for [`Io::send`](crate::Io::send) and [`Io::receive`](crate::Io::receive).
+/// From [`Blueprint::port`](crate::Blueprint::port), for [`Io::send`](crate::Io::send) and
+/// [`Io::receive`](crate::Io::receive).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PortId(pub usize);
 
-/// From [`Blueprint::stage`](crate::Blueprint::stage). [`Model::open`](crate::Model::open) is called with each.
+/// From [`Blueprint::stage`](crate::Blueprint::stage). [`Model::open`](crate::Model::open) is
+/// called with each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StageId(pub usize);
 
-/// An index into [`Blueprint::weights`](crate::Blueprint::weights). A plugin declares a weight, and never sees its values.
+/// An index into [`Blueprint::weights`](crate::Blueprint::weights). A plugin declares a weight, and
+/// never sees its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WeightId(pub usize);

@@ -1,12 +1,15 @@
-//! GPU source for a custom op. `docs/kernels.md` says what the host declares for it, and what it must do.
+//! GPU source for a custom op. `docs/kernels.md` says what the host declares for it, and what it
+//! must do.
 
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{HistoryId, WeightId};
 
-/// A custom op's GPU code, and what that reads. Attach it with [`Graph::with_kernel`](crate::Graph::with_kernel).
+/// A custom op's GPU code, and what that reads. Attach it with
+/// [`Graph::with_kernel`](crate::Graph::with_kernel).
 ///
-/// It must compute what the op's body computes: a backend with no shader of its language runs the body instead.
+/// It must compute what the op's body computes: a backend with no shader of its language runs the
+/// body instead.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Kernel {
@@ -22,14 +25,15 @@ pub struct Kernel {
     pub vectors: Vec<(String, WeightId)>,
     /// `[out, in]` or `[out, in, taps]`. The host packs it at the stage's precision.
     pub matrix: Option<WeightId>,
-    /// After each launch the host stores the first input's last rows here. It may be the body's own history, since a
-    /// stage runs either the kernel or the body.
+    /// After each launch the host stores the first input's last rows here. It may be the body's own
+    /// history, since a stage runs either the kernel or the body.
     pub history: Option<HistoryId>,
     /// Floats of working memory for each row of the output.
     pub scratch: usize,
 }
 
-/// A kernel in one language. One block of `threads` is launched for each tile of each sequence's output.
+/// A kernel in one language. One block of `threads` is launched for each tile of each sequence's
+/// output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shader {
     /// It defines `KERNEL { … }` in CUDA C, or `fn kernel(block: i32, thread: i32)` in WGSL.

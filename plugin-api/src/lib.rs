@@ -1,8 +1,8 @@
 //! All that a Descant plugin links.
 //!
-//! A plugin describes its maths once, at load, as straight-line [`Graph`]s in a [`Blueprint`]. Its control flow is
-//! ordinary Rust written for one request. The host batches the graph calls of all requests, and owns every thread,
-//! device, weight and cache. Start at [`Model`].
+//! A plugin describes its maths once, at load, as straight-line [`Graph`]s in a [`Blueprint`]. Its
+//! control flow is ordinary Rust written for one request. The host batches the graph calls of all
+//! requests, and owns every thread, device, weight and cache. Start at [`Model`].
 
 #![warn(missing_docs)]
 

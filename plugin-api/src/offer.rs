@@ -13,50 +13,57 @@ pub struct Offer {
     pub voices: Vec<String>,
     /// What is known about the `voices`. A voice may be left out.
     pub speakers: Vec<Speaker>,
-    /// For clients to list. A plugin with the request field `language` checks that field itself. For any other plugin,
-    /// the host refuses a language that is not listed.
+    /// The languages, for clients to list. A plugin with the request field `language` checks that
+    /// field itself. For any other plugin, the host refuses a language that is not listed.
     pub languages: Vec<String>,
     /// The request field `language` may name any real language, and the host refuses other values.
     pub takes_any_language: bool,
-    /// Those of [`Description::request_fields`](crate::Description::request_fields) that this checkpoint does not follow. The host refuses a request with
-    /// one of them, or warns if stock clients send that field to every model.
+    /// The fields of [`Description::request_fields`](crate::Description::request_fields) that this
+    /// checkpoint does not follow. The host refuses a request with one of them, or warns if stock
+    /// clients send that field to every model.
     pub unused_fields: Vec<String>,
-    /// Of the reply's audio, in Hz. A model with an audio port must set it.
+    /// The rate of the reply's audio, in Hz. A model with an audio port must set it.
     pub sample_rate: u32,
     /// A request may have blank text.
     pub takes_blank_text: bool,
-    /// Request fields with which the host can speak a few words, to warm the model up or to time it. The host adds
-    /// a voice to clone.
+    /// Request fields with which the host can speak a few words, to warm the model up or to time
+    /// it. The host adds a voice to clone.
     pub trial_fields: Fields,
-    /// It makes a voice from the description in `instructions`.
+    /// The model makes a voice from the description in `instructions`.
     pub designs_voices: bool,
-    /// It honours [`Request::speed`](crate::Request::speed) in a whole reply.
+    /// The model honours [`Request::speed`](crate::Request::speed) in a whole reply.
     pub has_native_speed: bool,
-    /// `None` if it cannot clone a voice.
+    /// `None` if the model cannot clone a voice.
     pub cloning: Option<Cloning>,
     /// Other names for some of the `voices`: the alias, then the voice.
     pub voice_aliases: Vec<(String, String)>,
-    /// It answers conversations, and takes no text to speak.
+    /// The model answers conversations, and takes no text to speak.
     pub chat: Option<Chat>,
-    /// It begins to speak before its text has ended. Other models get live text as a request for each sentence.
+    /// The model begins to speak before its text has ended. Other models get live text as a request
+    /// for each sentence.
     pub takes_live_text: bool,
-    /// Request fields that describe the whole text, such as its duration. With one of them a long text is not split.
+    /// Request fields that describe the whole text, such as its duration. With one of them a long
+    /// text is not split.
     pub whole_text_fields: Vec<String>,
-    /// The silence that the host puts between the segments of a text, for a model that ends with none of its own.
+    /// The silence that the host puts between the segments of a text, for a model that ends with
+    /// none of its own.
     pub segment_gap_seconds: f32,
     /// A request field that gives those seconds, and wins over `segment_gap_seconds`.
     pub segment_gap_field: Option<String>,
-    /// With one seed, a streamed reply has the same samples as a whole one. `engine plugin check` tests it.
+    /// With one seed, a streamed reply has the same samples as a whole one. `engine plugin check`
+    /// tests it.
     pub streams_exactly: bool,
 }
 
-/// What a model takes as a [`Reference`](crate::Reference). The host fetches, decodes and checks it.
+/// What a model takes as a [`Reference`](crate::Reference). The host fetches, decodes and checks
+/// it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Cloning {
-    /// In Hz. The host resamples each clip to it.
+    /// The rate, in Hz, to which the host resamples each clip.
     pub sample_rate: u32,
-    /// The plugin resamples, so a clip comes at its own rate, and `sample_rate` is the least that it may have.
+    /// The plugin resamples, so a clip comes at its own rate, and `sample_rate` is the least that
+    /// it may have.
     pub keeps_rate: bool,
     /// The shortest that a clip may be.
     pub min_seconds: f32,
@@ -64,9 +71,10 @@ pub struct Cloning {
     pub max_seconds: f32,
     /// The most speakers' clips in one request.
     pub max_clips: usize,
-    /// It also speaks with no reference.
+    /// The model also speaks with no reference.
     pub is_optional: bool,
-    /// A request may give a clip for each of `max_clips` speakers, and earlier turns up to `max_turns`.
+    /// A request may give a clip for each of `max_clips` speakers, and earlier turns up to
+    /// `max_turns`.
     pub takes_dialogue: bool,
     /// The most earlier turns in a dialogue.
     pub max_turns: usize,
@@ -86,7 +94,7 @@ pub struct Cloning {
 /// The precomputed voices of vLLM-Omni that fit a model.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profiles {
-    /// As their manifest names it.
+    /// The model type that the voices' manifest must name.
     pub model_type: String,
     /// The codes in one frame.
     pub code_groups: usize,

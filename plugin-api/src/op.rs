@@ -1,5 +1,5 @@
-//! The op set. Every value is `[rows, channels]`: channels are fixed at load, and each sequence of a call has its own
-//! number of rows. An op whose first input has no rows gives no rows.
+//! The op set. Every value is `[rows, channels]`: channels are fixed at load, and each sequence of
+//! a call has its own number of rows. An op whose first input has no rows gives no rows.
 //!
 //! Compatibility: ops and optional fields may be added; a meaning never changes.
 
@@ -37,7 +37,8 @@ pub struct Node {
     pub kernel: Option<Box<Kernel>>,
 }
 
-/// What a node computes. An op takes one input of floats unless it says otherwise, and never mixes sequences.
+/// What a node computes. An op takes one input of floats unless it says otherwise, and never mixes
+/// sequences.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Op {
@@ -47,10 +48,11 @@ pub enum Op {
     Constant(WeightId),
     /// The sum of one row from each table, chosen by that table's column of ids. -1 gives zeros.
     Gather {
-        /// Each is `[entries, width]`, with one width for all. An id beyond its table fails the sequence.
+        /// Each is `[entries, width]`, with one width for all. An id beyond its table fails the
+        /// sequence.
         tables: Vec<WeightId>,
     },
-    /// The weight is `[out, in]`.
+    /// `x × weightᵀ + bias`, where the weight is `[out, in]`.
     Linear {
         /// The input has `in` channels, and the output `out`.
         weight: WeightId,
@@ -69,29 +71,32 @@ pub enum Op {
     Unary(Unary),
     /// The second input may have one row, one channel or both, and is then repeated.
     Binary(Binary),
-    /// One id for each of the input's rows, counted on from what the cache's first layer holds by now, or from 0.
+    /// One id for each of the input's rows, counted on from what the cache's first layer holds by
+    /// now, or from 0.
     Positions {
         /// Put the node before the attention that adds these rows to it.
         cache: Option<CacheId>,
     },
-    /// Cosines, then sines, of `position × frequency`. `columns` picks the column of ids for each frequency.
+    /// Cosines, then sines, of `position × frequency`. `columns` picks the column of ids for each
+    /// frequency.
     Angles {
         /// In radians for each position: one for each pair of a head's channels.
         frequencies: WeightId,
         /// As many as there are frequencies. All are 0 where positions have one axis.
         columns: Vec<usize>,
     },
-    /// Turns the first `heads` heads of the first input by the [`Op::Angles`] in the second.
+    /// Rotates the first `heads` heads of the first input by the [`Op::Angles`] in the second.
     Rope {
         /// A head is as wide as the angles. Channels after these heads pass unchanged.
         heads: usize,
-        /// Which two channels turn together.
+        /// Which two channels form a pair that is rotated.
         pairing: RopeStyle,
     },
-    /// Takes queries, keys and values. Keys and values are equally wide, and may have fewer heads: neighbouring query
-    /// heads then share one.
+    /// Takes queries, keys and values. Keys and values are equally wide, and may have fewer heads:
+    /// neighbouring query heads then share one.
     Attention(Attention),
-    /// Takes queries, keys and values, as [`Op::Attention`] does. Every query sees every key of its sequence.
+    /// Takes queries, keys and values, as [`Op::Attention`] does. Every query sees every key of its
+    /// sequence.
     RelativeAttention(RelativeAttention),
     /// Shrinks one axis to a length of 1.
     Reduce {
@@ -100,7 +105,7 @@ pub enum Op {
         /// The axis that shrinks.
         over: Axis,
     },
-    /// Some channels.
+    /// A range of the channels of every row.
     Slice {
         /// The first, counted from 0.
         start: usize,
@@ -124,11 +129,12 @@ pub enum Op {
     Regroup(Regroup),
     /// Some of each sequence's rows. It takes floats or ids.
     TakeRows(RowSelection),
-    /// Picks an id from at most one row of logits. It takes logits, [`Sampling`](crate::Sampling) and a uniform
-    /// draw, and optionally ids to penalise and `[start, end)` ranges of ids to forbid, one to a row.
+    /// Picks an id from at most one row of logits. It takes logits, [`Sampling`](crate::Sampling)
+    /// and a uniform draw, and optionally ids to penalise and `[start, end)` ranges of ids to
+    /// forbid, one to a row.
     ///
-    /// The order is penalty, ranges, temperature, top-k (ties stay), then the shortest descending prefix whose mass
-    /// reaches top-p. A logit that is not finite fails the sequence.
+    /// The order is penalty, ranges, temperature, top-k (ties stay), then the shortest descending
+    /// prefix whose mass reaches top-p. A logit that is not finite fails the sequence.
     Sample,
     /// A family's own op, which may carry a [`Kernel`].
     Custom {
@@ -154,7 +160,8 @@ pub struct Input {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Extent {
-    /// A row for each time step. All such inputs of a call are equally long, and are sliced together.
+    /// A row for each time step. All such inputs of a call are equally long, and are sliced
+    /// together.
     Steps,
     /// Exactly one row, which every slice of the call gets.
     One,
@@ -162,7 +169,8 @@ pub enum Extent {
     List,
 }
 
-/// Unpadded: it slides over the history, if there is one, followed by the input.
+/// A convolution with no padding. It slides over the history, if there is one, followed by the
+/// input.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Conv1d {
     /// `[out, in / groups, taps]`.
@@ -209,7 +217,7 @@ pub struct Snake {
 pub enum Unary {
     /// `x × sigmoid(x)`, also called swish.
     Silu,
-    /// The erf form.
+    /// GELU in its exact form, with erf.
     Gelu,
     /// The tanh approximation of GELU.
     GeluTanh,
@@ -225,9 +233,9 @@ pub enum Unary {
     Sigmoid,
     /// `eˣ`.
     Exp,
-    /// Of radians.
+    /// The sine of an angle in radians.
     Sin,
-    /// NaN for a negative number.
+    /// The square root, which is NaN for a negative number.
     Sqrt,
     /// `scale × x + shift`.
     Affine {
@@ -269,14 +277,15 @@ pub enum RopeStyle {
     Adjacent,
 }
 
-/// `softmax(scale × q × kᵀ) × v`, for each head. With a cache, the new keys and values are first added to it.
+/// `softmax(scale × q × kᵀ) × v`, for each head. With a cache, the new keys and values are first
+/// added to it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Attention {
     /// The channels of one head. The numbers of heads follow from the inputs' widths.
     pub head_size: usize,
     /// Usually `1 / √head_size`.
     pub scale: f32,
-    /// It stands in for a mask.
+    /// Which keys each query attends to.
     pub sight: AttentionMask,
     /// The cache and the layer in it. Without one, a query sees only this op's keys.
     pub cache: Option<(CacheId, usize)>,
@@ -284,8 +293,9 @@ pub struct Attention {
 
 /// Attention with learned relative positions, as Shaw, Uszkoreit and Vaswani (2018) describe it.
 ///
-/// Each table is `[2 × window + 1, head_size]`, and all heads share it. For a key that is `d` rows after the query, row
-/// `window + d` of `keys` is added to the key, and that row of `values` to its value. Outside the window nothing is added.
+/// Each table is `[2 × window + 1, head_size]`, and all heads share it. For a key that is `d` rows
+/// after the query, row `window + d` of `keys` is added to the key, and that row of `values` to its
+/// value. Outside the window nothing is added.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct RelativeAttention {
     /// The channels of one head.
@@ -310,12 +320,13 @@ impl RelativeAttention {
     }
 }
 
-/// Which keys a query sees: those from `back` blocks before its own block to `ahead` blocks after. `None` is no limit.
+/// Which keys a query sees: those from `back` blocks before its own block to `ahead` blocks after.
+/// `None` is no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttentionMask {
     /// The positions in one block. At least 1.
     pub block: usize,
-    /// In blocks. With a limit, the host frees the cache's pages that are out of sight.
+    /// In blocks. With a limit, the host frees the cache's pages that no query can see.
     pub back: Option<usize>,
     /// In blocks. A query never sees keys that a later call brings.
     pub ahead: Option<usize>,
@@ -349,10 +360,11 @@ impl AttentionMask {
         let start = self
             .back
             .map_or(0, |back| block.saturating_sub(back) * self.block);
-        start
-            ..self
-                .ahead
-                .map_or(total, |ahead| total.min((block + ahead + 1) * self.block))
+        let end = match self.ahead {
+            Some(ahead) => total.min((block + ahead + 1) * self.block),
+            None => total,
+        };
+        start..end
     }
 }
 
@@ -376,7 +388,7 @@ pub enum Reduction {
 pub enum Axis {
     /// Within one row.
     Channels,
-    /// Of one sequence.
+    /// Along the rows of one sequence.
     Rows,
 }
 
@@ -386,14 +398,15 @@ pub enum Axis {
 pub enum Edge {
     /// Rows of zeros.
     Zeros,
-    /// The rows in mirror order, without the one at the edge. There must be more rows than are added on a side.
+    /// The rows in mirror order, without the one at the edge. There must be more rows than are
+    /// added on a side.
     Reflect,
     /// Copies of the row at the edge.
     Replicate,
 }
 
-/// Trades rows for channels. A wide row holds `factor` narrow rows: one after the other, or, if `channel_major`,
-/// with each channel's `factor` values side by side.
+/// Trades rows for channels. A wide row holds `factor` narrow rows: one after the other, or, if
+/// `channel_major`, with each channel's `factor` values side by side.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Regroup {
     /// Narrow rows to a wide one. It must divide the axis that shrinks.
@@ -423,20 +436,21 @@ pub enum RowSelection {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Body {
-    /// Standard ops, whose inputs are the custom op's. A backend that has no [`Kernel`] for the op inlines them.
+    /// Standard ops, whose inputs are the custom op's. A backend that has no [`Kernel`] for the op
+    /// inlines them.
     Graph(Subgraph),
-    /// [`Model::custom_op`](crate::Model::custom_op), on the CPU, for each sequence. It gives as many rows as its
-    /// first input has.
+    /// [`Model::custom_op`](crate::Model::custom_op), on the CPU, for each sequence. It gives as
+    /// many rows as its first input has.
     Function {
-        /// Of its output.
+        /// The kind of the output.
         kind: Kind,
-        /// Of its output.
+        /// The width of the output.
         channels: usize,
     },
 }
 
 impl Op {
-    /// The weights that it reads, apart from those in a body.
+    /// The weights that the op reads, apart from those in a custom op's body.
     pub fn weights(&self) -> Vec<WeightId> {
         match self {
             Self::Constant(weight)

@@ -1,17 +1,19 @@
 //! The heads of the messages that cross the ABI, as JSON. Authors use the SDK and never see these.
 //!
-//! Compatibility: variants and defaulted fields may be added. The receiver refuses an unknown variant by name.
+//! Compatibility: variants and defaulted fields may be added. The receiver refuses an unknown
+//! variant by name.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{CacheId, Description, Finish, NetworkId, PortId, ProgramId, Request, StageId};
 
-/// The extension that runs a [`Body::Function`](crate::op::Body::Function). Its head is the op's name, and it
-/// takes no model.
+/// The extension that runs a [`Body::Function`](crate::op::Body::Function). Its head is the op's
+/// name, and it takes no model.
 pub const CUSTOM_OP: &str = "custom-op/1";
 
-/// The extension that lists a checkpoint's [separate voices](crate::describe::SeparateVoice). Its head is the options. In
-/// place of a model it takes a pointer to a [`HostTable`](crate::abi::HostTable), which is valid until it returns.
+/// The extension that lists a checkpoint's [separate voices](crate::describe::SeparateVoice). Its
+/// head is the options. In place of a model it takes a pointer to a
+/// [`HostTable`](crate::abi::HostTable), which is valid until it returns.
 pub const SEPARATE_VOICES: &str = "separate-voices/1";
 
 /// What a plugin answers when it is asked to describe itself.
@@ -50,9 +52,10 @@ pub struct Step {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskYield {
-    /// One sequence for each lane, which the task numbers itself. The rows are their inputs, sequence by sequence.
+    /// One sequence for each lane, which the task numbers itself. The rows are their inputs,
+    /// sequence by sequence.
     Call {
-        /// It must be of the task's own stage.
+        /// The program, which must be of the task's own stage.
         program: ProgramId,
         /// A number that is new opens an empty lane.
         lanes: Vec<u32>,
@@ -72,30 +75,31 @@ pub enum TaskYield {
     },
     /// Cache the message's rows, and copies of the lanes.
     Keep {
-        /// It names all that the rows and the lanes depend on.
+        /// The key, which must name all that the rows and the lanes depend on.
         key: String,
         /// In the order in which a recall gets them.
         lanes: Vec<u32>,
     },
-    /// Granted with the rows, once the lanes have become copies of those that were kept.
+    /// Answered with the rows, once the lanes have become copies of those that were kept.
     Recall {
-        /// As it was kept. If it is not there, the grant is [`TaskResume::Missing`].
+        /// As it was kept. If it is not there, the answer is [`TaskResume::Missing`].
         key: String,
-        /// They must be unused.
+        /// The lanes to fill, which must be unused.
         lanes: Vec<u32>,
         /// If it is missing, this task will keep it, and others that claim it wait for that.
         claims: bool,
     },
-    /// Granted once the stage has room for this task to hold so many positions, over all its lanes.
+    /// Answered once the stage has room for this task to hold so many positions, over all its
+    /// lanes.
     Reserve {
         /// The cache whose size for one position counts.
         cache: CacheId,
         /// The task's whole need, not an increase.
         positions: usize,
     },
-    /// Granted with the next piece from one of the stage's inputs, or with its end.
+    /// Answered with the next piece from one of the stage's inputs, or with its end.
     Receive(PortId),
-    /// The text, or else the message's rows.
+    /// Sends the text, or else the message's rows.
     Send {
         /// One of the stage's outputs.
         port: PortId,
@@ -118,7 +122,7 @@ pub enum TaskResume {
     Proceed,
     /// The next piece from a text port.
     Text(String),
-    /// The port is empty, and its writer has ended thus.
+    /// The port is empty, and its writer has ended in this way.
     End(Finish),
     /// Nothing is cached under the key.
     Missing,
@@ -135,7 +139,8 @@ pub enum Service {
     },
     /// Gives the last part of the checkpoint's path or hub id.
     CheckpointName,
-    /// Gives the names of the files at the top of a local checkpoint, sorted. One on the hub gives none.
+    /// Gives the names of the files at the top of a local checkpoint, sorted. One on the hub gives
+    /// none.
     ListFiles,
     /// From now on, what is under `folder` is in another checkpoint.
     Mount {
@@ -173,7 +178,7 @@ pub enum Service {
     Encode {
         /// From [`Service::LoadTokenizer`].
         tokenizer: usize,
-        /// They are encoded as one string.
+        /// The pieces of the prompt, which are encoded as one string.
         spans: Vec<Span>,
     },
     /// Gives the bytes that the ids spell.

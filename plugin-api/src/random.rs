@@ -1,5 +1,5 @@
-//! Counter-based random streams. A value depends only on the stream's name and its index, so a seed means the same
-//! on every backend, in any batch and for any chunking.
+//! Counter-based random streams. A value depends only on the stream's name and its index, so a seed
+//! means the same on every backend, in any batch and for any chunking.
 
 /// An endless sequence of random numbers, read by index. It has no state, so use each index once.
 #[derive(Clone, Copy, Debug)]
@@ -17,7 +17,7 @@ impl Stream {
         Self::named(&format!("{seed}:{purpose}"))
     }
 
-    /// In [0, 1), by SplitMix64.
+    /// A uniform value in [0, 1), by SplitMix64.
     #[inline]
     pub fn uniform(self, index: usize) -> f32 {
         let x = self
@@ -28,8 +28,8 @@ impl Stream {
         ((x ^ (x >> 31)) >> 40) as f32 / (1 << 24) as f32
     }
 
-    /// Two independent standard normal values, from the uniform values that [`Self::normal`] reads at this index. It works
-    /// in f32, and is several times as fast.
+    /// Two independent standard normal values, from the uniform values that [`Self::normal`] reads
+    /// at this index. It works in f32, and is several times as fast.
     #[inline]
     pub fn normal_pair(self, index: usize) -> [f32; 2] {
         let radius = (-2.0 * (1.0 - self.uniform(2 * index)).ln()).sqrt();
@@ -39,10 +39,8 @@ impl Stream {
 
     /// Standard normal, by Box-Muller on two uniform values.
     pub fn normal(self, index: usize) -> f32 {
-        let (radius, turn) = (
-            f64::from(self.uniform(2 * index)),
-            f64::from(self.uniform(2 * index + 1)),
-        );
+        let radius = f64::from(self.uniform(2 * index));
+        let turn = f64::from(self.uniform(2 * index + 1));
         ((-2.0 * (1.0 - radius).ln()).sqrt() * (std::f64::consts::TAU * turn).cos()) as f32
     }
 }

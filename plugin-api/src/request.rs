@@ -2,20 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::chat::{Media, Message, Part};
+use crate::chat::{Message, Part};
 use crate::{Fields, Result, Rows};
 
 /// A request that the host has checked. Its text arrives by port.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
-    /// One of [`Offer::voices`](crate::Offer::voices), as spelt there. `None` asks for the model's default.
+    /// One of [`Offer::voices`](crate::Offer::voices), as spelt there. `None` asks for the model's
+    /// default.
     pub voice: Option<String>,
-    /// The client's, or a random one.
+    /// The client's seed, or else a random one.
     pub seed: i64,
     /// The seed is the client's.
     #[serde(default)]
     pub is_seeded: bool,
-    /// Never 1, and only for a model with [`Offer::has_native_speed`](crate::Offer::has_native_speed).
+    /// The factor on the rate of speech. It is never 1, and is set only for a model with
+    /// [`Offer::has_native_speed`](crate::Offer::has_native_speed).
     #[serde(default)]
     pub speed: Option<f32>,
     /// The most frames to make. Without it the plugin sets a bound scaled to the text.
@@ -24,7 +26,8 @@ pub struct Request {
     pub ignore_eos: bool,
     /// The reply is sent as it is made.
     pub incremental: bool,
-    /// The text is still being written, so a model that [can](crate::Offer::takes_live_text) should not wait for its end.
+    /// The text is still being written, so a model that [can](crate::Offer::takes_live_text) should
+    /// not wait for its end.
     #[serde(default)]
     pub has_live_text: bool,
     /// The voices to clone, within the model's [`Cloning`](crate::describe::Cloning) limits.
@@ -39,11 +42,12 @@ pub struct Request {
     /// The reply is text alone, so the stages that are for speech do not run.
     #[serde(default)]
     pub is_silent: bool,
-    /// The task's stage has loaded its ONNX files. In a stage whose
-    /// [networks replace its programs](crate::blueprint::Stage::networks_replace_programs), the programs are then absent.
+    /// The task's stage has loaded its ONNX files. In a stage whose [networks replace its
+    /// programs](crate::blueprint::Stage::networks_replace_programs), the programs are then absent.
     #[serde(default)]
     pub runs_networks: bool,
-    /// Those of [`Description::request_fields`](crate::Description::request_fields) that the client gave.
+    /// The fields of [`Description::request_fields`](crate::Description::request_fields) that the
+    /// client gave.
     pub fields: Fields,
 }
 
@@ -55,23 +59,24 @@ pub struct Reference {
     /// Whose voice, or which side of an earlier turn, it is.
     #[serde(default)]
     pub role: Role,
-    /// Of the samples, the embedding and the codes: a key for what is derived from them.
+    /// A hash of the samples, the embedding and the codes: a key for what is derived from them.
     pub hash: String,
     /// What the clip says, if that is known.
     pub transcript: Option<String>,
     /// The transcript came with a stored voice, not with the request.
     #[serde(default)]
     pub transcript_is_stored: bool,
-    /// Of the samples, in Hz.
+    /// The rate of the samples, in Hz.
     #[serde(default)]
     pub sample_rate: u32,
-    /// Mono.
+    /// The clip, in mono.
     #[serde(skip)]
     pub samples: Vec<f32>,
-    /// A speaker's vector, of [`Cloning::embedding_size`](crate::describe::Cloning::embedding_size).
+    /// A speaker's vector, of
+    /// [`Cloning::embedding_size`](crate::describe::Cloning::embedding_size).
     #[serde(skip)]
     pub embedding: Vec<f32>,
-    /// Frame after frame.
+    /// A codec's codes for the clip, frame after frame.
     #[serde(skip)]
     pub codes: Vec<i32>,
 }
@@ -80,7 +85,7 @@ pub struct Reference {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// Counted from 0. Some may have no clip.
+    /// The voice of a speaker, counted from 0. Some speakers may have no clip.
     Speaker(usize),
     /// What the user said earlier in a dialogue.
     UserTurn,
@@ -95,49 +100,43 @@ impl Default for Role {
 }
 
 impl Request {
-    /// What travels beside its JSON.
+    /// The samples, embeddings, codes and pixels, which cross the ABI beside the request's JSON.
     pub fn bulk(&self) -> Vec<Rows> {
-        let rows = |Reference {
-                        samples,
-                        embedding,
-                        codes,
-                        ..
-                    }: &Reference| {
-            [
-                Rows::floats(1, samples.clone()),
-                Rows::floats(1, embedding.clone()),
-                Rows::ids(1, codes.clone()),
-            ]
-        };
-        let media = self
-            .messages
-            .iter()
-            .flat_map(|message| &message.parts)
-            .filter_map(Part::media);
-        self.references
-            .iter()
-            .flat_map(rows)
-            .chain(media.flat_map(Media::bulk))
-            .collect()
+        let mut bulk = Vec::new();
+        for reference in &self.references {
+            bulk.push(Rows::floats(1, reference.samples.clone()));
+            bulk.push(Rows::floats(1, reference.embedding.clone()));
+            bulk.push(Rows::ids(1, reference.codes.clone()));
+        }
+        for message in &self.messages {
+            for media in message.parts.iter().filter_map(Part::media) {
+                bulk.extend(media.bulk());
+            }
+        }
+        bulk
     }
 
+    /// Puts back what [`Self::bulk`] gave.
     pub(crate) fn with_bulk(mut self, bulk: &[Rows]) -> Result<Self> {
+        const ROWS_PER_REFERENCE: usize = 3;
+        let (reference_bulk, _) = bulk.as_chunks::<ROWS_PER_REFERENCE>();
         for (reference, [samples, embedding, codes]) in
-            self.references.iter_mut().zip(bulk.as_chunks().0)
+            self.references.iter_mut().zip(reference_bulk)
         {
             reference.samples = samples.as_floats()?.into();
             reference.embedding = embedding.as_floats()?.into();
             reference.codes = codes.as_ids()?.into();
         }
-        let media = self
+
+        let media_start = ROWS_PER_REFERENCE * self.references.len();
+        let (media_bulk, _) = bulk.get(media_start..).unwrap_or_default().as_chunks();
+        let parts = self
             .messages
             .iter_mut()
-            .flat_map(|message| &mut message.parts)
-            .filter_map(Part::media_mut);
-        let rest = bulk.get(3 * self.references.len()..).unwrap_or_default();
-        media
-            .zip(rest.as_chunks().0)
-            .try_for_each(|(media, bulk)| media.fill(bulk))?;
+            .flat_map(|message| &mut message.parts);
+        for (media, bulk) in parts.filter_map(Part::media_mut).zip(media_bulk) {
+            media.fill(bulk)?;
+        }
         Ok(self)
     }
 }
@@ -165,8 +164,8 @@ impl FinishReason {
 
 /// How a stage ended. It closes the stage's output ports.
 ///
-/// The client gets that of the stage that writes the reply: its text in a chat, and otherwise its audio. So a later
-/// stage should pass on what it gets in [`Received::End`](crate::Received::End).
+/// The client gets that of the stage that writes the reply: its text in a chat, and otherwise its
+/// audio. So a later stage should pass on what it gets in [`Received::End`](crate::Received::End).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finish {
     /// Whether the model or a limit ended it.
@@ -186,7 +185,8 @@ pub struct Sampling {
     pub top_k: usize,
     /// The share of the probability to keep. 1 keeps every id.
     pub top_p: f32,
-    /// For the ids to penalise: it divides a positive logit, and multiplies a negative one. 1 changes nothing.
+    /// For the ids to penalise: it divides a positive logit, and multiplies a negative one. 1
+    /// changes nothing.
     pub repetition_penalty: f32,
 }
 

@@ -1,4 +1,5 @@
-//! A small matrix in host memory: what goes into a call, comes out of one, or travels through a port.
+//! A small matrix in host memory: what goes into a call, comes out of one, or travels through a
+//! port.
 
 use std::ops::Range;
 
@@ -59,7 +60,7 @@ impl Rows {
         }
     }
 
-    fn values(&self) -> usize {
+    fn element_count(&self) -> usize {
         match &self.data {
             Data::Floats(values) => values.len(),
             Data::Ids(values) => values.len(),
@@ -68,10 +69,10 @@ impl Rows {
 
     /// The number of rows.
     pub fn len(&self) -> usize {
-        self.values().checked_div(self.channels).unwrap_or(0)
+        self.element_count().checked_div(self.channels).unwrap_or(0)
     }
 
-    /// It has no whole row.
+    /// Whether there is no whole row.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -81,9 +82,9 @@ impl Rows {
         require!(
             self.kind() == kind
                 && self.channels == channels
-                && self.values() == self.len() * channels,
+                && self.element_count() == self.len() * channels,
             "expected rows of {channels} {kind:?}, got {} {:?} in rows of {}",
-            self.values(),
+            self.element_count(),
             self.kind(),
             self.channels
         );

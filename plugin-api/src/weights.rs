@@ -1,4 +1,5 @@
-//! Weight tables: where each weight is in the checkpoint, and how to bring it into the shape that an op wants.
+//! Weight tables: where each weight is in the checkpoint, and how to bring it into the shape that
+//! an op wants.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +31,8 @@ pub struct Weight {
     pub shape: Vec<usize>,
     /// Where its values come from.
     pub recipe: Recipe,
-    /// For a matrix that needs more than its program's [`Traits::lowest_format`](crate::blueprint::Traits).
+    /// For a matrix that needs more than its program's
+    /// [`Traits::lowest_format`](crate::blueprint::Traits).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lowest_format: Option<WeightFormat>,
 }
@@ -91,8 +93,8 @@ pub struct OnnxNode {
     pub name: String,
     /// Its operator, such as `Conv`.
     pub op: String,
-    /// The names under which it reads its weights, in order. An exporter keeps PyTorch's name for a weight that it has
-    /// not changed.
+    /// The names under which it reads its weights, in order. An exporter keeps PyTorch's name for a
+    /// weight that it has not changed.
     pub weights: Vec<String>,
     /// Its attributes that are integers or lists of them, such as `dilations`.
     pub attributes: BTreeMap<String, Vec<i64>>,
@@ -106,7 +108,8 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// `file` is a key of [`Description::weight_files`](crate::Description::weight_files), or else a path in the checkpoint.
+    /// `file` is a key of [`Description::weight_files`](crate::Description::weight_files), or else
+    /// a path in the checkpoint.
     pub fn file(file: &str) -> Self {
         Self {
             file: file.into(),

@@ -1,5 +1,5 @@
-//! Plugins that were built against ABI 1.0 send and read this JSON for ever. If a test here fails, mend the types and
-//! leave the JSON as it is.
+//! Plugins that were built against ABI 1.0 send and read this JSON for ever. If a test here fails,
+//! mend the types and leave the JSON as it is.
 
 use plugin_api::op::Op;
 use plugin_api::protocol::{Service, TaskResume, TaskYield};
@@ -7,7 +7,8 @@ use plugin_api::weights::Recipe;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value as Json;
 
-/// Each message is written back too, since parsing alone would pass over an optional field that was renamed.
+/// Each message is written back too, since parsing alone would pass over an optional field that was
+/// renamed.
 fn check<T: Serialize + DeserializeOwned>(section: &str) {
     let stored: Json = serde_json::from_str(include_str!("messages_1_0.json")).unwrap();
     for old in stored[section].as_array().unwrap() {

@@ -1,5 +1,5 @@
-//! Lists the files of a `plugin-api` that builds outside this workspace. The crate is not published, so each new
-//! project gets a copy.
+//! Lists the files of a `plugin-api` that builds outside this workspace. The crate is not
+//! published, so each new project gets a copy.
 
 use std::fs;
 use std::path::{Path, PathBuf};

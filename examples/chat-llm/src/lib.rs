@@ -1,7 +1,7 @@
 //! Llama- and Qwen-style chat models, as a plugin with one stage.
 //!
-//! [`Model::load`] describes the maths once, and [`ChatLlm::reply`] is a plain loop for one request. The host does the
-//! batching, paging and quantising, on whichever backend it has.
+//! [`Model::load`] describes the maths once, and [`ChatLlm::reply`] is a plain loop for one
+//! request. The host does the batching, paging and quantising, on whichever backend it has.
 
 mod config;
 mod graph;

@@ -3,30 +3,35 @@
 use crate::op::{Binary, Norm, Op, Snake, Unary};
 use crate::{Blueprint, CacheId, Graph, Scope, Value, WeightId};
 
-/// `weight`, and `bias` if `biased`.
+/// A linear layer with `out` outputs. Reads `weight` under `scope`, and `bias` if `biased`.
 pub fn linear(g: &mut Graph, scope: &Scope, x: Value, out: usize, biased: bool) -> Value {
     stacked_linear(g, &[(scope.clone(), out)], x, biased)
 }
 
-/// Several linear layers on one input as one product, their outputs side by side.
+/// Several linear layers on one input as one matmul, their outputs side by side.
 pub fn stacked_linear(g: &mut Graph, parts: &[(Scope, usize)], x: Value, biased: bool) -> Value {
     let width = g.channels(x);
-    let mut stack = |name: &str, rest: &[usize]| {
-        let parts: Vec<_> = parts
-            .iter()
-            .map(|(scope, out)| g.model.stored(scope, name, &[&[*out], rest].concat()))
-            .collect();
-        if let [only] = parts[..] {
-            only
-        } else {
-            g.model.joined(&parts, 0)
-        }
-    };
-    let (weight, bias) = (
-        stack("weight", &[width]),
-        biased.then(|| stack("bias", &[])),
-    );
+    let weight = stack(g.model, parts, "weight", &[width]);
+    let bias = biased.then(|| stack(g.model, parts, "bias", &[]));
     g.linear(x, weight, bias)
+}
+
+/// Joins each part's tensor `name` along the outputs. `inner_axes` are the axes after the outputs.
+fn stack(
+    model: &mut Blueprint,
+    parts: &[(Scope, usize)],
+    name: &str,
+    inner_axes: &[usize],
+) -> WeightId {
+    let mut weights = Vec::new();
+    for (scope, out) in parts {
+        let shape = [&[*out], inner_axes].concat();
+        weights.push(model.stored(scope, name, &shape));
+    }
+    match weights[..] {
+        [only] => only,
+        _ => model.joined(&weights, 0),
+    }
 }
 
 /// A convolution's weight and bias under PyTorch's `weight_norm`: `g × v / ‖v‖` for each output.
@@ -35,12 +40,14 @@ pub fn weight_normed(
     scope: &Scope,
     shape: [usize; 3],
 ) -> (WeightId, WeightId) {
-    let (out, width) = (shape[0], shape[1] * shape[2]);
+    let out = shape[0];
+    let width = shape[1] * shape[2];
     let gains = model.stored(scope, "parametrizations.weight.original0", &[out, 1, 1]);
     let directions = model.stored(scope, "parametrizations.weight.original1", &shape);
     let directions = model.reshaped(directions, &[out, width]);
     let weight = model.computed(&shape, |g| {
-        let (directions, gains) = (g.constant(directions), g.constant(gains));
+        let directions = g.constant(directions);
+        let gains = g.constant(gains);
         let unit_rms = g.op(
             Op::Norm(Norm {
                 centred: false,
@@ -51,13 +58,7 @@ pub fn weight_normed(
             }),
             &[directions],
         );
-        let gains = g.unary(
-            Unary::Affine {
-                scale: (width as f32).sqrt().recip(),
-                shift: 0.0,
-            },
-            gains,
-        );
+        let gains = g.affine(gains, (width as f32).sqrt().recip(), 0.0);
         g.binary(Binary::Mul, unit_rms, gains)
     });
     (weight, model.stored(scope, "bias", &[out]))
@@ -128,20 +129,8 @@ pub fn snake_beta(model: &mut Blueprint, scope: &Scope, width: usize) -> Snake {
     let gain = model.computed(&[width], |g| {
         let beta = g.constant(beta);
         let divisor = g.unary(Unary::Exp, beta);
-        let divisor = g.unary(
-            Unary::Affine {
-                scale: 1.0,
-                shift: 1e-9,
-            },
-            divisor,
-        );
-        let ones = g.unary(
-            Unary::Affine {
-                scale: 0.0,
-                shift: 1.0,
-            },
-            beta,
-        );
+        let divisor = g.affine(divisor, 1.0, 1e-9);
+        let ones = g.affine(beta, 0.0, 1.0);
         g.binary(Binary::Div, ones, divisor)
     });
     Snake { frequency, gain }

@@ -3,7 +3,8 @@
 use crate::op::{Conv1d, Op};
 use crate::{Blueprint, Graph, Scope, Value, WeightId};
 
-/// A convolution that sees only the past, with a bias. A call's rows must be a multiple of the stride.
+/// A convolution that sees only the past, with a bias. A call's rows must be a multiple of the
+/// stride.
 #[derive(Clone, Copy, Debug)]
 pub struct CausalConv {
     /// The output's channels.
@@ -30,7 +31,8 @@ impl CausalConv {
         }
     }
 
-    /// Reads `weight`, which is `[out, in / groups, taps]`, and `bias` under `scope`. Each use has its own history.
+    /// Reads `weight`, which is `[out, in / groups, taps]`, and `bias` under `scope`. Each use has
+    /// its own history.
     pub fn apply(self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
         let conv = self.declare(g.model, scope, g.channels(x));
         g.op(Op::Conv1d(conv), &[x])
@@ -71,8 +73,9 @@ impl CausalConv {
     }
 }
 
-/// A transposed convolution whose kernel is `overlap × stride` long, trimmed so that each row becomes `stride` rows.
-/// It runs as an ordinary convolution that gives all of those rows side by side.
+/// A transposed convolution whose kernel is `overlap × stride` long, trimmed so that each row
+/// becomes `stride` rows. It runs as an ordinary convolution that gives all of those rows side by
+/// side.
 pub fn upsample(
     g: &mut Graph,
     scope: &Scope,
@@ -92,7 +95,8 @@ pub fn upsample(
     g.split_rows(wide, stride)
 }
 
-/// From a transposed convolution's weight and bias to those of the ordinary one. Its taps are a multiple of `stride`.
+/// From a transposed convolution's weight and bias to those of the ordinary one. Its taps are a
+/// multiple of `stride`.
 pub fn by_phase(
     g: &mut Graph,
     weight: WeightId,
@@ -100,7 +104,9 @@ pub fn by_phase(
     stride: usize,
 ) -> (WeightId, WeightId) {
     let shape = g.model.shape_of(weight);
-    let (width, out, overlap) = (shape[0], shape[1], shape[2] / stride);
+    let width = shape[0];
+    let out = shape[1];
+    let overlap = shape[2] / stride;
     let split = g.model.reshaped(weight, &[width, out, overlap, stride]);
     // The kernel's first `stride` taps apply to the newest row, which is a convolution's last.
     let taps: Vec<_> = (0..overlap)

@@ -1,11 +1,16 @@
-//! The diffusion transformer of F5-TTS. Two fifths of its weights depend only on the time, and are folded at load into a
-//! table of modulations with a row for each time.
+//! The diffusion transformer of F5-TTS. Two fifths of its weights depend only on the time, and are
+//! folded at load into a table of modulations with a row for each time.
 
 use super::basic::{linear, stacked_linear};
 use crate::op::{Attention, AttentionMask, Binary, Norm, Op, RopeStyle, Unary};
 use crate::{Blueprint, CacheId, Graph, Scope, Value, WeightId};
 
 const TIME_FREQUENCIES: usize = 128;
+/// Added to a block's shift, scale and gate, for attention and then for the MLP. A scale plus 1 is
+/// a factor.
+const BLOCK_OFFSETS: [f32; 6] = [0.0, 1.0, 0.0, 0.0, 1.0, 0.0];
+/// Added to the output's scale and shift.
+const OUTPUT_OFFSETS: [f32; 2] = [1.0, 0.0];
 
 /// The sizes and tensor names of a diffusion transformer.
 #[derive(Clone, Debug)]
@@ -29,63 +34,79 @@ pub struct Dit {
 }
 
 impl Dit {
-    /// A row holds the shift, factor and gate of each block's two halves, and then the output's factor and shift.
+    /// A row holds the shift, factor and gate of each block's two halves, and then the output's
+    /// factor and shift.
     pub fn modulations(&self, model: &mut Blueprint, times: &[f32]) -> WeightId {
-        let (scope, width) = (&self.scope, self.width);
-        let embedding = time_embedding(model, &scope.at("time_embed.time_mlp"), width, times);
-        // `ones` says which parts are scales, which become factors.
-        let mut table = |scope: Scope, ones: &[f32]| {
-            let ones = ones
-                .iter()
-                .map(|&one| model.literal(vec![one; width]))
-                .collect::<Vec<_>>();
-            let (outputs, ones) = (ones.len() * width, model.joined(&ones, 0));
-            model.computed(&[times.len(), outputs], |g| {
-                let (embedding, ones) = (g.constant(embedding), g.constant(ones));
-                let parts = linear(g, &scope, embedding, outputs, true);
-                g.add(parts, ones)
-            })
-        };
-        let block = |index| {
-            scope
-                .at("transformer_blocks")
-                .at(index)
-                .at("attn_norm.linear")
-        };
-        let mut tables: Vec<_> = (0..self.depth)
-            .map(|index| table(block(index), &[0.0, 1.0, 0.0, 0.0, 1.0, 0.0]))
-            .collect();
-        tables.push(table(scope.at("norm_out.linear"), &[1.0, 0.0]));
+        let time_mlp = self.scope.at("time_embed.time_mlp");
+        let embedding = time_embedding(model, &time_mlp, self.width, times);
+        let mut tables = Vec::new();
+        for layer in 0..self.depth {
+            let scope = self.block_scope(layer).at("attn_norm.linear");
+            tables.push(self.modulation_table(model, &scope, embedding, &BLOCK_OFFSETS));
+        }
+        let scope = self.scope.at("norm_out.linear");
+        tables.push(self.modulation_table(model, &scope, embedding, &OUTPUT_OFFSETS));
         model.joined(&tables, 1)
     }
 
-    /// The blocks and the output. `modulations` is a row of the table. `view` says what each block's attention sees, and
-    /// where it is cached.
+    /// A linear layer on each time's embedding, plus one of `offsets` for each part of its output.
+    fn modulation_table(
+        &self,
+        model: &mut Blueprint,
+        scope: &Scope,
+        embedding: WeightId,
+        offsets: &[f32],
+    ) -> WeightId {
+        let times = model.shape_of(embedding)[0];
+        let outputs = offsets.len() * self.width;
+        let offsets: Vec<_> = offsets
+            .iter()
+            .map(|&offset| model.literal(vec![offset; self.width]))
+            .collect();
+        let offsets = model.joined(&offsets, 0);
+        model.computed(&[times, outputs], |g| {
+            let embedding = g.constant(embedding);
+            let offsets = g.constant(offsets);
+            let parts = linear(g, scope, embedding, outputs, true);
+            g.add(parts, offsets)
+        })
+    }
+
+    fn block_scope(&self, layer: usize) -> Scope {
+        self.scope.at("transformer_blocks").at(layer)
+    }
+
+    /// The blocks and the output. `modulations` is a row of the table. `view` says what each
+    /// block's attention sees, and where it is cached.
     pub fn apply(
         &self,
         g: &mut Graph,
         [mut x, modulations, angles]: [Value; 3],
         view: impl Fn(usize) -> (AttentionMask, Option<(CacheId, usize)>),
     ) -> Value {
-        let (width, mut parts) = (self.width, 0..);
-        let mut next = |g: &mut Graph| {
-            let start = parts.next().unwrap_or(0) * width;
-            g.slice(modulations, start..start + width)
+        let mut start = 0;
+        let mut next_part = |g: &mut Graph| {
+            start += self.width;
+            g.slice(modulations, start - self.width..start)
         };
         for layer in 0..self.depth {
-            let block = self.scope.at("transformer_blocks").at(layer);
+            let block = self.block_scope(layer);
             for is_attention in [true, false] {
-                let [shift, factor, gate] = [(); 3].map(|()| next(g));
+                let shift = next_part(g);
+                let factor = next_part(g);
+                let gate = next_part(g);
                 let normed = modulate(g, x, factor, shift);
-                let branch = match is_attention {
-                    true => self.attention(g, &block.at("attn"), normed, angles, view(layer)),
-                    false => self.feed_forward(g, &block, normed),
+                let branch = if is_attention {
+                    self.attention(g, &block.at("attn"), normed, angles, view(layer))
+                } else {
+                    self.feed_forward(g, &block, normed)
                 };
                 let gated = g.binary(Binary::Mul, branch, gate);
                 x = g.add(x, gated);
             }
         }
-        let [factor, shift] = [(); 2].map(|()| next(g));
+        let factor = next_part(g);
+        let shift = next_part(g);
         let normed = modulate(g, x, factor, shift);
         linear(g, &self.scope.at("proj_out"), normed, self.outputs, true)
     }
@@ -98,7 +119,8 @@ impl Dit {
         angles: Value,
         (sight, cache): (AttentionMask, Option<(CacheId, usize)>),
     ) -> Value {
-        let (head_size, inner) = (self.head_size, self.heads * self.head_size);
+        let head_size = self.head_size;
+        let inner = self.heads * head_size;
         let projected = stacked_linear(
             g,
             &["to_q", "to_k", "to_v"].map(|name| (scope.at(name), inner)),
@@ -106,7 +128,8 @@ impl Dit {
             true,
         );
         let [q, k, v] = [0, 1, 2].map(|part| g.slice(projected, part * inner..(part + 1) * inner));
-        // The publishers turn the heads before they split them, and so only the first.
+        // The publishers apply the rotary embedding before they split the heads, so only the first
+        // head is rotated.
         let [q, k] = [q, k].map(|heads| {
             g.op(
                 Op::Rope {
@@ -139,22 +162,21 @@ impl Dit {
 fn time_embedding(model: &mut Blueprint, scope: &Scope, width: usize, times: &[f32]) -> WeightId {
     let frequency =
         |index: usize| 1000.0 * 10_000f64.powf(-(index as f64) / (TIME_FREQUENCIES - 1) as f64);
-    let waves = |&time: &f32| {
-        let angles = (0..TIME_FREQUENCIES).map(move |index| f64::from(time) * frequency(index));
-        angles
-            .clone()
-            .map(f64::sin)
-            .chain(angles.map(f64::cos))
-            .map(|wave| wave as f32)
-    };
-    let waves = model.literal(times.iter().flat_map(waves).collect());
+    let mut waves = Vec::new();
+    for &time in times {
+        let angles = (0..TIME_FREQUENCIES).map(|index| f64::from(time) * frequency(index));
+        waves.extend(angles.clone().map(|angle| angle.sin() as f32));
+        waves.extend(angles.map(|angle| angle.cos() as f32));
+    }
+    let waves = model.literal(waves);
     let waves = model.reshaped(waves, &[times.len(), 2 * TIME_FREQUENCIES]);
     model.computed(&[times.len(), width], |g| {
-        let waves = g.constant(waves);
-        [0, 2].into_iter().fold(waves, |x, layer| {
-            let x = linear(g, &scope.at(layer), x, width, true);
-            g.unary(Unary::Silu, x)
-        })
+        let mut x = g.constant(waves);
+        for layer in [0, 2] {
+            x = linear(g, &scope.at(layer), x, width, true);
+            x = g.unary(Unary::Silu, x);
+        }
+        x
     })
 }
 

@@ -4,7 +4,8 @@ use serde::Deserialize;
 
 use crate::{Error, Result, require};
 
-/// Flatten it into the struct for a stack's config. transformers 4 saves `rope_theta`, and 5 `rope_parameters`.
+/// Flatten it into the struct for a stack's config. transformers 4 saves `rope_theta`, and 5
+/// `rope_parameters`.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct RopeConfig {
     rope_theta: Option<f64>,
@@ -19,8 +20,8 @@ struct Parameters {
 }
 
 impl RopeConfig {
-    /// The value for [`Transformer::rope_base`](super::Transformer::rope_base). It fails if the config has none, or if it
-    /// scales the positions.
+    /// The value for [`Transformer::rope_base`](super::Transformer::rope_base). It fails if the
+    /// config has none, or if it scales the positions.
     pub fn base(&self) -> Result<f64> {
         let tables = || self.rope_parameters.iter().chain(&self.rope_scaling);
         let is_unscaled = tables().all(|table| table.factor.is_none_or(|factor| factor == 1.0));

@@ -5,7 +5,8 @@ use crate::blueprint::Cache;
 use crate::op::{Attention, AttentionMask, Op, RopeStyle, Unary};
 use crate::{CacheId, Graph, Scope, Value};
 
-/// A stack's sizes and variant. Its tensors are named as in Hugging Face's Llama, and its width is its input's.
+/// A stack's sizes and variant. Its tensors are named as in Hugging Face's Llama, and its width is
+/// its input's.
 #[derive(Clone, Copy, Debug)]
 pub struct Transformer {
     /// `num_hidden_layers`.
@@ -26,7 +27,7 @@ pub struct Transformer {
     pub sight: AttentionMask,
     /// The query, key and value projections have a bias.
     pub attention_bias: bool,
-    /// So has `o_proj`.
+    /// The output projection, `o_proj`, has a bias.
     pub output_bias: bool,
     /// Each query and key head is normed, by `q_norm` and `k_norm`.
     pub head_norms: bool,
@@ -37,7 +38,8 @@ pub struct Transformer {
 }
 
 impl Transformer {
-    /// A cache that fits it, for [`Blueprint::cache`](crate::Blueprint::cache). See [`Cache::call_local`].
+    /// A cache that fits it, for [`Blueprint::cache`](crate::Blueprint::cache). See
+    /// [`Cache::call_local`].
     pub fn cache(&self, call_local: bool) -> Cache {
         Cache {
             layers: self.layers,
@@ -53,13 +55,13 @@ impl Transformer {
         self.norm(g, &scope.at("norm"), x)
     }
 
-    /// Positions go on from what `cache` holds.
+    /// The layers without the final norm. Positions go on from what `cache` holds.
     pub fn apply_layers(&self, g: &mut Graph, scope: &Scope, x: Value, cache: CacheId) -> Value {
         let angles = angles(g, x, Some(cache), self.head_size, self.rope_base);
         self.apply_layers_at(g, scope, x, cache, angles)
     }
 
-    /// With the rotary angles of each row.
+    /// As [`Self::apply_layers`], with the rotary angles of each row given.
     pub fn apply_layers_at(
         &self,
         g: &mut Graph,
@@ -68,7 +70,8 @@ impl Transformer {
         cache: CacheId,
         angles: Value,
     ) -> Value {
-        // Trained key biases reach the hundreds, and bf16 would round away the part of a key that depends on its token.
+        // Trained key biases reach the hundreds, and bf16 would round away the part of a key that
+        // depends on its token.
         if self.attention_bias && !self.head_norms {
             g.model.hold_in_f32(cache);
         }
@@ -100,14 +103,15 @@ impl Transformer {
         angles: Value,
         cache: (CacheId, usize),
     ) -> Value {
-        let (queries, keys) = (self.heads * self.head_size, self.key_heads * self.head_size);
+        let queries = self.heads * self.head_size;
+        let keys = self.key_heads * self.head_size;
         let parts = [
             (scope.at("q_proj"), queries),
             (scope.at("k_proj"), keys),
             (scope.at("v_proj"), keys),
         ];
         let projected = stacked_linear(g, &parts, x, self.attention_bias);
-        let mut turned = |norm: &str, start: usize, heads: usize| {
+        let mut rotated = |norm: &str, start: usize, heads: usize| {
             let mut part = g.slice(projected, start..start + heads * self.head_size);
             if self.head_norms {
                 part = rms_norm(g, &scope.at(norm), part, self.head_size, self.eps);
@@ -120,10 +124,8 @@ impl Transformer {
                 &[part, angles],
             )
         };
-        let (q, k) = (
-            turned("q_norm", 0, self.heads),
-            turned("k_norm", queries, self.key_heads),
-        );
+        let q = rotated("q_norm", 0, self.heads);
+        let k = rotated("k_norm", queries, self.key_heads);
         let v = g.slice(projected, queries + keys..queries + 2 * keys);
         let scale = (self.head_size as f32).sqrt().recip();
         let attention = Attention {

@@ -21,7 +21,8 @@ use crate::{Blueprint, Error};
 /// Who the error for a panic names.
 const CULPRIT: &str = "the plugin";
 
-/// What a shared library exports. It has its own copy of `tracing`, whose events it forwards to the host.
+/// What a shared library exports. It has its own copy of `tracing`, whose events it forwards to the
+/// host.
 ///
 /// `abi_stable`'s attribute for this would make every plugin depend on that crate by name.
 pub const fn exported_header<M: Model>() -> LibHeader {
@@ -167,7 +168,8 @@ unsafe extern "C" fn extension<M: Model, const FORWARD_LOGS: bool>(
             Message::new(&(), vec![M::custom_op(&op, &inputs)?])
         }
         SEPARATE_VOICES => {
-            // SAFETY: this extension's handle points to a table, which is valid until the extension returns.
+            // SAFETY: this extension's handle points to a table, which is valid until the extension
+            // returns.
             let table = unsafe { *handle.cast::<HostTable>() };
             if FORWARD_LOGS {
                 log::forward_to(table.log);

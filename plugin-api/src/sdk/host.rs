@@ -66,7 +66,8 @@ impl Host {
         self.ask(&Service::ReadText { path: path.into() })
     }
 
-    /// A JSON file of the checkpoint, or `None` if there is none. One that is no `T` is an error that names it.
+    /// A JSON file of the checkpoint, or `None` if there is none. One that is no `T` is an error
+    /// that names it.
     pub fn optional_json<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
         let Some(text) = self.text(path)? else {
             return Ok(None);
@@ -93,8 +94,8 @@ impl Host {
         self.ask(&Service::ListFiles)
     }
 
-    /// Makes another checkpoint appear as a folder of this one: a codec that is published apart. It is a hub id, or a
-    /// folder's path from this checkpoint.
+    /// Makes another checkpoint appear as a folder of this one: a codec that is published apart. It
+    /// is a hub id, or a folder's path from this checkpoint.
     pub fn mount(&self, folder: &str, checkpoint: &str) -> Result<()> {
         self.ask(&Service::Mount {
             folder: folder.into(),
@@ -102,35 +103,39 @@ impl Host {
         })
     }
 
-    /// The shape of each tensor in one of [`Description::weight_files`](crate::Description::weight_files), for sizes
-    /// that no config states.
+    /// The shape of each tensor in one of
+    /// [`Description::weight_files`](crate::Description::weight_files), for sizes that no config
+    /// states.
     pub fn tensors(&self, file: &str) -> Result<BTreeMap<String, Vec<usize>>> {
         self.ask(&Service::ListTensors { file: file.into() })
     }
 
-    /// The plain integers in such a file, if it is a torch pickle. They are named as its tensors are.
+    /// The plain integers in such a file, if it is a torch pickle. They are named as its tensors
+    /// are.
     pub fn integers(&self, file: &str) -> Result<BTreeMap<String, i64>> {
         self.ask(&Service::ListIntegers { file: file.into() })
     }
 
-    /// The nodes that read weights in such a file, which must be an ONNX model. They hold the strides and dilations that
-    /// the tensors do not show.
+    /// The nodes that read weights in such a file, which must be an ONNX model. They hold the
+    /// strides and dilations that the tensors do not show.
     pub fn onnx_nodes(&self, file: &str) -> Result<Vec<OnnxNode>> {
         self.ask(&Service::ListOnnxNodes { file: file.into() })
     }
 
-    /// Byte-level BPE over NFC text, from `tokenizer.json`, or else from `vocab.json`, `merges.txt` and
-    /// `tokenizer_config.json`. They are in `folder`, which is empty for the checkpoint's own.
+    /// Byte-level BPE over NFC text, from `tokenizer.json`, or else from `vocab.json`, `merges.txt`
+    /// and `tokenizer_config.json`. They are in `folder`, which is empty for the checkpoint's own.
     pub fn tokenizer(&self, folder: &str, split_pattern: &str) -> Result<Tokenizer> {
         self.tokenizer_with_markup(folder, split_pattern, &[])
     }
 
-    /// Byte-level BPE, with the normaliser and the splitting that the checkpoint's `tokenizer.json` describes.
+    /// Byte-level BPE, with the normaliser and the splitting that the checkpoint's `tokenizer.json`
+    /// describes.
     pub fn described_tokenizer(&self) -> Result<Tokenizer> {
         self.tokenizer("", "")
     }
 
-    /// Markup is tokens that users may write too. Those that the files lack take the next free ids, in order.
+    /// Markup is tokens that users may write too. Those that the files lack take the next free ids,
+    /// in order.
     pub fn tokenizer_with_markup(
         &self,
         folder: &str,
@@ -150,8 +155,8 @@ impl Host {
     }
 }
 
-/// Byte-level BPE, from [`Host::tokenizer`]. It runs on the calling thread, so encode a long text in
-/// [`Io::blocking`](crate::Io::blocking).
+/// Byte-level BPE, from [`Host::tokenizer`]. It runs on the calling thread, so encode a long text
+/// in [`Io::blocking`](crate::Io::blocking).
 pub struct Tokenizer {
     host: Host,
     id: usize,

@@ -36,11 +36,12 @@ impl CallOptions {
 
 /// A task's way to the host: programs, ports, the stage's cache and workers.
 ///
-/// Await one of its futures at a time, and no other. When a request fails or is cancelled, the host drops the task at
-/// the `await` where it waits.
+/// Await one of its futures at a time, and no other. When a request fails or is cancelled, the host
+/// drops the task at the `await` where it waits.
 pub struct Io(Arc<Mutex<Exchange>>);
 
-/// One sequence's state in this stage: its caches and histories. The host owns it, and frees it after a drop.
+/// One sequence's state in this stage: its caches and histories. The host owns it, and frees it
+/// after a drop.
 pub struct Lane {
     io: Io,
     id: u32,
@@ -138,15 +139,15 @@ impl Io {
             .await
     }
 
-    /// Runs an ONNX file on one of the host's workers. Each input comes with its shape, in the file's order. An
-    /// output's channels are its last axis.
+    /// Runs an ONNX file on one of the host's workers. Each input comes with its shape, in the
+    /// file's order. An output's channels are its last axis.
     pub async fn run(&self, network: NetworkId, inputs: Vec<(Vec<usize>, Rows)>) -> Vec<Rows> {
         let (shapes, rows) = inputs.into_iter().unzip();
         self.ask(TaskYield::Run { network, shapes }, rows).await.1
     }
 
-    /// Offers rows and some lanes' present state to this stage's cache, which drops what was used longest ago. The key
-    /// must name all that they depend on.
+    /// Offers rows and some lanes' present state to this stage's cache, which drops what was used
+    /// longest ago. The key must name all that they depend on.
     pub async fn keep(&self, key: &str, lanes: impl IntoIterator<Item = &Lane>, rows: Vec<Rows>) {
         self.ask(
             TaskYield::Keep {
@@ -158,7 +159,8 @@ impl Io {
         .await;
     }
 
-    /// The rows that were kept, if they still are. The lanes, which must be unused, then go on from the state kept.
+    /// The rows that were kept, if they still are. The lanes, which must be unused, then go on from
+    /// the state kept.
     pub async fn recall(
         &self,
         key: &str,
@@ -167,8 +169,9 @@ impl Io {
         self.look_up(key, lane_ids(lanes), false).await
     }
 
-    /// Recalls, or else runs `make` and keeps what it gives and what it leaves in the lanes. Requests that want the
-    /// same key meanwhile wait for this one, so `make` must not wait for a port.
+    /// Recalls, or else runs `make` and keeps what it gives and what it leaves in the lanes.
+    /// Requests that want the same key meanwhile wait for this one, so `make` must not wait for a
+    /// port.
     pub async fn cached(
         &self,
         key: &str,
@@ -226,8 +229,9 @@ impl Io {
         matches!(answer, TaskResume::Proceed).then_some(rows)
     }
 
-    /// Waits until the stage's `lane_memory` has room for this request to hold so many positions of a large cache,
-    /// over all its lanes. The room is the request's until the task ends, and asking for less changes nothing.
+    /// Waits until the stage's `lane_memory` has room for this request to hold so many positions of
+    /// a large cache, over all its lanes. The room is the request's until the task ends, and asking
+    /// for less changes nothing.
     pub async fn reserve(&self, cache: CacheId, positions: usize) {
         self.ask(TaskYield::Reserve { cache, positions }, vec![])
             .await;
@@ -242,8 +246,8 @@ impl Io {
         self.call_ahead(program, sequences, 0).await
     }
 
-    /// As [`Self::call_each`], where the last `provisional` rows only look ahead: the caches forget them afterwards.
-    /// The program must have no history, and must not be sliceable.
+    /// As [`Self::call_each`], where the last `provisional` rows only look ahead: the caches forget
+    /// them afterwards. The program must have no history, and must not be sliceable.
     pub async fn call_ahead(
         &self,
         program: ProgramId,
@@ -304,8 +308,8 @@ impl Io {
         }
     }
 
-    /// Sends rows to one of this stage's outputs, and waits while the port is full. Rows that do not fit the port's
-    /// kind, or are not finite, end the request.
+    /// Sends rows to one of this stage's outputs, and waits while the port is full. Rows that do
+    /// not fit the port's kind, or are not finite, end the request.
     pub async fn send(&self, port: PortId, rows: Rows) {
         self.ask(TaskYield::Send { port, text: None }, vec![rows])
             .await;
@@ -323,8 +327,8 @@ impl Io {
         .await;
     }
 
-    /// Tells the client how the reply differs from what it asked for, such as that some words are left out. The message
-    /// may quote the client's text, since the host does not log it.
+    /// Tells the client how the reply differs from what it asked for, such as that some words are
+    /// left out. The message may quote the client's text, since the host does not log it.
     pub fn warn(&self, message: impl Into<String>) {
         self.exchange().warnings.push(message.into());
     }

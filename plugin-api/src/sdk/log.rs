@@ -1,5 +1,5 @@
-//! A shared library has its own copy of `tracing`'s globals, so its events would be lost. This hands them to the host,
-//! which logs them inside the span of the request and stage being polled.
+//! A shared library has its own copy of `tracing`'s globals, so its events would be lost. This
+//! hands them to the host, which logs them inside the span of the request and stage being polled.
 
 use std::fmt::Write;
 

@@ -178,7 +178,8 @@ impl NetworkInput {
 
 impl Network {
     /// Adds an ONNX file to a stage. `file` is a key of
-    /// [`Description::weight_files`](crate::Description::weight_files), or a path in the checkpoint.
+    /// [`Description::weight_files`](crate::Description::weight_files), or a path in the
+    /// checkpoint.
     pub fn declare(blueprint: &mut Blueprint, stage: StageId, file: &str) -> Self {
         Self(blueprint.network(stage, file))
     }

@@ -7,8 +7,8 @@ use super::io::Io;
 use crate::protocol::{Step, TaskResume, TaskYield};
 use crate::{Error, Finish, Result, Rows};
 
-/// One request's control loop in one stage. It may await only its [`Io`], one thing at a time: the SDK polls it, and
-/// no future or waker crosses the ABI.
+/// One request's control loop in one stage. It may await only its [`Io`], one thing at a time: the
+/// SDK polls it, and no future or waker crosses the ABI.
 pub type Task = Pin<Box<dyn Future<Output = Result<Finish>> + Send>>;
 
 /// A task that has been opened, with the other end of its [`Io`].

@@ -3,10 +3,11 @@
 mod ends;
 mod long_run;
 
-/// In characters. A longer run is cut at a comma, or else at a space.
+/// The most characters in a sentence. A longer run is cut at a comma, or else at a space.
 const LONGEST: usize = 400;
 
-/// Sentences end at punctuation and at blank lines. `3.14`, `Dr. Li` and hard-wrapped lines stay whole.
+/// Sentences end at punctuation and at blank lines. `3.14`, `Dr. Li` and hard-wrapped lines stay
+/// whole.
 #[derive(Default)]
 pub struct Sentences {
     pending: String,
@@ -19,7 +20,8 @@ impl Sentences {
     /// Gives the sentences that are now complete, without the space around them.
     pub fn push(&mut self, text: &str) -> Vec<String> {
         let mut pending = std::mem::take(&mut self.pending) + text;
-        let (mut rest, mut sentences) = (pending.trim_start(), Vec::new());
+        let mut rest = pending.trim_start();
+        let mut sentences = Vec::new();
         while let Some(length) = self.first_length(rest) {
             sentences.push(rest[..length].trim_end().into());
             rest = rest[length..].trim_start();
@@ -37,7 +39,9 @@ impl Sentences {
 
     /// Gives what is left at the end of the text.
     pub fn finish(&mut self) -> Option<String> {
-        Some(std::mem::take(self).pending.trim_end().to_owned()).filter(|rest| !rest.is_empty())
+        let pending = std::mem::take(self).pending;
+        let last = pending.trim_end();
+        (!last.is_empty()).then(|| last.into())
     }
 
     /// A sentence is known to have ended once the start of the next is seen.
@@ -65,7 +69,8 @@ mod tests {
 
     #[test]
     fn sentences_are_the_same_however_the_text_arrives() {
-        let (clause, run) = ("and so on ".repeat(30) + "it goes,", "字".repeat(LONGEST));
+        let clause = "and so on ".repeat(30) + "it goes,";
+        let run = "字".repeat(LONGEST);
         let texts: &[&[&str]] = &[
             &[
                 "Dr. Li paid 3.14 dollars. ",

@@ -1,4 +1,5 @@
-//! The tokens of a text that may still be arriving. They are those of the whole text, however it is cut.
+//! The tokens of a text that may still be arriving. They are those of the whole text, however it is
+//! cut.
 
 use std::collections::VecDeque;
 
@@ -50,8 +51,8 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    /// Cuts the text into utterances of a few sentences. [`Self::next`] then gives `None` at the end of each one, until
-    /// [`Self::start_next_utterance`] is called.
+    /// Cuts the text into utterances of a few sentences. [`Self::next`] then gives `None` at the
+    /// end of each one, until [`Self::start_next_utterance`] is called.
     pub fn in_utterances(self) -> Self {
         Self {
             utterances: Some(Utterances::default()),
@@ -92,24 +93,27 @@ impl<'a> Tokens<'a> {
                     }
                 }
             }
-            let is_short = settled.len() <= SHORT_TEXT_BYTES;
-            let template = self
-                .template
-                .filter(|_| self.count == 0)
-                .map(|template| Span::Trusted(template.into()));
-            let encode = || {
-                self.tokenizer
-                    .encode(template.into_iter().chain([Span::Text(settled)]).collect())
-            };
-            self.ready = if is_short {
-                encode()
-            } else {
-                self.io.blocking(encode).await
-            }?
-            .into();
+            self.ready = self.encode(settled).await?.into();
             self.count += self.ready.len();
         }
         Ok(self.ready.pop_front())
+    }
+
+    /// The tokens of some text, after those of the template if the text starts an utterance.
+    async fn encode(&self, text: String) -> Result<Vec<i32>> {
+        let is_short = text.len() <= SHORT_TEXT_BYTES;
+        let mut spans = Vec::new();
+        if self.count == 0
+            && let Some(template) = self.template
+        {
+            spans.push(Span::Trusted(template.into()));
+        }
+        spans.push(Span::Text(text));
+        if is_short {
+            self.tokenizer.encode(spans)
+        } else {
+            self.io.blocking(|| self.tokenizer.encode(spans)).await
+        }
     }
 
     /// More of this utterance's text, or `None` at its end.
@@ -138,8 +142,8 @@ impl<'a> Tokens<'a> {
     }
 }
 
-/// The last place that Qwen's split pattern cuts, whatever follows: before a space that ends a word, or before
-/// punctuation that ends a run of letters or digits.
+/// The last place that Qwen's split pattern cuts, whatever follows: before a space that ends a
+/// word, or before punctuation that ends a run of letters or digits.
 fn last_border(text: &str) -> Option<usize> {
     let is_letter = |c: char| {
         c.is_ascii_alphanumeric()
@@ -149,9 +153,12 @@ fn last_border(text: &str) -> Option<usize> {
         ' ' => !before.is_whitespace(),
         _ => is_letter(before) && ",.;:!?，。、；：！？\n".contains(after),
     };
-    let pairs = text.char_indices().rev().zip(text.chars().rev().skip(1));
-    pairs
-        .filter(|&((_, after), before)| is_border(before, after))
-        .map(|((at, _), _)| at)
-        .next()
+    let mut backwards = text.char_indices().rev().peekable();
+    while let Some((offset, after)) = backwards.next() {
+        let &(_, before) = backwards.peek()?;
+        if is_border(before, after) {
+            return Some(offset);
+        }
+    }
+    None
 }

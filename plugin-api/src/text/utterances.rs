@@ -1,16 +1,19 @@
-//! Cuts text that is still being written into utterances of a few sentences. How the text arrives makes no difference.
+//! Cuts text that is still being written into utterances of a few sentences. How the text arrives
+//! makes no difference.
 
 use std::collections::VecDeque;
 
-use super::{Sentences, has_words};
+use super::sentences::Sentences;
+use super::words::has_words;
 
-/// An utterance ends at the first end of a sentence after this many bytes, which are about ten seconds of speech in
-/// any script.
+/// An utterance ends at the first end of a sentence after this many bytes, which are about ten
+/// seconds of speech in any script.
 const SHORTEST_BYTES: usize = 150;
 /// An utterance that has not ended by then ends at the next space or Chinese comma.
 const LONGEST_BYTES: usize = 600;
 
-/// A model that reads one token of text with each frame speeds up over a long utterance, so it needs short ones.
+/// A model that reads one token of text with each frame speeds up over a long utterance, so it
+/// needs short ones.
 #[derive(Default)]
 pub(super) struct Utterances {
     sentences: Sentences,
@@ -69,7 +72,8 @@ impl Utterances {
             self.has_words = false;
             self.is_complete = false;
         }
-        // An utterance ends only after punctuation or a space, so a letter that begins no new one is in this one.
+        // An utterance ends only after punctuation or a space, so a letter that begins no new one
+        // is in this one.
         let is_short = self.decided_bytes + self.undecided.len() < SHORTEST_BYTES;
         if !self.is_complete && (is_short || character.is_alphanumeric()) {
             self.release(self.undecided.len());

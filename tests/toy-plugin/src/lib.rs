@@ -1,5 +1,6 @@
-//! A second family for the tests. It needs no weights, and "speaks" each byte `b` as four samples of `b / 256`.
-//! Some bytes make it misbehave. With the option `chats` it repeats the last message instead.
+//! A second family for the tests. It needs no weights, and "speaks" each byte `b` as four samples
+//! of `b / 256`. Some bytes make it misbehave. With the option `chats` it repeats the last message
+//! instead.
 
 mod reverse;
 

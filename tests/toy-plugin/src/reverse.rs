@@ -1,4 +1,5 @@
-//! A custom op with a CPU function and kernels. It reverses each row, the long way round: through scratch memory.
+//! A custom op with a CPU function and kernels. It reverses each row, the long way round: through
+//! scratch memory.
 
 use plugin_api::blueprint::Traits;
 use plugin_api::kernel::{Kernel, Shader};

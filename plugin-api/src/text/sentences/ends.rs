@@ -1,30 +1,35 @@
 //! Where a sentence ends, in any script.
 
 const CLOSERS: &str = "\"')]*_”’»›」』）】》〉｣\u{fe0f}";
-/// These close a quotation in German, and open one in most other languages.
+/// Marks that close a quotation in German, and open one in most other languages.
 const GERMAN_CLOSERS: &str = "“‘«‹";
 const MOST_CLOSERS: usize = 12;
-/// These end a sentence only before a space.
+/// Marks that end a sentence only before a space.
 const SPACED_ENDS: &str = ".!?…‼⁇⁈⁉";
 const ENDS: &str = "。｡．！？।॥؟۔։።፧፨။។៕།༎᠃᙮᱾\u{37e}";
-/// In characters. Thai and Lao end a sentence with a space alone, but set off names and phrases with one too.
+/// The fewest characters in a Thai or Lao sentence. Thai and Lao end a sentence with a space alone,
+/// but set off names and phrases with one too.
 const SHORTEST_THAI: usize = 40;
 
-/// These never end a sentence.
+/// Abbreviations that never end a sentence.
 const TITLES: &str = "mr mrs ms dr prof st mt jr sr vs e.g i.e cf fig approx capt lt sgt messrs \
     hr fr nr bzw vgl ggf evtl inkl sog z.b d.h u.a sra srta dra ud uds avda ej mme mlle mgr ste \
     ул проф тов гр напр св т.е т.к т.н";
-const BEFORE_NUMBERS: &str = "no nos vol ch chap pp art sec op ca est tel ext jan feb mar apr jun jul aug sep sept oct \
-    nov dec abs abb bd kap pág núm cap env стр рис гл ст кв табл";
-/// Of the words that are long enough to end a sentence in a text without capitals, these are abbreviations.
+/// Abbreviations that do not end a sentence if a number follows.
+const BEFORE_NUMBERS: &str = "no nos vol ch chap pp art sec op ca est tel ext jan feb mar apr jun \
+    jul aug sep sept oct nov dec abs abb bd kap pág núm cap env стр рис гл ст кв табл";
+/// Of the words that are long enough to end a sentence in a text without capitals, these are
+/// abbreviations.
 const LONG_ABBREVIATIONS: &str =
     "dept corp blvd govt univ assn misc incl excl resp tbsp mins secs sept aprox млрд";
-/// And of those that are too short, these are not.
-const SHORT_WORDS: &str = "it me us you him her ok so too yes no up out off now do go be is was are did not one all \
-    day way bad fun lol hi hey bye";
+/// Words that are as short as abbreviations, and can end a sentence in a text without capitals.
+const SHORT_WORDS: &str = "it me us you him her ok so too yes no up out off now do go be is was are \
+    did not one all day way bad fun lol hi hey bye";
+/// German words after which a number with a full stop is an ordinal.
 const BEFORE_ORDINALS: &str = "am im vom zum zur beim der dem den des das die bis seit";
 
-/// Whether a sentence ends with `before`. `None` if that depends on more of `after`, which starts with no space.
+/// Whether a sentence ends with `before`. `None` if that depends on more of `after`, which starts
+/// with no space.
 pub(super) fn is_between(before: &str, after: &str) -> Option<bool> {
     let mut ahead = after.chars();
     let next = ahead.next()?;
@@ -33,18 +38,12 @@ pub(super) fn is_between(before: &str, after: &str) -> Option<bool> {
     if gap.matches('\n').count() > 1 || gap.contains('\u{2029}') {
         return Some(true);
     }
-    let is_closer =
-        |c: char| !c.is_alphanumeric() && (CLOSERS.contains(c) || GERMAN_CLOSERS.contains(c));
-    let closers = words
-        .char_indices()
-        .rev()
-        .take(MOST_CLOSERS)
-        .take_while(|&(_, c)| c.is_whitespace() || is_closer(c));
-    let bare = &words[..closers.last().map_or(words.len(), |(at, _)| at)];
+    let bare = without_closers(words);
     let mut behind = bare.chars().rev();
-    let (Some(last), previous) = (behind.next(), behind.next().unwrap_or(' ')) else {
+    let Some(last) = behind.next() else {
         return Some(false);
     };
+    let previous = behind.next().unwrap_or(' ');
     let is_closed = bare.len() < words.len();
     if is_thai(last) {
         let is_plain_space = !gap.is_empty() && !gap.contains('\n') && !is_closed;
@@ -76,7 +75,8 @@ pub(super) fn is_between(before: &str, after: &str) -> Option<bool> {
         let is_trailing = CLOSERS.contains(next) || SPACED_ENDS.contains(next);
         return Some(needs_no_space && !is_inner_point && !is_quoted_phrase && !is_trailing);
     }
-    // French sets a space before its closing marks. Directly before a word, the same marks open a quotation.
+    // French sets a space before its closing marks. Directly before a word, the same marks open a
+    // quotation.
     if (SPACED_ENDS.contains(next) || ")]”’»›」』）".contains(next))
         && !ahead.next()?.is_alphanumeric()
     {
@@ -90,11 +90,27 @@ pub(super) fn is_between(before: &str, after: &str) -> Option<bool> {
         },
         _ => next,
     };
-    Some(match first.is_lowercase() {
-        _ if needs_no_space => true,
-        true => !is_closed && ends_without_capitals(bare),
-        false => !is_abbreviated(bare, next),
-    })
+    if needs_no_space {
+        return Some(true);
+    }
+    if first.is_lowercase() {
+        return Some(!is_closed && ends_without_capitals(bare));
+    }
+    Some(!is_abbreviated(bare, next))
+}
+
+/// The text without the closing quotes, brackets and spaces at its end.
+fn without_closers(text: &str) -> &str {
+    let is_closer =
+        |c: char| !c.is_alphanumeric() && (CLOSERS.contains(c) || GERMAN_CLOSERS.contains(c));
+    let mut end = text.len();
+    for (offset, c) in text.char_indices().rev().take(MOST_CLOSERS) {
+        if !c.is_whitespace() && !is_closer(c) {
+            break;
+        }
+        end = offset;
+    }
+    &text[..end]
 }
 
 /// A small letter can start a sentence only for a writer who uses no capitals.
@@ -108,7 +124,8 @@ fn ends_without_capitals(text: &str) -> bool {
         && !text.contains(char::is_uppercase)
 }
 
-/// Its last word is a title, an initial, a German ordinal, or the number of an item in a list.
+/// Whether the last word of `text` is a title, an initial, a German ordinal, or the number of an
+/// item in a list.
 fn is_abbreviated(text: &str, next: char) -> bool {
     let Some(text) = text.strip_suffix('.') else {
         return false;

@@ -14,7 +14,8 @@ const LONGEST_NAME: usize = 56;
 
 const API_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/api_files.rs"));
 
-/// The manifest and the ignore file are stored under other names, so that cargo and git do not act on them here.
+/// The manifest and the ignore file are stored under other names, so that cargo and git do not act
+/// on them here.
 const TEMPLATES: &[(&str, &str)] = &[
     (".gitignore", include_str!("../../template/gitignore")),
     ("Cargo.toml", include_str!("../../template/Cargo.toml.in")),
@@ -32,7 +33,8 @@ const TEMPLATES: &[(&str, &str)] = &[
     ("src/synth.rs", include_str!("../../template/src/synth.rs")),
 ];
 
-/// Writes the plugin `name` into `folder`, which must be empty or not yet exist. Gives its library's file name.
+/// Writes the plugin `name` into `folder`, which must be empty or not yet exist. Gives its
+/// library's file name.
 pub fn new_project(name: &str, folder: &Path) -> Result<String> {
     check_name(name)?;
     check_vacant(folder)?;

@@ -1,4 +1,5 @@
-//! The weight file of the template's checkpoint. Its sizes are those of `template/model/config.json`.
+//! The weight file of the template's checkpoint. Its sizes are those of
+//! `template/model/config.json`.
 
 use std::f64::consts::{PI, TAU};
 

@@ -1,7 +1,8 @@
-//! A tone synthesiser with the shape of a speech model: one stage turns text into ids, and another turns ids into audio.
+//! A tone synthesiser with the shape of a speech model: one stage turns text into ids, and another
+//! turns ids into audio.
 //!
-//! The control loops here are written for one request. The host runs the stages side by side, and batches the calls of
-//! all requests.
+//! The control loops here are written for one request. The host runs the stages side by side, and
+//! batches the calls of all requests.
 
 mod melody;
 mod synth;
@@ -60,7 +61,8 @@ impl Model for Tones {
         let config: Config = host.json("config.json")?;
         require!(config.notes >= 2, "config.json: `notes` must be at least 2");
 
-        // The host writes the text port that no stage writes, and reads the audio port that no stage reads.
+        // The host writes the text port that no stage writes, and reads the audio port that no
+        // stage reads.
         let text = Port::text(blueprint, "text");
         let notes = Port::ids(blueprint, "notes", 1);
         let audio = Port::audio(blueprint, "audio");
@@ -69,7 +71,8 @@ impl Model for Tones {
         let synth = synth::declare(blueprint, sound, &config);
 
         blueprint.offer.sample_rate = config.sample_rate;
-        // All that one chunk needs from the last is in the lane. `engine plugin check` tests this claim.
+        // All that one chunk needs from the last is in the lane. `engine plugin check` tests this
+        // claim.
         blueprint.offer.streams_exactly = true;
         Ok(Self {
             config,
@@ -100,7 +103,8 @@ impl Tones {
             request.ignore_eos,
         );
         for note in melody.notes() {
-            // This waits while the port is full. If the client leaves, the host drops the task at an `await`.
+            // This waits while the port is full. If the client leaves, the host drops the task at
+            // an `await`.
             self.notes.send(&io, vec![note]).await;
         }
         Ok(melody.finish())

@@ -1,4 +1,5 @@
-//! From text to notes, in plain Rust. A speech model would tokenize the text here, and sample ids from a transformer.
+//! From text to notes, in plain Rust. A speech model would tokenize the text here, and sample ids
+//! from a transformer.
 
 use plugin_api::{Finish, FinishReason};
 
@@ -11,7 +12,8 @@ pub struct Melody {
 }
 
 impl Melody {
-    /// A frame for each character, up to `max_new_tokens`. With `ignore_eos` the tune repeats until that bound.
+    /// A frame for each character, up to `max_new_tokens`. With `ignore_eos` the tune repeats until
+    /// that bound.
     pub fn new(text: &str, notes: u32, max_new_tokens: Option<usize>, ignore_eos: bool) -> Self {
         let note = |c: char| {
             if c.is_alphanumeric() {

@@ -1,4 +1,5 @@
-//! From the bytes of tokens to text. It holds back half a character, and whatever may yet become a stop string.
+//! From the bytes of tokens to text. It holds back half a character, and whatever may yet become a
+//! stop string.
 
 /// The text of one reply, built token by token.
 pub struct Detokenizer<'a> {
@@ -26,26 +27,29 @@ impl<'a> Detokenizer<'a> {
         self.bytes.extend(token);
         self.ends.push(self.bytes.len());
         let held = &self.bytes[self.given..];
-        let first_place = |fits: fn(&[u8], &[u8]) -> bool| {
-            (0..held.len()).find(|&at| {
-                self.stops
-                    .iter()
-                    .any(|stop| fits(&held[at..], stop.as_bytes()))
-            })
-        };
-        let stop = first_place(|rest, stop| rest.starts_with(stop));
+        let stop = self.find_stop(held, |text, stop| text.starts_with(stop));
         let length = match stop {
-            Some(at) => at,
+            Some(offset) => offset,
             None if is_last => held.len(),
-            None => first_place(|rest, stop| stop.starts_with(rest))
-                .unwrap_or(held.len())
-                .min(whole_characters(held)),
+            None => {
+                let partial_stop = self.find_stop(held, |text, stop| stop.starts_with(text));
+                partial_stop
+                    .unwrap_or(held.len())
+                    .min(whole_characters(held))
+            }
         };
         self.given += length;
-        (
-            String::from_utf8_lossy(&held[..length]).into(),
-            stop.is_some(),
-        )
+        let text = String::from_utf8_lossy(&held[..length]).into();
+        (text, stop.is_some())
+    }
+
+    /// The first offset in `bytes` from which the text `matches` one of the stop strings.
+    fn find_stop(&self, bytes: &[u8], matches: fn(&[u8], &[u8]) -> bool) -> Option<usize> {
+        (0..bytes.len()).find(|&offset| {
+            self.stops
+                .iter()
+                .any(|stop| matches(&bytes[offset..], stop.as_bytes()))
+        })
     }
 
     /// The tokens all of whose bytes have been given out.
@@ -56,12 +60,16 @@ impl<'a> Detokenizer<'a> {
 
 /// The length without a last character that more bytes could complete.
 fn whole_characters(bytes: &[u8]) -> usize {
-    let rest = bytes
-        .utf8_chunks()
-        .last()
-        .map_or(&[][..], |chunk| chunk.invalid());
-    let is_unfinished = std::str::from_utf8(rest).is_err_and(|error| error.error_len().is_none());
-    bytes.len() - if is_unfinished { rest.len() } else { 0 }
+    let Some(last_chunk) = bytes.utf8_chunks().last() else {
+        return 0;
+    };
+    let tail = last_chunk.invalid();
+    let is_unfinished = std::str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
+    if is_unfinished {
+        bytes.len() - tail.len()
+    } else {
+        bytes.len()
+    }
 }
 
 #[cfg(test)]
@@ -78,23 +86,22 @@ mod tests {
                 (0..8)
                     .map(|at| pieces[(Stream::seeded(seed, "tokens").uniform(at) * 7.0) as usize]),
             );
-            let (mut transcript, mut text, mut has_stopped) =
-                (Detokenizer::new(&stops), String::new(), false);
+            let mut detokenizer = Detokenizer::new(&stops);
+            let mut text = String::new();
+            let mut has_stopped = false;
             for (index, token) in tokens.iter().enumerate() {
-                if !has_stopped {
-                    let more;
-                    (more, has_stopped) = transcript.push(token, index == 7);
-                    text += &more;
+                let (more, is_stop) = detokenizer.push(token, index == 7);
+                text += &more;
+                if is_stop {
+                    has_stopped = true;
+                    break;
                 }
             }
             let whole = String::from_utf8_lossy(&tokens.concat()).into_owned();
             let stop = stops.iter().filter_map(|stop| whole.find(stop)).min();
-            assert_eq!(
-                (&*text, has_stopped),
-                (&whole[..stop.unwrap_or(whole.len())], stop.is_some()),
-                "{tokens:?}"
-            );
-            assert!(has_stopped == (transcript.tokens_given() < 8));
+            assert_eq!(text, whole[..stop.unwrap_or(whole.len())], "{tokens:?}");
+            assert_eq!(has_stopped, stop.is_some(), "{tokens:?}");
+            assert_eq!(has_stopped, detokenizer.tokens_given() < 8, "{tokens:?}");
         }
     }
 }
