@@ -164,7 +164,10 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     /// The split pattern of Qwen2 and its successors.
-    pub const QWEN_SPLIT: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+    pub const QWEN_SPLIT: &str = concat!(
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
+        r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    );
 
     /// The spans are one string: merges cross their borders.
     pub fn encode(&self, spans: Vec<Span>) -> Result<Vec<i32>> {

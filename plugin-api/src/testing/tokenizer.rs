@@ -38,8 +38,18 @@ impl Bpe {
         let added: Option<Vec<AddedToken>> =
             serde_json::from_value(added).map_err(Error::failed)?;
         if !split_pattern.is_empty() {
-            let split = json!({"type": "Split", "pattern": {"Regex": split_pattern}, "behavior": "Isolated", "invert": false});
-            let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
+            let split = json!({
+                "type": "Split",
+                "pattern": {"Regex": split_pattern},
+                "behavior": "Isolated",
+                "invert": false,
+            });
+            let bytes = json!({
+                "type": "ByteLevel",
+                "add_prefix_space": false,
+                "trim_offsets": false,
+                "use_regex": false,
+            });
             file["normalizer"] = json!({"type": "NFC"});
             file["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": [split, bytes]});
         }

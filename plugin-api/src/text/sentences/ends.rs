@@ -23,8 +23,8 @@ const BEFORE_NUMBERS: &str = "no nos vol ch chap pp art sec op ca est tel ext ja
 const LONG_ABBREVIATIONS: &str =
     "dept corp blvd govt univ assn misc incl excl resp tbsp mins secs sept aprox млрд";
 /// Words that are as short as abbreviations, and can end a sentence in a text without capitals.
-const SHORT_WORDS: &str = "it me us you him her ok so too yes no up out off now do go be is was are \
-    did not one all day way bad fun lol hi hey bye";
+const SHORT_WORDS: &str = "it me us you him her ok so too yes no up out off now do go be is was \
+    are did not one all day way bad fun lol hi hey bye";
 /// German words after which a number with a full stop is an ordinal.
 const BEFORE_ORDINALS: &str = "am im vom zum zur beim der dem den des das die bis seit";
 
