@@ -1,19 +1,22 @@
-//! Builds a straight-line graph. Mistakes in it are reported by the host at load, so model code needs no `?`.
+//! Builds a straight-line graph. Mistakes in it are reported by the host at load, so model code
+//! needs no `?`.
 
 use std::ops::Range;
 
+use crate::blueprint::{Blueprint, Program, ProgramId, StageId, Traits};
 use crate::kernel::Kernel;
 use crate::op::{
     Axis, Binary, Body, Conv1d, Edge, Extent, Input, Node, Op, Regroup, RowSelection, Subgraph,
     Unary,
 };
 use crate::shape::{Shape, infer};
-use crate::{Blueprint, Kind, Value, WeightFormat, WeightId};
+use crate::weights::{Recipe, WeightFormat, WeightId};
+use crate::{Kind, Value};
 
 /// A graph being built, as [`Blueprint::program`] hands it out.
 ///
-/// Each method adds a node and gives its `[rows, channels]` value, which means nothing in another graph. [`Op`] defines
-/// what each node computes.
+/// Each method adds a node and gives its `[rows, channels]` value, which means nothing in another
+/// graph. [`Op`] defines what each node computes.
 pub struct Graph<'a> {
     /// For declaring weights and state as they are needed.
     pub model: &'a mut Blueprint,
@@ -40,8 +43,9 @@ impl<'a> Graph<'a> {
     /// Any op. The methods below abbreviate the common ones.
     pub fn op(&mut self, op: Op, inputs: &[Value]) -> Value {
         let shapes: Vec<_> = inputs.iter().map(|input| self.shapes[input.0]).collect();
-        self.shapes
-            .push(infer(self.model, &op, &shapes).unwrap_or(Shape::floats(1)));
+        // The host infers the shapes again at load, and reports any mistake with its place.
+        let shape = infer(self.model, &op, &shapes).unwrap_or(Shape::floats(1));
+        self.shapes.push(shape);
         self.nodes.push(Node {
             op,
             inputs: inputs.into(),
@@ -51,7 +55,8 @@ impl<'a> Graph<'a> {
         Value(self.nodes.len() - 1)
     }
 
-    /// The width of a value. That of an ill-formed one reads as 1, and the host reports the mistake at load.
+    /// The width of a value. That of an ill-formed one reads as 1, and the host reports the mistake
+    /// at load.
     pub fn channels(&self, value: Value) -> usize {
         self.shapes[value.0].channels
     }
@@ -79,7 +84,8 @@ impl<'a> Graph<'a> {
         self.op(Op::Constant(weight), &[])
     }
 
-    /// Looks up embeddings. `ids` has a column for each `[entries, width]` table, and the rows found are summed.
+    /// Looks up embeddings. `ids` has a column for each `[entries, width]` table, and the rows
+    /// found are summed.
     pub fn gather(&mut self, tables: &[WeightId], ids: Value) -> Value {
         self.op(
             Op::Gather {
@@ -109,6 +115,11 @@ impl<'a> Graph<'a> {
         self.binary(Binary::Add, a, b)
     }
 
+    /// `scale × x + shift`, for each float.
+    pub fn affine(&mut self, x: Value, scale: f32, shift: f32) -> Value {
+        self.unary(Unary::Affine { scale, shift }, x)
+    }
+
     /// Multiplies each channel by its entry in `weight`.
     pub fn scale(&mut self, x: Value, weight: WeightId) -> Value {
         let factors = self.constant(weight);
@@ -126,7 +137,8 @@ impl<'a> Graph<'a> {
         )
     }
 
-    /// Joins the channels of values of one kind. Any but the first may have one row, which is then repeated.
+    /// Joins the channels of values of one kind. Any but the first may have one row, which is then
+    /// repeated.
     pub fn concat(&mut self, parts: &[Value]) -> Value {
         self.op(Op::Concat, parts)
     }
@@ -143,7 +155,8 @@ impl<'a> Graph<'a> {
         )
     }
 
-    /// Each sequence's last row. In a sliced call only the final slice has one, so what follows runs once.
+    /// Each sequence's last row. In a sliced call only the final slice has one, so what follows
+    /// runs once.
     pub fn last_row(&mut self, x: Value) -> Value {
         self.op(Op::TakeRows(RowSelection::Last), &[x])
     }
@@ -199,7 +212,8 @@ impl<'a> Graph<'a> {
         )
     }
 
-    /// Keeps the matrices of the products that `build` adds in this format or a finer one, whatever the precision.
+    /// Keeps the matrices of the products that `build` adds in this format or a finer one, whatever
+    /// the precision.
     pub fn at_least<T>(&mut self, format: WeightFormat, build: impl FnOnce(&mut Self) -> T) -> T {
         let first = self.nodes.len();
         let built = build(self);
@@ -216,5 +230,52 @@ impl<'a> Graph<'a> {
     pub fn with_kernel(&mut self, value: Value, kernel: Kernel) -> Value {
         self.nodes[value.0].kernel = Some(Box::new(kernel));
         value
+    }
+}
+
+impl Blueprint {
+    /// Adds a program whose inputs and outputs are known only by their order, as in
+    /// [`Description::examples`](crate::Description::examples). For a program that a task calls,
+    /// use [`Program::declare`](crate::Program::declare).
+    pub fn program(
+        &mut self,
+        stage: StageId,
+        name: &str,
+        traits: Traits,
+        build: impl FnOnce(&mut Graph) -> Vec<Value>,
+    ) -> ProgramId {
+        let mut graph = Graph::new(self);
+        let outputs = build(&mut graph);
+        let graph = graph.into_subgraph(outputs);
+        self.add_program(stage, name, traits, graph)
+    }
+
+    pub(crate) fn add_program(
+        &mut self,
+        stage: StageId,
+        name: &str,
+        traits: Traits,
+        graph: Subgraph,
+    ) -> ProgramId {
+        self.programs.push(Program {
+            name: name.into(),
+            stage,
+            traits,
+            graph,
+        });
+        ProgramId(self.programs.len() - 1)
+    }
+
+    /// A weight that `build` computes from others: a codebook, a folded weight norm, a table of
+    /// modulations.
+    pub fn computed(
+        &mut self,
+        shape: &[usize],
+        build: impl FnOnce(&mut Graph) -> Value,
+    ) -> WeightId {
+        let mut graph = Graph::new(self);
+        let output = build(&mut graph);
+        let subgraph = graph.into_subgraph(vec![output]);
+        self.declare(shape.into(), Recipe::Computed(subgraph))
     }
 }

@@ -1,4 +1,5 @@
-//! A small matrix in host memory: what goes into a call, comes out of one, or travels through a port.
+//! A small matrix in host memory: what goes into a call, comes out of one, or travels through a
+//! port.
 
 use std::ops::Range;
 
@@ -59,7 +60,7 @@ impl Rows {
         }
     }
 
-    fn values(&self) -> usize {
+    fn element_count(&self) -> usize {
         match &self.data {
             Data::Floats(values) => values.len(),
             Data::Ids(values) => values.len(),
@@ -68,10 +69,10 @@ impl Rows {
 
     /// The number of rows.
     pub fn len(&self) -> usize {
-        self.values().checked_div(self.channels).unwrap_or(0)
+        self.element_count().checked_div(self.channels).unwrap_or(0)
     }
 
-    /// It has no whole row.
+    /// Whether there is no whole row.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -81,9 +82,9 @@ impl Rows {
         require!(
             self.kind() == kind
                 && self.channels == channels
-                && self.values() == self.len() * channels,
+                && self.element_count() == self.len() * channels,
             "expected rows of {channels} {kind:?}, got {} {:?} in rows of {}",
-            self.values(),
+            self.element_count(),
             self.kind(),
             self.channels
         );
@@ -101,6 +102,22 @@ impl Rows {
     /// All the elements, row after row. It fails for floats.
     pub fn as_ids(&self) -> Result<&[i32]> {
         match &self.data {
+            Data::Ids(values) => Ok(values),
+            Data::Floats(_) => Err(Error::failed("expected ids, got floats")),
+        }
+    }
+
+    /// Takes out all the elements, row after row, without copying them. Fails for ids.
+    pub fn into_floats(self) -> Result<Vec<f32>> {
+        match self.data {
+            Data::Floats(values) => Ok(values),
+            Data::Ids(_) => Err(Error::failed("expected floats, got ids")),
+        }
+    }
+
+    /// Takes out all the elements, row after row, without copying them. Fails for floats.
+    pub fn into_ids(self) -> Result<Vec<i32>> {
+        match self.data {
             Data::Ids(values) => Ok(values),
             Data::Floats(_) => Err(Error::failed("expected ids, got floats")),
         }
