@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use descant_backend::Precision;
-use descant_runtime::Engine;
+use descant_session::Engine;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -14,7 +14,7 @@ use crate::support::*;
 fn cached_bytes(engine: &Engine) -> Vec<usize> {
     engine.models()[0]
         .stats()
-        .map(|(_, stats)| stats.cached_bytes)
+        .map(|(_, stats)| stats.gauges.cached_bytes)
         .collect()
 }
 
@@ -71,7 +71,7 @@ fn eight_clips_at_once_equal_their_solo_runs_and_a_hit_equals_a_miss() {
         assert!(
             engine.models()[0]
                 .stats()
-                .all(|(_, stats)| stats.widest_batch > 1)
+                .all(|(_, stats)| stats.counters.widest_batch > 1)
         );
     }
 }
@@ -137,9 +137,9 @@ fn the_cache_stays_within_its_budget_and_leaves_no_lane_behind() {
     }
     assert!(speak(&engine, &request(0)) == first);
     eventually("only the cache holds pages", || {
-        engine.models()[0]
-            .stats()
-            .all(|(_, stats)| stats.running + stats.lanes == 0 && stats.pages < 20)
+        engine.models()[0].stats().all(|(_, stats)| {
+            stats.gauges.running + stats.gauges.lanes == 0 && stats.gauges.pages < 20
+        })
     });
 }
 

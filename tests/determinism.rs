@@ -77,7 +77,7 @@ fn alone_batched_streamed_sliced_and_on_any_threads_the_bits_are_the_same() {
             assert!(
                 engine.models()[0]
                     .stats()
-                    .all(|(_, stats)| stats.widest_batch > 1),
+                    .all(|(_, stats)| stats.counters.widest_batch > 1),
                 "nothing was batched"
             );
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use descant_config::Deploy;
-use descant_runtime::{Engine, Event};
+use descant_session::Engine;
 use serde_json::{Value, json};
 
 use crate::plugins::{spelt, toy_deployment};
@@ -76,7 +76,7 @@ fn it_speaks_while_it_writes_and_a_client_that_leaves_stops_both() {
     let folder = Folder::empty();
     let engine = Engine::load(
         &Deploy::read(Path::new(&toy_chat(&folder, ""))).unwrap(),
-        &parts(),
+        &registry(),
     )
     .unwrap();
     let request = with(

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use descant_config::Deploy;
-use descant_runtime::Event;
 use serde_json::json;
 
 use crate::plugins::{altered_toy, file_name, spelt, toy_deployment};
@@ -79,11 +78,11 @@ fn streams_finish_on_the_old_weights_which_are_then_freed() {
     let new = old
         .reload(
             &Deploy::parse(Path::new("test.toml"), text).unwrap(),
-            &parts(),
+            &registry(),
         )
         .unwrap();
     assert_eq!(
-        stats(&old, "code2wav").running,
+        stats(&old, "code2wav").gauges.running,
         8,
         "nobody reads them, so they cannot have ended"
     );
@@ -95,7 +94,14 @@ fn streams_finish_on_the_old_weights_which_are_then_freed() {
         assert!([first, stream.collect().unwrap().0].concat() == expected);
     }
     eventually("the old weights are freed", || {
-        new.devices().next().unwrap().backend.weight_bytes() == 0
+        new.schedulers()
+            .devices()
+            .into_iter()
+            .next()
+            .unwrap()
+            .backend
+            .weight_bytes()
+            == 0
     });
 }
 
@@ -183,7 +189,16 @@ fn a_model_on_demand_holds_weights_only_while_it_is_used() {
         "load_on_demand = true\nunload_after_seconds = 1",
         None,
     );
-    let bytes = || engine.devices().next().unwrap().backend.weight_bytes();
+    let bytes = || {
+        engine
+            .schedulers()
+            .devices()
+            .into_iter()
+            .next()
+            .unwrap()
+            .backend
+            .weight_bytes()
+    };
     assert_eq!(bytes(), 0);
     for _ in 0..2 {
         let unread = start(&engine, &request, true);

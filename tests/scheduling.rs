@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Condvar, Mutex};
 
-use descant_runtime::{Engine, Event, Reply};
+use descant_session::Engine;
 use plugin_api::{ErrorKind, FinishReason, Rows};
 use serde_json::{Value, json};
 
@@ -77,7 +77,7 @@ impl Gated {
 #[test]
 fn eight_requests_share_one_talker_step() {
     let gated = Gated::new("stages.talker.max_batch_rows = 1024");
-    let before = stats(&gated.engine, "talker").batches;
+    let before = stats(&gated.engine, "talker").counters.batches;
     let (first, mut replies) = gated.hold(&frames(20), || {
         Vec::from_iter((0..7).map(|_| start(&gated.engine, &frames(20), true)))
     });
@@ -87,9 +87,9 @@ fn eight_requests_share_one_talker_step() {
         [20 * FRAME; 8]
     );
     let talker = stats(&gated.engine, "talker");
-    assert_eq!(talker.widest_batch, 8);
+    assert_eq!(talker.counters.widest_batch, 8);
     assert_eq!(
-        talker.batches - before,
+        talker.counters.batches - before,
         21,
         "160 frames: one step alone, and then all together"
     );
@@ -110,7 +110,7 @@ fn a_long_prefill_is_sliced_and_a_playing_stream_goes_on_beside_it() {
         other
     });
     concurrently([stream, other], |reply| reply.collect().unwrap());
-    assert!(stats(&gated.engine, "talker").longest_batch <= 32);
+    assert!(stats(&gated.engine, "talker").counters.longest_batch <= 32);
     let Gate {
         rows,
         decoded_after,
@@ -194,10 +194,10 @@ fn a_client_that_stops_reading_delays_nobody_and_leaving_frees_its_lanes() {
     // It would take its turn beside this one, were it not held up by its full ports.
     assert_eq!(speak(&engine, &frames(400)).len(), 400 * FRAME);
     eventually("only the stalled request is left", || {
-        stats(&engine, "talker").lanes == 1
+        stats(&engine, "talker").gauges.lanes == 1
     });
     assert!(
-        (1..=12).contains(&stats(&engine, "talker").pages),
+        (1..=12).contains(&stats(&engine, "talker").gauges.pages),
         "it ran on: {:?}",
         stats(&engine, "talker")
     );
@@ -212,9 +212,7 @@ fn requests_beyond_the_limit_wait_in_order_and_beyond_the_queue_are_refused() {
     );
     let (first, mut replies) = gated.hold(&frames(70), || {
         let waiting = Vec::from_iter((0..3).map(|_| start(&gated.engine, &frames(70), false)));
-        let refused = gated.engine.models()[0]
-            .speak(speech(&frames(1), false))
-            .err();
+        let refused = try_start(&gated.engine, &frames(1), false).err();
         (waiting, refused)
     });
     assert_eq!(
@@ -225,7 +223,7 @@ fn requests_beyond_the_limit_wait_in_order_and_beyond_the_queue_are_refused() {
     for reply in [first].into_iter().chain(replies.0) {
         assert_eq!(reply.collect().unwrap().0.len(), 70 * FRAME);
     }
-    assert_eq!(stats(&gated.engine, "talker").widest_batch, 1);
+    assert_eq!(stats(&gated.engine, "talker").counters.widest_batch, 1);
     assert_drains(&gated.engine);
 }
 

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use descant_config::Deploy;
-use descant_runtime::{Engine, Event, Tap};
+use descant_runtime::Tap;
+use descant_session::Engine;
 use plugin_api::Rows;
 use serde_json::{Value, json};
 
@@ -160,17 +161,15 @@ fn the_shipped_voice_chat_speaks_what_it_writes() {
     let Some(_) = smollm2() else { return };
     let mut deploy = Deploy::read(&repository().join("configs/voice-chat.toml")).unwrap();
     deploy.models["chat"].plugin = Some(library());
-    let engine = Engine::load(&deploy, &parts()).unwrap();
+    let engine = Engine::load(&deploy, &registry()).unwrap();
     let steady = json!({"noise_scale": 0, "noise_w": 0});
     let asked = json!({"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 40,
         "temperature": 0, "modalities": ["text", "audio"]});
     let (text, audio, _) = start(&engine, &with(&asked, steady.clone()), true)
         .gather()
         .unwrap();
-    let speaker = engine.model(Some("speech")).unwrap();
-    let (reply, live) = speaker
-        .speak_live(speech(&with(&steady, json!({"input": text})), true))
-        .unwrap();
+    let speaker = engine.model("speech").unwrap();
+    let (reply, live) = start_live(&engine, speaker, &with(&steady, json!({"input": text})));
     drop(live);
     let alone = reply.collect().unwrap().0;
     let seconds = audio.len() / speaker.offer().sample_rate as usize;

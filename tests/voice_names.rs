@@ -148,7 +148,7 @@ fn each_speaker_of_a_long_dialogue_keeps_a_voice_of_their_own() {
         .narrate(&json!({"input": text, "seed": 1, "max_new_tokens": 12, "ignore_eos": true}));
 
     // The encoder hears the samples that the two speakers gave alone, and nothing of the dialogue itself.
-    let stock = descant_runtime::voices::Sample::stock_words(false);
+    let stock = descant_session::voices::stock_sentence(false);
     let alone = Probed::load(checkpoint.path(), "");
     let mut expected = Vec::new();
     for (seed, words) in [(1, "Is it late?"), (2, "It is.")] {

@@ -248,7 +248,7 @@ fn a_writer_that_is_killed_at_any_moment_leaves_a_whole_voice() {
         ])
     };
     let (store, start) = (
-        descant_runtime::voices::Store::new(folder.path().into()),
+        descant_session::voices::Store::new(folder.path().into()),
         std::time::Instant::now(),
     );
     succeeds(&mut add(0));

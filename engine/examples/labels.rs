@@ -13,14 +13,15 @@ use std::sync::{Arc, mpsc};
 use anyhow::Result;
 use clap::Parser;
 use descant_config::Deploy;
-use descant_runtime::{Engine, Parts, Speech};
+use descant_runtime::Registry;
+use descant_session::{Engine, Request};
 use plugin_api::{Data, Rows};
 use serde_json::{Map, Value, json};
 
 // The example uses only some of it.
 #[allow(dead_code)]
-#[path = "../src/parts.rs"]
-mod parts;
+#[path = "../src/registry.rs"]
+mod registry;
 
 #[derive(Parser)]
 struct Arguments {
@@ -40,9 +41,9 @@ fn main() -> Result<()> {
     };
     let engine = Engine::load(
         &Deploy::read(&config)?,
-        &Parts {
+        &Registry {
             tap: Some(Arc::new(tap)),
-            ..parts::parts()
+            ..registry::registry()
         },
     )?;
     // The warm-up has labelled values too.
@@ -55,13 +56,9 @@ fn main() -> Result<()> {
             .and_then(Value::as_str)
             .unwrap_or_default()
             .into();
-        engine.models()[0]
-            .speak(Speech {
-                text,
-                fields,
-                incremental: false,
-            })?
-            .collect()?;
+        let session =
+            pollster::block_on(engine.start(&engine.models()[0], Request::speech(text, fields)?))?;
+        pollster::block_on(session.collect())?;
         let mut by_label = BTreeMap::<String, Vec<Value>>::new();
         for (label, rows) in recorded.try_iter() {
             by_label.entry(label).or_default().extend(json_rows(&rows));

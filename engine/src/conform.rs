@@ -9,7 +9,7 @@ use clap::Args;
 use descant_backend::Precision;
 use descant_config::{Backends, Deploy, Overrides};
 use descant_runtime::selftest::snr;
-use descant_runtime::{Engine, Reply, Speech};
+use descant_session::{Collected, Engine, Session};
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -77,7 +77,10 @@ impl Conform {
                 backend: Some(self.backend.clone()),
                 ..Overrides::default()
             };
-            let engine = Engine::load(&Deploy::default().with(flags)?, &crate::parts::parts())?;
+            let engine = Engine::load(
+                &Deploy::default().with(flags)?,
+                &crate::registry::registry(),
+            )?;
             let start = |Case { request, .. }: &Case| {
                 let fields = request
                     .fields
@@ -93,11 +96,14 @@ impl Conform {
                 let fields = fields
                     .map(|(name, value)| Ok((name, self.with_media(value)?)))
                     .collect::<Result<_>>()?;
-                anyhow::Ok(engine.models()[0].speak(Speech {
-                    text: request.input.clone(),
-                    fields,
-                    incremental: request.stream,
-                })?)
+                let model = &engine.models()[0];
+                let mut parsed = if model.chats() {
+                    descant_session::Request::chat(fields)?
+                } else {
+                    descant_session::Request::speech(request.input.clone(), fields)?
+                };
+                parsed.is_streamed = request.stream;
+                anyhow::Ok(pollster::block_on(engine.start(model, parsed))?)
             };
             let replies: Vec<_> = cases.iter().map(start).collect();
             for (case, reply) in cases.iter().zip(replies) {
@@ -169,8 +175,12 @@ fn name_of(path: &Path) -> String {
         .into()
 }
 
-fn judge(case: &Case, reply: Reply) -> Result<String> {
-    let (text, actual, _) = reply.gather()?;
+fn judge(case: &Case, session: Session) -> Result<String> {
+    let Collected {
+        text,
+        samples: actual,
+        ..
+    } = pollster::block_on(session.collect())?;
     ensure!(
         text == case.text.as_deref().unwrap_or_default(),
         "its text is {text:?}"

@@ -6,9 +6,9 @@ use descant_runtime::Devices;
 
 /// Each device is opened, since one that is present may still lack what it needs.
 pub fn run() -> Result<()> {
-    let (deploy, parts) = (Deploy::default(), crate::parts::parts());
-    let mut devices = Devices::new(&deploy, &parts);
-    for kind in &parts.gpus {
+    let (deploy, registry) = (Deploy::default(), crate::registry::registry());
+    let mut devices = Devices::new(&deploy, &registry);
+    for kind in &registry.gpus {
         let found: Vec<_> = match devices.survey(kind) {
             Ok(all) => all
                 .iter()

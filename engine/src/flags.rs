@@ -8,11 +8,11 @@ use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use descant_backend::Precision;
 use descant_config::{Admission, Backends, Deploy, Overrides, Threads, parse_precision};
-use descant_runtime::voices::{REFERENCE_FIELDS, Store};
-use descant_runtime::{Model, Speech};
-use serde_json::Value;
+use descant_session::Model;
+use descant_session::voices::Store;
+use serde_json::{Map, Value, json};
 
-use crate::parts::{CLONING_MODEL, DEFAULT_MODEL};
+use crate::registry::{CLONING_MODEL, DEFAULT_MODEL};
 
 #[derive(Args, Clone)]
 pub struct Deployment {
@@ -177,52 +177,33 @@ pub fn read_clip(path: &Path) -> Result<Vec<u8>> {
 }
 
 impl FieldFlags {
-    pub fn apply(&self, model: &Model, speech: &mut Speech) -> Result<()> {
+    /// The flags as a request's fields. A name in `--set` that `model` does not know is an error.
+    pub fn to_fields(&self, model: &Model) -> Result<Map<String, Value>> {
+        let known = model.field_names();
         if let Some((name, _)) = self
             .set
             .iter()
-            .find(|(name, _)| model.field_names().all(|known| known != name))
+            .find(|(name, _)| !known.contains(&name.as_str()))
         {
-            bail!(
-                "--set: {}",
-                descant_config::unknown("field", name, model.field_names())
-            );
+            bail!("--set: {}", descant_config::unknown("field", name, known));
         }
-        if self.voice.is_some() || !self.ref_audio.is_empty() {
-            // A benchmark's request starts with a voice of the engine's choosing.
-            speech
-                .fields
-                .retain(|name, _| !REFERENCE_FIELDS.contains(&name.as_str()));
+        let mut fields = Map::new();
+        fields.insert("ref_text".into(), json!(self.ref_text));
+        fields.insert("voice".into(), json!(self.voice));
+        fields.insert("language".into(), json!(self.language));
+        fields.insert("instructions".into(), json!(self.instructions));
+        fields.insert("seed".into(), json!(self.seed));
+        if let [clip] = self.ref_audio.as_slice() {
+            fields.insert("ref_audio".into(), json!(clip));
+        } else if !self.ref_audio.is_empty() {
+            let clips = self
+                .ref_audio
+                .iter()
+                .map(|clip| json!({"audio_path": clip}));
+            fields.insert("references".into(), clips.collect());
         }
-        let texts = [
-            ("ref_text", &self.ref_text),
-            ("voice", &self.voice),
-            ("language", &self.language),
-            ("instructions", &self.instructions),
-        ];
-        speech.fields.extend(
-            texts
-                .into_iter()
-                .filter_map(|(name, text)| Some((name.into(), text.clone()?.into()))),
-        );
-        match &self.ref_audio[..] {
-            [] => {}
-            [clip] => {
-                _ = speech
-                    .fields
-                    .insert("ref_audio".into(), clip.clone().into())
-            }
-            clips => {
-                let clips = clips
-                    .iter()
-                    .map(|clip| serde_json::json!({"audio_path": clip}));
-                speech.fields.insert("references".into(), clips.collect());
-            }
-        }
-        speech
-            .fields
-            .extend(self.seed.map(|seed| ("seed".into(), seed.into())));
-        speech.fields.extend(self.set.clone());
-        Ok(())
+        fields.extend(self.set.clone());
+        fields.retain(|_, value| !value.is_null());
+        Ok(fields)
     }
 }

@@ -5,8 +5,8 @@ mod conform;
 mod devices;
 mod flags;
 mod logs;
-mod parts;
 mod plugin;
+mod registry;
 mod say;
 mod selftest;
 mod serve;
@@ -89,10 +89,10 @@ fn main() -> ExitCode {
             return ExitCode::FAILURE;
         }
         eprintln!("error: {message}");
-        if message.contains("cannot download") && !message.contains(parts::SMALLEST_MODEL) {
+        if message.contains("cannot download") && !message.contains(registry::SMALLEST_MODEL) {
             eprintln!(
                 "  - or hear a voice of 60 MB: engine say --config {} \"Hello.\"",
-                parts::SMALLEST_CONFIG
+                registry::SMALLEST_CONFIG
             );
         }
         ExitCode::FAILURE
@@ -110,7 +110,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Selftest(selftest) => return Ok(selftest.run()?.finish()),
         Command::Conform(conform) => return Ok(conform.run()?.finish()),
         Command::Check(deployment) => {
-            let lines = descant_runtime::check(&deployment.read()?, &parts::parts())?;
+            let lines =
+                descant_session::check_deployment(&deployment.read()?, &registry::registry())?;
             println!("{}\nok", lines.join("\n"));
         }
         Command::Completions { shell } => {

@@ -32,18 +32,22 @@ pub struct Selftest {
 
 impl Selftest {
     pub fn run(self) -> Result<Tally> {
-        let (deploy, parts) = (
+        let (deploy, registry) = (
             self.config
                 .map_or(Ok(Deploy::default()), |path| Deploy::read(&path))?,
-            crate::parts::parts(),
+            crate::registry::registry(),
         );
-        let device = Devices::new(&deploy, &parts)
+        let device = Devices::new(&deploy, &registry)
             .first_that_works(&self.backend, |_, device| Ok(device))?;
-        let mut cases = [selftest::cases(), selftest::plugin_cases(&deploy, &parts)?].concat();
+        let mut cases = [
+            selftest::cases(),
+            descant_runtime::plugin_cases(&deploy, &registry)?,
+        ]
+        .concat();
         cases.retain(|case| case.name.to_lowercase().contains(&self.only.to_lowercase()));
         ensure!(!cases.is_empty(), "no case has {:?} in its name", self.only);
 
-        let oracle = (parts.reference)(deploy.threads());
+        let oracle = (registry.reference)(deploy.threads());
         let trial = Trial {
             backend: &*device.backend,
             oracle: &*oracle,

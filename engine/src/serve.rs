@@ -9,13 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use descant_config::{Deploy, Listen, parse_host};
-use descant_runtime::Engine;
 use descant_server::{Server, Settings};
+use descant_session::Engine;
 use plugin_api::Error;
 
 use crate::flags::Deployment;
 use crate::logs::LogFormat;
-use crate::parts::parts;
+use crate::registry::registry;
 
 /// The waits between attempts to load a lost device's models again, in seconds. After them, only a restart can help.
 const RECOVERY_WAITS: [u64; 5] = [0, 1, 2, 4, 8];
@@ -92,7 +92,7 @@ impl Serve {
         let on_fault = bell.ring.clone();
         let server = Server::start(http, wyoming, settings, move || _ = on_fault.try_send(()))?;
         signals.obey(server.clone(), bell.clone())?;
-        let engine = Arc::new(Engine::load(&deploy, &parts())?);
+        let engine = Arc::new(Engine::load(&deploy, &registry())?);
         server.fill(engine.clone());
         tracing::info!("ready");
         self.supervise(&server, engine, deploy, &bell, &rings)
@@ -120,7 +120,7 @@ impl Serve {
     ) -> Result<()> {
         loop {
             rings.recv()?;
-            if let Some((reason, survivors)) = engine.survivors() {
+            if let Some((reason, survivors)) = engine.without_lost_devices() {
                 tracing::error!("{reason}");
                 server.withdraw();
                 // First, so that the device is closed and its memory is free.
@@ -154,7 +154,7 @@ fn bind(Listen(address): &Listen, flag: &str) -> Result<TcpListener> {
 fn reload(engine: &Engine, deploy: &Deploy) -> Result<Engine, Error> {
     Error::catch("the loader", || {
         engine
-            .reload(deploy, &parts())
+            .reload(deploy, &registry())
             .map_err(|error| Error::failed(format!("{error:#}")))
     })
 }

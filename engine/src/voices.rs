@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use descant_config::Deploy;
-use descant_runtime::voices::{NewVoice, Voices, check_name};
-use descant_runtime::{Engine, Speech};
+use descant_session::voices::{NewVoice, Voices, check_name};
+use descant_session::{Collected, Engine, Request};
 use plugin_api::FinishReason;
 
 use crate::flags::{Deployment, read_clip};
-use crate::parts::{DESIGN_MODEL, parts};
+use crate::registry::{DESIGN_MODEL, registry};
 
 /// About seven seconds, with most of the sounds of English.
 const SAMPLE_TEXT: &str = "When the evening ferry was due, she would put down her book, open the shutters, and just watch the harbour.";
@@ -141,14 +141,10 @@ impl Add {
                     .into_iter()
                     .map(|(name, value)| (name.into(), value))
                     .collect();
-                design(
-                    &deploy,
-                    Speech {
-                        text: transcript.get_or_insert(SAMPLE_TEXT.into()).clone(),
-                        fields,
-                        incremental: false,
-                    },
-                )?
+                let text = transcript.get_or_insert(SAMPLE_TEXT.into()).clone();
+                let mut request = Request::speech(text, fields)?;
+                request.split = descant_session::request::Split::Never;
+                design(&deploy, request)?
             }
         };
         let voices = Voices::new(&deploy);
@@ -178,16 +174,19 @@ impl Add {
 }
 
 /// The sample, as a WAV file.
-fn design(deploy: &Deploy, speech: Speech) -> Result<Vec<u8>> {
-    let engine = Engine::load(deploy, &parts())?;
+fn design(deploy: &Deploy, request: Request) -> Result<Vec<u8>> {
+    let engine = Engine::load(deploy, &registry())?;
     let model = &engine.models()[0];
     ensure!(
         model.offer().designs_voices,
         "{} cannot design a voice; try --model {DESIGN_MODEL}",
         model.name
     );
-    let (samples, finish) = model.speak(speech)?.collect()?;
-    if finish.reason == FinishReason::Length {
+    let session = pollster::block_on(engine.start(model, request))?;
+    let Collected {
+        samples, summary, ..
+    } = pollster::block_on(session.collect())?;
+    if summary.finish.reason == FinishReason::Length {
         tracing::warn!(
             "the sample did not end by itself, so it may not match its transcript; listen, and try another --seed"
         );

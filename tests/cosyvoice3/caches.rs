@@ -1,7 +1,5 @@
 //! Batching, what is computed once, and the bounds on memory.
 
-use descant_runtime::Event;
-
 use super::*;
 
 /// The bytes of one frame in a stream's 20 caches at f32, and of one that has reserved for the clip and ten chunks.
@@ -35,7 +33,7 @@ fn a_reply_has_the_same_bits_alone_or_batched_and_cached_or_not() {
         let batched = concurrently(first.into_iter().chain(others), |reply| {
             reply.collect().unwrap().0
         });
-        assert!(stats(&together, "flow").widest_batch >= 4);
+        assert!(stats(&together, "flow").counters.widest_batch >= 4);
         for (request, batched) in requests.iter().zip(batched.chunks(2)) {
             assert!(batched[0] != batched[1] && batched[0].len() == batched[1].len());
             for _ in ["missed", "cached"] {
@@ -64,7 +62,7 @@ fn the_speech_tokenizer_batches_the_clips_of_different_requests() {
         concurrently(others.into_iter().chain([first]), |reply| {
             reply.collect().unwrap()
         });
-        stats(&engine, "tokenizer").widest_batch > 1
+        stats(&engine, "tokenizer").counters.widest_batch > 1
     });
 }
 
@@ -90,7 +88,7 @@ fn a_stream_solves_each_frame_once_and_a_voices_clip_once_for_all_who_share_it()
 
     let operations = |streams: usize| {
         let engine = load(folder.path(), "", None);
-        let work = || ["tokenizer", "flow"].map(|stage| stats(&engine, stage).operations);
+        let work = || ["tokenizer", "flow"].map(|stage| stats(&engine, stage).counters.operations);
         let before = work();
         concurrently(
             Vec::from_iter((0..streams).map(|_| start(&engine, &request(1), true))),
@@ -120,7 +118,7 @@ fn cached_voices_stay_within_their_budget() {
     );
     let held = [1, 2, 3, 4, 5, 6, 7, 8].map(|seed| {
         stream(&engine, &request(seed));
-        stats(&engine, "flow").cached_bytes
+        stats(&engine, "flow").gauges.cached_bytes
     });
     assert!(
         held[0] < held[1] && held[6] == held[7] && held[7] <= budget,
@@ -150,7 +148,10 @@ fn streams_wait_their_turn_for_lane_memory_and_a_long_text_needs_no_more_than_a_
         let (mut audio, mut peak) = (Vec::new(), (0, 0));
         while let Event::Audio(samples) = reply.wait().unwrap() {
             let flow = stats(&engine, "flow");
-            peak = (flow.reserved_bytes.max(peak.0), flow.lanes.max(peak.1));
+            peak = (
+                flow.gauges.reserved_bytes.max(peak.0),
+                flow.gauges.lanes.max(peak.1),
+            );
             audio.extend(samples);
         }
         assert!(audio == expected);
@@ -189,7 +190,7 @@ fn a_finished_a_failed_and_a_cancelled_request_leave_no_lane() {
         assert!(
             engine.models()[0]
                 .stats()
-                .all(|(_, stats)| stats.pages == 0)
+                .all(|(_, stats)| stats.gauges.pages == 0)
         );
     };
 

@@ -5,7 +5,7 @@ mod conformance;
 mod files;
 mod requests;
 
-use descant_runtime::Engine;
+use descant_session::Engine;
 use serde_json::{Value, json};
 
 use crate::support::*;

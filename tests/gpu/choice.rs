@@ -165,14 +165,16 @@ fn auto_never_takes_a_software_adapter() {
         open: descant_wgpu::open,
     };
     let checkpoint = Folder::checkpoint("tiny-custom");
-    let parts = descant_runtime::Parts {
+    let parts = descant_runtime::Registry {
         gpus: vec![kind],
-        ..parts()
+        ..registry()
     };
     let engine = load_with(checkpoint.path(), "", &parts);
     assert!(
         engine
+            .schedulers()
             .devices()
+            .into_iter()
             .all(|device| !device.backend.describe().contains("software"))
     );
 }

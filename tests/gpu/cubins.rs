@@ -7,7 +7,7 @@ use descant_backend::{Backend, GpuSettings, Resources};
 use descant_cuda::Nvrtc;
 use descant_gpu_core::{BufferOffset, Device, DeviceProperties, Language, Launch, Source};
 use descant_reference::Reference;
-use descant_runtime::Parts;
+use descant_runtime::Registry;
 use descant_runtime::selftest::{self, Trial};
 use plugin_api::{Result, WeightFormat};
 
@@ -134,7 +134,7 @@ fn wide_checkpoint() -> Folder {
 /// Loads a model on a collector without tensor cores, and on one with them.
 fn collect_from_model(checkpoint: &str, settings: &str) {
     for cpu in [collector::<false>, collector::<true>] {
-        load_with(checkpoint, settings, &Parts { cpu, ..parts() });
+        load_with(checkpoint, settings, &Registry { cpu, ..registry() });
     }
 }
 

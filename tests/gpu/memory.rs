@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use descant_runtime::{GpuKind, Parts};
+use descant_runtime::{GpuKind, Registry};
 use descant_wgpu::Wgpu;
 
 use super::*;
@@ -83,14 +83,14 @@ fn weights_and_batches_are_split_to_an_adapters_largest_buffer() {
         device.properties.max_buffer = 64 << 10;
         Ok(Arc::new(descant_gpu_core::Gpu::new(device, resources)) as _)
     };
-    let parts = Parts {
+    let parts = Registry {
         gpus: vec![GpuKind {
             name: "wgpu",
             is_plausible: || true,
             list: descant_wgpu::list,
             open,
         }],
-        ..parts()
+        ..registry()
     };
     let checkpoint = Folder::checkpoint("tiny-custom");
     let engine = load_with(

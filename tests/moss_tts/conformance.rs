@@ -155,8 +155,8 @@ fn requests_share_steps_and_never_hear_each_other_cached_or_not_at_every_precisi
                 "{recipe} at {precision}"
             );
         }
-        assert!(stats(&engine, "talker").widest_batch >= 4);
-        assert!(stats(&engine, "talker").cached_bytes > 0);
+        assert!(stats(&engine, "talker").counters.widest_batch >= 4);
+        assert!(stats(&engine, "talker").gauges.cached_bytes > 0);
         assert_drains(&engine);
     }
 }
@@ -167,7 +167,16 @@ fn four_bits_are_for_the_backbone_alone() {
         let folder = KIT.checkpoint(recipe);
         let [q8, q4] = ["q8", "q4"]
             .map(|precision| load(folder.path(), &format!("precision = '{precision}'"), None));
-        let bytes = |engine: &Engine| engine.devices().next().unwrap().backend.weight_bytes();
+        let bytes = |engine: &Engine| {
+            engine
+                .schedulers()
+                .devices()
+                .into_iter()
+                .next()
+                .unwrap()
+                .backend
+                .weight_bytes()
+        };
         let tensors = read_tensors(folder.join(TALKER).as_ref());
         let in_backbone = tensors.iter().filter(|(name, _)| {
             name.starts_with("language_model.layers") && name.contains("_proj")

@@ -5,7 +5,14 @@ use std::fs;
 use super::*;
 
 fn weight_bytes(engine: &Engine) -> usize {
-    engine.devices().next().unwrap().backend.weight_bytes()
+    engine
+        .schedulers()
+        .devices()
+        .into_iter()
+        .next()
+        .unwrap()
+        .backend
+        .weight_bytes()
 }
 
 /// Moves the checkpoint's codec to a folder of its own.
@@ -29,7 +36,7 @@ fn the_encoder_is_loaded_for_the_first_clip_unless_it_is_preloaded() {
         assert!(speak(&engine, &cloning) == speak(&preloaded, &cloning))
     });
     assert_eq!(weight_bytes(&engine), weight_bytes(&preloaded));
-    assert_eq!(stats(&engine, "encoder").batches, 1);
+    assert_eq!(stats(&engine, "encoder").counters.batches, 1);
 }
 
 #[test]
@@ -66,15 +73,16 @@ fn models_that_name_one_codec_share_one_copy() {
     let decoder_bytes: usize = matrices.map(|(_, tensor)| 4 * tensor.values.len()).sum();
     assert_eq!(weight_bytes(&apart) - weight_bytes(&shared), decoder_bytes);
     let [a, b] = [&apart, &shared].map(|engine| {
-        engine.models()[1]
-            .speak(speech(
-                &with(&request(0), json!({"ambient_sound": "Rain."})),
-                false,
-            ))
-            .unwrap()
-            .collect()
-            .unwrap()
-            .0
+        try_start_on(
+            engine,
+            &engine.models()[1],
+            &with(&request(0), json!({"ambient_sound": "Rain."})),
+            false,
+        )
+        .unwrap()
+        .collect()
+        .unwrap()
+        .0
     });
     assert!(a == b);
 }

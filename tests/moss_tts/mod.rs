@@ -4,7 +4,7 @@ mod conformance;
 mod loading;
 mod requests;
 
-use descant_runtime::Engine;
+use descant_session::Engine;
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -1,7 +1,6 @@
 //! Speakers, turns, live text, and requests that must be refused.
 
-use descant_runtime::Event;
-use descant_runtime::voices::NewVoice;
+use descant_session::voices::NewVoice;
 use plugin_api::{ErrorKind, FinishReason};
 
 use super::*;
@@ -17,9 +16,11 @@ fn live_text_gives_the_audio_of_the_whole_text_however_it_is_cut() {
     assert_eq!(whole["rows"].last().unwrap()[0], 412.0);
     let engine = load(folder.path(), "", None);
     for size in [1, 2, 7] {
-        let (reply, mut live) = engine.models()[0]
-            .speak_live(speech(&with(&request, json!({"input": ""})), true))
-            .unwrap();
+        let (reply, live) = start_live(
+            &engine,
+            &engine.models()[0],
+            &with(&request, json!({"input": ""})),
+        );
         Vec::from_iter(text.chars())
             .chunks(size)
             .for_each(|piece| live.push(piece.iter().collect()));
@@ -31,16 +32,12 @@ fn live_text_gives_the_audio_of_the_whole_text_however_it_is_cut() {
     }
 
     // The speech starts before the text ends, and a text that ends blank is an error.
-    let (mut reply, live) = engine.models()[0]
-        .speak_live(speech(&request, true))
-        .unwrap();
+    let (mut reply, live) = start_live(&engine, &engine.models()[0], &request);
     assert!(
         matches!(reply.wait().unwrap(), Event::Audio(samples) if whole["reply"][0].starts_with(&samples))
     );
     drop((reply, live));
-    let (reply, live) = engine.models()[0]
-        .speak_live(speech(&json!({"input": " "}), true))
-        .unwrap();
+    let (reply, live) = start_live(&engine, &engine.models()[0], &json!({"input": " "}));
     drop(live);
     assert_mentions(&reply.collect().unwrap_err().message, &["`input` is blank"]);
     assert_drains(&engine);
@@ -69,7 +66,7 @@ fn speakers_may_come_as_clips_as_references_or_as_stored_voices() {
             transcript: Some(text.into()),
             ..NewVoice::default()
         };
-        engine.voices.add(voice, engine.models()).unwrap();
+        engine.add_voice(voice).unwrap();
     }
     let bare = with(
         &case.request,
@@ -311,8 +308,7 @@ fn what_cannot_be_used_is_refused_by_its_field() {
             None,
         );
         for (_, fields, field, words) in mistakes {
-            let spoken =
-                engine.models()[0].speak(speech(&with_media(&request(0), fields.clone()), false));
+            let spoken = try_start(&engine, &with_media(&request(0), fields.clone()), false);
             let error = spoken.and_then(|reply| reply.collect()).expect_err(field);
             assert_eq!(
                 error.kind,

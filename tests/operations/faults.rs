@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use descant_config::Deploy;
-use descant_runtime::{Engine, Parts};
+use descant_runtime::Registry;
+use descant_session::Engine;
 use serde_json::json;
 
 use super::held;
@@ -180,9 +181,9 @@ fn a_panic_in_the_scheduler_fails_its_requests_and_counts_as_a_lost_device() {
     static PANICS: AtomicBool = AtomicBool::new(false);
     let checkpoint = Folder::checkpoint("tiny-custom");
     let tap = Arc::new(|_: &str, _| assert!(!PANICS.swap(false, Ordering::Relaxed), "asked to"));
-    let parts = Parts {
+    let parts = Registry {
         tap: Some(tap),
-        ..parts()
+        ..registry()
     };
     let deploy = Deploy::parse(
         "test.toml".as_ref(),
@@ -191,7 +192,7 @@ fn a_panic_in_the_scheduler_fails_its_requests_and_counts_as_a_lost_device() {
     .unwrap();
     let engine = Engine::load(&deploy, &parts).unwrap();
     let expected = speak(&engine, &hello());
-    assert!(engine.survivors().is_none() && !engine.has_failed_scheduler());
+    assert!(engine.without_lost_devices().is_none() && !engine.schedulers().has_failed());
 
     PANICS.store(true, Ordering::Relaxed);
     assert_mentions(
@@ -201,12 +202,12 @@ fn a_panic_in_the_scheduler_fails_its_requests_and_counts_as_a_lost_device() {
             .message,
         &["scheduler panicked"],
     );
-    assert!(engine.has_failed_scheduler() && start(&engine, &hello(), false).collect().is_err());
-    let (reason, survivors) = engine.survivors().unwrap();
+    assert!(engine.schedulers().has_failed() && start(&engine, &hello(), false).collect().is_err());
+    let (reason, survivors) = engine.without_lost_devices().unwrap();
     assert_mentions(&reason, &["cpu is lost", "asked to"]);
     drop(engine);
     let recovered = survivors.reload(&deploy, &parts).unwrap();
-    assert!(!recovered.has_failed_scheduler() && speak(&recovered, &hello()) == expected);
+    assert!(!recovered.schedulers().has_failed() && speak(&recovered, &hello()) == expected);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use descant_audio::playback::Player;
-use descant_runtime::voices::Store;
+use descant_session::voices::Store;
 use plugin_api::random::Stream;
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! VITS as the engine's own graphs. The oracle is the same file on the `onnx` backend.
 
-use descant_runtime::{Engine, Event};
+use descant_session::Engine;
 
 use super::*;
 
@@ -108,7 +108,7 @@ fn a_seed_fixes_the_audio_alone_batched_and_streamed() {
     );
     assert!(concurrently(replies, |reply| reply.collect().unwrap().0) == alone);
     assert!(first.collect().unwrap().0 == alone[0]);
-    assert!(stats(&engine, "vits").widest_batch > 1);
+    assert!(stats(&engine, "vits").counters.widest_batch > 1);
     assert_drains(&engine);
 }
 
@@ -133,9 +133,7 @@ fn live_text_is_spoken_from_its_first_clause() {
     let folder = folder_with(&[LOW]);
     let engine = load(folder.path(), "", None);
     let first_clause = "When the last ferry had left, ";
-    let (mut reply, mut live) = engine.models()[0]
-        .speak_live(speech(&noiseless(first_clause), true))
-        .unwrap();
+    let (mut reply, live) = start_live(&engine, &engine.models()[0], &noiseless(first_clause));
     let Event::Audio(mut heard) = reply.wait().unwrap() else {
         panic!("the clause was not spoken")
     };

@@ -1,6 +1,5 @@
 //! Requests, on a stand-in voice whose samples spell out the inputs that its network was given.
 
-use descant_runtime::Event;
 use serde_json::{Map, Value, json};
 
 use super::{LOW, folder_with};
@@ -166,9 +165,7 @@ fn phonemes_scales_and_speakers_reach_the_network() {
 fn a_sentence_is_spoken_before_the_text_ends() {
     let folder = voice("en", json!({}));
     let engine = load(folder.path(), "", None);
-    let (mut reply, mut live) = engine.models()[0]
-        .speak_live(speech(&json!({"input": "Go. St"}), true))
-        .unwrap();
+    let (mut reply, live) = start_live(&engine, &engine.models()[0], &json!({"input": "Go. St"}));
     assert!(matches!(reply.wait().unwrap(), Event::Audio(samples) if samples == echo("ɡˈəʊ.")));
     live.push("op!".into());
     drop(live);

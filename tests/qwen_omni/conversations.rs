@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use descant_runtime::{Engine, Event, Reply};
+use descant_session::Engine;
 
 use super::*;
 
@@ -104,7 +104,7 @@ fn requests_share_steps_in_every_stage_and_never_hear_each_other() {
     assert!(
         ["thinker", "talker"]
             .iter()
-            .all(|stage| stats(&engine, stage).widest_batch >= 2)
+            .all(|stage| stats(&engine, stage).counters.widest_batch >= 2)
     );
     assert_drains(&engine);
 }
@@ -212,7 +212,7 @@ fn a_users_control_tokens_stay_text() {
 fn text_alone_runs_only_the_thinker_and_its_deployment_reads_nothing_else() {
     let (folder, case) = (checkpoint(), case("text-stop"));
     let engine = load(folder.path(), &format!("precision = 'f32'\n{QUICK}"), None);
-    let others = || ["talker", "token2wav"].map(|stage| stats(&engine, stage).batches);
+    let others = || ["talker", "token2wav"].map(|stage| stats(&engine, stage).counters.batches);
     let before = others();
     assert_eq!(
         (Some(text_of(&engine, &case.request)), others()),
@@ -235,10 +235,11 @@ fn text_alone_runs_only_the_thinker_and_its_deployment_reads_nothing_else() {
         ),
         (case.text, 1)
     );
-    let refusal = engine.models()[0].speak(speech(
+    let refusal = try_start(
+        &engine,
         &with(&case.request, json!({"modalities": ["text", "audio"]})),
         false,
-    ));
+    );
     assert_mentions(
         &refusal.err().unwrap().message,
         &["`modalities`", "no speech"],
@@ -258,7 +259,7 @@ fn the_bound_on_speech_grows_with_the_text() {
     let endless = json!({"modalities": ["text", "audio"], "max_tokens": 100, "ignore_eos": true});
     let _reply = start(&engine, &with(&asking(json!("Go on.")), endless), false);
     eventually("the talker ends", || {
-        codes.load(Ordering::Relaxed) > 0 && stats(&engine, "talker").running == 0
+        codes.load(Ordering::Relaxed) > 0 && stats(&engine, "talker").gauges.running == 0
     });
     // Each token after the first allows 60 codes, which is well beyond the publisher's 4,096.
     let codes = codes.load(Ordering::Relaxed);

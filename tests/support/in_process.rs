@@ -5,61 +5,40 @@ use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex};
 
 use descant_config::Deploy;
-use descant_runtime::{Engine, Parts, Reply, Speech, StageStats, Tap};
-use descant_session::{Event, Narration, Order};
+use descant_runtime::{Registry, StageStats, Tap};
+use descant_session::Engine;
+use descant_session::request::Split;
 use plugin_api::{Data, Rows};
 use serde_json::Value;
 
+use super::reply::{Reply, parse_request, try_start};
+
 // The tests use only some of it.
 #[allow(dead_code)]
-#[path = "../../engine/src/parts.rs"]
+#[path = "../../engine/src/registry.rs"]
 mod binary;
 
 /// The binary's, with no GPU, and out of the user's cache.
-pub fn parts() -> Parts {
-    Parts {
+pub fn registry() -> Registry {
+    Registry {
         gpus: Vec::new(),
         cache_folder: None,
-        ..binary::parts()
+        ..binary::registry()
     }
 }
 
 /// `settings` is TOML that continues the model's table, which is `[models.tts]`.
-pub fn load_with(checkpoint: &str, settings: &str, parts: &Parts) -> Engine {
+pub fn load_with(checkpoint: &str, settings: &str, parts: &Registry) -> Engine {
     let text = format!("[models.tts]\ncheckpoint = {checkpoint:?}\n{settings}");
     Engine::load(&Deploy::parse(Path::new("test.toml"), text).unwrap(), parts).unwrap()
 }
 
 pub fn load(checkpoint: &str, settings: &str, tap: Option<Tap>) -> Engine {
-    load_with(checkpoint, settings, &Parts { tap, ..parts() })
+    load_with(checkpoint, settings, &Registry { tap, ..registry() })
 }
 
-pub fn speech(request: &Value, incremental: bool) -> Speech {
-    let mut fields = request.as_object().unwrap().clone();
-    fields.extend(
-        request["extra_params"]
-            .as_object()
-            .cloned()
-            .unwrap_or_default(),
-    );
-    // As the chat route spells them for the runtime.
-    fields.extend(request["audio"].as_object().cloned().unwrap_or_default());
-    fields.extend(
-        request
-            .get("max_tokens")
-            .map(|limit| ("max_new_tokens".into(), limit.clone())),
-    );
-    Speech {
-        text: request["input"].as_str().unwrap_or_default().into(),
-        fields,
-        incremental,
-    }
-}
-
-pub fn start(engine: &Engine, request: &Value, incremental: bool) -> Reply {
-    engine.models()[0]
-        .speak(speech(request, incremental))
-        .unwrap()
+pub fn start(engine: &Engine, request: &Value, is_streamed: bool) -> Reply {
+    try_start(engine, request, is_streamed).unwrap()
 }
 
 pub fn speak(engine: &Engine, request: &Value) -> Vec<f32> {
@@ -77,12 +56,12 @@ pub fn stats(engine: &Engine, stage: &str) -> StageStats {
 /// Only what is cached may still hold pages.
 pub fn assert_drains(engine: &Engine) {
     let gauges = |stats: StageStats| {
-        stats.waiting
-            + stats.running
-            + stats.lanes
-            + stats.reserved_bytes
-            + if stats.cached_bytes == 0 {
-                stats.pages
+        stats.gauges.waiting
+            + stats.gauges.running
+            + stats.gauges.lanes
+            + stats.gauges.reserved_bytes
+            + if stats.gauges.cached_bytes == 0 {
+                stats.gauges.pages
             } else {
                 0
             }
@@ -160,20 +139,15 @@ impl Probed {
         }
     }
 
-    /// As [`Self::record`], through the narrator, as the server's requests go.
+    /// As [`Self::record`], with the text cut into segments as the server cuts it.
     pub fn narrate(&self, request: &Value) -> Recording {
         self.seen.lock().unwrap().clear();
-        let Speech { text, fields, .. } = speech(request, false);
-        let order = Order {
-            fields,
-            ..Order::default()
-        };
-        let mut narration =
-            Narration::new(&self.engine, &self.engine.models()[0], order, Some(&text)).unwrap();
-        while !matches!(
-            pollster::block_on(narration.next()).unwrap(),
-            Event::Done(_)
-        ) {}
+        let mut request = parse_request(request, false).unwrap();
+        request.split = Split::Auto;
+        Reply::start(&self.engine, &self.engine.models()[0], request)
+            .unwrap()
+            .collect()
+            .unwrap();
         std::mem::take(&mut *self.seen.lock().unwrap())
     }
 

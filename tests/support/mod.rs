@@ -5,6 +5,7 @@ mod fixtures;
 mod gpus;
 mod in_process;
 mod process;
+mod reply;
 mod sockets;
 
 pub use clips::*;
@@ -12,6 +13,7 @@ pub use fixtures::*;
 pub use gpus::*;
 pub use in_process::*;
 pub use process::*;
+pub use reply::*;
 pub use sockets::*;
 
 /// Of `actual` against `expected`, in decibels.

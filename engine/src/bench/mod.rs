@@ -9,13 +9,14 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::Args;
 use descant_cpu::limits::Arithmetic;
-use descant_runtime::{Device, Engine};
+use descant_runtime::Device;
+use descant_session::Engine;
 use round::{Round, StageFigures};
 use serde_json::json;
 use traffic::{Report, Traffic};
 
 use crate::flags::{Deployment, FieldFlags};
-use crate::parts;
+use crate::registry;
 
 #[derive(Args)]
 pub struct Bench {
@@ -71,20 +72,17 @@ fn percentile(mut figures: Vec<f64>, percent: usize) -> f64 {
 impl Bench {
     pub fn run(self) -> Result<()> {
         let (deploy, start) = (self.deployment.read_first(&self.fields)?, Instant::now());
-        let engine = Engine::load(&deploy, &parts::parts())?;
+        let engine = Engine::load(&deploy, &registry::registry())?;
         let (model, load_s) = (&engine.models()[0], start.elapsed().as_secs_f64());
-        let mut speech = model.trial(&self.text, self.frames.get());
-        speech.incremental = !self.whole;
-        self.fields.apply(model, &mut speech)?;
-        let model = &engine.model_for_voice(model, &mut speech.fields)?;
-        // A clip is encoded once, and the rounds time what follows that.
-        if model.offer().cloning.is_some() {
-            let mut first_use = speech.clone();
-            first_use.fields.insert("max_new_tokens".into(), 1.into());
-            model.speak(first_use)?.collect()?;
-        }
+        let mut request =
+            model.trial(&self.text, self.frames.get(), self.fields.to_fields(model)?)?;
+        request.is_streamed = !self.whole;
+        // The rounds time what follows the loading of a voice and the encoding of a clip.
+        let mut first_use = request.clone();
+        first_use.options.max_new_tokens = Some(1);
+        pollster::block_on(async { engine.start(model, first_use).await?.collect().await })?;
         let rounds: Vec<_> = (0..self.rounds.get())
-            .map(|_| Round::run(model, speech.clone()))
+            .map(|_| Round::run(&engine, model, request.clone()))
             .collect::<Result<_>>()?;
         let median =
             |figure: &dyn Fn(&Round) -> f64| percentile(rounds.iter().map(figure).collect(), 50);
@@ -115,7 +113,9 @@ impl Bench {
                 .map(|bytes| bytes as f64 / f64::from(1 << 30))
         };
         let devices: Vec<_> = engine
+            .schedulers()
             .devices()
+            .into_iter()
             .map(|device| (device.backend.describe(), memory(&device)))
             .collect();
         let streams = self
@@ -124,11 +124,11 @@ impl Bench {
             .map(|&count| Traffic::Streams(count.into()));
         let traffic = streams.chain(self.rate.iter().map(|&rate| Traffic::Rate(rate)));
         let traffic: Vec<_> = traffic
-            .map(|traffic| traffic.run(model, &speech, self.requests.into()))
+            .map(|traffic| traffic.run(&engine, model, &request, self.requests.into()))
             .collect::<Result<_>>()?;
         // Read before the machine is measured, which takes memory of its own.
         let peak_gib = peak_memory_gib();
-        let (threads, cpu) = (deploy.threads(), parts::cpu(deploy.threads()));
+        let (threads, cpu) = (deploy.threads(), registry::cpu(deploy.threads()));
         let gb_per_s = cpu.measure_bandwidth()? / 1e9;
         let [gflops, integer_gops] = [Arithmetic::F32, Arithmetic::I16]
             .map(|kind| cpu.measure_peak(kind).map_or(f64::NAN, |peak| peak / 1e9));
@@ -169,7 +169,11 @@ impl Bench {
         println!("RTF          {rtf:.3}");
         println!("first audio  {first_audio_ms:.0} ms");
         // The limits are the CPU's, and say nothing about a GPU.
-        let is_on_cpu = engine.devices().all(|device| !device.is_gpu);
+        let is_on_cpu = engine
+            .schedulers()
+            .devices()
+            .into_iter()
+            .all(|device| !device.is_gpu);
         let share = |figure: f64, limit: f64, of: &str| match is_on_cpu && limit > 0.0 {
             true => format!(" ({:.0}% of {of})", 100.0 * figure / limit),
             false => String::new(),

@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use descant_runtime::{Event, Model, Speech, StageStats};
+use descant_runtime::StageStats;
+use descant_session::{Engine, Event, Model, Request};
 
 use super::percentile;
 
@@ -27,24 +28,26 @@ pub struct StageFigures {
 }
 
 impl Round {
-    pub fn run(model: &Model, speech: Speech) -> Result<Self> {
+    pub fn run(engine: &Engine, model: &Model, request: Request) -> Result<Self> {
         let stats = || model.stats().map(|(_, stats)| stats);
         let busy = || {
             stats()
                 .map(|stats| stats.counters.busy.as_secs_f64())
                 .sum::<f64>()
         };
-        let (before, is_streamed): (Vec<_>, _) = (stats().collect(), speech.incremental);
+        let (before, is_streamed): (Vec<_>, _) = (stats().collect(), request.is_streamed);
         // The seconds of audio and of compute, as each chunk came.
         let (mut progress, mut seconds, start) = (vec![(0.0, busy())], 0.0, Instant::now());
-        let mut reply = model.speak(speech)?;
+        let mut session = pollster::block_on(engine.start(model, request))?;
+        let mut first_audio = None;
         let frames = loop {
-            match reply.wait()? {
-                Event::Audio(audio) => {
-                    seconds += audio.len() as f64 / f64::from(model.offer().sample_rate)
+            match pollster::block_on(session.next())? {
+                Event::Samples(audio) => {
+                    first_audio.get_or_insert(start.elapsed());
+                    seconds += audio.len() as f64 / f64::from(session.sample_rate());
                 }
-                Event::Text(_) => continue,
-                Event::Done(finish) => break finish.output_tokens,
+                Event::Done(summary) => break summary.finish.output_tokens,
+                _ => continue,
             }
             progress.push((seconds, busy()));
         };
@@ -55,9 +58,7 @@ impl Round {
         };
         Ok(Self {
             rtf: start.elapsed().as_secs_f64() / seconds,
-            first_audio_ms: reply
-                .first_audio()
-                .map_or(f64::NAN, |time| time.as_secs_f64() * 1e3),
+            first_audio_ms: first_audio.map_or(f64::NAN, |time| time.as_secs_f64() * 1e3),
             stages: before
                 .iter()
                 .zip(stats())

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use descant_audio::playback::Player;
-use descant_runtime::{Event, Model, Speech};
+use descant_session::{Engine, Event, Model, Request};
 use plugin_api::ErrorKind;
 use plugin_api::random::Stream;
 use serde::Serialize;
@@ -53,18 +53,23 @@ impl Traffic {
     }
 
     /// `requests` is how many arrive at a rate.
-    pub fn run(self, model: &Model, speech: &Speech, requests: usize) -> Result<Report> {
+    pub fn run(
+        self,
+        engine: &Engine,
+        model: &Model,
+        request: &Request,
+        requests: usize,
+    ) -> Result<Report> {
         let (arrivals, start) = (self.arrivals(requests), Instant::now());
         let players = thread::scope(|scope| {
             let mut listeners = Vec::new();
             for (seed, due) in arrivals.iter().map(|&arrival| start + arrival).enumerate() {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
-                let mut speech = speech.clone();
-                speech.fields.insert("seed".into(), seed.into());
-                listeners.push(
-                    thread::Builder::new()
-                        .spawn_scoped(scope, move || listen(model, speech, due))?,
-                );
+                let mut request = request.clone();
+                request.options.seed = Some(seed as i64);
+                listeners.push(thread::Builder::new().spawn_scoped(scope, move || {
+                    pollster::block_on(listen(engine, model, request, due))
+                })?);
             }
             let heard = listeners
                 .into_iter()
@@ -101,16 +106,22 @@ impl Traffic {
 }
 
 /// Times count from when the request was due, so a late start is not hidden.
-fn listen(model: &Model, speech: Speech, due: Instant) -> plugin_api::Result<Player> {
-    let (mut reply, mut player) = (model.speak(speech)?, Player::default());
+async fn listen(
+    engine: &Engine,
+    model: &Model,
+    request: Request,
+    due: Instant,
+) -> plugin_api::Result<Player> {
+    let mut session = engine.start(model, request).await?;
+    let mut player = Player::default();
     loop {
-        match reply.wait()? {
-            Event::Audio(samples) => player.receive(
-                due.elapsed(),
-                Duration::from_secs(samples.len() as u64) / model.offer().sample_rate,
-            ),
-            Event::Text(_) => {}
+        match session.next().await? {
+            Event::Samples(samples) => {
+                let length = Duration::from_secs(samples.len() as u64) / session.sample_rate();
+                player.receive(due.elapsed(), length);
+            }
             Event::Done(_) => return Ok(player),
+            _ => {}
         }
     }
 }

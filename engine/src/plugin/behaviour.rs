@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use descant_runtime::{Model, Reply, Speech};
+use descant_session::{Collected, Engine, Event, Request, Session};
+use pollster::block_on;
 
 use crate::tally::Tally;
 
@@ -22,23 +23,35 @@ struct Heard {
     samples: Vec<f32>,
 }
 
-pub fn check(model: &Model, tally: &mut Tally) {
-    if model.offer().streams_exactly {
-        tally.record("chunked against whole", chunked_against_whole(model));
+/// Checks the engine's first model.
+pub fn check(engine: &Engine, tally: &mut Tally) {
+    if engine.models()[0].offer().streams_exactly {
+        tally.record("chunked against whole", chunked_against_whole(engine));
     } else {
         println!("skip  chunked against whole: its offer does not set `streams_exactly`");
     }
-    tally.record("batched against alone", batched_against_alone(model));
-    tally.record("cancellation", cancellation(model));
+    tally.record("batched against alone", batched_against_alone(engine));
+    tally.record("cancellation", cancellation(engine));
 }
 
-/// They differ in length, so that they leave a batch at different times.
-fn request(model: &Model, index: usize) -> Speech {
-    model.trial(TEXTS[index], FRAMES - 3 * index)
+fn streamed_request(engine: &Engine, text: &str, frames: usize) -> Result<Request> {
+    Ok(engine.models()[0].trial(text, frames, Default::default())?)
 }
 
-fn hear(reply: Reply) -> Result<Heard> {
-    let (text, samples, _) = reply.gather()?;
+/// Starts a whole reply to one of `TEXTS`. The replies differ in length, so that they leave a batch
+/// at different times.
+fn start_whole(engine: &Engine, index: usize) -> Result<Session> {
+    let mut request = streamed_request(engine, TEXTS[index], FRAMES - 3 * index)?;
+    request.is_streamed = false;
+    start(engine, request)
+}
+
+fn start(engine: &Engine, request: Request) -> Result<Session> {
+    Ok(block_on(engine.start(&engine.models()[0], request))?)
+}
+
+fn hear(session: Session) -> Result<Heard> {
+    let Collected { text, samples, .. } = block_on(session.collect())?;
     Ok(Heard { text, samples })
 }
 
@@ -65,28 +78,24 @@ fn compare(expected: &Heard, actual: &Heard) -> Result<String> {
     ))
 }
 
-fn chunked_against_whole(model: &Model) -> Result<String> {
-    let whole = hear(model.speak(Speech {
-        incremental: false,
-        ..request(model, 0)
-    })?)?;
-    compare(&whole, &hear(model.speak(request(model, 0))?)?)
+fn chunked_against_whole(engine: &Engine) -> Result<String> {
+    let whole = hear(start_whole(engine, 0)?)?;
+    let chunked = hear(start(engine, streamed_request(engine, TEXTS[0], FRAMES)?)?)?;
+    compare(&whole, &chunked)
 }
 
-/// Whole replies, since a stream's chunks depend on the clock.
-fn batched_against_alone(model: &Model) -> Result<String> {
-    let start = |index| {
-        model.speak(Speech {
-            incremental: false,
-            ..request(model, index)
-        })
-    };
-    let alone: Vec<_> = (0..TEXTS.len())
-        .map(|index| hear(start(index)?))
+/// It compares whole replies, since a stream's chunks depend on the clock.
+fn batched_against_alone(engine: &Engine) -> Result<String> {
+    let model = &engine.models()[0];
+    let mut alone = Vec::new();
+    for index in 0..TEXTS.len() {
+        alone.push(hear(start_whole(engine, index)?)?);
+    }
+    let together: Vec<_> = (0..TEXTS.len())
+        .map(|index| start_whole(engine, index))
         .collect::<Result<_>>()?;
-    let together: Vec<_> = (0..TEXTS.len()).map(start).collect::<Result<_, _>>()?;
-    for (alone, reply) in alone.iter().zip(together) {
-        compare(alone, &hear(reply)?)?;
+    for (alone, session) in alone.iter().zip(together) {
+        compare(alone, &hear(session)?)?;
     }
     let widest = model
         .stats()
@@ -99,17 +108,18 @@ fn batched_against_alone(model: &Model) -> Result<String> {
     ))
 }
 
-fn cancellation(model: &Model) -> Result<String> {
-    let whole = || {
-        hear(model.speak(Speech {
-            incremental: false,
-            ..request(model, 1)
-        })?)
-    };
+fn cancellation(engine: &Engine) -> Result<String> {
+    let model = &engine.models()[0];
+    let whole = || hear(start_whole(engine, 1)?);
     let before = whole()?;
-    let long = model.trial(&[TEXTS[0]; 8].join(" "), 16 * FRAMES);
-    drop(model.speak(long.clone())?);
-    model.speak(long)?.wait()?;
+
+    // One request is cancelled at once, and one at its first output.
+    let long = streamed_request(engine, &[TEXTS[0]; 8].join(" "), 16 * FRAMES)?;
+    drop(start(engine, long.clone())?);
+    let mut session = start(engine, long)?;
+    while matches!(block_on(session.next())?, Event::Progress) {}
+    drop(session);
+
     let start = Instant::now();
     while let Some((stage, _)) = model.stats().find(|(_, stats)| {
         stats.gauges.requests() + stats.gauges.lanes + stats.gauges.reserved_bytes > 0

@@ -10,7 +10,8 @@ use descant_backend::GpuSettings;
 use descant_config::{Backends, Deploy, ModelConfig};
 use descant_runtime::plugin::{self, Plugin};
 use descant_runtime::selftest::{self, Case, Trial};
-use descant_runtime::{Devices, Engine, Parts};
+use descant_runtime::{Devices, Registry};
+use descant_session::Engine;
 
 use super::behaviour;
 use crate::flags::parse_backends;
@@ -72,7 +73,7 @@ impl Check {
     }
 
     fn run_all(&self) -> Tally {
-        let (mut tally, parts) = (Tally::default(), crate::parts::parts());
+        let (mut tally, registry) = (Tally::default(), crate::registry::registry());
         let plugin = plugin::open(&self.library);
         tally.record(
             "ABI",
@@ -81,12 +82,12 @@ impl Check {
                 .map(|plugin| format!("it is the plugin {}", plugin.description.name)),
         );
         let Ok(plugin) = plugin else { return tally };
-        self.check_custom_ops(&plugin, &parts, &mut tally);
+        self.check_custom_ops(&plugin, &registry, &mut tally);
         let Some(checkpoint) = self.model.clone() else {
             println!("skip  weight table and requests: they need --model");
             return tally;
         };
-        let engine = self.load(&plugin, checkpoint, &parts);
+        let engine = self.load(&plugin, checkpoint, &registry);
         tally.record(
             "weight table",
             engine
@@ -94,12 +95,12 @@ impl Check {
                 .map(|_| "it fits the checkpoint, and the model runs".into()),
         );
         if let Ok(engine) = engine {
-            behaviour::check(&engine.models()[0], &mut tally);
+            behaviour::check(&engine, &mut tally);
         }
         tally
     }
 
-    fn load(&self, plugin: &Plugin, checkpoint: String, parts: &Parts) -> Result<Engine> {
+    fn load(&self, plugin: &Plugin, checkpoint: String, registry: &Registry) -> Result<Engine> {
         let library = Some(self.library.canonicalize()?.to_string_lossy().into());
         let backend = Some(parse_backends("cpu").map_err(anyhow::Error::msg)?);
         let mut deploy = Deploy::default();
@@ -112,10 +113,10 @@ impl Check {
         deploy
             .models
             .insert(plugin.description.name.clone(), config);
-        Engine::load(&deploy, parts)
+        Engine::load(&deploy, registry)
     }
 
-    fn check_custom_ops(&self, plugin: &Plugin, parts: &Parts, tally: &mut Tally) {
+    fn check_custom_ops(&self, plugin: &Plugin, registry: &Registry, tally: &mut Tally) {
         let (cases, deploy) = (
             Vec::<Case>::from_iter(selftest::examples(plugin)),
             Deploy::default(),
@@ -123,10 +124,10 @@ impl Check {
         if cases.is_empty() {
             return println!("skip  custom kernels: its description has no examples");
         }
-        let (mut devices, mut names) = (Devices::new(&deploy, parts), self.backend.clone());
+        let (mut devices, mut names) = (Devices::new(&deploy, registry), self.backend.clone());
         if names.is_empty() {
             names.push("cpu".into());
-            for kind in &parts.gpus {
+            for kind in &registry.gpus {
                 match devices.survey(kind) {
                     Ok(all) => names.extend(
                         all.iter()
@@ -138,7 +139,7 @@ impl Check {
                 }
             }
         }
-        let oracle = (parts.reference)(deploy.threads());
+        let oracle = (registry.reference)(deploy.threads());
         for name in names {
             let wanted = Backends::new(vec![name.clone()]).map_err(anyhow::Error::msg);
             match wanted

@@ -49,9 +49,9 @@ impl PluginCommand {
 }
 
 fn list(deploy: &Deploy) {
-    let parts = crate::parts::parts();
+    let registry = crate::registry::registry();
     let (finder, mut seen) = (
-        Finder::new(&deploy.server.plugin_dirs, &parts.linked_plugins),
+        Finder::new(&deploy.server.plugin_dirs, &registry.linked_plugins),
         HashSet::new(),
     );
     let show = |plugin: Result<Plugin>, remark: &str| match plugin {

@@ -1,8 +1,8 @@
 //! `engine say`.
 
 mod draft;
-mod memo;
 mod output;
+mod segment_cache;
 
 use std::io::{IsTerminal, Read};
 use std::path::PathBuf;
@@ -12,16 +12,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use descant_audio::Format;
-use descant_runtime::{Engine, Speech};
-use descant_session::{Event, Narration, Order, Split, Summary};
+use descant_session::request::Split;
+use descant_session::{Engine, Event, Request, Session, Summary};
 use descant_text::file as text;
 use draft::Draft;
-use memo::FieldType;
 use output::{Destination, Output};
 use plugin_api::FinishReason;
+use segment_cache::SegmentFolder;
 
 use crate::flags::{Deployment, FieldFlags};
-use crate::parts::parts;
+use crate::registry::registry;
 
 #[derive(Args)]
 pub struct Say {
@@ -59,50 +59,40 @@ impl Say {
         let subtitles = self.subtitles.as_ref().map(|path| {
             let subtitler = path
                 .extension()
-                .and_then(|name| descant_session::subtitler(name.to_str()?));
+                .and_then(|name| descant_text::subtitler(name.to_str()?));
             let subtitler = subtitler.context("--subtitles must name a .srt or .vtt file")?;
             Draft::open(path).map(|draft| (draft, subtitler))
         });
         let mut subtitles = subtitles.transpose()?;
         let deploy = self.deployment.clone().read_first(&self.fields)?;
-        let mut engine = Engine::load(&deploy, &parts())?;
-        let (model, mut speech) = (&engine.models()[0].clone(), Speech::default());
+        let mut engine = Engine::load(&deploy, &registry())?;
+        let model = &engine.models()[0].clone();
         // Another of the file's models may be able to keep a designed voice from one segment to the next.
         if model.offer().designs_voices
-            && (text.len() > model.longest_utterance || subtitles.is_some() || text.contains('['))
+            && (text.len() > model.longest_utterance() || subtitles.is_some() || text.contains('['))
             && let Some(all) = self.deployment.clone().read_around(&model.name)?
         {
-            engine = engine.reload(&all, &parts())?;
+            engine = engine.reload(&all, &registry())?;
         }
-        self.fields.apply(model, &mut speech)?;
-        speech
-            .fields
-            .extend(self.speed.map(|speed| ("speed".into(), speed.into())));
-        let split = if subtitles.is_some() {
-            Split::Sentence
-        } else {
-            Split::Auto
-        };
-        let mut narration = Narration::new(
-            &engine,
-            model,
-            Order {
-                fields: speech.fields,
-                is_streamed: false,
-                split,
-            },
-            Some(&text),
-        )?;
+        let mut fields = self.fields.to_fields(model)?;
+        if let Some(speed) = self.speed {
+            fields.insert("speed".into(), speed.into());
+        }
+        let mut request = Request::speech(text, fields)?;
+        if subtitles.is_some() {
+            request.split = Split::Sentence;
+        }
+        let mut session = Session::new(pollster::block_on(engine.prepare(model, request))?)?;
 
-        let can_resume = destination.is_file() && narration.segments_left() > 1;
-        let takes = can_resume.then(|| Arc::new(FieldType::beside(&self.output, &deploy)));
-        takes
+        let can_resume = destination.is_file() && session.segments_left() > 1;
+        let cache = can_resume.then(|| Arc::new(SegmentFolder::beside(&self.output, &deploy)));
+        cache
             .iter()
-            .for_each(|takes| narration.remember_in(takes.clone()));
-        let mut output = destination.start(narration.rate, self.sample_rate)?;
+            .for_each(|cache| session.set_segment_cache(cache.clone()));
+        let mut output = destination.start(session.sample_rate(), self.sample_rate)?;
         let (summary, seconds) =
-            speak(&mut narration, &mut output).map_err(|error| match &takes {
-                Some(takes) if takes.count() > 0 => {
+            speak(&mut session, &mut output).map_err(|error| match &cache {
+                Some(cache) if cache.count() > 0 => {
                     anyhow!("{error:#}\nWhat is done is kept: run it again to go on.")
                 }
                 _ => error,
@@ -118,7 +108,7 @@ impl Say {
         for warning in summary.warnings.messages() {
             eprintln!("warning: {}", warning.replace(char::is_control, " "));
         }
-        takes.iter().for_each(|takes| takes.remove());
+        cache.iter().for_each(|cache| cache.remove());
         let cut = if summary.finish.reason == FinishReason::Length {
             ", stopped by the length limit"
         } else {
@@ -164,8 +154,8 @@ fn parse_format(name: &str) -> Result<Format, String> {
 }
 
 /// Gives the audio's length too.
-fn speak(narration: &mut Narration, output: &mut Output) -> Result<(Summary, f64)> {
-    let (total, mut seconds, mut shown) = (narration.segments_left(), 0.0, None::<Instant>);
+fn speak(session: &mut Session, output: &mut Output) -> Result<(Summary, f64)> {
+    let (total, mut seconds, mut shown) = (session.segments_left(), 0.0, None::<Instant>);
     let is_terminal = std::io::stderr().is_terminal();
     // A log gets fewer lines, and none for a short text.
     let (pause, end) = if is_terminal {
@@ -174,20 +164,20 @@ fn speak(narration: &mut Narration, output: &mut Output) -> Result<(Summary, f64
         (Duration::from_secs(10), '\n')
     };
     loop {
-        let event = pollster::block_on(narration.next())?;
-        let shows = is_terminal || total > 1 && matches!(event, Event::End);
+        let event = pollster::block_on(session.next())?;
+        let shows = is_terminal || total > 1 && matches!(event, Event::SegmentEnd);
         match event {
-            Event::Audio(samples) => output
+            Event::Samples(samples) => output
                 .write(&samples)
-                .map(|()| seconds += samples.len() as f64 / f64::from(narration.rate))?,
+                .map(|()| seconds += samples.len() as f64 / f64::from(session.sample_rate()))?,
             Event::Done(summary) => return Ok((summary, seconds)),
-            Event::Begin(_) | Event::End | Event::Progress => {}
+            _ => {}
         }
         if shows && shown.is_none_or(|at| at.elapsed() >= pause) {
-            let done = total - narration.segments_left();
+            let done = total - session.segments_left();
             eprint!(
                 "{}%: {done} of {total} segments, {seconds:.0} s{end}",
-                100 * done / total
+                100 * done / total.max(1)
             );
             shown = Some(Instant::now());
         }

@@ -79,3 +79,14 @@ impl PageTable {
         self.pages[position / PAGE_POSITIONS - self.dropped]
     }
 }
+
+/// The error of a sequence that looks up an id which its table does not have. It is the only
+/// `Invalid` error that a backend gives, so the host can blame a client that sent the ids.
+pub fn id_outside_table(message: impl Into<String>) -> plugin_api::Error {
+    plugin_api::Error {
+        kind: plugin_api::ErrorKind::Invalid {
+            field: "ids".into(),
+        },
+        message: message.into(),
+    }
+}

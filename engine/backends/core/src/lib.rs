@@ -23,7 +23,7 @@ mod weights;
 pub mod work;
 
 pub use backend::{Backend, DeviceInfo, Functions, GpuSettings, NoDevice, Resources, Setup};
-pub use executor::{Executor, PAGE_POSITIONS, PageCopy, PageTable, Sequence};
+pub use executor::{Executor, PAGE_POSITIONS, PageCopy, PageTable, Sequence, id_outside_table};
 pub use extents::Extents;
 pub use precision::Precision;
 pub use program::{Custom, Program};

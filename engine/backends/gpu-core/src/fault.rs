@@ -11,7 +11,7 @@ pub(crate) struct Fault {
 
 pub(crate) const FAULTS: [Fault; 3] = [
     Fault {
-        code: 1,
+        code: ID_OUTSIDE_TABLE,
         name: "ID_OUTSIDE_TABLE",
         message: "an id is outside its table",
     },
@@ -27,12 +27,17 @@ pub(crate) const FAULTS: [Fault; 3] = [
     },
 ];
 
+const ID_OUTSIDE_TABLE: i32 = 1;
+
 /// Turns the code that the kernels left for a sequence into that sequence's error.
 pub(crate) fn check(code: i32) -> Result<()> {
     if code == 0 {
         return Ok(());
     }
     match FAULTS.iter().find(|fault| fault.code == code) {
+        Some(fault) if code == ID_OUTSIDE_TABLE => {
+            Err(descant_backend::id_outside_table(fault.message))
+        }
         Some(fault) => Err(Error::failed(fault.message)),
         None => Err(Error::failed("a kernel failed")),
     }

@@ -50,7 +50,7 @@ impl Executor for ReferenceExecutor {
                 lane: self.lanes.entry(sequence.lane).or_default(),
             };
             let outputs = interpreter.run(&self.programs[program], sequence);
-            results.push(outputs.map_err(Error::failed));
+            results.push(outputs.map_err(sequence_error));
         }
         results
     }
@@ -63,5 +63,15 @@ impl Executor for ReferenceExecutor {
 
     fn clear_lane(&mut self, lane: usize) {
         self.lanes.remove(&lane);
+    }
+}
+
+fn sequence_error(error: Box<dyn std::error::Error>) -> Error {
+    match error.downcast_ref() {
+        Some(&candle_core::Error::InvalidIndex { index, size, .. }) => {
+            let id = index as i64;
+            descant_backend::id_outside_table(format!("id {id} is outside a table of {size} rows"))
+        }
+        _ => Error::failed(error),
     }
 }

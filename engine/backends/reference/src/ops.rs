@@ -1,7 +1,7 @@
 //! The stateless ops, on `[rows, channels]` tensors. Ids are `i64`. [`plugin_api::op::Op`] defines
 //! each op.
 
-use candle_core::{DType, Device, Result, Tensor, bail};
+use candle_core::{DType, Device, Result, Tensor};
 use plugin_api::op::{
     Axis, Binary, Conv1d, Edge, Norm, Reduction, Regroup, RopeStyle, RowSelection, Unary,
 };
@@ -19,7 +19,11 @@ pub(crate) fn gather(tables: &[&Tensor], ids: &Tensor) -> Result<Tensor> {
             }
             let entries = table.dim(0)?;
             if !(0..entries as i64).contains(&id) {
-                bail!("id {id} is outside a table of {entries} rows");
+                return Err(candle_core::Error::InvalidIndex {
+                    op: "gather",
+                    index: id as usize,
+                    size: entries,
+                });
             }
             sum = (sum + table.get(id as usize)?)?;
         }

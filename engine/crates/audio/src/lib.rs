@@ -15,6 +15,6 @@ mod stretch;
 #[cfg(test)]
 mod test_signals;
 
-pub use encode::{Encoder, Ending, Format, pcm16, wav_file};
+pub use encode::{Encoder, Ending, Format, pcm16, round_to_16_bits, wav_file};
 pub use pitch::median_pitch;
 pub use stretch::Stretcher;

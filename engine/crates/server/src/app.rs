@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
-use axum::http::StatusCode;
 use descant_session::Engine;
 use descant_session::pool::SHORT_JOBS;
 use tokio::runtime::Handle;

@@ -6,7 +6,8 @@ use descant_audio::playback::Player;
 use descant_runtime::AUDIBLE_GAP;
 use futures_util::future::join_all;
 use plugin_api::describe::Cloning;
-use plugin_api::{ErrorKind, Result};
+use plugin_api::{ErrorKind, Fields, Result};
+use serde_json::{Map, Value as Json};
 
 use crate::model::Model;
 use crate::prepare::Prepared;
@@ -22,21 +23,24 @@ const MAX_STREAMS: usize = 256;
 
 impl Model {
     /// A streamed request for exactly `frames` frames, with whatever else the model needs to speak.
-    pub fn trial(&self, text: &str, frames: usize) -> Result<Request> {
+    /// The request's `fields` win over those of the trial.
+    pub fn trial(&self, text: &str, frames: usize, fields: Map<String, Json>) -> Result<Request> {
         let offer = self.offer();
-        let mut request = Request::speech(text.into(), offer.trial_fields.0.clone())?;
+        let mut request = Request::speech(text.into(), Fields(fields).or(&offer.trial_fields).0)?;
+        let has_voice = request.voice.name.is_some() || request.voice.brings_a_voice();
         if let Some(cloning) = &offer.cloning
             && !cloning.is_optional
+            && !has_voice
         {
             request.voice = cheapest_voice(cloning);
         }
         if self.chats() {
             request.input = Input::Chat(Conversation::from_question(text, self.speaks()));
-            request.options.max_audio_tokens = Some(frames);
+            request.options.max_audio_tokens.get_or_insert(frames);
         }
-        request.options.max_new_tokens = Some(frames);
-        request.options.ignore_eos = Some(true);
-        request.options.seed = Some(0);
+        request.options.max_new_tokens.get_or_insert(frames);
+        request.options.ignore_eos.get_or_insert(true);
+        request.options.seed.get_or_insert(0);
         request.is_streamed = true;
         request.split = Split::Never;
         Ok(request)
@@ -55,7 +59,7 @@ fn cheapest_voice(cloning: &Cloning) -> VoiceRequest {
 }
 
 async fn start_trial(model: &Model, text: &str, frames: usize) -> Result<Session> {
-    Session::new(Prepared::new(model.clone(), model.trial(text, frames)?).await?)
+    Session::new(Prepared::new(model.clone(), model.trial(text, frames, Map::new())?).await?)
 }
 
 /// Has the model speak once, so that its faults show at the start. This blocks.

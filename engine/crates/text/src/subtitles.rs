@@ -109,3 +109,12 @@ fn starts_srt_markup(first: char, after: &str) -> bool {
         _ => false,
     }
 }
+
+/// The function that writes subtitles in the format with this name or file extension.
+pub fn subtitler(name: &str) -> Option<fn(&[Cue]) -> String> {
+    match name.to_lowercase().as_str() {
+        "srt" => Some(srt),
+        "vtt" | "webvtt" => Some(web_vtt),
+        _ => None,
+    }
+}

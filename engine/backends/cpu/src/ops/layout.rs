@@ -51,10 +51,10 @@ pub(crate) fn gather<'a>(
             if id == NO_ROW {
                 continue;
             }
-            require!(
-                usize::try_from(id).is_ok_and(|id| id < rows),
-                "id {id} is outside a table of {rows} rows"
-            );
+            if !usize::try_from(id).is_ok_and(|id| id < rows) {
+                let message = format!("id {id} is outside a table of {rows} rows");
+                return Err(descant_backend::id_outside_table(message));
+            }
             table.read(id as usize * width, &mut row);
             math::add_assign(out, &row);
         }

@@ -15,7 +15,7 @@ mod wav;
 pub use codec::Ending;
 use codec::{Codec, Delivery, Error};
 pub use format::Format;
-pub use pcm::pcm16;
+pub use pcm::{pcm16, round_to_16_bits};
 pub use wav::wav_file;
 
 use crate::resample::StreamResampler;

@@ -15,6 +15,13 @@ pub fn pcm16(samples: &[f32]) -> Vec<u8> {
         .collect()
 }
 
+/// Gives each sample the value that it has after a round trip through [`pcm16`].
+pub fn round_to_16_bits(samples: &mut [f32]) {
+    for sample in samples {
+        *sample = f32::from(to_i16(*sample)) / 32768.0;
+    }
+}
+
 pub struct Pcm;
 
 impl Codec for Pcm {

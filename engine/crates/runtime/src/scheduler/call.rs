@@ -73,10 +73,7 @@ impl Call {
 
     /// The caches are to forget each sequence's last `rows`.
     pub fn looking_ahead(self, rows: usize) -> Result<Self> {
-        require!(
-            rows == 0 || !self.program.traits.sliceable,
-            "a sliceable program cannot look ahead"
-        );
+        self.program.check_look_ahead(rows)?;
         Ok(Self {
             provisional: rows,
             ..self

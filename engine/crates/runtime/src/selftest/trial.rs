@@ -92,8 +92,14 @@ impl Trial<'_> {
     /// The backend's runner, the inputs, and the oracle's answer.
     fn prepare(&self, case: &Case, precision: Precision) -> Result<(Runner, Vec<Rows>, Vec<f32>)> {
         let declared = &case.model.programs[case.program];
-        let program =
-            std::sync::Arc::new(Program::new(&case.model, &declared.graph, declared.traits)?);
+        let program = {
+            let sliceable = declared.traits.sliceable && case.calls != Calls::Whole;
+            let traits = plugin_api::blueprint::Traits {
+                sliceable,
+                ..declared.traits
+            };
+            std::sync::Arc::new(Program::new(&case.model, &declared.graph, traits)?)
+        };
         let [(_, input)] = program.inputs[..] else {
             return Err(Error::failed("an example takes one input"));
         };

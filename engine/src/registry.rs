@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use descant_cpu::{Cpu, Isa};
 use descant_reference::Reference;
-use descant_runtime::{GpuKind, Parts};
+use descant_runtime::{GpuKind, Registry};
 use plugin_api::linked_table;
 
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice";
@@ -17,8 +17,8 @@ pub fn cpu(threads: usize) -> Cpu {
     Cpu::new(threads, Isa::detect())
 }
 
-pub fn parts() -> Parts {
-    Parts {
+pub fn registry() -> Registry {
+    Registry {
         cpu: |threads| Arc::new(cpu(threads)),
         reference: |_| Arc::new(Reference),
         gpus: vec![

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use descant_audio::{Encoder, Format};
 use descant_config::{Deploy, ModelConfig};
 use descant_runtime::Warnings;
-use descant_session::{Memo, Spoken};
+use descant_session::{CachedSegment, SegmentCache};
 use plugin_api::{Error, Finish, Result};
 use sha2::{Digest, Sha256};
 
@@ -19,27 +19,27 @@ const UNFINISHED: &str = ".unfinished-";
 /// FLAC must state a rate. Nothing reads it, since the samples are only stored.
 const NOMINAL_RATE: u32 = 24_000;
 
-pub struct FieldType {
+pub struct SegmentFolder {
     folder: PathBuf,
     /// What else the audio depends on.
     models: String,
 }
 
-impl FieldType {
+impl SegmentFolder {
     pub fn beside(output: &Path, deploy: &Deploy) -> Self {
         let models = deploy.models.values().map(audible_settings);
-        let takes = Self {
+        let cache = Self {
             folder: output.with_added_extension("partial"),
             models: models.collect(),
         };
-        if takes.count() > 0 {
+        if cache.count() > 0 {
             eprintln!(
                 "resuming: {} has {} segments",
-                takes.folder.display(),
-                takes.count()
+                cache.folder.display(),
+                cache.count()
             );
         }
-        takes
+        cache
     }
 
     fn files(&self) -> impl Iterator<Item = PathBuf> {
@@ -80,7 +80,7 @@ impl FieldType {
     }
 }
 
-/// The settings that change a model's audio. The narrator's key adds the files that the model was loaded from.
+/// The settings that change a model's audio. The session's key adds the files that the model was loaded from.
 fn audible_settings(model: &ModelConfig) -> String {
     let ModelConfig {
         checkpoint,
@@ -102,9 +102,9 @@ fn audible_settings(model: &ModelConfig) -> String {
     )
 }
 
-impl Memo for FieldType {
+impl SegmentCache for SegmentFolder {
     /// A damaged file is spoken again.
-    fn get(&self, key: &str) -> Option<Spoken> {
+    fn get(&self, key: &str) -> Option<CachedSegment> {
         let file = fs::read(self.path(key)).ok()?;
         let (head, flac) = file.split_at(file.iter().position(|&byte| byte == b'\n')? + 1);
         let (finish, count, warnings): (Finish, usize, Warnings) =
@@ -117,27 +117,23 @@ impl Memo for FieldType {
                 .ok()?
                 .samples
         };
-        (samples.len() == count).then_some(Spoken {
+        (samples.len() == count).then_some(CachedSegment {
             samples,
             finish,
             warnings,
         })
     }
 
-    fn put(
-        &self,
-        key: &str,
-        samples: &mut [f32],
-        finish: Finish,
-        warnings: &Warnings,
-    ) -> Result<()> {
+    fn put(&self, key: &str, segment: &mut CachedSegment) -> Result<()> {
+        let CachedSegment {
+            samples,
+            finish,
+            warnings,
+        } = segment;
         let flac = Encoder::file(Format::Flac, NOMINAL_RATE, None)
             .and_then(|encoder| encoder.whole(samples));
         let flac = flac.map_err(Error::failed)?;
-        let pcm = descant_audio::pcm16(samples);
-        for (sample, &pair) in samples.iter_mut().zip(pcm.as_chunks().0) {
-            *sample = f32::from(i16::from_le_bytes(pair)) / 32768.0;
-        }
+        descant_audio::round_to_16_bits(samples);
         let write = || -> io::Result<()> {
             fs::create_dir_all(&self.folder)?;
             let mut file = tempfile::Builder::new()
@@ -146,7 +142,7 @@ impl Memo for FieldType {
             writeln!(
                 file,
                 "{}",
-                serde_json::to_string(&(finish, samples.len(), warnings))?
+                serde_json::to_string(&(&*finish, samples.len(), &*warnings))?
             )?;
             file.write_all(&flac)?;
             file.as_file().sync_all()?;
