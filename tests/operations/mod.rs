@@ -1,5 +1,6 @@
 //! The server in production: its guards, its limits, its faults, and long runs under load.
 
+mod fairness;
 mod faults;
 mod limits;
 mod monitoring;

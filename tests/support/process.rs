@@ -309,6 +309,12 @@ impl Server {
     }
 
     #[cfg(target_os = "linux")]
+    pub fn thread_count(&self) -> usize {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id()));
+        threads.unwrap().count()
+    }
+
+    #[cfg(target_os = "linux")]
     pub fn mapped_files(&self) -> String {
         std::fs::read_to_string(format!("/proc/{}/maps", self.child.id())).unwrap()
     }

@@ -26,6 +26,8 @@ const NOT_FINITE: u8 = b'?';
 const WRONG_WIDTH: u8 = b'%';
 /// The task waits at this byte, and goes on once the file that the field `gate` names exists.
 const WAIT: u8 = b'|';
+/// A text that has this byte holds a worker until the file that the field `gate` names exists.
+const HOLD_WORKER: u8 = b'^';
 
 /// The first request in a process that has this byte stops there, as at a length limit. So does
 /// every request that has it twice in a row.
@@ -137,6 +139,13 @@ impl Model for Toy {
     }
 }
 
+fn hold_worker(gate: &Path) {
+    tracing::info!("holding a worker");
+    while !gate.exists() {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
 async fn wait_for_gate(request: &Request, io: &Io) {
     while request
         .fields
@@ -173,6 +182,10 @@ fn has_flaw(name: &str) -> bool {
 impl Speaker {
     async fn spell(self: Arc<Self>, request: Request, io: Io) -> Result<Finish> {
         let text = self.text.receive_all(&io).await?;
+        if text.as_bytes().contains(&HOLD_WORKER) {
+            let gate = request.fields.text("gate").unwrap_or_default().to_owned();
+            io.blocking(move || hold_worker(Path::new(&gate))).await;
+        }
         let thread = io.blocking(|| std::thread::current().id()).await;
         tracing::info!(
             on_a_worker = thread != std::thread::current().id(),
