@@ -1,51 +1,95 @@
-//! Changes JSON one value at a time. Changing its bytes seldom gets past the syntax.
+//! Mutates JSON one value at a time, since mutating its bytes seldom gets past the parser.
 
 use plugin_api::random::Stream;
 use serde_json::Value;
 
-/// `None` if the bytes are not JSON.
+/// The largest values of `u64`, `i64`, `u32` and `i32`.
+const INTEGER_LIMITS: [u64; 4] = [u64::MAX, i64::MAX as u64, u32::MAX as u64, i32::MAX as u64];
+
+/// Changes one value, which `seed` chooses. `None` if the bytes are not JSON.
 pub fn mutate(bytes: &[u8], seed: u32) -> Option<Vec<u8>> {
     let mut root: Value = serde_json::from_slice(bytes).ok()?;
-    let stream = Stream::named(&seed.to_string());
-    let mut draws = (0..).map(|index| stream.uniform(index));
-    let mut below = |limit: usize| (draws.next().unwrap() * limit as f32) as usize;
+    let mut random = Random::new(seed);
 
-    let mut places = Vec::new();
-    list(&root, String::new(), "", &mut places);
-    let (pointer, key) = &places[below(places.len())];
-    let alike: Vec<_> = places.iter().filter(|(_, other)| other == key).collect();
-    let other = root.pointer(&alike[below(alike.len())].0)?.clone();
-    let value = root.pointer_mut(pointer)?;
-    match (&mut *value, below(5)) {
-        (Value::Number(_) | Value::Null, 0 | 1) => *value = below(9).into(),
-        (Value::Number(_), 2) => *value = (1u64 << below(64)).into(),
-        (Value::Number(_), 3) => *value = (u64::MAX >> [0, 1, 32, 33][below(4)]).into(),
+    let mut locations = Vec::new();
+    list_locations(&root, String::new(), "", &mut locations);
+    let target = random.choose(&locations);
+    // A value from under a key of the same name is likely to have the right type.
+    let similar: Vec<&Location> = locations
+        .iter()
+        .filter(|location| location.key == target.key)
+        .collect();
+    let replacement = root.pointer(&random.choose(&similar).pointer)?.clone();
+
+    let value = root.pointer_mut(&target.pointer)?;
+    match (&mut *value, random.below(5)) {
+        (Value::Number(_) | Value::Null, 0 | 1) => *value = random.below(9).into(),
+        (Value::Number(_), 2) => *value = (1u64 << random.below(64)).into(),
+        (Value::Number(_), 3) => *value = (*random.choose(&INTEGER_LIMITS)).into(),
         (Value::Bool(flag), _) => *flag = !*flag,
-        (Value::Array(items), 0 | 1) if !items.is_empty() => _ = items.remove(below(items.len())),
-        (Value::Array(items), 2 | 3) if !items.is_empty() => {
-            items.push(items[below(items.len())].clone())
+        (Value::Array(items), 0 | 1) if !items.is_empty() => {
+            items.remove(random.below(items.len()));
         }
-        _ => *value = other,
+        (Value::Array(items), 2 | 3) if !items.is_empty() => {
+            let copy = random.choose(items).clone();
+            items.push(copy);
+        }
+        _ => *value = replacement,
     }
     serde_json::to_vec(&root).ok()
 }
 
-/// Each value's pointer, and the nearest key above it.
-fn list(value: &Value, pointer: String, key: &str, places: &mut Vec<(String, String)>) {
+/// Where one value is in a document.
+struct Location {
+    /// The value's JSON pointer.
+    pointer: String,
+    /// The nearest key above the value, with `[]` for each array in between.
+    key: String,
+}
+
+/// Appends the locations of `value` and of everything inside it.
+fn list_locations(value: &Value, pointer: String, key: &str, locations: &mut Vec<Location>) {
     match value {
         Value::Array(items) => {
-            let key = format!("{key}[]");
-            items
-                .iter()
-                .enumerate()
-                .for_each(|(at, item)| list(item, format!("{pointer}/{at}"), &key, places));
+            let item_key = format!("{key}[]");
+            for (index, item) in items.iter().enumerate() {
+                list_locations(item, format!("{pointer}/{index}"), &item_key, locations);
+            }
         }
         Value::Object(fields) => {
-            fields
-                .iter()
-                .for_each(|(key, field)| list(field, format!("{pointer}/{key}"), key, places));
+            for (name, field) in fields {
+                list_locations(field, format!("{pointer}/{name}"), name, locations);
+            }
         }
         _ => {}
     }
-    places.push((pointer, key.into()));
+    locations.push(Location {
+        pointer,
+        key: key.into(),
+    });
+}
+
+/// Random choices that depend only on a seed.
+struct Random {
+    stream: Stream,
+    draws: usize,
+}
+
+impl Random {
+    fn new(seed: u32) -> Self {
+        Self {
+            stream: Stream::named(&seed.to_string()),
+            draws: 0,
+        }
+    }
+
+    fn below(&mut self, limit: usize) -> usize {
+        let uniform = self.stream.uniform(self.draws);
+        self.draws += 1;
+        (uniform * limit as f32) as usize
+    }
+
+    fn choose<'a, T>(&mut self, items: &'a [T]) -> &'a T {
+        &items[self.below(items.len())]
+    }
 }

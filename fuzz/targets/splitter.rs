@@ -1,10 +1,15 @@
-//! All that reads a text in pieces. The first byte picks the granularity, and the second the size of the pieces.
+//! Fuzzes everything that reads a text in chunks, where the result must not depend on the chunks.
+//!
+//! The input's first byte picks the granularity, its second byte picks the size of the chunks, and
+//! the other bytes are the text.
 #![no_main]
 
 use std::sync::LazyLock;
 
-use descant_text::Granularity::{Clause, Passage, Sentence, Whole};
 use descant_text::{Granularity, Lexicon, Markup, Piece, Rewriter, Segmenter, unwrap_lines};
+
+const MAX_CHUNK_CHARS: u8 = 16;
+const SOFT_HYPHEN: char = '\u{ad}';
 
 static LEXICON: LazyLock<Lexicon> = LazyLock::new(|| {
     let entries = [
@@ -19,47 +24,67 @@ static LEXICON: LazyLock<Lexicon> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let [choice, size, bytes @ ..] = input else {
+    let [granularity_byte, size_byte, bytes @ ..] = input else {
         return;
     };
-    let granularity =
-        [Whole, Passage(usize::from(*choice)), Sentence, Clause][usize::from(choice % 4)];
+    let granularity = pick_granularity(*granularity_byte);
+    let chunk_chars = usize::from(size_byte % MAX_CHUNK_CHARS) + 1;
     let text = String::from_utf8_lossy(bytes);
-    let chars: Vec<_> = text.chars().collect();
-    let pieces: Vec<_> = chars
-        .chunks(usize::from(size % 16) + 1)
-        .map(String::from_iter)
-        .collect();
+    let chars: Vec<char> = text.chars().collect();
+    let chunks: Vec<String> = chars.chunks(chunk_chars).map(String::from_iter).collect();
     let whole = [text.to_string()];
 
-    let segments = cut(granularity, &whole);
-    assert_eq!(cut(granularity, &pieces), segments);
+    let segments = segment(granularity, &whole);
+    assert_eq!(segment(granularity, &chunks), segments);
     assert_keeps_words(&text, &segments.join(" "));
     assert_keeps_words(&text, &unwrap_lines(&text));
 
-    if let Some(read) = marked_up(&whole) {
-        assert_eq!(marked_up(&pieces), Some(read));
+    if let Some(pieces) = parse_markup(&whole) {
+        assert_eq!(parse_markup(&chunks), Some(pieces));
     }
 
-    let mut rewriter = Rewriter::new(LEXICON.clone());
-    let rewritten: String = pieces.iter().map(|piece| rewriter.push(piece)).collect();
-    assert_eq!(rewritten + &rewriter.finish(), LEXICON.rewrite(&text));
+    assert_eq!(rewrite(&chunks), LEXICON.rewrite(&text));
 });
 
-fn cut(granularity: Granularity, pieces: &[String]) -> Vec<String> {
-    let mut cutter = Segmenter::new(granularity);
-    let segments: Vec<_> = pieces.iter().flat_map(|piece| cutter.push(piece)).collect();
-    [segments, cutter.finish()].concat()
+fn pick_granularity(byte: u8) -> Granularity {
+    match byte % 4 {
+        0 => Granularity::Whole,
+        1 => Granularity::Passage(usize::from(byte)),
+        2 => Granularity::Sentence,
+        _ => Granularity::Clause,
+    }
 }
 
-/// `None` if a tag is refused.
-fn marked_up(pieces: &[String]) -> Option<Vec<Piece>> {
-    let (mut markup, mut joined) = (Markup::default(), Vec::new());
-    let read: Vec<_> = pieces
-        .iter()
-        .map(|piece| markup.push(piece).ok())
-        .collect::<Option<_>>()?;
-    for piece in read.into_iter().flatten().chain(markup.finish()) {
+fn segment(granularity: Granularity, chunks: &[String]) -> Vec<String> {
+    let mut segmenter = Segmenter::new(granularity);
+    let mut segments = Vec::new();
+    for chunk in chunks {
+        segments.extend(segmenter.push(chunk));
+    }
+    segments.extend(segmenter.finish());
+    segments
+}
+
+fn rewrite(chunks: &[String]) -> String {
+    let mut rewriter = Rewriter::new(LEXICON.clone());
+    let mut rewritten = String::new();
+    for chunk in chunks {
+        rewritten += &rewriter.push(chunk);
+    }
+    rewritten + &rewriter.finish()
+}
+
+/// Parses the tags in a text, and joins neighbouring pieces of text. `None` if a tag is refused.
+fn parse_markup(chunks: &[String]) -> Option<Vec<Piece>> {
+    let mut markup = Markup::default();
+    let mut pieces = Vec::new();
+    for chunk in chunks {
+        pieces.extend(markup.push(chunk).ok()?);
+    }
+    pieces.extend(markup.finish());
+
+    let mut joined = Vec::new();
+    for piece in pieces {
         match (joined.last_mut(), piece) {
             (Some(Piece::Text(text)), Piece::Text(more)) => *text += &more,
             (_, piece) => joined.push(piece),
@@ -68,26 +93,28 @@ fn marked_up(pieces: &[String]) -> Option<Vec<Piece>> {
     Some(joined)
 }
 
-/// Every letter stays, in order, and no two words become one.
+/// Asserts that every letter stays, in order, and that no two words become one.
 fn assert_keeps_words(before: &str, after: &str) {
     // A speaker's tag, such as `[S1]`, may be repeated or dropped.
-    let has_tags = before.contains("[S");
-    let may_be_tag = |c: char| has_tags && (c == 'S' || c.is_ascii_digit());
-    let letters = |text: &str| {
-        String::from_iter(
-            text.chars()
-                .filter(|&c| c.is_alphanumeric() && !may_be_tag(c)),
-        )
+    let has_speaker_tags = before.contains("[S");
+    let must_stay = |c: &char| {
+        let may_be_in_tag = has_speaker_tags && (*c == 'S' || c.is_ascii_digit());
+        c.is_alphanumeric() && !may_be_in_tag
     };
-    assert_eq!(letters(after), letters(before));
-    let words = |text: &str| {
-        text.split(|c: char| !c.is_ascii_alphabetic())
-            .filter(|word| !word.is_empty())
-            .count()
-    };
-    let has_soft_hyphens = before.contains('\u{ad}');
-    assert!(
-        has_tags || has_soft_hyphens || words(after) >= words(before),
-        "{before:?} became {after:?}"
-    );
+    let letters_before: String = before.chars().filter(must_stay).collect();
+    let letters_after: String = after.chars().filter(must_stay).collect();
+    assert_eq!(letters_after, letters_before);
+
+    if !has_speaker_tags && !before.contains(SOFT_HYPHEN) {
+        assert!(
+            count_words(after) >= count_words(before),
+            "{before:?} became {after:?}"
+        );
+    }
+}
+
+fn count_words(text: &str) -> usize {
+    text.split(|c: char| !c.is_ascii_alphabetic())
+        .filter(|word| !word.is_empty())
+        .count()
 }

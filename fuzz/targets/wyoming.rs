@@ -1,36 +1,45 @@
-//! Wyoming frames. The first byte sets the limit on a frame, and the second the size of the pieces that arrive.
+//! Fuzzes the decoder of Wyoming frames.
+//!
+//! The input's first byte sets the size limit on a frame, its second byte sets the size of the
+//! chunks that arrive, and the other bytes are the stream.
 #![no_main]
 
-// By path, so that the server is not built.
+// This module is included by path, so that the server is not built.
 #[path = "../../engine/crates/server/src/wyoming_frames/mod.rs"]
 mod wyoming_frames;
 
 use wyoming_frames::{Decoder, Frame};
 
+const MAX_CHUNK_BYTES: u8 = 16;
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let [limit, piece, bytes @ ..] = input else {
+    let [limit_byte, size_byte, stream @ ..] = input else {
         return;
     };
-    let limit = 4 * usize::from(*limit);
-    let results = decode(limit, [bytes]);
-    assert_eq!(
-        decode(limit, bytes.chunks(usize::from(*piece % 16) + 1)),
-        results
-    );
+    let limit = 4 * usize::from(*limit_byte);
+    let chunk_bytes = usize::from(size_byte % MAX_CHUNK_BYTES) + 1;
+
+    let results = decode(limit, [stream]);
+    assert_eq!(decode(limit, stream.chunks(chunk_bytes)), results);
+
     for frame in results.into_iter().flatten() {
         assert!(frame.payload.len() <= limit);
-        assert_eq!(decode(usize::MAX, [&frame.to_bytes()[..]]), [Ok(frame)]);
+        let encoded = frame.to_bytes();
+        assert_eq!(decode(usize::MAX, [&encoded[..]]), [Ok(frame)]);
     }
 });
 
 fn decode<'a>(
     limit: usize,
-    pieces: impl IntoIterator<Item = &'a [u8]>,
+    chunks: impl IntoIterator<Item = &'a [u8]>,
 ) -> Vec<Result<Frame, String>> {
-    let (mut decoder, mut results) = (Decoder::new(limit), Vec::new());
-    for piece in pieces {
-        decoder.push(piece);
-        results.extend(std::iter::from_fn(|| decoder.next_frame()));
+    let mut decoder = Decoder::new(limit);
+    let mut results = Vec::new();
+    for chunk in chunks {
+        decoder.push(chunk);
+        while let Some(result) = decoder.next_frame() {
+            results.push(result);
+        }
     }
     results
 }

@@ -1,7 +1,8 @@
-//! CosyVoice3's HyperPyYAML.
+//! Fuzzes the parser of CosyVoice3's HyperPyYAML, which must give a mapping or an error with a line
+//! number.
 #![no_main]
 
-// By path, since it is private to the plugin.
+// This module is included by path, since it is private to the plugin.
 #[path = "../../plugins/cosyvoice3/model/src/yaml.rs"]
 mod yaml;
 
