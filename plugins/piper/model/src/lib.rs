@@ -1,4 +1,7 @@
-//! Piper voices: text becomes phonemes, and one VITS network turns each sentence of them into audio.
+//! Piper voices: text becomes phonemes, and one VITS network turns each sentence of them into
+//! audio.
+
+#![warn(missing_docs)]
 
 mod english;
 mod espeak;
@@ -9,14 +12,15 @@ mod speakers;
 mod speech;
 mod vits;
 mod voice;
+mod whitespace;
 
 use std::sync::Arc;
 
 use phonemizer::Phonemizer;
 use plugin_api::describe::{FieldType, SeparateVoice, Signature};
 use plugin_api::{
-    Blueprint, Description, Error, Field, Fields, Host, Io, Model, NetworkId, PortId, PortKind,
-    Request, Result, Rows, StageId, Task,
+    Blueprint, Description, Error, Field, Fields, Host, Io, Model, Network, Port, Request, Result,
+    Rows, StageId, Task,
 };
 use speech::Speech;
 use vits::{Vits, VoiceFile, spline};
@@ -33,11 +37,12 @@ pub struct Piper {
     /// `None` if the voice's file is not a network that the plugin knows.
     vits: Option<Vits>,
     /// The same voice, for the `onnx` backend.
-    network: NetworkId,
-    text: PortId,
-    audio: PortId,
+    network: Network,
+    text: Port<String>,
+    audio: Port<Vec<f32>>,
 }
 
+/// The fields that a request may set. Each is also an option, which sets the default.
 fn request_fields() -> Vec<Field> {
     let number = |name, min, max| Field::new(name, FieldType::Number { min, max });
     vec![
@@ -46,6 +51,23 @@ fn request_fields() -> Vec<Field> {
         number("noise_w", 0.0, 2.0),
         number("sentence_silence", 0.0, 5.0),
     ]
+}
+
+/// Describes a voice from its config alone, without loading its weights.
+fn describe_voice(host: &Host, name: String, files: &[String]) -> SeparateVoice {
+    let mut separate = SeparateVoice::default();
+    match locate::network_file(&name, files).and_then(|file| Voice::read(host, &file)) {
+        Ok(voice) => {
+            separate.speakers = voice.speakers();
+            separate.languages = Vec::from_iter(voice.language());
+            separate.sample_rate = Some(voice.audio.sample_rate);
+        }
+        Err(error) => tracing::warn!("the voice {name} is not listed: {error}"),
+    }
+    separate.sex = speakers::sex_of(&name);
+    separate.options = Fields::default().with("voice", name.as_str());
+    separate.name = name;
+    separate
 }
 
 impl Model for Piper {
@@ -57,15 +79,14 @@ impl Model for Piper {
         ];
         let mut examples = Blueprint::default();
         let stage = examples.stage(STAGE, &[], &[]);
-        spline::example(&mut examples, stage);
+        spline::declare_example(&mut examples, stage);
+        let signature = |file: &str| Signature {
+            file: file.into(),
+            holds: None,
+        };
         Description {
             name: "piper".into(),
-            signatures: ["*.onnx.json", "voices.json"]
-                .map(|file| Signature {
-                    file: file.into(),
-                    holds: None,
-                })
-                .into(),
+            signatures: vec![signature("*.onnx.json"), signature("voices.json")],
             stages: vec![STAGE.into()],
             options: options.into_iter().chain(request_fields()).collect(),
             request_fields: request_fields(),
@@ -76,26 +97,10 @@ impl Model for Piper {
 
     fn separate_voices(host: &Host, options: &Fields) -> Result<Vec<SeparateVoice>> {
         let files = host.files()?;
-        let describe = |name: String| {
-            let mut separate = SeparateVoice::default();
-            match locate::network_file(&name, &files).and_then(|file| Voice::read(host, &file)) {
-                Ok(voice) => {
-                    separate.speakers = voice.speakers();
-                    separate.languages = Vec::from_iter(voice.language());
-                    separate.sample_rate = Some(voice.audio.sample_rate);
-                }
-                Err(error) => tracing::warn!("the voice {name} is not listed: {error}"),
-            }
-            separate.sex = speakers::sex_of(&name);
-            separate
-                .options
-                .0
-                .insert("voice".into(), name.as_str().into());
-            SeparateVoice { name, ..separate }
-        };
-        Ok(locate::voice_names(options, &files)?
+        let names = locate::voice_names(options, &files)?;
+        Ok(names
             .into_iter()
-            .map(describe)
+            .map(|name| describe_voice(host, name, &files))
             .collect())
     }
 
@@ -108,11 +113,11 @@ impl Model for Piper {
             phonemizer.name()
         );
 
-        let text = blueprint.port("text", PortKind::Text);
-        let audio = blueprint.port("audio", PortKind::Audio);
-        let stage = blueprint.stage(STAGE, &[text], &[audio]);
+        let text = Port::text(blueprint, "text");
+        let audio = Port::audio(blueprint, "audio");
+        let stage = blueprint.stage(STAGE, &[text.id()], &[audio.id()]);
         blueprint.stages[stage.0].is_unpaced = true;
-        let network = blueprint.network(stage, &file);
+        let network = Network::declare(blueprint, stage, &file);
         let vits = match Vits::declare(&VoiceFile::open(host, &file)?, blueprint, stage) {
             Ok(vits) => {
                 let disagrees =
@@ -123,7 +128,8 @@ impl Model for Piper {
             }
             Err(reason) => {
                 tracing::warn!(
-                    "{file} can run only on the slower onnx backend, since it is not recognised: {reason}"
+                    "{file} can run only on the slower onnx backend, \
+                     since it is not recognised: {reason}"
                 );
                 None
             }
@@ -140,11 +146,11 @@ impl Model for Piper {
         offer.segment_gap_field = Some("sentence_silence".into());
         offer.languages.extend(voice.language());
         offer.streams_exactly = true;
-        // An ONNX runtime draws its own noise, so only a trial without any can be repeated on every backend.
-        offer
-            .trial_fields
-            .0
-            .extend(["noise_scale", "noise_w"].map(|name| (name.into(), 0.into())));
+        // An ONNX runtime draws its own noise, so only a trial without any can be repeated on every
+        // backend.
+        for name in ["noise_scale", "noise_w"] {
+            offer.trial_fields.0.insert(name.into(), 0.into());
+        }
         Ok(Self {
             voice,
             phonemizer,
@@ -162,7 +168,7 @@ impl Model for Piper {
 
     fn custom_op(name: &str, inputs: &[Rows]) -> Result<Rows> {
         match name {
-            spline::NAME => spline::function(inputs),
+            spline::NAME => spline::invert_on_cpu(inputs),
             _ => Err(Error::failed(format!("Piper has no custom op `{name}`"))),
         }
     }

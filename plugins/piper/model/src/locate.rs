@@ -5,7 +5,8 @@ use unicode_normalization::UnicodeNormalization;
 
 const DEFAULT_VOICE: &str = "en_US-ljspeech-medium";
 
-/// The voices to serve, the default first. With none named, those are all of a folder's, or else one published voice.
+/// The voices to serve, the default first. If the options name none, every voice of a local folder
+/// is served, or else one published voice.
 pub fn voice_names(options: &Fields, files: &[String]) -> Result<Vec<String>> {
     let mut names = Vec::from_iter(options.text("voice").map(String::from));
     if let Some(given) = options.0.get("voices") {
@@ -30,8 +31,8 @@ pub fn voice_names(options: &Fields, files: &[String]) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// `files` are those at the top of a local folder. With no voice among them, the layout is that of
-/// `rhasspy/piper-voices`.
+/// The path of a voice's ONNX file. `files` lists the top of a local folder. If it holds no voice,
+/// the layout is that of `rhasspy/piper-voices`.
 pub fn network_file(name: &str, files: &[String]) -> Result<String> {
     let local = Vec::from_iter(local_voices(files));
     if local.is_empty() {
@@ -49,23 +50,21 @@ fn local_voices(files: &[String]) -> impl Iterator<Item = &str> {
         .filter_map(|file| file.strip_suffix(".onnx.json"))
 }
 
+/// The path of a voice in `rhasspy/piper-voices`.
 fn published_file(name: &str) -> Result<String> {
     let is_plain =
         |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
-    match *name.split('-').collect::<Vec<_>>() {
-        [locale, speaker, quality] if name.split('-').all(is_plain) => {
-            let language = locale
-                .split_once('_')
-                .map_or(locale, |(language, _)| language);
-            Ok(format!(
-                "{language}/{locale}/{speaker}/{quality}/{name}.onnx"
-            ))
-        }
-        _ => Err(Error::invalid(
-            "voice",
-            format!("must be LOCALE-NAME-QUALITY, such as {DEFAULT_VOICE}, not `{name}`"),
-        )),
+    let parts: Vec<&str> = name.split('-').collect();
+    if let [locale, speaker, quality] = parts[..]
+        && parts.iter().all(|part| is_plain(part))
+    {
+        let language = locale.split('_').next().unwrap_or(locale);
+        return Ok(format!(
+            "{language}/{locale}/{speaker}/{quality}/{name}.onnx"
+        ));
     }
+    let problem = format!("must be LOCALE-NAME-QUALITY, such as {DEFAULT_VOICE}, not `{name}`");
+    Err(Error::invalid("voice", problem))
 }
 
 #[cfg(test)]

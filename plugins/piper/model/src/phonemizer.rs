@@ -5,29 +5,36 @@ use plugin_api::{Error, Result};
 use crate::english::{self, Accent, English};
 use crate::espeak::Espeak;
 use crate::voice::Voice;
+use crate::whitespace::collapse_whitespace;
 
 const CHOICES: [&str; 3] = ["auto", "builtin", "espeak"];
 
+/// Turns a sentence into the symbols that a voice was trained on.
 pub enum Phonemizer {
+    /// The built-in dictionary and rules, which need nothing installed.
     English(English),
+    /// The `espeak-ng` program, for any language that it has.
     Espeak(Espeak),
     /// The voice was trained on letters.
     Letters,
 }
 
 impl Phonemizer {
+    /// `choice` is the option `phonemizer`. With `auto`, English is built in, and other languages
+    /// use espeak-ng.
     pub fn choose(choice: &str, voice: &Voice) -> Result<Self> {
         if !CHOICES.contains(&choice) {
             return Err(Error::not_one_of("phonemizer", choice, CHOICES));
         }
-        // Some exporters wrote the name of Python's enum, such as `PhonemeType.ESPEAK`, in place of its value.
+        // Some exporters wrote the name of Python's enum, such as `PhonemeType.ESPEAK`, in place of
+        // its value.
         let kind = voice
             .phoneme_type
             .as_deref()
             .unwrap_or("espeak")
             .trim_start_matches("PhonemeType.")
             .to_lowercase();
-        let language = match (&*kind, &voice.espeak) {
+        let language = match (kind.as_str(), &voice.espeak) {
             ("text", _) => return Ok(Self::Letters),
             ("espeak", Some(espeak)) => &espeak.voice,
             ("espeak", None) => {
@@ -37,8 +44,9 @@ impl Phonemizer {
         };
         match (choice, Accent::of_espeak_voice(language)) {
             ("auto", None) if language == "ar" => Err(Error::failed(
-                "an Arabic voice needs the vowel marks that most text leaves out, and Descant cannot restore them; \
-                 if all your text has them, set the option `phonemizer = \"espeak\"`",
+                "an Arabic voice needs the vowel marks that most text leaves out, \
+                 and Descant cannot restore them; if all your text has them, \
+                 set the option `phonemizer = \"espeak\"`",
             )),
             ("espeak", _) | ("auto", None) => Espeak::new(language).map(Self::Espeak),
             (_, Some(accent)) => English::new(accent).map(Self::English),
@@ -49,6 +57,7 @@ impl Phonemizer {
         }
     }
 
+    /// What the log calls this phonemizer.
     pub fn name(&self) -> &'static str {
         match self {
             Self::English(_) => "the built-in dictionary",
@@ -57,11 +66,12 @@ impl Phonemizer {
         }
     }
 
-    /// The runs of words in a sentence that the voice cannot pronounce whole, since they are in another script.
+    /// The runs of words in a sentence that the voice cannot pronounce whole, since they are in
+    /// another script.
     pub fn unreadable_runs(&self, sentence: &str, voice: &Voice) -> Vec<String> {
         let is_unreadable = |word: &str| match self {
             Self::English(_) => english::is_unreadable(word),
-            // It names the letters of a script that it cannot read.
+            // espeak-ng names the letters of a script that it cannot read.
             Self::Espeak(_) => false,
             Self::Letters => !voice.knows_letters_of(&word.to_lowercase()),
         };
@@ -73,13 +83,12 @@ impl Phonemizer {
             .collect()
     }
 
+    /// A sentence's symbols, with spaces and punctuation. This blocks while espeak-ng runs.
     pub fn phonemes(&self, sentence: &str) -> Result<String> {
         match self {
             Self::English(english) => Ok(english.phonemes(sentence)),
             Self::Espeak(espeak) => espeak.phonemes(sentence),
-            Self::Letters => Ok(Vec::from_iter(sentence.split_whitespace())
-                .join(" ")
-                .to_lowercase()),
+            Self::Letters => Ok(collapse_whitespace(sentence).to_lowercase()),
         }
     }
 }
@@ -98,12 +107,13 @@ mod tests {
                 std::env::var_os("DESCANT_REQUIRE_TOOLS").is_none(),
                 "espeak-ng is missing"
             );
-            return eprintln!("skipped: espeak-ng is missing");
+            eprintln!("skipped: espeak-ng is missing");
+            return;
         }
         let read = |language, text| Espeak::new(language).unwrap().phonemes(text).unwrap();
         assert!(read("de", "1½ Zimmer").contains("hˈalp"));
         assert_eq!(read("de", "10² ﬁnden"), read("de", "10 2 finden"));
-        // For these it knows no word, or only the English one.
+        // For these fractions espeak-ng knows no word, or only the English one.
         assert_eq!(read("de", "1⅝"), read("de", "1 5/8"));
         assert_eq!(read("ru", "1½"), read("ru", "1 1/2"));
         assert!(read("cmn", "今天下雨").starts_with("tɕ"));

@@ -1,29 +1,37 @@
-//! Writes American phones in the IPA that espeak-ng gives for an accent, which is what a voice was trained on.
+//! Writes American phones in the IPA that espeak-ng gives for an accent, which is what a voice was
+//! trained on.
 
 use super::phone::{Phone, Stress};
 
+/// The accents that the built-in phonemizer can write.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Accent {
+    /// As espeak-ng's `en` and `en-gb`.
     British,
+    /// As espeak-ng's `en-us`.
     American,
 }
 
 impl Accent {
-    /// `None` for another language. To espeak-ng, plain `en` is British.
+    /// The accent of an espeak-ng voice, or `None` for another language. To espeak-ng, plain `en`
+    /// is British.
     pub fn of_espeak_voice(voice: &str) -> Option<Self> {
-        match *voice.to_lowercase().split('-').collect::<Vec<_>>() {
+        let voice = voice.to_lowercase();
+        let parts: Vec<&str> = voice.split('-').collect();
+        match parts[..] {
             ["en"] | ["en", "gb", ..] => Some(Self::British),
             ["en", ..] => Some(Self::American),
             _ => None,
         }
     }
 
-    /// `spelling` tells apart vowels that Americans merge. It is in lower case, or ends in a dot if it is read as
-    /// letters. A British final r sounds only before a vowel.
+    /// A word's IPA. `spelling` tells apart vowels that Americans merge. It is in lower case, or
+    /// ends in a dot if it is read as letters. `is_before_vowel` says how the next word begins,
+    /// since a British final r sounds only before a vowel.
     pub fn write(self, phones: &[Phone], spelling: &str, is_before_vowel: bool) -> String {
         let mut ipa = String::new();
         for (at, phone) in phones.iter().enumerate() {
-            let place = Place {
+            let context = PhoneContext {
                 before: &phones[..at],
                 phone,
                 after: &phones[at + 1..],
@@ -32,21 +40,21 @@ impl Accent {
             };
             ipa += match phone.stress {
                 Stress::Primary => "ˈ",
-                Stress::Secondary if !place.is_beside_stress() || spelling.ends_with('.') => "ˌ",
+                Stress::Secondary if !context.is_beside_stress() || spelling.ends_with('.') => "ˌ",
                 _ => "",
             };
-            let own = if self == Self::British {
-                place.british()
-            } else {
-                place.american()
+            let accented = match self {
+                Self::British => context.british(),
+                Self::American => context.american(),
             };
-            ipa += own.unwrap_or_else(|| place.common());
+            ipa += accented.unwrap_or_else(|| context.common());
         }
         ipa
     }
 }
 
-struct Place<'a> {
+/// A phone with the rest of its word, which the rules of an accent look at.
+struct PhoneContext<'a> {
     before: &'a [Phone],
     phone: &'a Phone,
     after: &'a [Phone],
@@ -54,12 +62,13 @@ struct Place<'a> {
     is_before_vowel: bool,
 }
 
-impl Place<'_> {
+impl PhoneContext<'_> {
     fn is_weak(&self) -> bool {
         self.phone.stress == Stress::None
     }
 
-    /// There espeak-ng marks no secondary stress.
+    /// Whether a neighbouring syllable has the primary stress. espeak-ng then marks no secondary
+    /// stress.
     fn is_beside_stress(&self) -> bool {
         let vowels = [
             self.before.iter().rfind(|phone| phone.is_vowel()),
@@ -101,16 +110,20 @@ impl Place<'_> {
             .spelling
             .split(|letter| !"aeiouy".contains(letter))
             .filter(|run| !run.is_empty());
-        match runs
-            .nth(count(self.before))
-            .filter(|_| runs.count() >= count(self.after))
-        {
+        let letters = runs.nth(count(self.before));
+        // With fewer runs of vowel letters than vowels, the spelling cannot be matched to the
+        // phones.
+        if runs.count() < count(self.after) {
+            return false;
+        }
+        match letters {
             Some("i") => self.next() != "L" || self.after.len() > 1,
             Some("e") => !["", "L", "M", "N", "R"].contains(&self.next()),
             _ => false,
         }
     }
 
+    /// The IPA where the accent has no rule of its own.
     fn common(&self) -> &'static str {
         match self.phone.name {
             "AH" if self.is_weak() && self.is_weak_i() => "ɪ",
@@ -122,6 +135,7 @@ impl Place<'_> {
         }
     }
 
+    /// The IPA if an American rule applies.
     fn american(&self) -> Option<&'static str> {
         let follows_vowel = self
             .before
@@ -141,6 +155,7 @@ impl Place<'_> {
         })
     }
 
+    /// The IPA if a British rule applies.
     fn british(&self) -> Option<&'static str> {
         let is_before_r = self.next() == "R";
         let closes_with_r = is_before_r && !self.after.get(1).is_some_and(Phone::is_vowel);

@@ -5,56 +5,65 @@ use std::sync::LazyLock;
 use regex::Regex;
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
-/// Before numbers are spelt.
+use crate::whitespace::collapse_whitespace;
+
+/// Patterns and their replacements, which apply before numbers are spelt out.
 #[rustfmt::skip]
 const ABBREVIATIONS: [(&str, &str); 24] = [
-    (r"\bMr\b\.?", "mister"), (r"\bMrs\b\.?", "missus"), (r"\bMs\b\.?", "miz"), (r"\bDr\b\.?", "doctor"),
-    (r"\bProf\.", "professor"), (r"\bCapt\.", "captain"), (r"\bSt\b\.? ([A-Z])", "saint $1"), (r"\bSt\b", "street"),
-    (r"\bMt\b\.?", "mount"), (r"\bJr\b\.?", "junior"), (r"\bSr\b\.?", "senior"), (r"\bvs\b\.?", "versus"),
-    (r"\b[eE]\.g\.", "for example"), (r"\b[iI]\.e\.", "that is"), (r"\betc\b", "et cetera"), (r"\b[cC]f\.", "compare"),
-    (r"\b[fF]ig\. ([0-9])", "figure $1"), (r"\b[aA]pprox\.", "approximately"), (r"(?:\bNo\. |#)([0-9])", "number $1"),
-    (r"°C\b", "° Celsius"), (r"°F\b", "° Fahrenheit"), (r"\bmph\b", "miles per hour"), (r"\bkm/h\b", "km per hour"),
-    (r"([a-z]{2})\.(com|org|net|io|gov|edu)\b", "$1 dot $2"),
+    (r"\bMr\b\.?", "mister"), (r"\bMrs\b\.?", "missus"), (r"\bMs\b\.?", "miz"),
+    (r"\bDr\b\.?", "doctor"), (r"\bProf\.", "professor"), (r"\bCapt\.", "captain"),
+    (r"\bSt\b\.? ([A-Z])", "saint $1"), (r"\bSt\b", "street"), (r"\bMt\b\.?", "mount"),
+    (r"\bJr\b\.?", "junior"), (r"\bSr\b\.?", "senior"), (r"\bvs\b\.?", "versus"),
+    (r"\b[eE]\.g\.", "for example"), (r"\b[iI]\.e\.", "that is"), (r"\betc\b", "et cetera"),
+    (r"\b[cC]f\.", "compare"), (r"\b[fF]ig\. ([0-9])", "figure $1"),
+    (r"\b[aA]pprox\.", "approximately"), (r"(?:\bNo\. |#)([0-9])", "number $1"),
+    (r"°C\b", "° Celsius"), (r"°F\b", "° Fahrenheit"), (r"\bmph\b", "miles per hour"),
+    (r"\bkm/h\b", "km per hour"), (r"([a-z]{2})\.(com|org|net|io|gov|edu)\b", "$1 dot $2"),
 ];
+/// Symbols and their replacements, which apply after numbers are spelt out.
 #[rustfmt::skip]
 const SYMBOLS: [(&str, &str); 12] = [
-    ("%", " percent "), ("&", " and "), ("+", " plus "), (" = ", " equals "), ("@", " at "), ("×", " times "),
-    ("°", " degrees "), ("--", ", "), (" - ", ", "), ("(", ", "), (")", ", "), ("...", ", "),
+    ("%", " percent "), ("&", " and "), ("+", " plus "), (" = ", " equals "), ("@", " at "),
+    ("×", " times "), ("°", " degrees "), ("--", ", "), (" - ", ", "), ("(", ", "), (")", ", "),
+    ("...", ", "),
 ];
 
 static EXPANSIONS: LazyLock<[(Regex, &str); 24]> = LazyLock::new(|| {
-    ABBREVIATIONS.map(|(short, long)| (Regex::new(short).expect("it is valid"), long))
+    ABBREVIATIONS.map(|(short, long)| (Regex::new(short).expect("the pattern is valid"), long))
 });
 /// Letters with dots between them, an initial, a word, or a mark.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?<letters>[A-Za-z](?:\.[A-Za-z])+\b\.?|[A-HJ-Z]\.)|[A-Za-z]+(?:'[A-Za-z]+)*|(?<mark>[,;:!?]|\.\B)")
-        .expect("it is valid")
+    let alternatives = [
+        r"(?<letters>[A-Za-z](?:\.[A-Za-z])+\b\.?|[A-HJ-Z]\.)",
+        r"[A-Za-z]+(?:'[A-Za-z]+)*",
+        r"(?<mark>[,;:!?]|\.\B)",
+    ];
+    Regex::new(&alternatives.join("|")).expect("the pattern is valid")
 });
 
+/// A word of ASCII letters and inner apostrophes.
 #[derive(Debug, PartialEq)]
 pub enum Word {
+    /// A word written in the usual way.
     Whole(String),
+    /// An initial or a dotted abbreviation such as `U.S.`, without its dots.
     Letters(String),
 }
 
+/// The words between two punctuation marks.
 pub struct Clause {
+    /// Never empty.
     pub words: Vec<Word>,
+    /// The punctuation after the words. The last clause may have none.
     pub mark: Option<char>,
 }
 
+/// Cuts a sentence at its punctuation, and drops whatever cannot be written in ASCII letters.
 pub fn clauses(sentence: &str) -> Vec<Clause> {
     let plain = plain(sentence);
-    let text = EXPANSIONS
-        .iter()
-        .fold(plain.clone(), |text, (short, long)| {
-            short.replace_all(&text, *long).into()
-        });
-    let text = SYMBOLS
-        .iter()
-        .fold(english_numbers::spell_out(&text), |text, (sign, words)| {
-            text.replace(sign, words)
-        });
-    let (mut clauses, mut words) = (Vec::new(), Vec::new());
+    let text = expand(&plain);
+    let mut clauses = Vec::new();
+    let mut words = Vec::new();
     for token in TOKEN.captures_iter(&text) {
         if token.name("letters").is_some() {
             words.push(Word::Letters(token[0].replace('.', "")));
@@ -67,7 +76,9 @@ pub fn clauses(sentence: &str) -> Vec<Clause> {
             });
         }
     }
-    clauses.extend((!words.is_empty()).then_some(Clause { words, mark: None }));
+    if !words.is_empty() {
+        clauses.push(Clause { words, mark: None });
+    }
     // A bracket or an abbreviation may have taken the place of the sentence's own mark.
     let ending = plain
         .trim_end_matches(['"', '\'', ')', ']'])
@@ -80,12 +91,26 @@ pub fn clauses(sentence: &str) -> Vec<Clause> {
     clauses
 }
 
-/// Whether a word has letters or digits that [`clauses`] leaves out, as those of another script are.
+/// Writes abbreviations, numbers and symbols as words, in that order.
+fn expand(text: &str) -> String {
+    let mut text = text.to_owned();
+    for (abbreviation, words) in EXPANSIONS.iter() {
+        text = abbreviation.replace_all(&text, *words).into_owned();
+    }
+    text = english_numbers::spell_out(&text);
+    for (symbol, words) in SYMBOLS {
+        text = text.replace(symbol, words);
+    }
+    text
+}
+
+/// Whether a word has letters or digits that [`clauses`] leaves out, as those of another script
+/// are.
 pub fn is_unreadable(word: &str) -> bool {
     !word.is_ascii() && plain(word).contains(|c: char| c.is_alphanumeric() && !c.is_ascii())
 }
 
-/// With no accents, typographic forms, invisible characters or runs of space.
+/// Removes accents, typographic forms, invisible characters and runs of whitespace.
 fn plain(text: &str) -> String {
     let mut plain = String::new();
     let text = english_numbers::with_ascii_digits(text).replace('´', "'");
@@ -108,5 +133,5 @@ fn plain(text: &str) -> String {
             other => plain.push(other),
         }
     }
-    Vec::from_iter(plain.split_whitespace()).join(" ")
+    collapse_whitespace(&plain)
 }

@@ -17,15 +17,17 @@ use plugin_api::Result;
 /// Words with no stress, unless they end a clause.
 #[rustfmt::skip]
 const WEAK_WORDS: &[&str] = &[
-    "am", "an", "and", "are", "as", "at", "be", "been", "but", "by", "can", "could", "did", "for", "had", "has", "have",
-    "he", "his", "i", "i'd", "i'll", "i'm", "i've", "if", "in", "is", "it's", "its", "my", "on", "or", "our", "shall",
-    "she", "should", "than", "that", "their", "there", "they", "they're", "this", "we", "we'll", "we're", "were",
-    "when", "will", "with", "would", "you're", "your",
+    "am", "an", "and", "are", "as", "at", "be", "been", "but", "by", "can", "could", "did", "for",
+    "had", "has", "have", "he", "his", "i", "i'd", "i'll", "i'm", "i've", "if", "in", "is", "it's",
+    "its", "my", "on", "or", "our", "shall", "she", "should", "than", "that", "their", "there",
+    "they", "they're", "this", "we", "we'll", "we're", "were", "when", "will", "with", "would",
+    "you're", "your",
 ];
 /// Words with a lesser stress, unless they end a clause.
 #[rustfmt::skip]
 const LIGHT_WORDS: &[&str] = &[
-    "about", "across", "any", "before", "how", "into", "not", "over", "so", "under", "where", "which", "while", "why",
+    "about", "across", "any", "before", "how", "into", "not", "over", "so", "under", "where",
+    "which", "while", "why",
 ];
 /// Words that run into a following "the".
 const JOINING_WORDS: [&str; 6] = ["for", "from", "in", "of", "on", "that"];
@@ -34,21 +36,21 @@ const WEAK_OBJECTS: [&str; 7] = ["her", "him", "it", "me", "them", "us", "you"];
 /// Reduced words within a clause: British, then American.
 #[rustfmt::skip]
 const WEAK_FORMS: [(&str, &str, &str); 8] = [
-    ("a", "ɐ", "ɐ"), ("an", "ɐn", "ɐn"), ("the", "ðə", "ðə"), ("to", "tə", "tə"), ("of", "ɒv", "ʌv"),
-    ("was", "wɒz", "wʌz"), ("from", "fɹɒm", "fɹʌm"), ("what", "wˌɒt", "wˌʌt"),
+    ("a", "ɐ", "ɐ"), ("an", "ɐn", "ɐn"), ("the", "ðə", "ðə"), ("to", "tə", "tə"),
+    ("of", "ɒv", "ʌv"), ("was", "wɒz", "wʌz"), ("from", "fɹɒm", "fɹʌm"), ("what", "wˌɒt", "wˌʌt"),
 ];
 /// How words sound as verbs in the present, which is taken to be after one of [`BEFORE_VERBS`].
 #[rustfmt::skip]
 const VERBS: [(&str, &str); 12] = [
     ("close", "K L OW1 Z"), ("excuse", "IH K S K Y UW1 Z"), ("object", "AH B JH EH1 K T"),
-    ("present", "P R IH Z EH1 N T"), ("produce", "P R AH D UW1 S"), ("project", "P R AH JH EH1 K T"),
-    ("read", "R IY1 D"), ("record", "R IH K AO1 R D"), ("refuse", "R IH F Y UW1 Z"), ("tear", "T EH1 R"),
-    ("use", "Y UW1 Z"), ("wind", "W AY1 N D"),
+    ("present", "P R IH Z EH1 N T"), ("produce", "P R AH D UW1 S"),
+    ("project", "P R AH JH EH1 K T"), ("read", "R IY1 D"), ("record", "R IH K AO1 R D"),
+    ("refuse", "R IH F Y UW1 Z"), ("tear", "T EH1 R"), ("use", "Y UW1 Z"), ("wind", "W AY1 N D"),
 ];
 #[rustfmt::skip]
 const BEFORE_VERBS: &[&str] = &[
-    "", "can", "can't", "cannot", "could", "didn't", "don't", "i", "may", "might", "must", "please", "should", "they",
-    "to", "we", "will", "won't", "would", "you",
+    "", "can", "can't", "cannot", "could", "didn't", "don't", "i", "may", "might", "must", "please",
+    "should", "they", "to", "we", "will", "won't", "would", "you",
 ];
 /// How words sound after one of [`BEFORE_NOUNS`].
 const NOUNS: [(&str, &str); 3] = [
@@ -60,12 +62,21 @@ const BEFORE_NOUNS: [&str; 9] = [
     "a", "her", "his", "my", "new", "our", "the", "their", "your",
 ];
 
+/// A word of a clause, with its pronunciation.
+struct SpokenWord {
+    /// In lower case, or with a final dot if the word is read as letters.
+    spelling: String,
+    phones: Vec<Phone>,
+}
+
+/// The built-in phonemizer, for one accent.
 pub struct English {
     dictionary: Dictionary,
     accent: Accent,
 }
 
 impl English {
+    /// Fails if the bundled dictionary cannot be read.
     pub fn new(accent: Accent) -> Result<Self> {
         Ok(Self {
             dictionary: Dictionary::new()?,
@@ -73,96 +84,114 @@ impl English {
         })
     }
 
-    /// In espeak-ng's IPA, with the punctuation that Piper keeps.
+    /// A sentence in espeak-ng's IPA, with the punctuation that Piper keeps.
     pub fn phonemes(&self, sentence: &str) -> String {
-        Vec::from_iter(
-            clauses::clauses(sentence)
-                .iter()
-                .map(|clause| self.clause(clause)),
-        )
-        .join(" ")
+        let clauses = clauses::clauses(sentence);
+        let parts: Vec<String> = clauses
+            .iter()
+            .map(|clause| self.clause_ipa(clause))
+            .collect();
+        parts.join(" ")
     }
 
-    fn clause(&self, clause: &Clause) -> String {
-        let mut words: Vec<(String, Vec<Phone>)> = Vec::new();
+    fn clause_ipa(&self, clause: &Clause) -> String {
+        let mut words: Vec<SpokenWord> = Vec::new();
         for word in &clause.words {
-            let previous = words.last().map_or("", |(spelling, _)| spelling);
-            words.push(match word {
-                // In "plan A works" the capital is a letter, and no article.
-                Word::Whole(word)
-                    if !words::is_initialism(word) && (word != "A" || previous.is_empty()) =>
-                {
-                    (word.to_lowercase(), self.sounds(word, previous))
-                }
-                Word::Whole(letters) | Word::Letters(letters) => {
-                    (format!("{letters}."), self.dictionary.spell(letters))
-                }
-            });
+            let previous = words.last().map_or("", |word| &word.spelling);
+            words.push(self.pronounce(word, previous));
         }
         let mut ipa = String::new();
-        for (at, (spelling, sounds)) in words.iter().enumerate() {
-            let next = words.get(at + 1);
-            ipa += &self.write(
-                spelling,
-                sounds,
-                next.and_then(|(_, sounds)| sounds.first()),
-            );
-            if next.is_some_and(|(next, _)| {
-                next != "the" || !JOINING_WORDS.contains(&spelling.as_str())
-            }) {
+        for (at, word) in words.iter().enumerate() {
+            let Some(next) = words.get(at + 1) else {
+                ipa += &self.word_ipa(word, None);
+                break;
+            };
+            ipa += &self.word_ipa(word, next.phones.first());
+            let is_joined =
+                next.spelling == "the" && JOINING_WORDS.contains(&word.spelling.as_str());
+            if !is_joined {
                 ipa.push(' ');
             }
         }
-        ipa.extend(clause.mark);
+        if let Some(mark) = clause.mark {
+            ipa.push(mark);
+        }
         ipa
     }
 
-    fn sounds(&self, word: &str, previous: &str) -> Vec<Phone> {
-        let verbs = VERBS.iter().filter(|_| BEFORE_VERBS.contains(&previous));
-        let nouns = NOUNS.iter().filter(|_| BEFORE_NOUNS.contains(&previous));
-        let in_context = verbs
-            .chain(nouns)
-            .find(|(spelling, _)| spelling.eq_ignore_ascii_case(word));
-        in_context.map_or_else(
-            || words::pronounce(&self.dictionary, word),
-            |(_, arpabet)| phones(arpabet),
-        )
+    /// `previous` is the spelling of the word before, and is empty at the start of a clause.
+    fn pronounce(&self, word: &Word, previous: &str) -> SpokenWord {
+        let word = match word {
+            Word::Whole(word) => word,
+            Word::Letters(letters) => return self.spell(letters),
+        };
+        // In "plan A works" the capital is a letter, and no article.
+        let is_letter_a = word == "A" && !previous.is_empty();
+        if is_letter_a || words::is_initialism(word) {
+            return self.spell(word);
+        }
+        let spelling = word.to_lowercase();
+        let phones = match heteronym(&spelling, previous) {
+            Some(arpabet) => phones(arpabet),
+            None => words::pronounce(&self.dictionary, word),
+        };
+        SpokenWord { spelling, phones }
     }
 
-    fn write(&self, spelling: &str, sounds: &[Phone], next: Option<&Phone>) -> String {
-        let is_before_vowel = next.is_some_and(Phone::is_vowel);
-        match (
-            spelling,
-            WEAK_FORMS
-                .iter()
-                .find(|(word, ..)| *word == spelling && next.is_some()),
-        ) {
-            ("the", _) if is_before_vowel => "ðɪ".into(),
-            ("to", _) if is_before_vowel => "tʊ".into(),
-            (_, Some(&(_, british, american))) => if self.accent == Accent::British {
-                british
-            } else {
-                american
-            }
-            .into(),
-            _ => {
-                let ipa = self.accent.write(sounds, spelling, is_before_vowel);
-                let is_weak = WEAK_OBJECTS.contains(&spelling)
-                    || next.is_some() && WEAK_WORDS.contains(&spelling);
-                let is_light = next.is_some() && LIGHT_WORDS.contains(&spelling);
-                ipa.replace(
-                    'ˈ',
-                    if is_weak {
-                        ""
-                    } else if is_light {
-                        "ˌ"
-                    } else {
-                        "ˈ"
-                    },
-                )
-            }
+    fn spell(&self, letters: &str) -> SpokenWord {
+        SpokenWord {
+            spelling: format!("{letters}."),
+            phones: self.dictionary.spell(letters),
         }
     }
+
+    /// `next` is the first phone of the next word, and is `None` at the end of a clause.
+    fn word_ipa(&self, word: &SpokenWord, next: Option<&Phone>) -> String {
+        let spelling = word.spelling.as_str();
+        let is_before_vowel = next.is_some_and(Phone::is_vowel);
+        let is_within_clause = next.is_some();
+        if is_within_clause && let Some(form) = self.weak_form(spelling, is_before_vowel) {
+            return form.into();
+        }
+
+        let ipa = self.accent.write(&word.phones, spelling, is_before_vowel);
+        let is_weak = WEAK_OBJECTS.contains(&spelling)
+            || (is_within_clause && WEAK_WORDS.contains(&spelling));
+        if is_weak {
+            ipa.replace('ˈ', "")
+        } else if is_within_clause && LIGHT_WORDS.contains(&spelling) {
+            ipa.replace('ˈ', "ˌ")
+        } else {
+            ipa
+        }
+    }
+
+    /// The reduced IPA that a word has within a clause, if it has one.
+    fn weak_form(&self, spelling: &str, is_before_vowel: bool) -> Option<&'static str> {
+        match spelling {
+            "the" if is_before_vowel => return Some("ðɪ"),
+            "to" if is_before_vowel => return Some("tʊ"),
+            _ => {}
+        }
+        let &(_, british, american) = WEAK_FORMS.iter().find(|(word, ..)| *word == spelling)?;
+        match self.accent {
+            Accent::British => Some(british),
+            Accent::American => Some(american),
+        }
+    }
+}
+
+/// The ARPAbet of a word that `previous` shows to be a verb or a noun, if that changes its sound.
+fn heteronym(spelling: &str, previous: &str) -> Option<&'static str> {
+    let readings: &[(&str, &str)] = if BEFORE_VERBS.contains(&previous) {
+        &VERBS
+    } else if BEFORE_NOUNS.contains(&previous) {
+        &NOUNS
+    } else {
+        return None;
+    };
+    let &(_, arpabet) = readings.iter().find(|(word, _)| *word == spelling)?;
+    Some(arpabet)
 }
 
 #[cfg(test)]
@@ -196,10 +225,8 @@ mod tests {
             ),
             ("new car park", "njˈuː kˈɑː pˈɑːk", "nˈuː kˈɑːɹ pˈɑːɹk"),
         ] {
-            assert_eq!(
-                (&*british(text), &*american.phonemes(text)),
-                (in_britain, in_america)
-            );
+            assert_eq!(british(text), in_britain);
+            assert_eq!(american.phonemes(text), in_america);
         }
     }
 
@@ -227,14 +254,10 @@ mod tests {
 
     #[test]
     fn the_word_before_chooses_between_readings() {
-        assert_eq!(
-            [british("to read"), british("had read")],
-            ["tə ɹˈiːd", "had ɹˈɛd"]
-        );
-        assert_eq!(
-            [british("a cat"), british("plan A cat")],
-            ["ɐ kˈat", "plˈan ˈeɪ kˈat"]
-        );
+        assert_eq!(british("to read"), "tə ɹˈiːd");
+        assert_eq!(british("had read"), "had ɹˈɛd");
+        assert_eq!(british("a cat"), "ɐ kˈat");
+        assert_eq!(british("plan A cat"), "plˈan ˈeɪ kˈat");
     }
 
     #[test]

@@ -6,71 +6,82 @@ use super::phone::{Phone, demoted, phones, with_ending};
 
 #[rustfmt::skip]
 const SUFFIXES: [(&str, &str); 25] = [
-    ("'s", "Z"), ("'ll", "AH L"), ("'d", "D"), ("'ve", "AH V"), ("'re", "ER"), ("s", "Z"), ("es", "Z"), ("ed", "D"),
-    ("ing", "IH NG"), ("ly", "L IY"), ("er", "ER"), ("est", "AH S T"), ("ness", "N AH S"), ("less", "L AH S"),
-    ("ful", "F AH L"), ("ment", "M AH N T"), ("able", "AH B AH L"), ("ish", "IH SH"), ("ism", "IH2 Z AH M"),
-    ("ist", "IH S T"), ("ize", "AY2 Z"), ("ise", "AY2 Z"), ("ify", "IH F AY2"), ("ous", "AH S"), ("y", "IY"),
+    ("'s", "Z"), ("'ll", "AH L"), ("'d", "D"), ("'ve", "AH V"), ("'re", "ER"), ("s", "Z"),
+    ("es", "Z"), ("ed", "D"), ("ing", "IH NG"), ("ly", "L IY"), ("er", "ER"), ("est", "AH S T"),
+    ("ness", "N AH S"), ("less", "L AH S"), ("ful", "F AH L"), ("ment", "M AH N T"),
+    ("able", "AH B AH L"), ("ish", "IH SH"), ("ism", "IH2 Z AH M"), ("ist", "IH S T"),
+    ("ize", "AY2 Z"), ("ise", "AY2 Z"), ("ify", "IH F AY2"), ("ous", "AH S"), ("y", "IY"),
 ];
 #[rustfmt::skip]
 const PREFIXES: [(&str, &str); 12] = [
-    ("un", "AH2 N"), ("re", "R IY2"), ("de", "D IY2"), ("dis", "D IH S"), ("mis", "M IH S"), ("non", "N AA2 N"),
-    ("pre", "P R IY2"), ("sub", "S AH2 B"), ("anti", "AE2 N T IY"), ("multi", "M AH2 L T IY"), ("bio", "B AY2 OW"),
-    ("nano", "N AE2 N OW"),
+    ("un", "AH2 N"), ("re", "R IY2"), ("de", "D IY2"), ("dis", "D IH S"), ("mis", "M IH S"),
+    ("non", "N AA2 N"), ("pre", "P R IY2"), ("sub", "S AH2 B"), ("anti", "AE2 N T IY"),
+    ("multi", "M AH2 L T IY"), ("bio", "B AY2 OW"), ("nano", "N AE2 N OW"),
 ];
-/// The dictionary is American.
+/// British spellings with their American forms, since the dictionary is American.
 #[rustfmt::skip]
 const RESPELLINGS: [(&str, &str); 9] = [
-    ("our", "or"), ("ise", "ize"), ("isi", "izi"), ("isa", "iza"), ("yse", "yze"), ("tre", "ter"), ("ence", "ense"),
-    ("ae", "e"), ("oe", "e"),
+    ("our", "or"), ("ise", "ize"), ("isi", "izi"), ("isa", "iza"), ("yse", "yze"), ("tre", "ter"),
+    ("ence", "ense"), ("ae", "e"), ("oe", "e"),
 ];
-/// In capitals these are letters, although the dictionary has them as words.
+/// Capitals that are read as letters, although the dictionary has them as words.
 const INITIALISMS: [&str; 14] = [
     "US", "AI", "ID", "UN", "EU", "LA", "PM", "OS", "UI", "IP", "ETA", "API", "URL", "CLI",
 ];
 /// The dictionary's shortest entries are mostly names and abbreviations, which make false parts.
 const SHORTEST_PART: usize = 3;
 /// Each step of a derivation multiplies the search.
-const MOST_STEPS: usize = 3;
+const MAX_STEPS: usize = 3;
+/// A longer word is not searched for known parts.
 const LONGEST_DERIVED: usize = 30;
+/// An unknown word in capitals is read as letters if it has no more than this many.
+const LONGEST_INITIALISM: usize = 4;
 
-/// `word` has only ASCII letters and inner apostrophes.
+/// The phones of a word that has only ASCII letters and inner apostrophes.
 pub fn pronounce(dictionary: &Dictionary, word: &str) -> Vec<Phone> {
     let lower = word.to_ascii_lowercase();
     if word.len() == 1 || is_initialism(word) {
         return dictionary.spell(word);
     }
-    if let Some(capitals) = word
-        .strip_suffix('s')
-        .map(|stem| stem.trim_end_matches('\''))
-        .filter(|s| is_capitals(s))
-        && (capitals.len() > 1 || word.contains('\''))
-    {
+    if let Some(capitals) = capitals_before_s(word) {
         return with_ending(pronounce(dictionary, capitals), "Z");
     }
     if let Some(found) = dictionary.look_up(&lower) {
         return found;
     }
-    let humps = humps(word);
-    if humps.len() > 1 {
-        return humps
+    let parts = camel_case_parts(word);
+    if parts.len() > 1 {
+        return parts
             .into_iter()
-            .flat_map(|hump| pronounce(dictionary, hump))
+            .flat_map(|part| pronounce(dictionary, part))
             .collect();
     }
     let letters = lower.replace('\'', "");
-    if !letters.contains(['a', 'e', 'i', 'o', 'u', 'y']) || is_capitals(word) && word.len() <= 4 {
+    let has_vowel = letters.contains(['a', 'e', 'i', 'o', 'u', 'y']);
+    if !has_vowel || (is_capitals(word) && word.len() <= LONGEST_INITIALISM) {
         return dictionary.spell(&letters);
     }
-    let steps = if word.len() > LONGEST_DERIVED {
-        0
-    } else {
-        MOST_STEPS
-    };
-    (1..=steps)
-        .find_map(|steps| derive(dictionary, &lower, steps))
-        .unwrap_or_else(|| guess(&letters))
+    if word.len() <= LONGEST_DERIVED {
+        for steps in 1..=MAX_STEPS {
+            if let Some(derived) = derive(dictionary, &lower, steps) {
+                return derived;
+            }
+        }
+    }
+    guess(&letters)
 }
 
+/// The capitals of a plural or a possessive such as `GPUs` or `A's`, but not of `As`.
+fn capitals_before_s(word: &str) -> Option<&str> {
+    let stem = word.strip_suffix('s')?.trim_end_matches('\'');
+    if is_capitals(stem) && (stem.len() > 1 || word.contains('\'')) {
+        Some(stem)
+    } else {
+        None
+    }
+}
+
+/// Whether a word is always read as letters, as `US` is.
 pub fn is_initialism(word: &str) -> bool {
     INITIALISMS.contains(&word)
 }
@@ -79,19 +90,25 @@ fn is_capitals(word: &str) -> bool {
     word.bytes().all(|letter| letter.is_ascii_uppercase())
 }
 
-/// The parts of `parseHTMLFile`.
-fn humps(word: &str) -> Vec<&str> {
+/// Cuts `parseHTMLFile` into `parse`, `HTML` and `File`.
+fn camel_case_parts(word: &str) -> Vec<&str> {
     let is_upper = |at: usize| word.as_bytes().get(at).is_some_and(u8::is_ascii_uppercase);
     let is_lower = |at: usize| word.as_bytes().get(at).is_some_and(u8::is_ascii_lowercase);
-    let starts = (1..word.len())
-        .filter(|&at| is_upper(at) && (is_lower(at - 1) || is_upper(at - 1) && is_lower(at + 1)));
-    let bounds: Vec<_> = [0].into_iter().chain(starts).chain([word.len()]).collect();
-    bounds
-        .windows(2)
-        .map(|pair| &word[pair[0]..pair[1]])
-        .collect()
+    let mut parts = Vec::new();
+    let mut start = 0;
+    for at in 1..word.len() {
+        let follows_lower_case = is_lower(at - 1);
+        let follows_acronym = is_upper(at - 1) && is_lower(at + 1);
+        if is_upper(at) && (follows_lower_case || follows_acronym) {
+            parts.push(&word[start..at]);
+            start = at;
+        }
+    }
+    parts.push(&word[start..]);
+    parts
 }
 
+/// Builds a word from dictionary entries, in at most `steps` respellings, affixes and compounds.
 fn derive(dictionary: &Dictionary, word: &str, steps: usize) -> Option<Vec<Phone>> {
     if word.len() < SHORTEST_PART {
         return None;
@@ -99,49 +116,64 @@ fn derive(dictionary: &Dictionary, word: &str, steps: usize) -> Option<Vec<Phone
     if steps == 0 {
         return dictionary.look_up(word);
     }
-    let part = |part: &str| derive(dictionary, part, steps - 1);
-    let respelt = || {
-        let mut fitting = RESPELLINGS
-            .iter()
-            .filter(|(british, _)| word.contains(british));
-        fitting.find_map(|(british, american)| part(&word.replace(british, american)))
-    };
-    let suffixed = || {
-        SUFFIXES.iter().find_map(|(suffix, sounds)| {
-            let stem = stems(word.strip_suffix(suffix)?, suffix)
-                .iter()
-                .find_map(|stem| part(stem))?;
-            Some(with_ending(stem, sounds))
-        })
-    };
-    let prefixed = || {
-        PREFIXES.iter().find_map(|(prefix, sounds)| {
-            Some([phones(sounds), part(word.strip_prefix(prefix)?)?].concat())
-        })
-    };
-    let compound = || {
-        // Two short parts match by chance too often.
-        let last = if word.len() > 2 * SHORTEST_PART {
-            word.len() - SHORTEST_PART
-        } else {
-            0
+    derive_by_respelling(dictionary, word, steps - 1)
+        .or_else(|| derive_by_suffix(dictionary, word, steps - 1))
+        .or_else(|| derive_by_prefix(dictionary, word, steps - 1))
+        .or_else(|| derive_as_compound(dictionary, word))
+}
+
+fn derive_by_respelling(dictionary: &Dictionary, word: &str, steps: usize) -> Option<Vec<Phone>> {
+    for (british, american) in RESPELLINGS {
+        if word.contains(british)
+            && let Some(found) = derive(dictionary, &word.replace(british, american), steps)
+        {
+            return Some(found);
+        }
+    }
+    None
+}
+
+fn derive_by_suffix(dictionary: &Dictionary, word: &str, steps: usize) -> Option<Vec<Phone>> {
+    for (suffix, arpabet) in SUFFIXES {
+        let Some(rest) = word.strip_suffix(suffix) else {
+            continue;
         };
-        let mut cuts = Vec::from_iter(SHORTEST_PART..=last);
-        cuts.sort_by_key(|cut| (2 * cut).abs_diff(word.len()));
-        cuts.into_iter().find_map(|cut| {
-            Some(
-                [
-                    dictionary.look_up(&word[..cut])?,
-                    demoted(dictionary.look_up(&word[cut..])?),
-                ]
-                .concat(),
-            )
-        })
-    };
-    respelt()
-        .or_else(suffixed)
-        .or_else(prefixed)
-        .or_else(compound)
+        for stem in stems(rest, suffix) {
+            if let Some(found) = derive(dictionary, &stem, steps) {
+                return Some(with_ending(found, arpabet));
+            }
+        }
+    }
+    None
+}
+
+fn derive_by_prefix(dictionary: &Dictionary, word: &str, steps: usize) -> Option<Vec<Phone>> {
+    for (prefix, arpabet) in PREFIXES {
+        if let Some(rest) = word.strip_prefix(prefix)
+            && let Some(found) = derive(dictionary, rest, steps)
+        {
+            return Some([phones(arpabet), found].concat());
+        }
+    }
+    None
+}
+
+/// Cuts a word into two dictionary entries, as near to its middle as possible.
+fn derive_as_compound(dictionary: &Dictionary, word: &str) -> Option<Vec<Phone>> {
+    // Two short parts match by chance too often.
+    if word.len() <= 2 * SHORTEST_PART {
+        return None;
+    }
+    let mut cuts: Vec<usize> = (SHORTEST_PART..=word.len() - SHORTEST_PART).collect();
+    cuts.sort_by_key(|cut| (2 * cut).abs_diff(word.len()));
+    for cut in cuts {
+        if let Some(first) = dictionary.look_up(&word[..cut])
+            && let Some(second) = dictionary.look_up(&word[cut..])
+        {
+            return Some([first, demoted(second)].concat());
+        }
+    }
+    None
 }
 
 /// How a stem may have been spelt before it took the suffix.
@@ -153,18 +185,21 @@ fn stems(rest: &str, suffix: &str) -> Vec<String> {
             _ => stems.insert(0, format!("{rest}e")),
         }
     }
-    stems.extend(rest.strip_suffix('i').map(|stem| format!("{stem}y")));
+    if let Some(stem) = rest.strip_suffix('i') {
+        stems.push(format!("{stem}y"));
+    }
     stems
 }
 
+/// Applies the letter rules, and reads a final s as a plural where that is likely.
 fn guess(letters: &str) -> Vec<Phone> {
-    match letters
-        .strip_suffix('s')
-        .filter(|stem| stem.len() > 3 && !stem.ends_with(['s', 'u', 'i']))
+    if let Some(stem) = letters.strip_suffix('s')
+        && stem.len() > 3
+        && !stem.ends_with(['s', 'u', 'i'])
     {
-        Some(stem) => with_ending(letter_rules::pronounce(stem), "Z"),
-        None => letter_rules::pronounce(letters),
+        return with_ending(letter_rules::pronounce(stem), "Z");
     }
+    letter_rules::pronounce(letters)
 }
 
 #[cfg(test)]

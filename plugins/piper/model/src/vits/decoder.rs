@@ -1,36 +1,41 @@
 //! The HiFi-GAN decoder, from frames to samples.
 //!
-//! It is two programs. The front looks ten frames to each side, but has few rows. The back has most of the work and of
-//! the memory, and looks only a frame or two aside, so it can run in short windows at little extra cost.
+//! The decoder is two programs. The front looks ten frames to each side, but has few rows. The back
+//! has most of the work and of the memory, and looks only a frame or two aside, so it can run in
+//! short windows at little extra cost.
 
 use plugin_api::layers::by_phase;
 use plugin_api::op::{Conv1d, Op, Unary};
 use plugin_api::{Blueprint, Graph, Result, Value, WeightId, require};
 
-use super::file::{Conv, Reader, TransposedConv, add_speaker};
+use super::conv::{Conv, TransposedConv, add_speaker};
+use super::file::Reader;
 
 const ACTIVATION: Unary = Unary::LeakyRelu(0.1);
 const LAST_ACTIVATION: Unary = Unary::LeakyRelu(0.01);
-/// The most samples that the last convolution gives in one row. A CPU's kernels compute 16 outputs for the price of one.
+/// The most samples that the last convolution gives in one row. A CPU's kernels compute 16 outputs
+/// for the price of one.
 const SAMPLES_SIDE_BY_SIDE: usize = 16;
 
+/// The weights of the module `dec`.
 pub struct Decoder {
     input: Conv,
     speaker_projection: Option<Conv>,
-    /// The first is in the front, and the others are in the back.
+    /// The first level is in the front, and the other levels are in the back.
     levels: Vec<Level>,
     output: Conv,
 }
 
 /// Raises the rate, and sums several residual blocks.
 ///
-/// The network takes their mean. The division is folded into the next convolution's weights, which a leaky ReLU allows.
+/// The network takes their mean. The division is folded into the next convolution's weights, which
+/// a leaky ReLU allows.
 struct Level {
     upsample: TransposedConv,
     blocks: Vec<ResidualBlock>,
 }
 
-/// Units in a row. Each adds to its input what its convolutions make of it: two in `high` voices, and otherwise one.
+/// A sequence of residual units. A unit has two convolutions in `high` voices, and otherwise one.
 struct ResidualBlock {
     units: Vec<Vec<Conv>>,
 }
@@ -44,6 +49,7 @@ pub struct Geometry {
 }
 
 impl Decoder {
+    /// Declares the weights, and counts the levels and blocks from the file.
     pub fn read(reader: &mut Reader) -> Result<Self> {
         let level_count = reader.count(|index| format!("dec.ups.{index}.bias"));
         let mut blocks = Vec::new();
@@ -87,6 +93,7 @@ impl Decoder {
         })
     }
 
+    /// The input convolution and the first level.
     pub fn front(&self, g: &mut Graph, frames: Value, speaker: Option<Value>) -> Value {
         let x = self.input.apply(g, frames);
         let x = add_speaker(g, x, self.speaker_projection, speaker);
@@ -98,11 +105,13 @@ impl Decoder {
         self.levels[0].blocks[0].units[0][0].outputs
     }
 
+    /// The remaining levels and the output convolution, which gives samples.
     pub fn back(&self, g: &mut Graph, mut x: Value) -> Value {
         for level in &self.levels[1..] {
             x = level.apply(g, x);
         }
         let x = g.unary(LAST_ACTIVATION, x);
+        // The largest power of two that divides every window's number of samples.
         let count = 1 << self.back_geometry().upsampling.trailing_zeros();
         let x = self
             .output
@@ -110,16 +119,18 @@ impl Decoder {
         g.unary(Unary::Tanh, x)
     }
 
+    /// How the output of [`Self::front`] relates to frames.
     pub fn front_geometry(&self) -> Geometry {
         geometry(self.input.reach(), &self.levels[..1], 0)
     }
 
+    /// How samples relate to the input rows of [`Self::back`].
     pub fn back_geometry(&self) -> Geometry {
         geometry(0, &self.levels[1..], self.output.reach())
     }
 }
 
-/// Of some levels between two convolutions, of which only the reaches matter.
+/// The geometry of some levels between two convolutions that have the given reaches.
 fn geometry(reach_before: usize, levels: &[Level], reach_after: usize) -> Geometry {
     let mut upsampling = 1;
     // In rows of the current rate.
@@ -134,18 +145,13 @@ fn geometry(reach_before: usize, levels: &[Level], reach_after: usize) -> Geomet
     }
 }
 
+/// A convolution's weight divided by `divisor`, computed at load.
 fn divided(blueprint: &mut Blueprint, weight: WeightId, divisor: usize) -> WeightId {
     let shape = blueprint.shape_of(weight).to_vec();
     let matrix = blueprint.reshaped(weight, &[shape[0], shape[1] * shape[2]]);
     blueprint.computed(&shape, |g| {
         let values = g.constant(matrix);
-        g.unary(
-            Unary::Affine {
-                scale: (divisor as f32).recip(),
-                shift: 0.0,
-            },
-            values,
-        )
+        g.affine(values, (divisor as f32).recip(), 0.0)
     })
 }
 
@@ -155,15 +161,10 @@ impl Level {
         (self.upsample.taps - self.upsample.stride) / 2
     }
 
-    /// In rows of its output.
+    /// The level's reach, in rows of its output.
     fn reach(&self) -> usize {
-        self.trimmed_rows()
-            + self
-                .blocks
-                .iter()
-                .map(ResidualBlock::reach)
-                .max()
-                .unwrap_or(0)
+        let block_reach = self.blocks.iter().map(ResidualBlock::reach).max();
+        self.trimmed_rows() + block_reach.unwrap_or(0)
     }
 
     fn apply(&self, g: &mut Graph, x: Value) -> Value {
@@ -211,14 +212,19 @@ impl ResidualBlock {
         } else {
             &["convs"]
         };
-        let mut units = Vec::new();
-        for index in 0..reader.count(|index| format!("{module}.{}.{index}.bias", lists[0])) {
-            let convs = lists
-                .iter()
-                .map(|list| reader.conv(&format!("{module}.{list}.{index}")));
-            units.push(convs.collect::<Result<_>>()?);
+        let count = reader.count(|index| format!("{module}.{}.{index}.bias", lists[0]));
+        if count == 0 {
+            return Ok(None);
         }
-        Ok((!units.is_empty()).then_some(Self { units }))
+        let mut units = Vec::new();
+        for index in 0..count {
+            let mut unit = Vec::new();
+            for list in lists {
+                unit.push(reader.conv(&format!("{module}.{list}.{index}"))?);
+            }
+            units.push(unit);
+        }
+        Ok(Some(Self { units }))
     }
 
     fn reach(&self) -> usize {

@@ -1,15 +1,17 @@
-//! The stochastic duration predictor. Spline flows, run backwards, turn two channels of noise into the logarithm of each
-//! id's number of frames.
+//! The stochastic duration predictor. Spline flows, run backwards, turn two channels of noise into
+//! the logarithm of each id's number of frames.
 
 use plugin_api::op::{Binary, Norm, Op, Unary};
 use plugin_api::{Graph, Result, Value, WeightId, require};
 
-use super::file::{Conv, Reader, add_speaker};
+use super::conv::{Conv, add_speaker};
+use super::file::Reader;
 use super::spline;
 
-/// The noise that it takes for each id.
+/// The noise values that the predictor takes for each id.
 pub const NOISE_CHANNELS: usize = 2;
 
+/// The weights of the module `dp`.
 pub struct DurationPredictor {
     condition: ConvStack,
     speaker_projection: Option<Conv>,
@@ -35,13 +37,17 @@ struct SeparableLayer {
 }
 
 impl DurationPredictor {
+    /// Declares the weights, and fails unless every flow gives a spline's parameters.
     pub fn read(reader: &mut Reader) -> Result<Self> {
-        // Flips have the even numbers. The flow numbered 1 does not affect the result, and is not exported.
+        // Flips have the even numbers. The flow numbered 1 does not affect the result, and is not
+        // exported.
         let flow_name = |index: usize| format!("dp.flows.{}", 3 + 2 * index);
         let count = reader.count(|index| format!("{}.pre.bias", flow_name(index)));
-        let flows: Vec<_> = (0..count)
-            .map(|index| ConvStack::read(reader, &flow_name(index)))
-            .collect::<Result<_>>()?;
+        let mut flows = Vec::new();
+        for index in 0..count {
+            flows.push(ConvStack::read(reader, &flow_name(index))?);
+        }
+        // A spline of n bins has 3n - 1 parameters.
         let has_splines =
             |flow: &ConvStack| flow.output.outputs % 3 == 2 && flow.output.outputs > 2;
         require!(
@@ -84,14 +90,18 @@ impl DurationPredictor {
             kept = transformed;
         }
 
-        let [shift, log_scale] = [self.shift, self.log_scale].map(|weight| {
-            let first_channel = g.model.narrowed(weight, 0, 0..1);
-            g.constant(first_channel)
-        });
+        let shift = first_channel(g, self.shift);
+        let log_scale = first_channel(g, self.log_scale);
         let shifted = g.binary(Binary::Sub, kept, shift);
         let scale = g.unary(Unary::Exp, log_scale);
         g.binary(Binary::Mul, shifted, scale)
     }
+}
+
+/// The first channel of a weight, as a constant. Only that channel becomes the duration.
+fn first_channel(g: &mut Graph, weight: WeightId) -> Value {
+    let channel = g.model.narrowed(weight, 0, 0..1);
+    g.constant(channel)
 }
 
 impl ConvStack {
@@ -113,6 +123,7 @@ impl ConvStack {
         })
     }
 
+    /// Everything after the input projection, to whose output callers first add their conditioning.
     fn apply_after_input(&self, g: &mut Graph, mut x: Value) -> Value {
         for layer in &self.layers {
             let y = layer.depthwise.apply(g, x);

@@ -3,8 +3,10 @@
 use plugin_api::op::{Norm, Op, RelativeAttention, Unary};
 use plugin_api::{Graph, Result, Value, WeightId, require};
 
-use super::file::{Conv, Reader};
+use super::conv::Conv;
+use super::file::Reader;
 
+/// The weights of the module `enc_p`.
 pub struct TextEncoder {
     embedding: WeightId,
     /// The rows of the embedding.
@@ -16,8 +18,11 @@ pub struct TextEncoder {
 
 /// What the encoder makes of a sentence. Each value has a row for each id.
 pub struct Encoded {
+    /// The last layer's output, which the duration predictor reads.
     pub hidden: Value,
+    /// The means of the prior.
     pub means: Value,
+    /// The standard deviations of the prior.
     pub deviations: Value,
 }
 
@@ -27,14 +32,16 @@ struct Layer {
     attention: RelativeAttention,
     output: Conv,
     attention_norm: Norm,
-    widen: Conv,
-    narrow: Conv,
+    up_projection: Conv,
+    down_projection: Conv,
     feed_forward_norm: Norm,
 }
 
 impl TextEncoder {
+    /// Declares the weights, and counts the layers from the file.
     pub fn read(reader: &mut Reader) -> Result<Self> {
-        // With one speaker, the exporter gives the unused name of the speaker's input to the first weight.
+        // With one speaker, the exporter gives the unused name of the speaker's input to the first
+        // weight.
         let name = if reader.has("enc_p.emb.weight") {
             "enc_p.emb.weight"
         } else {
@@ -60,10 +67,11 @@ impl TextEncoder {
         self.to_means.outputs
     }
 
+    /// Encodes a whole sentence of phoneme ids.
     pub fn apply(&self, g: &mut Graph, ids: Value) -> Encoded {
         let embedded = g.gather(&[self.embedding], ids);
         let scale = (g.channels(embedded) as f32).sqrt();
-        let mut hidden = g.unary(Unary::Affine { scale, shift: 0.0 }, embedded);
+        let mut hidden = g.affine(embedded, scale, 0.0);
         for layer in &self.layers {
             hidden = layer.apply(g, hidden);
         }
@@ -97,8 +105,8 @@ impl Layer {
             },
             output: reader.conv(&format!("{attention}.conv_o"))?,
             attention_norm: reader.layer_norm(&format!("enc_p.encoder.norm_layers_1.{index}"))?,
-            widen: reader.conv_after_padding(&format!("{feed_forward}.conv_1"))?,
-            narrow: reader.conv_after_padding(&format!("{feed_forward}.conv_2"))?,
+            up_projection: reader.conv_after_padding(&format!("{feed_forward}.conv_1"))?,
+            down_projection: reader.conv_after_padding(&format!("{feed_forward}.conv_2"))?,
             feed_forward_norm: reader
                 .layer_norm(&format!("enc_p.encoder.norm_layers_2.{index}"))?,
         })
@@ -111,9 +119,9 @@ impl Layer {
         let x = g.add(x, y);
         let x = g.op(Op::Norm(self.attention_norm), &[x]);
 
-        let y = self.widen.apply(g, x);
+        let y = self.up_projection.apply(g, x);
         let y = g.unary(Unary::LeakyRelu(0.0), y);
-        let y = self.narrow.apply(g, y);
+        let y = self.down_projection.apply(g, y);
         let x = g.add(x, y);
         g.op(Op::Norm(self.feed_forward_norm), &[x])
     }
@@ -123,8 +131,6 @@ impl Layer {
 fn relative_table(reader: &mut Reader, name: &str) -> Result<(WeightId, usize)> {
     let (table, [heads, rows, head_size]) = reader.weight(name)?;
     require!(heads == 1, "each head has its own {name}");
-    Ok((
-        reader.blueprint.reshaped(table, &[rows, head_size]),
-        head_size,
-    ))
+    let table = reader.blueprint.reshaped(table, &[rows, head_size]);
+    Ok((table, head_size))
 }

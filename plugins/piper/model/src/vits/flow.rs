@@ -1,13 +1,15 @@
 //! The flow, run backwards: coupling layers that turn frames of the prior into the decoder's input.
 //!
-//! The network reverses the order of all the channels between two layers. Here the channels stay where they are, and
-//! every other layer has its weights reversed instead.
+//! The network reverses the order of all the channels between two layers. Here the channels stay
+//! where they are, and every other layer has its weights reversed instead.
 
 use plugin_api::op::{Binary, Unary};
 use plugin_api::{Graph, Result, Value, require};
 
-use super::file::{Conv, Reader};
+use super::conv::Conv;
+use super::file::Reader;
 
+/// The weights of the module `flow`.
 pub struct Flow {
     /// In the order of training, which is the opposite of the order in which they run.
     couplings: Vec<Coupling>,
@@ -31,6 +33,7 @@ struct WaveNetLayer {
 }
 
 impl Flow {
+    /// Declares the weights, with those of every other coupling layer reversed.
     pub fn read(reader: &mut Reader) -> Result<Self> {
         // The reversals have the odd numbers.
         let name = |index: usize| format!("flow.flows.{}", 2 * index);
@@ -58,13 +61,15 @@ impl Flow {
         self.couplings.iter().map(Coupling::reach).sum()
     }
 
+    /// Turns frames `z` of the prior into as many frames for the decoder.
     pub fn apply(&self, g: &mut Graph, z: Value, speaker: Option<Value>) -> Value {
         let width = g.channels(z);
         let mut halves = [g.slice(z, 0..width / 2), g.slice(z, width / 2..width)];
         for (index, coupling) in self.couplings.iter().enumerate().rev() {
-            let read = index % 2;
-            let shift = coupling.apply(g, halves[read], speaker);
-            halves[1 - read] = g.binary(Binary::Sub, halves[1 - read], shift);
+            let kept = index % 2;
+            let changed = 1 - kept;
+            let shift = coupling.apply(g, halves[kept], speaker);
+            halves[changed] = g.binary(Binary::Sub, halves[changed], shift);
         }
         g.concat(&halves)
     }
@@ -80,22 +85,18 @@ impl Coupling {
                 .conv(&format!("{module}.enc.in_layers.{index}"))?
                 .halves(reader.blueprint);
             let outputs = reader.conv(&format!("{module}.enc.res_skip_layers.{index}"))?;
-            layers.push(if index + 1 < count {
+            let mut layer = WaveNetLayer {
+                filter,
+                gate,
+                residual: None,
+                skip: outputs,
+            };
+            if index + 1 < count {
                 let [residual, skip] = outputs.halves(reader.blueprint);
-                WaveNetLayer {
-                    filter,
-                    gate,
-                    residual: Some(residual),
-                    skip,
-                }
-            } else {
-                WaveNetLayer {
-                    filter,
-                    gate,
-                    residual: None,
-                    skip: outputs,
-                }
-            });
+                layer.residual = Some(residual);
+                layer.skip = skip;
+            }
+            layers.push(layer);
         }
         Ok(Self {
             input: reader.conv(&format!("{module}.pre"))?,
@@ -122,24 +123,38 @@ impl Coupling {
         let mut x = self.input.apply(g, half);
         let mut skips = None;
         for (index, layer) in self.layers.iter().enumerate() {
-            let mut branch = |conv: Conv, term: usize, activation: Unary| {
-                let mut y = conv.apply(g, x);
-                if let Some(terms) = speaker_terms {
-                    let term = g.slice(terms, term * conv.outputs..(term + 1) * conv.outputs);
-                    y = g.add(y, term);
-                }
-                g.unary(activation, y)
-            };
-            let filtered = branch(layer.filter, 2 * index, Unary::Tanh);
-            let gate = branch(layer.gate, 2 * index + 1, Unary::Sigmoid);
+            let filtered = conditioned(g, layer.filter, x, speaker_terms, 2 * index);
+            let filtered = g.unary(Unary::Tanh, filtered);
+            let gate = conditioned(g, layer.gate, x, speaker_terms, 2 * index + 1);
+            let gate = g.unary(Unary::Sigmoid, gate);
             let gated = g.binary(Binary::Mul, filtered, gate);
             if let Some(residual) = layer.residual {
                 let change = residual.apply(g, gated);
                 x = g.add(x, change);
             }
             let skip = layer.skip.apply(g, gated);
-            skips = Some(skips.map_or(skip, |earlier| g.add(earlier, skip)));
+            skips = match skips {
+                Some(earlier) => Some(g.add(earlier, skip)),
+                None => Some(skip),
+            };
         }
         self.output.apply(g, skips.expect("a WaveNet has a layer"))
     }
+}
+
+/// Applies `conv`, and adds the speaker's term at `term_index` if the voice has several speakers.
+fn conditioned(
+    g: &mut Graph,
+    conv: Conv,
+    x: Value,
+    speaker_terms: Option<Value>,
+    term_index: usize,
+) -> Value {
+    let y = conv.apply(g, x);
+    let Some(terms) = speaker_terms else {
+        return y;
+    };
+    let start = term_index * conv.outputs;
+    let term = g.slice(terms, start..start + conv.outputs);
+    g.add(y, term)
 }

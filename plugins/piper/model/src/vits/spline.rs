@@ -1,34 +1,31 @@
-//! The inverse of a monotonic rational-quadratic spline, as a custom op. Each row has a spline of its own.
+//! The inverse of a monotonic rational-quadratic spline, as a custom op. Each row has a spline of
+//! its own.
 //!
-//! The formulas are those of Durkan, Bekasov, Murray and Papamakarios, "Neural Spline Flows" (2019). `spline.cu` and
-//! `spline.wgsl` repeat the constants below.
+//! The formulas are those of Durkan, Bekasov, Murray and Papamakarios, "Neural Spline Flows"
+//! (2019). `spline.cu` and `spline.wgsl` repeat the constants below.
 
 use plugin_api::blueprint::Traits;
 use plugin_api::kernel::{Kernel, Shader};
-use plugin_api::op::{Extent, Unary};
+use plugin_api::op::Extent;
 use plugin_api::{Blueprint, Error, Graph, Kind, Result, Rows, StageId, Value, WeightFormat};
 
+/// The name by which the host asks for [`invert_on_cpu`].
 pub const NAME: &str = "inverse_spline";
 
 /// The spline maps `-BOUND..BOUND` to itself, and is the identity elsewhere.
 const BOUND: f32 = 5.0;
-/// The least share of that range that a bin has, and the least slope at a knot.
+/// The least share of the spline's range that a bin has, and the least slope at a knot.
 const MINIMUM: f32 = 1e-3;
 /// The rows that one block of GPU threads inverts.
 const TILE_ROWS: usize = 64;
 
-/// A row of `parameters` has a logit for each bin's width, one for each bin's height, and the slopes at the knots between
-/// the bins. The logits are divided by the square root of `hidden_width`.
+/// Adds the op to a graph. A row of `parameters` has a logit for each bin's width, one for each
+/// bin's height, and the slopes at the knots between the bins. The logits are divided by the square
+/// root of `hidden_width`.
 pub fn invert(g: &mut Graph, y: Value, parameters: Value, hidden_width: usize) -> Value {
     let bins = g.channels(parameters).div_ceil(3);
     let logits = g.slice(parameters, 0..2 * bins);
-    let logits = g.unary(
-        Unary::Affine {
-            scale: (hidden_width as f32).sqrt().recip(),
-            shift: 0.0,
-        },
-        logits,
-    );
+    let logits = g.affine(logits, (hidden_width as f32).sqrt().recip(), 0.0);
     let slopes = g.slice(parameters, 2 * bins..3 * bins - 1);
     let x = g.function(NAME, &[y, logits, slopes], Kind::Floats, 1);
     let shader = |source: &str| {
@@ -50,22 +47,20 @@ pub fn invert(g: &mut Graph, y: Value, parameters: Value, hidden_width: usize) -
 }
 
 /// The op on the CPU.
-pub fn function(inputs: &[Rows]) -> Result<Rows> {
+pub fn invert_on_cpu(inputs: &[Rows]) -> Result<Rows> {
     let [y, logits, slopes] = inputs else {
         return Err(Error::failed("a spline takes three inputs"));
     };
-    let splines = logits
-        .as_floats()?
-        .chunks(logits.channels)
-        .zip(slopes.as_floats()?.chunks(slopes.channels));
-    let x = y
-        .as_floats()?
-        .iter()
-        .zip(splines)
-        .map(|(&y, (logits, slopes))| invert_one(y, logits, slopes));
-    Ok(Rows::floats(1, x.collect()))
+    let logit_rows = logits.as_floats()?.chunks(logits.channels);
+    let slope_rows = slopes.as_floats()?.chunks(slopes.channels);
+    let mut x = Vec::with_capacity(y.len());
+    for (&y, (logits, slopes)) in y.as_floats()?.iter().zip(logit_rows.zip(slope_rows)) {
+        x.push(invert_one(y, logits, slopes));
+    }
+    Ok(Rows::floats(1, x))
 }
 
+/// Finds the bin that holds `y`, and solves that bin's quadratic equation.
 fn invert_one(y: f32, logits: &[f32], slopes: &[f32]) -> f32 {
     if y.abs() > BOUND {
         return y;
@@ -115,24 +110,19 @@ fn softplus(x: f32) -> f32 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 
-/// The program with which the host compares the kernels with [`function`].
-pub fn example(blueprint: &mut Blueprint, stage: StageId) {
+/// The program with which the host compares the kernels with [`invert_on_cpu`].
+pub fn declare_example(blueprint: &mut Blueprint, stage: StageId) {
     let traits = Traits {
         lowest_format: WeightFormat::F32,
         sliceable: true,
         batch_rows: 1,
     };
     blueprint.program(stage, "inverse spline", traits, |g| {
+        // A row is the value to invert, then 10 widths, 10 heights and 9 slopes.
         let x = g.input(Kind::Floats, 30, Extent::Steps);
         let y = g.slice(x, 0..1);
         // Scaled so that every bin is reached, and both tails.
-        let y = g.unary(
-            Unary::Affine {
-                scale: 3.0,
-                shift: 0.0,
-            },
-            y,
-        );
+        let y = g.affine(y, 3.0, 0.0);
         let parameters = g.slice(x, 1..30);
         vec![invert(g, y, parameters, 4)]
     });
