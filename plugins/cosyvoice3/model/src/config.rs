@@ -1,4 +1,5 @@
-//! What inference needs from `cosyvoice3.yaml` and from the talker's `config.json`, under the publisher's names.
+//! What inference needs from `cosyvoice3.yaml` and from the talker's `config.json`, under the
+//! publisher's names.
 
 use plugin_api::layers::{RopeConfig, Transformer};
 use plugin_api::mel::Mel;
@@ -8,30 +9,36 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub const FILE: &str = "cosyvoice3.yaml";
-/// It holds the talker's config and the text tokenizer.
+/// The folder with the talker's config and the text tokenizer.
 pub const QWEN_FOLDER: &str = "CosyVoice-BlankEN";
 
+/// The sizes of every stage, checked against each other.
 pub struct Config {
     pub llm: LlmConfig,
     pub qwen: QwenConfig,
     pub flow: FlowConfig,
     pub hift: HiftConfig,
+    /// The mel that the flow makes and the vocoder reads.
     pub mel: Mel,
 }
 
 #[derive(Clone, Deserialize)]
 pub struct LlmConfig {
+    /// The Python class that the YAML tag names.
     #[serde(rename = "!", default)]
     class: String,
     pub speech_token_size: usize,
     pub sampling: SamplingConfig,
 }
 
+/// The defaults of repetition-aware sampling.
 #[derive(Clone, Copy, Deserialize)]
 pub struct SamplingConfig {
     pub top_p: f32,
     pub top_k: usize,
+    /// How many of the latest codes are searched for repeats.
     pub win_size: usize,
+    /// The share of that window which a code may fill before it is drawn again.
     pub tau_r: f64,
 }
 
@@ -55,6 +62,7 @@ pub struct FlowConfig {
     pub output_size: usize,
     pub spk_embed_dim: usize,
     pub vocab_size: usize,
+    /// The mel frames for each code.
     pub token_mel_ratio: usize,
     pub pre_lookahead_layer: LookaheadConfig,
     pub decoder: DecoderConfig,
@@ -72,6 +80,7 @@ pub struct DecoderConfig {
     pub estimator: DitConfig,
 }
 
+/// The wrapper that OmegaConf puts around a mapping.
 #[derive(Clone, Deserialize)]
 pub struct Content<T> {
     pub content: T,
@@ -80,6 +89,7 @@ pub struct Content<T> {
 #[derive(Clone, Deserialize)]
 pub struct SolverConfig {
     pub t_scheduler: String,
+    /// The strength of classifier-free guidance.
     pub inference_cfg_rate: f32,
 }
 
@@ -90,7 +100,7 @@ pub struct DitConfig {
     pub heads: usize,
     pub dim_head: usize,
     pub ff_mult: f64,
-    /// In mel frames.
+    /// The mel frames in a stream's chunk.
     pub static_chunk_size: usize,
 }
 
@@ -100,7 +110,9 @@ pub struct HiftConfig {
     pub base_channels: usize,
     pub nb_harmonics: usize,
     pub sampling_rate: u32,
+    /// The amplitude of the source's sines.
     pub nsf_alpha: f32,
+    /// The amplitude of the source's noise in a voiced frame.
     pub nsf_sigma: f32,
     pub nsf_voiced_threshold: f32,
     pub upsample_rates: Vec<usize>,
@@ -176,7 +188,7 @@ impl Config {
         Ok(config)
     }
 
-    /// What the tensors' shapes cannot show.
+    /// Checks what the tensors' shapes cannot show.
     fn check(&self) -> Result<()> {
         let Self {
             llm,
@@ -210,48 +222,7 @@ impl Config {
             (1..=1024).contains(&dit.depth),
             "the estimator's `depth` must be from 1 to 1024"
         );
-
-        let stages = hift.upsample_rates.len();
-        let by_stage = [
-            &hift.upsample_kernel_sizes,
-            &hift.source_resblock_kernel_sizes,
-        ]
-        .map(Vec::len);
-        let kernels = hift.resblock_kernel_sizes.len();
-        require!(
-            (1..=8).contains(&stages)
-                && by_stage == [stages; 2]
-                && hift.source_resblock_dilation_sizes.len() == stages
-                && kernels > 0
-                && hift.resblock_dilation_sizes.len() == kernels,
-            "the lists of `hift` do not have matching lengths"
-        );
-        let dilations = hift
-            .resblock_dilation_sizes
-            .iter()
-            .chain(&hift.source_resblock_dilation_sizes)
-            .flatten();
-        let mut sizes = hift
-            .upsample_rates
-            .iter()
-            .chain(&hift.upsample_kernel_sizes)
-            .chain(dilations);
-        require!(
-            sizes.all(|size| (1..=128).contains(size)),
-            "the rates and sizes of `hift` must be from 1 to 128"
-        );
-        let Stft { n_fft, hop_len } = hift.istft_params;
-        require!(
-            (1..=n_fft.min(1024)).contains(&hop_len)
-                && n_fft % (2 * hop_len) == 0
-                && n_fft < mel.hop,
-            "`n_fft` of `istft_params` must be an even multiple of `hop_len`, and shorter than a frame"
-        );
-        require!(
-            hift.sampling_rate == mel.sample_rate && hift.frame_samples() == mel.hop,
-            "`hift` does not give the rate and the hop of `feat_extractor`"
-        );
-        Ok(())
+        hift.check(mel)
     }
 }
 
@@ -268,7 +239,8 @@ impl MelConfig {
                 && (1..=window).contains(&hop)
                 && window <= 1 << 14
                 && self.fmin == 0.0,
-            "`feat_extractor` needs `win_size` equal to `n_fft`, a `hop_size` within that, and `fmin` 0"
+            "`feat_extractor` needs `win_size` equal to `n_fft`, a `hop_size` within that, \
+             and `fmin` 0"
         );
         require!(
             (8_000..=192_000).contains(&sample_rate),
@@ -296,7 +268,8 @@ impl QwenConfig {
             (1..=1024).contains(&self.num_hidden_layers),
             "`num_hidden_layers` must be from 1 to 1024"
         );
-        self.rope.base().map(drop)
+        self.rope.base()?;
+        Ok(())
     }
 
     pub fn transformer(&self) -> Transformer {
@@ -319,16 +292,53 @@ impl QwenConfig {
 }
 
 impl HiftConfig {
-    /// The samples of one mel frame.
-    pub fn frame_samples(&self) -> usize {
-        self.upsample_rates
-            .iter()
-            .fold(self.istft_params.hop_len, |samples, &rate| {
-                samples.saturating_mul(rate)
-            })
+    fn check(&self, mel: &Mel) -> Result<()> {
+        let levels = self.upsample_rates.len();
+        let kernels = self.resblock_kernel_sizes.len();
+        require!(
+            (1..=8).contains(&levels)
+                && self.upsample_kernel_sizes.len() == levels
+                && self.source_resblock_kernel_sizes.len() == levels
+                && self.source_resblock_dilation_sizes.len() == levels
+                && kernels > 0
+                && self.resblock_dilation_sizes.len() == kernels,
+            "the lists of `hift` do not have matching lengths"
+        );
+        let sizes = [
+            self.upsample_rates.clone(),
+            self.upsample_kernel_sizes.clone(),
+            self.resblock_dilation_sizes.concat(),
+            self.source_resblock_dilation_sizes.concat(),
+        ];
+        require!(
+            sizes.iter().flatten().all(|size| (1..=128).contains(size)),
+            "the rates and sizes of `hift` must be from 1 to 128"
+        );
+        let Stft { n_fft, hop_len } = self.istft_params;
+        require!(
+            (1..=n_fft.min(1024)).contains(&hop_len)
+                && n_fft % (2 * hop_len) == 0
+                && n_fft < mel.hop,
+            "`n_fft` of `istft_params` must be an even multiple of `hop_len`, \
+             and shorter than a frame"
+        );
+        require!(
+            self.sampling_rate == mel.sample_rate && self.frame_samples() == mel.hop,
+            "`hift` does not give the rate and the hop of `feat_extractor`"
+        );
+        Ok(())
     }
 
-    /// With the fundamental.
+    /// The samples of one mel frame.
+    pub fn frame_samples(&self) -> usize {
+        let mut samples = self.istft_params.hop_len;
+        for &rate in &self.upsample_rates {
+            samples = samples.saturating_mul(rate);
+        }
+        samples
+    }
+
+    /// The number of the source's sines, counting the fundamental.
     pub fn harmonics(&self) -> usize {
         self.nb_harmonics + 1
     }

@@ -7,6 +7,8 @@
 //!                      25 codes/s   50 mel frames/s
 //! ```
 
+#![warn(missing_docs)]
+
 mod clip;
 mod config;
 mod flow;
@@ -20,8 +22,8 @@ use std::sync::Arc;
 
 use plugin_api::describe::{Cloning, Signature};
 use plugin_api::{
-    Blueprint, Description, Error, Fields, Host, Io, Model, Offer, PortId, PortKind, Request,
-    Result, Rows, StageId, Task,
+    Blueprint, Description, Error, Fields, Host, Io, Model, Offer, Port, Request, Result, Rows,
+    StageId, Task,
 };
 
 use clip::{Speaker, SpeechTokenizer};
@@ -54,6 +56,7 @@ mod files {
     ];
 }
 
+/// A loaded CosyVoice3 checkpoint, with one part for each of its five stages.
 pub struct CosyVoice3 {
     options: Fields,
     speaker: Speaker,
@@ -63,22 +66,41 @@ pub struct CosyVoice3 {
     hift: Hift,
 }
 
+/// The queues between the stages of one request.
 #[derive(Clone, Copy)]
 struct Ports {
-    text: PortId,
-    /// One row.
-    speaker: PortId,
-    /// The clip's codes, in one piece.
-    talker_prompt: PortId,
-    flow_prompt: PortId,
-    /// With [`NEXT_PIECE`] between two pieces of the text.
-    codes: PortId,
-    /// Each frame has one more channel, which is 1 in the last frame of a piece.
-    mel: PortId,
-    audio: PortId,
+    text: Port<String>,
+    /// The speaker embedding, as one row.
+    speaker: Port<Rows>,
+    /// The clip's codes, all in one message, for the talker.
+    talker_prompt: Port<Vec<i32>>,
+    /// The same codes, for the flow.
+    flow_prompt: Port<Vec<i32>>,
+    /// The talker's codes, with [`NEXT_PIECE`] between two pieces of the text.
+    codes: Port<Vec<i32>>,
+    /// Mel frames, each with one more channel, which is 1 in the last frame of a piece.
+    mel: Port<Vec<f32>>,
+    audio: Port<Vec<f32>>,
 }
 
+impl Ports {
+    fn declare(blueprint: &mut Blueprint, config: &Config) -> Self {
+        Self {
+            text: Port::text(blueprint, "text"),
+            speaker: Port::floats(blueprint, "speaker", config.flow.spk_embed_dim).in_rows(),
+            talker_prompt: Port::ids(blueprint, "talker_prompt", 1),
+            flow_prompt: Port::ids(blueprint, "flow_prompt", 1),
+            codes: Port::ids(blueprint, "codes", 1),
+            mel: Port::floats(blueprint, "mel", config.flow.output_size + 1),
+            audio: Port::audio(blueprint, "audio"),
+        }
+    }
+}
+
+/// Sent among the codes to mark the start of the text's next piece.
 const NEXT_PIECE: i32 = -1;
+/// An id for which a gather reads no row of its table.
+const NO_ID: i32 = -1;
 
 impl Model for CosyVoice3 {
     fn describe() -> Description {
@@ -106,26 +128,7 @@ impl Model for CosyVoice3 {
     fn load(host: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self> {
         settings::check_options(options)?;
         let config = Config::read(host)?;
-        let ids = PortKind::Ids { channels: 1 };
-        let ports = Ports {
-            text: blueprint.port("text", PortKind::Text),
-            speaker: blueprint.port(
-                "speaker",
-                PortKind::Rows {
-                    channels: config.flow.spk_embed_dim,
-                },
-            ),
-            talker_prompt: blueprint.port("talker_prompt", ids),
-            flow_prompt: blueprint.port("flow_prompt", ids),
-            codes: blueprint.port("codes", ids),
-            mel: blueprint.port(
-                "mel",
-                PortKind::Rows {
-                    channels: config.flow.output_size + 1,
-                },
-            ),
-            audio: blueprint.port("audio", PortKind::Audio),
-        };
+        let ports = Ports::declare(blueprint, &config);
         blueprint.offer = Offer {
             languages: settings::LANGUAGES.map(String::from).into(),
             unused_fields: settings::unused_fields(options),

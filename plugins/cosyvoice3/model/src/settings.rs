@@ -3,6 +3,7 @@
 use plugin_api::describe::FieldType;
 use plugin_api::{Error, Field, Fields, Reference, Request, Result};
 
+/// In characters.
 const DEFAULT_MAX_INSTRUCTIONS: usize = 500;
 
 pub const LANGUAGES: [&str; 11] = [
@@ -42,6 +43,7 @@ pub fn request_fields() -> Vec<Field> {
     ]
 }
 
+/// The deploy file's options: a default for each request field, and what is fixed at load.
 pub fn options() -> Vec<Field> {
     let mut fields = request_fields();
     fields.extend(CHOICES.map(|(name, _)| Field::new(name, FieldType::Text)));
@@ -53,7 +55,7 @@ pub fn options() -> Vec<Field> {
     fields
 }
 
-/// The publisher's sampler has no penalties.
+/// The request fields that have no effect: the publisher's sampler has no penalties.
 pub fn unused_fields(options: &Fields) -> Vec<String> {
     if options.text("sampler") == Some("standard") {
         return Vec::new();
@@ -70,27 +72,34 @@ pub fn unused_fields(options: &Fields) -> Vec<String> {
 /// A bad default is an error at load, not in every request.
 pub fn check_options(options: &Fields) -> Result<()> {
     for (name, valid) in CHOICES {
-        if let Some(given) = options.text(name).filter(|given| !valid.contains(given)) {
+        if let Some(given) = options.text(name)
+            && !valid.contains(&given)
+        {
             return Err(Error::not_one_of(name, given, valid));
         }
     }
     is_english(options)?;
-    instructions(options, options).map(drop)
+    instructions(options, options)?;
+    Ok(())
 }
 
+/// What the talker is told besides the text.
 pub enum Mode {
     /// The speech goes on from the clip, whose transcript this is.
     ZeroShot(String),
+    /// The speech follows these instructions.
     Instruct(String),
+    /// The talker gets neither a transcript nor instructions.
     CrossLingual,
 }
 
+/// One request, with the deployment's defaults filled in.
 pub struct Settings {
     pub clip: Reference,
     pub mode: Mode,
     /// `None` if the text itself must show whether it is English.
     pub is_english: Option<bool>,
-    /// The request's, over the deployment's.
+    /// The request's fields, over the deployment's.
     pub fields: Fields,
     pub seed: i64,
     /// The same for all requests that give no seed, so that they share the flow's cache of a clip.
@@ -103,30 +112,14 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(options: &Fields, mut request: Request) -> Result<Self> {
-        let missing = || {
-            Error::invalid(
+        let Some(clip) = request.references.pop() else {
+            return Err(Error::invalid(
                 "ref_audio",
                 "is missing: CosyVoice3 needs a clip to clone, or a stored `voice`",
-            )
+            ));
         };
-        let clip = request.references.pop().ok_or_else(missing)?;
         let fields = request.fields.or(options);
-        let own_transcript = clip
-            .transcript
-            .clone()
-            .filter(|_| !clip.transcript_is_stored);
-        let mode = match (own_transcript, instructions(&fields, options)?) {
-            (Some(_), _) if instructions(&request.fields, options)?.is_some() => {
-                let problem = "cannot come with a transcript (`ref_text`): CosyVoice3 follows one or the other";
-                return Err(Error::invalid("instructions", problem));
-            }
-            (Some(transcript), _) => Mode::ZeroShot(transcript),
-            (None, Some(instructions)) => Mode::Instruct(instructions),
-            (None, None) => clip
-                .transcript
-                .clone()
-                .map_or(Mode::CrossLingual, Mode::ZeroShot),
-        };
+        let mode = choose_mode(&clip, &request.fields, options)?;
         Ok(Self {
             clip,
             mode,
@@ -142,38 +135,63 @@ impl Settings {
     }
 }
 
-/// The host has turned a request's language code into a name. A deploy file's option may still be a code.
+/// A transcript in the request wins over the deployment's instructions, and any instructions win
+/// over a stored voice's transcript.
+fn choose_mode(clip: &Reference, request_fields: &Fields, options: &Fields) -> Result<Mode> {
+    let any_instructions = instructions(&request_fields.or(options), options)?;
+    if let Some(transcript) = &clip.transcript
+        && !clip.transcript_is_stored
+    {
+        if instructions(request_fields, options)?.is_some() {
+            return Err(Error::invalid(
+                "instructions",
+                "cannot come with a transcript (`ref_text`): CosyVoice3 follows one or the other",
+            ));
+        }
+        return Ok(Mode::ZeroShot(transcript.clone()));
+    }
+    if let Some(instructions) = any_instructions {
+        return Ok(Mode::Instruct(instructions));
+    }
+    match &clip.transcript {
+        Some(transcript) => Ok(Mode::ZeroShot(transcript.clone())),
+        None => Ok(Mode::CrossLingual),
+    }
+}
+
+/// The host has turned a request's language code into a name. A deploy file's option may still be a
+/// code.
 fn is_english(fields: &Fields) -> Result<Option<bool>> {
     const CODES: [&str; 10] = ["yue", "zh", "en", "fr", "de", "it", "ja", "ko", "ru", "es"];
     let given = fields.text("language").unwrap_or_default();
     let language = given.trim().to_lowercase();
-    match language.split(['-', '_', ' ']).next().unwrap_or_default() {
+    let name = language.split(['-', '_', ' ']).next().unwrap_or_default();
+    let is_known = LANGUAGES
+        .iter()
+        .chain(&CODES)
+        .any(|known| known.eq_ignore_ascii_case(name));
+    match name {
         "" | "auto" => Ok(None),
         "en" | "eng" | "english" => Ok(Some(true)),
-        other
-            if LANGUAGES
-                .iter()
-                .chain(&CODES)
-                .any(|known| known.eq_ignore_ascii_case(other)) =>
-        {
-            Ok(Some(false))
-        }
+        _ if is_known => Ok(Some(false)),
         _ => Err(Error::not_one_of("language", given, LANGUAGES)),
     }
 }
 
+/// The instructions in `fields`, unless they are blank. Fails if they are over the limit in
+/// `options`.
 fn instructions(fields: &Fields, options: &Fields) -> Result<Option<String>> {
     let limit = options
         .count("max_instructions_length")
         .unwrap_or(DEFAULT_MAX_INSTRUCTIONS);
-    let given = fields
-        .text("instructions")
-        .filter(|text| !text.trim().is_empty());
-    match given.map(|text| text.chars().count()) {
-        Some(length) if length > limit => Err(Error::invalid(
-            "instructions",
-            format!("must be at most {limit} characters, not {length}"),
-        )),
-        _ => Ok(given.map(String::from)),
+    let text = fields.text("instructions").unwrap_or_default();
+    if text.trim().is_empty() {
+        return Ok(None);
     }
+    let length = text.chars().count();
+    if length > limit {
+        let problem = format!("must be at most {limit} characters, not {length}");
+        return Err(Error::invalid("instructions", problem));
+    }
+    Ok(Some(text.to_owned()))
 }

@@ -1,4 +1,5 @@
-//! Reads a HyperPyYAML file as data. Its tags name Python objects, and nothing that they name is run.
+//! Reads a HyperPyYAML file as data. Its tags name Python objects, and nothing that they name is
+//! run.
 
 use std::collections::HashMap;
 
@@ -10,8 +11,10 @@ const MAX_DEPTH: usize = 64;
 /// Roughly the bytes that the result may take, with every alias and reference written out.
 const MAX_SIZE: usize = 16 << 20;
 
-/// A tagged mapping or empty value gains the key `"!"`, which holds the tag. `!ref <key>` is that top-level key's
-/// value, `!ref <a> * <b>` is a product, and any other `!ref` stays as its text.
+/// Parses one document, whose root must be a mapping. An error starts with its line number.
+///
+/// A tagged mapping or empty value gains the key `"!"`, which holds the tag. `!ref <key>` is that
+/// top-level key's value, `!ref <a> * <b>` is a product, and any other `!ref` stays as its text.
 pub fn parse(text: &str) -> Result<Value, String> {
     let mut reader = Reader {
         events: Parser::new_from_str(text.trim_start_matches('\u{feff}')),
@@ -20,24 +23,24 @@ pub fn parse(text: &str) -> Result<Value, String> {
     };
     let root = reader.document()?;
     let Content::Mapping(entries) = &reader.nodes[root].content else {
-        return Err(at(
+        return Err(error_at(
             reader.nodes[root].line,
             "expected a mapping of settings",
         ));
     };
-    let top_level = entries
-        .iter()
-        .map(|&(key, node)| Ok((reader.nodes[key].as_key()?, node)))
-        .collect::<Result<_, String>>()?;
-    Resolver {
+    let mut top_level = HashMap::new();
+    for &(key, node) in entries {
+        top_level.insert(reader.nodes[key].as_key()?, node);
+    }
+    let mut resolver = Resolver {
         nodes: &reader.nodes,
         top_level,
         size: 0,
-    }
-    .value(root, 0)
+    };
+    resolver.value(root, 0)
 }
 
-fn at(line: usize, problem: &str) -> String {
+fn error_at(line: usize, problem: &str) -> String {
     format!("line {line}: {problem}")
 }
 
@@ -51,7 +54,7 @@ impl Node {
     fn as_key(&self) -> Result<&str, String> {
         match &self.content {
             Content::Scalar(text, _) => Ok(text),
-            _ => Err(at(self.line, "expected a plain key")),
+            _ => Err(error_at(self.line, "expected a plain key")),
         }
     }
 }
@@ -63,17 +66,24 @@ enum Content {
     Mapping(Vec<(usize, usize)>),
 }
 
+/// The first pass, which turns the parser's events into nodes.
 struct Reader<'a> {
     events: Parser<'a, StrInput<'a>>,
     nodes: Vec<Node>,
+    /// The node of each of the parser's anchor ids.
     anchors: HashMap<usize, usize>,
 }
 
 impl Reader<'_> {
     fn document(&mut self) -> Result<usize, String> {
-        let root = self.node(0)?.ok_or_else(|| at(1, "the file is empty"))?;
+        let root = self
+            .node(0)?
+            .ok_or_else(|| error_at(1, "the file is empty"))?;
         match self.node(0)? {
-            Some(second) => Err(at(self.nodes[second].line, "expected only one document")),
+            Some(second) => Err(error_at(
+                self.nodes[second].line,
+                "expected only one document",
+            )),
             None => Ok(root),
         }
     }
@@ -84,10 +94,11 @@ impl Reader<'_> {
             let Some(event) = self.events.next_event() else {
                 return Ok(None);
             };
-            let (event, span) = event.map_err(|error| at(error.marker().line(), error.info()))?;
+            let (event, span) =
+                event.map_err(|error| error_at(error.marker().line(), error.info()))?;
             let line = span.start.line();
             if depth > MAX_DEPTH {
-                return Err(at(line, "nested too deeply"));
+                return Err(error_at(line, "nested too deeply"));
             }
             break match event {
                 Event::Nothing
@@ -99,7 +110,7 @@ impl Reader<'_> {
                     let node = self
                         .anchors
                         .get(&anchor)
-                        .ok_or_else(|| at(line, "an alias refers to itself"))?;
+                        .ok_or_else(|| error_at(line, "an alias refers to itself"))?;
                     return Ok(Some(*node));
                 }
                 Event::Scalar(text, style, anchor, tag) => {
@@ -120,27 +131,30 @@ impl Reader<'_> {
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Content, String> {
-        std::iter::from_fn(|| self.node(depth).transpose())
-            .collect::<Result<_, _>>()
-            .map(Content::Sequence)
+        let mut items = Vec::new();
+        while let Some(item) = self.node(depth)? {
+            items.push(item);
+        }
+        Ok(Content::Sequence(items))
     }
 
     fn mapping(&mut self, depth: usize) -> Result<Content, String> {
         let mut entries = Vec::new();
         while let Some(key) = self.node(depth)? {
-            entries.push((
-                key,
-                self.node(depth)?
-                    .ok_or_else(|| at(self.nodes[key].line, "a key has no value"))?,
-            ));
+            let Some(value) = self.node(depth)? else {
+                return Err(error_at(self.nodes[key].line, "a key has no value"));
+            };
+            entries.push((key, value));
         }
         Ok(Content::Mapping(entries))
     }
 }
 
+/// The second pass, which turns nodes into JSON and writes out aliases and references.
 struct Resolver<'a> {
     nodes: &'a [Node],
     top_level: HashMap<&'a str, usize>,
+    /// Roughly the bytes of the result so far.
     size: usize,
 }
 
@@ -148,7 +162,7 @@ impl Resolver<'_> {
     fn value(&mut self, index: usize, depth: usize) -> Result<Value, String> {
         let Node { line, tag, content } = &self.nodes[index];
         if depth > MAX_DEPTH {
-            return Err(at(*line, "refers to itself, or is nested too deeply"));
+            return Err(error_at(*line, "refers to itself, or is nested too deeply"));
         }
         let is_string = tag
             .as_ref()
@@ -182,7 +196,9 @@ impl Resolver<'_> {
                 .collect::<Result<_, _>>()?,
             (Content::Mapping(entries), tag) => {
                 let mut mapping = self.mapping(entries, depth + 1)?;
-                mapping.extend(tag.map(|tag| ("!".to_owned(), tag.into())));
+                if let Some(tag) = tag {
+                    mapping.insert("!".to_owned(), tag.into());
+                }
                 mapping.into()
             }
         })
@@ -193,15 +209,17 @@ impl Resolver<'_> {
         entries: &[(usize, usize)],
         depth: usize,
     ) -> Result<Map<String, Value>, String> {
-        let (mut mapping, mut defaults) = (Map::new(), Value::Null);
+        let mut mapping = Map::new();
+        let mut defaults = Value::Null;
         for &(key, node) in entries {
-            let (line, key) = (self.nodes[key].line, self.nodes[key].as_key()?);
+            let line = self.nodes[key].line;
+            let key = self.nodes[key].as_key()?;
             self.grow(key.len(), line)?;
             let value = self.value(node, depth)?;
             if key == "<<" {
                 defaults = value;
             } else if mapping.insert(key.to_owned(), value).is_some() {
-                return Err(at(line, &format!("`{key}` is given twice")));
+                return Err(error_at(line, &format!("`{key}` is given twice")));
             }
         }
         merge(&mut mapping, defaults);
@@ -211,7 +229,10 @@ impl Resolver<'_> {
     fn grow(&mut self, bytes: usize, line: usize) -> Result<(), String> {
         self.size += bytes;
         if self.size > MAX_SIZE {
-            Err(at(line, "too large once its references are written out"))
+            Err(error_at(
+                line,
+                "too large once its references are written out",
+            ))
         } else {
             Ok(())
         }
@@ -239,9 +260,11 @@ impl Resolver<'_> {
 /// YAML's `<<` key. What the mapping says itself comes first.
 fn merge(mapping: &mut Map<String, Value>, defaults: Value) {
     match defaults {
-        Value::Array(several) => several
-            .into_iter()
-            .for_each(|defaults| merge(mapping, defaults)),
+        Value::Array(several) => {
+            for defaults in several {
+                merge(mapping, defaults);
+            }
+        }
         Value::Object(defaults) => {
             for (key, value) in defaults {
                 mapping.entry(key).or_insert(value);
@@ -258,6 +281,7 @@ fn product(left: &Value, right: &Value) -> Option<Value> {
     }
 }
 
+/// The value of an unquoted scalar.
 fn typed(plain: &str) -> Value {
     match plain {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
@@ -268,12 +292,14 @@ fn typed(plain: &str) -> Value {
 }
 
 fn number(text: &str) -> Option<Number> {
-    let digits = (!text.starts_with('_')).then(|| text.replace('_', ""))?;
-    digits
-        .parse::<i64>()
-        .map(Number::from)
-        .ok()
-        .or_else(|| Number::from_f64(digits.parse().ok()?))
+    if text.starts_with('_') {
+        return None;
+    }
+    let digits = text.replace('_', "");
+    if let Ok(integer) = digits.parse::<i64>() {
+        return Some(integer.into());
+    }
+    Number::from_f64(digits.parse().ok()?)
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! The clip's three spectrograms. Each is resampled from the original, and each is slow Rust.
+//! The clip's three spectrograms. Each resamples the original clip, and is slow enough to need a
+//! worker.
 
 use std::f64::consts::TAU;
 
@@ -13,7 +14,11 @@ use super::ENCODER_RATE;
 const WINDOW: usize = 400;
 const HOP: usize = 160;
 
-/// The flow's.
+const KALDI_BANDS: usize = 80;
+const KALDI_FFT_SIZE: usize = 512;
+const PRE_EMPHASIS: f64 = 0.97;
+
+/// The log mel that the flow is conditioned on.
 pub fn mel(clip: &Reference, mel: Mel) -> Result<Rows> {
     let samples = resample(&clip.samples, clip.sample_rate, mel.sample_rate);
     mel.apply(
@@ -27,12 +32,13 @@ pub fn mel(clip: &Reference, mel: Mel) -> Result<Rows> {
 pub fn mel_frames(clip: &Reference, mel: Mel) -> usize {
     let samples =
         (clip.samples.len() * mel.sample_rate as usize).div_ceil(clip.sample_rate as usize);
-    (samples + 2 * mel.padding)
-        .checked_sub(mel.window)
-        .map_or(0, |spare| spare / mel.hop + 1)
+    match (samples + 2 * mel.padding).checked_sub(mel.window) {
+        Some(spare) => spare / mel.hop + 1,
+        None => 0,
+    }
 }
 
-/// The speech tokenizer's.
+/// The speech tokenizer's input: Whisper's log mel.
 pub fn whisper_mel(clip: &Reference, bands: usize) -> Result<Rows> {
     let mel = Mel {
         sample_rate: ENCODER_RATE,
@@ -45,61 +51,70 @@ pub fn whisper_mel(clip: &Reference, bands: usize) -> Result<Rows> {
     mel.whisper(&resample(&clip.samples, clip.sample_rate, ENCODER_RATE))
 }
 
-/// The speaker encoder's: Kaldi's filter bank, less each band's mean.
+/// The speaker encoder's input: Kaldi's log filter bank, less each band's mean.
 pub fn kaldi_bands(clip: &Reference) -> Result<Rows> {
-    const BANDS: usize = 80;
-    const FFT_SIZE: usize = 512;
-    let to_mel = |hz: f64| 1127.0 * (hz / 700.0).ln_1p();
-    let (low, high) = (to_mel(20.0), to_mel(f64::from(ENCODER_RATE) / 2.0));
-    // Each bin's place among the triangles, whose peaks are at 1 to `BANDS`.
-    let place = |bin: usize| {
-        (to_mel(bin as f64 * f64::from(ENCODER_RATE) / FFT_SIZE as f64) - low) / (high - low)
-            * (BANDS + 1) as f64
-    };
-    let places: Vec<_> = (0..FFT_SIZE / 2).map(place).collect();
-    let povey = |at: usize| (0.5 - 0.5 * (TAU * at as f64 / (WINDOW - 1) as f64).cos()).powf(0.85);
-    let window: Vec<_> = (0..WINDOW).map(povey).collect();
-
-    let fft = RealFftPlanner::new().plan_fft_forward(FFT_SIZE);
-    let (mut padded, mut spectrum, mut levels) =
-        (fft.make_input_vec(), fft.make_output_vec(), Vec::new());
-    for frame in resample(&clip.samples, clip.sample_rate, ENCODER_RATE)
-        .windows(WINDOW)
-        .step_by(HOP)
-    {
+    let bin_positions = kaldi_bin_positions();
+    let window = povey_window();
+    let fft = RealFftPlanner::new().plan_fft_forward(KALDI_FFT_SIZE);
+    let mut padded = fft.make_input_vec();
+    let mut spectrum = fft.make_output_vec();
+    let mut levels = Vec::new();
+    let samples = resample(&clip.samples, clip.sample_rate, ENCODER_RATE);
+    for frame in samples.windows(WINDOW).step_by(HOP) {
         let mean = frame.iter().copied().map(f64::from).sum::<f64>() / WINDOW as f64;
         let centred = |at: usize| f64::from(frame[at]) - mean;
         padded.fill(0.0);
         for (at, weight) in window.iter().enumerate() {
-            padded[at] = weight * (centred(at) - 0.97 * centred(at.saturating_sub(1)));
+            padded[at] = weight * (centred(at) - PRE_EMPHASIS * centred(at.saturating_sub(1)));
         }
         fft.process(&mut padded, &mut spectrum)
             .map_err(Error::failed)?;
-        let mut sums = [0.0; BANDS + 2];
-        for (bin, place) in spectrum
-            .iter()
-            .zip(&places)
-            .filter(|(_, place)| **place > 0.0)
-        {
-            sums[*place as usize] += (1.0 - place.fract()) * bin.norm_sqr();
-            sums[*place as usize + 1] += place.fract() * bin.norm_sqr();
+
+        // Each bin is shared between the two triangles whose peaks it lies between.
+        let mut sums = [0.0; KALDI_BANDS + 2];
+        for (bin, &position) in spectrum.iter().zip(&bin_positions) {
+            if position > 0.0 {
+                sums[position as usize] += (1.0 - position.fract()) * bin.norm_sqr();
+                sums[position as usize + 1] += position.fract() * bin.norm_sqr();
+            }
         }
-        levels.extend(
-            sums[1..=BANDS]
-                .iter()
-                .map(|sum| sum.max(f32::EPSILON.into()).ln()),
-        );
+        for sum in &sums[1..=KALDI_BANDS] {
+            levels.push(sum.max(f32::EPSILON.into()).ln());
+        }
     }
-    let mean = |band: usize| {
-        levels.iter().skip(band).step_by(BANDS).sum::<f64>() / (levels.len() / BANDS) as f64
+    Ok(Rows::floats(KALDI_BANDS, subtract_band_means(&levels)))
+}
+
+/// Each FFT bin's position among the triangular filters, whose peaks are at 1 to [`KALDI_BANDS`].
+fn kaldi_bin_positions() -> Vec<f64> {
+    let to_mel = |hz: f64| 1127.0 * (hz / 700.0).ln_1p();
+    let low = to_mel(20.0);
+    let high = to_mel(f64::from(ENCODER_RATE) / 2.0);
+    let position = |bin: usize| {
+        let hz = bin as f64 * f64::from(ENCODER_RATE) / KALDI_FFT_SIZE as f64;
+        (to_mel(hz) - low) / (high - low) * (KALDI_BANDS + 1) as f64
     };
-    let means: Vec<_> = (0..BANDS).map(mean).collect();
-    Ok(Rows::floats(
-        BANDS,
-        levels
-            .iter()
-            .zip(means.iter().cycle())
-            .map(|(level, mean)| (level - mean) as f32)
-            .collect(),
-    ))
+    (0..KALDI_FFT_SIZE / 2).map(position).collect()
+}
+
+/// Kaldi's default window: a symmetric Hann window to the power of 0.85.
+fn povey_window() -> Vec<f64> {
+    let hann = |at: usize| 0.5 - 0.5 * (TAU * at as f64 / (WINDOW - 1) as f64).cos();
+    (0..WINDOW).map(|at| hann(at).powf(0.85)).collect()
+}
+
+fn subtract_band_means(levels: &[f64]) -> Vec<f32> {
+    let frames = levels.len() / KALDI_BANDS;
+    let mut means = Vec::new();
+    for band in 0..KALDI_BANDS {
+        let sum: f64 = levels.iter().skip(band).step_by(KALDI_BANDS).sum();
+        means.push(sum / frames as f64);
+    }
+    let mut centred = Vec::with_capacity(levels.len());
+    for frame in levels.chunks(KALDI_BANDS) {
+        for (level, mean) in frame.iter().zip(&means) {
+            centred.push((level - mean) as f32);
+        }
+    }
+    centred
 }

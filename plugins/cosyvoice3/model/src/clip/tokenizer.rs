@@ -1,12 +1,12 @@
-//! The speech tokenizer, which turns the clip into codes. Its ONNX file is read only for its weights, which are found
-//! by the names of the nodes that use them.
+//! The speech tokenizer, which turns the clip into codes. Its ONNX file is read only for its
+//! weights, which are found by the names of the nodes that use them.
 
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::angles;
 use plugin_api::mel::Mel;
 use plugin_api::op::{Attention, AttentionMask, Conv1d, Extent, Norm, Op, RopeStyle, Unary};
 use plugin_api::{
-    Blueprint, Error, Finish, Graph, Host, Io, Kind, ProgramId, Reference, Result, Rows, Scope,
+    Blueprint, Error, Finish, Graph, Host, Io, Kind, Program, Reference, Result, Rows, Scope,
     Value, WeightFormat, WeightId, require,
 };
 
@@ -16,15 +16,17 @@ use crate::{Ports, files};
 
 const HEAD_SIZE: usize = 64;
 
+/// The `tokenizer` stage.
 pub struct SpeechTokenizer {
-    program: ProgramId,
+    /// From a Whisper mel to a row of levels for each code.
+    program: Program<Rows, Rows>,
     bands: usize,
     flow_mel: Mel,
     frames_per_code: usize,
     ports: Ports,
 }
 
-/// No config states them.
+/// The tokenizer's sizes. No config states them, so they are read from the weights' shapes.
 #[derive(Clone, Copy)]
 struct Sizes {
     bands: usize,
@@ -32,6 +34,7 @@ struct Sizes {
     blocks: usize,
     mlp_width: usize,
     memory_taps: usize,
+    /// The base-3 digits of a code.
     digits: usize,
 }
 
@@ -52,13 +55,20 @@ impl SpeechTokenizer {
             "the speech tokenizer has {} digits, too many for a talker of {codes} codes",
             sizes.digits
         );
-        let stage = blueprint.stage("tokenizer", &[], &[ports.talker_prompt, ports.flow_prompt]);
+        let stage = blueprint.stage(
+            "tokenizer",
+            &[],
+            &[ports.talker_prompt.id(), ports.flow_prompt.id()],
+        );
         let traits = Traits {
             lowest_format: WeightFormat::F16,
             sliceable: false,
             batch_rows: 1000,
         };
-        let program = blueprint.program(stage, "tokenize", traits, |g| vec![sizes.graph(g)]);
+        let program = Program::declare(blueprint, stage, "tokenize", traits, |g| {
+            let mel = g.input(Kind::Floats, sizes.bands, Extent::Steps);
+            (mel, sizes.graph(g, mel))
+        });
         let frames_per_code = config.flow.token_mel_ratio;
         Ok(Self {
             program,
@@ -70,39 +80,33 @@ impl SpeechTokenizer {
     }
 
     pub async fn run(&self, io: &Io, clip: &Reference) -> Result<Finish> {
-        let codes = io
-            .cached(&clip.hash, &[], self.encode(io, clip))
-            .await?
-            .remove(0);
-        io.send(self.ports.talker_prompt, codes.clone()).await;
-        io.send(self.ports.flow_prompt, codes).await;
+        let codes = io.cached_rows(&clip.hash, self.encode(io, clip)).await?;
+        let codes = codes.into_ids()?;
+        self.ports.talker_prompt.send(io, codes.clone()).await;
+        self.ports.flow_prompt.send(io, codes).await;
         Ok(Finish::default())
     }
 
-    /// Only the codes that the flow's mel covers.
-    async fn encode(&self, io: &Io, clip: &Reference) -> Result<Vec<Rows>> {
+    /// Gives the clip's codes, as far as the flow's mel covers them.
+    async fn encode(&self, io: &Io, clip: &Reference) -> Result<Rows> {
         let mel = io
             .blocking(|| features::whisper_mel(clip, self.bands))
             .await?;
-        let levels = io.call(self.program, &io.lane(), vec![mel]).await.remove(0);
-        let digit = |level: &f32| (0.999 * level.tanh()).round() as i32 + 1;
-        let code = |levels: &[f32]| {
-            levels
-                .iter()
-                .rev()
-                .fold(0, |code, level| 3 * code + digit(level))
-        };
+        let levels = self.program.call(io, &io.lane(), mel).await?;
         let covered = features::mel_frames(clip, self.flow_mel) / self.frames_per_code;
-        Ok(vec![Rows::ids(
-            1,
-            levels
-                .as_floats()?
-                .chunks(levels.channels)
-                .map(code)
-                .take(covered)
-                .collect(),
-        )])
+        let rows = levels.as_floats()?.chunks(levels.channels);
+        Ok(Rows::ids(1, rows.take(covered).map(quantise).collect()))
     }
+}
+
+/// Finite scalar quantisation: each level is rounded to a base-3 digit, the lowest digit first.
+fn quantise(levels: &[f32]) -> i32 {
+    let mut code = 0;
+    for level in levels.iter().rev() {
+        let digit = (0.999 * level.tanh()).round() as i32 + 1;
+        code = 3 * code + digit;
+    }
+    code
 }
 
 impl Sizes {
@@ -131,70 +135,64 @@ impl Sizes {
         })
     }
 
-    fn graph(self, g: &mut Graph) -> Value {
-        let mut x = g.input(Kind::Floats, self.bands, Extent::Steps);
+    fn graph(self, g: &mut Graph, mel: Value) -> Value {
+        let mut x = mel;
         g.label(x, "ref_whisper_mel");
         for node in ["/conv1/Conv", "/conv2/Conv"] {
             let weight = initializer(g, node, 0, &[self.width, g.channels(x), 3]);
             let bias = Some(initializer(g, node, 1, &[self.width]));
             let padded = g.pad_rows(x, 1, 1);
-            x = g.op(
-                Op::Conv1d(Conv1d {
-                    weight,
-                    bias,
-                    stride: 2,
-                    dilation: 1,
-                    groups: 1,
-                    history: None,
-                }),
-                &[padded],
-            );
+            let conv = Conv1d {
+                weight,
+                bias,
+                stride: 2,
+                dilation: 1,
+                groups: 1,
+                history: None,
+            };
+            x = g.op(Op::Conv1d(conv), &[padded]);
             x = g.unary(Unary::Gelu, x);
         }
         let angles = angles(g, x, None, HEAD_SIZE, 10_000.0);
         for block in 0..self.blocks {
-            x = self.attention(g, &format!("/blocks.{block}/attn"), x, angles);
-            let normed = norm(g, &format!("/blocks.{block}/mlp_ln"), x);
+            let name = format!("/blocks.{block}");
+            x = self.attention(g, &format!("{name}/attn"), x, angles);
+            let normed = norm(g, &format!("{name}/mlp_ln"), x);
             let wide = linear(
                 g,
-                &format!("/blocks.{block}/mlp/mlp.0"),
+                &format!("{name}/mlp/mlp.0"),
                 normed,
                 self.mlp_width,
                 true,
             );
             let wide = g.unary(Unary::Gelu, wide);
-            let branch = linear(
-                g,
-                &format!("/blocks.{block}/mlp/mlp.2"),
-                wide,
-                self.width,
-                true,
-            );
+            let branch = linear(g, &format!("{name}/mlp/mlp.2"), wide, self.width, true);
             x = g.add(x, branch);
         }
         linear(g, "/quantizer/project_in", x, self.digits, true)
     }
 
-    /// Beside attention, the values and a depthwise convolution of them are added.
+    /// Adds three branches to `x`: attention, its values, and a depthwise convolution of the
+    /// values.
     fn attention(self, g: &mut Graph, name: &str, x: Value, angles: Value) -> Value {
-        let (width, normed) = (self.width, norm(g, &format!("{name}_ln"), x));
-        let [q, k, v] = ["query", "key", "value"]
-            .map(|part| linear(g, &format!("{name}/{part}"), normed, width, part != "key"));
+        let width = self.width;
+        let normed = norm(g, &format!("{name}_ln"), x);
+        let q = linear(g, &format!("{name}/query"), normed, width, true);
+        let k = linear(g, &format!("{name}/key"), normed, width, false);
+        let v = linear(g, &format!("{name}/value"), normed, width, true);
         let rope = Op::Rope {
             heads: width / HEAD_SIZE,
             pairing: RopeStyle::Halves,
         };
-        let [q, k] = [q, k].map(|heads| g.op(rope.clone(), &[heads, angles]));
-        let scale = (HEAD_SIZE as f32).sqrt().recip();
-        let mixed = g.op(
-            Op::Attention(Attention {
-                head_size: HEAD_SIZE,
-                scale,
-                sight: AttentionMask::FULL,
-                cache: None,
-            }),
-            &[q, k, v],
-        );
+        let q = g.op(rope.clone(), &[q, angles]);
+        let k = g.op(rope, &[k, angles]);
+        let attention = Attention {
+            head_size: HEAD_SIZE,
+            scale: (HEAD_SIZE as f32).sqrt().recip(),
+            sight: AttentionMask::FULL,
+            cache: None,
+        };
+        let mixed = g.op(Op::Attention(attention), &[q, k, v]);
         let attended = linear(g, &format!("{name}/out"), mixed, width, true);
 
         let weight = initializer(
@@ -217,12 +215,13 @@ impl Sizes {
             history: None,
         };
         let memory = g.op(Op::Conv1d(conv), &[padded]);
-        [attended, v, memory]
-            .into_iter()
-            .fold(x, |sum, branch| g.add(sum, branch))
+        let x = g.add(x, attended);
+        let x = g.add(x, v);
+        g.add(x, memory)
     }
 }
 
+/// The stored tensor number `index` among the inputs of an ONNX node.
 fn initializer(g: &mut Graph, node: &str, index: usize, shape: &[usize]) -> WeightId {
     g.model.stored(
         &Scope::file(files::TOKENIZER),
@@ -240,16 +239,14 @@ fn linear(g: &mut Graph, name: &str, x: Value, out: usize, biased: bool) -> Valu
 
 fn norm(g: &mut Graph, name: &str, x: Value) -> Value {
     let width = g.channels(x);
-    let [weight, bias] =
-        ["Mul", "Add_1"].map(|node| Some(initializer(g, &format!("{name}/{node}"), 0, &[width])));
-    g.op(
-        Op::Norm(Norm {
-            centred: true,
-            width,
-            eps: 1e-5,
-            weight,
-            bias,
-        }),
-        &[x],
-    )
+    let weight = initializer(g, &format!("{name}/Mul"), 0, &[width]);
+    let bias = initializer(g, &format!("{name}/Add_1"), 0, &[width]);
+    let norm = Norm {
+        centred: true,
+        width,
+        eps: 1e-5,
+        weight: Some(weight),
+        bias: Some(bias),
+    };
+    g.op(Op::Norm(norm), &[x])
 }

@@ -1,20 +1,37 @@
-//! What the estimator is told about each frame: the clip's mel or zeros, the codes' `mu`, and the speaker.
+//! What the estimator is told about each frame: the clip's mel or zeros, the codes' `mu`, and the
+//! speaker.
 
 use std::ops::Range;
 
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::{CausalConv, linear};
 use plugin_api::op::{Conv1d, Extent, Norm, Op, Unary};
-use plugin_api::{
-    Blueprint, Io, Kind, Lane, ProgramId, Result, Rows, Scope, StageId, WeightFormat,
-};
+use plugin_api::{Blueprint, Io, Kind, Lane, Program, Result, Rows, Scope, StageId, WeightFormat};
 
 use super::Voice;
 use crate::config::FlowConfig;
-use crate::files;
+use crate::{NO_ID, files};
 
+plugin_api::operands! {
+    struct Inputs, InputValues {
+        /// The codes to condition on, followed by their look-ahead.
+        codes: Vec<i32>,
+        speaker: Rows,
+    }
+}
+
+plugin_api::operands! {
+    struct Outputs, OutputValues {
+        /// A row of mel bands for each code.
+        mu: Vec<f32>,
+        /// The speaker embedding, projected to one row of mel bands.
+        speaker: Vec<f32>,
+    }
+}
+
+/// Makes the estimator's condition from codes and a voice.
 pub struct Conditioner {
-    program: ProgramId,
+    program: Program<Inputs, Outputs>,
     /// The later codes that a code's `mu` depends on.
     pub look_ahead: usize,
     frames_per_code: usize,
@@ -22,17 +39,16 @@ pub struct Conditioner {
 
 impl Conditioner {
     pub fn load(config: &FlowConfig, blueprint: &mut Blueprint, stage: StageId) -> Self {
-        let (scope, bands) = (Scope::file(files::FLOW), config.output_size);
-        let (look_ahead, width) = (
-            config.pre_lookahead_layer.pre_lookahead_len,
-            config.pre_lookahead_layer.channels,
-        );
+        let scope = Scope::file(files::FLOW);
+        let bands = config.output_size;
+        let look_ahead = config.pre_lookahead_layer.pre_lookahead_len;
+        let width = config.pre_lookahead_layer.channels;
         let traits = Traits {
             lowest_format: WeightFormat::F32,
             sliceable: false,
             batch_rows: 1024,
         };
-        let program = blueprint.program(stage, "condition", traits, |g| {
+        let program = Program::declare(blueprint, stage, "condition", traits, |g| {
             let codes = g.input(Kind::Ids, 1, Extent::Steps);
             g.label(codes, "flow_codes");
             let table = g.model.stored(
@@ -72,10 +88,11 @@ impl Conditioner {
                 bias: None,
             };
             let unit = g.op(Op::Norm(norm), &[speaker]);
-            vec![
-                g.label(mu, "mu"),
-                linear(g, &scope.at("spk_embed_affine_layer"), unit, bands, true),
-            ]
+            let outputs = OutputValues {
+                mu: g.label(mu, "mu"),
+                speaker: linear(g, &scope.at("spk_embed_affine_layer"), unit, bands, true),
+            };
+            (InputValues { codes, speaker }, outputs)
         });
         Self {
             program,
@@ -93,31 +110,30 @@ impl Conditioner {
         codes: &[i32],
         next: Range<usize>,
     ) -> Result<Rows> {
-        let seen = (next.start..next.end + self.look_ahead)
-            .map(|at| codes.get(at).copied().unwrap_or(-1))
+        let codes = (next.start..next.end + self.look_ahead)
+            .map(|at| codes.get(at).copied().unwrap_or(NO_ID))
             .collect();
-        let outputs = io
-            .call(
-                self.program,
-                lane,
-                vec![Rows::ids(1, seen), voice.speaker.clone()],
-            )
-            .await;
-        let (mu, speaker) = (outputs[0].as_floats()?, outputs[1].as_floats()?);
-        let (bands, mut rows) = (speaker.len(), Vec::new());
-        let mut clip = voice
+        let inputs = Inputs {
+            codes,
+            speaker: voice.speaker.clone(),
+        };
+        let Outputs { mu, speaker } = self.program.call(io, lane, inputs).await?;
+
+        let bands = speaker.len();
+        let mut clip_frames = voice
             .mel
             .chunks(bands)
             .skip(next.start * self.frames_per_code);
-        for mu in mu
-            .chunks(bands)
-            .flat_map(|mu| std::iter::repeat_n(mu, self.frames_per_code))
-        {
-            match clip.next() {
-                Some(frame) => rows.extend(frame),
-                None => rows.resize(rows.len() + bands, 0.0),
+        let mut rows = Vec::new();
+        for code_mu in mu.chunks(bands) {
+            for _ in 0..self.frames_per_code {
+                match clip_frames.next() {
+                    Some(frame) => rows.extend(frame),
+                    None => rows.resize(rows.len() + bands, 0.0),
+                }
+                rows.extend(code_mu);
+                rows.extend(&speaker);
             }
-            rows.extend(mu.iter().chain(speaker));
         }
         Ok(Rows::floats(3 * bands, rows))
     }

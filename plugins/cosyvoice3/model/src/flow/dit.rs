@@ -3,7 +3,7 @@
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::{self, CausalConv, linear};
 use plugin_api::op::{AttentionMask, Conv1d, Extent, Op, Unary};
-use plugin_api::{Blueprint, CacheId, Kind, ProgramId, Scope, StageId, WeightFormat, WeightId};
+use plugin_api::{Blueprint, CacheId, Kind, Program, Scope, StageId, WeightFormat, WeightId};
 
 use crate::config::DitConfig;
 use crate::files;
@@ -11,6 +11,22 @@ use crate::files;
 const POSITION_TAPS: usize = 31;
 const POSITION_GROUPS: usize = 16;
 
+plugin_api::operands! {
+    /// What the estimator reads for one branch of one solver step.
+    pub struct EstimatorInputs, EstimatorInputValues {
+        /// The solution so far, as mel frames.
+        pub noisy_mel: Vec<f32>,
+        /// For each frame: the clip's mel, `mu` and the speaker. All zeros in the unguided branch.
+        pub condition: Vec<f32>,
+        /// The index of the solver's step.
+        pub step: i32,
+    }
+}
+
+/// A program that gives the velocity of each frame.
+pub type EstimatorProgram = Program<EstimatorInputs, Vec<f32>>;
+
+/// The estimator's weights, which the program for whole pieces and the one for chunks share.
 pub struct Dit {
     blocks: layers::Dit,
     position_convs: [Conv1d; 2],
@@ -20,7 +36,8 @@ pub struct Dit {
 
 impl Dit {
     pub fn declare(model: &mut Blueprint, config: &DitConfig, bands: usize, times: &[f32]) -> Self {
-        let (scope, width) = (Scope::file(files::FLOW).at("decoder.estimator"), config.dim);
+        let scope = Scope::file(files::FLOW).at("decoder.estimator");
+        let width = config.dim;
         let conv = CausalConv {
             groups: POSITION_GROUPS,
             ..CausalConv::new(width, POSITION_TAPS)
@@ -49,21 +66,21 @@ impl Dit {
         }
     }
 
-    /// It takes `x`, the condition and the step, and gives the velocity.
+    /// Declares the estimator with the given attention mask and KV cache.
     pub fn program(
         &self,
         model: &mut Blueprint,
         stage: StageId,
         name: &str,
-        sight: AttentionMask,
+        mask: AttentionMask,
         cache: Option<CacheId>,
-    ) -> ProgramId {
+    ) -> EstimatorProgram {
         let traits = Traits {
             lowest_format: WeightFormat::Q8,
             sliceable: false,
             batch_rows: 400,
         };
-        model.program(stage, name, traits, |g| {
+        Program::declare(model, stage, name, traits, |g| {
             let layers::Dit {
                 ref scope,
                 width,
@@ -71,17 +88,19 @@ impl Dit {
                 outputs: bands,
                 ..
             } = self.blocks;
-            let inputs = [1, 3].map(|parts| g.input(Kind::Floats, parts * bands, Extent::Steps));
-            g.label(inputs[1], "condition");
+            let noisy_mel = g.input(Kind::Floats, bands, Extent::Steps);
+            let condition = g.input(Kind::Floats, 3 * bands, Extent::Steps);
+            g.label(condition, "condition");
             let step = g.input(Kind::Ids, 1, Extent::One);
             let modulations = g.gather(&[self.modulations], step);
 
-            let joined = g.concat(&inputs);
+            let joined = g.concat(&[noisy_mel, condition]);
             let x = linear(g, &scope.at("input_embed.proj"), joined, width, true);
-            let position = self.position_convs.into_iter().fold(x, |x, conv| {
-                let mixed = g.op(Op::Conv1d(conv), &[x]);
-                g.unary(Unary::Mish, mixed)
-            });
+            let mut position = x;
+            for conv in self.position_convs {
+                let mixed = g.op(Op::Conv1d(conv), &[position]);
+                position = g.unary(Unary::Mish, mixed);
+            }
             let x = g.add(x, position);
             let frequencies = g
                 .model
@@ -95,9 +114,14 @@ impl Dit {
                 &[positions],
             );
             let velocity = self.blocks.apply(g, [x, modulations, angles], |layer| {
-                (sight, cache.map(|id| (id, layer)))
+                (mask, cache.map(|id| (id, layer)))
             });
-            vec![g.label(velocity, "velocity")]
+            let inputs = EstimatorInputValues {
+                noisy_mel,
+                condition,
+                step,
+            };
+            (inputs, g.label(velocity, "velocity"))
         })
     }
 }

@@ -1,5 +1,5 @@
-//! The flow, which turns each piece's codes into a mel by solving an ODE from noise. The clip's codes and mel come
-//! first, and the solution goes on from them.
+//! The flow, which turns each piece's codes into a mel by solving an ODE from noise. The clip's
+//! codes and mel come first, and the solution goes on from them.
 
 mod condition;
 mod dit;
@@ -10,7 +10,7 @@ use std::ops::Range;
 use condition::Conditioner;
 use plugin_api::mel::Mel;
 use plugin_api::random::Stream;
-use plugin_api::{Blueprint, Fields, Finish, Io, Lane, Received, Result, Rows};
+use plugin_api::{Blueprint, Fields, Finish, Io, Lane, Next, Result, Rows};
 use solver::Solver;
 
 use crate::clip::features;
@@ -25,12 +25,13 @@ const RESERVED_CHUNKS: usize = 10;
 /// A batch is not interrupted, so a clip's chunks are solved a few at a time.
 const CHUNKS_PER_CALL: usize = 2;
 
+/// The `flow` stage.
 pub struct Flow {
     conditioner: Conditioner,
     solver: Solver,
     mel: Mel,
     frames_per_code: usize,
-    /// In codes. A streamed frame sees its own chunk and those before.
+    /// The codes in a chunk. A streamed frame attends to its own chunk and to earlier ones.
     chunk: usize,
     ports: Ports,
 }
@@ -38,14 +39,15 @@ pub struct Flow {
 /// What the pieces of one request share.
 struct Voice {
     codes: Vec<i32>,
-    /// As many frames as the codes cover.
+    /// The clip's mel, cut to the frames that the clip's codes cover.
     mel: Vec<f32>,
     speaker: Rows,
     noise: Stream,
 }
 
+/// The codes of one piece of the text, as they arrive.
 struct Piece {
-    /// The clip's, and then those of the talker so far.
+    /// The clip's codes, and then the talker's codes so far.
     codes: Vec<i32>,
     ending: Option<Ending>,
 }
@@ -64,8 +66,8 @@ impl Flow {
     ) -> Self {
         let stage = blueprint.stage(
             "flow",
-            &[ports.codes, ports.flow_prompt, ports.speaker],
-            &[ports.mel],
+            &[ports.codes.id(), ports.flow_prompt.id(), ports.speaker.id()],
+            &[ports.mel.id()],
         );
         blueprint.stages[stage.0].wanted_cache_bytes = Some(WANTED_CACHE_BYTES);
         let flow = &config.flow;
@@ -87,13 +89,8 @@ impl Flow {
                 ending: None,
             };
             if settings.is_streamed {
-                self.stream(
-                    io,
-                    &voice,
-                    &mut piece,
-                    &format!("{} {}", settings.clip.hash, settings.flow_seed),
-                )
-                .await?;
+                let key = format!("{} {}", settings.clip.hash, settings.flow_seed);
+                self.stream(io, &voice, &mut piece, &key).await?;
             } else {
                 self.whole(io, &voice, &mut piece, settings.speed).await?;
             }
@@ -104,30 +101,24 @@ impl Flow {
     }
 
     async fn voice(&self, io: &Io, settings: &Settings) -> Result<Voice> {
-        let analyse = async {
-            Ok(vec![
-                io.blocking(|| features::mel(&settings.clip, self.mel))
-                    .await?,
-            ])
-        };
-        let mel = io
-            .cached(&settings.clip.hash, &[], analyse)
-            .await?
-            .remove(0);
-        let codes = io
-            .receive_rows(self.ports.flow_prompt)
-            .await?
-            .as_ids()?
-            .to_vec();
+        let analyse = io.blocking(|| features::mel(&settings.clip, self.mel));
+        let mel = io.cached_rows(&settings.clip.hash, analyse).await?;
+        let codes = self.ports.flow_prompt.receive_data(io).await?;
+        let covered = codes.len() * self.values_per_code();
         Ok(Voice {
-            mel: mel.as_floats()?[..codes.len() * self.frames_per_code * self.mel.bands].into(),
+            mel: mel.as_floats()?[..covered].into(),
             codes,
-            speaker: io.receive_rows(self.ports.speaker).await?,
+            speaker: self.ports.speaker.receive_data(io).await?,
             noise: Stream::seeded(settings.flow_seed, "flow"),
         })
     }
 
-    /// Every frame sees every other.
+    /// The floats in the mel frames of one code.
+    fn values_per_code(&self) -> usize {
+        self.frames_per_code * self.mel.bands
+    }
+
+    /// Solves a piece at once, with every frame attending to every other.
     async fn whole(
         &self,
         io: &Io,
@@ -157,33 +148,22 @@ impl Flow {
 
     /// Each chunk is solved once, when its codes and their look-ahead have come.
     async fn stream(&self, io: &Io, voice: &Voice, piece: &mut Piece, key: &str) -> Result<()> {
-        let (chunk, ahead) = (self.chunk, self.conditioner.look_ahead);
+        let chunk = self.chunk;
+        let ahead = self.conditioner.look_ahead;
         let lanes: Vec<_> = (0..=self.solver.lanes()).map(|_| io.lane()).collect();
-        // No word of the text reaches these codes' frames.
+        // The frames of the clip's first chunks do not depend on the text, so their state is
+        // cached.
         let mut done = voice.codes.len().saturating_sub(ahead) / chunk * chunk;
-        let reserve = |codes: usize| {
-            let spoken = codes
-                .saturating_sub(voice.codes.len())
-                .max(1)
-                .next_multiple_of(RESERVED_CHUNKS * chunk);
-            self.solver
-                .reserve(io, (voice.codes.len() + spoken) * self.frames_per_code)
-        };
-        reserve(0).await;
+        self.reserve(io, voice, 0).await;
         let solve_clip = async {
             for start in (0..done).step_by(CHUNKS_PER_CALL * chunk) {
-                self.solve(
-                    io,
-                    &lanes,
-                    voice,
-                    &voice.codes,
-                    start..done.min(start + CHUNKS_PER_CALL * chunk),
-                )
-                .await?;
+                let end = done.min(start + CHUNKS_PER_CALL * chunk);
+                self.solve(io, &lanes, voice, &voice.codes, start..end)
+                    .await?;
             }
-            Ok(Vec::new())
+            Ok(())
         };
-        io.cached(key, &lanes, solve_clip).await?;
+        io.cached_state(key, &lanes, solve_clip).await?;
 
         loop {
             self.receive(io, piece, done + chunk + ahead.max(1)).await?;
@@ -192,16 +172,20 @@ impl Flow {
             } else {
                 done + chunk
             };
-            reserve(end).await;
+            self.reserve(io, voice, end).await;
             let mel = self
                 .solve(io, &lanes, voice, &piece.codes, done..end)
                 .await?;
-            let of_clip = voice
+            let clip_values = voice
                 .mel
                 .len()
-                .saturating_sub(done * self.frames_per_code * self.mel.bands);
-            self.send(io, &mel[of_clip.min(mel.len())..], piece.ending.is_some())
-                .await;
+                .saturating_sub(done * self.values_per_code());
+            self.send(
+                io,
+                &mel[clip_values.min(mel.len())..],
+                piece.ending.is_some(),
+            )
+            .await;
             if piece.ending.is_some() {
                 return Ok(());
             }
@@ -209,7 +193,15 @@ impl Flow {
         }
     }
 
-    /// The frames of the next codes in a stream. The first lane is the conditioner's.
+    /// Reserves the KV cache for a stream of `codes` codes, counting the clip's, rounded up.
+    async fn reserve(&self, io: &Io, voice: &Voice, codes: usize) {
+        let spoken = codes.saturating_sub(voice.codes.len()).max(1);
+        let spoken = spoken.next_multiple_of(RESERVED_CHUNKS * self.chunk);
+        let frames = (voice.codes.len() + spoken) * self.frames_per_code;
+        self.solver.reserve(io, frames).await;
+    }
+
+    /// Gives the frames of the next codes in a stream. The first lane is the conditioner's.
     async fn solve(
         &self,
         io: &Io,
@@ -228,56 +220,58 @@ impl Flow {
     }
 
     fn noise(&self, voice: &Voice, codes: Range<usize>) -> Vec<f32> {
-        let each = self.frames_per_code * self.mel.bands;
+        let each = self.values_per_code();
         (codes.start * each..codes.end * each)
             .map(|index| voice.noise.normal(index))
             .collect()
     }
 
-    /// Until the piece has so many codes, or has ended.
+    /// Receives codes until the piece has `wanted` of them, or has ended.
     async fn receive(&self, io: &Io, piece: &mut Piece, wanted: usize) -> Result<()> {
         while piece.codes.len() < wanted && piece.ending.is_none() {
-            match io.receive(self.ports.codes).await? {
-                Received::Rows(code) if code.as_ids()? == [NEXT_PIECE] => {
+            match self.ports.codes.receive(io).await? {
+                Next::Data(codes) if codes == [NEXT_PIECE] => {
                     piece.ending = Some(Ending::NextPiece)
                 }
-                Received::Rows(code) => piece.codes.extend(code.as_ids()?),
-                Received::End(finish) => piece.ending = Some(Ending::Last(finish)),
-                Received::Text(_) => unreachable!("the port carries ids"),
+                Next::Data(codes) => piece.codes.extend(codes),
+                Next::End(finish) => piece.ending = Some(Ending::Last(finish)),
             }
         }
         Ok(())
     }
 
+    /// Sends frames to the vocoder, each with the flag that marks the last frame of a piece.
     async fn send(&self, io: &Io, mel: &[f32], ends_piece: bool) {
-        let mut flagged: Vec<_> = mel
-            .chunks(self.mel.bands)
-            .flat_map(|frame| frame.iter().copied().chain([0.0]))
-            .collect();
-        if let Some(flag) = flagged.last_mut().filter(|_| ends_piece) {
+        let mut flagged = Vec::new();
+        for frame in mel.chunks(self.mel.bands) {
+            flagged.extend(frame);
+            flagged.push(0.0);
+        }
+        if ends_piece && let Some(flag) = flagged.last_mut() {
             *flag = 1.0;
         }
-        io.send(self.ports.mel, Rows::floats(self.mel.bands + 1, flagged))
-            .await;
+        self.ports.mel.send(io, flagged).await;
     }
 }
 
 /// Linear interpolation between the frames' centres, to `frames / speed` of them.
 fn stretch(mel: &[f32], bands: usize, speed: f32) -> Vec<f32> {
     let frames = mel.len() / bands;
-    // By way of its digits, since 1.2 in f32 is a little more, and 60 frames would become 49.
+    // The speed is widened through its decimal digits, since 1.2 in f32 is a little more than 1.2,
+    // and 60 frames would become 49.
     let speed: f64 = speed.to_string().parse().unwrap_or(speed.into());
     let wanted = ((frames as f64 / speed) as usize).max(1);
-    let frame = |index: usize| {
-        let place = ((index as f64 + 0.5) * frames as f64 / wanted as f64 - 0.5).max(0.0);
-        let [before, after] =
-            [0, 1].map(|next| &mel[(place as usize + next).min(frames - 1) * bands..][..bands]);
-        before
-            .iter()
-            .zip(after)
-            .map(move |(before, after)| before + place.fract() as f32 * (after - before))
-    };
-    (0..wanted).flat_map(frame).collect()
+    let frame = |index: usize| &mel[index.min(frames - 1) * bands..][..bands];
+    let mut stretched = Vec::with_capacity(wanted * bands);
+    for index in 0..wanted {
+        let position = ((index as f64 + 0.5) * frames as f64 / wanted as f64 - 0.5).max(0.0);
+        let left = position as usize;
+        let fraction = position.fract() as f32;
+        for (before, after) in frame(left).iter().zip(frame(left + 1)) {
+            stretched.push(before + fraction * (after - before));
+        }
+    }
+    stretched
 }
 
 #[cfg(test)]

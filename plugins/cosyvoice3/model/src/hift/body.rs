@@ -1,7 +1,7 @@
 //! HiFT's body, from the mel and the source to samples.
 //!
-//! A signal has one STFT frame more than it has hops. A piece's opening call takes that frame, so that every later call
-//! has whole strides.
+//! A signal has one STFT frame more than it has hops. A piece's opening call takes that frame, so
+//! that every later call has whole strides.
 
 use std::f64::consts::TAU;
 
@@ -14,6 +14,17 @@ use super::istft;
 use super::layers::{ResBlock, causal, looking_ahead, upsampling};
 use crate::config::{HiftConfig, Stft};
 
+plugin_api::operands! {
+    /// What the body turns into samples.
+    pub struct BodyInputs, BodyInputValues {
+        /// Mel frames, followed by their look-ahead.
+        pub mel: Vec<f32>,
+        /// The harmonic source's samples, which the graph reads in rows of one hop.
+        pub source: Vec<f32>,
+    }
+}
+
+/// The body's layers, whose histories the opening program and the later one share.
 pub struct Body<'a> {
     config: &'a HiftConfig,
     stft: Conv1d,
@@ -23,18 +34,70 @@ pub struct Body<'a> {
     overlap: HistoryId,
 }
 
+/// One upsampling, after which the source is mixed in.
 struct Level {
     rate: usize,
     up: Conv1d,
     source_down: Conv1d,
     source_block: ResBlock,
-    /// Their outputs are averaged.
+    /// Parallel blocks, whose outputs are averaged.
     blocks: Vec<ResBlock>,
+}
+
+impl Level {
+    fn declare(model: &mut Blueprint, scope: &Scope, config: &HiftConfig, index: usize) -> Self {
+        let rate = config.upsample_rates[index];
+        let input_width = config.base_channels >> index;
+        let width = config.base_channels >> (index + 1);
+        let conv = CausalConv::new(width, config.upsample_kernel_sizes[index]);
+        let up = upsampling(model, &scope.at("ups").at(index), input_width, conv, rate);
+
+        let stride = config.upsample_rates[index + 1..].iter().product();
+        let taps = if stride == 1 { 1 } else { 2 * stride };
+        let down = CausalConv {
+            stride,
+            ..CausalConv::new(width, taps)
+        };
+        let spectrum = config.istft_params.n_fft + 2;
+        let source_down = down.declare(model, &scope.at("source_downs").at(index), spectrum);
+        let source_block = ResBlock::declare(
+            model,
+            &scope.at("source_resblocks").at(index),
+            width,
+            config.source_resblock_kernel_sizes[index],
+            &config.source_resblock_dilation_sizes[index],
+        );
+
+        let blocks_per_level = config.resblock_kernel_sizes.len();
+        let mut blocks = Vec::new();
+        for (block, &taps) in config.resblock_kernel_sizes.iter().enumerate() {
+            let scope = scope.at("resblocks").at(index * blocks_per_level + block);
+            let dilations = &config.resblock_dilation_sizes[block];
+            blocks.push(ResBlock::declare(model, &scope, width, taps, dilations));
+        }
+        Self {
+            rate,
+            up,
+            source_down,
+            source_block,
+            blocks,
+        }
+    }
+
+    fn average_blocks(&self, g: &mut Graph, x: Value) -> Value {
+        let mut sum = self.blocks[0].apply(g, x);
+        for block in &self.blocks[1..] {
+            let output = block.apply(g, x);
+            sum = g.add(sum, output);
+        }
+        g.affine(sum, (self.blocks.len() as f32).recip(), 0.0)
+    }
 }
 
 impl<'a> Body<'a> {
     pub fn declare(model: &mut Blueprint, scope: &Scope, config: &'a HiftConfig) -> Self {
-        let (spectrum, rates) = (config.istft_params.n_fft + 2, &config.upsample_rates);
+        let spectrum = config.istft_params.n_fft + 2;
+        let rates = &config.upsample_rates;
         let first = looking_ahead(
             model,
             &scope.at("conv_pre"),
@@ -42,66 +105,17 @@ impl<'a> Body<'a> {
             config.base_channels,
             config.conv_pre_look_right,
         );
-        let level = |(index, &rate): (usize, &usize)| {
-            let (width, stride) = (
-                config.base_channels >> (index + 1),
-                rates[index + 1..].iter().product(),
-            );
-            let up = CausalConv::new(width, config.upsample_kernel_sizes[index]);
-            let down = CausalConv {
-                stride,
-                ..CausalConv::new(width, if stride == 1 { 1 } else { 2 * stride })
-            };
-            let (taps, dilations) = (
-                config.source_resblock_kernel_sizes[index],
-                &config.source_resblock_dilation_sizes[index],
-            );
-            let kinds = config
-                .resblock_kernel_sizes
-                .iter()
-                .zip(&config.resblock_dilation_sizes);
-            Level {
-                rate,
-                up: upsampling(
-                    model,
-                    &scope.at("ups").at(index),
-                    config.base_channels >> index,
-                    up,
-                    rate,
-                ),
-                source_down: down.declare(model, &scope.at("source_downs").at(index), spectrum),
-                source_block: ResBlock::declare(
-                    model,
-                    &scope.at("source_resblocks").at(index),
-                    width,
-                    taps,
-                    dilations,
-                ),
-                blocks: (index * kinds.len()..)
-                    .zip(kinds)
-                    .map(|(at, (&taps, dilations))| {
-                        ResBlock::declare(
-                            model,
-                            &scope.at("resblocks").at(at),
-                            width,
-                            taps,
-                            dilations,
-                        )
-                    })
-                    .collect(),
-            }
-        };
-        let levels = rates.iter().enumerate().map(level).collect();
+        let levels = (0..rates.len())
+            .map(|index| Level::declare(model, scope, config, index))
+            .collect();
         let last = causal(
             model,
             &scope.at("conv_post"),
             config.base_channels >> rates.len(),
             CausalConv::new(spectrum, 7),
         );
-        let (stft, overlap) = (
-            stft(model, config.istft_params),
-            istft::overlap(model, config.istft_params),
-        );
+        let stft = stft(model, config.istft_params);
+        let overlap = istft::overlap(model, config.istft_params);
         Self {
             config,
             stft,
@@ -112,8 +126,8 @@ impl<'a> Body<'a> {
         }
     }
 
-    /// It takes the mel with its look-ahead, and the source in rows of one hop.
-    pub fn graph(&self, g: &mut Graph, is_opening: bool) -> Value {
+    /// Builds the body's graph, and gives its inputs and its samples.
+    pub fn graph(&self, g: &mut Graph, is_opening: bool) -> (BodyInputValues, Value) {
         let config = self.config;
         let mel = g.input(Kind::Floats, config.in_channels, Extent::Steps);
         let source = g.input(Kind::Floats, config.istft_params.hop_len, Extent::List);
@@ -144,47 +158,42 @@ impl<'a> Body<'a> {
             };
             let source = level.source_block.apply(g, source);
             x = g.add(x, source);
-            let first = level.blocks[0].apply(g, x);
-            let sum = level.blocks[1..].iter().fold(first, |sum, block| {
-                let output = block.apply(g, x);
-                g.add(sum, output)
-            });
-            x = g.unary(
-                Unary::Affine {
-                    scale: (level.blocks.len() as f32).recip(),
-                    shift: 0.0,
-                },
-                sum,
-            );
+            x = level.average_blocks(g, x);
         }
         let activated = g.unary(Unary::LeakyRelu(0.01), x);
         let frames = g.op(Op::Conv1d(self.last), &[activated]);
         let samples = istft::apply(g, frames, config.istft_params, self.overlap);
-        g.unary(
-            Unary::Clamp {
-                min: -config.audio_limit,
-                max: config.audio_limit,
-            },
-            samples,
-        )
+        let limit = Unary::Clamp {
+            min: -config.audio_limit,
+            max: config.audio_limit,
+        };
+        (BodyInputValues { mel, source }, g.unary(limit, samples))
     }
 }
 
-/// A convolution over rows of one hop, which gives the real parts and then the imaginary ones.
+/// The STFT as a convolution over rows of one hop. It gives the real parts, then the imaginary
+/// ones.
 fn stft(model: &mut Blueprint, stft: Stft) -> Conv1d {
-    let (Stft { n_fft, hop_len }, window) = (stft, istft::hann(stft.n_fft));
-    let (bins, taps) = (n_fft / 2 + 1, n_fft / hop_len);
-    let weight = |at: usize| {
-        let (channel, sample) = (at / n_fft, at % taps * hop_len + at / taps % hop_len);
-        let angle = TAU * (channel % bins * sample) as f64 / n_fft as f64;
-        window[sample]
-            * if channel < bins {
-                angle.cos()
-            } else {
-                -angle.sin()
-            } as f32
-    };
-    let weight = model.literal((0..2 * bins * n_fft).map(weight).collect());
+    let Stft { n_fft, hop_len } = stft;
+    let window = istft::hann(n_fft);
+    let bins = n_fft / 2 + 1;
+    let taps = n_fft / hop_len;
+    let mut weight = Vec::new();
+    for channel in 0..2 * bins {
+        for offset in 0..hop_len {
+            for tap in 0..taps {
+                let sample = tap * hop_len + offset;
+                let angle = TAU * (channel % bins * sample) as f64 / n_fft as f64;
+                let wave = if channel < bins {
+                    angle.cos()
+                } else {
+                    -angle.sin()
+                };
+                weight.push(window[sample] * wave as f32);
+            }
+        }
+    }
+    let weight = model.literal(weight);
     let weight = model.reshaped(weight, &[2 * bins, hop_len, taps]);
     Conv1d {
         weight,

@@ -1,15 +1,18 @@
-//! HiFT's layers. They are declared apart from any graph, so that two programs can share their histories.
+//! HiFT's layers. They are declared apart from any graph, so that two programs can share their
+//! histories.
 
 use plugin_api::layers::{CausalConv, weight_normed};
-use plugin_api::op::{Binary, Conv1d, Op, Snake, Unary};
+use plugin_api::op::{Binary, Conv1d, Op, Snake};
 use plugin_api::{Blueprint, Graph, Scope, Value};
 
+/// A weight-normed causal convolution over `width` channels.
 pub fn causal(model: &mut Blueprint, scope: &Scope, width: usize, conv: CausalConv) -> Conv1d {
     let (weight, bias) = weight_normed(model, scope, [conv.out, width, conv.taps]);
     conv.with_weights(model, width, weight, bias)
 }
 
-/// It has no history: its input brings the `ahead` later rows.
+/// A weight-normed convolution that reads `ahead` later rows. It has no history: its input brings
+/// those rows.
 pub fn looking_ahead(
     model: &mut Blueprint,
     scope: &Scope,
@@ -28,8 +31,9 @@ pub fn looking_ahead(
     }
 }
 
-/// Repeating each row `rate` times and then convolving, as one convolution that gives the `rate` rows side by side.
-/// Taps that fall on copies of one row are summed, which leaves a quarter of the work.
+/// Repeating each row `rate` times and then convolving, as one convolution that gives the `rate`
+/// rows side by side. Taps that fall on copies of one row are summed, which leaves a quarter of the
+/// work.
 pub fn upsampling(
     model: &mut Blueprint,
     scope: &Scope,
@@ -40,25 +44,54 @@ pub fn upsampling(
     let CausalConv { out, taps, .. } = conv;
     let (weight, bias) = weight_normed(model, scope, [out, width, taps]);
     let rows = (taps - 1).div_ceil(rate) + 1;
-    let row_under = |phase: usize, tap: usize| ((rows - 1) * rate + phase + tap + 1 - taps) / rate;
-    let falls_on =
-        |at: usize| f32::from(row_under(at / (rows * taps), at % taps) == at / taps % rows);
-    let sums = model.literal((0..rate * rows * taps).map(falls_on).collect());
+    // For each output phase and input row, a 1 for each tap that falls on a copy of that row.
+    let mut sums = Vec::new();
+    for phase in 0..rate {
+        for row in 0..rows {
+            for tap in 0..taps {
+                let row_under_tap = ((rows - 1) * rate + phase + tap + 1 - taps) / rate;
+                sums.push(f32::from(row_under_tap == row));
+            }
+        }
+    }
+    let sums = model.literal(sums);
     let sums = model.reshaped(sums, &[rate * rows, taps]);
     let folded = model.computed(&[out, width, rate, rows], |g| {
         let taps = g.constant(weight);
         g.linear(taps, sums, None)
     });
     let by_phase = model.permuted(folded, &[2, 0, 1, 3]);
-    let (weight, bias) = (
-        model.reshaped(by_phase, &[rate * out, width, rows]),
-        model.joined(&vec![bias; rate], 0),
-    );
+    let weight = model.reshaped(by_phase, &[rate * out, width, rows]);
+    let bias = model.joined(&vec![bias; rate], 0);
     CausalConv::new(rate * out, rows).with_weights(model, width, weight, bias)
 }
 
-/// For each dilation, two snakes and convolutions that are added to their input.
-pub struct ResBlock(Vec<[(Snake, Conv1d); 2]>);
+/// A Snake activation, and the convolution after it.
+struct SnakeConv {
+    snake: Snake,
+    conv: Conv1d,
+}
+
+impl SnakeConv {
+    /// `name` follows `activations` and `convs` in the names of the weights.
+    fn declare(model: &mut Blueprint, scope: &Scope, name: &str, conv: CausalConv) -> Self {
+        let width = conv.out;
+        Self {
+            snake: snake(model, &scope.at(format!("activations{name}")), width),
+            conv: causal(model, &scope.at(format!("convs{name}")), width, conv),
+        }
+    }
+
+    fn apply(&self, g: &mut Graph, x: Value) -> Value {
+        let activated = g.op(Op::Snake(self.snake), &[x]);
+        g.op(Op::Conv1d(self.conv), &[activated])
+    }
+}
+
+/// HiFi-GAN's residual block: for each dilation, a branch of a dilated and a plain convolution.
+pub struct ResBlock {
+    branches: Vec<[SnakeConv; 2]>,
+}
 
 impl ResBlock {
     pub fn declare(
@@ -68,48 +101,38 @@ impl ResBlock {
         taps: usize,
         dilations: &[usize],
     ) -> Self {
-        let unit = |(index, &dilation): (usize, &usize)| {
-            [(1, dilation), (2, 1)].map(|(side, dilation)| {
-                let conv = CausalConv {
-                    dilation,
-                    ..CausalConv::new(width, taps)
-                };
-                let snake = snake(
-                    model,
-                    &scope.at(format!("activations{side}.{index}")),
-                    width,
-                );
-                (
-                    snake,
-                    causal(
-                        model,
-                        &scope.at(format!("convs{side}.{index}")),
-                        width,
-                        conv,
-                    ),
-                )
-            })
-        };
-        Self(dilations.iter().enumerate().map(unit).collect())
+        let mut branches = Vec::new();
+        for (index, &dilation) in dilations.iter().enumerate() {
+            let dilated = CausalConv {
+                dilation,
+                ..CausalConv::new(width, taps)
+            };
+            let plain = CausalConv::new(width, taps);
+            branches.push([
+                SnakeConv::declare(model, scope, &format!("1.{index}"), dilated),
+                SnakeConv::declare(model, scope, &format!("2.{index}"), plain),
+            ]);
+        }
+        Self { branches }
     }
 
-    pub fn apply(&self, g: &mut Graph, x: Value) -> Value {
-        self.0.iter().fold(x, |x, unit| {
-            let branch = unit.iter().fold(x, |x, &(snake, conv)| {
-                let activated = g.op(Op::Snake(snake), &[x]);
-                g.op(Op::Conv1d(conv), &[activated])
-            });
-            g.add(x, branch)
-        })
+    pub fn apply(&self, g: &mut Graph, mut x: Value) -> Value {
+        for [dilated, plain] in &self.branches {
+            let branch = dilated.apply(g, x);
+            let branch = plain.apply(g, branch);
+            x = g.add(x, branch);
+        }
+        x
     }
 }
 
+/// A Snake whose frequency is `alpha`, and whose gain is `1 / (alpha + 1e-9)`.
 fn snake(model: &mut Blueprint, scope: &Scope, width: usize) -> Snake {
     let frequency = model.stored(scope, "alpha", &[width]);
     let gain = model.computed(&[width], |g| {
         let alpha = g.constant(frequency);
-        let [ones, divisor] = [(0.0, 1.0), (1.0, 1e-9)]
-            .map(|(scale, shift)| g.unary(Unary::Affine { scale, shift }, alpha));
+        let ones = g.affine(alpha, 0.0, 1.0);
+        let divisor = g.affine(alpha, 1.0, 1e-9);
         g.binary(Binary::Div, ones, divisor)
     });
     Snake { frequency, gain }

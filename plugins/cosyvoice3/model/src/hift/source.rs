@@ -1,5 +1,5 @@
-//! The harmonic source, as a custom op: a row of samples for each frame. A harmonic's phase is held for the whole frame,
-//! and its noise is uniform in [0, 1), not centred. The model was trained so.
+//! The harmonic source, as a custom op: a row of samples for each frame. A harmonic's phase is held
+//! for the whole frame, and its noise is uniform in [0, 1), not centred. The model was trained so.
 
 use std::f32::consts::TAU;
 
@@ -14,60 +14,78 @@ use crate::files;
 
 pub const NAME: &str = "harmonic_source";
 
-pub fn graph(g: &mut Graph, scope: &Scope, config: &HiftConfig) -> Value {
-    let tones = g.input(Kind::Floats, 1 + config.harmonics(), Extent::Steps);
-    let noise = g.input(
-        Kind::Floats,
-        config.frame_samples() * config.harmonics(),
-        Extent::Steps,
-    );
-    apply(
-        g,
-        &scope.at("m_source.l_linear"),
-        tones,
-        noise,
-        [
-            config.nsf_alpha,
-            config.nsf_sigma,
-            config.nsf_voiced_threshold,
-        ],
-    )
+plugin_api::operands! {
+    /// What the source is made from, with a row for each mel frame.
+    pub struct SourceInputs, SourceInputValues {
+        /// The pitch, and then each harmonic's phase in turns.
+        pub tones: Vec<f32>,
+        /// A random number for each sample and harmonic.
+        pub noise: Vec<f32>,
+    }
 }
 
-/// The graph's inputs for the frames from `first_frame` on. `turns` is the fundamental's phase, which it moves on.
+/// How loud the source's parts are. The kernels read the fields in this order.
+struct Levels {
+    sine_amplitude: f32,
+    /// The noise's amplitude in a voiced frame.
+    voiced_noise: f32,
+    /// The pitch above which a frame is voiced.
+    voiced_threshold: f32,
+}
+
+/// Builds the source's graph, and gives its inputs and its samples.
+pub fn graph(g: &mut Graph, scope: &Scope, config: &HiftConfig) -> (SourceInputValues, Value) {
+    let tones = g.input(Kind::Floats, 1 + config.harmonics(), Extent::Steps);
+    let noise_per_frame = config.frame_samples() * config.harmonics();
+    let noise = g.input(Kind::Floats, noise_per_frame, Extent::Steps);
+    let levels = Levels {
+        sine_amplitude: config.nsf_alpha,
+        voiced_noise: config.nsf_sigma,
+        voiced_threshold: config.nsf_voiced_threshold,
+    };
+    let samples = apply(g, &scope.at("m_source.l_linear"), tones, noise, levels);
+    (SourceInputValues { tones, noise }, samples)
+}
+
+/// Gives the graph's inputs for the frames from `first_frame` on, and advances `turns`, the
+/// fundamental's phase.
 pub fn inputs(
     config: &HiftConfig,
     pitches: &[f32],
     first_frame: usize,
     turns: &mut f64,
     noise: Stream,
-) -> Vec<Rows> {
-    let (harmonics, mut tones) = (config.harmonics(), Vec::new());
+) -> SourceInputs {
+    let harmonics = config.harmonics();
+    let mut tones = Vec::new();
     for &pitch in pitches {
-        *turns = (*turns
-            + f64::from(pitch) * config.frame_samples() as f64 / f64::from(config.sampling_rate))
-        .fract();
+        let advance =
+            f64::from(pitch) * config.frame_samples() as f64 / f64::from(config.sampling_rate);
+        *turns = (*turns + advance).fract();
         tones.push(pitch);
-        tones.extend((1..=harmonics).map(|harmonic| (*turns * harmonic as f64).fract() as f32));
+        for harmonic in 1..=harmonics {
+            tones.push((*turns * harmonic as f64).fract() as f32);
+        }
     }
-    let each = config.frame_samples() * harmonics;
-    let noise = (first_frame * each..(first_frame + pitches.len()) * each)
-        .map(|index| noise.uniform(index));
-    vec![
-        Rows::floats(1 + harmonics, tones),
-        Rows::floats(each, noise.collect()),
-    ]
+    let noise_per_frame = config.frame_samples() * harmonics;
+    let indices = first_frame * noise_per_frame..(first_frame + pitches.len()) * noise_per_frame;
+    SourceInputs {
+        tones,
+        noise: indices.map(|index| noise.uniform(index)).collect(),
+    }
 }
 
-/// A row of `tones` is the pitch, and each harmonic's phase in turns. `levels` are the sine's amplitude, the noise's
-/// where a frame is voiced, and the pitch above which it is.
-fn apply(g: &mut Graph, scope: &Scope, tones: Value, noise: Value, levels: [f32; 3]) -> Value {
+fn apply(g: &mut Graph, scope: &Scope, tones: Value, noise: Value, levels: Levels) -> Value {
     let harmonics = g.channels(tones) - 1;
     let weights = g.model.stored(scope, "weight", &[1, harmonics]);
     let parts = [
         g.model.reshaped(weights, &[harmonics]),
         g.model.stored(scope, "bias", &[1]),
-        g.model.literal(levels.into()),
+        g.model.literal(vec![
+            levels.sine_amplitude,
+            levels.voiced_noise,
+            levels.voiced_threshold,
+        ]),
     ];
     let mix = g.model.joined(&parts, 0);
     let mix = g.constant(mix);
@@ -95,6 +113,7 @@ fn apply(g: &mut Graph, scope: &Scope, tones: Value, noise: Value, levels: [f32;
     g.with_kernel(samples, kernel)
 }
 
+/// The op on the CPU. `mix` holds each harmonic's weight, the bias, and then the [`Levels`].
 pub fn function(tones: &Rows, noise: &Rows, mix: &Rows) -> Result<Rows> {
     let harmonics = tones.channels - 1;
     let (weights, rest) = mix.as_floats()?.split_at(harmonics);
@@ -107,11 +126,9 @@ pub fn function(tones: &Rows, noise: &Rows, mix: &Rows) -> Result<Rows> {
             .sum::<f32>()
     };
     let mut samples = Vec::new();
-    for (tone, noise) in tones
-        .as_floats()?
-        .chunks(tones.channels)
-        .zip(noise.as_floats()?.chunks(noise.channels))
-    {
+    let tone_rows = tones.as_floats()?.chunks(tones.channels);
+    let noise_rows = noise.as_floats()?.chunks(noise.channels);
+    for (tone, noise) in tone_rows.zip(noise_rows) {
         let (sine_gain, noise_gain) = if tone[0] > threshold {
             (amplitude, voiced_noise)
         } else {
@@ -128,6 +145,7 @@ pub fn function(tones: &Rows, noise: &Rows, mix: &Rows) -> Result<Rows> {
     Ok(Rows::floats(noise.channels / harmonics, samples))
 }
 
+/// Adds a program on which the host compares the op's kernels with [`function`].
 pub fn example(model: &mut Blueprint, stage: StageId) {
     let traits = Traits {
         lowest_format: WeightFormat::F32,
@@ -136,13 +154,13 @@ pub fn example(model: &mut Blueprint, stage: StageId) {
     };
     model.program(stage, "harmonic source", traits, |g| {
         let x = g.input(Kind::Floats, 4 + 3 * 100, Extent::Steps);
-        let (tones, noise) = (g.slice(x, 0..4), g.slice(x, 4..g.channels(x)));
-        vec![apply(
-            g,
-            &Scope::file(files::HIFT),
-            tones,
-            noise,
-            [0.8, 0.1, 0.2],
-        )]
+        let tones = g.slice(x, 0..4);
+        let noise = g.slice(x, 4..g.channels(x));
+        let levels = Levels {
+            sine_amplitude: 0.8,
+            voiced_noise: 0.1,
+            voiced_threshold: 0.2,
+        };
+        vec![apply(g, &Scope::file(files::HIFT), tones, noise, levels)]
     });
 }

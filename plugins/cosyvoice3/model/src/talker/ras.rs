@@ -1,66 +1,71 @@
-//! Repetition-aware sampling, as a custom op. Each row draws from its nucleus, and if the pick is a recent one, draws
-//! again from all the other ids.
+//! Repetition-aware sampling, as a custom op. Each row draws from its nucleus, and if the pick is a
+//! recent one, draws again from all the other ids.
 
 use plugin_api::blueprint::Traits;
 use plugin_api::kernel::{Kernel, Shader};
 use plugin_api::op::{Axis, Extent, Op, Reduction, Unary};
+use plugin_api::operands::Operand;
 use plugin_api::{Blueprint, Graph, Kind, Result, Rows, StageId, Value, WeightFormat, require};
 
 pub const NAME: &str = "repetition_aware_sample";
 
-/// The kernels read these in this order.
+/// The settings of one step. The kernels read the fields in this order.
 #[derive(Clone, Copy)]
 pub struct Settings {
     /// At 0, both draws are the arg max.
     pub temperature: f32,
     /// 0 is no limit.
     pub top_k: usize,
-    /// Of the whole distribution, not of what top-k leaves.
+    /// A share of the whole distribution, not of what top-k leaves.
     pub top_p: f32,
     /// The ids from here on are masked.
     pub allowed: usize,
     /// A pick that is among the recent ids this often is rejected.
     pub repeats: usize,
-    /// The first runs over the nucleus from the likeliest down, and the second over the ids in order.
+    /// Two uniform random numbers. The first runs over the nucleus from the likeliest id down, and
+    /// the second over the ids in order.
     pub draws: [f32; 2],
 }
 
 impl Settings {
     pub const CHANNELS: usize = 7;
 
-    pub fn to_row(self) -> Rows {
-        let Self {
-            temperature,
-            top_k,
-            top_p,
-            allowed,
-            repeats,
-            draws: [first, second],
-        } = self;
-        Rows::floats(
-            Self::CHANNELS,
-            vec![
-                temperature,
-                top_k as f32,
-                top_p,
-                allowed as f32,
-                repeats as f32,
-                first,
-                second,
-            ],
-        )
+    fn to_row(self) -> Vec<f32> {
+        vec![
+            self.temperature,
+            self.top_k as f32,
+            self.top_p,
+            self.allowed as f32,
+            self.repeats as f32,
+            self.draws[0],
+            self.draws[1],
+        ]
     }
 
     fn from_row(row: &[f32]) -> Self {
-        let [top_k, allowed, repeats] = [1, 3, 4].map(|at| row[at] as usize);
         Self {
             temperature: row[0],
-            top_k,
+            top_k: row[1] as usize,
             top_p: row[2],
-            allowed,
-            repeats,
+            allowed: row[3] as usize,
+            repeats: row[4] as usize,
             draws: [row[5], row[6]],
         }
+    }
+}
+
+impl Operand for Settings {
+    fn into_rows(self, _: usize) -> Rows {
+        Rows::floats(Self::CHANNELS, self.to_row())
+    }
+
+    fn from_rows(rows: Rows) -> Result<Self> {
+        let row = rows.as_floats()?;
+        require!(
+            row.len() == Self::CHANNELS,
+            "expected one row of sampling settings"
+        );
+        Ok(Self::from_row(row))
     }
 }
 
@@ -92,7 +97,9 @@ pub fn sample(g: &mut Graph, logits: Value, settings: Value, recent: Value) -> V
     g.with_kernel(pick, kernel)
 }
 
+/// The op on the CPU.
 pub fn function(logits: &Rows, settings: &Rows, recent: &Rows) -> Result<Rows> {
+    // A fold with no early exit, so that the check is vectorised.
     let all_finite = logits
         .as_floats()?
         .iter()
@@ -101,20 +108,14 @@ pub fn function(logits: &Rows, settings: &Rows, recent: &Rows) -> Result<Rows> {
         all_finite,
         "the model gave a logit that is not finite; its weights may be damaged"
     );
-    let settings = settings
-        .as_floats()?
-        .chunks(Settings::CHANNELS)
-        .map(Settings::from_row);
-    let rows = logits
-        .as_floats()?
-        .chunks(logits.channels)
-        .zip(settings)
-        .zip(recent.as_ids()?.chunks(recent.channels));
-    Ok(Rows::ids(
-        1,
-        rows.map(|((logits, settings), recent)| pick(logits, settings, recent) as i32)
-            .collect(),
-    ))
+    let logit_rows = logits.as_floats()?.chunks(logits.channels);
+    let setting_rows = settings.as_floats()?.chunks(Settings::CHANNELS);
+    let recent_rows = recent.as_ids()?.chunks(recent.channels);
+    let mut picks = Vec::new();
+    for ((logits, settings), recent) in logit_rows.zip(setting_rows).zip(recent_rows) {
+        picks.push(pick(logits, Settings::from_row(settings), recent) as i32);
+    }
+    Ok(Rows::ids(1, picks))
 }
 
 fn pick(logits: &[f32], settings: Settings, recent: &[i32]) -> usize {
@@ -137,6 +138,7 @@ fn by_rank(logits: &[f32], a: usize, b: usize) -> std::cmp::Ordering {
         .then(a.cmp(&b))
 }
 
+/// Each id with its unnormalised probability. At temperature 0, only the best id is left.
 fn weights(logits: &[f32], ids: Vec<usize>, temperature: f32) -> Vec<(usize, f64)> {
     let best = ids
         .iter()
@@ -151,6 +153,7 @@ fn weights(logits: &[f32], ids: Vec<usize>, temperature: f32) -> Vec<(usize, f64
         .collect()
 }
 
+/// The ids that top-k and top-p leave, the likeliest first, with their weights.
 fn nucleus(logits: &[f32], settings: Settings) -> Vec<(usize, f64)> {
     let mut kept = weights(logits, (0..logits.len()).collect(), settings.temperature);
     let goal = f64::from(settings.top_p) * kept.iter().map(|(_, weight)| weight).sum::<f64>();
@@ -160,7 +163,9 @@ fn nucleus(logits: &[f32], settings: Settings) -> Vec<(usize, f64)> {
     }
     kept.sort_unstable_by(|a, b| by_rank(logits, a.0, b.0));
     let last = running_sums(&kept).position(|mass| mass >= goal);
-    kept.truncate(last.map_or(usize::MAX, |last| last + 1));
+    if let Some(last) = last {
+        kept.truncate(last + 1);
+    }
     kept
 }
 
@@ -173,12 +178,12 @@ fn running_sums(weights: &[(usize, f64)]) -> impl Iterator<Item = f64> {
 
 fn draw(weights: Vec<(usize, f64)>, fraction: f32) -> usize {
     let goal = f64::from(fraction) * running_sums(&weights).last().unwrap_or(0.0);
-    weights[running_sums(&weights)
-        .position(|mass| mass > goal)
-        .unwrap_or(weights.len() - 1)]
-    .0
+    let index = running_sums(&weights).position(|mass| mass > goal);
+    let (id, _) = weights[index.unwrap_or(weights.len() - 1)];
+    id
 }
 
+/// Adds the programs on which the host compares the op's kernels with [`function`].
 pub fn examples(model: &mut Blueprint, stage: StageId) {
     let usual = Settings {
         temperature: 0.4,
@@ -188,64 +193,59 @@ pub fn examples(model: &mut Blueprint, stage: StageId) {
         repeats: 1,
         draws: [0.0; 2],
     };
-    // Each sequence's last row is enough where the rows are long.
+    let greedy = Settings {
+        temperature: 0.0,
+        allowed: 500,
+        ..usual
+    };
+    let no_top_k = Settings {
+        temperature: 0.2,
+        top_k: 0,
+        allowed: 700,
+        ..usual
+    };
+    let traits = Traits {
+        lowest_format: WeightFormat::F32,
+        sliceable: true,
+        batch_rows: 1,
+    };
     for (name, ids, settings) in [
         ("repetition-aware sampling", 50, usual),
-        (
-            "repetition-aware sampling, greedy",
-            700,
-            Settings {
-                temperature: 0.0,
-                allowed: 500,
-                ..usual
-            },
-        ),
-        (
-            "repetition-aware sampling, no top-k",
-            700,
-            Settings {
-                temperature: 0.2,
-                top_k: 0,
-                allowed: 700,
-                ..usual
-            },
-        ),
+        ("repetition-aware sampling, greedy", 700, greedy),
+        ("repetition-aware sampling, no top-k", 700, no_top_k),
     ] {
-        let traits = Traits {
-            lowest_format: WeightFormat::F32,
-            sliceable: true,
-            batch_rows: 1,
-        };
-        model.program(stage, name, traits, |g| {
-            let mut x = g.input(Kind::Floats, ids + 2, Extent::Steps);
-            if ids > 256 {
-                x = g.last_row(x);
-            }
-            let (logits, noise) = (g.slice(x, 0..ids), g.slice(x, ids..ids + 2));
-            let fixed = g.model.literal(
-                settings
-                    .to_row()
-                    .as_floats()
-                    .map_or(Vec::new(), |row| row[..5].into()),
-            );
-            // Only later inputs of a join are repeated, so the draws come first, and are then cut off.
-            let parts = [g.unary(Unary::Sigmoid, noise), g.constant(fixed)];
-            let joined = g.concat(&[parts[0], parts[1], parts[0]]);
-            let settings = g.slice(joined, 2..2 + Settings::CHANNELS);
-            let recent = [ids / 3, 2 * ids / 3].map(|end| {
-                let some = g.slice(logits, 0..end);
-                g.op(
-                    Op::Reduce {
-                        how: Reduction::ArgMax,
-                        over: Axis::Channels,
-                    },
-                    &[some],
-                )
-            });
-            let recent = g.concat(&recent);
-            vec![sample(g, logits, settings, recent)]
-        });
+        model.program(stage, name, traits, |g| vec![example(g, ids, settings)]);
     }
+}
+
+fn example(g: &mut Graph, ids: usize, settings: Settings) -> Value {
+    const DRAWS: usize = 2;
+    let mut x = g.input(Kind::Floats, ids + DRAWS, Extent::Steps);
+    // Each sequence's last row is enough where the rows are long.
+    if ids > 256 {
+        x = g.last_row(x);
+    }
+    let logits = g.slice(x, 0..ids);
+    let noise = g.slice(x, ids..ids + DRAWS);
+    let mut fixed = settings.to_row();
+    fixed.truncate(Settings::CHANNELS - DRAWS);
+    let fixed = g.model.literal(fixed);
+    let draws = g.unary(Unary::Sigmoid, noise);
+    let fixed = g.constant(fixed);
+    // A concat repeats only its later inputs, so the draws also come first, and are then cut off.
+    let joined = g.concat(&[draws, fixed, draws]);
+    let settings = g.slice(joined, DRAWS..DRAWS + Settings::CHANNELS);
+    let mut recent = Vec::new();
+    for end in [ids / 3, 2 * ids / 3] {
+        let first_logits = g.slice(logits, 0..end);
+        let arg_max = Op::Reduce {
+            how: Reduction::ArgMax,
+            over: Axis::Channels,
+        };
+        recent.push(g.op(arg_max, &[first_logits]));
+    }
+    let recent = g.concat(&recent);
+    sample(g, logits, settings, recent)
 }
 
 #[cfg(test)]
@@ -285,7 +285,9 @@ mod tests {
             token,
         } in vectors
         {
-            let sampling = serde_json::json!({"top_p": top_p, "top_k": top_k, "win_size": win_size, "tau_r": tau_r});
+            let sampling = serde_json::json!({
+                "top_p": top_p, "top_k": top_k, "win_size": win_size, "tau_r": tau_r,
+            });
             let config =
                 serde_json::json!({"speech_token_size": logits.len(), "sampling": sampling});
             let sampler = super::super::Sampler::new(
@@ -293,14 +295,16 @@ mod tests {
                 &Default::default(),
             );
             let inputs = sampler.inputs(&Default::default(), &history, false, draws);
-            let settings = Settings::from_row(inputs[0].as_floats().unwrap());
-            assert_eq!(
-                Vec::from_iter(nucleus(&logits, settings).into_iter().map(|(id, _)| id)),
-                kept,
-                "{about}"
-            );
-            let picked =
-                function(&Rows::floats(logits.len(), logits), &inputs[0], &inputs[1]).unwrap();
+            let inputs = inputs.ras.unwrap();
+            let ids: Vec<_> = nucleus(&logits, inputs.settings)
+                .into_iter()
+                .map(|(id, _)| id)
+                .collect();
+            assert_eq!(ids, kept, "{about}");
+            let logits = Rows::floats(logits.len(), logits);
+            let settings = inputs.settings.into_rows(Settings::CHANNELS);
+            let recent = Rows::ids(win_size, inputs.recent);
+            let picked = function(&logits, &settings, &recent).unwrap();
             assert_eq!(picked, Rows::ids(1, vec![token]), "{about}");
         }
     }

@@ -9,16 +9,21 @@ use super::Script;
 use super::markup::Markup;
 use super::split::SHORT;
 
-/// In tokens, or for Chinese text in characters, of which a markup token is one.
+/// The longest piece, in tokens. Chinese text is counted in characters, of which a markup token is
+/// one.
 pub(super) const MAX_PIECE: usize = 160;
 /// Cuts aim lower, which leaves room to look for a good place.
 const AIM: usize = MAX_PIECE * 3 / 4;
-/// No token is longer than 128 bytes, so a longer text than this is over the limit without counting.
+/// No token is longer than 128 bytes, so a longer text than this is over the limit without
+/// counting.
 const MAX_PIECE_BYTES: usize = MAX_PIECE * 128;
 
 const SENTENCE_ENDS: &str = "\n\u{2028}\u{2029}.?!;…。．｡？！；।॥؟۔؛։።፧။។៕།";
 const CLAUSE_ENDS: &str = ",:—，、､：،፣၊";
+const ZERO_WIDTH_SPACE: char = '\u{200b}';
+const ZERO_WIDTH_JOINER: char = '\u{200d}';
 
+/// Measures a text, and cuts one that is longer than [`MAX_PIECE`].
 pub(super) struct Limit<'a> {
     pub script: Script,
     pub markup: &'a Markup<'a>,
@@ -36,12 +41,19 @@ enum Place {
     Sentence,
 }
 
+/// A place to cut, as the length of the text before it.
+struct Cut {
+    atoms: usize,
+    bytes: usize,
+}
+
 impl Limit<'_> {
     pub(super) fn allows(&self, text: &str) -> bool {
         self.length(text) <= MAX_PIECE
     }
 
-    /// Exact up to the limit. Far beyond it, tokens are estimated from how the text starts.
+    /// A text's length, which is exact up to the limit. Far beyond it, tokens are estimated from
+    /// how the text starts.
     pub(super) fn length(&self, text: &str) -> usize {
         match self.script {
             Script::Chinese => self.markup.atoms(text).count(),
@@ -55,51 +67,54 @@ impl Limit<'_> {
 
     /// The text in roughly even parts within the limit, without the whitespace at the cuts.
     pub(super) fn cut<'t>(&self, text: &'t str) -> Vec<&'t str> {
-        let (length, atoms) = (self.length(text), self.markup.atoms(text).count());
+        let length = self.length(text);
+        let atoms = self.markup.atoms(text).count();
         if length <= MAX_PIECE || atoms == 1 {
             return vec![text];
         }
         // This takes the tokens to be evenly spread, so each part is measured again.
         let [least, aim, most] =
             [SHORT, AIM, MAX_PIECE].map(|units| (units * atoms / length).max(1));
-        let (mut parts, mut rest, mut atoms_left) = (Vec::new(), text, atoms);
+        let mut parts = Vec::new();
+        let mut rest = text;
+        let mut atoms_left = atoms;
         while atoms_left > most {
             let even = atoms_left / atoms_left.div_ceil(aim);
-            let (taken, at) = self.best_cut(rest, least..=most.min(atoms_left - least), even);
-            parts.extend(self.cut(rest[..at].trim()));
-            (rest, atoms_left) = (&rest[at..], atoms_left - taken);
+            let cut = self.best_cut(rest, least..=most.min(atoms_left - least), even);
+            parts.extend(self.cut(rest[..cut.bytes].trim()));
+            rest = &rest[cut.bytes..];
+            atoms_left -= cut.atoms;
         }
         parts.extend(self.cut(rest.trim()));
         parts
     }
 
-    /// The atoms and the bytes before the best place in `range`: of equally good ones, the nearest to `even`.
-    fn best_cut(&self, text: &str, range: RangeInclusive<usize>, even: usize) -> (usize, usize) {
-        let (mut at, mut reached) = (0, Place::Character);
-        let places = self
-            .markup
-            .atoms(text)
-            .take(range.end() + 1)
-            .enumerate()
-            .map(|(taken, atom)| {
-                let (before, after) = text.split_at(at);
-                at += atom.len();
-                let (previous, next) = (
-                    before.chars().next_back().unwrap_or(' '),
-                    after.chars().next().unwrap_or(' '),
-                );
-                reached = reached.max(place_after(previous, next));
-                let place = if is_joined(previous, next) {
-                    Place::Joined
-                } else {
-                    std::mem::replace(&mut reached, Place::Character)
-                };
-                (place, taken, before.len())
-            });
-        let in_range = places.filter(|(_, taken, _)| range.contains(taken));
-        let best = in_range.max_by_key(|&(place, taken, _)| (place, Reverse(taken.abs_diff(even))));
-        best.map(|(_, taken, at)| (taken, at))
-            .expect("the range is not empty and ends inside the text")
+    /// The best cut with a number of atoms in `range` before it. Of equally good cuts, it is the
+    /// nearest to `even`.
+    fn best_cut(&self, text: &str, range: RangeInclusive<usize>, even: usize) -> Cut {
+        let mut candidates = Vec::new();
+        let mut bytes = 0;
+        // A good place that is followed by joined characters counts for the place after them.
+        let mut pending = Place::Character;
+        for (atoms, atom) in self.markup.atoms(text).take(range.end() + 1).enumerate() {
+            let previous = text[..bytes].chars().next_back().unwrap_or(' ');
+            let next = text[bytes..].chars().next().unwrap_or(' ');
+            pending = pending.max(place_after(previous, next));
+            let place = if is_joined(previous, next) {
+                Place::Joined
+            } else {
+                std::mem::replace(&mut pending, Place::Character)
+            };
+            if range.contains(&atoms) {
+                candidates.push((place, Cut { atoms, bytes }));
+            }
+            bytes += atom.len();
+        }
+        let (_, cut) = candidates
+            .into_iter()
+            .max_by_key(|(place, cut)| (*place, Reverse(cut.atoms.abs_diff(even))))
+            .expect("the range is not empty and ends inside the text");
+        cut
     }
 }
 
@@ -108,7 +123,7 @@ fn place_after(previous: char, next: char) -> Place {
         '.' | ',' | ':' if next.is_ascii_digit() => Place::Character,
         _ if SENTENCE_ENDS.contains(previous) => Place::Sentence,
         _ if CLAUSE_ENDS.contains(previous) => Place::Clause,
-        _ if previous.is_whitespace() || previous == '\u{200b}' => Place::Word,
+        _ if previous.is_whitespace() || previous == ZERO_WIDTH_SPACE => Place::Word,
         _ => Place::Character,
     }
 }
@@ -122,6 +137,6 @@ fn is_joined(previous: char, next: char) -> bool {
         || SENTENCE_ENDS.contains(next)
         || CLAUSE_ENDS.contains(next);
     next.general_category_group() == GeneralCategoryGroup::Mark
-        || [previous, next].contains(&'\u{200d}')
+        || [previous, next].contains(&ZERO_WIDTH_JOINER)
         || (closes && !previous.is_whitespace())
 }

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+/// The tokenizer's added tokens, indexed for matching.
 pub(super) struct Markup<'a> {
     tokens: HashSet<&'a str>,
+    /// The characters with which a token can start.
     initials: BTreeSet<char>,
+    /// The tokens' lengths in bytes.
     lengths: BTreeSet<usize>,
 }
 
@@ -35,17 +38,19 @@ impl<'a> Markup<'a> {
     pub(super) fn atoms<'t>(&self, mut text: &'t str) -> impl Iterator<Item = &'t str> {
         std::iter::from_fn(move || {
             let first = text.chars().next()?;
-            let token = self
-                .initials
-                .contains(&first)
-                .then(|| self.longest_prefix(text))
-                .flatten();
-            let atom;
-            (atom, text) = text.split_at(token.map_or(first.len_utf8(), str::len));
+            let mut length = first.len_utf8();
+            if self.initials.contains(&first)
+                && let Some(token) = self.longest_prefix(text)
+            {
+                length = token.len();
+            }
+            let (atom, rest) = text.split_at(length);
+            text = rest;
             Some(atom)
         })
     }
 
+    /// The text as markup tokens and the stretches between them.
     pub(super) fn runs<'t>(&self, mut rest: &'t str) -> impl Iterator<Item = Run<'t>> {
         std::iter::from_fn(move || {
             let first = self.atoms(rest).next()?;
@@ -58,8 +63,8 @@ impl<'a> Markup<'a> {
                     .map(str::len)
                     .sum()
             };
-            let text;
-            (text, rest) = rest.split_at(length);
+            let text = &rest[..length];
+            rest = &rest[length..];
             Some(Run { text, is_markup })
         })
     }

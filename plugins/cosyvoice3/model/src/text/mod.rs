@@ -14,12 +14,15 @@ use self::limit::Limit;
 use self::markup::Markup;
 use self::split::Sentences;
 
+/// How one request's text is prepared.
 pub struct Rules<'a> {
     /// The tokenizer's added tokens.
     pub markup: &'a [&'a str],
-    /// Whether the publisher's front end applies. It never does to a text that holds both `<|` and `|>`.
+    /// Whether the publisher's front end applies. It never does to a text that holds both `<|` and
+    /// `|>`.
     pub rewrites: bool,
-    /// That front end spells out numbers only in English. With `None`, the text's words decide.
+    /// Whether the text is English, the only language whose numbers are spelled out. With `None`,
+    /// the text's words decide.
     pub is_english: Option<bool>,
     pub count_tokens: &'a dyn Fn(&str) -> usize,
 }
@@ -35,26 +38,17 @@ impl Rules<'_> {
         if !is_speakable(text) {
             return Vec::new();
         }
-        let (script, markup) = (Script::of(text), Markup::new(self.markup));
+        let script = Script::of(text);
+        let markup = Markup::new(self.markup);
         let limit = Limit {
             script,
             markup: &markup,
             count_tokens: self.count_tokens,
         };
 
-        let sentences = if self.rewrites && !(text.contains("<|") && text.contains("|>")) {
-            let rewritten = match script {
-                Script::Chinese => rewrite::chinese(text.trim()),
-                Script::Other
-                    if self
-                        .is_english
-                        .unwrap_or_else(|| english::is_english(text, &markup)) =>
-                {
-                    english::spell_numbers(text.trim(), &markup)
-                }
-                Script::Other => text.trim().to_owned(),
-            };
-            Sentences::tidied(&rewritten, script)
+        let has_control_token = text.contains("<|") && text.contains("|>");
+        let sentences = if self.rewrites && !has_control_token {
+            Sentences::tidied(&self.rewrite(text, script, &markup), script)
         } else if limit.allows(text) {
             return vec![text.to_owned()];
         } else {
@@ -69,6 +63,21 @@ impl Rules<'_> {
             .filter(|part| is_speakable(part))
             .map(str::to_owned)
             .collect()
+    }
+
+    /// Applies the publisher's rewrites for the text's language.
+    fn rewrite(&self, text: &str, script: Script, markup: &Markup) -> String {
+        if script == Script::Chinese {
+            return rewrite::chinese(text.trim());
+        }
+        let is_english = self
+            .is_english
+            .unwrap_or_else(|| english::is_english(text, markup));
+        if is_english {
+            english::spell_numbers(text.trim(), markup)
+        } else {
+            text.trim().to_owned()
+        }
     }
 }
 
@@ -89,7 +98,7 @@ impl Script {
     }
 }
 
-/// Markup is speakable too: each token holds a letter.
+/// Whether a text holds a letter or a digit. Markup is speakable too: each token holds a letter.
 fn is_speakable(text: &str) -> bool {
     text.chars().any(|c| {
         matches!(

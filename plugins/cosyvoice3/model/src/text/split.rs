@@ -2,12 +2,14 @@
 
 use super::Script;
 
-/// A piece is closed once it is longer than `FULL` and the next sentence would take it past `OVERFULL`.
+/// A piece is closed once it is longer than `FULL` and the next sentence would take it past
+/// `OVERFULL`.
 const FULL: usize = 60;
 const OVERFULL: usize = 80;
 /// Shorter pieces are avoided: a last one joins the one before.
 pub(super) const SHORT: usize = 20;
 
+/// A text, and where its sentences end.
 pub(super) struct Sentences {
     text: String,
     /// The byte after each sentence.
@@ -15,7 +17,8 @@ pub(super) struct Sentences {
 }
 
 impl Sentences {
-    /// As the publisher splits: the text gains a last stop, and keeps only the first of each run of stops.
+    /// As the publisher splits: the text gains a last stop, and keeps only the first of each run of
+    /// stops.
     pub(super) fn tidied(text: &str, script: Script) -> Self {
         let stop = if script == Script::Chinese {
             '。'
@@ -25,7 +28,7 @@ impl Sentences {
         Self::split(text.chars().chain([stop]), script, true)
     }
 
-    /// Every character stays.
+    /// Splits at the same stops, and keeps every character.
     pub(super) fn verbatim(text: &str, script: Script) -> Self {
         Self::split(text.chars(), script, false)
     }
@@ -36,7 +39,9 @@ impl Sentences {
         } else {
             ".?!;:"
         };
-        let (mut text, mut ends, mut chars) = (String::new(), Vec::new(), chars.peekable());
+        let mut text = String::new();
+        let mut ends = Vec::new();
+        let mut chars = chars.peekable();
         while let Some(c) = chars.next() {
             let is_before_digit =
                 c.is_ascii() && chars.peek().is_some_and(|next| next.is_numeric());
@@ -45,15 +50,17 @@ impl Sentences {
                 text.push(c);
                 continue;
             }
-            let ends_nothing = ends.last().copied().unwrap_or(0) == text.len();
-            if ends_nothing {
+            let follows_stop = ends.last().copied().unwrap_or(0) == text.len();
+            if follows_stop {
                 ends.pop();
             }
-            if !(ends_nothing && tidies) {
+            if !(follows_stop && tidies) {
                 text.push(c);
             }
             if !text.is_empty() {
-                text.extend(chars.next_if(|next| matches!(next, '"' | '”')));
+                if let Some(quote) = chars.next_if(|next| matches!(next, '"' | '”')) {
+                    text.push(quote);
+                }
                 ends.push(text.len());
             }
         }
@@ -63,8 +70,10 @@ impl Sentences {
         Self { text, ends }
     }
 
+    /// Groups the sentences into pieces, which are measured with `length`.
     pub(super) fn pack(&self, length: impl Fn(&str) -> usize) -> Vec<&str> {
-        let (mut starts, mut ends) = (vec![0], &self.ends[..]);
+        let mut starts = vec![0];
+        let mut ends = self.ends.as_slice();
         loop {
             let start = starts[starts.len() - 1];
             let length_through = |sentence: usize| length(&self.text[start..ends[sentence]]);
@@ -87,16 +96,18 @@ impl Sentences {
     }
 }
 
-/// The first index under `count` from which `holds` is true. Token counts don't add up across sentences, so each try
-/// counts a whole piece: doubling and then halving keeps the tries few, and none far past the answer.
+/// The first index under `count` from which `holds` is true. Token counts don't add up across
+/// sentences, so each try counts a whole piece: doubling and then halving keeps the tries few, and
+/// none far past the answer.
 fn first_where(count: usize, holds: impl Fn(usize) -> bool) -> Option<usize> {
-    let (mut low, mut high) = (0, count);
+    let mut low = 0;
+    let mut high = count;
     while low < high {
         let index = (2 * low).min(low.midpoint(high));
         if holds(index) {
-            high = index
+            high = index;
         } else {
-            low = index + 1
+            low = index + 1;
         }
     }
     (low < count).then_some(low)

@@ -1,3 +1,5 @@
+//! Holds the text front end to the publisher's pieces, and to the limit on a piece.
+
 use std::cell::Cell;
 
 use serde_json::Value;
@@ -11,8 +13,8 @@ fn markup() -> Vec<&'static str> {
     include_str!("../added_tokens.txt").lines().collect()
 }
 
-/// A token for each run of ASCII punctuation, each eight letters of a word and each other character. On the long
-/// English vectors, that is what the published tokenizer counts.
+/// A token for each run of ASCII punctuation, each eight letters of a word and each other
+/// character. On the long English vectors, that is what the published tokenizer counts.
 fn count_tokens(text: &str) -> usize {
     let words = text
         .split(|c: char| !c.is_ascii_alphanumeric())
@@ -140,7 +142,8 @@ fn packs_by_the_publishers_thresholds() {
 #[test]
 fn without_rewrites_only_text_over_the_limit_is_split() {
     let sentence = " It costs 3.50... really?!";
-    let (short, long) = (sentence.repeat(20), sentence.repeat(21) + " Yes");
+    let short = sentence.repeat(20);
+    let long = sentence.repeat(21) + " Yes";
     assert_eq!(pieces(&short, false), [short.as_str()]);
     assert_eq!(
         pieces(&long, false),
@@ -160,10 +163,8 @@ fn nothing_to_speak_gives_no_pieces() {
         "❤️",
         &"-".repeat(5000),
     ] {
-        assert!(
-            pieces(text, true).is_empty() && pieces(text, false).is_empty(),
-            "{text:?}"
-        );
+        assert!(pieces(text, true).is_empty(), "{text:?}");
+        assert!(pieces(text, false).is_empty(), "{text:?}");
     }
     assert_eq!(
         lengths(&format!("{}。{}", "好".repeat(70), "…".repeat(30)), true),
@@ -206,13 +207,15 @@ fn a_cut_takes_the_best_place() {
         ("、", " "),
         (" ", "1,000"),
     ] {
-        let (first, second) = (run(40) + better, run(60) + worse + &run(60));
+        let first = run(40) + better;
+        let second = run(60) + worse + &run(60);
         assert_eq!(
             pieces(&format!("{first}{second}"), false),
             [first.trim_end(), &second]
         );
     }
-    let (first, second) = (run(90) + ",", format!("\"{}", run(90)));
+    let first = run(90) + ",";
+    let second = format!("\"{}", run(90));
     assert_eq!(pieces(&format!("{first} {second}"), false), [first, second]);
     assert_eq!(lengths(&"か\u{3099}".repeat(101), false), [102, 100]);
 }
@@ -247,10 +250,9 @@ fn cuts_lose_nothing_and_keep_to_the_limit() {
             } else {
                 count_tokens(&piece)
             };
-            assert!(
-                length <= MAX_PIECE && !plain.contains(['[', '<']) && !piece.starts_with('\u{301}'),
-                "{piece:?}"
-            );
+            assert!(length <= MAX_PIECE, "{piece:?}");
+            assert!(!plain.contains(['[', '<']), "{piece:?}");
+            assert!(!piece.starts_with('\u{301}'), "{piece:?}");
         }
     }
 }
@@ -283,9 +285,9 @@ fn huge_texts_are_counted_a_few_times_and_in_small_parts() {
             counted.get() < 20 * pieces.concat().len().max(100_000),
             "{bit}"
         );
-        assert!(
-            !pieces.is_empty() && pieces.iter().all(|piece| count_tokens(piece) <= MAX_PIECE),
-            "{bit}"
-        );
+        assert!(!pieces.is_empty(), "{bit}");
+        for piece in &pieces {
+            assert!(count_tokens(piece) <= MAX_PIECE, "{bit}");
+        }
     }
 }
