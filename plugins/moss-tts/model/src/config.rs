@@ -8,6 +8,7 @@ use serde::Deserialize;
 use crate::rows::Layout;
 use crate::variant::Variant;
 
+/// The config of either kind of talker.
 pub enum Config {
     Delay(DelayConfig),
     Realtime(RealtimeConfig),
@@ -16,17 +17,24 @@ pub enum Config {
 #[derive(Deserialize)]
 pub struct DelayConfig {
     pub language_config: LanguageConfig,
+    /// The number of codebooks.
     n_vq: usize,
     audio_vocab_size: usize,
     audio_pad_code: i32,
+    /// The text id that opens audio.
     #[serde(rename = "audio_start_token_id")]
     pub start: i32,
+    /// The text id that closes audio.
     #[serde(rename = "audio_end_token_id")]
     pub end: i32,
+    /// The text id beside a clip's codes.
     #[serde(rename = "audio_user_slot_token_id")]
     pub user_slot: i32,
+    /// The text id beside generated codes.
     #[serde(rename = "audio_assistant_gen_slot_token_id")]
     pub generate: i32,
+    /// The text id beside the rows after the last frame has begun, which finish the delayed
+    /// codebooks.
     #[serde(rename = "audio_assistant_delay_slot_token_id")]
     pub drain: i32,
 }
@@ -35,10 +43,13 @@ pub struct DelayConfig {
 pub struct RealtimeConfig {
     pub language_config: LanguageConfig,
     pub local_config: Qwen3,
+    /// The number of codebooks.
     rvq: usize,
     pub audio_vocab_size: usize,
     audio_pad_token: i32,
+    /// The text id beside a voice's codes.
     pub reference_audio_pad: i32,
+    /// The text id beside the frames after the text has run out.
     pub text_pad: i32,
 }
 
@@ -50,6 +61,7 @@ pub struct LanguageConfig {
     pub max_position_embeddings: usize,
 }
 
+/// The sizes of a Qwen3 transformer.
 #[derive(Deserialize)]
 pub struct Qwen3 {
     pub hidden_size: usize,
@@ -60,7 +72,7 @@ pub struct Qwen3 {
     head_dim: usize,
     rms_norm_eps: f32,
     rope_theta: Option<f64>,
-    /// Where transformers 5 saves the same.
+    /// Where transformers 5 saves `rope_theta`.
     rope_parameters: Option<Rope>,
     #[serde(default)]
     attention_bias: bool,
@@ -93,71 +105,72 @@ impl Config {
     }
 
     fn check(&self) -> Result<()> {
-        let Layout { books, pad } = self.layout();
+        let Layout { codebooks, pad } = self.layout();
         require!(
-            (2..=256).contains(&books) && pad > 0,
+            (2..=256).contains(&codebooks) && pad > 0,
             "it needs 2 to 256 codebooks that are not empty"
         );
-        let (language, tokens) = match self {
-            Self::Delay(config) => {
-                require!(
-                    config.audio_vocab_size == pad as usize,
-                    "audio_pad_code must equal audio_vocab_size"
-                );
-                (
-                    &config.language_config,
-                    vec![
-                        config.start,
-                        config.end,
-                        config.user_slot,
-                        config.generate,
-                        config.drain,
-                    ],
-                )
-            }
-            Self::Realtime(config) => {
-                require!(
-                    config.audio_vocab_size >= pad as usize + 3,
-                    "audio_vocab_size has no room for the end code"
-                );
-                config.local_config.check()?;
-                let is_as_wide =
-                    config.local_config.hidden_size == config.language_config.stack.hidden_size;
-                require!(
-                    is_as_wide,
-                    "local_config and language_config differ in hidden_size"
-                );
-                (
-                    &config.language_config,
-                    vec![config.reference_audio_pad, config.text_pad],
-                )
-            }
-        };
-        let stray = tokens
-            .into_iter()
-            .find(|&id| usize::try_from(id).map_or(true, |id| id >= language.vocab_size));
-        require!(
-            stray.is_none(),
-            "the token id {} is outside the vocabulary",
-            stray.unwrap_or_default()
-        );
-        language.stack.check()
+        match self {
+            Self::Delay(config) => config.check(),
+            Self::Realtime(config) => config.check(),
+        }
+    }
+}
+
+impl LanguageConfig {
+    /// Checks the transformer, and that the talker's special `tokens` are in its vocabulary.
+    fn check(&self, tokens: &[i32]) -> Result<()> {
+        for &id in tokens {
+            let is_known = usize::try_from(id).is_ok_and(|id| id < self.vocab_size);
+            require!(is_known, "the token id {id} is outside the vocabulary");
+        }
+        self.stack.check()
     }
 }
 
 impl DelayConfig {
+    fn check(&self) -> Result<()> {
+        require!(
+            self.audio_vocab_size == self.audio_pad_code as usize,
+            "audio_pad_code must equal audio_vocab_size"
+        );
+        let tokens = [
+            self.start,
+            self.end,
+            self.user_slot,
+            self.generate,
+            self.drain,
+        ];
+        self.language_config.check(&tokens)
+    }
+
     pub fn layout(&self) -> Layout {
         Layout {
-            books: self.n_vq,
+            codebooks: self.n_vq,
             pad: self.audio_pad_code,
         }
     }
 }
 
 impl RealtimeConfig {
+    fn check(&self) -> Result<()> {
+        // The pad is followed by the codes that begin and end speech.
+        require!(
+            self.audio_vocab_size >= self.audio_pad_token as usize + 3,
+            "audio_vocab_size has no room for the end code"
+        );
+        self.local_config.check()?;
+        require!(
+            self.local_config.hidden_size == self.language_config.stack.hidden_size,
+            "local_config and language_config differ in hidden_size"
+        );
+        self.language_config
+            .check(&[self.reference_audio_pad, self.text_pad])
+    }
+
     pub fn layout(&self) -> Layout {
         Layout {
-            books: self.rvq,
+            codebooks: self.rvq,
             pad: self.audio_pad_token,
         }
     }

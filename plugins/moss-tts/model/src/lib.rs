@@ -6,6 +6,8 @@
 //!                    12.5 frames/s
 //! ```
 
+#![warn(missing_docs)]
+
 mod backbone;
 mod codec;
 mod config;
@@ -20,8 +22,8 @@ use std::sync::Arc;
 
 use plugin_api::describe::{Cloning, Signature};
 use plugin_api::{
-    Blueprint, Description, Error, Fields, Host, Io, Model, Offer, PortId, PortKind, Request,
-    Result, Rows, StageId, Task,
+    Blueprint, Description, Error, Fields, Host, Io, Model, Offer, Port, Request, Result, Rows,
+    StageId, Task,
 };
 
 use codec::{Decoder, Encoder};
@@ -36,6 +38,7 @@ const STAGES: [&str; 3] = ["encoder", "talker", "decoder"];
 const TALKER_FILE: &str = "talker";
 const CODEC_FILE: &str = "codec";
 
+/// A loaded checkpoint of the MOSS-TTS family: one of the talkers, and the codec.
 pub struct MossTts {
     variant: Variant,
     options: Fields,
@@ -49,15 +52,37 @@ enum Talker {
     Realtime(Realtime),
 }
 
+/// The queues between the stages of one request. A frame is one code of each codebook.
 #[derive(Clone, Copy)]
 struct Ports {
-    text: PortId,
-    /// A piece for each of [`Settings::recordings`].
-    recordings: PortId,
-    /// The frames that the decoder must see and nobody may hear.
-    unheard: PortId,
-    frames: PortId,
-    audio: PortId,
+    text: Port<String>,
+    /// One message of frames for each of [`Settings::recordings`].
+    recordings: Port<Vec<i32>>,
+    /// The frames that prime the decoder's state, whose audio is not sent.
+    unheard: Port<Vec<i32>>,
+    frames: Port<Vec<i32>>,
+    audio: Port<Vec<f32>>,
+}
+
+impl Ports {
+    fn declare(blueprint: &mut Blueprint, codebooks: usize) -> Self {
+        Self {
+            text: Port::text(blueprint, "text"),
+            recordings: Port::ids(blueprint, "recordings", codebooks),
+            unheard: Port::ids(blueprint, "unheard", codebooks),
+            frames: Port::ids(blueprint, "frames", codebooks),
+            audio: Port::audio(blueprint, "audio"),
+        }
+    }
+
+    /// Waits for the frames of each of [`Settings::recordings`].
+    async fn receive_recordings(self, io: &Io, settings: &Settings) -> Result<Vec<Vec<i32>>> {
+        let mut recordings = Vec::new();
+        for _ in 0..settings.recordings().count() {
+            recordings.push(self.recordings.receive_data(io).await?);
+        }
+        Ok(recordings)
+    }
 }
 
 impl Model for MossTts {
@@ -72,7 +97,7 @@ impl Model for MossTts {
         ];
         Description {
             name: "moss-tts".into(),
-            // Its relatives too, so that they are refused by name.
+            // The family's unsupported models are listed too, so that they are refused by name.
             signatures: variant::model_types().map(signature).collect(),
             weight_files: files.map(|(name, path)| (name.into(), path)).into(),
             stages: STAGES.map(String::from).into(),
@@ -90,21 +115,12 @@ impl Model for MossTts {
         let layout = config.layout();
         codec.check(layout)?;
 
-        let frames = PortKind::Ids {
-            channels: layout.books,
-        };
-        let ports = Ports {
-            text: blueprint.port("text", PortKind::Text),
-            recordings: blueprint.port("recordings", frames),
-            unheard: blueprint.port("unheard", frames),
-            frames: blueprint.port("frames", frames),
-            audio: blueprint.port("audio", PortKind::Audio),
-        };
-        let encoder = Encoder::load(&codec, layout.books, blueprint, ports);
+        let ports = Ports::declare(blueprint, layout.codebooks);
+        let encoder = Encoder::load(&codec, layout.codebooks, blueprint, ports);
         let stage = blueprint.stage(
             "talker",
-            &[ports.text, ports.recordings],
-            &[ports.frames, ports.unheard],
+            &[ports.text.id(), ports.recordings.id()],
+            &[ports.frames.id(), ports.unheard.id()],
         );
         let talker = match config {
             config::Config::Delay(config) => {
@@ -114,7 +130,7 @@ impl Model for MossTts {
                 Talker::Realtime(Realtime::load(host, config, blueprint, stage, ports)?)
             }
         };
-        let decoder = Decoder::load(&codec, layout.books, blueprint, ports);
+        let decoder = Decoder::load(&codec, layout.codebooks, blueprint, ports);
 
         let is_realtime = variant == Variant::Realtime;
         blueprint.offer = Offer {
@@ -164,14 +180,9 @@ impl Model for MossTts {
                 ("talker", Talker::Delay(talker)) => talker.run(&io, &settings).await,
                 ("talker", Talker::Realtime(talker)) => talker.run(&io, &settings).await,
                 _ => {
-                    self.decoder
-                        .run(
-                            &io,
-                            settings
-                                .prefix()
-                                .map(|prefix| self.encoder.whole_frames(prefix)),
-                        )
-                        .await
+                    let prefix = settings.prefix();
+                    let prefix_frames = prefix.map(|clips| self.encoder.whole_frames(clips));
+                    self.decoder.run(&io, prefix_frames).await
                 }
             }
         }))
@@ -179,8 +190,8 @@ impl Model for MossTts {
 
     fn custom_op(name: &str, inputs: &[Rows]) -> Result<Rows> {
         match (name, inputs) {
-            (sampler::NAME, [logits, settings, draws, said]) => {
-                sampler::function(logits, settings, draws, said)
+            (sampler::NAME, [logits, settings, draws, penalty_sets]) => {
+                sampler::function(logits, settings, draws, penalty_sets)
             }
             _ => Err(Error::failed(format!(
                 "there is no custom op `{name}` with {} inputs",

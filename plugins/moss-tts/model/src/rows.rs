@@ -1,32 +1,44 @@
 //! A talker's input. A row is a text id, and then a code of each codebook.
 
 use plugin_api::{Result, Span, Tokenizer};
+use sha2::{Digest, Sha256};
 
+/// The shape of a talker's rows.
 #[derive(Clone, Copy)]
 pub struct Layout {
-    pub books: usize,
-    /// Stands for no code. The codec's codes are those below it.
+    pub codebooks: usize,
+    /// The id that stands for no code. The codec's codes are the ids below it.
     pub pad: i32,
 }
 
 impl Layout {
+    /// The ids in a row.
     pub fn width(self) -> usize {
-        1 + self.books
+        1 + self.codebooks
     }
 
-    /// Rows with no codes.
+    /// A row for each text id, with no codes.
     pub fn rows(self, ids: impl IntoIterator<Item = i32>) -> Vec<i32> {
-        ids.into_iter()
-            .flat_map(|id| std::iter::once(id).chain(std::iter::repeat_n(self.pad, self.books)))
-            .collect()
+        let mut rows = Vec::new();
+        for id in ids {
+            rows.push(id);
+            rows.resize(rows.len() + self.codebooks, self.pad);
+        }
+        rows
     }
 }
 
+/// The row of a text id and one code of each codebook.
+pub fn row(text_id: i32, codes: &[i32]) -> Vec<i32> {
+    [&[text_id], codes].concat()
+}
+
+/// The rows that a talker reads before it speaks.
 pub struct Prompt {
     pub layout: Layout,
     pub ids: Vec<i32>,
-    /// Rows before which it is likely to be the same in later requests, ascending.
-    pub milestones: Vec<usize>,
+    /// Row counts, ascending, up to which later requests are likely to have the same prompt.
+    pub cache_points: Vec<usize>,
 }
 
 impl Prompt {
@@ -34,10 +46,11 @@ impl Prompt {
         Self {
             layout,
             ids: Vec::new(),
-            milestones: Vec::new(),
+            cache_points: Vec::new(),
         }
     }
 
+    /// The number of rows.
     pub fn len(&self) -> usize {
         self.ids.len() / self.layout.width()
     }
@@ -48,19 +61,30 @@ impl Prompt {
         Ok(())
     }
 
-    pub fn mark(&mut self) {
-        self.milestones.push(self.len());
+    /// Adds a row for each row of `codes`, all with the same text id.
+    pub fn add_codes(&mut self, text_id: i32, codes: &[i32]) {
+        for codes in codes.chunks(self.layout.codebooks) {
+            self.ids.push(text_id);
+            self.ids.extend(codes);
+        }
+    }
+
+    /// Adds a row with no codes.
+    pub fn add_token(&mut self, text_id: i32) {
+        self.ids.extend(self.layout.rows([text_id]));
+    }
+
+    /// Marks the rows so far as worth caching.
+    pub fn add_cache_point(&mut self) {
+        self.cache_points.push(self.len());
     }
 }
 
-/// Names some ids in a cache.
+/// A cache key for some ids.
 pub fn digest(ids: &[i32]) -> String {
-    use sha2::{Digest, Sha256};
-    let hash = ids
-        .iter()
-        .fold(Sha256::new(), |hash, id| {
-            hash.chain_update(id.to_le_bytes())
-        })
-        .finalize();
-    format!("{:?}", &hash[..])
+    let mut hasher = Sha256::new();
+    for id in ids {
+        hasher.update(id.to_le_bytes());
+    }
+    format!("{:?}", &hasher.finalize()[..])
 }

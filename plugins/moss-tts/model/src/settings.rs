@@ -5,15 +5,17 @@ use plugin_api::{Error, Field, Fields, Reference, Request, Result, Role, Samplin
 
 use crate::variant::Variant;
 
-/// For the choice between going on and ending.
+/// The default sampling for the choice between going on and ending.
 const TEXT_SAMPLING: Sampling = Sampling {
     temperature: 1.5,
     top_k: 50,
     top_p: 1.0,
     repetition_penalty: 1.0,
 };
-/// The unit of the template's length.
-const FRAMES_A_SECOND: f64 = 12.5;
+/// The template states the wanted length in frames, at this rate.
+const FRAMES_PER_SECOND: f64 = 12.5;
+/// In frames.
+const DEFAULT_PENALTY_WINDOW: usize = 50;
 const MODES: [&str; 3] = [
     "voice_clone",
     "voice_clone_and_continuation",
@@ -52,6 +54,7 @@ pub fn request_fields() -> Vec<Field> {
     fields
 }
 
+/// The deploy file's options: a default for each request field, and what is fixed at load.
 pub fn options() -> Vec<Field> {
     let mut fields = request_fields();
     fields.extend([
@@ -64,10 +67,11 @@ pub fn options() -> Vec<Field> {
 
 /// A bad default is an error at load, not in every request.
 pub fn check_options(options: &Fields) -> Result<()> {
-    mode(options).map(drop)
+    mode(options)?;
+    Ok(())
 }
 
-/// The field in which a variant must be told what to make.
+/// The field in which a variant must be told what to make, and what that field describes.
 fn description_field(variant: Variant) -> Option<(&'static str, &'static str)> {
     match variant {
         Variant::VoiceGenerator => Some(("instructions", "the voice")),
@@ -94,36 +98,46 @@ pub fn unused_fields(variant: Variant) -> Vec<String> {
     names.iter().map(|&name| name.into()).collect()
 }
 
+/// The fields without which the host's trial request would be refused.
 pub fn trial_fields(variant: Variant) -> Fields {
-    Fields(
-        description_field(variant)
-            .map(|(field, _)| (field.into(), "Calm and quiet.".into()))
-            .into_iter()
-            .collect(),
-    )
+    match description_field(variant) {
+        Some((field, _)) => Fields::default().with(field, "Calm and quiet."),
+        None => Fields::default(),
+    }
 }
 
+/// How the talker uses the clips.
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
+    /// The prompt shows the clips as references.
     Clone,
+    /// The prompt shows the clips, and the speech also goes on from them.
     CloneAndContinue,
+    /// The speech goes on from the clips.
     Continue,
 }
 
+/// The request's fields and then the deployment's. The first layer that has a value wins.
+type Layers<'a> = [&'a Fields; 2];
+
+/// One request, with the deployment's defaults filled in.
 pub struct Settings {
     is_realtime: bool,
     /// The speakers' clips, and then the earlier turns.
     references: Vec<Reference>,
     mode: Mode,
-    /// What the prefix says. It is empty if there is none.
+    /// The words of [`Self::prefix`], or nothing if there is no prefix.
     pub transcript: String,
     pub instructions: Option<String>,
     pub language: Option<String>,
     pub ambient_sound: Option<String>,
+    /// The length that the template asks the model for.
     pub wanted_frames: Option<usize>,
+    /// How codes are picked.
     pub codes: Sampling,
+    /// How the Delay talker chooses between going on and ending.
     pub ending: Sampling,
-    /// In frames.
+    /// How many of the latest frames Realtime's repetition penalty looks at.
     pub penalty_window: usize,
     pub seed: i64,
     /// The end cannot be picked until this many frames exist.
@@ -133,68 +147,37 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(variant: Variant, options: &Fields, request: Request) -> Result<Self> {
-        let (fields, layers) = (request.fields.or(options), [&request.fields, options]);
-        let text = |name| {
-            layers
-                .iter()
-                .find_map(|layer| layer.text(name).filter(|text| !text.trim().is_empty()))
-                .map(String::from)
-        };
-        if let Some((field, what)) =
-            description_field(variant).filter(|(field, _)| text(field).is_none())
+        let fields = request.fields.or(options);
+        let layers = [&request.fields, options];
+        if let Some((field, what)) = description_field(variant)
+            && text(layers, field).is_none()
         {
-            return Err(Error::invalid(
-                field,
-                format!("is missing: this model needs a description of {what}"),
-            ));
+            let problem = format!("is missing: this model needs a description of {what}");
+            return Err(Error::invalid(field, problem));
         }
-        let is_realtime = variant == Variant::Realtime;
-        let (mode, transcript) = match mode(&request.fields)? {
-            Some(Mode::CloneAndContinue | Mode::Continue) if is_realtime => {
-                return Err(Error::invalid(
-                    "mode",
-                    "must be \"voice_clone\": this model goes on only from turns in `context`",
-                ));
-            }
-            _ if is_realtime => (Mode::Clone, String::new()),
-            // A deployment's mode is for the requests that bring a clip.
-            asked => continuation(
-                asked.or(mode(options)?.filter(|_| !request.references.is_empty())),
-                variant,
-                &request,
-            )?,
-        };
-        let frames_of = |layer: &Fields| {
-            let seconds = layer
-                .0
-                .get("duration_seconds")
-                .and_then(|seconds| seconds.as_f64());
-            layer
-                .count("token_count")
-                .or(seconds.map(|seconds| ((seconds * FRAMES_A_SECOND) as usize).max(1)))
+        let (mode, transcript) = choose_mode(variant, options, &request)?;
+        let language = text(layers, "language");
+        let shared_with_codes = ["temperature", "top_k", "top_p", "repetition_penalty"];
+        let min_frames = if request.ignore_eos {
+            usize::MAX
+        } else {
+            fields.count("min_tokens").unwrap_or(0)
         };
         Ok(Self {
-            is_realtime,
+            is_realtime: variant == Variant::Realtime,
             mode,
             transcript,
-            instructions: text("instructions"),
-            language: text("language").filter(|name| !name.trim().eq_ignore_ascii_case("auto")),
-            ambient_sound: text("ambient_sound"),
-            wanted_frames: layers.into_iter().find_map(frames_of),
-            codes: sampling(
-                layers,
-                "audio_",
-                &["temperature", "top_k", "top_p", "repetition_penalty"],
-                variant.sampling(),
-            ),
+            instructions: text(layers, "instructions"),
+            language: language.filter(|name| !name.trim().eq_ignore_ascii_case("auto")),
+            ambient_sound: text(layers, "ambient_sound"),
+            wanted_frames: layers.into_iter().find_map(wanted_frames),
+            codes: sampling(layers, "audio_", &shared_with_codes, variant.sampling()),
             ending: sampling(layers, "text_", &["temperature"], TEXT_SAMPLING),
-            penalty_window: fields.count("repetition_window").unwrap_or(50),
+            penalty_window: fields
+                .count("repetition_window")
+                .unwrap_or(DEFAULT_PENALTY_WINDOW),
             seed: request.seed,
-            min_frames: if request.ignore_eos {
-                usize::MAX
-            } else {
-                fields.count("min_tokens").unwrap_or(0)
-            },
+            min_frames,
             max_frames: request.max_new_tokens,
             references: request.references,
         })
@@ -219,53 +202,65 @@ impl Settings {
         self.shown().chunks(1).chain(self.prefix())
     }
 
-    /// Realtime hears a clip as it is, to its last sample. The others level it, and drop a partial frame.
+    /// Whether a clip is encoded as it is, to its last sample, as Realtime needs. For the other
+    /// models its loudness is normalised, and a partial last frame is dropped.
     pub fn keeps_clips_whole(&self) -> bool {
         self.is_realtime
     }
 }
 
-fn mode(fields: &Fields) -> Result<Option<Mode>> {
-    let Some(name) = fields.text("mode").filter(|name| !name.is_empty()) else {
-        return Ok(None);
-    };
-    let at = MODES
-        .iter()
-        .position(|known| *known == name)
-        .ok_or_else(|| Error::not_one_of("mode", name, MODES))?;
-    Ok(Some(
-        [Mode::Clone, Mode::CloneAndContinue, Mode::Continue][at],
-    ))
+/// The first value of a text field that is not blank.
+fn text(layers: Layers, name: &str) -> Option<String> {
+    let mut values = layers.into_iter().filter_map(|layer| layer.text(name));
+    values
+        .find(|text| !text.trim().is_empty())
+        .map(String::from)
 }
 
-/// The mode, and the transcript of all the clips if it continues them.
-fn continuation(
-    asked: Option<Mode>,
-    variant: Variant,
-    request: &Request,
-) -> Result<(Mode, String)> {
+fn wanted_frames(fields: &Fields) -> Option<usize> {
+    if let Some(frames) = fields.count("token_count") {
+        return Some(frames);
+    }
+    // Read as f64, since `Fields::number` would round the duration to f32.
+    let seconds = fields.0.get("duration_seconds")?.as_f64()?;
+    Some(((seconds * FRAMES_PER_SECOND) as usize).max(1))
+}
+
+fn mode(fields: &Fields) -> Result<Option<Mode>> {
+    match fields.text("mode") {
+        None | Some("") => Ok(None),
+        Some("voice_clone") => Ok(Some(Mode::Clone)),
+        Some("voice_clone_and_continuation") => Ok(Some(Mode::CloneAndContinue)),
+        Some("continuation") => Ok(Some(Mode::Continue)),
+        Some(other) => Err(Error::not_one_of("mode", other, MODES)),
+    }
+}
+
+/// The mode, and the transcript of all the clips if the speech goes on from them.
+fn choose_mode(variant: Variant, options: &Fields, request: &Request) -> Result<(Mode, String)> {
     let clips = &request.references;
+    let mut asked = mode(&request.fields)?;
+    if variant == Variant::Realtime {
+        if matches!(asked, Some(Mode::CloneAndContinue | Mode::Continue)) {
+            return Err(Error::invalid(
+                "mode",
+                "must be \"voice_clone\": this model goes on only from turns in `context`",
+            ));
+        }
+        return Ok((Mode::Clone, String::new()));
+    }
+    // A deployment's mode is for the requests that bring a clip.
+    if asked.is_none() && !clips.is_empty() {
+        asked = mode(options)?;
+    }
+
     let has_own_text = clips
         .iter()
         .any(|clip| clip.transcript.is_some() && !clip.transcript_is_stored);
-    let tagged = |clip: &Reference| match (clip.transcript.as_ref()?.trim(), clip.role) {
-        (text, Role::Speaker(number))
-            if (variant == Variant::Ttsd || clips.len() > 1) && !text.starts_with("[S") =>
-        {
-            Some(format!("[S{}] {text}", number + 1))
-        }
-        (text, _) => Some(text.into()),
+    let transcript = match &request.transcript {
+        Some(text) => Some(text.trim().to_owned()),
+        None => joined_transcripts(variant, clips),
     };
-    let of_each = clips
-        .iter()
-        .map(tagged)
-        .collect::<Option<Vec<_>>>()
-        .filter(|each| !each.is_empty());
-    let transcript = request
-        .transcript
-        .as_ref()
-        .map(|text| text.trim().into())
-        .or(of_each.map(|each| each.join(" ")));
     match (asked, transcript) {
         (Some(Mode::Clone), _) => Ok((Mode::Clone, String::new())),
         (None, None) if !has_own_text => Ok((Mode::Clone, String::new())),
@@ -281,16 +276,44 @@ fn continuation(
     }
 }
 
-/// In each layer a name with the prefix wins over the plain one, which counts only if it is `shared`.
-fn sampling(layers: [&Fields; 2], prefix: &str, shared: &[&str], usual: Sampling) -> Sampling {
+/// The words of all the clips, with speaker tags in a dialogue. `None` if there is no clip, or if a
+/// clip has no transcript.
+fn joined_transcripts(variant: Variant, clips: &[Reference]) -> Option<String> {
+    if clips.is_empty() {
+        return None;
+    }
+    let needs_tags = variant == Variant::Ttsd || clips.len() > 1;
+    let mut transcripts = Vec::new();
+    for clip in clips {
+        let text = clip.transcript.as_ref()?.trim();
+        match clip.role {
+            Role::Speaker(number) if needs_tags && !text.starts_with("[S") => {
+                transcripts.push(format!("[S{}] {text}", number + 1));
+            }
+            _ => transcripts.push(text.to_owned()),
+        }
+    }
+    Some(transcripts.join(" "))
+}
+
+/// In each layer, a name with the prefix wins over the plain name, which counts only if it is among
+/// the `shared` names.
+fn sampling(layers: Layers, prefix: &str, shared: &[&str], usual: Sampling) -> Sampling {
     let number = |name: &str| {
-        layers.into_iter().find_map(|layer| {
-            let greedy =
-                (name == "temperature" && layer.flag("do_sample") == Some(false)).then_some(0.0);
-            greedy
-                .or(layer.number(&format!("{prefix}{name}")))
-                .or(layer.number(name).filter(|_| shared.contains(&name)))
-        })
+        for layer in layers {
+            if name == "temperature" && layer.flag("do_sample") == Some(false) {
+                return Some(0.0);
+            }
+            if let Some(value) = layer.number(&format!("{prefix}{name}")) {
+                return Some(value);
+            }
+            if shared.contains(&name)
+                && let Some(value) = layer.number(name)
+            {
+                return Some(value);
+            }
+        }
+        None
     };
     Sampling {
         temperature: number("temperature").unwrap_or(usual.temperature),
@@ -306,6 +329,7 @@ mod tests {
 
     use super::*;
 
+    /// The temperature and top-k for the codes, and then for the ending.
     fn samplers(options: Value, fields: Value) -> [(f32, usize); 2] {
         let request =
             json!({"seed": 0, "ignore_eos": false, "incremental": false, "fields": fields});
@@ -313,12 +337,9 @@ mod tests {
             Variant::Tts,
             &serde_json::from_value(options).unwrap(),
             serde_json::from_value(request).unwrap(),
-        );
-        settings
-            .map(|settings| {
-                [settings.codes, settings.ending].map(|each| (each.temperature, each.top_k))
-            })
-            .unwrap()
+        )
+        .unwrap();
+        [settings.codes, settings.ending].map(|each| (each.temperature, each.top_k))
     }
 
     #[test]

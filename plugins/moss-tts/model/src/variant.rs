@@ -1,8 +1,10 @@
-//! Which of the five models a checkpoint is. No field of a config tells the four Delay models apart.
+//! Which of the five models a checkpoint is. No field of a config tells the four Delay models
+//! apart.
 
 use plugin_api::{Error, Fields, Host, Result, Sampling};
 use serde_json::Value as Json;
 
+/// The models of the family that this plugin runs. All but Realtime use the Delay talker.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Variant {
     Tts,
@@ -14,10 +16,11 @@ pub enum Variant {
 
 const DELAY: &str = "moss_tts_delay";
 const REALTIME: &str = "moss_tts_realtime";
+const LOCAL_TRANSFORMER: &str = "MOSS-TTS-Local-Transformer";
 
-/// By `model_type`, with what to call each.
-const RELATIVES: [(&str, &str); 5] = [
-    ("moss_tts_local", "MOSS-TTS-Local-Transformer"),
+/// The family's other models, by `model_type`, with the name by which each is refused.
+const UNSUPPORTED: [(&str, &str); 5] = [
+    ("moss_tts_local", LOCAL_TRANSFORMER),
     ("moss_tts_nano", "MOSS-TTS-Nano"),
     ("moss_ttsd", "MOSS-TTSD before 1.0"),
     (
@@ -30,10 +33,11 @@ const RELATIVES: [(&str, &str); 5] = [
     ),
 ];
 
+/// Every `model_type` of the family, supported or not.
 pub fn model_types() -> impl Iterator<Item = &'static str> {
     [DELAY, REALTIME]
         .into_iter()
-        .chain(RELATIVES.map(|(kind, _)| kind))
+        .chain(UNSUPPORTED.map(|(kind, _)| kind))
 }
 
 impl Variant {
@@ -45,11 +49,19 @@ impl Variant {
         Self::Realtime,
     ];
 
-    /// As the option `variant` takes it.
+    /// The name that the option `variant` takes.
     pub fn name(self) -> &'static str {
-        ["tts", "ttsd", "soundeffect", "voicegen", "realtime"][self as usize]
+        match self {
+            Self::Tts => "tts",
+            Self::Ttsd => "ttsd",
+            Self::SoundEffect => "soundeffect",
+            Self::VoiceGenerator => "voicegen",
+            Self::Realtime => "realtime",
+        }
     }
 
+    /// Takes the option `variant` if it is set, and otherwise infers the variant from the
+    /// checkpoint's files.
     pub fn detect(host: &Host, options: &Fields) -> Result<Self> {
         let config: Json = host.json("config.json")?;
         let is_realtime = is_realtime(&config)?;
@@ -74,22 +86,40 @@ impl Variant {
         let backbone = config["language_config"]["_name_or_path"]
             .as_str()
             .unwrap_or_default();
-        Ok(
-            match (is_dialogue, backbone.contains("1.7B"), config["n_vq"] == 32) {
-                (true, ..) => Self::Ttsd,
-                (_, true, _) => Self::VoiceGenerator,
-                (.., true) => Self::Tts,
-                _ => Self::SoundEffect,
-            },
-        )
+        if is_dialogue {
+            Ok(Self::Ttsd)
+        } else if backbone.contains("1.7B") {
+            Ok(Self::VoiceGenerator)
+        } else if config["n_vq"] == 32 {
+            Ok(Self::Tts)
+        } else {
+            Ok(Self::SoundEffect)
+        }
     }
 
-    /// Those that the publisher lists. A request may name others.
+    /// The languages that the publisher lists. A request may name others.
     pub fn languages(self) -> &'static [&'static str] {
-        #[rustfmt::skip]
         const ALL: [&str; 20] = [
-            "Auto", "Chinese", "English", "Arabic", "Czech", "Danish", "French", "German", "Greek", "Hungarian", "Italian",
-            "Japanese", "Korean", "Persian", "Polish", "Portuguese", "Russian", "Spanish", "Swedish", "Turkish",
+            "Auto",
+            "Chinese",
+            "English",
+            "Arabic",
+            "Czech",
+            "Danish",
+            "French",
+            "German",
+            "Greek",
+            "Hungarian",
+            "Italian",
+            "Japanese",
+            "Korean",
+            "Persian",
+            "Polish",
+            "Portuguese",
+            "Russian",
+            "Spanish",
+            "Swedish",
+            "Turkish",
         ];
         match self {
             Self::Tts | Self::Ttsd | Self::Realtime => &ALL,
@@ -97,7 +127,7 @@ impl Variant {
         }
     }
 
-    /// For the codes, from the model cards.
+    /// The default sampling of codes, from the model cards.
     pub fn sampling(self) -> Sampling {
         let (temperature, top_p, top_k, repetition_penalty) = match self {
             Self::Tts => (1.7, 0.8, 25, 1.0),
@@ -115,21 +145,24 @@ impl Variant {
     }
 }
 
+/// Whether the checkpoint has the Realtime talker rather than the Delay one. Fails if it has
+/// neither.
 fn is_realtime(config: &Json) -> Result<bool> {
-    let relative = match config["model_type"].as_str().unwrap_or_default() {
-        // It calls itself a Delay model, and has a depth transformer.
-        DELAY if !config["local_num_layers"].is_null() => RELATIVES[0].1.into(),
-        DELAY => return Ok(false),
-        REALTIME => return Ok(true),
-        other => RELATIVES
-            .iter()
-            .find(|(kind, _)| *kind == other)
-            .map_or(format!("of the model_type {other:?}"), |(_, name)| {
-                name.to_string()
-            }),
-    };
-    Err(Error::failed(format!(
-        "it is {relative}, which Descant does not run. Of this family it runs MOSS-TTS, MOSS-TTSD-v1.0, \
-         MOSS-SoundEffect, MOSS-VoiceGenerator and MOSS-TTS-Realtime"
-    )))
+    match config["model_type"].as_str().unwrap_or_default() {
+        // This checkpoint calls itself a Delay model, but has a depth transformer.
+        DELAY if !config["local_num_layers"].is_null() => Err(unsupported(LOCAL_TRANSFORMER)),
+        DELAY => Ok(false),
+        REALTIME => Ok(true),
+        other => match UNSUPPORTED.iter().find(|(kind, _)| *kind == other) {
+            Some((_, name)) => Err(unsupported(name)),
+            None => Err(unsupported(&format!("of the model_type {other:?}"))),
+        },
+    }
+}
+
+fn unsupported(name: &str) -> Error {
+    Error::failed(format!(
+        "it is {name}, which Descant does not run. Of this family it runs MOSS-TTS, \
+         MOSS-TTSD-v1.0, MOSS-SoundEffect, MOSS-VoiceGenerator and MOSS-TTS-Realtime"
+    ))
 }

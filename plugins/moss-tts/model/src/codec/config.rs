@@ -7,9 +7,10 @@ use serde_json::Value as Json;
 use super::FOLDER;
 use crate::rows::Layout;
 
-/// The publisher's code has it as a default, so no checkpoint need name it.
-const USUAL: &str = "OpenMOSS-Team/MOSS-Audio-Tokenizer";
+/// The default codec. The publisher's code has the same default, so no checkpoint need name it.
+const DEFAULT_CODEC: &str = "OpenMOSS-Team/MOSS-Audio-Tokenizer";
 
+/// The codec's `config.json`, under the publisher's names.
 #[derive(Deserialize)]
 pub struct Config {
     pub sampling_rate: u32,
@@ -23,6 +24,7 @@ pub struct Config {
     number_channels: Option<usize>,
 }
 
+/// One step of the encoder or the decoder: a change of rate, or a transformer.
 #[derive(Deserialize)]
 #[serde(tag = "module_type")]
 pub enum Module {
@@ -30,6 +32,7 @@ pub enum Module {
     Transformer(Stack),
 }
 
+/// The sizes of one transformer.
 #[derive(Deserialize)]
 pub struct Stack {
     pub d_model: usize,
@@ -44,6 +47,7 @@ pub struct Stack {
     positional_embedding: String,
 }
 
+/// The sizes of the residual vector quantiser.
 #[derive(Deserialize)]
 pub struct Quantiser {
     pub rvq_dim: usize,
@@ -54,12 +58,14 @@ pub struct Quantiser {
 }
 
 impl Config {
+    /// Reads the codec that the option `codec` names, or else the checkpoint's own, or else the one
+    /// that the checkpoint names, or else the default.
     pub fn find(host: &Host, options: &Fields) -> Result<Self> {
         let file = format!("{FOLDER}/config.json");
         let name = match options.text("codec") {
             Some(name) => name.into(),
             None if host.text(&file)?.is_some() => return host.json(&file),
-            None => named_by_checkpoint(host)?.unwrap_or(USUAL.into()),
+            None => named_by_checkpoint(host)?.unwrap_or(DEFAULT_CODEC.into()),
         };
         let read = host.mount(FOLDER, &name).and_then(|()| host.json(&file));
         read.map_err(|error| {
@@ -73,6 +79,7 @@ impl Config {
         self.downsample_rate as f32 / self.sampling_rate as f32
     }
 
+    /// Fails unless this plugin can run the codec, and its codebooks are the talker's.
     pub fn check(&self, talker: Layout) -> Result<()> {
         self.check_fields(talker)
             .map_err(|error| error.within("the codec's config.json"))
@@ -94,9 +101,9 @@ impl Config {
         );
         require!(self.sampling_rate > 0, "sampling_rate is 0");
         require!(
-            num_quantizers >= talker.books && codebook_size == talker.pad as usize,
+            num_quantizers >= talker.codebooks && codebook_size == talker.pad as usize,
             "it has {num_quantizers} codebooks of {codebook_size}, and the talker needs {} of {}",
-            talker.books,
+            talker.codebooks,
             talker.pad
         );
         for modules in [&self.encoder_kwargs, &self.decoder_kwargs] {
@@ -120,14 +127,12 @@ impl Config {
 
 impl Stack {
     fn check(&self) -> Result<()> {
-        let kind = (
-            self.causal,
-            &*self.gating,
-            &*self.norm,
-            &*self.positional_embedding,
-        );
+        let is_supported = self.causal
+            && self.gating == "none"
+            && self.norm == "layer_norm"
+            && self.positional_embedding == "rope";
         require!(
-            kind == (true, "none", "layer_norm", "rope"),
+            is_supported,
             "a transformer must be causal, with LayerNorm, rope and no gate"
         );
         require!(

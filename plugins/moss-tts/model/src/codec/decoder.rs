@@ -2,7 +2,7 @@
 
 use plugin_api::op::{Axis, Extent, Op, Regroup};
 use plugin_api::{
-    Blueprint, Finish, Graph, Io, Kind, ProgramId, Received, Result, Rows, Value, WeightFormat,
+    Blueprint, Finish, Graph, Io, Kind, Lane, Next, Program, Result, Value, WeightFormat,
 };
 
 use super::modules::{self, Footprint, Side};
@@ -10,127 +10,134 @@ use super::{Config, TRAITS, codebook, projection};
 use crate::Ports;
 use crate::rows::digest;
 
+/// Turns the talker's frames into audio.
 pub struct Decoder {
-    /// It takes frames of rows in the joined codebooks.
-    decode: ProgramId,
+    /// From frames, as rows of the joined codebooks, to samples.
+    decode: Program<Vec<i32>, Vec<f32>>,
     footprint: Footprint,
+    codebooks: usize,
     codebook_size: usize,
     ports: Ports,
 }
 
 impl Decoder {
-    pub fn load(config: &Config, books: usize, blueprint: &mut Blueprint, ports: Ports) -> Self {
-        let stage = blueprint.stage("decoder", &[ports.frames, ports.unheard], &[ports.audio]);
+    pub fn load(
+        config: &Config,
+        codebooks: usize,
+        blueprint: &mut Blueprint,
+        ports: Ports,
+    ) -> Self {
+        let inputs = [ports.frames.id(), ports.unheard.id()];
+        let stage = blueprint.stage("decoder", &inputs, &[ports.audio.id()]);
         let mut footprint = Footprint::default();
-        let decode = blueprint.program(stage, "decode", TRAITS, |g| {
-            let codes = g.input(Kind::Ids, books, Extent::Steps);
+        let decode = Program::declare(blueprint, stage, "decode", TRAITS, |g| {
+            let codes = g.input(Kind::Ids, codebooks, Extent::Steps);
             g.label(codes, "codes");
             let latent = g.at_least(WeightFormat::F32, |g| dequantise(g, config, codes));
             g.label(latent, "decoder_input");
-            let samples;
-            (samples, footprint) = modules::apply(g, config, Side::Decoder, latent);
-            vec![samples]
+            let samples = modules::apply(g, config, Side::Decoder, latent, &mut footprint);
+            (codes, samples)
         });
         Self {
             decode,
             footprint,
+            codebooks,
             codebook_size: config.quantizer_kwargs.codebook_size,
             ports,
         }
     }
 
-    /// `prefix_frames` are those that the speech goes on from, if it does.
+    /// `prefix_frames` counts the frames of the clips that the speech goes on from, if it does.
     pub async fn run(&self, io: &Io, prefix_frames: Option<usize>) -> Result<Finish> {
         self.footprint.reserve(io).await;
-        let lanes = [io.lane()];
-        // The publisher also cuts the frame after the prefix.
-        let (unheard, mut seen) = (prefix_frames.map_or(0, |frames| frames + 1), 0);
-        while seen < unheard {
-            let Received::Rows(codes) = io.receive(self.ports.unheard).await? else {
-                break;
-            };
-            let decode = async {
-                io.call(self.decode, &lanes[0], self.inputs(&codes)?).await;
-                Ok(Vec::new())
-            };
-            // The first of two pieces depends only on the clips.
-            match seen == 0 && codes.len() < unheard {
-                true => io.cached(&digest(codes.as_ids()?), &lanes, decode).await?,
-                false => decode.await?,
-            };
-            seen += codes.len();
+        let lane = io.lane();
+        if let Some(frames) = prefix_frames {
+            // The publisher also cuts the frame after the prefix.
+            self.prime(io, &lane, frames + 1).await?;
         }
         loop {
-            let codes = match io.receive(self.ports.frames).await? {
-                Received::Rows(codes) => codes,
-                Received::End(finish) => return Ok(finish),
-                Received::Text(_) => {
-                    return Err(plugin_api::Error::failed("expected codes, got text"));
-                }
+            let codes = match self.ports.frames.receive(io).await? {
+                Next::Data(codes) => codes,
+                Next::End(finish) => return Ok(finish),
             };
-            let wave = io
-                .call(self.decode, &lanes[0], self.inputs(&codes)?)
-                .await
-                .remove(0);
-            // Clamped here and not in the graph, where it would hide an infinite sample from the host's check.
-            let samples = wave
-                .as_floats()?
-                .iter()
-                .map(|sample| sample.clamp(-1.0, 1.0))
-                .collect();
-            io.send(self.ports.audio, Rows::floats(1, samples)).await;
+            let mut samples = self.decode.call(io, &lane, self.table_rows(&codes)).await?;
+            // A clamp in the graph would hide an infinite sample from the host's check.
+            for sample in &mut samples {
+                *sample = sample.clamp(-1.0, 1.0);
+            }
+            self.ports.audio.send(io, samples).await;
         }
     }
 
-    fn inputs(&self, codes: &Rows) -> Result<Vec<Rows>> {
-        let starts = (0..codes.channels)
-            .map(|book| (book * self.codebook_size) as i32)
-            .cycle();
-        Ok(vec![Rows::ids(
-            codes.channels,
-            codes
-                .as_ids()?
-                .iter()
-                .zip(starts)
-                .map(|(code, start)| start + code)
-                .collect(),
-        )])
+    /// Decodes the first `unheard` frames only for the state that they leave in the lane.
+    async fn prime(&self, io: &Io, lane: &Lane, unheard: usize) -> Result<()> {
+        let mut seen = 0;
+        while seen < unheard {
+            let Next::Data(codes) = self.ports.unheard.receive(io).await? else {
+                break;
+            };
+            let frames = codes.len() / self.codebooks;
+            let decode = async {
+                self.decode.call(io, lane, self.table_rows(&codes)).await?;
+                Ok(())
+            };
+            // The first of two messages depends only on the clips, so its state is cached.
+            if seen == 0 && frames < unheard {
+                io.cached_state(&digest(&codes), std::slice::from_ref(lane), decode)
+                    .await?;
+            } else {
+                decode.await?;
+            }
+            seen += frames;
+        }
+        Ok(())
+    }
+
+    /// Each code's row in the table that joins all the codebooks.
+    fn table_rows(&self, codes: &[i32]) -> Vec<i32> {
+        let mut rows = Vec::with_capacity(codes.len());
+        for frame in codes.chunks(self.codebooks) {
+            for (book, code) in frame.iter().enumerate() {
+                rows.push((book * self.codebook_size) as i32 + code);
+            }
+        }
+        rows
     }
 }
 
-/// The sum of each codebook's projection of its word, as one product over the words side by side.
+/// Sums each codebook's projection of its codeword, as one matmul over the codewords side by side.
 fn dequantise(g: &mut Graph, config: &Config, codes: Value) -> Value {
-    let (books, quantiser) = (g.channels(codes), &config.quantizer_kwargs);
-    let tables: Vec<_> = (0..books)
+    let codebooks = g.channels(codes);
+    let quantiser = &config.quantizer_kwargs;
+    let tables: Vec<_> = (0..codebooks)
         .map(|book| codebook(g.model, config, book))
         .collect();
     let table = g.model.joined(&tables, 0);
-    let codes = g.split_rows(codes, books);
+    let codes = g.split_rows(codes, codebooks);
     let words = g.gather(&[table], codes);
-    let words = g.op(
-        Op::Regroup(Regroup {
-            factor: books,
-            to: Axis::Channels,
-            channel_major: false,
-        }),
-        &[words],
-    );
-
-    let each = |book| {
-        projection(
-            g.model,
-            &format!("quantizers.{book}.out_proj"),
-            quantiser.codebook_dim,
-            quantiser.rvq_dim,
-        )
+    let side_by_side = Regroup {
+        factor: codebooks,
+        to: Axis::Channels,
+        channel_major: false,
     };
-    let (weights, biases): (Vec<_>, Vec<_>) = (0..books).map(each).unzip();
+    let words = g.op(Op::Regroup(side_by_side), &[words]);
+
+    let mut weights = Vec::new();
+    let mut biases = Vec::new();
+    for book in 0..codebooks {
+        let name = format!("quantizers.{book}.out_proj");
+        let (weight, bias) = projection(g.model, &name, quantiser.codebook_dim, quantiser.rvq_dim);
+        weights.push(weight);
+        biases.push(bias);
+    }
     let weight = g.model.joined(&weights, 1);
     let bias = g.model.computed(&[quantiser.rvq_dim], |g| {
         let biases: Vec<_> = biases.iter().map(|&bias| g.constant(bias)).collect();
-        biases[1..]
-            .iter()
-            .fold(biases[0], |sum, &bias| g.add(sum, bias))
+        let mut sum = biases[0];
+        for &bias in &biases[1..] {
+            sum = g.add(sum, bias);
+        }
+        sum
     });
     let sum = g.linear(words, weight, Some(bias));
     let (weight, bias) = projection(

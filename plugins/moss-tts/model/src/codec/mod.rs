@@ -1,4 +1,5 @@
-//! The MOSS audio tokenizer. Both halves are causal transformers with windows, so any chunking gives the same result.
+//! The MOSS audio tokenizer. Both halves are causal transformers with windows, so any chunking
+//! gives the same result.
 
 mod config;
 mod decoder;
@@ -14,10 +15,10 @@ use plugin_api::{Blueprint, Scope, WeightFormat, WeightId};
 
 use crate::CODEC_FILE;
 
-/// Where a checkpoint holds it, or where it is mounted.
+/// The codec's folder in a checkpoint, which is also where a separate codec is mounted.
 pub const FOLDER: &str = "audio_tokenizer";
 
-/// Its error is over ten times as large with bf16 weights.
+/// The codec stays at F16 or better: its error is over ten times as large with bf16 weights.
 const TRAITS: Traits = Traits {
     lowest_format: WeightFormat::F16,
     sliceable: true,

@@ -3,93 +3,103 @@
 use plugin_api::blueprint::Cache;
 use plugin_api::layers::{angles, layer_norm, linear};
 use plugin_api::op::{Attention, AttentionMask, Axis, Op, Regroup, RopeStyle, Unary};
-use plugin_api::{CacheId, Graph, Scope, Value};
+use plugin_api::{CacheId, Graph, Io, Scope, Value};
 
 use super::config::{Config, Module, Stack};
 use crate::CODEC_FILE;
 
 const EPS: f32 = 1e-5;
 
+/// Which half of the codec is being built.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
     Encoder,
     Decoder,
 }
 
-/// What one sequence holds at the most, as so many positions of one of its caches.
+/// The most KV cache memory that one sequence holds, over all of a side's transformers.
 #[derive(Clone, Copy, Default)]
-pub struct Footprint(Option<(CacheId, usize)>);
+pub struct Footprint {
+    /// The first transformer's cache, and its values for each position. The memory of all the
+    /// caches is reserved in positions of this one.
+    unit: Option<(CacheId, usize)>,
+    values: usize,
+}
 
 impl Footprint {
-    pub async fn reserve(self, io: &plugin_api::Io) {
-        if let Some((cache, positions)) = self.0 {
+    fn add(&mut self, cache: CacheId, values_per_position: usize, positions: usize) {
+        if self.unit.is_none() {
+            self.unit = Some((cache, values_per_position));
+        }
+        self.values += positions.saturating_mul(values_per_position);
+    }
+
+    /// Waits until the stage has room for one sequence.
+    pub async fn reserve(self, io: &Io) {
+        if let Some((cache, values_per_position)) = self.unit {
+            let positions = self.values.div_ceil(values_per_position.max(1));
             io.reserve(cache, positions).await;
         }
     }
 }
 
-pub fn apply(g: &mut Graph, config: &Config, side: Side, mut x: Value) -> (Value, Footprint) {
-    let (name, modules, to) = match side {
-        Side::Encoder => ("encoder", &config.encoder_kwargs, Axis::Channels),
-        Side::Decoder => ("decoder", &config.decoder_kwargs, Axis::Rows),
+/// Applies one side's modules to `x`, and adds their KV caches to `footprint`.
+pub fn apply(
+    g: &mut Graph,
+    config: &Config,
+    side: Side,
+    mut x: Value,
+    footprint: &mut Footprint,
+) -> Value {
+    let (name, modules) = match side {
+        Side::Encoder => ("encoder", &config.encoder_kwargs),
+        Side::Decoder => ("decoder", &config.decoder_kwargs),
     };
-    let mut rate = f64::from(config.sampling_rate)
-        / if side == Side::Encoder {
-            1.0
-        } else {
-            config.downsample_rate as f64
-        };
-    let (mut first, mut values) = (None, 0);
+    let mut rows_per_second = f64::from(config.sampling_rate);
+    if side == Side::Decoder {
+        rows_per_second /= config.downsample_rate as f64;
+    }
     for (index, module) in modules.iter().enumerate() {
-        match *module {
-            Module::PatchedPretransform { patch_size: factor } => {
-                // With one narrow channel the two orders are the same, and the plain one moves nothing.
-                let narrow = if side == Side::Encoder {
-                    g.channels(x)
-                } else {
-                    g.channels(x) / factor
-                };
-                x = g.op(
-                    Op::Regroup(Regroup {
-                        factor,
-                        to,
-                        channel_major: narrow > 1,
-                    }),
-                    &[x],
-                );
-                rate = if side == Side::Encoder {
-                    rate / factor as f64
-                } else {
-                    rate * factor as f64
-                };
+        match module {
+            Module::PatchedPretransform { patch_size } => {
+                x = change_rate(g, side, x, *patch_size);
+                match side {
+                    Side::Encoder => rows_per_second /= *patch_size as f64,
+                    Side::Decoder => rows_per_second *= *patch_size as f64,
+                }
             }
-            Module::Transformer(ref stack) => {
-                let window = (rate * config.causal_transformer_context_duration) as usize;
-                let (layers, heads) = (stack.num_layers, stack.num_heads);
+            Module::Transformer(stack) => {
+                let window =
+                    (rows_per_second * config.causal_transformer_context_duration) as usize;
                 let cache = g.model.cache(Cache {
-                    layers,
-                    heads,
-                    head_size: stack.d_model / heads,
+                    layers: stack.num_layers,
+                    heads: stack.num_heads,
+                    head_size: stack.d_model / stack.num_heads,
                     call_local: false,
                 });
-                x = transformer(
-                    g,
-                    &Scope::file(CODEC_FILE).at(name).at(index),
-                    stack,
-                    x,
-                    cache,
-                    AttentionMask::window(window),
-                );
+                let scope = Scope::file(CODEC_FILE).at(name).at(index);
+                x = transformer(g, &scope, stack, x, cache, AttentionMask::window(window));
                 g.label(x, &format!("{name}.{index}"));
-                first.get_or_insert((cache, layers * stack.d_model));
-                values += window.saturating_mul(layers * stack.d_model);
+                footprint.add(cache, stack.num_layers * stack.d_model, window);
             }
         }
     }
-    (
-        x,
-        Footprint(first.map(|(cache, each)| (cache, values.div_ceil(each.max(1))))),
-    )
+    x
+}
+
+/// The encoder joins `factor` rows into one, and the decoder splits each row into `factor`.
+fn change_rate(g: &mut Graph, side: Side, x: Value, factor: usize) -> Value {
+    let (to, narrow_channels) = match side {
+        Side::Encoder => (Axis::Channels, g.channels(x)),
+        Side::Decoder => (Axis::Rows, g.channels(x) / factor),
+    };
+    // With one narrow channel the two orders are the same, and the row-major one moves nothing.
+    let regroup = Regroup {
+        factor,
+        to,
+        channel_major: narrow_channels > 1,
+    };
+    g.op(Op::Regroup(regroup), &[x])
 }
 
 fn transformer(
@@ -100,24 +110,13 @@ fn transformer(
     cache: CacheId,
     sight: AttentionMask,
 ) -> Value {
-    // A projection exists only where the widths differ.
-    let project = |g: &mut Graph, name, x, width| {
-        if g.channels(x) == width {
-            x
-        } else {
-            linear(g, &scope.at(name), x, width, false)
-        }
-    };
-    let (width, heads) = (stack.d_model, stack.num_heads);
-    let (head_size, mut x) = (width / heads, project(g, "input_proj", x, width));
+    let width = stack.d_model;
+    let heads = stack.num_heads;
+    let head_size = width / heads;
+    let mut x = project(g, &scope.at("input_proj"), x, width);
     let angles = angles(g, x, Some(cache), head_size, stack.max_period);
     for layer in 0..stack.num_layers {
         let scope = scope.at("transformer.layers").at(layer);
-        let add_branch = |g: &mut Graph, scale: &str, x, branch| {
-            let scale = g.model.stored(&scope.at(scale), "scale", &[width]);
-            let branch = g.scale(branch, scale);
-            g.add(x, branch)
-        };
         let normed = layer_norm(g, &scope.at("norm1"), x, EPS);
         let projected = linear(
             g,
@@ -126,16 +125,14 @@ fn transformer(
             3 * width,
             false,
         );
-        let [q, k] = [0, width].map(|start| {
-            let part = g.slice(projected, start..start + width);
-            g.op(
-                Op::Rope {
-                    heads,
-                    pairing: RopeStyle::Adjacent,
-                },
-                &[part, angles],
-            )
-        });
+        let rope = Op::Rope {
+            heads,
+            pairing: RopeStyle::Adjacent,
+        };
+        let q = g.slice(projected, 0..width);
+        let q = g.op(rope.clone(), &[q, angles]);
+        let k = g.slice(projected, width..2 * width);
+        let k = g.op(rope, &[k, angles]);
         let v = g.slice(projected, 2 * width..3 * width);
         let attention = Attention {
             head_size,
@@ -145,7 +142,7 @@ fn transformer(
         };
         let mixed = g.op(Op::Attention(attention), &[q, k, v]);
         let branch = linear(g, &scope.at("self_attn.out_projs.0"), mixed, width, false);
-        x = add_branch(g, "layer_scale_1", x, branch);
+        x = add_scaled(g, &scope.at("layer_scale_1"), x, branch);
 
         let normed = layer_norm(g, &scope.at("norm2"), x, EPS);
         let wide = linear(
@@ -157,7 +154,23 @@ fn transformer(
         );
         let wide = g.unary(Unary::Gelu, wide);
         let branch = linear(g, &scope.at("linear2"), wide, width, false);
-        x = add_branch(g, "layer_scale_2", x, branch);
+        x = add_scaled(g, &scope.at("layer_scale_2"), x, branch);
     }
-    project(g, "output_proj", x, stack.output_dimension)
+    project(g, &scope.at("output_proj"), x, stack.output_dimension)
+}
+
+/// The checkpoint has a projection only where the widths differ.
+fn project(g: &mut Graph, scope: &Scope, x: Value, width: usize) -> Value {
+    if g.channels(x) == width {
+        return x;
+    }
+    linear(g, scope, x, width, false)
+}
+
+/// Adds a residual branch to `x`, after its layer scale.
+fn add_scaled(g: &mut Graph, scope: &Scope, x: Value, branch: Value) -> Value {
+    let width = g.channels(x);
+    let scale = g.model.stored(scope, "scale", &[width]);
+    let branch = g.scale(branch, scale);
+    g.add(x, branch)
 }

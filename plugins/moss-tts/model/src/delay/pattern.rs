@@ -2,42 +2,42 @@
 
 use std::ops::Range;
 
-use plugin_api::Rows;
-
 use crate::rows::Layout;
 
 /// All the rows that some frames reach into, without their text ids.
-pub fn delayed(frames: &[i32], Layout { books, pad }: Layout) -> Vec<i32> {
-    let code = |at: usize| {
-        (at / books)
-            .checked_sub(at % books)
-            .and_then(|frame| frames.get(frame * books + at % books))
-    };
-    (0..frames.len() + (books - 1) * books)
-        .map(|at| code(at).copied().unwrap_or(pad))
-        .collect()
+pub fn delayed(frames: &[i32], Layout { codebooks, pad }: Layout) -> Vec<i32> {
+    let rows = frames.len() / codebooks + codebooks - 1;
+    let mut codes = vec![pad; rows * codebooks];
+    for (index, frame) in frames.chunks(codebooks).enumerate() {
+        for (book, &code) in frame.iter().enumerate() {
+            codes[(index + book) * codebooks + book] = code;
+        }
+    }
+    codes
 }
 
 /// The rows of the reply's audio so far.
 pub struct Pattern {
     layout: Layout,
     codes: Vec<i32>,
-    /// The frames that it goes on from, if it does.
+    /// The number of frames that the speech goes on from, if it does.
     prefix: Option<usize>,
     /// The number of frames, once the model has chosen it.
     end: Option<usize>,
 }
 
 impl Pattern {
-    /// A prefix gives as many rows as it has frames. The model fills in the later codes of its last frames.
+    /// A prefix gives as many rows as it has frames. The model fills in the later codes of its last
+    /// frames.
     pub fn new(layout: Layout, prefix: Option<&[i32]>) -> Self {
-        let codes = prefix.map_or(Vec::new(), |frames| {
-            delayed(frames, layout)[..frames.len()].into()
-        });
+        let codes = match prefix {
+            Some(frames) => delayed(frames, layout)[..frames.len()].to_vec(),
+            None => Vec::new(),
+        };
         Self {
             layout,
             codes,
-            prefix: prefix.map(|frames| frames.len() / layout.books),
+            prefix: prefix.map(|frames| frames.len() / layout.codebooks),
             end: None,
         }
     }
@@ -47,10 +47,11 @@ impl Pattern {
     }
 
     pub fn rows(&self) -> usize {
-        self.codes.len() / self.layout.books
+        self.codes.len() / self.layout.codebooks
     }
 
-    /// The publisher cuts the prefix from the audio, and one frame more.
+    /// How many frames are left out of the audio. The publisher cuts the prefix, and one frame
+    /// more.
     pub fn unheard(&self) -> usize {
         self.prefix.map_or(0, |frames| frames + 1)
     }
@@ -60,46 +61,49 @@ impl Pattern {
         (self.rows() + 1).saturating_sub(self.unheard()) >= min_frames.max(1)
     }
 
-    /// Adds a row, and gives its codes. A codebook whose frame is before the start or after the end has the pad.
+    /// Adds a row, and gives its codes. A codebook whose frame is before the start or after the end
+    /// has the pad.
     pub fn push(&mut self, ends: bool, picks: &[i32]) -> Vec<i32> {
         let row = self.rows();
-        self.end = self.end.or(ends.then_some(row + 1));
-        let is_live = |book| {
-            row.checked_sub(book)
-                .is_some_and(|frame| self.end.is_none_or(|end| frame < end))
-        };
-        let codes: Vec<_> = picks
-            .iter()
-            .enumerate()
-            .map(|(book, &code)| if is_live(book) { code } else { self.layout.pad })
-            .collect();
+        if ends && self.end.is_none() {
+            self.end = Some(row + 1);
+        }
+        let mut codes = picks.to_vec();
+        for (book, code) in codes.iter_mut().enumerate() {
+            let is_before_start = row < book;
+            let is_after_end = self.end.is_some_and(|end| row >= end + book);
+            if is_before_start || is_after_end {
+                *code = self.layout.pad;
+            }
+        }
         self.codes.extend(&codes);
         codes
     }
 
+    /// Whether the end has been chosen, so that further rows only finish the delayed codebooks.
     pub fn is_draining(&self) -> bool {
         self.end.is_some()
     }
 
+    /// How many frames have a code of every codebook.
     pub fn complete_frames(&self) -> usize {
-        self.rows().saturating_sub(self.layout.books - 1)
+        self.rows().saturating_sub(self.layout.codebooks - 1)
     }
 
     pub fn has_ended(&self) -> bool {
         self.end == Some(self.complete_frames())
     }
 
-    /// They must be complete.
-    pub fn frames(&self, range: Range<usize>) -> Rows {
-        let books = self.layout.books;
-        Rows::ids(
-            books,
-            range
-                .flat_map(|frame| {
-                    (0..books).map(move |book| self.codes[(frame + book) * books + book])
-                })
-                .collect(),
-        )
+    /// The codes of some complete frames, with the delay undone.
+    pub fn frames(&self, range: Range<usize>) -> Vec<i32> {
+        let codebooks = self.layout.codebooks;
+        let mut codes = Vec::with_capacity(range.len() * codebooks);
+        for frame in range {
+            for book in 0..codebooks {
+                codes.push(self.codes[(frame + book) * codebooks + book]);
+            }
+        }
+        codes
     }
 }
 
@@ -107,36 +111,30 @@ impl Pattern {
 mod tests {
     use super::*;
 
+    fn check_round_trip(codebooks: usize, count: usize, prefix: Option<usize>) {
+        let layout = Layout { codebooks, pad: -7 };
+        let frames: Vec<i32> = (0..(count * codebooks) as i32).collect();
+        let rows = delayed(&frames, layout);
+        let mut pattern = Pattern::new(layout, prefix.map(|prefix| &frames[..prefix * codebooks]));
+        while !pattern.has_ended() {
+            let row = pattern.rows();
+            let expected = &rows[row * codebooks..][..codebooks];
+            assert_eq!(pattern.may_end(0), prefix != Some(row));
+            // What is picked outside the frames, or after the first end, does not count.
+            let picks: Vec<i32> = expected.iter().map(|&code| code.max(0)).collect();
+            assert_eq!(pattern.push(row + 1 >= count, &picks), expected);
+        }
+        assert_eq!(pattern.frames(0..pattern.complete_frames()), frames);
+    }
+
     #[test]
     fn the_delayed_rows_of_any_frames_give_those_frames_back_from_any_prefix() {
-        for (books, count) in (2..6).flat_map(|books| (1..9).map(move |count| (books, count))) {
-            let (layout, frames) = (
-                Layout { books, pad: -7 },
-                Vec::from_iter(0..(count * books) as i32),
-            );
-            let rows = delayed(&frames, layout);
-            for prefix in [None].into_iter().chain((1..count.max(2) - 1).map(Some)) {
-                let mut pattern =
-                    Pattern::new(layout, prefix.map(|prefix| &frames[..prefix * books]));
-                while !pattern.has_ended() {
-                    let (row, picks) = (
-                        pattern.rows(),
-                        rows.chunks(books).nth(pattern.rows()).unwrap(),
-                    );
-                    assert_eq!(pattern.may_end(0), prefix != Some(row));
-                    // What is picked outside the frames, or after the first end, does not count.
-                    assert_eq!(
-                        pattern.push(
-                            row + 1 >= count,
-                            &Vec::from_iter(picks.iter().map(|&code| code.max(0)))
-                        ),
-                        picks
-                    );
+        for codebooks in 2..6 {
+            for count in 1..9 {
+                check_round_trip(codebooks, count, None);
+                for prefix in 1..count - 1 {
+                    check_round_trip(codebooks, count, Some(prefix));
                 }
-                assert_eq!(
-                    pattern.frames(0..pattern.complete_frames()),
-                    Rows::ids(books, frames.clone())
-                );
             }
         }
     }

@@ -8,12 +8,14 @@ use crate::rows::Prompt;
 use crate::settings::Settings;
 use crate::variant::Variant;
 
+/// The template's own text, in which control tokens are recognised.
 fn fixed(text: impl Into<String>) -> Span {
     Span::Trusted(text.into())
 }
 
 impl Delay {
-    /// `clips` are the codes of [`Settings::shown`]. It ends with the audio opened, and with what the pattern holds.
+    /// Builds the prompt, which ends with the audio opened and with the pattern's rows. `clips` are
+    /// the codes of [`Settings::shown`].
     pub(super) fn prompt(
         &self,
         settings: &Settings,
@@ -21,83 +23,75 @@ impl Delay {
         clips: &[Vec<i32>],
         pattern: &Pattern,
     ) -> Result<Prompt> {
-        let (config, layout, is_dialogue) = (
-            &self.config,
-            self.config.layout(),
-            self.variant == Variant::Ttsd,
-        );
+        let config = &self.config;
+        let layout = config.layout();
         let mut prompt = Prompt::new(layout);
-        let add_audio = |prompt: &mut Prompt, slot: i32, codes: &[i32]| {
-            prompt.ids.extend(layout.rows([config.start]));
-            prompt.ids.extend(
-                codes
-                    .chunks(layout.books)
-                    .flat_map(|row| [&[slot], row].concat()),
-            );
-        };
 
-        let (mut spans, mut next) = (
-            vec![fixed("<|im_start|>user\n<user_inst>\n- Reference(s):\n")],
-            0,
-        );
+        // The text since the last clip, which is tokenised as one string.
+        let mut spans = vec![fixed("<|im_start|>user\n<user_inst>\n- Reference(s):\n")];
+        let mut next_speaker = 0;
         for (clip, codes) in settings.shown().iter().zip(clips) {
             let Role::Speaker(speaker) = clip.role else {
                 continue;
             };
-            spans.extend(
-                (next..speaker)
-                    .filter(|_| is_dialogue)
-                    .map(|absent| fixed(format!("[S{}]: None\n", absent + 1))),
-            );
-            next = speaker + 1;
-            spans.push(fixed(format!("[S{next}]:\n")));
-            prompt.add_text(
-                &self.tokenizer,
-                std::mem::replace(&mut spans, vec![fixed("\n")]),
-            )?;
-            add_audio(&mut prompt, config.user_slot, &delayed(codes, layout));
-            prompt.ids.extend(layout.rows([config.end]));
+            if self.variant == Variant::Ttsd {
+                for absent in next_speaker..speaker {
+                    spans.push(fixed(format!("[S{}]: None\n", absent + 1)));
+                }
+            }
+            next_speaker = speaker + 1;
+            spans.push(fixed(format!("[S{}]:\n", speaker + 1)));
+            prompt.add_text(&self.tokenizer, spans)?;
+            prompt.add_token(config.start);
+            prompt.add_codes(config.user_slot, &delayed(codes, layout));
+            prompt.add_token(config.end);
+            spans = vec![fixed("\n")];
         }
         if clips.is_empty() {
             spans.push(fixed("None\n"));
         } else {
-            prompt.mark();
+            prompt.add_cache_point();
         }
 
+        spans.extend(self.field_spans(settings, text));
+        spans.push(fixed("</user_inst><|im_end|>\n<|im_start|>assistant\n"));
+        prompt.add_text(&self.tokenizer, spans)?;
+        prompt.add_token(config.start);
+        prompt.add_codes(config.generate, pattern.codes());
+        Ok(prompt)
+    }
+
+    /// The template's list of fields, which follows the references.
+    fn field_spans(&self, settings: &Settings, text: &str) -> Vec<Span> {
+        let is_dialogue = self.variant == Variant::Ttsd;
+        let frames = if is_dialogue {
+            None
+        } else {
+            settings.wanted_frames
+        };
         let words = if settings.prefix().is_some() {
             format!("{} {text}", settings.transcript)
         } else {
-            text.into()
+            text.to_owned()
         };
-        let fields = [
-            ("Instruction", settings.instructions.clone()),
-            (
-                "Tokens",
-                settings
-                    .wanted_frames
-                    .filter(|_| !is_dialogue)
-                    .map(|frames| frames.to_string()),
-            ),
-            ("Quality", None),
-            ("Sound Event", None),
-            ("Ambient Sound", settings.ambient_sound.clone()),
-            ("Language", settings.language.clone()),
-            ("Scene", None),
-            ("Text", Some(words).filter(|words| !words.trim().is_empty())),
-        ];
-        for (name, value) in fields
-            .into_iter()
-            .filter(|(name, _)| is_dialogue || *name != "Scene")
-        {
-            spans.extend([
-                fixed(format!("- {name}:\n")),
-                value.map_or(fixed("None"), Span::Text),
-                fixed("\n"),
-            ]);
+        let has_words = !words.trim().is_empty();
+
+        let mut spans = Vec::new();
+        let mut add = |name: &str, value: Option<String>| {
+            spans.push(fixed(format!("- {name}:\n")));
+            spans.push(value.map_or(fixed("None"), Span::Text));
+            spans.push(fixed("\n"));
+        };
+        add("Instruction", settings.instructions.clone());
+        add("Tokens", frames.map(|frames| frames.to_string()));
+        add("Quality", None);
+        add("Sound Event", None);
+        add("Ambient Sound", settings.ambient_sound.clone());
+        add("Language", settings.language.clone());
+        if is_dialogue {
+            add("Scene", None);
         }
-        spans.push(fixed("</user_inst><|im_end|>\n<|im_start|>assistant\n"));
-        prompt.add_text(&self.tokenizer, spans)?;
-        add_audio(&mut prompt, config.generate, pattern.codes());
-        Ok(prompt)
+        add("Text", has_words.then_some(words));
+        spans
     }
 }

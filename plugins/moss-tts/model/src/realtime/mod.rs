@@ -1,4 +1,5 @@
-//! The Realtime talker. A step takes one text token, and a small transformer makes a whole frame from its state.
+//! The Realtime talker. A step takes one text token, and a small transformer makes a whole frame
+//! from its state.
 
 mod prompt;
 
@@ -6,20 +7,23 @@ use plugin_api::layers::linear;
 use plugin_api::random::Stream;
 use plugin_api::text::Tokens;
 use plugin_api::{
-    Blueprint, Error, Finish, FinishReason, Graph, Host, Io, Result, Rows, Scope, StageId,
-    Tokenizer, Value,
+    Blueprint, Error, Finish, FinishReason, Graph, Host, Io, Result, Scope, StageId, Tokenizer,
+    Value,
 };
 
-use crate::backbone::{Backbone, runaway_frames};
+use crate::backbone::{Backbone, HeadInputValues, HeadInputs, runaway_frames};
 use crate::config::RealtimeConfig;
-use crate::rows::Layout;
-use crate::sampler::{Controls, Said, sample};
+use crate::rows::{Layout, row};
+use crate::sampler::{ControlValues, Controls, PenaltySets, sample};
 use crate::settings::Settings;
 use crate::{Ports, TALKER_FILE};
 
 /// The text runs this many tokens ahead of the frames.
 const LEAD: usize = 12;
+/// An id for which a gather reads no row of its table.
+const NO_ID: i32 = -1;
 
+/// The `talker` stage of MOSS-TTS-Realtime.
 pub struct Realtime {
     config: RealtimeConfig,
     tokenizer: Tokenizer,
@@ -36,12 +40,16 @@ impl Layout {
         self.pad + 2
     }
 
-    /// The pad adds nothing to a row, whatever the file holds for it.
+    /// Replaces each pad code with [`NO_ID`]: a pad adds nothing to its row, whatever embedding the
+    /// file holds for it.
     fn blank_pads(self, rows: &mut [i32]) {
-        let codes = rows.chunks_mut(self.width()).flat_map(|row| &mut row[1..]);
-        codes
-            .filter(|code| **code == self.pad)
-            .for_each(|code| *code = -1);
+        for row in rows.chunks_mut(self.width()) {
+            for code in &mut row[1..] {
+                if *code == self.pad {
+                    *code = NO_ID;
+                }
+            }
+        }
     }
 }
 
@@ -53,23 +61,18 @@ impl Realtime {
         stage: StageId,
         ports: Ports,
     ) -> Result<Self> {
-        let (scope, language) = (
-            Scope::file(TALKER_FILE).at("embed_tokens"),
-            &config.language_config,
-        );
-        let table = |column: usize| {
-            let rows = if column == 0 {
+        let scope = Scope::file(TALKER_FILE).at("embed_tokens");
+        let language = &config.language_config;
+        let mut tables = Vec::new();
+        for column in 0..config.layout().width() {
+            let ids = if column == 0 {
                 language.vocab_size
             } else {
                 config.audio_vocab_size
             };
-            blueprint.stored(
-                &scope.at(column),
-                "weight",
-                &[rows, language.stack.hidden_size],
-            )
-        };
-        let tables: Vec<_> = (0..config.layout().width()).map(table).collect();
+            let shape = [ids, language.stack.hidden_size];
+            tables.push(blueprint.stored(&scope.at(column), "weight", &shape));
+        }
         let backbone = Backbone::new(language, blueprint, stage, &tables, |g, state| {
             frame(g, &config, state)
         });
@@ -82,29 +85,18 @@ impl Realtime {
     }
 
     pub async fn run(&self, io: &Io, settings: &Settings) -> Result<Finish> {
-        let (layout, mut recordings) = (self.config.layout(), Vec::new());
-        for _ in 0..settings.recordings().count() {
-            recordings.push(
-                io.receive_rows(self.ports.recordings)
-                    .await?
-                    .as_ids()?
-                    .to_vec(),
-            );
-        }
+        let layout = self.config.layout();
+        let recordings = self.ports.receive_recordings(io, settings).await?;
         // All that comes before the text is fed while the text may still be on its way.
         let mut prompt = io
             .blocking(|| self.prompt(settings.shown(), &recordings))
             .await?;
         layout.blank_pads(&mut prompt.ids);
         let before_text = prompt.len();
-        let (mut thread, mut rows) = self
-            .backbone
-            .begin(io, prompt, &self.inputs(settings, &[]))
-            .await?;
-        let (mut text, mut lead) = (
-            Tokens::new(io, self.ports.text, &self.tokenizer),
-            Vec::new(),
-        );
+        let heads = self.inputs(settings, &[]);
+        let (mut sequence, mut rows) = self.backbone.begin(io, prompt, &heads).await?;
+        let mut text = Tokens::new(io, self.ports.text.id(), &self.tokenizer);
+        let mut lead = Vec::new();
         while lead.len() < LEAD
             && let Some(token) = text.next().await?
         {
@@ -113,10 +105,11 @@ impl Realtime {
         self.backbone.check_fits(before_text + text.so_far())?;
         rows.extend(prompt::lead_rows(layout, &lead));
 
-        let (mut frames, mut heard) = (Vec::new(), 0);
+        let mut frames = Vec::new();
+        let mut heard = 0;
         let reason = loop {
             layout.blank_pads(&mut rows);
-            let frame = thread.step(rows, self.inputs(settings, &frames)).await?;
+            let frame = sequence.step(rows, self.inputs(settings, &frames)).await?;
             if frame[0] == layout.end_code() {
                 break FinishReason::Stop;
             }
@@ -124,22 +117,19 @@ impl Realtime {
             // The model is told of any frame, but the codec has no sound for a control code.
             if frame.iter().all(|&code| code < layout.pad) {
                 heard += 1;
-                io.send(self.ports.frames, Rows::ids(layout.books, frame.clone()))
-                    .await;
+                self.ports.frames.send(io, frame.clone()).await;
             }
             let max_frames = settings.max_frames.unwrap_or(runaway_frames(text.so_far()));
-            if frames.len() / layout.books >= max_frames || thread.is_full() {
+            if frames.len() / layout.codebooks >= max_frames || sequence.is_full() {
                 break FinishReason::Length;
             }
-            rows = [
-                &[text.next().await?.unwrap_or(self.config.text_pad)],
-                &frame[..],
-            ]
-            .concat();
+            let token = text.next().await?.unwrap_or(self.config.text_pad);
+            rows = row(token, &frame);
         };
         if heard == 0 && reason == FinishReason::Stop {
             return Err(Error::failed(
-                "the model stopped before it made any speech; try another seed, or set `min_tokens`",
+                "the model stopped before it made any speech; try another seed, \
+                 or set `min_tokens`",
             ));
         }
         Ok(Finish {
@@ -149,39 +139,39 @@ impl Realtime {
         })
     }
 
-    fn inputs(&self, settings: &Settings, frames: &[i32]) -> Vec<Rows> {
-        let (Layout { books, pad }, ids) = (self.config.layout(), self.config.audio_vocab_size);
+    /// The inputs of the step that follows `frames`.
+    fn inputs(&self, settings: &Settings, frames: &[i32]) -> HeadInputs {
+        let Layout { codebooks, pad } = self.config.layout();
+        let ids = self.config.audio_vocab_size;
         let stream = Stream::seeded(settings.seed, "codes");
-        let draws = (0..books)
+        let draws = (0..codebooks)
             .map(|book| stream.uniform(frames.len() + book))
             .collect();
-        let allowed = if frames.len() / books < settings.min_frames {
+        let allowed = if frames.len() / codebooks < settings.min_frames {
             pad as usize
         } else {
             ids
         };
-        Controls::inputs(
-            settings.codes,
-            allowed,
-            draws,
-            &Said::in_window(frames, books, ids, settings.penalty_window),
-        )
+        let penalty_sets = PenaltySets::in_window(frames, codebooks, ids, settings.penalty_window);
+        HeadInputs {
+            ending: None,
+            codes: Controls::new(settings.codes, allowed, draws, &penalty_sets),
+        }
     }
 }
 
-/// The local transformer, unrolled: each pass takes the last code, and picks the next.
-fn frame(g: &mut Graph, config: &RealtimeConfig, state: Value) -> Value {
-    let (scope, local) = (
-        Scope::file(TALKER_FILE).at("local_transformer"),
-        config.local_config.transformer(),
-    );
-    let (books, ids) = (config.layout().books, config.audio_vocab_size);
-    let (cache, controls) = (
-        g.model.cache(local.cache(true)),
-        Controls::declare(g, books, ids, books),
-    );
-    let (mut x, mut codes) = (state, Vec::new());
-    for book in 0..books {
+/// The local transformer, unrolled: each pass takes the last code, and picks the next. Gives the
+/// sampler's inputs and the frame.
+fn frame(g: &mut Graph, config: &RealtimeConfig, state: Value) -> (HeadInputValues, Value) {
+    let scope = Scope::file(TALKER_FILE).at("local_transformer");
+    let local = config.local_config.transformer();
+    let codebooks = config.layout().codebooks;
+    let ids = config.audio_vocab_size;
+    let cache = g.model.cache(local.cache(true));
+    let controls = ControlValues::declare(g, codebooks, ids, codebooks);
+    let mut x = state;
+    let mut codes = Vec::new();
+    for book in 0..codebooks {
         if let Some(&code) = codes.last() {
             let table = scope.at("model.embed_tokens").at(book - 1);
             let table = g
@@ -193,7 +183,11 @@ fn frame(g: &mut Graph, config: &RealtimeConfig, state: Value) -> Value {
         let logits = linear(g, &scope.at("local_lm_heads").at(book), state, ids, false);
         g.label(logits, "logits");
         let own = controls.of_head(g, book, ids);
-        codes.push(sample(g, logits, own));
+        codes.push(sample(g, logits, &own));
     }
-    g.concat(&codes)
+    let inputs = HeadInputValues {
+        ending: None,
+        codes: controls,
+    };
+    (inputs, g.concat(&codes))
 }

@@ -6,20 +6,22 @@ use super::{LEAD, Realtime};
 use crate::rows::{Layout, Prompt};
 
 /// The model was trained on exactly these words.
-const SYSTEM: &str = "<|im_start|>system\nYou are a highly expressive text-to-speech (TTS) engine developed by Mosi \
-    Intelligence. \nYou possess natural language understanding, emotional modeling, and multi-style speech generation \
-    capabilities, allowing you to generate the corresponding speech based on the text given in the assistant.<|im_end|>\n";
-const TIMBRE: &str = "<|im_start|>context\nThe assistant section should be synthesized using the following voice timbre:";
+const SYSTEM: &str = "<|im_start|>system\nYou are a highly expressive text-to-speech (TTS) engine \
+    developed by Mosi Intelligence. \nYou possess natural language understanding, emotional \
+    modeling, and multi-style speech generation capabilities, allowing you to generate the \
+    corresponding speech based on the text given in the assistant.<|im_end|>\n";
+const TIMBRE: &str = "<|im_start|>context\nThe assistant section should be synthesized using the \
+    following voice timbre:";
 const CLOSE: &str = "<|im_end|>\n";
 
 impl Realtime {
-    /// Up to the text. `recordings` are the references' codes.
+    /// Builds the prompt up to the text to speak. `recordings` are the references' codes.
     pub(super) fn prompt(
         &self,
         references: &[Reference],
         recordings: &[Vec<i32>],
     ) -> Result<Prompt> {
-        let (layout, mut prompt) = (self.config.layout(), Prompt::new(self.config.layout()));
+        let mut prompt = Prompt::new(self.config.layout());
         let add_fixed = |prompt: &mut Prompt, text: &str| {
             prompt.add_text(&self.tokenizer, vec![Span::Trusted(text.into())])
         };
@@ -30,15 +32,12 @@ impl Realtime {
         add_fixed(&mut prompt, SYSTEM)?;
         for (_, codes) in voices {
             add_fixed(&mut prompt, TIMBRE)?;
-            prompt.ids.extend(
-                codes
-                    .chunks(layout.books)
-                    .flat_map(|frame| [&[self.config.reference_audio_pad], frame].concat()),
-            );
+            prompt.add_codes(self.config.reference_audio_pad, codes);
             add_fixed(&mut prompt, CLOSE)?;
         }
-        prompt.mark();
-        // The first turn thus closes the context twice, as in the publisher's inference.
+        prompt.add_cache_point();
+        // Each turn opens by closing what came before, so the voice's section is closed twice, as
+        // in the publisher's inference.
         for (turn, codes) in &turns {
             let role = if turn.role == Role::UserTurn {
                 "user"
@@ -46,41 +45,38 @@ impl Realtime {
                 "assistant"
             };
             add_fixed(&mut prompt, &format!("{CLOSE}<|im_start|>{role}\n"))?;
-            let tokens = self.tokenizer.encode(vec![Span::Text(
-                turn.transcript.clone().unwrap_or_default(),
-            )])?;
+            let words = turn.transcript.clone().unwrap_or_default();
+            let tokens = self.tokenizer.encode(vec![Span::Text(words)])?;
             prompt.ids.extend(self.turn_rows(&tokens, codes));
-            prompt.mark();
+            prompt.add_cache_point();
         }
-        add_fixed(
-            &mut prompt,
-            &format!(
-                "{}<|im_start|>assistant\n",
-                if turns.is_empty() { "" } else { CLOSE }
-            ),
-        )?;
+        let close = if turns.is_empty() { "" } else { CLOSE };
+        add_fixed(&mut prompt, &format!("{close}<|im_start|>assistant\n"))?;
         Ok(prompt)
     }
 
-    /// As the model would have spoken it: the lead, then a token beside each frame, and the end code.
+    /// An earlier turn's rows, as the model would have spoken it: the lead, then a token beside
+    /// each frame, and the end code.
     fn turn_rows(&self, tokens: &[i32], codes: &[i32]) -> Vec<i32> {
         let layout = self.config.layout();
         let (lead, later) = tokens.split_at(LEAD.min(tokens.len()));
-        let frames = codes.len() / layout.books;
-        let padded = later
-            .iter()
-            .copied()
-            .chain(std::iter::repeat(self.config.text_pad));
-        let mut rest = layout.rows(padded.take(later.len().max(frames + 1)));
-        rest.chunks_mut(layout.width())
-            .zip(codes.chunks(layout.books))
-            .for_each(|(row, frame)| row[1..].copy_from_slice(frame));
-        rest[frames * layout.width() + 1] = layout.end_code();
-        [lead_rows(layout, lead), rest].concat()
+        let frames = codes.len() / layout.codebooks;
+        let mut text_ids = later.to_vec();
+        text_ids.resize(later.len().max(frames + 1), self.config.text_pad);
+        let mut rows = layout.rows(text_ids);
+        for (row, frame) in rows
+            .chunks_mut(layout.width())
+            .zip(codes.chunks(layout.codebooks))
+        {
+            row[1..].copy_from_slice(frame);
+        }
+        rows[frames * layout.width() + 1] = layout.end_code();
+        [lead_rows(layout, lead), rows].concat()
     }
 }
 
-/// The last has the code that begins the speech.
+/// The rows of the tokens that run ahead of the frames. The last row has the code that begins the
+/// speech.
 pub fn lead_rows(layout: Layout, tokens: &[i32]) -> Vec<i32> {
     let mut rows = layout.rows(tokens.iter().copied());
     if let Some(last) = rows.rchunks_mut(layout.width()).next() {

@@ -2,60 +2,68 @@
 //!
 //! The order is the mask, the penalty, temperature, top-k, and then top-p of what is left.
 
-mod said;
+mod penalty;
 #[cfg(test)]
 mod tests;
 
+pub use penalty::PenaltySets;
 use plugin_api::blueprint::Traits;
 use plugin_api::kernel::{Kernel, Shader};
 use plugin_api::op::{Extent, Unary};
 use plugin_api::{Blueprint, Graph, Kind, Result, Rows, Sampling, Value, WeightFormat, require};
-pub use said::Said;
 
 pub const NAME: &str = "sample_heads";
 
-/// [`Sampling`], and then the first id that is masked.
+/// The channels of the settings: [`Sampling`], and then the first id that is masked.
 const SETTINGS: usize = Sampling::CHANNELS + 1;
-/// The kernels sort a head in a block's own memory.
+/// The kernels sort a head in a block's shared memory, so a wider head is sampled on the CPU.
 const MOST_IDS_ON_A_GPU: usize = 2048;
 
-/// The inputs of the op beside its logits, each one row.
-#[derive(Clone, Copy)]
-pub struct Controls {
-    pub settings: Value,
-    /// One for each head.
-    pub draws: Value,
-    /// Sets of ids to penalise. Each head has its own, and the heads beyond them share the last.
-    pub said: Value,
+plugin_api::operands! {
+    /// The inputs of the op beside its logits, each one row.
+    #[derive(Clone)]
+    pub struct Controls, ControlValues {
+        settings: Vec<f32>,
+        /// A uniform random number for each head.
+        draws: Vec<f32>,
+        /// The ids to penalise. Each head has its own set, and further heads share the last set.
+        penalty_sets: Vec<f32>,
+    }
 }
 
 impl Controls {
-    pub fn declare(g: &mut Graph, heads: usize, ids: usize, sets: usize) -> Self {
-        let [settings, draws, said] = [SETTINGS, heads, sets * Said::words(ids)]
-            .map(|channels| g.input(Kind::Floats, channels, Extent::One));
+    /// Only the ids below `allowed` can be picked.
+    pub fn new(
+        sampling: Sampling,
+        allowed: usize,
+        draws: Vec<f32>,
+        penalty_sets: &PenaltySets,
+    ) -> Self {
         Self {
-            settings,
+            settings: settings_values(sampling, allowed),
             draws,
-            said,
+            penalty_sets: penalty_sets.to_row(),
+        }
+    }
+}
+
+impl ControlValues {
+    /// Declares the inputs for `heads` heads of `ids` ids each, with `sets` penalty sets.
+    pub fn declare(g: &mut Graph, heads: usize, ids: usize, sets: usize) -> Self {
+        Self {
+            settings: g.input(Kind::Floats, SETTINGS, Extent::One),
+            draws: g.input(Kind::Floats, heads, Extent::One),
+            penalty_sets: g.input(Kind::Floats, sets * PenaltySets::words(ids), Extent::One),
         }
     }
 
-    /// What [`Self::declare`] takes.
-    pub fn inputs(sampling: Sampling, allowed: usize, draws: Vec<f32>, said: &Said) -> Vec<Rows> {
-        vec![
-            Rows::floats(SETTINGS, settings_values(sampling, allowed)),
-            Rows::floats(draws.len(), draws),
-            said.to_row(),
-        ]
-    }
-
-    /// For one head that has a set of its own.
-    pub fn of_head(self, g: &mut Graph, head: usize, ids: usize) -> Self {
-        let words = Said::words(ids);
+    /// The controls of one head, which must have a penalty set of its own.
+    pub fn of_head(&self, g: &mut Graph, head: usize, ids: usize) -> Self {
+        let words = PenaltySets::words(ids);
         Self {
+            settings: self.settings,
             draws: g.slice(self.draws, head..head + 1),
-            said: g.slice(self.said, head * words..(head + 1) * words),
-            ..self
+            penalty_sets: g.slice(self.penalty_sets, head * words..(head + 1) * words),
         }
     }
 }
@@ -71,18 +79,20 @@ fn settings_values(sampling: Sampling, allowed: usize) -> Vec<f32> {
 }
 
 /// The heads' logits are side by side, and so are their picks.
-pub fn sample(
-    g: &mut Graph,
-    logits: Value,
-    Controls {
+pub fn sample(g: &mut Graph, logits: Value, controls: &ControlValues) -> Value {
+    let ControlValues {
         settings,
         draws,
-        said,
-    }: Controls,
-) -> Value {
+        penalty_sets,
+    } = *controls;
     let heads = g.channels(draws);
     let ids = g.channels(logits) / heads;
-    let picks = g.function(NAME, &[logits, settings, draws, said], Kind::Ids, heads);
+    let picks = g.function(
+        NAME,
+        &[logits, settings, draws, penalty_sets],
+        Kind::Ids,
+        heads,
+    );
     if ids > MOST_IDS_ON_A_GPU {
         return picks;
     }
@@ -95,12 +105,12 @@ pub fn sample(
             tile_channels: 1,
         })
     };
-    let words = Said::words(ids);
+    let words = PenaltySets::words(ids);
     let constants = [
         ("IDS", ids),
         ("PLACES", ids.next_power_of_two()),
         ("WORDS", words),
-        ("SETS", g.channels(said) / words),
+        ("SETS", g.channels(penalty_sets) / words),
     ];
     let kernel = Kernel {
         cuda: shader(include_str!("sample_heads.cu")),
@@ -116,7 +126,9 @@ pub fn sample(
     g.with_kernel(picks, kernel)
 }
 
-pub fn function(logits: &Rows, settings: &Rows, draws: &Rows, said: &Rows) -> Result<Rows> {
+/// The op on the CPU.
+pub fn function(logits: &Rows, settings: &Rows, draws: &Rows, penalty_sets: &Rows) -> Result<Rows> {
+    // A fold with no early exit, so that the check is vectorised.
     let all_finite = logits
         .as_floats()?
         .iter()
@@ -125,86 +137,87 @@ pub fn function(logits: &Rows, settings: &Rows, draws: &Rows, said: &Rows) -> Re
         all_finite,
         "the model gave a logit that is not finite; its weights may be damaged"
     );
-    let draws = draws.as_floats()?.chunks(draws.channels);
-    let settings = settings.as_floats()?.chunks(SETTINGS);
-    let rows = logits
-        .as_floats()?
-        .chunks(logits.channels)
-        .zip(settings)
-        .zip(draws)
-        .zip(said.as_floats()?.chunks(said.channels));
-    let (mut picks, mut heads) = (Vec::new(), 1);
-    for (((logits, settings), draws), said) in rows {
-        heads = draws.len();
-        for (candidates, draw) in distributions(logits, heads, settings, said).zip(draws) {
-            let goal = draw * candidates[candidates.len() - 1].1;
-            picks.push(
-                candidates
-                    .iter()
-                    .find(|(_, mass)| *mass > goal)
-                    .unwrap_or(&candidates[candidates.len() - 1])
-                    .0,
-            );
+    let heads = draws.channels;
+    let logit_rows = logits.as_floats()?.chunks(logits.channels);
+    let setting_rows = settings.as_floats()?.chunks(SETTINGS);
+    let draw_rows = draws.as_floats()?.chunks(heads);
+    let set_rows = penalty_sets.as_floats()?.chunks(penalty_sets.channels);
+    let rows = logit_rows.zip(setting_rows).zip(draw_rows).zip(set_rows);
+    let mut picks = Vec::new();
+    for (((logits, settings), draws), sets) in rows {
+        let sampling = Sampling::from_row(settings);
+        let ids = logits.len() / heads;
+        let allowed = (settings[Sampling::CHANNELS] as usize).clamp(1, ids);
+        let words = PenaltySets::words(ids);
+        for (head, logits) in logits.chunks(ids).enumerate() {
+            let set = &sets[(head * words).min(sets.len() - words)..];
+            let scores = penalised(&logits[..allowed], set, sampling.repetition_penalty);
+            picks.push(draw(&nucleus(scores, sampling), draws[head]));
         }
     }
     Ok(Rows::ids(heads, picks))
 }
 
-/// For each head, the ids that can be drawn, the likeliest first, each with the mass up to and including its own.
-fn distributions(
-    logits: &[f32],
-    heads: usize,
-    settings: &[f32],
-    said: &[f32],
-) -> impl Iterator<Item = Vec<(i32, f32)>> {
-    let (sampling, ids) = (Sampling::from_row(settings), logits.len() / heads);
-    let (allowed, words) = (
-        (settings[Sampling::CHANNELS] as usize).clamp(1, ids),
-        Said::words(ids),
-    );
-    logits.chunks(ids).enumerate().map(move |(head, logits)| {
-        let set = &said[(head * words).min(said.len() - words)..];
-        let score = |(id, &logit): (i32, &f32)| match Said::holds(set, id as usize) {
-            true if logit > 0.0 => (id, logit / sampling.repetition_penalty),
-            true => (id, logit * sampling.repetition_penalty),
-            false => (id, logit),
+/// Each id with its logit, after the repetition penalty on the ids in `set`.
+fn penalised(logits: &[f32], set: &[f32], penalty: f32) -> Vec<(i32, f32)> {
+    let mut scores = Vec::with_capacity(logits.len());
+    for (id, &logit) in logits.iter().enumerate() {
+        let score = if !PenaltySets::holds(set, id) {
+            logit
+        } else if logit > 0.0 {
+            logit / penalty
+        } else {
+            logit * penalty
         };
-        nucleus((0..).zip(&logits[..allowed]).map(score).collect(), sampling)
-    })
+        scores.push((id as i32, score));
+    }
+    scores
 }
 
-fn nucleus(
-    mut scores: Vec<(i32, f32)>,
-    Sampling {
-        temperature,
-        top_k,
-        top_p,
-        ..
-    }: Sampling,
-) -> Vec<(i32, f32)> {
-    // Of equals the lowest id comes first. A zero's sign does not count.
+/// The ids that can be drawn, the likeliest first, each with the mass up to and including its own.
+fn nucleus(mut scores: Vec<(i32, f32)>, sampling: Sampling) -> Vec<(i32, f32)> {
+    // Of equal scores the lowest id comes first. Adding 0.0 turns -0.0 into 0.0.
     let by_rank =
         |a: &(i32, f32), b: &(i32, f32)| (b.1 + 0.0).total_cmp(&(a.1 + 0.0)).then(a.0.cmp(&b.0));
-    let top_k = if temperature > 0.0 { top_k } else { 1 };
+    let top_k = if sampling.temperature > 0.0 {
+        sampling.top_k
+    } else {
+        1
+    };
     if (1..scores.len()).contains(&top_k) {
         scores.select_nth_unstable_by(top_k, by_rank);
         scores.truncate(top_k);
     }
     scores.sort_unstable_by(by_rank);
-    let (top, mut mass) = (scores[0].1, 0.0);
+    let (_, top) = scores[0];
+    let mut mass = 0.0;
     for (_, score) in &mut scores {
         mass += if *score == top {
             1.0
         } else {
-            ((*score - top) / temperature).exp()
+            ((*score - top) / sampling.temperature).exp()
         };
         *score = mass;
     }
-    // An id stays if those above it have at most top-p.
-    scores.truncate(1 + scores.partition_point(|(_, so_far)| *so_far <= top_p * mass));
+    // An id stays if the likelier ids together have at most top-p.
+    let within_top_p = scores.partition_point(|(_, so_far)| *so_far <= sampling.top_p * mass);
+    scores.truncate(within_top_p + 1);
     scores
 }
 
+/// The id at which the nucleus's mass passes `fraction` of its total.
+fn draw(nucleus: &[(i32, f32)], fraction: f32) -> i32 {
+    let (last_id, total) = nucleus[nucleus.len() - 1];
+    let goal = fraction * total;
+    for &(id, mass) in nucleus {
+        if mass > goal {
+            return id;
+        }
+    }
+    last_id
+}
+
+/// The programs on which the host compares the op's kernels with [`function`].
 pub fn examples() -> Blueprint {
     let mut model = Blueprint::default();
     let stage = model.stage("examples", &[], &[]);
@@ -214,78 +227,61 @@ pub fn examples() -> Blueprint {
         top_p: 0.8,
         repetition_penalty: 1.5,
     };
+    let greedy = Sampling {
+        temperature: 0.0,
+        ..usual
+    };
+    let no_top_k = Sampling {
+        temperature: 0.3,
+        top_k: 0,
+        ..usual
+    };
+    let traits = Traits {
+        lowest_format: WeightFormat::F32,
+        sliceable: true,
+        batch_rows: 1,
+    };
     for (name, heads, ids, sets, sampling) in [
         ("heads that share a penalty", 3, 40, 2, usual),
-        (
-            "heads, greedy",
-            2,
-            2,
-            2,
-            Sampling {
-                temperature: 0.0,
-                ..usual
-            },
-        ),
-        (
-            "one wide head, no top-k",
-            1,
-            1027,
-            1,
-            Sampling {
-                temperature: 0.3,
-                top_k: 0,
-                ..usual
-            },
-        ),
+        ("heads, greedy", 2, 2, 2, greedy),
+        ("one wide head, no top-k", 1, 1027, 1, no_top_k),
     ] {
-        let traits = Traits {
-            lowest_format: WeightFormat::F32,
-            sliceable: true,
-            batch_rows: 1,
-        };
         model.program(stage, name, traits, |g| {
-            let (width, words) = (heads * ids, sets * Said::words(ids));
-            let mut x = g.input(Kind::Floats, width + heads + words, Extent::Steps);
-            // Each sequence's last row is enough where the rows are long.
-            if ids > 256 {
-                x = g.last_row(x);
-            }
-            let (logits, draws, said) = (
-                g.slice(x, 0..width),
-                g.slice(x, width..width + heads),
-                g.slice(x, width + heads..width + heads + words),
-            );
-            let draws = g.unary(Unary::Sigmoid, draws);
-            // Scaled by a power of two, so that every backend gets the same bits.
-            let said = g.unary(
-                Unary::Affine {
-                    scale: 65536.0,
-                    shift: 0.0,
-                },
-                said,
-            );
-            let said = g.unary(
-                Unary::Clamp {
-                    min: 0.0,
-                    max: 65535.0,
-                },
-                said,
-            );
-            // Only later inputs of a join are repeated, so the draws come first, and are then cut off.
-            let fixed = g.model.literal(settings_values(sampling, ids - ids / 10));
-            let fixed = g.constant(fixed);
-            let joined = g.concat(&[draws, fixed]);
-            let settings = g.slice(joined, heads..heads + SETTINGS);
-            vec![sample(
-                g,
-                logits,
-                Controls {
-                    settings,
-                    draws,
-                    said,
-                },
-            )]
+            vec![example(g, heads, ids, sets, sampling)]
         });
     }
     model
+}
+
+/// Cuts one random input into the op's logits, draws and penalty sets.
+fn example(g: &mut Graph, heads: usize, ids: usize, sets: usize, sampling: Sampling) -> Value {
+    let width = heads * ids;
+    let words = sets * PenaltySets::words(ids);
+    let mut x = g.input(Kind::Floats, width + heads + words, Extent::Steps);
+    // Each sequence's last row is enough where the rows are long.
+    if ids > 256 {
+        x = g.last_row(x);
+    }
+    let logits = g.slice(x, 0..width);
+    let draws = g.slice(x, width..width + heads);
+    let penalty_sets = g.slice(x, width + heads..width + heads + words);
+    let draws = g.unary(Unary::Sigmoid, draws);
+    // The scale is a power of two, so that every backend gets the same bits.
+    let penalty_sets = g.affine(penalty_sets, 65536.0, 0.0);
+    let to_word = Unary::Clamp {
+        min: 0.0,
+        max: 65535.0,
+    };
+    let penalty_sets = g.unary(to_word, penalty_sets);
+    let fixed = g.model.literal(settings_values(sampling, ids - ids / 10));
+    let fixed = g.constant(fixed);
+    // A concat repeats only its later inputs, so the draws come first, and are then cut off.
+    let joined = g.concat(&[draws, fixed]);
+    let settings = g.slice(joined, heads..heads + SETTINGS);
+    let controls = ControlValues {
+        settings,
+        draws,
+        penalty_sets,
+    };
+    sample(g, logits, &controls)
 }

@@ -1,3 +1,5 @@
+//! Holds the op on the CPU to the distributions of the publisher's samplers.
+
 use std::collections::BTreeMap;
 
 use super::*;
@@ -32,12 +34,17 @@ fn each_head_draws_from_the_publishers_distribution() {
         probabilities,
     } in vectors
     {
-        let (heads, ids, logits) = (logits.len(), logits[0].len(), logits.concat());
-        let mut said = Said::new(crate::delay::PENALTY_SETS, ids);
-        history.iter().for_each(|row| said.add(row));
-        let said = repetition_window.map_or(said, |window| {
-            Said::in_window(&history.concat(), heads, ids, window)
-        });
+        let heads = logits.len();
+        let ids = logits[0].len();
+        let logits = Rows::floats(heads * ids, logits.concat());
+        let mut penalty_sets = PenaltySets::new(crate::delay::PENALTY_SETS, ids);
+        if let Some(window) = repetition_window {
+            penalty_sets = PenaltySets::in_window(&history.concat(), heads, ids, window);
+        } else {
+            for row in &history {
+                penalty_sets.add(row);
+            }
+        }
         let sampling = Sampling {
             temperature,
             top_k,
@@ -49,18 +56,14 @@ fn each_head_draws_from_the_publishers_distribution() {
         const DRAWS: usize = 4000;
         let mut shares = vec![BTreeMap::<i32, f32>::new(); heads];
         for draw in (0..DRAWS).map(|at| (at as f32 + 0.5) / DRAWS as f32) {
-            let inputs = Controls::inputs(sampling, ids, vec![draw; heads], &said);
-            let picks = function(
-                &Rows::floats(heads * ids, logits.clone()),
-                &inputs[0],
-                &inputs[1],
-                &inputs[2],
-            )
-            .unwrap();
-            shares
-                .iter_mut()
-                .zip(picks.as_ids().unwrap())
-                .for_each(|(shares, id)| *shares.entry(*id).or_default() += 1.0 / DRAWS as f32);
+            let controls = Controls::new(sampling, ids, vec![draw; heads], &penalty_sets);
+            let [settings, draws, sets] =
+                [controls.settings, controls.draws, controls.penalty_sets]
+                    .map(|row| Rows::floats(row.len(), row));
+            let picks = function(&logits, &settings, &draws, &sets).unwrap();
+            for (shares, id) in shares.iter_mut().zip(picks.as_ids().unwrap()) {
+                *shares.entry(*id).or_default() += 1.0 / DRAWS as f32;
+            }
         }
         for (shares, expected) in shares.iter().zip(probabilities) {
             assert!(
