@@ -1,12 +1,12 @@
-//! The codec's decoder. It is causal and carries its state in the lane, so every chunking gives the same samples and
-//! no frame is decoded twice.
+//! The codec's decoder. It is causal and carries its state in the lane, so every chunking gives the
+//! same samples and no frame is decoded twice.
 
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::{CausalConv, Transformer, layer_norm, linear, upsample};
 use plugin_api::op::{AttentionMask, Binary, Extent, Op, Unary};
 use plugin_api::{
-    Blueprint, Error, Finish, Graph, Io, Kind, ProgramId, Received, Result, Rows, Scope, StageId,
-    Value, WeightFormat, WeightId,
+    Blueprint, Error, Finish, Graph, Io, Kind, Next, Program, Result, Rows, Scope, StageId, Value,
+    WeightFormat, WeightId,
 };
 
 use crate::config::DecoderConfig;
@@ -16,56 +16,57 @@ use crate::{CODEC_FILE, Qwen3Tts};
 const TAPS: usize = 7;
 const DILATIONS: [usize; 3] = [1, 3, 9];
 
+/// The programs of the `code2wav` stage.
 pub struct Decoder {
     /// Frames of codes in, one sample to a row out.
-    decode: ProgramId,
+    decode: Program<Rows, Vec<f32>>,
     /// Only the steps at the frame rate, for a reference's frames that nobody will hear.
-    prime: Option<ProgramId>,
-    /// The frames that the later steps remember.
-    reach: usize,
+    prime: Option<Program<Rows, ()>>,
+    /// How many earlier frames the upsampling convolutions remember.
+    context_frames: usize,
 }
 
 impl Qwen3Tts {
-    /// `primed` is the cache's key for the state after a reference, if the speech goes on from one.
-    pub(crate) async fn decode(&self, io: Io, primed: Option<String>) -> Result<Finish> {
-        let (decoder, lane) = (&self.decoder, io.lane());
-        if let Some((key, prime)) = primed.zip(decoder.prime)
-            && io.recall(&key, Some(&lane)).await.is_none()
+    /// `primed_key` is the cache's key for the state after a reference, if the speech goes on from
+    /// one.
+    pub(crate) async fn decode(&self, io: Io, primed_key: Option<String>) -> Result<Finish> {
+        let decoder = &self.decoder;
+        let lane = io.lane();
+        if let Some(key) = primed_key
+            && let Some(prime) = &decoder.prime
+            && !io.recall_state(&key, [&lane]).await
         {
-            let Received::Rows(codes) = io.receive(self.reference).await? else {
+            let Next::Data(codes) = self.reference.receive(&io).await? else {
                 return Err(Error::failed("the reference's codes did not come"));
             };
-            let unheard = codes.len().saturating_sub(decoder.reach);
-            if unheard > 0 {
-                io.call(prime, &lane, vec![codes.slice(0..unheard)]).await;
+            let primed_frames = codes.len().saturating_sub(decoder.context_frames);
+            if primed_frames > 0 {
+                prime
+                    .call(&io, &lane, codes.slice(0..primed_frames))
+                    .await?;
             }
-            io.call(
-                decoder.decode,
-                &lane,
-                vec![codes.slice(unheard..codes.len())],
-            )
-            .await;
-            io.keep(&key, Some(&lane), Vec::new()).await;
+            let context = codes.slice(primed_frames..codes.len());
+            decoder.decode.call(&io, &lane, context).await?;
+            io.keep_state(&key, [&lane]).await;
         }
         loop {
-            let codes = match io.receive(self.codes).await? {
-                Received::Rows(codes) => codes,
-                Received::End(finish) => return Ok(finish),
-                Received::Text(_) => return Err(Error::failed("expected codes, got text")),
+            let codes = match self.codes.in_rows().receive(&io).await? {
+                Next::Data(codes) => codes,
+                Next::End(finish) => return Ok(finish),
             };
-            let wave = io.call(decoder.decode, &lane, vec![codes]).await.remove(0);
-            // Clamped here and not in the graph, where it would hide an infinite sample from the host's check.
-            let samples = wave
-                .as_floats()?
-                .iter()
-                .map(|sample| sample.clamp(-1.0, 1.0))
-                .collect();
-            io.send(self.audio, Rows::floats(1, samples)).await;
+            let mut samples = decoder.decode.call(&io, &lane, codes).await?;
+            // Clamped here and not in the graph, where it would hide an infinite sample from the
+            // host's check.
+            for sample in &mut samples {
+                *sample = sample.clamp(-1.0, 1.0);
+            }
+            self.audio.send(&io, samples).await;
         }
     }
 }
 
 impl Decoder {
+    /// Declares the programs. A checkpoint that `clones` voices also gets `prime`.
     pub fn new(
         blueprint: &mut Blueprint,
         stage: StageId,
@@ -87,8 +88,8 @@ impl Decoder {
             &scope.at("pre_conv.conv"),
             config.codebook_dim,
         );
-        let latents = |g: &mut Graph| {
-            let codes = g.input(Kind::Ids, config.num_quantizers, Extent::Steps);
+        let codes_input = |g: &mut Graph| g.input(Kind::Ids, config.num_quantizers, Extent::Steps);
+        let latents = |g: &mut Graph, codes: Value| {
             g.label(codes, "codes");
             let first = dequantise(g, &scope.at("quantizer.rvq_first"), config, codes, 0..1);
             let rest = dequantise(
@@ -118,57 +119,51 @@ impl Decoder {
             sliceable: true,
             batch_rows: 8,
         };
-        let decode = blueprint.program(stage, "decode", traits, |g| {
-            let x = latents(g);
-            vec![samples(g, &scope, config, x)]
+        let decode = Program::declare(blueprint, stage, "decode", traits, |g| {
+            let codes = codes_input(g);
+            let x = latents(g, codes);
+            (codes, samples(g, &scope, config, x))
         });
+        let traits = Traits {
+            batch_rows: 64,
+            ..traits
+        };
         let prime = clones.then(|| {
-            blueprint.program(
-                stage,
-                "prime",
-                Traits {
-                    batch_rows: 64,
-                    ..traits
-                },
-                |g| {
-                    latents(g);
-                    Vec::new()
-                },
-            )
+            Program::declare(blueprint, stage, "prime", traits, |g| {
+                let codes = codes_input(g);
+                latents(g, codes);
+                (codes, ())
+            })
         });
         Self {
             decode,
             prime,
-            reach: reach(config),
+            context_frames: context_frames(config),
         }
     }
 }
 
 /// How many frames back the convolutions of [`samples`] see.
-fn reach(config: &DecoderConfig) -> usize {
+fn context_frames(config: &DecoderConfig) -> usize {
     let units: usize = DILATIONS.iter().map(|dilation| (TAPS - 1) * dilation).sum();
     // From the last sample back to the frames, in each step's own rows.
-    let blocks = config
-        .upsample_rates
-        .iter()
-        .rev()
-        .fold(TAPS - 1, |rows, stride| {
-            (rows + units).div_ceil(*stride) + 1
-        });
-    config
-        .upsampling_ratios
-        .iter()
-        .rev()
-        .fold(blocks + TAPS - 1, |rows, stride| {
-            (rows + TAPS - 1).div_ceil(*stride)
-        })
+    let mut rows = TAPS - 1;
+    for &stride in config.upsample_rates.iter().rev() {
+        rows = (rows + units).div_ceil(stride) + 1;
+    }
+    rows += TAPS - 1;
+    for &stride in config.upsampling_ratios.iter().rev() {
+        rows = (rows + TAPS - 1).div_ceil(stride);
+    }
+    rows
 }
 
+/// Upsamples the transformer's output from one row for each frame to one for each sample.
 fn samples(g: &mut Graph, scope: &Scope, config: &DecoderConfig, mut x: Value) -> Value {
     for (index, &stride) in config.upsampling_ratios.iter().enumerate() {
         let scope = scope.at("upsample").at(index);
         x = upsample(g, &scope.at("0.conv"), x, config.latent_dim, stride, 1);
-        x = conv_next(g, &scope.at(1), x);
+        x = convnext_block(g, &scope.at(1), x);
     }
     g.label(x, "dec_upsampled");
 
@@ -191,6 +186,7 @@ fn samples(g: &mut Graph, scope: &Scope, config: &DecoderConfig, mut x: Value) -
     )
 }
 
+/// Sums the codewords of the codebooks in `groups`, and projects the sum.
 fn dequantise(
     g: &mut Graph,
     scope: &Scope,
@@ -222,13 +218,14 @@ fn dequantise(
     g.linear(words, projection, None)
 }
 
-/// The checkpoint holds each word times its usage, under the name `sums`.
+/// A table of codewords. The checkpoint holds each word times its usage, under the name `sums`.
 pub fn codebook(g: &mut Graph, scope: &Scope, sums: &str, shape: [usize; 2]) -> WeightId {
     let sums = g.model.stored(scope, sums, &shape);
     let usage = g.model.stored(scope, "cluster_usage", &shape[..1]);
     let usage = g.model.reshaped(usage, &[shape[0], 1]);
     g.model.computed(&shape, |g| {
-        let (sums, usage) = (g.constant(sums), g.constant(usage));
+        let sums = g.constant(sums);
+        let usage = g.constant(usage);
         let usage = g.unary(
             Unary::Clamp {
                 min: 1e-5,
@@ -240,13 +237,13 @@ pub fn codebook(g: &mut Graph, scope: &Scope, sums: &str, shape: [usize; 2]) -> 
     })
 }
 
-fn conv_next(g: &mut Graph, scope: &Scope, x: Value) -> Value {
+fn convnext_block(g: &mut Graph, scope: &Scope, x: Value) -> Value {
     let width = g.channels(x);
-    let y = CausalConv {
+    let depthwise = CausalConv {
         groups: width,
         ..CausalConv::new(width, TAPS)
-    }
-    .apply(g, &scope.at("dwconv.conv"), x);
+    };
+    let y = depthwise.apply(g, &scope.at("dwconv.conv"), x);
     let y = layer_norm(g, &scope.at("norm"), y, 1e-6);
     let y = linear(g, &scope.at("pwconv1"), y, 4 * width, true);
     let y = g.unary(Unary::Gelu, y);
@@ -262,13 +259,11 @@ fn block(g: &mut Graph, scope: &Scope, x: Value, stride: usize) -> Value {
     let x = snake(g, &scope.at(0), x);
     let mut x = upsample(g, &scope.at("1.conv"), x, width, stride, 2);
     for (unit, dilation) in (2..).zip(DILATIONS) {
-        let (unit, wide) = (
-            scope.at(unit),
-            CausalConv {
-                dilation,
-                ..CausalConv::new(width, TAPS)
-            },
-        );
+        let unit = scope.at(unit);
+        let wide = CausalConv {
+            dilation,
+            ..CausalConv::new(width, TAPS)
+        };
         let y = snake_conv(g, &unit.at("act1"), &unit.at("conv1"), wide, x, None);
         x = snake_conv(
             g,

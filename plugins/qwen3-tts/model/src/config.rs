@@ -9,7 +9,8 @@ use plugin_api::{Result, require};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
-/// This many ids at the end of the talker's vocabulary are controls, languages and speakers, not codes.
+/// This many ids at the end of the talker's vocabulary are controls, languages and speakers, not
+/// codes.
 pub const CONTROL_IDS: usize = 1024;
 
 /// The published speakers, as their model card describes them. No config says this.
@@ -25,6 +26,7 @@ const SPEAKERS: [(&str, Sex, &str); 9] = [
     ("sohee", Sex::Female, "ko"),
 ];
 
+/// `config.json`. Here and below, fields have the publisher's names.
 #[derive(Deserialize)]
 pub struct Config {
     pub tts_model_type: TaskType,
@@ -35,6 +37,7 @@ pub struct Config {
     pub talker_config: TalkerConfig,
 }
 
+/// Where a checkpoint's voices come from: a built-in list, a description, or a clip.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TaskType {
@@ -44,7 +47,7 @@ pub enum TaskType {
 }
 
 impl TaskType {
-    /// As requests spell it.
+    /// The task's name, as the request field `task_type` spells it.
     pub fn name(self) -> &'static str {
         match self {
             Self::CustomVoice => "CustomVoice",
@@ -54,6 +57,7 @@ impl TaskType {
     }
 }
 
+/// The transformer that makes each frame's first code, and the control ids of its prompt.
 #[derive(Deserialize)]
 pub struct TalkerConfig {
     #[serde(flatten)]
@@ -81,6 +85,7 @@ pub struct TalkerConfig {
 #[derive(Deserialize)]
 pub struct Names(Map<String, Json>);
 
+/// The small transformer that makes a frame's other codes.
 #[derive(Deserialize)]
 pub struct PredictorConfig {
     #[serde(flatten)]
@@ -88,6 +93,7 @@ pub struct PredictorConfig {
     pub vocab_size: usize,
 }
 
+/// The sizes that every transformer in the checkpoint states.
 #[derive(Deserialize)]
 pub struct StackConfig {
     pub hidden_size: usize,
@@ -105,12 +111,14 @@ pub struct StackConfig {
     hidden_act: Option<String>,
 }
 
+/// `speech_tokenizer/config.json`.
 #[derive(Deserialize)]
 pub struct CodecConfig {
     pub output_sample_rate: u32,
     pub decoder_config: DecoderConfig,
 }
 
+/// The half of the codec that turns codes into samples.
 #[derive(Deserialize)]
 pub struct DecoderConfig {
     #[serde(flatten)]
@@ -138,7 +146,16 @@ fn id_of(table: &Option<Names>, name: &str) -> Option<i32> {
     id.as_i64()?.try_into().ok()
 }
 
+fn capitalised(name: &str) -> String {
+    let mut letters = name.chars();
+    match letters.next() {
+        Some(first) => first.to_uppercase().chain(letters).collect(),
+        None => String::new(),
+    }
+}
+
 impl Config {
+    /// Refuses a checkpoint that the plugin cannot run.
     pub fn check(&self) -> Result<()> {
         let talker = &self.talker_config;
         require!(
@@ -165,13 +182,15 @@ impl Config {
             .map_err(|error| error.within("config.json: code_predictor_config"))
     }
 
+    /// The names of the built-in voices, which only a CustomVoice checkpoint has.
     pub fn voices(&self) -> Vec<String> {
-        names(&self.talker_config.spk_id)
-            .filter(|_| self.tts_model_type == TaskType::CustomVoice)
-            .cloned()
-            .collect()
+        if self.tts_model_type != TaskType::CustomVoice {
+            return Vec::new();
+        }
+        names(&self.talker_config.spk_id).cloned().collect()
     }
 
+    /// What is known about each built-in voice.
     pub fn speakers(&self) -> Vec<Speaker> {
         let describe = |voice: String| {
             let known = SPEAKERS
@@ -187,33 +206,28 @@ impl Config {
         self.voices().into_iter().map(describe).collect()
     }
 
-    /// Those that a request may name. A dialect comes only with its speaker.
+    /// The languages that a request may name. A dialect comes only with its speaker.
     pub fn languages(&self) -> Vec<String> {
-        let titled = |name: &String| {
-            let mut letters = name.chars();
-            letters
-                .next()
-                .into_iter()
-                .flat_map(char::to_uppercase)
-                .chain(letters)
-                .collect()
-        };
-        let languages =
-            names(&self.talker_config.codec_language_id).filter(|name| !name.contains("dialect"));
-        ["Auto".into()]
-            .into_iter()
-            .chain(languages.map(titled))
-            .collect()
+        let mut languages = vec!["Auto".to_string()];
+        for name in names(&self.talker_config.codec_language_id) {
+            if !name.contains("dialect") {
+                languages.push(capitalised(name));
+            }
+        }
+        languages
     }
 
+    /// The codec-side id that selects a built-in voice. Case is ignored.
     pub fn speaker_id(&self, voice: &str) -> Option<i32> {
         id_of(&self.talker_config.spk_id, voice)
     }
 
+    /// The codec-side id that selects a language or a dialect. Case is ignored.
     pub fn language_id(&self, language: &str) -> Option<i32> {
         id_of(&self.talker_config.codec_language_id, language)
     }
 
+    /// The dialect of Chinese that a built-in voice speaks, if any.
     pub fn dialect_of(&self, voice: &str) -> Option<&str> {
         self.talker_config
             .spk_is_dialect
@@ -234,7 +248,8 @@ impl Config {
 
 impl CodecConfig {
     pub fn check(&self, code_groups: usize) -> Result<()> {
-        let (file, decoder) = ("speech_tokenizer/config.json", &self.decoder_config);
+        let file = "speech_tokenizer/config.json";
+        let decoder = &self.decoder_config;
         let codebooks = decoder.num_quantizers;
         require!(
             codebooks == code_groups,

@@ -1,61 +1,53 @@
-//! The program that makes one frame: embeddings, the talker, the first code, then a predictor pass for each other code.
+//! The program that makes one frame: embeddings, the talker, the first code, then a predictor pass
+//! for each other code.
 
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::linear;
 use plugin_api::op::{Extent, Op, Unary};
 use plugin_api::{
-    Blueprint, CacheId, Graph, Kind, ProgramId, Rows, Sampling, Scope, StageId, Value,
-    WeightFormat, WeightId,
+    Blueprint, CacheId, Graph, Kind, Program, Sampling, Scope, StageId, Value, WeightFormat,
+    WeightId,
 };
 
 use crate::TALKER_FILE;
 use crate::config::TalkerConfig;
 
-/// One call's inputs. The output is one row of codes.
-pub struct Inputs {
-    /// One token for each row.
-    pub text: Vec<i32>,
-    /// One id for each row and codebook.
-    pub codes: Vec<i32>,
-    pub talker: Sampling,
-    pub predictor: Sampling,
-    /// One for each codebook.
-    pub draws: Vec<f32>,
-    pub penalised: Vec<i32>,
-    pub forbidden: Vec<[i32; 2]>,
-    /// Added to the rows. Only a Base checkpoint takes it: it is zero except where the speaker's embedding goes.
-    pub speaker: Option<Rows>,
-}
-
-impl Inputs {
-    pub fn into_rows(self) -> Vec<Rows> {
-        let groups = self.draws.len();
-        let rows = [
-            Rows::ids(1, self.text),
-            Rows::ids(groups, self.codes),
-            self.talker.to_row(),
-            self.predictor.to_row(),
-            Rows::floats(groups, self.draws),
-            Rows::ids(1, self.penalised),
-            Rows::ids(2, self.forbidden.concat()),
-        ];
-        rows.into_iter().chain(self.speaker).collect()
+plugin_api::operands! {
+    /// What the talker reads to make one frame of codes.
+    pub struct FrameInputs, FrameInputValues {
+        /// One text token for each row.
+        pub text: Vec<i32>,
+        /// One id for each row and codebook.
+        pub codes: Vec<i32>,
+        /// How the first code is sampled.
+        pub talker_sampling: Sampling,
+        /// How the other codes are sampled.
+        pub predictor_sampling: Sampling,
+        /// One uniform random number for each codebook.
+        pub draws: Vec<f32>,
+        /// The first codes to which the repetition penalty applies.
+        pub penalised: Vec<i32>,
+        /// The start and the end of each range of ids that cannot be the first code.
+        pub forbidden: Vec<i32>,
+        /// Added to the rows, in a Base checkpoint only. Zero, except in the speaker's row.
+        pub speaker: Option<Vec<f32>>,
     }
 }
 
+/// Declares the program, whose output is one code for each codebook.
 pub fn program(
     blueprint: &mut Blueprint,
     stage: StageId,
     config: &TalkerConfig,
     cache: CacheId,
     clones: bool,
-) -> ProgramId {
+) -> Program<FrameInputs, Vec<i32>> {
     let traits = Traits {
         lowest_format: WeightFormat::Q8,
         sliceable: true,
         batch_rows: 64,
     };
-    blueprint.program(stage, "frame", traits, |g| {
+    Program::declare(blueprint, stage, "frame", traits, |g| {
         let groups = config.num_code_groups;
         let text = g.input(Kind::Ids, 1, Extent::Steps);
         let codes = g.input(Kind::Ids, groups, Extent::Steps);
@@ -67,11 +59,12 @@ pub fn program(
 
         let scope = Scope::file(TALKER_FILE).at("talker");
         let tables = code_tables(g, &scope, config);
-        let text = embed_text(g, &scope, config, text);
-        let codes = g.gather(&tables, codes);
-        let mut x = g.add(text, codes);
-        if clones {
-            let speaker = g.input(Kind::Floats, config.stack.hidden_size, Extent::Steps);
+        let text_embeddings = embed_text(g, &scope, config, text);
+        let code_embeddings = g.gather(&tables, codes);
+        let mut x = g.add(text_embeddings, code_embeddings);
+        let speaker =
+            clones.then(|| g.input(Kind::Floats, config.stack.hidden_size, Extent::Steps));
+        if let Some(speaker) = speaker {
             x = g.add(x, speaker);
         }
         g.label(x, "talker_input");
@@ -90,13 +83,19 @@ pub fn program(
             &[logits, talker_sampling, draw, penalised, forbidden],
         );
 
-        vec![predict(
-            g,
-            &scope.at("code_predictor"),
-            config,
-            &tables,
-            [hidden, first, predictor_sampling, draws],
-        )]
+        let inputs = FrameInputValues {
+            text,
+            codes,
+            talker_sampling,
+            predictor_sampling,
+            draws,
+            penalised,
+            forbidden,
+            speaker,
+        };
+        let scope = scope.at("code_predictor");
+        let frame = predict(g, &scope, config, &tables, &inputs, hidden, first);
+        (inputs, frame)
     })
 }
 
@@ -144,17 +143,18 @@ fn embed_text(g: &mut Graph, scope: &Scope, config: &TalkerConfig, ids: Value) -
     g.label(x, "text_side")
 }
 
-/// All the frame's codes, given the talker's state and the first.
+/// Runs the code predictor on the talker's `hidden` state and `first` code. Gives the whole frame.
 fn predict(
     g: &mut Graph,
     scope: &Scope,
     config: &TalkerConfig,
     tables: &[WeightId],
-    inputs: [Value; 4],
+    inputs: &FrameInputValues,
+    hidden: Value,
+    first: Value,
 ) -> Value {
-    let [hidden, first, sampling, draws] = inputs;
-    let small = &config.code_predictor_config;
-    let predictor = small.stack.transformer();
+    let predictor_config = &config.code_predictor_config;
+    let predictor = predictor_config.stack.transformer();
     let cache = g.model.cache(predictor.cache(true));
     let mut frame = vec![first];
     for group in 1..config.num_code_groups {
@@ -163,12 +163,12 @@ fn predict(
             let both = g.concat(&[hidden, x]);
             x = g.split_rows(both, 2);
         }
-        if small.stack.hidden_size != config.stack.hidden_size {
+        if predictor_config.stack.hidden_size != config.stack.hidden_size {
             x = linear(
                 g,
                 &scope.at("small_to_mtp_projection"),
                 x,
-                small.stack.hidden_size,
+                predictor_config.stack.hidden_size,
                 true,
             );
         }
@@ -180,12 +180,12 @@ fn predict(
             g,
             &scope.at("lm_head").at(group - 1),
             x,
-            small.vocab_size,
+            predictor_config.vocab_size,
             false,
         );
         g.label(logits, "predictor_logits");
-        let draw = g.slice(draws, group..group + 1);
-        frame.push(g.op(Op::Sample, &[logits, sampling, draw]));
+        let draw = g.slice(inputs.draws, group..group + 1);
+        frame.push(g.op(Op::Sample, &[logits, inputs.predictor_sampling, draw]));
     }
     g.concat(&frame)
 }

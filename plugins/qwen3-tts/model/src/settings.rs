@@ -8,6 +8,10 @@ use crate::cloning::Voice;
 use crate::config::{Config, TaskType};
 
 const DEFAULT_MAX_INSTRUCTIONS: usize = 500;
+const DEFAULT_TEMPERATURE: f32 = 0.9;
+const DEFAULT_TOP_K: usize = 50;
+const DEFAULT_REPETITION_PENALTY: f32 = 1.05;
+const DEFAULT_MIN_FRAMES: usize = 2;
 
 /// The publisher's names, which `generation_config.json` uses too.
 fn sampler_fields() -> Vec<Field> {
@@ -37,6 +41,7 @@ fn shared_fields() -> Vec<Field> {
     fields
 }
 
+/// The options that a deployment may set.
 pub fn options() -> Vec<Field> {
     let mut fields = shared_fields();
     fields.extend([
@@ -46,6 +51,7 @@ pub fn options() -> Vec<Field> {
     fields
 }
 
+/// The fields that a request may set, beside those that every model takes.
 pub fn request_fields() -> Vec<Field> {
     let mut fields = shared_fields();
     fields.push(Field::new("task_type", FieldType::Text));
@@ -53,7 +59,8 @@ pub fn request_fields() -> Vec<Field> {
     fields
 }
 
-/// The options over the checkpoint's own settings. A bad default is an error now, not in every request.
+/// The options over the checkpoint's own settings. A bad default is an error now, not in every
+/// request.
 pub fn defaults(
     config: &Config,
     generation: Option<Map<String, Json>>,
@@ -67,23 +74,27 @@ pub fn defaults(
     Ok(options.or(&generation))
 }
 
+/// One request's fields, checked and with the defaults filled in.
 pub struct Settings {
-    /// A built-in voice.
+    /// The codec-side id of a built-in voice.
     pub speaker: Option<i32>,
-    /// A cloned one.
-    pub voice: Option<Voice>,
-    /// `None` lets the model choose.
+    /// The voice to clone, for a Base checkpoint.
+    pub cloned_voice: Option<Voice>,
+    /// The codec-side id of the language. `None` lets the model choose.
     pub language: Option<i32>,
     pub instructions: Option<String>,
     /// All the text is in the prompt, instead of one token coming with each frame.
     pub whole_text: bool,
     /// A long text is spoken as several utterances.
     pub splits_text: bool,
+    /// How each frame's first code is sampled.
     pub talker: Sampling,
+    /// How each frame's other codes are sampled.
     pub predictor: Sampling,
     pub seed: i64,
     /// The end cannot be picked until this many frames exist.
     pub min_frames: usize,
+    /// The request's limit. `None` leaves a bound that grows with the text.
     pub max_frames: Option<usize>,
 }
 
@@ -108,22 +119,25 @@ impl Settings {
 
         let all_greedy = fields.number("temperature") == Some(0.0);
         let sampling = |prefix: &str, switch: &str, repetition_penalty: f32| {
-            let greedy = all_greedy || fields.flag(switch) == Some(false);
+            let is_greedy = all_greedy || fields.flag(switch) == Some(false);
+            let temperature = fields
+                .number(&format!("{prefix}temperature"))
+                .unwrap_or(DEFAULT_TEMPERATURE);
             Sampling {
-                temperature: if greedy {
-                    0.0
-                } else {
-                    fields
-                        .number(&format!("{prefix}temperature"))
-                        .unwrap_or(0.9)
-                },
-                top_k: fields.count(&format!("{prefix}top_k")).unwrap_or(50),
+                temperature: if is_greedy { 0.0 } else { temperature },
+                top_k: fields
+                    .count(&format!("{prefix}top_k"))
+                    .unwrap_or(DEFAULT_TOP_K),
                 top_p: fields.number(&format!("{prefix}top_p")).unwrap_or(1.0),
                 repetition_penalty,
             }
         };
-        let clones = config.tts_model_type == TaskType::Base;
-        // Text that comes a token with each frame is spoken faster and faster, so only live text is fed that way.
+        let cloned_voice = match config.tts_model_type {
+            TaskType::Base => Some(Voice::from_request(&mut request)?),
+            _ => None,
+        };
+        // Text that comes a token with each frame is spoken faster and faster, so only live text is
+        // fed that way.
         let whole_text = fields
             .flag("non_streaming_mode")
             .unwrap_or(!request.has_live_text);
@@ -132,7 +146,7 @@ impl Settings {
             splits_text: request.has_live_text
                 && !whole_text
                 && config.tts_model_type != TaskType::VoiceDesign,
-            voice: clones.then(|| Voice::of(&mut request)).transpose()?,
+            cloned_voice,
             speaker: voice.and_then(|voice| config.speaker_id(&voice)),
             language: config.language_id(&language),
             instructions: instructions.filter(|_| config.follows_instructions()),
@@ -140,39 +154,40 @@ impl Settings {
             talker: sampling(
                 "",
                 "do_sample",
-                fields.number("repetition_penalty").unwrap_or(1.05),
+                fields
+                    .number("repetition_penalty")
+                    .unwrap_or(DEFAULT_REPETITION_PENALTY),
             ),
             predictor: sampling("subtalker_", "subtalker_dosample", 1.0),
             seed: request.seed,
             min_frames: if request.ignore_eos {
                 usize::MAX
             } else {
-                fields.count("min_tokens").unwrap_or(2)
+                fields.count("min_tokens").unwrap_or(DEFAULT_MIN_FRAMES)
             },
             max_frames: request.max_new_tokens,
         })
     }
 }
 
-fn check_task(ours: TaskType, fields: &Fields) -> Result<()> {
+fn check_task(task: TaskType, fields: &Fields) -> Result<()> {
     if let Some(asked) = fields
         .text("task_type")
-        .filter(|asked| !asked.eq_ignore_ascii_case(ours.name()))
+        .filter(|asked| !asked.eq_ignore_ascii_case(task.name()))
     {
-        return Err(Error::not_one_of("task_type", asked, [ours.name()]));
+        return Err(Error::not_one_of("task_type", asked, [task.name()]));
     }
-    let problem = format!(
-        "is for the Base task, and this checkpoint does only {}",
-        ours.name()
-    );
-    let is_stray = ours != TaskType::Base && fields.flag("x_vector_only_mode") == Some(true);
-    if is_stray {
-        Err(Error::invalid("x_vector_only_mode", problem))
-    } else {
-        Ok(())
+    if task != TaskType::Base && fields.flag("x_vector_only_mode") == Some(true) {
+        let problem = format!(
+            "is for the Base task, and this checkpoint does only {}",
+            task.name()
+        );
+        return Err(Error::invalid("x_vector_only_mode", problem));
     }
+    Ok(())
 }
 
+/// The built-in voice that was asked for, as the config spells it, or else the first one.
 fn voice(config: &Config, asked: Option<&str>) -> Result<Option<String>> {
     let voices = config.voices();
     // A Base checkpoint's voices are stored ones, which the host finds.
@@ -194,7 +209,7 @@ fn voice(config: &Config, asked: Option<&str>) -> Result<Option<String>> {
     }
 }
 
-/// In lower case.
+/// The language that was asked for, in lower case.
 fn language(config: &Config, fields: &Fields) -> Result<String> {
     let asked = fields
         .text("language")

@@ -1,4 +1,5 @@
-//! The codec's activation, and the custom op that fuses it with a convolution. Most of the codec's arithmetic is here.
+//! The codec's activation, and the custom op that fuses it with a convolution. Most of the codec's
+//! arithmetic is here.
 
 use plugin_api::blueprint::Traits;
 use plugin_api::kernel::{Kernel, Shader};
@@ -8,10 +9,11 @@ use plugin_api::{Blueprint, Graph, Kind, Scope, Value, WeightFormat};
 
 use crate::CODEC_FILE;
 
-/// Every published width is a multiple of it.
+/// The channels of a kernel's tile. Every published width is a multiple of this number.
 const TILE_CHANNELS: usize = 96;
 const TILE_ROWS: usize = 64;
 
+/// The SnakeBeta activation alone, with its weights in `scope`.
 pub fn snake(g: &mut Graph, scope: &Scope, x: Value) -> Value {
     let width = g.channels(x);
     let snake = snake_beta(g.model, scope, width);
@@ -28,10 +30,8 @@ pub fn snake_conv(
     residual: Option<Value>,
 ) -> Value {
     let width = g.channels(x);
-    let (snake, conv) = (
-        snake_beta(g.model, activation, width),
-        shape.declare(g.model, &weights.at("conv"), width),
-    );
+    let snake = snake_beta(g.model, activation, width);
+    let conv = shape.declare(g.model, &weights.at("conv"), width);
     let output = g.custom("snake_conv", &[x, residual.unwrap_or(x)], |g, inputs| {
         let activated = g.op(Op::Snake(snake), &inputs[..1]);
         let y = g.op(Op::Conv1d(conv), &[activated]);
@@ -52,7 +52,13 @@ pub fn snake_conv(
     };
     // A WGSL thread makes 8 rows of 4 channels, and a CUDA warp 32 rows of 32.
     let narrowed = TILE_CHANNELS.min(shape.out.next_multiple_of(4));
-    let vectors = [("frequency", snake.frequency), ("gain", snake.gain)].into_iter();
+    let mut vectors = vec![
+        ("frequency".into(), snake.frequency),
+        ("gain".into(), snake.gain),
+    ];
+    if let Some(bias) = conv.bias {
+        vectors.push(("bias".into(), bias));
+    }
     let kernel = Kernel {
         cuda: shader(
             include_str!("snake_conv.cu"),
@@ -69,10 +75,7 @@ pub fn snake_conv(
             ("DILATION".into(), shape.dilation as i32),
             ("ADDS".into(), residual.is_some().into()),
         ],
-        vectors: vectors
-            .chain(conv.bias.map(|bias| ("bias", bias)))
-            .map(|(name, id)| (name.into(), id))
-            .collect(),
+        vectors,
         matrix: Some(conv.weight),
         history: conv.history,
         scratch: 0,
@@ -113,10 +116,8 @@ pub fn examples() -> Blueprint {
         ),
     ] {
         model.program(stage, name, traits, |g| {
-            let (scope, x) = (
-                Scope::file(CODEC_FILE).at(name),
-                g.input(Kind::Floats, width, Extent::Steps),
-            );
+            let scope = Scope::file(CODEC_FILE).at(name);
+            let x = g.input(Kind::Floats, width, Extent::Steps);
             vec![snake_conv(g, &scope, &scope, shape, x, adds.then_some(x))]
         });
     }

@@ -1,10 +1,11 @@
-//! The codec's encoder, Mimi. It is causal, so the host can slice a long clip between other requests' frames.
+//! The codec's encoder, Mimi. It is causal, so the host can slice a long clip between other
+//! requests' frames.
 
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::{CausalConv, Transformer};
 use plugin_api::op::{Axis, Binary, Extent, Op, Reduction, Unary};
 use plugin_api::{
-    Blueprint, Graph, Host, Io, Kind, ProgramId, Result, Rows, Scope, StageId, Value, WeightFormat,
+    Blueprint, Graph, Host, Io, Kind, Program, Result, Rows, Scope, StageId, Value, WeightFormat,
     require,
 };
 use serde::Deserialize;
@@ -14,7 +15,7 @@ use crate::codec::codebook;
 use crate::config::StackConfig;
 
 /// The transformer's steps in a frame. The last convolution sees twice as many.
-const STEPS: usize = 2;
+const STEPS_PER_FRAME: usize = 2;
 
 #[derive(Deserialize)]
 struct File {
@@ -41,24 +42,34 @@ struct Config {
     pad_mode: String,
 }
 
+plugin_api::operands! {
+    /// A clip, with one row for each frame.
+    struct Clip, ClipValues {
+        /// Padded with zeros to whole frames.
+        samples: Rows,
+        /// For each strided convolution, 1 where its input is within the clip and 0 beyond.
+        masks: Vec<Rows>,
+    }
+}
+
+/// Turns a clip into frames of codes.
 pub struct Mimi {
-    /// In the order in which they apply.
+    /// The strides of the downsampling convolutions, in the order in which they apply.
     strides: Vec<usize>,
-    encode: ProgramId,
-    quantise: ProgramId,
+    encode: Program<Clip, Rows>,
+    quantise: Program<Vec<f32>, Rows>,
 }
 
 impl Mimi {
+    /// Reads the encoder's config, and declares programs that give `groups` codes for each frame.
     pub fn load(
         host: &Host,
         blueprint: &mut Blueprint,
         stage: StageId,
         groups: usize,
     ) -> Result<Self> {
-        let (file, scope) = (
-            "speech_tokenizer/config.json",
-            Scope::file(CODEC_FILE).at("encoder"),
-        );
+        let file = "speech_tokenizer/config.json";
+        let scope = Scope::file(CODEC_FILE).at("encoder");
         let config = host.json::<File>(file)?.encoder_config;
         config
             .stack
@@ -68,7 +79,8 @@ impl Mimi {
             config.use_causal_conv && !config.use_conv_shortcut && config.pad_mode == "constant";
         require!(
             is_supported,
-            "{file}: the encoder must be causal and padded with zeros, with no convolution shortcuts"
+            "{file}: the encoder must be causal and padded with zeros, \
+             with no convolution shortcuts"
         );
         let strides: Vec<_> = config.upsampling_ratios.iter().rev().copied().collect();
         require!(
@@ -81,8 +93,8 @@ impl Mimi {
             sliceable: true,
             batch_rows: 8,
         };
-        let encode = blueprint.program(stage, "encode", traits, |g| {
-            let x = convolutions(g, &scope.at("encoder.layers"), &config, &strides);
+        let encode = Program::declare(blueprint, stage, "encode", traits, |g| {
+            let (clip, x) = convolutions(g, &scope.at("encoder.layers"), &config, &strides);
             g.label(x, "ref_conv");
             // The config declares a window, which the publisher's code does not apply.
             let stack = Transformer {
@@ -92,7 +104,8 @@ impl Mimi {
                 ..config.stack.transformer()
             };
             let cache = g.model.cache(stack.cache(false));
-            vec![stack.apply_layers(g, &scope.at("encoder_transformer"), x, cache)]
+            let steps = stack.apply_layers(g, &scope.at("encoder_transformer"), x, cache);
+            (clip, steps)
         });
         // A near tie between two codewords should not hang on rounded weights.
         let traits = Traits {
@@ -100,8 +113,10 @@ impl Mimi {
             sliceable: true,
             batch_rows: 64,
         };
-        let quantise = blueprint.program(stage, "quantise", traits, |g| {
-            vec![quantiser(g, &scope, &config, groups)]
+        let quantise = Program::declare(blueprint, stage, "quantise", traits, |g| {
+            let window_width = 2 * STEPS_PER_FRAME * config.stack.hidden_size;
+            let windows = g.input(Kind::Floats, window_width, Extent::Steps);
+            (windows, quantiser(g, &scope, &config, groups, windows))
         });
         Ok(Self {
             strides,
@@ -110,65 +125,65 @@ impl Mimi {
         })
     }
 
+    /// The codes of a clip, with one row for each frame.
     pub async fn encode(&self, io: &Io, samples: &[f32]) -> Result<Rows> {
-        let inputs = io.blocking(|| self.frames(samples)).await;
-        let steps = io.call(self.encode, &io.lane(), inputs).await.remove(0);
+        let clip = io.blocking(|| self.clip(samples)).await;
+        let steps = self.encode.call(io, &io.lane(), clip).await?;
 
         // The last convolution repeats the steps at the clip's true ends.
-        let (width, values) = (steps.channels, steps.as_floats()?);
+        let width = steps.channels;
+        let values = steps.as_floats()?;
         let last = samples.len().div_ceil(self.strides.iter().product()) - 1;
-        let seen = (0..steps.len() / STEPS).flat_map(|frame| frame * STEPS..(frame + 2) * STEPS);
-        let windows: Vec<_> = seen
-            .map(|step| &values[step.saturating_sub(STEPS).min(last) * width..][..width])
-            .collect();
-        Ok(io
-            .call(
-                self.quantise,
-                &io.lane(),
-                vec![Rows::floats(2 * STEPS * width, windows.concat())],
-            )
-            .await
-            .remove(0))
+        let mut windows = Vec::with_capacity(2 * values.len());
+        for frame in 0..steps.len() / STEPS_PER_FRAME {
+            for padded_step in frame * STEPS_PER_FRAME..(frame + 2) * STEPS_PER_FRAME {
+                let step = padded_step.saturating_sub(STEPS_PER_FRAME).min(last);
+                windows.extend_from_slice(&values[step * width..][..width]);
+            }
+        }
+        self.quantise.call(io, &io.lane(), windows).await
     }
 
-    /// The samples in whole frames, and for each strided convolution which of its input's rows are within the clip.
-    fn frames(&self, samples: &[f32]) -> Vec<Rows> {
-        let mut per_frame = STEPS * self.strides.iter().product::<usize>();
-        let (frames, mut inside) = (samples.len().div_ceil(per_frame), samples.len());
-        let filled = |mut values: Vec<f32>, per_frame: usize| {
+    fn clip(&self, samples: &[f32]) -> Clip {
+        let mut per_frame = STEPS_PER_FRAME * self.strides.iter().product::<usize>();
+        let frames = samples.len().div_ceil(per_frame);
+        let padded = |mut values: Vec<f32>, per_frame: usize| {
             values.resize(frames * per_frame, 0.0);
             Rows::floats(per_frame, values)
         };
-        let mut inputs = vec![filled(samples.into(), per_frame)];
+        let mut rows_in_clip = samples.len();
+        let samples = padded(samples.into(), per_frame);
+        let mut masks = Vec::new();
         for &stride in &self.strides {
-            inputs.push(filled(vec![1.0; inside], per_frame));
-            (inside, per_frame) = (inside.div_ceil(stride), per_frame / stride);
+            masks.push(padded(vec![1.0; rows_in_clip], per_frame));
+            rows_in_clip = rows_in_clip.div_ceil(stride);
+            per_frame /= stride;
         }
-        inputs
+        Clip { samples, masks }
     }
 }
 
-/// Takes the inputs of [`Mimi::frames`]. The layers are numbered with the activations between them.
-fn convolutions(g: &mut Graph, scope: &Scope, config: &Config, strides: &[usize]) -> Value {
-    let column = |g: &mut Graph, per_frame: usize| {
-        let rows = g.input(Kind::Floats, per_frame, Extent::Steps);
-        g.split_rows(rows, per_frame)
-    };
-    let (mut per_frame, mut layer) = (STEPS * strides.iter().product::<usize>(), 0);
-    let samples = column(g, per_frame);
-    let mut x = CausalConv::new(config.num_filters, config.kernel_size).apply(
-        g,
-        &scope.at("0.conv"),
-        samples,
-    );
+/// Declares a clip's inputs, and gives them with the convolutions' output. The checkpoint's layer
+/// numbers count the activations too.
+fn convolutions(
+    g: &mut Graph,
+    scope: &Scope,
+    config: &Config,
+    strides: &[usize],
+) -> (ClipValues, Value) {
+    let mut per_frame = STEPS_PER_FRAME * strides.iter().product::<usize>();
+    let samples = g.input(Kind::Floats, per_frame, Extent::Steps);
+    let column = g.split_rows(samples, per_frame);
+    let first = CausalConv::new(config.num_filters, config.kernel_size);
+    let mut x = first.apply(g, &scope.at("0.conv"), column);
+    let mut masks = Vec::new();
+    let mut layer = 0;
     for &stride in strides {
         let width = g.channels(x);
         for depth in 0..config.num_residual_layers {
             layer += 1;
-            let (block, dilation) = (
-                scope.at(layer).at("block"),
-                config.dilation_growth_rate.pow(depth),
-            );
+            let block = scope.at(layer).at("block");
+            let dilation = config.dilation_growth_rate.pow(depth);
             let narrowing = CausalConv {
                 dilation,
                 ..CausalConv::new(width / config.compress, config.residual_kernel_size)
@@ -179,47 +194,59 @@ fn convolutions(g: &mut Graph, scope: &Scope, config: &Config, strides: &[usize]
             let y = CausalConv::new(width, 1).apply(g, &block.at("3.conv"), y);
             x = g.add(x, y);
         }
-        // Each of these pads its own input with zeros, which padding the samples once would not give.
-        let (activated, inside) = (g.unary(Unary::Elu, x), column(g, per_frame));
-        let padded = g.binary(Binary::Mul, activated, inside);
-        (layer, per_frame) = (layer + 2, per_frame / stride);
-        x = CausalConv {
+        // Each strided convolution pads its own input with zeros, which padding the samples once
+        // would not give.
+        let activated = g.unary(Unary::Elu, x);
+        let mask = g.input(Kind::Floats, per_frame, Extent::Steps);
+        masks.push(mask);
+        let mask = g.split_rows(mask, per_frame);
+        let padded = g.binary(Binary::Mul, activated, mask);
+        layer += 2;
+        per_frame /= stride;
+        let downsample = CausalConv {
             stride,
             ..CausalConv::new(2 * width, 2 * stride)
-        }
-        .apply(g, &scope.at(layer).at("conv"), padded);
+        };
+        x = downsample.apply(g, &scope.at(layer).at("conv"), padded);
     }
     let x = g.unary(Unary::Elu, x);
-    CausalConv::new(config.stack.hidden_size, config.last_kernel_size).apply(
-        g,
-        &scope.at(layer + 2).at("conv"),
-        x,
-    )
+    let last = CausalConv::new(config.stack.hidden_size, config.last_kernel_size);
+    let x = last.apply(g, &scope.at(layer + 2).at("conv"), x);
+    (ClipValues { samples, masks }, x)
 }
 
 /// Takes the steps that each frame sees, side by side, and gives its codes.
-fn quantiser(g: &mut Graph, scope: &Scope, config: &Config, groups: usize) -> Value {
-    let (width, shape) = (
-        config.stack.hidden_size,
-        [config.codebook_size, config.codebook_dim],
+fn quantiser(
+    g: &mut Graph,
+    scope: &Scope,
+    config: &Config,
+    groups: usize,
+    windows: Value,
+) -> Value {
+    let width = config.stack.hidden_size;
+    let shape = [config.codebook_size, config.codebook_dim];
+
+    let weight = g.model.stored(
+        scope,
+        "downsample.conv.weight",
+        &[width, width, 2 * STEPS_PER_FRAME],
     );
-    let windows = g.input(Kind::Floats, 2 * STEPS * width, Extent::Steps);
+    let weight = g.model.permuted(weight, &[0, 2, 1]);
     let weight = g
         .model
-        .stored(scope, "downsample.conv.weight", &[width, width, 2 * STEPS]);
-    let weight = g.model.permuted(weight, &[0, 2, 1]);
-    let weight = g.model.reshaped(weight, &[width, 2 * STEPS * width]);
+        .reshaped(weight, &[width, 2 * STEPS_PER_FRAME * width]);
     let latent = g.linear(windows, weight, None);
     g.label(latent, "ref_latent");
 
-    let (semantic, mut codes) = (config.num_semantic_quantizers.min(groups), Vec::new());
+    let semantic = config.num_semantic_quantizers.min(groups);
+    let mut codes = Vec::new();
     for (name, layers) in [("semantic", semantic), ("acoustic", groups - semantic)] {
         let scope = scope.at(format!("quantizer.{name}_residual_vector_quantizer"));
         let projection = g
             .model
             .stored(&scope, "input_proj.weight", &[shape[1], width, 1]);
         let projection = g.model.reshaped(projection, &[shape[1], width]);
-        let mut rest = g.linear(latent, projection, None);
+        let mut residual = g.linear(latent, projection, None);
         for layer in 0..layers {
             let words = codebook(
                 g,
@@ -238,24 +265,18 @@ fn quantiser(g: &mut Graph, scope: &Scope, config: &Config, groups: usize) -> Va
                     },
                     &[squares],
                 );
-                g.unary(
-                    Unary::Affine {
-                        scale: -0.5,
-                        shift: 0.0,
-                    },
-                    lengths,
-                )
+                g.affine(lengths, -0.5, 0.0)
             });
-            let nearness = g.linear(rest, words, Some(offsets));
+            let scores = g.linear(residual, words, Some(offsets));
             let code = g.op(
                 Op::Reduce {
                     how: Reduction::ArgMax,
                     over: Axis::Channels,
                 },
-                &[nearness],
+                &[scores],
             );
             let word = g.gather(&[words], code);
-            rest = g.binary(Binary::Sub, rest, word);
+            residual = g.binary(Binary::Sub, residual, word);
             codes.push(code);
         }
     }

@@ -1,4 +1,5 @@
-//! What a Base checkpoint makes of a reference: a speaker embedding, and for in-context cloning its codes.
+//! What a Base checkpoint makes of a reference: a speaker embedding, and for in-context cloning its
+//! codes.
 
 mod mimi;
 mod speaker;
@@ -6,15 +7,16 @@ mod speaker;
 use mimi::Mimi;
 use plugin_api::describe::{Cloning, Profiles};
 use plugin_api::{Blueprint, Error, Fields, Host, Io, Reference, Request, Result, Rows, StageId};
-use speaker::Speaker;
+use speaker::SpeakerEncoder;
 
 use crate::config::{Config, DecoderConfig};
 
-/// Both encoders' own.
+/// The rate at which both encoders read a clip.
 const SAMPLE_RATE: u32 = 24_000;
 
+/// The speaker encoder and the codec's encoder, which both read a reference clip.
 pub struct Encoders {
-    speaker: Speaker,
+    speaker: SpeakerEncoder,
     mimi: Mimi,
     groups: usize,
 }
@@ -22,21 +24,25 @@ pub struct Encoders {
 /// A request's voice.
 pub struct Voice {
     reference: Reference,
-    /// With a transcript, the speech goes on from the reference's codes. Without one it has only the embedding.
+    /// With a transcript, the speech goes on from the reference's codes. Without one it has only
+    /// the embedding.
     pub transcript: Option<String>,
 }
 
 impl Voice {
-    pub fn of(request: &mut Request) -> Result<Self> {
+    /// Takes the reference out of a request, and checks that it has the transcript that it needs.
+    pub fn from_request(request: &mut Request) -> Result<Self> {
         let Some(reference) = request.references.pop() else {
-            let problem = "is missing: a Base checkpoint needs a clip, a `speaker_embedding` or a stored `voice`";
+            let problem = "is missing: a Base checkpoint needs a clip, \
+                a `speaker_embedding` or a stored `voice`";
             return Err(Error::invalid("ref_audio", problem));
         };
         let has_sound = !reference.samples.is_empty() || !reference.codes.is_empty();
         let in_context = has_sound && request.fields.flag("x_vector_only_mode") != Some(true);
         // A voice that was stored with no transcript was meant for its embedding.
         if in_context && reference.transcript.is_none() && reference.field != "voice" {
-            let problem = "is missing: give the clip's transcript, or set `x_vector_only_mode` to clone without one";
+            let problem = "is missing: give the clip's transcript, \
+                or set `x_vector_only_mode` to clone without one";
             return Err(Error::invalid("ref_text", problem));
         }
         Ok(Self {
@@ -45,7 +51,7 @@ impl Voice {
         })
     }
 
-    /// For the cache.
+    /// The cache key under which `what` is kept for this voice.
     pub fn key(&self, what: &str) -> String {
         format!("{what} {}", self.reference.hash)
     }
@@ -58,11 +64,9 @@ impl Encoders {
         stage: StageId,
         config: &Config,
     ) -> Result<Self> {
-        let (width, groups) = (
-            config.talker_config.stack.hidden_size,
-            config.talker_config.num_code_groups,
-        );
-        let speaker = Speaker::load(host, blueprint, stage, width)?;
+        let width = config.talker_config.stack.hidden_size;
+        let groups = config.talker_config.num_code_groups;
+        let speaker = SpeakerEncoder::load(host, blueprint, stage, width)?;
         Ok(Self {
             speaker,
             mimi: Mimi::load(host, blueprint, stage, groups)?,
@@ -70,8 +74,10 @@ impl Encoders {
         })
     }
 
+    /// The references that the host may accept for these encoders.
     pub fn offer(config: &Config, decoder: &DecoderConfig, options: &Fields) -> Cloning {
-        let (code_groups, codebook_size) = (decoder.num_quantizers, decoder.codebook_size);
+        let code_groups = decoder.num_quantizers;
+        let codebook_size = decoder.codebook_size;
         Cloning {
             sample_rate: SAMPLE_RATE,
             min_seconds: 1.0,
@@ -90,32 +96,25 @@ impl Encoders {
         }
     }
 
+    /// The speaker embedding: the request's own, or else one computed from the clip and cached.
     pub async fn embedding(&self, io: &Io, voice: &Voice) -> Result<Rows> {
-        match &voice.reference {
-            Reference { embedding, .. } if !embedding.is_empty() => {
-                Ok(Rows::floats(embedding.len(), embedding.clone()))
-            }
-            Reference { samples, .. } => {
-                cached(io, &voice.key("embedding"), self.speaker.embed(io, samples)).await
-            }
+        let Reference {
+            embedding, samples, ..
+        } = &voice.reference;
+        if !embedding.is_empty() {
+            return Ok(Rows::floats(embedding.len(), embedding.clone()));
         }
+        io.cached_rows(&voice.key("embedding"), self.speaker.embed(io, samples))
+            .await
     }
 
+    /// The reference's frames of codes: the stored ones, or else the clip's, encoded and cached.
     pub async fn codes(&self, io: &Io, voice: &Voice) -> Result<Rows> {
-        match &voice.reference {
-            Reference { codes, .. } if !codes.is_empty() => {
-                Ok(Rows::ids(self.groups, codes.clone()))
-            }
-            Reference { samples, .. } => {
-                cached(io, &voice.key("codes"), self.mimi.encode(io, samples)).await
-            }
+        let Reference { codes, samples, .. } = &voice.reference;
+        if !codes.is_empty() {
+            return Ok(Rows::ids(self.groups, codes.clone()));
         }
+        io.cached_rows(&voice.key("codes"), self.mimi.encode(io, samples))
+            .await
     }
-}
-
-async fn cached(io: &Io, key: &str, compute: impl Future<Output = Result<Rows>>) -> Result<Rows> {
-    Ok(io
-        .cached(key, &[], async { Ok(vec![compute.await?]) })
-        .await?
-        .remove(0))
 }

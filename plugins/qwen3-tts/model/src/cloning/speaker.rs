@@ -1,13 +1,17 @@
 //! The speaker encoder, an ECAPA-TDNN.
 //!
-//! As one graph, a long clip would hold the device for a quarter of a second. So it is cut at each statistic over time:
-//! the parts between run on overlapping windows of the clip, and the statistics are Rust.
+//! As one graph, a long clip would hold the device for a quarter of a second. So it is cut at each
+//! statistic over time: the parts between run on overlapping windows of the clip, and the
+//! statistics are Rust.
 
 use plugin_api::blueprint::Traits;
+use plugin_api::layers::{Ecapa, TdnnLayer};
 use plugin_api::mel::Mel;
-use plugin_api::op::{Conv1d, Edge, Extent, Op, Unary};
+use plugin_api::op::Extent;
+use plugin_api::operands::Operands;
+use plugin_api::windows::Window;
 use plugin_api::{
-    Blueprint, Graph, Host, Io, Kind, ProgramId, Result, Rows, Scope, StageId, Value, WeightFormat,
+    Blueprint, Graph, Host, Io, Kind, Program, Result, Rows, Scope, StageId, Value, WeightFormat,
     require,
 };
 use serde::Deserialize;
@@ -25,7 +29,13 @@ const MEL: Mel = Mel {
 };
 /// The rows that one call makes.
 const WINDOW: usize = 256;
-const RELU: Unary = Unary::LeakyRelu(0.0);
+const TRAITS: Traits = Traits {
+    lowest_format: WeightFormat::Bf16,
+    sliceable: false,
+    batch_rows: WINDOW,
+};
+/// Keeps the square root of a variance that rounding made negative from being NaN.
+const MIN_VARIANCE: f64 = 1e-12;
 
 #[derive(Deserialize)]
 struct File {
@@ -33,7 +43,7 @@ struct File {
     speaker_encoder_config: Config,
 }
 
-/// The published files state none of these.
+/// The encoder's sizes. The published files state none of them, so the defaults matter.
 #[derive(Deserialize)]
 #[serde(default)]
 struct Config {
@@ -58,307 +68,272 @@ impl Default for Config {
     }
 }
 
-/// A convolution's outputs, taps and dilation.
-#[derive(Clone, Copy)]
-struct Layer(usize, usize, usize);
-
-impl Layer {
-    fn pointwise(out: usize) -> Self {
-        Self(out, 1, 1)
-    }
-
-    /// The rows that it sees on each side.
-    fn reach(self) -> usize {
-        self.2 * (self.1 - 1) / 2
-    }
-
-    fn apply(self, g: &mut Graph, scope: &Scope, mut x: Value) -> Value {
-        let Self(out, taps, dilation) = self;
-        let weight = g.model.stored(scope, "weight", &[out, g.channels(x), taps]);
-        let bias = Some(g.model.stored(scope, "bias", &[out]));
-        if self.reach() > 0 {
-            x = g.op(
-                Op::PadRows {
-                    before: self.reach(),
-                    after: self.reach(),
-                    edge: Edge::Reflect,
-                },
-                &[x],
+impl Config {
+    /// Checks the sizes, and describes the encoder that has them.
+    fn ecapa(&self, embedding_size: usize) -> Result<Ecapa> {
+        let layers = TdnnLayer::from_lists(
+            &self.enc_channels,
+            &self.enc_kernel_sizes,
+            &self.enc_dilations,
+        );
+        let has_sizes = layers.len() >= 3
+            && layers.len() == self.enc_channels.len()
+            && self.enc_res2net_scale > 0;
+        let has_odd_kernels = layers.iter().all(|layer| layer.taps % 2 == 1);
+        require!(
+            has_sizes && has_odd_kernels,
+            "config.json: speaker_encoder_config needs three or more layers, with odd kernels"
+        );
+        for layer in &layers[1..layers.len() - 1] {
+            require!(
+                layer.channels == layers[0].channels,
+                "config.json: all but the last of enc_channels must be equal"
             );
         }
-        g.op(
-            Op::Conv1d(Conv1d {
-                weight,
-                bias,
-                stride: 1,
-                dilation,
-                groups: 1,
-                history: None,
-            }),
-            &[x],
-        )
-    }
-
-    fn tdnn(self, g: &mut Graph, scope: &Scope, x: Value) -> Value {
-        let y = self.apply(g, &scope.at("conv"), x);
-        g.unary(RELU, y)
+        Ok(Ecapa {
+            scope: Scope::file(TALKER_FILE).at("speaker_encoder"),
+            layers,
+            res2net_scale: self.enc_res2net_scale,
+            se_channels: self.enc_se_channels,
+            attention_channels: self.enc_attention_channels,
+            embedding_size,
+        })
     }
 }
 
-/// A program whose rows each depend on `reach` rows to either side.
-#[derive(Clone, Copy)]
-struct Part {
-    program: ProgramId,
-    reach: usize,
+plugin_api::operands! {
+    /// What the attention of the pooling reads.
+    struct AttentionInputs, AttentionInputValues {
+        x: Rows,
+        /// One row: the [`statistics`] of the whole clip.
+        statistics: Rows,
+    }
+}
+
+/// A program whose output rows each depend on `context` input rows to either side.
+struct Part<I: Operands = Rows> {
+    program: Program<I, Rows>,
+    context: usize,
+}
+
+impl<I: Operands> Part<I> {
+    /// Runs the program on each window of `x`. `inputs` makes a call's inputs from a window's rows.
+    async fn run_with(&self, io: &Io, x: &Rows, inputs: impl Fn(Rows) -> I) -> Result<Rows> {
+        let lane = io.lane();
+        let mut joined = Vec::new();
+        for window in Window::covering(x.len(), WINDOW, self.context) {
+            let rows = x.slice(window.input.clone());
+            let output = self.program.call(io, &lane, inputs(rows)).await?;
+            joined.extend(&output.as_floats()?[window.kept_outputs(output.channels)]);
+        }
+        Ok(Rows::floats(joined.len() / x.len(), joined))
+    }
 }
 
 impl Part {
-    /// `more` are its further inputs.
-    async fn run(self, io: &Io, x: &Rows, more: &[Rows]) -> Result<Rows> {
-        let (lane, mut whole) = (io.lane(), Vec::new());
-        for start in (0..x.len()).step_by(WINDOW) {
-            let (first, end) = (
-                start.saturating_sub(self.reach),
-                x.len().min(start + WINDOW),
-            );
-            let inputs = [x.slice(first..x.len().min(end + self.reach))]
-                .into_iter()
-                .chain(more.iter().cloned())
-                .collect();
-            let made = io.call(self.program, &lane, inputs).await.remove(0);
-            whole.extend(
-                &made.as_floats()?[(start - first) * made.channels..(end - first) * made.channels],
-            );
-        }
-        Ok(Rows::floats(whole.len() / x.len(), whole))
+    /// Declares a part with one input, which is `width` channels wide.
+    fn declare(
+        blueprint: &mut Blueprint,
+        stage: StageId,
+        name: &str,
+        width: usize,
+        context: usize,
+        build: impl FnOnce(&mut Graph, Value) -> Value,
+    ) -> Self {
+        let program = Program::declare(blueprint, stage, &format!("speaker {name}"), TRAITS, |g| {
+            let x = g.input(Kind::Floats, width, Extent::Steps);
+            (x, build(g, x))
+        });
+        Self { program, context }
+    }
+
+    async fn run(&self, io: &Io, x: &Rows) -> Result<Rows> {
+        self.run_with(io, x, std::convert::identity).await
     }
 }
 
-pub struct Speaker {
-    stem: Part,
-    /// Each block's convolutions, and the gate that it makes of their mean.
-    blocks: Vec<(Part, Part)>,
-    merge: Part,
-    attend: Part,
-    project: Part,
+/// An SE-Res2Net block: its convolutions, and the gate that it computes from their mean.
+struct Block {
+    res2net: Part,
+    gate: Part,
 }
 
-impl Speaker {
+impl Block {
+    async fn run(&self, io: &Io, x: &Rows) -> Result<Rows> {
+        let y = self.res2net.run(io, x).await?;
+        let statistics = io.blocking(|| statistics(&y, None)).await?;
+        let mean = Rows::floats(y.channels, statistics.as_floats()?[..y.channels].into());
+        let gate = self.gate.run(io, &mean).await?;
+        io.blocking(|| add_gated(x, &y, gate.as_floats()?)).await
+    }
+}
+
+/// The encoder's programs, in the order in which they run.
+pub struct SpeakerEncoder {
+    stem: Part,
+    blocks: Vec<Block>,
+    merge: Part,
+    attention: Part<AttentionInputs>,
+    projection: Part,
+}
+
+impl SpeakerEncoder {
+    /// Reads the encoder's config, and declares its programs in `stage`.
     pub fn load(
         host: &Host,
         blueprint: &mut Blueprint,
         stage: StageId,
-        size: usize,
+        embedding_size: usize,
     ) -> Result<Self> {
         let config = host.json::<File>("config.json")?.speaker_encoder_config;
-        let shapes = config
-            .enc_channels
-            .iter()
-            .zip(&config.enc_kernel_sizes)
-            .zip(&config.enc_dilations);
-        let layers: Vec<_> = shapes
-            .map(|((&out, &taps), &dilation)| Layer(out, taps, dilation))
-            .collect();
-        let is_even = layers.len() >= 3
-            && layers.len() == config.enc_channels.len()
-            && config.enc_res2net_scale > 0;
-        let is_centred = layers.iter().all(|&Layer(_, taps, _)| taps % 2 == 1);
-        require!(
-            is_even && is_centred,
-            "config.json: speaker_encoder_config needs three or more layers, with odd kernels"
-        );
+        let ecapa = config.ecapa(embedding_size)?;
+        let width = ecapa.layers[0].channels;
+        let merged_width = ecapa.merge_layer().channels;
 
-        let (scope, last) = (
-            Scope::file(TALKER_FILE).at("speaker_encoder"),
-            layers[layers.len() - 1],
-        );
-        let mut part =
-            |name: &str, width: usize, reach: usize, build: &dyn Fn(&mut Graph, Value) -> Value| {
-                let traits = Traits {
-                    lowest_format: WeightFormat::Bf16,
-                    sliceable: false,
-                    batch_rows: WINDOW,
-                };
-                let program = blueprint.program(stage, &format!("speaker {name}"), traits, |g| {
-                    let x = g.input(Kind::Floats, width, Extent::Steps);
-                    vec![build(g, x)]
-                });
-                Part { program, reach }
-            };
-        let stem = part("stem", MEL.bands, layers[0].reach(), &|g, x| {
-            g.label(x, "mel");
-            layers[0].tdnn(g, &scope.at("blocks.0"), x)
+        let context = ecapa.layers[0].context();
+        let stem = Part::declare(blueprint, stage, "stem", MEL.bands, context, |g, mel| {
+            g.label(mel, "mel");
+            ecapa.stem(g, mel)
         });
         let mut blocks = Vec::new();
-        for (index, &layer) in layers.iter().enumerate().take(layers.len() - 1).skip(1) {
-            let (scope, width, pieces) = (
-                scope.at("blocks").at(index),
-                layer.0,
-                config.enc_res2net_scale,
-            );
-            require!(
-                width == layers[0].0,
-                "config.json: all but the last of enc_channels must be equal"
-            );
-            let body = part("block", width, (pieces - 1) * layer.reach(), &|g, x| {
-                res2net(g, &scope, layer, pieces, x)
+        for block in ecapa.blocks() {
+            let context = ecapa.res2net_context(block);
+            let res2net = Part::declare(blueprint, stage, "block", width, context, |g, x| {
+                ecapa.res2net(g, block, x)
             });
-            let gate = part("gate", width, 0, &|g, mean| {
-                let narrow = Layer::pointwise(config.enc_se_channels).apply(
-                    g,
-                    &scope.at("se_block.conv1"),
-                    mean,
-                );
-                let narrow = g.unary(RELU, narrow);
-                let gate = Layer::pointwise(width).apply(g, &scope.at("se_block.conv2"), narrow);
-                g.unary(Unary::Sigmoid, gate)
+            let gate = Part::declare(blueprint, stage, "gate", width, 0, |g, mean| {
+                ecapa.gate(g, block, mean)
             });
-            blocks.push((body, gate));
+            blocks.push(Block { res2net, gate });
         }
-        let merge = part(
-            "merge",
-            blocks.len() * layers[0].0,
-            last.reach(),
-            &|g, x| last.tdnn(g, &scope.at("mfa"), x),
-        );
-        let attend = part("attention", last.0, 0, &|g, x| {
-            let statistics = g.input(Kind::Floats, 2 * last.0, Extent::One);
-            let context = g.concat(&[x, statistics]);
-            let hidden = Layer::pointwise(config.enc_attention_channels).tdnn(
-                g,
-                &scope.at("asp.tdnn"),
-                context,
-            );
-            let hidden = g.unary(Unary::Tanh, hidden);
-            Layer::pointwise(last.0).apply(g, &scope.at("asp.conv"), hidden)
+        let joined_width = blocks.len() * width;
+        let context = ecapa.merge_layer().context();
+        let merge = Part::declare(blueprint, stage, "merge", joined_width, context, |g, x| {
+            ecapa.merge(g, x)
         });
-        let project = part("projection", 2 * last.0, 0, &|g, statistics| {
-            let embedding = Layer::pointwise(size).apply(g, &scope.at("fc"), statistics);
+        let program = Program::declare(blueprint, stage, "speaker attention", TRAITS, |g| {
+            let x = g.input(Kind::Floats, merged_width, Extent::Steps);
+            let statistics = g.input(Kind::Floats, 2 * merged_width, Extent::One);
+            let scores = ecapa.attention_scores(g, x, statistics);
+            (AttentionInputValues { x, statistics }, scores)
+        });
+        let attention = Part {
+            program,
+            context: 0,
+        };
+        let pooled_width = 2 * merged_width;
+        let projection = Part::declare(blueprint, stage, "projection", pooled_width, 0, |g, x| {
+            let embedding = ecapa.project(g, x);
             g.label(embedding, "speaker_embedding")
         });
         Ok(Self {
             stem,
             blocks,
             merge,
-            attend,
-            project,
+            attention,
+            projection,
         })
     }
 
+    /// The speaker embedding of a clip, as one row.
     pub async fn embed(&self, io: &Io, samples: &[f32]) -> Result<Rows> {
-        let mel = io
-            .blocking(|| {
-                MEL.apply(
-                    samples,
-                    |power| (power + 1e-9).sqrt(),
-                    |sum| sum.max(1e-5).ln(),
-                )
-            })
-            .await?;
-        let mut outputs = vec![self.stem.run(io, &mel, &[]).await?];
-        for (body, gate) in &self.blocks {
-            let x = &outputs[outputs.len() - 1];
-            let y = body.run(io, x, &[]).await?;
-            let mean = Rows::floats(
-                y.channels,
-                io.blocking(|| statistics(&y, None)).await?[..y.channels].into(),
-            );
-            let gate = gate.run(io, &mean, &[]).await?;
-            let (terms, gate) = (
-                x.as_floats()?.iter().zip(y.as_floats()?),
-                gate.as_floats()?.iter().cycle(),
-            );
-            let sum = io
-                .blocking(|| terms.zip(gate).map(|((x, y), gate)| x + y * gate).collect())
-                .await;
-            outputs.push(Rows::floats(y.channels, sum));
+        let mel = io.blocking(|| log_mel(samples)).await?;
+        let mut outputs = vec![self.stem.run(io, &mel).await?];
+        for block in &self.blocks {
+            let output = block.run(io, &outputs[outputs.len() - 1]).await?;
+            outputs.push(output);
         }
-        let x = self
-            .merge
-            .run(io, &io.blocking(|| side_by_side(&outputs[1..])).await?, &[])
-            .await?;
-        let plain = Rows::floats(2 * x.channels, io.blocking(|| statistics(&x, None)).await?);
-        let scores = self.attend.run(io, &x, &[plain]).await?;
-        let attended = Rows::floats(
-            2 * x.channels,
-            io.blocking(|| statistics(&x, Some(&scores))).await?,
-        );
-        self.project.run(io, &attended, &[]).await
+        let joined = io.blocking(|| concat_channels(&outputs[1..])).await?;
+        let x = self.merge.run(io, &joined).await?;
+
+        let unweighted = io.blocking(|| statistics(&x, None)).await?;
+        let inputs = |x| AttentionInputs {
+            x,
+            statistics: unweighted.clone(),
+        };
+        let scores = self.attention.run_with(io, &x, inputs).await?;
+        let weighted = io.blocking(|| statistics(&x, Some(&scores))).await?;
+        self.projection.run(io, &weighted).await
     }
 }
 
-fn res2net(
-    g: &mut Graph,
-    scope: &Scope,
-    Layer(width, taps, dilation): Layer,
-    pieces: usize,
-    x: Value,
-) -> Value {
-    let (x, each) = (
-        Layer::pointwise(width).tdnn(g, &scope.at("tdnn1"), x),
-        width / pieces,
-    );
-    let mut results = vec![g.slice(x, 0..each)];
-    for index in 1..pieces {
-        let mut piece = g.slice(x, index * each..(index + 1) * each);
-        if index > 1 {
-            piece = g.add(piece, results[index - 1]);
+fn log_mel(samples: &[f32]) -> Result<Rows> {
+    MEL.apply(
+        samples,
+        |power| (power + 1e-9).sqrt(),
+        |sum| sum.max(1e-5).ln(),
+    )
+}
+
+/// `x + y * gate`, where `gate` has one factor for each channel.
+fn add_gated(x: &Rows, y: &Rows, gate: &[f32]) -> Result<Rows> {
+    let terms = x.as_floats()?.iter().zip(y.as_floats()?);
+    let sum = terms
+        .zip(gate.iter().cycle())
+        .map(|((x, y), gate)| x + y * gate)
+        .collect();
+    Ok(Rows::floats(y.channels, sum))
+}
+
+/// Puts parts of the same shape side by side.
+fn concat_channels(parts: &[Rows]) -> Result<Rows> {
+    let width = parts[0].channels;
+    let mut joined = Vec::with_capacity(parts[0].len() * parts.len() * width);
+    for row in 0..parts[0].len() {
+        for part in parts {
+            joined.extend_from_slice(&part.as_floats()?[row * width..][..width]);
         }
-        results.push(Layer(each, taps, dilation).tdnn(
-            g,
-            &scope.at("res2net_block.blocks").at(index - 1),
-            piece,
-        ));
     }
-    let joined = g.concat(&results);
-    Layer::pointwise(width).tdnn(g, &scope.at("tdnn2"), joined)
+    Ok(Rows::floats(parts.len() * width, joined))
 }
 
-/// The parts are equally wide.
-fn side_by_side(parts: &[Rows]) -> Result<Rows> {
-    let (width, values) = (
-        parts[0].channels,
-        parts
-            .iter()
-            .map(Rows::as_floats)
-            .collect::<Result<Vec<_>>>()?,
-    );
-    let rows = (0..parts[0].len())
-        .flat_map(|row| values.iter().map(move |part| &part[row * width..][..width]));
-    Ok(Rows::floats(
-        parts.len() * width,
-        rows.collect::<Vec<_>>().concat(),
-    ))
+/// One channel's weighted sums over time. In f64, the variance keeps enough digits.
+#[derive(Clone, Default)]
+struct Moments {
+    weights: f64,
+    values: f64,
+    squares: f64,
 }
 
-/// Each channel's mean over time, then each one's deviation. With scores, time is weighted by their softmax.
-fn statistics(x: &Rows, scores: Option<&Rows>) -> Result<Vec<f32>> {
-    let (width, scores) = (x.channels, scores.map(Rows::as_floats).transpose()?);
-    let mut tops = vec![f32::MIN; width];
+impl Moments {
+    fn add(&mut self, value: f64, weight: f64) {
+        self.weights += weight;
+        self.values += weight * value;
+        self.squares += weight * value.powi(2);
+    }
+
+    fn mean(&self) -> f64 {
+        self.values / self.weights
+    }
+
+    fn deviation(&self) -> f64 {
+        let variance = self.squares / self.weights - self.mean().powi(2);
+        variance.max(MIN_VARIANCE).sqrt()
+    }
+}
+
+/// One row: each channel's mean over time, then each channel's standard deviation. With `scores`,
+/// time is weighted by their softmax.
+fn statistics(x: &Rows, scores: Option<&Rows>) -> Result<Rows> {
+    let width = x.channels;
+    let scores = scores.map(Rows::as_floats).transpose()?;
+    let mut max_scores = vec![f32::MIN; width];
     for row in scores.unwrap_or_default().chunks(width) {
-        tops.iter_mut()
-            .zip(row)
-            .for_each(|(top, &score)| *top = top.max(score));
-    }
-    // The weights, and the weighted values and squares. In f64 their difference keeps enough digits.
-    let mut sums = vec![[0.0; 3]; width];
-    for (row, values) in x.as_floats()?.chunks(width).enumerate() {
-        for (channel, (&value, [total, sum, squares])) in values.iter().zip(&mut sums).enumerate() {
-            let weight = f64::from(scores.map_or(1.0, |scores| {
-                (scores[row * width + channel] - tops[channel]).exp()
-            }));
-            *total += weight;
-            *sum += weight * f64::from(value);
-            *squares += weight * f64::from(value).powi(2);
+        for (max, &score) in max_scores.iter_mut().zip(row) {
+            *max = max.max(score);
         }
     }
-    let deviation = |[total, sum, squares]: &[f64; 3]| {
-        (squares / total - (sum / total).powi(2)).max(1e-12).sqrt()
-    };
-    Ok(sums
-        .iter()
-        .map(|[total, sum, _]| sum / total)
-        .chain(sums.iter().map(deviation))
-        .map(|value| value as f32)
-        .collect())
+    let mut moments = vec![Moments::default(); width];
+    for (row, values) in x.as_floats()?.chunks(width).enumerate() {
+        for (channel, &value) in values.iter().enumerate() {
+            let weight = match scores {
+                Some(scores) => (scores[row * width + channel] - max_scores[channel]).exp(),
+                None => 1.0,
+            };
+            moments[channel].add(f64::from(value), f64::from(weight));
+        }
+    }
+    let means = moments.iter().map(|channel| channel.mean() as f32);
+    let deviations = moments.iter().map(|channel| channel.deviation() as f32);
+    Ok(Rows::floats(2 * width, means.chain(deviations).collect()))
 }
