@@ -1,3 +1,4 @@
-//! Only the export is here, so that the engine can also link `model/` in without a clash of symbols.
+//! Only the export is here, so that the engine can also link `model/` in without a clash of
+//! symbols.
 
 plugin_api::export_plugin!(qwen2_5_omni_model::Qwen25Omni);

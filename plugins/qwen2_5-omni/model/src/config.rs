@@ -7,6 +7,8 @@ fn yes() -> bool {
     true
 }
 
+/// The part of `config.json` that every deployment reads. Here and below, fields have the
+/// publisher's names.
 #[derive(Deserialize)]
 pub struct Config {
     #[serde(default = "yes")]
@@ -14,6 +16,7 @@ pub struct Config {
     pub thinker_config: ThinkerConfig,
 }
 
+/// The language model, its two encoders, and the tokens that mark media.
 #[derive(Clone, Deserialize)]
 pub struct ThinkerConfig {
     pub text_config: DecoderConfig,
@@ -28,6 +31,7 @@ pub struct ThinkerConfig {
     pub seconds_per_chunk: usize,
 }
 
+/// A Qwen2 transformer: the thinker's or the talker's.
 #[derive(Clone, Deserialize)]
 pub struct DecoderConfig {
     pub vocab_size: usize,
@@ -41,7 +45,7 @@ pub struct DecoderConfig {
     head_dim: Option<usize>,
     rope_theta: Option<f64>,
     rope_scaling: Option<Rope>,
-    /// Where transformers 5 saves both.
+    /// Where transformers 5 saves both `rope_theta` and `rope_scaling`.
     rope_parameters: Option<Rope>,
 }
 
@@ -51,6 +55,7 @@ struct Rope {
     mrope_section: Option<Vec<usize>>,
 }
 
+/// The sizes of the audio encoder.
 #[derive(Clone, Deserialize)]
 pub struct AudioConfig {
     pub num_mel_bins: usize,
@@ -61,6 +66,7 @@ pub struct AudioConfig {
     pub n_window: usize,
 }
 
+/// The sizes of the vision encoder.
 #[derive(Clone, Deserialize)]
 pub struct VisionConfig {
     pub depth: usize,
@@ -74,6 +80,7 @@ pub struct VisionConfig {
     pub fullatt_block_indexes: Vec<usize>,
 }
 
+/// How sounds become mel frames, and how pixels are normalised.
 #[derive(Clone, Copy, Deserialize)]
 pub struct Preprocessor {
     pub sampling_rate: u32,
@@ -86,11 +93,12 @@ pub struct Preprocessor {
 
 /// The parts that a deployment for text alone does not read.
 #[derive(Deserialize)]
-pub struct Speech {
+pub struct SpeechConfig {
     pub talker_config: TalkerConfig,
     pub token2wav_config: Token2WavConfig,
 }
 
+/// The talker's transformer and its special tokens.
 #[derive(Clone, Deserialize)]
 pub struct TalkerConfig {
     #[serde(flatten)]
@@ -104,13 +112,15 @@ pub struct TalkerConfig {
     pub tts_codec_mask_token_id: i32,
 }
 
+/// The flow's estimator and the vocoder.
 #[derive(Deserialize)]
 pub struct Token2WavConfig {
     pub dit_config: DitConfig,
     pub bigvgan_config: VocoderConfig,
 }
 
-/// The published file states the first three, and one that was saved again also their other names, which win.
+/// The flow's estimator and its speaker encoder. The published file states `dim`, `depth` and
+/// `heads`. A file that was saved again also has transformers' names for them, which win.
 #[derive(Deserialize)]
 #[serde(default)]
 pub struct DitConfig {
@@ -173,6 +183,7 @@ impl Default for DitConfig {
     }
 }
 
+/// The sizes of BigVGAN.
 #[derive(Deserialize)]
 pub struct VocoderConfig {
     pub upsample_initial_channel: usize,
@@ -184,99 +195,95 @@ pub struct VocoderConfig {
 
 const MAX_LAYERS: usize = 1024;
 
-fn in_file<T>(config: T, check: impl FnOnce(&T) -> Result<()>) -> Result<T> {
-    check(&config).map_err(|error| error.within("config.json"))?;
-    Ok(config)
-}
-
 impl Config {
+    /// Reads and checks the thinker's part of `config.json`.
     pub fn read(host: &Host) -> Result<Self> {
-        in_file(
-            host.json("config.json")?,
-            |Self {
-                 thinker_config: thinker,
-                 ..
-             }| {
-                let (audio, vision) = (&thinker.audio_config, &thinker.vision_config);
-                thinker.text_config.check()?;
-                require!(
-                    thinker.position_id_per_seconds > 0 && thinker.seconds_per_chunk > 0,
-                    "a chunk of video has no length"
-                );
-                require!(
-                    audio.n_window > 0 && audio.encoder_attention_heads > 0 && audio.d_model >= 4,
-                    "audio_config has a size of 0"
-                );
-                let token_side = vision.patch_size * vision.spatial_merge_size;
-                let has_sizes =
-                    token_side > 0 && vision.num_heads > 0 && vision.temporal_patch_size > 0;
-                require!(
-                    has_sizes && vision.window_size >= token_side,
-                    "vision_config has a size of 0"
-                );
-                require!(
-                    audio.encoder_layers.max(vision.depth) <= MAX_LAYERS,
-                    "an encoder has more than {MAX_LAYERS} layers"
-                );
-                Ok(())
-            },
-        )
+        let config: Self = host.json("config.json")?;
+        config
+            .check()
+            .map_err(|error| error.within("config.json"))?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        let thinker = &self.thinker_config;
+        let audio = &thinker.audio_config;
+        let vision = &thinker.vision_config;
+        thinker.text_config.check()?;
+        require!(
+            thinker.position_id_per_seconds > 0 && thinker.seconds_per_chunk > 0,
+            "a chunk of video has no length"
+        );
+        require!(
+            audio.n_window > 0 && audio.encoder_attention_heads > 0 && audio.d_model >= 4,
+            "audio_config has a size of 0"
+        );
+        let token_side = vision.patch_size * vision.spatial_merge_size;
+        let has_sizes = token_side > 0 && vision.num_heads > 0 && vision.temporal_patch_size > 0;
+        require!(
+            has_sizes && vision.window_size >= token_side,
+            "vision_config has a size of 0"
+        );
+        require!(
+            audio.encoder_layers.max(vision.depth) <= MAX_LAYERS,
+            "an encoder has more than {MAX_LAYERS} layers"
+        );
+        Ok(())
     }
 }
 
 impl Preprocessor {
+    /// Reads and checks the settings, from whichever of the two files the checkpoint has.
     pub fn read(host: &Host) -> Result<Self> {
-        // transformers 5 saves each processor's settings as a section of one file, and version 4 merges them in another.
+        // transformers 5 saves each processor's settings as a section of one file, and version 4
+        // merges them in another.
         let saved: Option<Json> = host.optional_json("processor_config.json")?;
-        let sections = saved.as_ref().and_then(|saved| {
-            saved["feature_extractor"]
-                .as_object()
-                .zip(saved["image_processor"].as_object())
-        });
-        let (name, file): (_, Self) = match sections {
-            Some((audio, images)) => {
-                let merged =
-                    Json::Object(images.clone().into_iter().chain(audio.clone()).collect());
-                let file = serde_json::from_value(merged);
-                (
-                    "processor_config.json",
-                    file.map_err(|error| Error::failed(error).within("processor_config.json"))?,
-                )
-            }
-            None => (
-                "preprocessor_config.json",
-                host.json("preprocessor_config.json")?,
-            ),
-        };
-        let has_sizes = file.sampling_rate > 0
-            && file.hop_length > 0
-            && file.n_fft > 0
-            && file.n_samples > file.n_fft;
+        if let Some(saved) = saved
+            && let Some(audio) = saved["feature_extractor"].as_object()
+            && let Some(images) = saved["image_processor"].as_object()
+        {
+            let name = "processor_config.json";
+            let mut merged = images.clone();
+            merged.extend(audio.clone());
+            let file: Self = serde_json::from_value(Json::Object(merged))
+                .map_err(|error| Error::failed(error).within(name))?;
+            return file.checked(name);
+        }
+        let name = "preprocessor_config.json";
+        host.json::<Self>(name)?.checked(name)
+    }
+
+    fn checked(self, name: &str) -> Result<Self> {
+        let has_sizes = self.sampling_rate > 0
+            && self.hop_length > 0
+            && self.n_fft > 0
+            && self.n_samples > self.n_fft;
         require!(
             has_sizes,
             "{name}: a size of the audio's features is too small"
         );
-        Ok(file)
+        Ok(self)
     }
 }
 
-impl Speech {
+impl SpeechConfig {
+    /// Reads and checks the talker's and token2wav's parts of `config.json`.
     pub fn read(host: &Host, thinker_width: usize) -> Result<Self> {
-        in_file(
-            host.json("config.json")?,
-            |Self {
-                 talker_config: talker,
-                 token2wav_config,
-             }| {
-                talker.decoder.check()?;
-                require!(
-                    talker.embedding_size == thinker_width,
-                    "the talker's embedding_size is not the thinker's width"
-                );
-                token2wav_config.dit_config.check()?;
-                token2wav_config.bigvgan_config.check()
-            },
-        )
+        let config: Self = host.json("config.json")?;
+        config
+            .check(thinker_width)
+            .map_err(|error| error.within("config.json"))?;
+        Ok(config)
+    }
+
+    fn check(&self, thinker_width: usize) -> Result<()> {
+        self.talker_config.decoder.check()?;
+        require!(
+            self.talker_config.embedding_size == thinker_width,
+            "the talker's embedding_size is not the thinker's width"
+        );
+        self.token2wav_config.dit_config.check()?;
+        self.token2wav_config.bigvgan_config.check()
     }
 }
 
@@ -288,11 +295,13 @@ impl DecoderConfig {
             .find_map(part)
     }
 
+    /// The channels of one attention head.
     pub fn head_size(&self) -> usize {
         self.head_dim
             .unwrap_or(self.hidden_size / self.num_attention_heads.max(1))
     }
 
+    /// The base of the rotary embedding, wherever the file states it.
     pub fn rope_base(&self) -> f64 {
         self.rope(|rope| rope.rope_theta)
             .or(self.rope_theta)
@@ -321,14 +330,17 @@ impl DecoderConfig {
 }
 
 impl DitConfig {
+    /// The channels of the transformer's states.
     pub fn width(&self) -> usize {
         self.hidden_size.unwrap_or(self.dim)
     }
 
+    /// The number of transformer blocks.
     pub fn layers(&self) -> usize {
         self.num_hidden_layers.unwrap_or(self.depth)
     }
 
+    /// The number of attention heads.
     pub fn head_count(&self) -> usize {
         self.num_attention_heads.unwrap_or(self.heads)
     }
@@ -359,6 +371,13 @@ impl DitConfig {
 }
 
 impl VocoderConfig {
+    /// The kernel size and the dilations of each residual block that follows an upsampling.
+    pub fn residual_blocks(&self) -> impl Iterator<Item = (&usize, &Vec<usize>)> {
+        self.resblock_kernel_sizes
+            .iter()
+            .zip(&self.resblock_dilation_sizes)
+    }
+
     fn check(&self) -> Result<()> {
         let mut stages = self.upsample_rates.iter().zip(&self.upsample_kernel_sizes);
         let is_centred =

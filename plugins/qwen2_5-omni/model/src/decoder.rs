@@ -1,15 +1,18 @@
-//! What the thinker and the talker share: a Qwen2 stack with three positions for each row, and its prefix cache.
+//! What the thinker and the talker share: a Qwen2 stack with three positions for each row, and its
+//! prefix cache.
 
 use plugin_api::blueprint::Traits;
 use plugin_api::layers::{Transformer, rms_norm};
 use plugin_api::op::{AttentionMask, Extent, Op};
 use plugin_api::{
-    Blueprint, CacheId, Graph, Io, Kind, Lane, Rows, Sampling, Scope, Value, WeightFormat,
+    Blueprint, CacheId, Graph, Io, Kind, Lane, Rows, Sampling, Scope, Value, WeightFormat, WeightId,
 };
 use sha2::{Digest, Sha256};
 
+use crate::MODEL_FILE;
 use crate::config::DecoderConfig;
 
+/// How the host may run a step of the thinker or of the talker.
 pub const TRAITS: Traits = Traits {
     lowest_format: WeightFormat::Q8,
     sliceable: true,
@@ -20,9 +23,10 @@ pub const ROWS_WORTH_KEEPING: usize = 32;
 /// The rows of the cache that a request reserves at a time.
 const RESERVED_ROWS: usize = 256;
 
-/// Time, height and width.
+/// A token's place in the multimodal rotary embedding: time, height and width.
 pub type Position = [i32; 3];
 
+/// A Qwen2 transformer and its KV cache.
 pub struct Decoder {
     pub config: DecoderConfig,
     stack: Transformer,
@@ -30,6 +34,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// Declares the KV cache. The weights are declared by [`Self::apply`].
     pub fn declare(config: &DecoderConfig, blueprint: &mut Blueprint) -> Self {
         let stack = Transformer {
             layers: config.num_hidden_layers,
@@ -53,19 +58,16 @@ impl Decoder {
         }
     }
 
-    /// Gives the normed states.
+    /// Runs every layer on `x`, and gives the states after the final norm.
     pub fn apply(&self, g: &mut Graph, scope: &Scope, x: Value, positions: Value) -> Value {
         let pairs = self.stack.head_size / 2;
         let frequency =
             |pair: usize| self.stack.rope_base.powf(-(pair as f64) / pairs as f64) as f32;
         let frequencies = g.model.literal((0..pairs).map(frequency).collect());
-        let columns = self
-            .config
-            .sections()
-            .into_iter()
-            .enumerate()
-            .flat_map(|(axis, count)| vec![axis; count])
-            .collect();
+        let mut columns = Vec::new();
+        for (axis, count) in self.config.sections().into_iter().enumerate() {
+            columns.extend(std::iter::repeat_n(axis, count));
+        }
         let angles = g.op(
             Op::Angles {
                 frequencies,
@@ -83,7 +85,7 @@ impl Decoder {
         )
     }
 
-    /// Makes room for a request to hold so many rows.
+    /// Makes room in the KV cache for `rows`, unless the request has `reserved` that many already.
     pub async fn reserve(&self, io: &Io, reserved: &mut usize, rows: usize) {
         if rows > *reserved {
             *reserved = rows + RESERVED_ROWS;
@@ -92,30 +94,45 @@ impl Decoder {
     }
 }
 
-/// Declares the inputs that [`Pick::inputs`] gives.
-pub fn sample(g: &mut Graph, logits: Value) -> Value {
-    let [sampling, draw] =
-        [Sampling::CHANNELS, 1].map(|channels| g.input(Kind::Floats, channels, Extent::One));
-    let [penalised, forbidden] = [1, 2].map(|channels| g.input(Kind::Ids, channels, Extent::List));
-    g.op(Op::Sample, &[logits, sampling, draw, penalised, forbidden])
+/// The thinker's token embeddings, of which the talker uses a few rows too.
+pub fn embeddings(blueprint: &mut Blueprint, vocabulary: usize, width: usize) -> WeightId {
+    blueprint.stored(
+        &Scope::file(MODEL_FILE),
+        "thinker.model.embed_tokens.weight",
+        &[vocabulary, width],
+    )
 }
 
-pub struct Pick {
-    pub sampling: Sampling,
-    pub draw: f32,
-    pub penalised: Vec<i32>,
-    pub forbidden: Vec<[i32; 2]>,
-}
-
-impl Pick {
-    pub fn inputs(self) -> [Rows; 4] {
-        [
-            self.sampling.to_row(),
-            Rows::floats(1, vec![self.draw]),
-            Rows::ids(1, self.penalised),
-            Rows::ids(2, self.forbidden.concat()),
-        ]
+plugin_api::operands! {
+    /// What the choice of a token depends on, beside the logits.
+    pub struct SamplerInputs, SamplerInputValues {
+        /// The request's temperature, top-k, top-p and repetition penalty.
+        pub sampling: Sampling,
+        /// A uniform random number.
+        pub draw: f32,
+        /// The ids to which the repetition penalty applies.
+        pub penalised: Vec<i32>,
+        /// The start and the end of each range of ids that cannot be chosen.
+        pub forbidden: Vec<i32>,
     }
+}
+
+/// Samples a token from `logits`. Gives the inputs that this declares, and the token.
+pub fn sample(g: &mut Graph, logits: Value) -> (SamplerInputValues, Value) {
+    let sampling = g.input(Kind::Floats, Sampling::CHANNELS, Extent::One);
+    let draw = g.input(Kind::Floats, 1, Extent::One);
+    let penalised = g.input(Kind::Ids, 1, Extent::List);
+    let forbidden = g.input(Kind::Ids, 2, Extent::List);
+    let token = g.op(Op::Sample, &[logits, sampling, draw, penalised, forbidden]);
+    (
+        SamplerInputValues {
+            sampling,
+            draw,
+            penalised,
+            forbidden,
+        },
+        token,
+    )
 }
 
 /// A digest of the rows so far, which names the state after them.
@@ -123,24 +140,31 @@ impl Pick {
 pub struct Fingerprint(Sha256);
 
 impl Fingerprint {
+    /// Appends to what the digest covers.
     pub fn add(&mut self, bytes: impl AsRef<[u8]>) {
         self.0.update(bytes);
     }
 
+    /// The cache key for all that has been added.
     pub fn key(&self) -> String {
         format!("{:?}", &self.0.clone().finalize()[..])
     }
 }
 
-/// Starts the lane from the longest prefix that is cached. `prefixes` are their lengths and keys, ascending.
-pub async fn recall_longest(
-    io: &Io,
-    lane: &Lane,
-    prefixes: &[(usize, String)],
-) -> (usize, Vec<Rows>) {
-    for (length, key) in prefixes.iter().rev() {
-        if let Some(rows) = io.recall(key, [lane]).await {
-            return (*length, rows);
+/// The first rows of a sequence, whose state may be in the stage's cache.
+pub struct Prefix {
+    /// How many rows the prefix has.
+    pub length: usize,
+    /// The [`Fingerprint::key`] of those rows.
+    pub key: String,
+}
+
+/// Starts the lane from the longest of `prefixes`, which ascend, that is cached. Gives its length,
+/// and the rows that were kept with it.
+pub async fn recall_longest(io: &Io, lane: &Lane, prefixes: &[Prefix]) -> (usize, Vec<Rows>) {
+    for prefix in prefixes.iter().rev() {
+        if let Some(rows) = io.recall(&prefix.key, [lane]).await {
+            return (prefix.length, rows);
         }
     }
     (0, Vec::new())

@@ -6,9 +6,12 @@
 //!                   states     50 codes/s
 //! ```
 
+#![warn(missing_docs)]
+
 mod config;
 mod decoder;
 mod settings;
+mod states;
 mod talker;
 mod thinker;
 mod token2wav;
@@ -17,10 +20,11 @@ mod voices;
 use std::sync::Arc;
 
 use config::Config;
+use plugin_api::chat::Message;
 use plugin_api::describe::Signature;
 use plugin_api::{
-    Blueprint, Description, Fields, Host, Io, Model, Offer, PortKind, Request, Result, StageId,
-    Task,
+    Blueprint, Description, Fields, Finish, Host, Io, Model, Offer, Port, Request, Result, Rows,
+    StageId, Task,
 };
 use settings::Settings;
 use talker::Talker;
@@ -34,10 +38,11 @@ const STAGES: [&str; 3] = ["thinker", "talker", "token2wav"];
 const MODEL_FILE: &str = "model";
 const VOICES_FILE: &str = "voices";
 
+/// A loaded checkpoint: the thinker, and the stages that speak its reply.
 pub struct Qwen25Omni {
     options: Fields,
     thinker: Thinker,
-    /// Unless the deployment is for text alone.
+    /// `None` in a deployment for text alone.
     speech: Option<Speech>,
 }
 
@@ -73,46 +78,20 @@ impl Model for Qwen25Omni {
         let config = Config::read(host)?;
         let speaks = options.flag("speech").unwrap_or(config.enable_audio_output);
         let width = config.thinker_config.text_config.hidden_size;
-        let states = speaks.then(|| {
-            blueprint.port(
-                "states",
-                PortKind::Rows {
-                    channels: talker::state_channels(width),
-                },
-            )
-        });
+        let states = speaks.then(|| states::port(blueprint, width));
         let thinker = Thinker::load(host, &config, options, blueprint, states)?;
         blueprint.offer = Offer {
             chat: Some(thinker.offer()),
             ..Offer::default()
         };
-        let speech = |states| {
-            let config = config::Speech::read(host, width)?;
-            let voices = Voices::read(host, options, thinker.vocabulary())?;
-            let codes = blueprint.port("codes", PortKind::Ids { channels: 1 });
-            let talker = Talker::load(
-                &config,
-                thinker.vocabulary(),
-                &voices,
-                blueprint,
-                [states, codes],
-            );
-            let token2wav =
-                Token2Wav::load(&config.token2wav_config, options, &voices, blueprint, codes);
-            blueprint.offer.sample_rate = token2wav::SAMPLE_RATE;
-            blueprint.offer.voices = voices.names();
-            blueprint.offer.speakers = voices.speakers();
-            blueprint.offer.voice_aliases = voices.aliases();
-            Ok(Speech {
-                voices,
-                talker,
-                token2wav,
-            })
+        let speech = match states {
+            Some(states) => Some(Speech::load(host, options, &thinker, blueprint, states)?),
+            None => None,
         };
         Ok(Self {
             options: options.clone(),
-            speech: states.map(speech).transpose()?,
             thinker,
+            speech,
         })
     }
 
@@ -120,21 +99,58 @@ impl Model for Qwen25Omni {
         let messages = std::mem::take(&mut request.messages);
         let settings = Settings::new(&self.options, request, self.thinker.vocabulary())?;
         Ok(Box::pin(async move {
-            match (STAGES[stage.0], &self.speech) {
-                ("thinker", _) | (_, None) => self.thinker.run(&io, &settings, messages).await,
-                ("talker", Some(speech)) => {
-                    speech
-                        .talker
-                        .run(&io, &settings, speech.voices.index(&settings))
-                        .await
-                }
-                (_, Some(speech)) => {
-                    speech
-                        .token2wav
-                        .run(&io, &settings, speech.voices.index(&settings))
-                        .await
-                }
-            }
+            self.run(stage, &io, &settings, messages).await
         }))
+    }
+}
+
+impl Qwen25Omni {
+    /// Runs one stage of one request.
+    async fn run(
+        &self,
+        stage: StageId,
+        io: &Io,
+        settings: &Settings,
+        messages: Vec<Message>,
+    ) -> Result<Finish> {
+        match (STAGES[stage.0], &self.speech) {
+            ("thinker", _) | (_, None) => self.thinker.run(io, settings, messages).await,
+            ("talker", Some(speech)) => {
+                let voice = speech.voices.index(settings);
+                speech.talker.run(io, settings, voice).await
+            }
+            (_, Some(speech)) => {
+                let voice = speech.voices.index(settings);
+                speech.token2wav.run(io, settings, voice).await
+            }
+        }
+    }
+}
+
+impl Speech {
+    /// Declares the two stages that speak the thinker's `states`, and offers their voices.
+    fn load(
+        host: &Host,
+        options: &Fields,
+        thinker: &Thinker,
+        blueprint: &mut Blueprint,
+        states: Port<Rows>,
+    ) -> Result<Self> {
+        let config = config::SpeechConfig::read(host, thinker.width())?;
+        let vocabulary = thinker.vocabulary();
+        let voices = Voices::read(host, options, vocabulary)?;
+        let codes = Port::ids(blueprint, "codes", 1);
+        let talker = Talker::load(&config, vocabulary, &voices, blueprint, states, codes);
+        let token2wav =
+            Token2Wav::load(&config.token2wav_config, options, &voices, blueprint, codes);
+        blueprint.offer.sample_rate = token2wav::SAMPLE_RATE;
+        blueprint.offer.voices = voices.names();
+        blueprint.offer.speakers = voices.speakers();
+        blueprint.offer.voice_aliases = voices.aliases();
+        Ok(Self {
+            voices,
+            talker,
+            token2wav,
+        })
     }
 }

@@ -7,6 +7,20 @@ use serde_json::Value as Json;
 const SOLVERS: [&str; 2] = ["rk4", "euler"];
 const MAX_STOPS: usize = 16;
 const MAX_STOP_BYTES: usize = 256;
+const DEFAULT_MAX_TOKENS: usize = 1024;
+/// The thinker is greedy by default.
+const THINKER_SAMPLING: Sampling = Sampling {
+    temperature: 0.0,
+    top_k: 0,
+    top_p: 1.0,
+    repetition_penalty: 1.0,
+};
+const TALKER_SAMPLING: Sampling = Sampling {
+    temperature: 0.9,
+    top_k: 40,
+    top_p: 0.8,
+    repetition_penalty: 1.05,
+};
 
 /// A deployment may give each of these a default, and a request may override it.
 fn shared_fields() -> Vec<Field> {
@@ -23,12 +37,14 @@ fn shared_fields() -> Vec<Field> {
     fields
 }
 
+/// The fields that a request may set, beside those that every model takes.
 pub fn request_fields() -> Vec<Field> {
     let mut fields = shared_fields();
     fields.extend(["stop", "logit_bias"].map(|name| Field::new(name, FieldType::Anything)));
     fields
 }
 
+/// The options that a deployment may set.
 pub fn options() -> Vec<Field> {
     let range = |name, min, max| Field::new(name, FieldType::Integer { min, max });
     let mut fields = shared_fields();
@@ -46,6 +62,7 @@ pub fn options() -> Vec<Field> {
     fields
 }
 
+/// Checks what the options' types cannot: the solver's name.
 pub fn check_options(options: &Fields) -> Result<()> {
     match options.text("solver") {
         Some(name) if !SOLVERS.contains(&name) => Err(Error::not_one_of("solver", name, SOLVERS)),
@@ -53,38 +70,53 @@ pub fn check_options(options: &Fields) -> Result<()> {
     }
 }
 
+/// One request's fields, checked and with the defaults filled in.
 pub struct Settings {
-    /// `None` is the default.
+    /// The voice's name. `None` is the default voice.
     pub voice: Option<String>,
+    /// Whether the reply has audio as well as text.
     pub speaks: bool,
+    /// Whether audio is made in chunks as the codes come, and not all at the end.
     pub is_streamed: bool,
     pub seed: i64,
     pub ignore_eos: bool,
+    /// The limit on the reply's text tokens.
     pub max_tokens: usize,
-    /// `None` leaves a bound that grows with the text.
+    /// The limit on the talker's codes. `None` leaves a bound that grows with the text.
     pub max_audio_tokens: Option<usize>,
     pub thinker: Sampling,
     pub talker: Sampling,
     pub presence_penalty: f32,
     pub frequency_penalty: f32,
+    /// Token ids, each with what to add to its logit.
     pub logit_bias: Vec<(usize, f32)>,
+    /// The strings at which the reply ends.
     pub stops: Vec<String>,
 }
 
 impl Settings {
+    /// Reads a request over the deployment's `options`. `vocabulary` is the thinker's.
     pub fn new(options: &Fields, request: Request, vocabulary: usize) -> Result<Self> {
         let fields = request.fields.or(options);
-        let sampling = |prefix: &str, usual: Sampling| {
+        let sampling = |prefix: &str, default: Sampling| {
             let number = |name: &str| fields.number(&format!("{prefix}{name}"));
             Sampling {
-                temperature: number("temperature").unwrap_or(usual.temperature),
+                temperature: number("temperature").unwrap_or(default.temperature),
                 top_k: fields
                     .count(&format!("{prefix}top_k"))
-                    .unwrap_or(usual.top_k),
-                top_p: number("top_p").unwrap_or(usual.top_p),
+                    .unwrap_or(default.top_k),
+                top_p: number("top_p").unwrap_or(default.top_p),
                 repetition_penalty: number("repetition_penalty")
-                    .unwrap_or(usual.repetition_penalty),
+                    .unwrap_or(default.repetition_penalty),
             }
+        };
+        let logit_bias = match fields.0.get("logit_bias") {
+            Some(given) => parse_logit_bias(given, vocabulary)?,
+            None => Vec::new(),
+        };
+        let stops = match fields.0.get("stop") {
+            Some(given) => parse_stops(given)?,
+            None => Vec::new(),
         };
         Ok(Self {
             voice: request.voice,
@@ -95,76 +127,58 @@ impl Settings {
             max_tokens: request
                 .max_new_tokens
                 .or(options.count("max_tokens"))
-                .unwrap_or(1024),
+                .unwrap_or(DEFAULT_MAX_TOKENS),
             max_audio_tokens: fields.count("max_audio_tokens"),
-            thinker: sampling(
-                "",
-                Sampling {
-                    temperature: 0.0,
-                    top_k: 0,
-                    top_p: 1.0,
-                    repetition_penalty: 1.0,
-                },
-            ),
-            talker: sampling(
-                "talker_",
-                Sampling {
-                    temperature: 0.9,
-                    top_k: 40,
-                    top_p: 0.8,
-                    repetition_penalty: 1.05,
-                },
-            ),
+            thinker: sampling("", THINKER_SAMPLING),
+            talker: sampling("talker_", TALKER_SAMPLING),
             presence_penalty: fields.number("presence_penalty").unwrap_or(0.0),
             frequency_penalty: fields.number("frequency_penalty").unwrap_or(0.0),
-            logit_bias: fields
-                .0
-                .get("logit_bias")
-                .map_or(Ok(Vec::new()), |given| logit_bias(given, vocabulary))?,
-            stops: fields.0.get("stop").map_or(Ok(Vec::new()), stops)?,
+            logit_bias,
+            stops,
         })
     }
 }
 
-fn stops(given: &Json) -> Result<Vec<String>> {
-    let items = given
-        .as_array()
-        .map_or(std::slice::from_ref(given), Vec::as_slice);
-    let stops = items
-        .iter()
-        .map(|item| item.as_str().filter(|text| text.len() <= MAX_STOP_BYTES))
-        .collect::<Option<Vec<_>>>();
-    let problem = || {
-        Error::invalid(
-            "stop",
-            format!("must be at most {MAX_STOPS} strings, each of at most {MAX_STOP_BYTES} bytes"),
-        )
+/// Reads `stop`: one string, or a list. Empty strings are dropped.
+fn parse_stops(given: &Json) -> Result<Vec<String>> {
+    let invalid = || {
+        let problem =
+            format!("must be at most {MAX_STOPS} strings, each of at most {MAX_STOP_BYTES} bytes");
+        Error::invalid("stop", problem)
     };
-    let stops = stops
-        .filter(|stops| stops.len() <= MAX_STOPS)
-        .ok_or_else(problem)?;
-    Ok(stops
-        .into_iter()
-        .filter(|text| !text.is_empty())
-        .map(String::from)
-        .collect())
+    let items = match given {
+        Json::Array(items) => items.as_slice(),
+        single => std::slice::from_ref(single),
+    };
+    if items.len() > MAX_STOPS {
+        return Err(invalid());
+    }
+    let mut stops = Vec::new();
+    for item in items {
+        let text = item.as_str().ok_or_else(invalid)?;
+        if text.len() > MAX_STOP_BYTES {
+            return Err(invalid());
+        }
+        if !text.is_empty() {
+            stops.push(text.into());
+        }
+    }
+    Ok(stops)
 }
 
-fn logit_bias(given: &Json, vocabulary: usize) -> Result<Vec<(usize, f32)>> {
-    let pair = |(id, bias): (&String, &Json)| {
-        id.parse().ok().filter(|&id| id < vocabulary).zip(
-            bias.as_f64()
-                .filter(|bias| bias.abs() <= 100.0)
-                .map(|bias| bias as f32),
-        )
+fn parse_logit_bias(given: &Json, vocabulary: usize) -> Result<Vec<(usize, f32)>> {
+    let invalid = || {
+        let problem = format!("must map token ids below {vocabulary} to numbers from -100 to 100");
+        Error::invalid("logit_bias", problem)
     };
-    let pairs = given
-        .as_object()
-        .and_then(|biases| biases.iter().map(pair).collect());
-    pairs.ok_or_else(|| {
-        Error::invalid(
-            "logit_bias",
-            format!("must map token ids below {vocabulary} to numbers from -100 to 100"),
-        )
-    })
+    let mut biases = Vec::new();
+    for (id, bias) in given.as_object().ok_or_else(invalid)? {
+        let id: usize = id.parse().map_err(|_| invalid())?;
+        let bias = bias.as_f64().ok_or_else(invalid)?;
+        if id >= vocabulary || bias.abs() > 100.0 {
+            return Err(invalid());
+        }
+        biases.push((id, bias as f32));
+    }
+    Ok(biases)
 }

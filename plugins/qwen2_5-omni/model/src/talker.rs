@@ -1,4 +1,5 @@
-//! The `talker` stage. It runs one token behind the thinker, and makes a code from each of the thinker's states.
+//! The `talker` stage. It runs one token behind the thinker, and makes a code from each of the
+//! thinker's states.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -6,346 +7,321 @@ use plugin_api::layers::linear;
 use plugin_api::op::Extent;
 use plugin_api::random::Stream;
 use plugin_api::{
-    Blueprint, Finish, FinishReason, Io, Kind, Lane, PortId, ProgramId, Received, Result, Rows,
-    Scope,
+    Blueprint, Finish, FinishReason, Io, Kind, Lane, Next, Port, Program, Result, Rows, Scope,
 };
 
 use crate::MODEL_FILE;
-use crate::config::{Speech, TalkerConfig};
+use crate::config::{SpeechConfig, TalkerConfig};
 use crate::decoder::{
-    Decoder, Fingerprint, Pick, Position, ROWS_WORTH_KEEPING, TRAITS, recall_longest, sample,
+    Decoder, Fingerprint, Position, Prefix, ROWS_WORTH_KEEPING, SamplerInputs, TRAITS, embeddings,
+    recall_longest, sample,
 };
 use crate::settings::Settings;
-use crate::thinker::embeddings;
+use crate::states::{self, StateRow};
 use crate::voices::Voices;
 
-/// The rows of a small table, cut from the thinker's embeddings. Each voice's follows them.
+/// Rows of the table of text marks, which is cut from the thinker's embeddings. One row for each
+/// voice follows the end mark and the padding mark.
 const TEXT_END: i32 = 0;
 const TEXT_PAD: i32 = 1;
 const FIRST_VOICE: i32 = 2;
-const NONE: i32 = -1;
+/// An id that embeds as zeros.
+const NO_ID: i32 = -1;
 
-/// A talker may never pick its end. Speech takes about 15 codes for each token of text, and a digit can take 30.
+/// A talker may never pick its end. SpeechConfig takes about 15 codes for each token of text, and a
+/// digit can take 30.
 const RUNAWAY_CODES_PER_TOKEN: usize = 60;
 const RUNAWAY_FLOOR: usize = 4096;
 
-/// A state, its position, and 1 if its token ends a turn.
-pub fn state_channels(width: usize) -> usize {
-    width + 4
-}
-
-/// What the thinker sends: first the whole prompt, then the reply, whose places mean nothing.
-pub fn state_rows(
-    states: &[f32],
-    width: usize,
-    places: impl Iterator<Item = (Position, bool)>,
-) -> Rows {
-    let mut values = Vec::with_capacity(states.len() / width * state_channels(width));
-    for (state, (position, ends_turn)) in states.chunks(width).zip(places) {
-        values.extend(state);
-        values.extend(
-            position
-                .map(|step| step as f32)
-                .into_iter()
-                .chain([f32::from(ends_turn)]),
-        );
+plugin_api::operands! {
+    /// What one step of the talker reads.
+    struct StepInputs, StepInputValues {
+        /// The thinker's state for each row, or zeros.
+        states: Vec<f32>,
+        /// For each row, a code and a row of the table of text marks.
+        ids: Vec<i32>,
+        positions: Vec<i32>,
+        sampler: SamplerInputs,
     }
-    Rows::floats(state_channels(width), values)
 }
 
+/// The decoder that turns the thinker's states into speech codes.
 pub struct Talker {
     config: TalkerConfig,
     decoder: Decoder,
-    /// The ids that token2wav knows.
-    codes: i32,
-    step: ProgramId,
-    states_port: PortId,
-    codes_port: PortId,
-}
-
-/// Rows for the step.
-#[derive(Default)]
-struct Feed {
-    states: Vec<f32>,
-    /// A code, and a row of the small table.
-    ids: Vec<i32>,
-    positions: Vec<i32>,
+    /// token2wav knows only the ids below this number.
+    code_count: i32,
+    step: Program<StepInputs, i32>,
+    states_port: Port<Rows>,
+    codes_port: Port<Vec<i32>>,
 }
 
 impl Talker {
+    /// Declares the stage and its program. `vocabulary` is the thinker's.
     pub fn load(
-        config: &Speech,
+        config: &SpeechConfig,
         vocabulary: usize,
         voices: &Voices,
         blueprint: &mut Blueprint,
-        [states_port, codes_port]: [PortId; 2],
+        states_port: Port<Rows>,
+        codes_port: Port<Vec<i32>>,
     ) -> Self {
-        let (codes, config) = (
-            config.token2wav_config.dit_config.num_embeds as i32 + 1,
-            config.talker_config.clone(),
-        );
-        let stage = blueprint.stage("talker", &[states_port], &[codes_port]);
-        (
-            blueprint.stages[stage.0].is_for_speech,
-            blueprint.stages[stage.0].has_unbounded_inputs,
-        ) = (true, true);
-        let (scope, width) = (Scope::file(MODEL_FILE).at("talker"), config.embedding_size);
-        let (decoder, words) = (
-            Decoder::declare(&config.decoder, blueprint),
-            embeddings(blueprint, vocabulary, width),
-        );
-        let marks = [config.tts_text_end_token_id, config.tts_text_pad_token_id]
-            .into_iter()
-            .chain(voices.0.iter().map(|voice| voice.token));
-        let marks: Vec<_> = marks
-            .map(|id| blueprint.narrowed(words, 0, id..id + 1))
-            .collect();
-        let tables = [
-            blueprint.stored(
-                &scope,
-                "model.embed_tokens.weight",
-                &[config.decoder.vocab_size, width],
-            ),
-            blueprint.joined(&marks, 0),
-        ];
-        let step = blueprint.program(stage, "talk", TRAITS, |g| {
+        let code_count = config.token2wav_config.dit_config.num_embeds as i32 + 1;
+        let config = config.talker_config.clone();
+        let stage = blueprint.stage("talker", &[states_port.id()], &[codes_port.id()]);
+        blueprint.stages[stage.0].is_for_speech = true;
+        blueprint.stages[stage.0].has_unbounded_inputs = true;
+
+        let scope = Scope::file(MODEL_FILE).at("talker");
+        let width = config.embedding_size;
+        let hidden_size = config.decoder.hidden_size;
+        let vocab_size = config.decoder.vocab_size;
+        let decoder = Decoder::declare(&config.decoder, blueprint);
+        let text_table = embeddings(blueprint, vocabulary, width);
+        let mut mark_ids = vec![config.tts_text_end_token_id, config.tts_text_pad_token_id];
+        mark_ids.extend(voices.0.iter().map(|voice| voice.token));
+        let mut marks = Vec::new();
+        for id in mark_ids {
+            marks.push(blueprint.narrowed(text_table, 0, id..id + 1));
+        }
+        let code_table =
+            blueprint.stored(&scope, "model.embed_tokens.weight", &[vocab_size, width]);
+        let mark_table = blueprint.joined(&marks, 0);
+
+        let step = Program::declare(blueprint, stage, "talk", TRAITS, |g| {
             let states = g.input(Kind::Floats, width, Extent::Steps);
-            let [ids, positions] =
-                [2, 3].map(|channels| g.input(Kind::Ids, channels, Extent::Steps));
+            let ids = g.input(Kind::Ids, 2, Extent::Steps);
+            let positions = g.input(Kind::Ids, 3, Extent::Steps);
             g.label(positions, "talker_positions");
-            let own = g.gather(&tables, ids);
-            let x = g.add(states, own);
+            let embedded = g.gather(&[code_table, mark_table], ids);
+            let x = g.add(states, embedded);
             g.label(x, "talker_inputs");
-            let x = linear(
-                g,
-                &scope.at("thinker_to_talker_proj"),
-                x,
-                config.decoder.hidden_size,
-                true,
-            );
-            let states = decoder.apply(g, &scope.at("model"), x, positions);
-            let state = g.last_row(states);
-            let logits = linear(
-                g,
-                &scope.at("codec_head"),
-                state,
-                config.decoder.vocab_size,
-                false,
-            );
+            let x = linear(g, &scope.at("thinker_to_talker_proj"), x, hidden_size, true);
+            let x = decoder.apply(g, &scope.at("model"), x, positions);
+            let last = g.last_row(x);
+            let logits = linear(g, &scope.at("codec_head"), last, vocab_size, false);
             g.label(logits, "talker_logits");
-            let code = sample(g, logits);
-            vec![g.label(code, "talker_ids")]
+            let (sampler, code) = sample(g, logits);
+            (
+                StepInputValues {
+                    states,
+                    ids,
+                    positions,
+                    sampler,
+                },
+                g.label(code, "talker_ids"),
+            )
         });
         Self {
             config,
             decoder,
-            codes,
+            code_count,
             step,
             states_port,
             codes_port,
         }
     }
 
+    /// Runs the stage for one request. `voice` is an index into [`Voices`].
     pub async fn run(&self, io: &Io, settings: &Settings, voice: usize) -> Result<Finish> {
-        let (config, width, lane) = (&self.config, self.config.embedding_size, io.lane());
-        let prompt = io.receive_rows(self.states_port).await?;
-        let (mut said, mut reserved) = (BTreeSet::new(), 0);
+        let config = &self.config;
+        let lane = io.lane();
+        let prompt = self.states_port.receive_data(io).await?;
+        let mut reserved = 0;
         self.decoder.reserve(io, &mut reserved, prompt.len()).await;
-        let mut feed = self.prefill(io, &lane, &prompt, settings).await?;
-        let places = prompt
-            .as_floats()?
-            .chunks(prompt.channels)
-            .map(|row| &row[width..width + 3]);
-        let (mut largest, last) = places.flatten().fold((0, 0), |(largest, _), &step| {
-            (largest.max(step as i32), step as i32)
-        });
-        let (mut reply, nothing) = (
-            Reply {
-                io,
-                port: self.states_port,
-                width,
-                states: VecDeque::new(),
-                has_ended: false,
-            },
-            vec![0.0; width],
-        );
-        let Some(first) = reply.next().await? else {
+        let mut pending = self.prefill(io, &lane, &prompt, settings).await?;
+        let mut largest_position = 0;
+        let mut last_position = 0;
+        for row in states::decode(&prompt)? {
+            largest_position = row.position.into_iter().fold(largest_position, i32::max);
+            last_position = row.position[2];
+        }
+
+        let mut reply = Reply {
+            io,
+            port: self.states_port,
+            states: VecDeque::new(),
+            has_ended: false,
+        };
+        let Some(first_state) = reply.next().await? else {
             return Ok(Finish::default());
         };
-        feed.push(
-            &nothing,
-            [config.tts_codec_pad_token_id, FIRST_VOICE + voice as i32],
-            [last + 1; 3],
-        );
-        feed.push(
-            &first,
-            [config.tts_codec_start_token_id, NONE],
-            [last + 2; 3],
-        );
-        largest = largest.max(last + 2);
+        let no_state = vec![0.0; config.embedding_size];
+        let voice_ids = [config.tts_codec_pad_token_id, FIRST_VOICE + voice as i32];
+        pending.push(&no_state, voice_ids, [last_position + 1; 3]);
+        let start_ids = [config.tts_codec_start_token_id, NO_ID];
+        pending.push(&first_state, start_ids, [last_position + 2; 3]);
+        let mut position = largest_position.max(last_position + 2);
 
-        let room = config
-            .decoder
-            .max_position_embeddings
-            .saturating_sub(prompt.len() + 1);
+        let context = config.decoder.max_position_embeddings;
+        let room = context.saturating_sub(prompt.len() + 1);
         let max_codes = |text_tokens: usize| {
             let runaway = RUNAWAY_FLOOR.max(RUNAWAY_CODES_PER_TOKEN * text_tokens);
             settings.max_audio_tokens.unwrap_or(runaway).min(room)
         };
-        let mut mark = TEXT_END;
+        let mut seen_codes = BTreeSet::new();
+        let mut text_mark = TEXT_END;
         let mut text_tokens = 1;
-        let mut made = 0;
-        while made < max_codes(text_tokens) {
-            self.decoder
-                .reserve(io, &mut reserved, prompt.len() + 2 + made)
-                .await;
-            let inputs = std::mem::take(&mut feed).inputs(width, self.pick(settings, &said, made));
-            let picked = io.call(self.step, &lane, inputs).await.remove(0);
-            let code = picked.as_ids()?[0];
-            if self.stops().contains(&code) {
+        let mut generated = 0;
+        while generated < max_codes(text_tokens) {
+            let rows = prompt.len() + 2 + generated;
+            self.decoder.reserve(io, &mut reserved, rows).await;
+            let sampler = self.sampler_inputs(settings, &seen_codes, generated);
+            let code = self.step.call(io, &lane, pending.take(sampler)).await?;
+            if self.stop_codes().contains(&code) {
                 return Ok(Finish {
-                    output_tokens: made,
+                    output_tokens: generated,
                     ..Finish::default()
                 });
             }
-            said.insert(code);
-            io.send(self.codes_port, picked).await;
-            largest += 1;
-            made += 1;
-            let state = if made < max_codes(text_tokens) {
-                reply.next().await?
+            seen_codes.insert(code);
+            self.codes_port.send(io, vec![code]).await;
+            position += 1;
+            generated += 1;
+            if generated < max_codes(text_tokens)
+                && let Some(state) = reply.next().await?
+            {
+                text_tokens += 1;
+                pending.push(&state, [code, NO_ID], [position; 3]);
             } else {
-                None
-            };
-            text_tokens += usize::from(state.is_some());
-            match state {
-                Some(state) => feed.push(&state, [code, NONE], [largest; 3]),
-                None => feed.push(
-                    &nothing,
-                    [code, std::mem::replace(&mut mark, TEXT_PAD)],
-                    [largest; 3],
-                ),
+                pending.push(&no_state, [code, text_mark], [position; 3]);
+                text_mark = TEXT_PAD;
             }
         }
         Ok(Finish {
             reason: FinishReason::Length,
             input_tokens: 0,
-            output_tokens: made,
+            output_tokens: generated,
         })
     }
 
-    /// Feeds the prompt up to the end of its last turn, unless that is cached or short. Gives the rest.
+    /// Feeds the prompt up to the end of its last turn, unless that part is cached or short. Gives
+    /// the rows that are still to be fed.
     async fn prefill(
         &self,
         io: &Io,
         lane: &Lane,
         prompt: &Rows,
         settings: &Settings,
-    ) -> Result<Feed> {
-        let (width, rows) = (
-            self.config.embedding_size,
-            prompt.as_floats()?.chunks(prompt.channels),
-        );
-        let find_turns = || {
-            let (mut fingerprint, mut turns) = (Fingerprint::default(), Vec::new());
-            for (index, row) in rows.clone().enumerate() {
-                turns.extend((row[width + 3] == 1.0).then(|| (index, fingerprint.key())));
-                fingerprint.add(Vec::from_iter(
-                    row.iter().flat_map(|value| value.to_le_bytes()),
-                ));
-            }
-            turns
-        };
-        let turns = io.blocking(find_turns).await;
-        let (done, mut feed) = (recall_longest(io, lane, &turns).await.0, Feed::default());
-        for (index, row) in rows.enumerate().skip(done) {
-            if let Some((_, key)) = turns
-                .last()
-                .filter(|(end, _)| *end == index && index >= done + ROWS_WORTH_KEEPING)
+    ) -> Result<PendingRows> {
+        let turns = io.blocking(|| turn_prefixes(prompt)).await?;
+        let (cached, _) = recall_longest(io, lane, &turns).await;
+        let mut pending = PendingRows::default();
+        for (index, row) in states::decode(prompt)?.iter().enumerate().skip(cached) {
+            if let Some(last_turn) = turns.last()
+                && last_turn.length == index
+                && index >= cached + ROWS_WORTH_KEEPING
             {
-                io.call_prefix(
-                    self.step,
-                    lane,
-                    std::mem::take(&mut feed)
-                        .inputs(width, self.pick(settings, &BTreeSet::new(), 0)),
-                )
-                .await;
-                io.keep(key, [lane], Vec::new()).await;
+                let sampler = self.sampler_inputs(settings, &BTreeSet::new(), 0);
+                self.step
+                    .call_prefix(io, lane, pending.take(sampler))
+                    .await?;
+                io.keep_state(&last_turn.key, [lane]).await;
             }
-            feed.push(
-                &row[..width],
-                [NONE; 2],
-                std::array::from_fn(|axis| row[width + axis] as i32),
-            );
+            pending.push(row.state, [NO_ID; 2], row.position);
         }
-        Ok(feed)
+        Ok(pending)
     }
 
-    fn stops(&self) -> [i32; 2] {
+    fn stop_codes(&self) -> [i32; 2] {
         [
             self.config.tts_codec_pad_token_id,
             self.config.tts_codec_end_token_id,
         ]
     }
 
-    fn pick(&self, settings: &Settings, said: &BTreeSet<i32>, made: usize) -> Pick {
-        let (config, stops) = (&self.config, self.stops());
+    fn sampler_inputs(
+        &self,
+        settings: &Settings,
+        seen_codes: &BTreeSet<i32>,
+        generated: usize,
+    ) -> SamplerInputs {
+        let config = &self.config;
         let start = config.tts_codec_start_token_id;
-        // The publisher's history starts with these.
-        let penalised = said
-            .iter()
-            .copied()
-            .chain([
-                config.tts_codec_mask_token_id,
-                config.tts_codec_pad_token_id,
-                start,
-            ])
-            .collect();
-        let (low, high, end) = (
-            stops[0].min(stops[1]),
-            stops[0].max(stops[1]),
-            config.decoder.vocab_size as i32,
-        );
-        let unknown = [[0, low], [low + 1, high], [high + 1, end]]
-            .map(|[from, to]| [from.max(self.codes), to]);
-        let banned = [start]
-            .into_iter()
-            .chain(stops.into_iter().filter(|_| settings.ignore_eos))
-            .map(|id| [id, id + 1]);
-        let draw = Stream::seeded(settings.seed, "codes").uniform(made);
-        Pick {
+        let mut penalised: Vec<_> = seen_codes.iter().copied().collect();
+        // The publisher's history starts with these three ids.
+        penalised.extend([
+            config.tts_codec_mask_token_id,
+            config.tts_codec_pad_token_id,
+            start,
+        ]);
+
+        // Of the ids that token2wav does not know, only the two stop codes may be chosen.
+        let stops = self.stop_codes();
+        let low = stops[0].min(stops[1]);
+        let high = stops[0].max(stops[1]);
+        let end = config.decoder.vocab_size as i32;
+        let mut forbidden = Vec::new();
+        for [from, to] in [[0, low], [low + 1, high], [high + 1, end]] {
+            forbidden.extend([from.max(self.code_count), to]);
+        }
+        forbidden.extend([start, start + 1]);
+        if settings.ignore_eos {
+            for stop in stops {
+                forbidden.extend([stop, stop + 1]);
+            }
+        }
+        SamplerInputs {
             sampling: settings.talker,
-            draw,
+            draw: Stream::seeded(settings.seed, "codes").uniform(generated),
             penalised,
-            forbidden: unknown.into_iter().chain(banned).collect(),
+            forbidden,
         }
     }
 }
 
-impl Feed {
+/// The prefixes of the prompt that stop just before a token that ends a turn.
+fn turn_prefixes(prompt: &Rows) -> Result<Vec<Prefix>> {
+    let mut fingerprint = Fingerprint::default();
+    let mut prefixes = Vec::new();
+    for (length, row) in prompt.as_floats()?.chunks(prompt.channels).enumerate() {
+        if StateRow::decode(row).ends_turn {
+            prefixes.push(Prefix {
+                length,
+                key: fingerprint.key(),
+            });
+        }
+        let bytes: Vec<u8> = row.iter().flat_map(|value| value.to_le_bytes()).collect();
+        fingerprint.add(bytes);
+    }
+    Ok(prefixes)
+}
+
+/// The rows that the next step will read. The fields are those of [`StepInputs`].
+#[derive(Default)]
+struct PendingRows {
+    states: Vec<f32>,
+    ids: Vec<i32>,
+    positions: Vec<i32>,
+}
+
+impl PendingRows {
     fn push(&mut self, state: &[f32], ids: [i32; 2], position: Position) {
         self.states.extend(state);
         self.ids.extend(ids);
         self.positions.extend(position);
     }
 
-    fn inputs(self, width: usize, pick: Pick) -> Vec<Rows> {
-        [
-            Rows::floats(width, self.states),
-            Rows::ids(2, self.ids),
-            Rows::ids(3, self.positions),
-        ]
-        .into_iter()
-        .chain(pick.inputs())
-        .collect()
+    /// Moves all the rows into a step's inputs.
+    fn take(&mut self, sampler: SamplerInputs) -> StepInputs {
+        let Self {
+            states,
+            ids,
+            positions,
+        } = std::mem::take(self);
+        StepInputs {
+            states,
+            ids,
+            positions,
+            sampler,
+        }
     }
 }
 
 /// The states of the thinker's reply.
 struct Reply<'a> {
     io: &'a Io,
-    port: PortId,
-    width: usize,
+    port: Port<Rows>,
     states: VecDeque<Vec<f32>>,
     has_ended: bool,
 }
@@ -354,13 +330,13 @@ impl Reply<'_> {
     /// Waits for the thinker. `None` means that the text is over.
     async fn next(&mut self) -> Result<Option<Vec<f32>>> {
         while self.states.is_empty() && !self.has_ended {
-            match self.io.receive(self.port).await? {
-                Received::Rows(rows) => self.states.extend(
-                    rows.as_floats()?
-                        .chunks(rows.channels)
-                        .map(|row| row[..self.width].into()),
-                ),
-                _ => self.has_ended = true,
+            match self.port.receive(self.io).await? {
+                Next::Data(rows) => {
+                    for row in states::decode(&rows)? {
+                        self.states.push_back(row.state.into());
+                    }
+                }
+                Next::End(_) => self.has_ended = true,
             }
         }
         Ok(self.states.pop_front())

@@ -1,69 +1,101 @@
-//! The thinker's step.
+//! The graph of the thinker's step.
 
 use plugin_api::layers::linear;
 use plugin_api::op::Extent;
-use plugin_api::{Blueprint, Kind, ProgramId, Scope, StageId, WeightId};
+use plugin_api::{Blueprint, Kind, Program, Scope, StageId};
 
 use crate::MODEL_FILE;
-use crate::decoder::{Decoder, TRAITS, sample};
+use crate::decoder::{Decoder, SamplerInputs, TRAITS, embeddings, sample};
 
-/// Each takes ids, the encoders' rows, positions, and the sampler's inputs. It gives a token, and for a talker each row's
-/// state.
-pub struct Programs {
-    pub plain: ProgramId,
-    /// It also takes a bias for each logit, which is too much to send with every step of every request.
-    pub biased: ProgramId,
+plugin_api::operands! {
+    /// What one step of the thinker reads.
+    pub struct StepInputs, StepInputValues {
+        /// One token for each row.
+        pub ids: Vec<i32>,
+        /// An encoder's output for each row of media, and zeros for each row of text.
+        pub media: Vec<f32>,
+        /// Three for each row.
+        pub positions: Vec<i32>,
+        /// Added to the logits, by the biased program only.
+        pub biases: Option<Vec<f32>>,
+        /// How the next token is chosen.
+        pub sampler: SamplerInputs,
+    }
 }
 
-pub fn embeddings(blueprint: &mut Blueprint, vocabulary: usize, width: usize) -> WeightId {
-    blueprint.stored(
-        &Scope::file(MODEL_FILE),
-        "thinker.model.embed_tokens.weight",
-        &[vocabulary, width],
-    )
+plugin_api::operands! {
+    /// What one step of the thinker gives.
+    pub struct StepOutputs, StepOutputValues {
+        /// The next token, or nothing if the call was for a prefix.
+        pub token: Vec<i32>,
+        /// The talker's input for each row, if the deployment has a talker.
+        pub states: Option<Vec<f32>>,
+    }
+}
+
+/// The two forms of the step.
+pub struct Programs {
+    plain: Program<StepInputs, StepOutputs>,
+    /// Also takes a bias for each logit, which is too much to send with every request's steps.
+    biased: Program<StepInputs, StepOutputs>,
 }
 
 impl Programs {
+    /// Declares both programs, which share their weights and the decoder's KV cache.
     pub fn declare(
         decoder: &Decoder,
         has_talker: bool,
         blueprint: &mut Blueprint,
         stage: StageId,
     ) -> Self {
-        let (scope, width, vocabulary) = (
-            Scope::file(MODEL_FILE).at("thinker"),
-            decoder.config.hidden_size,
-            decoder.config.vocab_size,
-        );
+        let scope = Scope::file(MODEL_FILE).at("thinker");
+        let width = decoder.config.hidden_size;
+        let vocabulary = decoder.config.vocab_size;
         let table = embeddings(blueprint, vocabulary, width);
-        let [plain, biased] =
-            [("think", false), ("think_biased", true)].map(|(name, is_biased)| {
-                blueprint.program(stage, name, TRAITS, |g| {
-                    let ids = g.input(Kind::Ids, 1, Extent::Steps);
-                    let media = g.input(Kind::Floats, width, Extent::Steps);
-                    let positions = g.input(Kind::Ids, 3, Extent::Steps);
-                    g.label(ids, "prompt_ids");
-                    g.label(positions, "positions");
-                    let words = g.gather(&[table], ids);
-                    let x = g.add(words, media);
-                    g.label(x, "thinker_inputs");
-                    let states = decoder.apply(g, &scope.at("model"), x, positions);
-                    let state = g.last_row(states);
-                    g.label(state, "thinker_hidden");
-                    let mut logits = linear(g, &scope.at("lm_head"), state, vocabulary, false);
-                    g.label(logits, "thinker_logits");
-                    if is_biased {
-                        let biases = g.input(Kind::Floats, vocabulary, Extent::One);
-                        logits = g.add(logits, biases);
-                    }
-                    let token = sample(g, logits);
-                    g.label(token, "text_ids");
-                    [token]
-                        .into_iter()
-                        .chain(has_talker.then(|| g.add(states, words)))
-                        .collect()
-                })
-            });
-        Self { plain, biased }
+        let mut declare = |name: &str, is_biased: bool| {
+            Program::declare(blueprint, stage, name, TRAITS, |g| {
+                let ids = g.input(Kind::Ids, 1, Extent::Steps);
+                let media = g.input(Kind::Floats, width, Extent::Steps);
+                let positions = g.input(Kind::Ids, 3, Extent::Steps);
+                g.label(ids, "prompt_ids");
+                g.label(positions, "positions");
+                let embedded = g.gather(&[table], ids);
+                let x = g.add(embedded, media);
+                g.label(x, "thinker_inputs");
+                let hidden = decoder.apply(g, &scope.at("model"), x, positions);
+                let last = g.last_row(hidden);
+                g.label(last, "thinker_hidden");
+                let mut logits = linear(g, &scope.at("lm_head"), last, vocabulary, false);
+                g.label(logits, "thinker_logits");
+                let biases = is_biased.then(|| g.input(Kind::Floats, vocabulary, Extent::One));
+                if let Some(biases) = biases {
+                    logits = g.add(logits, biases);
+                }
+                let (sampler, token) = sample(g, logits);
+                g.label(token, "text_ids");
+                let states = has_talker.then(|| g.add(hidden, embedded));
+                let inputs = StepInputValues {
+                    ids,
+                    media,
+                    positions,
+                    biases,
+                    sampler,
+                };
+                (inputs, StepOutputValues { token, states })
+            })
+        };
+        Self {
+            plain: declare("think", false),
+            biased: declare("think_biased", true),
+        }
+    }
+
+    /// The program that takes these inputs.
+    pub fn for_inputs(&self, inputs: &StepInputs) -> &Program<StepInputs, StepOutputs> {
+        if inputs.biases.is_some() {
+            &self.biased
+        } else {
+            &self.plain
+        }
     }
 }

@@ -2,33 +2,33 @@
 
 mod audio;
 mod graph;
-mod picker;
 mod prompt;
+mod sampler;
 mod vision;
 
 use std::ops::Range;
 
 use audio::AudioEncoder;
-use graph::Programs;
-pub use graph::embeddings;
-use picker::Picker;
+use graph::{Programs, StepInputs, StepOutputs};
+
 use plugin_api::chat::{Chat, Message};
 use plugin_api::text::Detokenizer;
 use plugin_api::{
-    Blueprint, Error, Fields, Finish, FinishReason, Host, Io, Lane, PortId, PortKind, Result, Rows,
-    Tokenizer,
+    Blueprint, Error, Fields, Finish, FinishReason, Host, Io, Lane, Port, Result, Rows, Tokenizer,
 };
-use prompt::{Prompt, Token};
+use prompt::{Processor, Prompt, Token};
+use sampler::Sampler;
 use vision::VisionEncoder;
 
 use crate::config::{Config, Preprocessor, ThinkerConfig};
 use crate::decoder::{Decoder, ROWS_WORTH_KEEPING, recall_longest};
 use crate::settings::Settings;
-use crate::talker::state_rows;
+use crate::states::{self, StateRow};
 
 /// A conversation takes about 50 KB for each token.
 const WANTED_CACHE_BYTES: usize = 2 << 30;
 
+/// The language model that reads the conversation and writes the reply's text.
 pub struct Thinker {
     config: ThinkerConfig,
     tokenizer: Tokenizer,
@@ -36,41 +36,42 @@ pub struct Thinker {
     vision: VisionEncoder,
     decoder: Decoder,
     programs: Programs,
-    text: PortId,
-    /// To the talker, if there is one.
-    states: Option<PortId>,
+    text: Port<String>,
+    /// The port to the talker, if the deployment has one.
+    states: Option<Port<Rows>>,
 }
 
-/// One request's place in the decoder.
-struct Thread<'a> {
+/// One request's state in the decoder.
+struct Sequence<'a> {
     thinker: &'a Thinker,
     io: &'a Io,
     lane: Lane,
-    /// The talker's input for each row so far. They are cached with the keys and values, for the next turn's speech.
+    /// The talker's input for each row so far. They are cached with the keys and values, for the
+    /// next turn's speech.
     states: Vec<f32>,
     reserved: usize,
 }
 
 impl Thinker {
+    /// Declares the stage, its ports and its programs.
     pub fn load(
         host: &Host,
         config: &Config,
         options: &Fields,
         blueprint: &mut Blueprint,
-        states: Option<PortId>,
+        states: Option<Port<Rows>>,
     ) -> Result<Self> {
-        let (config, preprocessor) = (config.thinker_config.clone(), Preprocessor::read(host)?);
-        let text = blueprint.port("text", PortKind::Text);
-        let stage = blueprint.stage(
-            "thinker",
-            &[],
-            &Vec::from_iter([text].into_iter().chain(states)),
-        );
+        let config = config.thinker_config.clone();
+        let preprocessor = Preprocessor::read(host)?;
+        let text = Port::text(blueprint, "text");
+        let mut outputs = vec![text.id()];
+        if let Some(states) = states {
+            outputs.push(states.id());
+        }
+        let stage = blueprint.stage("thinker", &[], &outputs);
         blueprint.stages[stage.0].wanted_cache_bytes = Some(WANTED_CACHE_BYTES);
-        let (decoder, width) = (
-            Decoder::declare(&config.text_config, blueprint),
-            config.text_config.hidden_size,
-        );
+        let decoder = Decoder::declare(&config.text_config, blueprint);
+        let width = config.text_config.hidden_size;
         Ok(Self {
             tokenizer: host.tokenizer("", Tokenizer::QWEN_SPLIT)?,
             programs: Programs::declare(&decoder, states.is_some(), blueprint, stage),
@@ -90,175 +91,177 @@ impl Thinker {
         })
     }
 
+    /// The number of token ids.
     pub fn vocabulary(&self) -> usize {
         self.decoder.config.vocab_size
     }
 
-    fn width(&self) -> usize {
+    /// The channels of a hidden state.
+    pub fn width(&self) -> usize {
         self.decoder.config.hidden_size
     }
 
+    /// The conversations that the host may accept: their length and their media.
     pub fn offer(&self) -> Chat {
-        let (context, (images, video)) = (
-            self.decoder.config.max_position_embeddings,
-            self.vision.offer(),
-        );
+        let context = self.decoder.config.max_position_embeddings;
         Chat {
             context,
             sound: Some(self.audio.offer()),
-            images: Some(images),
-            video: Some(video),
+            images: Some(self.vision.image_spec()),
+            video: Some(self.vision.video_spec()),
         }
     }
 
+    /// Runs the stage for one request.
     pub async fn run(
         &self,
         io: &Io,
         settings: &Settings,
         messages: Vec<Message>,
     ) -> Result<Finish> {
+        let processor = Processor {
+            config: &self.config,
+            tokenizer: &self.tokenizer,
+            audio: &self.audio,
+            vision: &self.vision,
+        };
         let mut prompt = io
-            .blocking(|| Prompt::new(self, &messages, settings.speaks))
+            .blocking(|| Prompt::new(&processor, &messages, settings.speaks))
             .await?;
-        let (input_tokens, context) = (
-            prompt.tokens.len(),
-            self.decoder.config.max_position_embeddings,
-        );
+        let input_tokens = prompt.tokens.len();
+        let context = self.decoder.config.max_position_embeddings;
         if input_tokens >= context {
             let problem = format!(
-                "are too long: they take {input_tokens} tokens, and the model's context holds {context}"
+                "are too long: they take {input_tokens} tokens, \
+                 and the model's context holds {context}"
             );
             return Err(Error::invalid("messages", problem));
         }
-        let mut picker = Picker::new(self, settings, &prompt);
-        let mut thread = Thread {
+        let mut sampler = Sampler::new(&self.config, settings, &prompt);
+        let mut sequence = Sequence {
             thinker: self,
             io,
             lane: io.lane(),
             states: Vec::new(),
             reserved: 0,
         };
-        let mut token = thread.prefill(&prompt, &picker).await?;
-        let (talker, width) = (self.states.filter(|_| settings.speaks), self.width());
+        let mut token = sequence.prefill(&prompt, &sampler).await?;
+        let talker = self.states.filter(|_| settings.speaks);
+        let width = self.width();
         if let Some(port) = talker {
-            let places = prompt
-                .tokens
-                .iter()
-                .map(|token| (token.position, token.id == self.config.eos_token_id));
-            io.send(
-                port,
-                io.blocking(|| state_rows(&thread.states, width, places))
-                    .await,
-            )
-            .await;
+            let rows = io
+                .blocking(|| self.prompt_states(&prompt, &sequence.states))
+                .await;
+            port.send(io, rows).await;
         }
 
-        let (mut transcript, mut spoken) = (Detokenizer::new(&settings.stops), 0);
+        let mut detokenizer = Detokenizer::new(&settings.stops);
+        let mut spoken = 0;
         let max_tokens = settings.max_tokens.min(context - input_tokens);
         let reason = loop {
-            picker.note(token);
+            sampler.accept(token);
             let is_end = token == self.config.eos_token_id;
-            let is_last = is_end || picker.made == max_tokens;
+            let is_last = is_end || sampler.generated == max_tokens;
             let bytes = if is_end {
                 Vec::new()
             } else {
                 self.tokenizer.decode(&[token])?
             };
-            let (text, has_stopped) = transcript.push(&bytes, is_last);
+            let (text, has_stopped) = detokenizer.push(&bytes, is_last);
             if !text.is_empty() {
-                io.send_text(self.text, text).await;
+                self.text.send(io, text).await;
             }
             if !is_last && !has_stopped {
                 prompt.push_reply(token);
-                token = thread
-                    .feed(
-                        &prompt.tokens[prompt.tokens.len() - 1..],
-                        vec![0.0; width],
-                        &picker,
-                        true,
-                    )
-                    .await?[0];
+                let last = &prompt.tokens[prompt.tokens.len() - 1..];
+                token = sequence
+                    .next_token(last, vec![0.0; width], &sampler)
+                    .await?;
             }
-            // The last token is never fed, and so never spoken. Nor is one that is part of a stop string.
-            let speakable = transcript
+            // The last token is never fed, and so never spoken. Nor is one that is part of a stop
+            // string.
+            let speakable = detokenizer
                 .tokens_given()
                 .min(prompt.tokens.len() - input_tokens);
             if let Some(port) = talker {
-                let states = &thread.states
-                    [(input_tokens + spoken) * width..(input_tokens + speakable) * width];
-                io.send(
-                    port,
-                    state_rows(states, width, std::iter::repeat(([0; 3], false))),
-                )
-                .await;
+                let unspoken = (input_tokens + spoken) * width..(input_tokens + speakable) * width;
+                let rows = sequence.states[unspoken]
+                    .chunks(width)
+                    .map(StateRow::of_reply);
+                port.send(io, states::encode(rows, width)).await;
                 spoken = speakable;
             }
-            if is_last || has_stopped {
-                break if is_end || has_stopped {
-                    FinishReason::Stop
-                } else {
-                    FinishReason::Length
-                };
+            if is_end || has_stopped {
+                break FinishReason::Stop;
+            }
+            if is_last {
+                break FinishReason::Length;
             }
         };
-        thread.keep(&prompt.key()).await;
+        sequence.keep(&prompt.key()).await;
         Ok(Finish {
             reason,
             input_tokens,
-            output_tokens: picker.made,
+            output_tokens: sampler.generated,
         })
+    }
+
+    /// The talker's rows for the prompt, given the state of each of its tokens.
+    fn prompt_states(&self, prompt: &Prompt, hidden: &[f32]) -> Rows {
+        let pairs = hidden.chunks(self.width()).zip(&prompt.tokens);
+        let rows = pairs.map(|(state, token)| StateRow {
+            state,
+            position: token.position,
+            ends_turn: token.id == self.config.eos_token_id,
+        });
+        states::encode(rows, self.width())
     }
 }
 
-impl Thread<'_> {
+impl Sequence<'_> {
     /// Feeds what is not cached, keeps what the next turn may share, and gives the first token.
-    async fn prefill(&mut self, prompt: &Prompt<'_>, picker: &Picker<'_>) -> Result<i32> {
+    async fn prefill(&mut self, prompt: &Prompt<'_>, sampler: &Sampler<'_>) -> Result<i32> {
         self.thinker
             .decoder
             .reserve(self.io, &mut self.reserved, prompt.tokens.len())
             .await;
         let (mut done, kept) = recall_longest(self.io, &self.lane, &prompt.prefixes).await;
-        self.states = kept.first().map_or(Ok(&[][..]), Rows::as_floats)?.into();
-        let (first, width) = (done, self.thinker.width());
+        if let Some(states) = kept.into_iter().next() {
+            self.states = states.into_floats()?;
+        }
+        let first = done;
+        let width = self.thinker.width();
         let media = self.encode(prompt, first).await?;
         let media_of = |rows: Range<usize>| {
             media[(rows.start - first) * width..(rows.end - first) * width].to_vec()
         };
-        for (length, key) in prompt.milestones() {
-            if *length >= done + ROWS_WORTH_KEEPING {
-                self.feed(
-                    &prompt.tokens[done..*length],
-                    media_of(done..*length),
-                    picker,
-                    false,
-                )
-                .await?;
-                self.keep(key).await;
-                done = *length;
+        for prefix in prompt.prefixes_to_keep() {
+            if prefix.length >= done + ROWS_WORTH_KEEPING {
+                let rows = done..prefix.length;
+                self.feed_prefix(&prompt.tokens[rows.clone()], media_of(rows), sampler)
+                    .await?;
+                self.keep(&prefix.key).await;
+                done = prefix.length;
             }
         }
-        Ok(self
-            .feed(
-                &prompt.tokens[done..],
-                media_of(done..prompt.tokens.len()),
-                picker,
-                true,
-            )
-            .await?[0])
+        let rows = done..prompt.tokens.len();
+        self.next_token(&prompt.tokens[rows.clone()], media_of(rows), sampler)
+            .await
     }
 
     /// A row for each token from `first` on: an encoder's, or else zeros.
     async fn encode(&self, prompt: &Prompt<'_>, first: usize) -> Result<Vec<f32>> {
-        let (thinker, width) = (self.thinker, self.thinker.width());
+        let thinker = self.thinker;
+        let width = self.thinker.width();
         let mut rows = vec![0.0; (prompt.tokens.len() - first) * width];
-        for slot in prompt
-            .slots
-            .iter()
-            .filter(|slot| slot.rows.first().is_some_and(|&row| row >= first))
-        {
-            let encoded = match slot.is_sound {
-                true => thinker.audio.encode(self.io, &slot.media.samples).await?,
-                false => thinker.vision.encode(self.io, slot.media).await?,
+        for slot in &prompt.slots {
+            if slot.rows.first().is_none_or(|&row| row < first) {
+                continue;
+            }
+            let encoded = if slot.is_sound {
+                thinker.audio.encode(self.io, &slot.media.samples).await?
+            } else {
+                thinker.vision.encode(self.io, slot.media).await?
             };
             for (row, values) in slot.rows.iter().zip(encoded.chunks(width)) {
                 rows[(row - first) * width..][..width].copy_from_slice(values);
@@ -267,41 +270,58 @@ impl Thread<'_> {
         Ok(rows)
     }
 
-    /// Gives the next token, if it `picks` one.
-    async fn feed(
+    /// Feeds tokens, and samples the one that follows them.
+    async fn next_token(
         &mut self,
         tokens: &[Token],
         media: Vec<f32>,
-        picker: &Picker<'_>,
-        picks: bool,
-    ) -> Result<Vec<i32>> {
-        let rows = picker.prompt_tokens + picker.made;
-        self.thinker
-            .decoder
-            .reserve(self.io, &mut self.reserved, rows)
-            .await;
-        let mut inputs = vec![
-            Rows::ids(1, tokens.iter().map(|token| token.id).collect()),
-            Rows::floats(self.thinker.width(), media),
-            Rows::ids(3, tokens.iter().flat_map(|token| token.position).collect()),
-        ];
-        let program = picker.add_inputs(&mut inputs);
-        let outputs = match picks {
-            true => self.io.call(program, &self.lane, inputs).await,
-            false => self.io.call_prefix(program, &self.lane, inputs).await,
-        };
-        self.states
-            .extend(outputs.get(1).map_or(Ok(&[][..]), Rows::as_floats)?);
-        Ok(outputs[0].as_ids()?.into())
+        sampler: &Sampler<'_>,
+    ) -> Result<i32> {
+        let inputs = self.prepare_step(tokens, media, sampler).await;
+        let program = self.thinker.programs.for_inputs(&inputs);
+        let StepOutputs { token, states } = program.call(self.io, &self.lane, inputs).await?;
+        self.states.extend(states.unwrap_or_default());
+        Ok(token[0])
     }
 
+    /// Feeds tokens that more of the prompt will follow.
+    async fn feed_prefix(
+        &mut self,
+        tokens: &[Token],
+        media: Vec<f32>,
+        sampler: &Sampler<'_>,
+    ) -> Result<()> {
+        let inputs = self.prepare_step(tokens, media, sampler).await;
+        let program = self.thinker.programs.for_inputs(&inputs);
+        let outputs = program
+            .call_prefix_with_outputs(self.io, &self.lane, inputs)
+            .await?;
+        self.states.extend(outputs.states.unwrap_or_default());
+        Ok(())
+    }
+
+    /// Makes room in the KV cache for a step, and builds the step's inputs.
+    async fn prepare_step(
+        &mut self,
+        tokens: &[Token],
+        media: Vec<f32>,
+        sampler: &Sampler<'_>,
+    ) -> StepInputs {
+        let rows = sampler.prompt_tokens + sampler.generated;
+        let decoder = &self.thinker.decoder;
+        decoder.reserve(self.io, &mut self.reserved, rows).await;
+        StepInputs {
+            ids: tokens.iter().map(|token| token.id).collect(),
+            media,
+            positions: tokens.iter().flat_map(|token| token.position).collect(),
+            biases: sampler.biases(),
+            sampler: sampler.inputs(),
+        }
+    }
+
+    /// Puts the lane and the talker's states in the stage's cache.
     async fn keep(&self, key: &str) {
-        self.io
-            .keep(
-                key,
-                [&self.lane],
-                vec![Rows::floats(self.thinker.width(), self.states.clone())],
-            )
-            .await;
+        let states = Rows::floats(self.thinker.width(), self.states.clone());
+        self.io.keep(key, [&self.lane], vec![states]).await;
     }
 }

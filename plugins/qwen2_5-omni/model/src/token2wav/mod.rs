@@ -6,8 +6,8 @@ mod snake;
 mod speaker;
 mod vocoder;
 
-use flow::{Flow, RowSelection};
-use plugin_api::{Blueprint, Fields, Finish, Io, PortId, PortKind, Received, Result, Rows};
+use flow::{Conditions, Flow};
+use plugin_api::{Blueprint, Fields, Finish, Io, Next, Port, Result};
 pub use snake::examples;
 use vocoder::{Stream, Vocoder};
 
@@ -15,44 +15,53 @@ use crate::config::Token2WavConfig;
 use crate::settings::Settings;
 use crate::voices::Voices;
 
+/// The rate of the vocoder's output, which no config states.
 pub const SAMPLE_RATE: u32 = 24_000;
 
+const DEFAULT_FIRST_CHUNK_BLOCKS: usize = 2;
+const DEFAULT_MAX_CHUNK_BLOCKS: usize = 4;
+const DEFAULT_LOOK_AHEAD_BLOCKS: usize = 1;
+
+/// Turns the talker's codes into audio.
 pub struct Token2Wav {
     flow: Flow,
     vocoder: Vocoder,
     frames_per_code: usize,
-    /// A stream's chunks, in the flow's blocks. Each is one longer than the last.
+    /// A stream's first chunk, in the flow's blocks. Each later chunk is one block longer, up to
+    /// `max_chunk`.
     first_chunk: usize,
     max_chunk: usize,
     look_ahead: usize,
-    codes: PortId,
-    audio: PortId,
+    codes: Port<Vec<i32>>,
+    audio: Port<Vec<f32>>,
 }
 
 /// The talker's codes, once for each frame.
+#[derive(Default)]
 struct Codes {
     frames: Vec<i32>,
     finish: Option<Finish>,
 }
 
 impl Token2Wav {
+    /// Declares the stage, its audio port and its programs.
     pub fn load(
         config: &Token2WavConfig,
         options: &Fields,
         voices: &Voices,
         blueprint: &mut Blueprint,
-        codes: PortId,
+        codes: Port<Vec<i32>>,
     ) -> Self {
-        let audio = blueprint.port("audio", PortKind::Audio);
-        let stage = blueprint.stage("token2wav", &[codes], &[audio]);
+        let audio = Port::audio(blueprint, "audio");
+        let stage = blueprint.stage("token2wav", &[codes.id()], &[audio.id()]);
         let declared = &mut blueprint.stages[stage.0];
+        declared.is_for_speech = true;
         // A chunk's size changes its sound, so the schedule is fixed.
-        (
-            declared.is_for_speech,
-            declared.is_unpaced,
-            declared.has_unbounded_inputs,
-        ) = (true, true, true);
-        let max_chunk = options.count("max_chunk_blocks").unwrap_or(4);
+        declared.is_unpaced = true;
+        declared.has_unbounded_inputs = true;
+        let max_chunk = options
+            .count("max_chunk_blocks")
+            .unwrap_or(DEFAULT_MAX_CHUNK_BLOCKS);
         Self {
             flow: Flow::load(&config.dit_config, options, voices, blueprint, stage),
             vocoder: Vocoder::load(
@@ -64,32 +73,31 @@ impl Token2Wav {
             frames_per_code: config.dit_config.repeats,
             first_chunk: options
                 .count("first_chunk_blocks")
-                .unwrap_or(2)
+                .unwrap_or(DEFAULT_FIRST_CHUNK_BLOCKS)
                 .min(max_chunk),
             max_chunk,
-            look_ahead: options.count("look_ahead_blocks").unwrap_or(1),
+            look_ahead: options
+                .count("look_ahead_blocks")
+                .unwrap_or(DEFAULT_LOOK_AHEAD_BLOCKS),
             codes,
             audio,
         }
     }
 
+    /// Runs the stage for one request. `voice` is an index into [`Voices`].
     pub async fn run(&self, io: &Io, settings: &Settings, voice: usize) -> Result<Finish> {
-        let (mut codes, mut vocoder) = (
-            Codes {
-                frames: Vec::new(),
-                finish: None,
-            },
-            self.vocoder.stream(),
-        );
-        let take = RowSelection {
+        let mut codes = Codes::default();
+        let mut vocoder = self.vocoder.stream();
+        let conditions = Conditions {
             seed: settings.seed,
             voice,
         };
         if settings.is_streamed {
-            self.stream(io, take, &mut codes, &mut vocoder).await?;
+            self.stream(io, conditions, &mut codes, &mut vocoder)
+                .await?;
         } else {
             self.receive(io, &mut codes, usize::MAX).await?;
-            let mel = self.flow.whole(io, take, &codes.frames).await?;
+            let mel = self.flow.solve_whole(io, conditions, &codes.frames).await?;
             self.vocode(io, &mut vocoder, &mel, true).await?;
         }
         Ok(codes.finish.unwrap_or_default())
@@ -99,49 +107,58 @@ impl Token2Wav {
     async fn stream(
         &self,
         io: &Io,
-        take: RowSelection,
+        conditions: Conditions,
         codes: &mut Codes,
         vocoder: &mut Stream<'_>,
     ) -> Result<()> {
-        let (lanes, ahead) = (
-            self.flow.carried_lanes(io).await,
-            self.look_ahead * self.flow.block,
-        );
+        let lanes = self.flow.stream_lanes(io).await;
+        let ahead = self.look_ahead * self.flow.block;
         let mut done = 0;
         for blocks in self.first_chunk.. {
             let wanted = done + blocks.min(self.max_chunk) * self.flow.block + ahead;
             self.receive(io, codes, wanted).await?;
             // A window that cannot be filled is the last, and all of it is kept.
-            let (end, is_last) = (wanted.min(codes.frames.len()), codes.frames.len() < wanted);
-            let unkept = if is_last { 0 } else { ahead };
+            let end = wanted.min(codes.frames.len());
+            let is_last = codes.frames.len() < wanted;
+            let provisional = if is_last { 0 } else { ahead };
             let mel = self
                 .flow
-                .carried(io, &lanes, take, &codes.frames, done..end, unkept)
+                .solve_chunk(
+                    io,
+                    &lanes,
+                    conditions,
+                    &codes.frames,
+                    done..end,
+                    provisional,
+                )
                 .await?;
             self.vocode(io, vocoder, &mel, is_last).await?;
             if is_last {
                 break;
             }
-            done = end - unkept;
+            done = end - provisional;
         }
         Ok(())
     }
 
+    /// Waits until there are codes for so many `frames`, or the talker has ended.
     async fn receive(&self, io: &Io, codes: &mut Codes, frames: usize) -> Result<()> {
         while codes.frames.len() < frames && codes.finish.is_none() {
-            match io.receive(self.codes).await? {
-                Received::Rows(more) => codes.frames.extend(
-                    more.as_ids()?
-                        .iter()
-                        .flat_map(|&code| vec![code; self.frames_per_code]),
-                ),
-                Received::End(finish) => codes.finish = Some(finish),
-                Received::Text(_) => unreachable!("the port carries ids"),
+            match self.codes.receive(io).await? {
+                Next::Data(more) => {
+                    for code in more {
+                        codes
+                            .frames
+                            .extend(std::iter::repeat_n(code, self.frames_per_code));
+                    }
+                }
+                Next::End(finish) => codes.finish = Some(finish),
             }
         }
         Ok(())
     }
 
+    /// Sends the audio of more mel frames, a bounded piece at a time.
     async fn vocode(
         &self,
         io: &Io,
@@ -152,16 +169,15 @@ impl Token2Wav {
         let mut pieces = mel.chunks(self.vocoder.piece_values()).peekable();
         loop {
             let piece = pieces.next().unwrap_or_default();
-            let is_over = pieces.peek().is_none();
-            // Clamped here and not in the graph, where it would hide an infinite sample from the host's check.
-            let samples = vocoder
-                .push(io, piece, is_last && is_over)
-                .await?
-                .into_iter()
-                .map(|sample| sample.clamp(-1.0, 1.0));
-            io.send(self.audio, Rows::floats(1, samples.collect()))
-                .await;
-            if is_over {
+            let is_last_piece = pieces.peek().is_none();
+            let mut samples = vocoder.push(io, piece, is_last && is_last_piece).await?;
+            // Clamped here and not in the graph, where it would hide an infinite sample from the
+            // host's check.
+            for sample in &mut samples {
+                *sample = sample.clamp(-1.0, 1.0);
+            }
+            self.audio.send(io, samples).await;
+            if is_last_piece {
                 return Ok(());
             }
         }

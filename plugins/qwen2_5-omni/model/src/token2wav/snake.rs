@@ -1,5 +1,5 @@
-//! BigVGAN's anti-aliased snake, as a custom op: it doubles the rate, applies the snake, and halves the rate again.
-//! Beyond its ends a signal keeps its edge value, at both rates.
+//! BigVGAN's anti-aliased snake, as a custom op: it doubles the rate, applies the snake, and halves
+//! the rate again. Beyond its ends a signal keeps its edge value, at both rates.
 
 use plugin_api::blueprint::Traits;
 use plugin_api::kernel::{Kernel, Shader};
@@ -24,41 +24,20 @@ const HALF_FILTER: [f32; 6] = [
 const ROWS_PER_THREAD: usize = 8;
 const THREADS: usize = 128;
 
+/// Applies the op, with its weights in `scope`.
 pub fn smooth_snake(g: &mut Graph, scope: &Scope, x: Value) -> Value {
-    let (width, filter) = (
-        g.channels(x),
-        Vec::from_iter(HALF_FILTER.into_iter().chain(HALF_FILTER.into_iter().rev())),
-    );
+    let width = g.channels(x);
+    let mut filter = HALF_FILTER.to_vec();
+    filter.extend(HALF_FILTER.iter().rev());
     let snake = snake_beta(g.model, &scope.at("act"), width);
     let output = g.custom("smooth_snake", &[x], |g, inputs| {
-        let padded = g.op(
-            Op::PadRows {
-                before: 3,
-                after: 3,
-                edge: Edge::Replicate,
-            },
-            inputs,
-        );
+        let padded = replicate_edges(g, inputs[0], 3);
         // Row `n` of each is the new row just before the old row `n`, and the one just after.
-        let phases = [11, 12].map(|first: usize| {
-            let tap = |at: usize| {
-                first
-                    .checked_sub(2 * at)
-                    .and_then(|index| filter.get(index))
-                    .map_or(0.0, |tap| 2.0 * tap)
-            };
-            filtered(g, padded, (0..7).map(tap).collect(), 1)
-        });
-        let both = g.concat(&phases);
+        let before = filtered(g, padded, upsampling_taps(&filter, 11), 1);
+        let after = filtered(g, padded, upsampling_taps(&filter, 12), 1);
+        let both = g.concat(&[before, after]);
         let doubled = g.split_rows(both, 2);
-        let padded = g.op(
-            Op::PadRows {
-                before: 5,
-                after: 5,
-                edge: Edge::Replicate,
-            },
-            &[doubled],
-        );
+        let padded = replicate_edges(g, doubled, 5);
         let activated = g.op(Op::Snake(snake), &[padded]);
         filtered(g, activated, filter.clone(), 2)
     });
@@ -89,24 +68,47 @@ pub fn smooth_snake(g: &mut Graph, scope: &Scope, x: Value) -> Value {
     g.with_kernel(output, kernel)
 }
 
-/// Every channel through the same taps.
-fn filtered(g: &mut Graph, x: Value, taps: Vec<f32>, stride: usize) -> Value {
-    let (groups, count) = (g.channels(x), taps.len());
-    let all = g.model.literal(taps.repeat(groups));
-    let weight = g.model.reshaped(all, &[groups, 1, count]);
-    g.op(
-        Op::Conv1d(Conv1d {
-            weight,
-            bias: None,
-            stride,
-            dilation: 1,
-            groups,
-            history: None,
-        }),
-        &[x],
-    )
+fn replicate_edges(g: &mut Graph, x: Value, rows: usize) -> Value {
+    let pad = Op::PadRows {
+        before: rows,
+        after: rows,
+        edge: Edge::Replicate,
+    };
+    g.op(pad, &[x])
 }
 
+/// One phase of the upsampling filter: every other tap from `first` down, doubled. Taps beyond the
+/// filter's ends are zero.
+fn upsampling_taps(filter: &[f32], first: usize) -> Vec<f32> {
+    let mut taps = vec![0.0; 7];
+    for (step, tap) in taps.iter_mut().enumerate() {
+        if let Some(index) = first.checked_sub(2 * step)
+            && index < filter.len()
+        {
+            *tap = 2.0 * filter[index];
+        }
+    }
+    taps
+}
+
+/// Convolves every channel with the same taps.
+fn filtered(g: &mut Graph, x: Value, taps: Vec<f32>, stride: usize) -> Value {
+    let groups = g.channels(x);
+    let count = taps.len();
+    let all = g.model.literal(taps.repeat(groups));
+    let weight = g.model.reshaped(all, &[groups, 1, count]);
+    let conv = Conv1d {
+        weight,
+        bias: None,
+        stride,
+        dilation: 1,
+        groups,
+        history: None,
+    };
+    g.op(Op::Conv1d(conv), &[x])
+}
+
+/// The op at both widths of tile, for the host to check the kernels against the graph.
 pub fn examples() -> Blueprint {
     let mut model = Blueprint::default();
     let stage = model.stage("examples", &[], &[]);
