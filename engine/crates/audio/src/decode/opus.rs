@@ -14,6 +14,8 @@ pub const RATE: u32 = 48_000;
 const MAX_PACKET_FRAMES: usize = 5760;
 /// A few bytes can declare 255 channels, and each channel costs a decoder's time.
 const MAX_CHANNELS: u8 = 32;
+/// In a channel mapping, the source of a channel that is silent.
+const SILENT_CHANNEL: u8 = 255;
 
 // The layout of an `OpusHead` (RFC 7845, section 5.1).
 const CHANNELS_OFFSET: usize = 9;
@@ -71,7 +73,7 @@ impl Opus {
         } else {
             let mapping = &header[FIXED_HEADER_BYTES..];
             let table = ChannelMappingTable::parse(mapping_family, channels, mapping)
-                .filter(|table| (1..=MAX_CHANNELS).contains(&table.stream_count))
+                .filter(is_valid_mapping)
                 .ok_or_else(damaged)?;
             Decoder::Multistream(MultistreamDecoder::new(RATE as i32, table).map_err(undecodable)?)
         };
@@ -105,6 +107,17 @@ impl Opus {
     }
 }
 
+/// `opus-rs` does not check that each output channel comes from a channel that is decoded, as RFC
+/// 7845 requires in section 5.1.1. It would panic instead.
+fn is_valid_mapping(table: &ChannelMappingTable) -> bool {
+    let decoded_channels = usize::from(table.stream_count) + usize::from(table.coupled_count);
+    let is_valid =
+        |&source: &u8| source == SILENT_CHANNEL || usize::from(source) < decoded_channels;
+    (1..=MAX_CHANNELS).contains(&table.stream_count)
+        && table.coupled_count <= table.stream_count
+        && table.mapping.iter().all(is_valid)
+}
+
 /// How many samples of each channel a packet holds, by its table of contents (RFC 6716, section
 /// 3.1).
 fn frames_in_packet(packet: &[u8]) -> Option<usize> {
@@ -122,4 +135,22 @@ fn frames_in_packet(packet: &[u8]) -> Option<usize> {
     };
     let frames = opus_frame_length * opus_frame_count;
     (1..=MAX_PACKET_FRAMES).contains(&frames).then_some(frames)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_channel_that_is_mapped_to_no_stream_is_refused() {
+        // Three channels, from two streams of which one is stereo.
+        let opens = |mapping: [u8; 3]| {
+            let fixed = b"OpusHead\x01\x03\x78\x00\x80\xbb\x00\x00\x00\x00\x01";
+            let header = [fixed.as_slice(), &[2, 1], &mapping].concat();
+            Opus::new(&header, ByteOrder::LittleEndian).is_ok()
+        };
+        assert!(opens([0, 2, 1]));
+        assert!(opens([0, SILENT_CHANNEL, 1]));
+        assert!(!opens([0, 2, 5]));
+    }
 }
