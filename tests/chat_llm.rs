@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 const KIT: Kit = Kit("chat-llm");
-/// The vocabulary begins with its end token, punctuation and whole words. The rest only spell prompts.
+/// How many tokens a reply may use. The vocabulary begins with the end token, punctuation and whole
+/// words. The later tokens only spell prompts.
 const SPOKEN_TOKENS: usize = 41;
 
-/// Its replies are English words and punctuation, in no sensible order.
+/// A seeded checkpoint whose replies are English words and punctuation, in no sensible order.
 pub fn checkpoint() -> Folder {
     let folder = KIT.checkpoint("tiny");
     folder.edit_tensors("model.safetensors", |tensors| {
@@ -21,7 +22,8 @@ pub fn checkpoint() -> Folder {
     folder
 }
 
-/// Cargo builds the libraries of a test's dependencies beside the test.
+/// The path of the plugin's library. Cargo builds the libraries of a test's dependencies beside the
+/// test.
 pub fn library() -> String {
     let path = std::env::current_exe()
         .unwrap()
@@ -29,7 +31,7 @@ pub fn library() -> String {
     path.to_str().unwrap().into()
 }
 
-/// Requests, and what transformers made of them.
+/// Reads a fixture that holds requests and the replies that transformers gave.
 pub fn expectations(file: &str) -> Value {
     serde_json::from_slice(&std::fs::read(KIT.path(file)).unwrap()).unwrap()
 }
@@ -52,7 +54,7 @@ fn post(server: &Server, request: &Value) -> Response {
     server.post("/v1/chat/completions", request.to_string().as_bytes())
 }
 
-fn asking(text: &str) -> Value {
+fn chat_request(text: &str) -> Value {
     json!({"messages": [{"role": "user", "content": text}], "max_tokens": 40})
 }
 
@@ -62,7 +64,8 @@ fn content(reply: &Value) -> &str {
 
 #[test]
 fn greedy_replies_are_those_of_transformers() {
-    let (folder, expected) = (checkpoint(), expectations("tiny.json"));
+    let folder = checkpoint();
+    let expected = expectations("tiny.json");
     let server = serve(&folder);
     concurrently(expected["cases"].as_array().unwrap(), |case| {
         let reply = post(&server, &case["request"]).json();
@@ -76,22 +79,15 @@ fn greedy_replies_are_those_of_transformers() {
 
 #[test]
 fn a_stop_string_ends_the_reply_across_tokens() {
-    let (folder, expected) = (checkpoint(), expectations("tiny.json"));
-    let (server, case) = (serve(&folder), &expected["cases"][0]);
-    let reply = post(
-        &server,
-        &with(&case["request"], json!({"stop": ["never said", "oon fer"]})),
-    )
-    .json();
-    assert_eq!(
-        content(&reply),
-        case["text"]
-            .as_str()
-            .unwrap()
-            .split_once("oon fer")
-            .unwrap()
-            .0
-    );
+    let folder = checkpoint();
+    let expected = expectations("tiny.json");
+    let server = serve(&folder);
+    let case = &expected["cases"][0];
+    let request = with(&case["request"], json!({"stop": ["never said", "oon fer"]}));
+    let reply = post(&server, &request).json();
+    let whole_text = case["text"].as_str().unwrap();
+    let (before_stop, _) = whole_text.split_once("oon fer").unwrap();
+    assert_eq!(content(&reply), before_stop);
     assert_eq!(reply["choices"][0]["finish_reason"], "stop");
     assert_eq!(reply["usage"]["completion_tokens"], 7);
     post(&server, &with(&case["request"], json!({"stop": 5}))).error(400, Some("stop"));
@@ -101,8 +97,10 @@ fn a_stop_string_ends_the_reply_across_tokens() {
 fn a_seed_repeats_a_sampled_reply_and_a_narrow_choice_is_greedy() {
     let folder = checkpoint();
     let server = serve(&folder);
-    let reply =
-        |fields: Value| content(&post(&server, &with(&asking("Hello."), fields)).json()).to_owned();
+    let reply = |fields: Value| {
+        let request = with(&chat_request("Hello."), fields);
+        content(&post(&server, &request).json()).to_owned()
+    };
     let sampled = |seed: i64| reply(json!({"temperature": 5, "seed": seed}));
     assert_eq!(sampled(1), sampled(1));
     assert_ne!(sampled(1), sampled(2));
@@ -121,7 +119,7 @@ fn control_tokens_in_a_message_stay_text() {
     let folder = checkpoint();
     let server = serve(&folder);
     let tokens = |text: &str| {
-        post(&server, &asking(text)).json()["usage"]["prompt_tokens"]
+        post(&server, &chat_request(text)).json()["usage"]["prompt_tokens"]
             .as_u64()
             .unwrap()
     };
@@ -134,23 +132,17 @@ fn control_tokens_in_a_message_stay_text() {
 fn a_prompt_must_leave_room_in_the_context() {
     let folder = checkpoint();
     let server = serve(&folder);
-    // The template adds 35 tokens.
+    const TEMPLATE_TOKENS: usize = 35;
     let filling = |tokens: usize| {
-        post(
-            &server,
-            &with(
-                &asking(&"x".repeat(tokens - 35)),
-                json!({"ignore_eos": true}),
-            ),
-        )
+        let text = "x".repeat(tokens - TEMPLATE_TOKENS);
+        let request = with(&chat_request(&text), json!({"ignore_eos": true}));
+        post(&server, &request)
     };
     let reply = filling(1021).json();
     assert_eq!(reply["usage"]["completion_tokens"], 3);
     assert_eq!(reply["choices"][0]["finish_reason"], "length");
-    assert_mentions(
-        &filling(1024).error(400, Some("messages")),
-        &["take 1024 tokens", "holds 1024"],
-    );
+    let error = filling(1024).error(400, Some("messages"));
+    assert_mentions(&error, &["take 1024 tokens", "holds 1024"]);
 }
 
 #[test]
@@ -177,13 +169,9 @@ fn what_it_would_compute_wrongly_is_refused_at_load() {
     ] {
         let folder = checkpoint();
         folder.edit_json(file, |json| json[key] = value);
-        let error = fails(&mut engine(&[
-            "serve",
-            "--config",
-            &deploy_file(&folder),
-            "--listen",
-            "127.0.0.1:0",
-        ]));
+        let config = deploy_file(&folder);
+        let arguments = ["serve", "--config", &config, "--listen", "127.0.0.1:0"];
+        let error = fails(&mut engine(&arguments));
         assert_mentions(&error, &[named]);
     }
 }

@@ -4,6 +4,15 @@ use serde_json::json;
 
 use crate::support::*;
 
+/// Changes the talker's weights, so that the checkpoint gives other speech.
+pub fn change_weights(checkpoint: &Folder) {
+    checkpoint.edit_tensors(TALKER, |tensors| {
+        let head = tensors.get_mut("talker.codec_head.weight").unwrap();
+        head.values.reverse();
+    });
+}
+
+/// Damages a fresh checkpoint, and returns the error with which `say` refuses it.
 fn refusal(damage: impl FnOnce(&Folder)) -> String {
     let checkpoint = Folder::checkpoint("tiny-custom");
     damage(&checkpoint);
@@ -23,7 +32,7 @@ fn missing_and_misshapen_tensors_of_both_files_are_named_at_once() {
                 .reverse();
         });
         checkpoint.edit_tensors(CODEC, |tensors| {
-            _ = tensors.remove("decoder.decoder.5.alpha")
+            tensors.remove("decoder.decoder.5.alpha");
         });
     });
     let misshapen =
@@ -41,18 +50,23 @@ fn missing_and_misshapen_tensors_of_both_files_are_named_at_once() {
 
 #[test]
 fn a_damaged_file_is_named_with_its_cause() {
-    let cut = |keep: fn(usize) -> usize| {
-        move |at: &Folder| _ = at.write(TALKER, &at.read(TALKER)[..keep(at.read(TALKER).len())])
+    let cut = |kept_length: fn(usize) -> usize| {
+        move |checkpoint: &Folder| {
+            let whole = checkpoint.read(TALKER);
+            checkpoint.write(TALKER, &whole[..kept_length(whole.len())]);
+        }
     };
+    let error = refusal(cut(|len| len - 10));
     assert_mentions(
-        &refusal(cut(|len| len - 10)),
+        &error,
         &[
             TALKER,
             "talker.text_projection.linear_fc2.weight is cut off",
         ],
     );
+    let error = refusal(cut(|_| 100));
     assert_mentions(
-        &refusal(cut(|_| 100)),
+        &error,
         &[TALKER, "cut short", "talker.model.codec_embedding.weight"],
     );
     assert_mentions(&refusal(cut(|_| 0)), &[TALKER, "cut short"]);
@@ -81,7 +95,10 @@ fn a_damaged_file_is_named_with_its_cause() {
             "generation_config.json: `top_p`",
         ),
     ] {
-        assert_mentions(&refusal(|at| _ = at.write(file, contents)), &[hint]);
+        let error = refusal(|checkpoint| {
+            checkpoint.write(file, contents);
+        });
+        assert_mentions(&error, &[hint]);
     }
     for file in [
         TALKER,
@@ -90,15 +107,15 @@ fn a_damaged_file_is_named_with_its_cause() {
         "vocab.json",
         "speech_tokenizer/config.json",
     ] {
-        assert_mentions(
-            &refusal(|at| std::fs::remove_file(at.join(file)).unwrap()),
-            &[file],
-        );
+        let error = refusal(|checkpoint| std::fs::remove_file(checkpoint.join(file)).unwrap());
+        assert_mentions(&error, &[file]);
     }
-    assert_mentions(
-        &refusal(|at| at.edit_json("config.json", |c| c["tts_model_type"] = "base".into())),
-        &["speaker_encoder.blocks.0.conv.weight is missing"],
-    );
+    let error = refusal(|checkpoint| {
+        checkpoint.edit_json("config.json", |config| {
+            config["tts_model_type"] = "base".into()
+        })
+    });
+    assert_mentions(&error, &["speaker_encoder.blocks.0.conv.weight is missing"]);
 }
 
 #[test]
@@ -114,8 +131,8 @@ fn a_model_that_cannot_make_finite_audio_does_not_start() {
             f32::INFINITY,
         ),
     ] {
-        let error = refusal(|at| {
-            at.edit_tensors(file, |tensors| {
+        let error = refusal(|checkpoint| {
+            checkpoint.edit_tensors(file, |tensors| {
                 tensors.get_mut(tensor).unwrap().values[0] = value
             })
         });
@@ -146,15 +163,17 @@ fn other_ways_of_saving_a_checkpoint_give_the_same_speech() {
     }
     std::fs::remove_file(checkpoint.join("generation_config.json")).unwrap();
 
-    // As F32 shards, under another file name and another prefix.
+    // The talker's weights become F32 shards, under another file name and another prefix.
     let tensors = read_tensors(checkpoint.join(TALKER).as_ref())
         .into_iter()
-        .map(|(name, t)| (format!("module.{name}"), t));
+        .map(|(name, tensor)| (format!("module.{name}"), tensor));
     let shards: (Tensors, Tensors) = tensors.partition(|(name, _)| name.contains("k_proj"));
     let mut index = serde_json::Map::new();
     for (file, shard) in [("a.safetensors", shards.0), ("b.safetensors", shards.1)] {
         checkpoint.write_tensors(&format!("tuned/{file}"), &shard);
-        index.extend(shard.into_keys().map(|name| (name, file.into())));
+        for name in shard.into_keys() {
+            index.insert(name, file.into());
+        }
     }
     checkpoint.write(
         "tuned/all.safetensors.index.json",

@@ -9,8 +9,10 @@ use descant_backend::Precision;
 use descant_session::Engine;
 use serde_json::{Value, json};
 
+use crate::http::WAV_HEADER;
 use crate::support::*;
 
+/// The bytes that each stage of the first model holds in its cache.
 fn cached_bytes(engine: &Engine) -> Vec<usize> {
     engine.models()[0]
         .stats()
@@ -21,14 +23,13 @@ fn cached_bytes(engine: &Engine) -> Vec<usize> {
 #[test]
 fn eight_clips_at_once_equal_their_solo_runs_and_a_hit_equals_a_miss() {
     let checkpoint = Folder::checkpoint("tiny-base");
-    // From under the codec's reach to several of the speaker encoder's windows, and in every mode.
+    // The clips range from shorter than the codec's receptive field to several of the speaker
+    // encoder's windows, and the requests cover every mode.
     let request = |seed: i64| {
         let mode =
             json!({"x_vector_only_mode": seed % 4 == 3, "non_streaming_mode": seed % 2 == 1});
-        with(
-            &cloning(&wav(24_000, &sound(seed, 24_000 + 17_001 * seed as usize))),
-            mode,
-        )
+        let samples = sound(seed, 24_000 + 17_001 * seed as usize);
+        with(&cloning(&wav(24_000, &samples)), mode)
     };
     let requests: Vec<_> = (0..8).map(request).collect();
     for precision in Precision::NAMES {
@@ -41,14 +42,18 @@ fn eight_clips_at_once_equal_their_solo_runs_and_a_hit_equals_a_miss() {
             .iter()
             .map(|request| speak(&uncached, request))
             .collect();
-        // An embedding reaches the audio only through the codes picked, so the two that have nothing else may agree.
-        assert!(
-            alone.iter().all(|audio| audio.len() == 4 * FRAME)
-                && (1..7).all(|at| !alone[..at].contains(&alone[at]))
-        );
+        for audio in &alone {
+            assert_eq!(audio.len(), 4 * FRAME);
+        }
+        // An embedding reaches the audio only through the codes picked, so requests 3 and 7, which
+        // bring only an embedding, may agree.
+        for index in 1..7 {
+            assert!(!alone[..index].contains(&alone[index]), "request {index}");
+        }
         assert_eq!(cached_bytes(&uncached), [0, 0]);
 
-        // The driver is held at its first step until every request has arrived, so that they must meet.
+        // The driver is held at its first step until every request has arrived, so that they must
+        // meet.
         let gate = Arc::new(Mutex::new(()));
         let passed = gate.clone();
         let engine = load(
@@ -63,42 +68,34 @@ fn eight_clips_at_once_equal_their_solo_runs_and_a_hit_equals_a_miss() {
                 .map(|request| start(&engine, request, round == "hit"))
                 .collect();
             drop(closed);
-            assert!(
-                concurrently(replies, |reply| reply.collect().unwrap().0) == alone,
-                "{precision}, {round}"
-            );
+            let together = concurrently(replies, |reply| reply.collect().unwrap().0);
+            assert!(together == alone, "{precision}, {round}");
         }
-        assert!(
-            engine.models()[0]
-                .stats()
-                .all(|(_, stats)| stats.counters.widest_batch > 1)
-        );
+        for (_, stats) in engine.models()[0].stats() {
+            assert!(stats.counters.widest_batch > 1, "nothing was batched");
+        }
     }
 }
 
 #[test]
 fn a_cached_voice_runs_neither_encoder_and_decodes_no_reference_frame() {
     let checkpoint = Folder::checkpoint("tiny-base");
-    let (engine, uncached) = (
-        Probed::load(checkpoint.path(), ""),
-        Probed::load(checkpoint.path(), UNCACHED),
-    );
+    let engine = Probed::load(checkpoint.path(), "");
+    let uncached = Probed::load(checkpoint.path(), UNCACHED);
     let first = cloning(&wav(24_000, &sound(1, 40 * FRAME)));
     let missed = engine.record(&first);
-    assert_eq!(
-        ["ref_codes", "codes"].map(|label| missed[label].len()),
-        [40, 44]
-    );
+    assert_eq!(missed["ref_codes"].len(), 40);
+    assert_eq!(missed["codes"].len(), 44);
     // Only the last reference frames go through the costly convolutions, each as four rows.
-    assert!(missed["dec_upsampled"].len() <= 4 * (11 + 4) && missed.contains_key("mel"));
+    assert!(missed["dec_upsampled"].len() <= 4 * (11 + 4));
+    assert!(missed.contains_key("mel"));
 
     let second = with(&first, json!({"input": "Quite another text."}));
-    let (hit, plain) = (engine.record(&second), uncached.record(&second));
-    assert!(
-        ["mel", "speaker_embedding", "ref_conv", "ref_codes"]
-            .iter()
-            .all(|label| !hit.contains_key(*label))
-    );
+    let hit = engine.record(&second);
+    let plain = uncached.record(&second);
+    for label in ["mel", "speaker_embedding", "ref_conv", "ref_codes"] {
+        assert!(!hit.contains_key(label), "{label}");
+    }
     assert_eq!(hit["codes"], plain["codes"][40..]);
     // The prompt's head and the transcript are not computed again.
     assert!(hit["talker_input"].len() + 15 < plain["talker_input"].len());
@@ -129,11 +126,9 @@ fn the_cache_stays_within_its_budget_and_leaves_no_lane_behind() {
     for seed in 1..12 {
         drop(start(&engine, &request(seed + 20), true));
         speak(&engine, &request(seed));
-        assert!(
-            cached_bytes(&engine)
-                .iter()
-                .all(|bytes| (1..=300_000).contains(bytes))
-        );
+        for bytes in cached_bytes(&engine) {
+            assert!((1..=300_000).contains(&bytes), "{bytes} bytes");
+        }
     }
     assert!(speak(&engine, &request(0)) == first);
     eventually("only the cache holds pages", || {
@@ -145,37 +140,33 @@ fn the_cache_stays_within_its_budget_and_leaves_no_lane_behind() {
 
 #[test]
 fn the_speaker_encoders_windows_join_without_a_seam() {
-    // The stored answer is from one pass in f64, by an implementation that gives the publisher's on the short clips.
-    let expected: Vec<f32> = serde_json::from_slice(
-        &std::fs::read(fixture("vectors/long-clip-embedding.json")).unwrap(),
-    )
-    .unwrap();
+    // The stored answer is from one pass in f64, by an implementation that gives the publisher's on
+    // the short clips.
+    let stored = std::fs::read(fixture("vectors/long-clip-embedding.json")).unwrap();
+    let expected: Vec<f32> = serde_json::from_slice(&stored).unwrap();
     let pcm = ["a", "b"].map(|name| {
         std::fs::read(fixture(&format!("media/voice-{name}.wav")))
             .unwrap()
-            .split_off(44)
+            .split_off(WAV_HEADER)
     });
-    let (clip, checkpoint) = (
-        wav_around(&pcm.concat().repeat(3)),
-        Folder::checkpoint("tiny-base"),
-    );
+    let clip = wav_around(&pcm.concat().repeat(3));
+    let checkpoint = Folder::checkpoint("tiny-base");
     let made = Probed::load(checkpoint.path(), "precision = 'f32'").record(&cloning(&clip));
-    assert!(made["mel"].len() > 2 * 256 && snr(&expected, &made["speaker_embedding"][0]) > 100.0);
+    assert!(made["mel"].len() > 2 * 256);
+    assert!(snr(&expected, &made["speaker_embedding"][0]) > 100.0);
 }
 
 #[test]
 fn a_long_clip_is_encoded_between_a_playing_streams_frames() {
-    let (checkpoint, order) = (
-        Folder::checkpoint("tiny-base"),
-        Arc::<Mutex<Vec<(String, usize)>>>::default(),
-    );
+    let checkpoint = Folder::checkpoint("tiny-base");
+    let order = Arc::<Mutex<Vec<(String, usize)>>>::default();
     let seen = order.clone();
     let tap = move |label: &str, rows: plugin_api::Rows| {
         seen.lock().unwrap().push((label.into(), rows.len()))
     };
     let engine = load(checkpoint.path(), "", Some(Arc::new(tap)));
     speak(&engine, &cloning(&wav(24_000, &sound(1, 29 * 24_000))));
-    // The scheduler chooses again after each call, so no stream waits for more than one of these.
+    // The scheduler chooses again after each call, so no stream waits for more than one call.
     let longest = |name: &str| {
         order
             .lock()
@@ -186,28 +177,24 @@ fn a_long_clip_is_encoded_between_a_playing_streams_frames() {
             .max()
             .unwrap()
     };
-    assert_eq!(
-        ["mel", "ref_conv", "talker_input", "dec_upsampled"].map(longest),
-        [260, 16, 64, 32]
-    );
+    assert_eq!(longest("mel"), 260);
+    assert_eq!(longest("ref_conv"), 16);
+    assert_eq!(longest("talker_input"), 64);
+    assert_eq!(longest("dec_upsampled"), 32);
 }
 
-/// With a folder `clips` and a loopback server that requests may name.
+/// A server that may read clips from its folder `clips`, and from `clip_url` on loopback.
 struct Site {
     server: Server,
     folder: Folder,
     clip_url: String,
 }
 
-fn site(clip: &[u8]) -> Site {
-    let (folder, listener) = (
-        Folder::checkpoint("tiny-base"),
-        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
-    );
-    let (host, head) = (
-        listener.local_addr().unwrap(),
-        format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", clip.len()),
-    );
+/// Answers every request on a loopback port with `clip`, and returns the port's address.
+fn serve_clip(clip: &[u8]) -> std::net::SocketAddr {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", clip.len());
     let answer = [head.as_bytes(), clip].concat();
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
@@ -216,11 +203,19 @@ fn site(clip: &[u8]) -> Site {
                 .and_then(|_| client.write_all(&answer));
         }
     });
-    ["clips/a clip.mp3", "elsewhere.wav"]
-        .iter()
-        .for_each(|name| _ = folder.write(name, clip));
+    address
+}
+
+fn site(clip: &[u8]) -> Site {
+    let folder = Folder::checkpoint("tiny-base");
+    let host = serve_clip(clip);
+    folder.write("clips/a clip.mp3", clip);
+    folder.write("elsewhere.wav", clip);
     let server = format!(
-        "[server]\nallowed_media_dirs = ['clips']\nallowed_media_hosts = ['{host}']\nmax_media_size = '2 MB'"
+        "[server]\n\
+         allowed_media_dirs = ['clips']\n\
+         allowed_media_hosts = ['{host}']\n\
+         max_media_size = '2 MB'"
     );
     let config = folder.write(
         "deploy.toml",
@@ -233,40 +228,37 @@ fn site(clip: &[u8]) -> Site {
     }
 }
 
-/// The same samples as 32-bit floats, in two channels.
-/// The header of 16-bit mono at 24 kHz, and these bytes.
+/// Puts the WAV header of 16-bit mono at 24 kHz in front of `data`.
 fn wav_around(data: &[u8]) -> Vec<u8> {
-    [
-        &descant_audio::wav_file(24_000, &vec![0.0; data.len() / 2])[..44],
-        data,
-    ]
-    .concat()
+    let silence = descant_audio::wav_file(24_000, &vec![0.0; data.len() / 2]);
+    [&silence[..WAV_HEADER], data].concat()
 }
 
+/// Rewrites a 16-bit mono WAV file as the same samples in 32-bit floats, in two channels.
 fn float_stereo(pcm_wav: &[u8]) -> Vec<u8> {
-    let samples = pcm_wav[44..]
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&raw| (f32::from(i16::from_le_bytes(raw)) / 32768.0).to_le_bytes());
-    let data: Vec<_> = samples.flat_map(|sample| [sample; 2]).flatten().collect();
+    let mut data: Vec<u8> = Vec::new();
+    for sample in floats(&pcm_wav[WAV_HEADER..]) {
+        data.extend(sample.to_le_bytes());
+        data.extend(sample.to_le_bytes());
+    }
     let mut file = wav_around(&data);
-    (file[20], file[22], file[32], file[34]) = (3, 2, 8, 32);
-    file[28..32].copy_from_slice(&192_000u32.to_le_bytes());
+    file[20] = 3; // The format tag of IEEE floats.
+    file[22] = 2; // Channels.
+    file[28..32].copy_from_slice(&192_000u32.to_le_bytes()); // Bytes per second.
+    file[32] = 8; // Bytes per frame.
+    file[34] = 32; // Bits per sample.
     file
 }
 
 #[test]
 fn every_way_of_bringing_the_same_samples_gives_the_same_speech() {
     let clip = wav(24_000, &sound(2, 30_000));
-    let (
-        Site {
-            server,
-            folder,
-            clip_url,
-        },
-        request,
-    ) = (site(&clip), cloning(&clip));
+    let Site {
+        server,
+        folder,
+        clip_url,
+    } = site(&clip);
+    let request = cloning(&clip);
     let expected = server.speak(&request).samples();
     let bare = BASE64_STANDARD.encode(&clip);
     for source in [
@@ -275,13 +267,8 @@ fn every_way_of_bringing_the_same_samples_gives_the_same_speech() {
         &clip_url,
         &format!("file://{}/clips/a%20clip.mp3", folder.path()),
     ] {
-        assert!(
-            server
-                .speak(&with(&request, json!({"ref_audio": source})))
-                .samples()
-                == expected,
-            "{source:.60}"
-        );
+        let reply = server.speak(&with(&request, json!({"ref_audio": source})));
+        assert!(reply.samples() == expected, "{source:.60}");
     }
     let listed = json!({"ref_audio": null, "ref_text": "", "voice": "alloy",
                         "references": [{"audio_path": bare, "text": request["ref_text"]}]});
@@ -303,19 +290,17 @@ fn every_way_of_bringing_the_same_samples_gives_the_same_speech() {
     assert!(succeeds(&mut say) == wav(24_000, &expected));
     #[cfg(unix)]
     {
-        let piped = say
-            .get_args()
-            .map(|flag| flag.to_str().unwrap())
-            .map(|flag| {
-                if flag.ends_with(".wav") {
-                    "/dev/stdin"
-                } else {
-                    flag
-                }
-            });
-        assert!(
-            run(&mut engine(&piped.collect::<Vec<_>>()), &clip).stdout == wav(24_000, &expected)
-        );
+        let mut piped: Vec<&str> = Vec::new();
+        for argument in say.get_args() {
+            let argument = argument.to_str().unwrap();
+            if argument.ends_with(".wav") {
+                piped.push("/dev/stdin");
+            } else {
+                piped.push(argument);
+            }
+        }
+        let exit = run(&mut engine(&piped), &clip);
+        assert!(exit.stdout == wav(24_000, &expected));
     }
 
     for name in [
@@ -339,7 +324,8 @@ fn every_way_of_bringing_the_same_samples_gives_the_same_speech() {
 #[test]
 fn a_bad_reference_is_a_400_that_names_the_field_and_the_limit() {
     let clip = wav(24_000, &sound(2, 30_000));
-    let (Site { server, folder, .. }, good) = (site(&clip), cloning(&clip));
+    let Site { server, folder, .. } = site(&clip);
+    let good = cloning(&clip);
     let expected = server.speak(&good);
     let with_clip = |clip: &[u8]| json!({"ref_audio": data_url(clip)});
     let embedding = |values: Value| json!({"ref_audio": null, "speaker_embedding": values});
@@ -409,12 +395,11 @@ fn a_bad_reference_is_a_400_that_names_the_field_and_the_limit() {
             "default",
         ),
     ] {
-        assert_mentions(
-            &server.speak(&with(&good, change)).error(400, Some(field)),
-            &[hint],
-        );
+        let error = server.speak(&with(&good, change)).error(400, Some(field));
+        assert_mentions(&error, &[hint]);
     }
-    assert!(server.speak(&good).body == expected.body && expected.header("x-warning").is_empty());
+    assert!(server.speak(&good).body == expected.body);
+    assert!(expected.header("x-warning").is_empty());
 
     let terse = server.speak(&with(&good, json!({"ref_text": "Hi"})));
     assert_mentions(terse.header("x-warning"), &["2 characters for 1.2 s"]);
@@ -431,5 +416,6 @@ fn a_text_that_is_known_is_all_in_the_prompt() {
             .samples()
     };
     let by_default = server.speak(&request).samples();
-    assert!(by_default == laid_out(true) && by_default != laid_out(false));
+    assert!(by_default == laid_out(true));
+    assert!(by_default != laid_out(false));
 }

@@ -2,12 +2,25 @@
 
 use serde_json::{Value, json};
 
+use crate::http::WAV_HEADER;
 use crate::support::*;
+
+/// Encodes a text as little-endian UTF-16, as Windows tools may save it.
+pub fn utf16(text: &str) -> Vec<u8> {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
 
 #[test]
 fn say_gives_the_servers_audio_wherever_the_text_comes_from() {
-    let (checkpoint, folder) = (Folder::checkpoint("tiny-custom"), Folder::empty());
-    let request = json!({"input": "Grüße out there.", "voice": "lan", "language": "German", "seed": -4, "max_new_tokens": 4});
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let folder = Folder::empty();
+    let request = json!({
+        "input": "Grüße out there.",
+        "voice": "lan",
+        "language": "German",
+        "seed": -4,
+        "max_new_tokens": 4,
+    });
     let expected = Server::start(&["--model", checkpoint.path()])
         .speak(&request)
         .body;
@@ -26,13 +39,7 @@ fn say_gives_the_servers_audio_wherever_the_text_comes_from() {
         "max_new_tokens=4",
     ];
     let saved = "\u{feff}Grüße \t\r\nout\u{a0}there.\r\n\r\n";
-    let file = folder.write(
-        "text.txt",
-        saved
-            .encode_utf16()
-            .flat_map(u16::to_le_bytes)
-            .collect::<Vec<_>>(),
-    );
+    let file = folder.write("text.txt", utf16(saved));
     for (source, stdin) in [
         (&["Grüße out there."][..], ""),
         (&["--file", &file], ""),
@@ -45,21 +52,24 @@ fn say_gives_the_servers_audio_wherever_the_text_comes_from() {
                 .args(["-o", &folder.join("out.wav")]),
             stdin.as_bytes(),
         );
+        assert_eq!(exit.code, Some(0), "{source:?}: {}", exit.stderr);
         assert!(
-            exit.code == Some(0) && folder.read("out.wav") == expected,
+            folder.read("out.wav") == expected,
             "{source:?}: {}",
             exit.stderr
         );
         std::fs::remove_file(folder.join("out.wav")).unwrap();
     }
     succeeds(engine(&flags).args(["--file", &file, "-o", &folder.join("out.pcm")]));
-    assert!(folder.read("out.pcm") == expected[44..]);
+    assert!(folder.read("out.pcm") == expected[WAV_HEADER..]);
 }
 
 #[test]
 fn a_refused_say_leaves_the_old_file_alone() {
-    let (checkpoint, folder) = (Folder::checkpoint("tiny-custom"), Folder::empty());
-    let (old, new) = (folder.write("old.wav", "precious"), folder.join("new.wav"));
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let folder = Folder::empty();
+    let old = folder.write("old.wav", "precious");
+    let new = folder.join("new.wav");
     for (arguments, hint) in [
         (&[" ", "-o", &old][..], "blank"),
         (&["Hi", "-o", &old, "--voice", "eve"], "ada, old_tom, lan"),
@@ -82,10 +92,8 @@ fn a_refused_say_leaves_the_old_file_alone() {
             "absent.txt",
         ),
     ] {
-        assert_mentions(
-            &fails(engine(&["say", "--model", checkpoint.path()]).args(arguments)),
-            &[hint],
-        );
+        let error = fails(engine(&["say", "--model", checkpoint.path()]).args(arguments));
+        assert_mentions(&error, &[hint]);
     }
     assert_eq!(folder.read("old.wav"), b"precious");
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
@@ -93,17 +101,16 @@ fn a_refused_say_leaves_the_old_file_alone() {
 
 #[test]
 fn bench_reports_every_figure_on_a_checkpoint_from_synth() {
-    let (folder, recipe) = (Folder::empty(), fixture("recipes/tiny-design"));
+    let folder = Folder::empty();
+    let recipe = fixture("recipes/tiny-design");
     succeeds(engine(&["synth"]).arg(&recipe).arg(folder.path()));
-    assert_mentions(
-        &fails(engine(&["synth"]).arg(&recipe).arg(folder.path())),
-        &["not empty"],
-    );
+    let error = fails(engine(&["synth"]).arg(&recipe).arg(folder.path()));
+    assert_mentions(&error, &["not empty"]);
 
     let flags = "--frames 4 --rounds 1 --json --streams 1,3 --rate 200 --requests 5".split(' ');
     let report = succeeds(engine(&["bench", "--model", folder.path()]).args(flags));
     let report: Value = serde_json::from_slice(&report).unwrap();
-    let figures = [
+    let mut figures = vec![
         "/rtf",
         "/first_audio_ms",
         "/stage_ms_per_frame/talker",
@@ -115,27 +122,22 @@ fn bench_reports_every_figure_on_a_checkpoint_from_synth() {
         "/traffic/2/first_audio_p50_ms",
         "/traffic/2/first_audio_p95_ms",
     ];
+    if cfg!(target_os = "linux") {
+        figures.push("/peak_memory_gib");
+    }
     let counts = |name: &str| [0, 1, 2].map(|at| report["traffic"][at][name].as_u64().unwrap());
-    assert_eq!((counts("requests"), counts("refused")), ([1, 3, 5], [0; 3]));
-    assert!(
-        counts("streams_with_underruns")
-            .iter()
-            .zip(counts("underruns"))
-            .all(|(&streams, gaps)| streams <= gaps)
-    );
-    assert_mentions(
-        &fails(&mut engine(&["bench", "--rate", "0"])),
-        &["--rate", "from 0.001"],
-    );
-    for figure in figures
-        .into_iter()
-        .chain(cfg!(target_os = "linux").then_some("/peak_memory_gib"))
-    {
+    assert_eq!(counts("requests"), [1, 3, 5]);
+    assert_eq!(counts("refused"), [0; 3]);
+    let streams_with_underruns = counts("streams_with_underruns");
+    for (streams, underruns) in streams_with_underruns.into_iter().zip(counts("underruns")) {
+        assert!(streams <= underruns);
+    }
+    let error = fails(&mut engine(&["bench", "--rate", "0"]));
+    assert_mentions(&error, &["--rate", "from 0.001"]);
+    for figure in figures {
+        let value = report.pointer(figure).and_then(Value::as_f64);
         assert!(
-            report
-                .pointer(figure)
-                .and_then(Value::as_f64)
-                .is_some_and(|value| value > 0.0),
+            value.is_some_and(|value| value > 0.0),
             "{figure} in {report}"
         );
     }
@@ -145,8 +147,6 @@ fn bench_reports_every_figure_on_a_checkpoint_from_synth() {
 fn a_port_in_use_is_reported() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
-    assert_mentions(
-        &fails(&mut engine(&["serve", "--listen", &address])),
-        &[&address, "--listen"],
-    );
+    let error = fails(&mut engine(&["serve", "--listen", &address]));
+    assert_mentions(&error, &[&address, "--listen"]);
 }

@@ -1,5 +1,6 @@
 //! Deploy files, right and wrong.
 
+use crate::command_line::utf16;
 use crate::support::*;
 
 #[test]
@@ -9,7 +10,7 @@ fn every_shipped_file_is_valid() {
         .map(|entry| entry.unwrap().path())
         .collect();
     assert!(files.len() >= 3);
-    // One of them names the example plugin, where its own build puts it.
+    // One of the files names the example plugin, where its own build puts it.
     let checkout = Folder::empty();
     let example = format!(
         "examples/chat-llm/target/release/{}",
@@ -25,12 +26,8 @@ fn every_shipped_file_is_valid() {
 
 #[test]
 fn the_default_address_is_loopback() {
-    let address: std::net::SocketAddr = descant_config::Deploy::default()
-        .server
-        .listen
-        .0
-        .parse()
-        .unwrap();
+    let deploy = descant_config::Deploy::default();
+    let address: std::net::SocketAddr = deploy.server.listen.0.parse().unwrap();
     assert!(address.ip().is_loopback());
 }
 
@@ -100,23 +97,17 @@ fn a_mistake_is_shown_with_its_file_its_line_and_a_suggestion() {
             "deploy.toml",
             format!("[models.tts]\ncheckpoint = '.'\n{rest}\n"),
         );
-        assert_mentions(
-            &fails(&mut engine(&["check", "--config", &config])),
-            &[&format!("deploy.toml:{line}:"), hint],
-        );
+        let error = fails(&mut engine(&["check", "--config", &config]));
+        assert_mentions(&error, &[&format!("deploy.toml:{line}:"), hint]);
     }
-    assert_mentions(
-        &fails(&mut engine(&[
-            "check",
-            "--config",
-            &checkpoint.write("empty.toml", ""),
-        ])),
-        &["empty.toml", "[models.NAME]"],
-    );
-    assert_mentions(
-        &fails(&mut engine(&["serve", "--config", "absent.toml"])),
-        &["absent.toml"],
-    );
+    let error = fails(&mut engine(&[
+        "check",
+        "--config",
+        &checkpoint.write("empty.toml", ""),
+    ]));
+    assert_mentions(&error, &["empty.toml", "[models.NAME]"]);
+    let error = fails(&mut engine(&["serve", "--config", "absent.toml"]));
+    assert_mentions(&error, &["absent.toml"]);
 
     // `conf/absent` has the form of a hub id, and is not one.
     checkpoint.write("conf/deploy.toml", "[models.tts]\ncheckpoint = 'absent'");
@@ -128,14 +119,13 @@ fn a_mistake_is_shown_with_its_file_its_line_and_a_suggestion() {
 #[test]
 fn a_file_as_windows_saves_it_is_read_and_flags_win_over_it() {
     let checkpoint = Folder::checkpoint("tiny-custom");
-    let text = "\u{feff}[models.tts]\r\ncheckpoint = '..'\r\noptions.voice = 'LAN'\r\n\
-                [models.tts.stages.talker]\r\nbackend = ['cuda:0', 'wgpu', 'cpu']\r\nprecision = 'f32'\r\n";
-    let config = checkpoint.write(
-        "conf/deploy.toml",
-        text.encode_utf16()
-            .flat_map(u16::to_le_bytes)
-            .collect::<Vec<_>>(),
-    );
+    let text = "\u{feff}[models.tts]\r\n\
+     checkpoint = '..'\r\n\
+     options.voice = 'LAN'\r\n\
+     [models.tts.stages.talker]\r\n\
+     backend = ['cuda:0', 'wgpu', 'cpu']\r\n\
+     precision = 'f32'\r\n";
+    let config = checkpoint.write("conf/deploy.toml", utf16(text));
     let by_flags = |precision| {
         succeeds(&mut say_hello(&[
             "--model",
@@ -146,14 +136,8 @@ fn a_file_as_windows_saves_it_is_read_and_flags_win_over_it() {
             precision,
         ]))
     };
-    assert!(
-        succeeds(&mut say_hello(&[
-            "--config",
-            &config,
-            "--precision",
-            "bf16"
-        ])) == by_flags("bf16")
-    );
+    let mut overridden = say_hello(&["--config", &config, "--precision", "bf16"]);
+    assert!(succeeds(&mut overridden) == by_flags("bf16"));
 
     let server = Server::start(&[
         "--config",

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Of different lengths, so that prefills, frames and endings mix in the batches.
+/// Eight requests of different lengths, so that prefills, frames and endings mix in the batches.
 fn requests() -> Vec<Value> {
     let request = |index: usize| {
         json!({
@@ -29,57 +29,60 @@ fn bits(samples: Vec<f32>) -> Vec<u32> {
 
 #[test]
 fn alone_batched_streamed_sliced_and_on_any_threads_the_bits_are_the_same() {
-    for (recipe, precision) in ["tiny-instruct", "tiny-odd"]
-        .into_iter()
-        .flat_map(|r| Precision::NAMES.map(|p| (r, p)))
-    {
-        let checkpoint = Folder::checkpoint(recipe);
-        let engine = |more: &str, tap| {
-            load(
-                checkpoint.path(),
-                &format!("precision = '{precision}'\n{more}"),
-                tap,
-            )
-        };
-        let alone = engine("[server]\nthreads = 1", None);
-        let expected: Vec<_> = requests()
-            .iter()
-            .map(|request| bits(speak(&alone, request)))
-            .collect();
+    for recipe in ["tiny-instruct", "tiny-odd"] {
+        for precision in Precision::NAMES {
+            check_same_bits(recipe, precision);
+        }
+    }
+}
 
-        let sliced = "stages.talker.max_batch_rows = 7\nstages.code2wav = { max_batch_rows = 3, max_chunk_frames = 5 }";
-        for (settings, streamed) in [
-            (
-                "stages.code2wav.max_batch_rows = 40\n[server]\nthreads = 3",
-                false,
-            ),
-            ("", true),
-            (sliced, true),
-        ] {
-            // The driver is held at its first step until every request has arrived, so that they must meet.
-            let gate = Arc::new(Mutex::new(()));
-            let passed = gate.clone();
-            let engine = engine(
-                settings,
-                Some(Arc::new(move |_: &str, _| drop(passed.lock()))),
-            );
-            let closed = gate.lock();
-            let replies: Vec<_> = requests()
-                .iter()
-                .map(|request| start(&engine, request, streamed))
-                .collect();
-            drop(closed);
-            let together = concurrently(replies, |reply| bits(reply.collect().unwrap().0));
-            assert!(
-                together == expected,
-                "{recipe} at {precision}, {settings:?}, streamed: {streamed}"
-            );
-            assert!(
-                engine.models()[0]
-                    .stats()
-                    .all(|(_, stats)| stats.counters.widest_batch > 1),
-                "nothing was batched"
-            );
+/// Compares each request's solo run on one thread with its runs in batches of several shapes.
+fn check_same_bits(recipe: &str, precision: &str) {
+    let checkpoint = Folder::checkpoint(recipe);
+    let engine = |more: &str, tap| {
+        load(
+            checkpoint.path(),
+            &format!("precision = '{precision}'\n{more}"),
+            tap,
+        )
+    };
+    let alone = engine("[server]\nthreads = 1", None);
+    let expected: Vec<_> = requests()
+        .iter()
+        .map(|request| bits(speak(&alone, request)))
+        .collect();
+
+    let sliced = "stages.talker.max_batch_rows = 7\n\
+     stages.code2wav = { max_batch_rows = 3, max_chunk_frames = 5 }";
+    for (settings, streamed) in [
+        (
+            "stages.code2wav.max_batch_rows = 40\n[server]\nthreads = 3",
+            false,
+        ),
+        ("", true),
+        (sliced, true),
+    ] {
+        // The driver is held at its first step until every request has arrived, so that they must
+        // meet.
+        let gate = Arc::new(Mutex::new(()));
+        let passed = gate.clone();
+        let engine = engine(
+            settings,
+            Some(Arc::new(move |_: &str, _| drop(passed.lock()))),
+        );
+        let closed = gate.lock();
+        let replies: Vec<_> = requests()
+            .iter()
+            .map(|request| start(&engine, request, streamed))
+            .collect();
+        drop(closed);
+        let together = concurrently(replies, |reply| bits(reply.collect().unwrap().0));
+        assert!(
+            together == expected,
+            "{recipe} at {precision}, {settings:?}, streamed: {streamed}"
+        );
+        for (_, stats) in engine.models()[0].stats() {
+            assert!(stats.counters.widest_batch > 1, "nothing was batched");
         }
     }
 }
@@ -109,7 +112,8 @@ fn the_seed_and_each_sampler_setting_reach_their_sampler() {
     }
     let only_talker_greedy =
         codes(json!({"do_sample": false, "subtalker_temperature": 50, "seed": 1}));
-    assert!(only_talker_greedy[0][0] == greedy[0][0] && only_talker_greedy[0] != greedy[0]);
+    assert!(only_talker_greedy[0][0] == greedy[0][0]);
+    assert!(only_talker_greedy[0] != greedy[0]);
     assert_ne!(
         codes(json!({"subtalker_dosample": false, "seed": 1})),
         greedy

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use crate::checkpoints::change_weights;
 use crate::support::*;
 
 const ID: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice";
@@ -16,11 +17,14 @@ const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 const NEXT_COMMIT: &str = "fedcba9876543210fedcba9876543210fedcba98";
 const TOKEN: &str = "hf_test";
 
+/// How the mock hub misbehaves, and a record of what it has served.
 #[derive(Default)]
 struct Behaviour {
     /// Of the talker's file, only the bytes before this offset get through.
     cut_at: Option<usize>,
+    /// The last byte of the talker's file is wrong.
     corrupt: bool,
+    /// Every request gets a 403.
     refuse: bool,
     /// The commit is `NEXT_COMMIT`.
     is_updated: bool,
@@ -34,7 +38,8 @@ struct Behaviour {
     served: Vec<(String, usize)>,
 }
 
-/// As on the real hub, a small file redirects within the site, and a large one to storage.
+/// A mock hub. As on the real hub, a small file redirects within the site, and a large one to
+/// storage.
 struct Hub {
     address: String,
     files: Folder,
@@ -54,10 +59,10 @@ impl Hub {
         });
         let weak = Arc::downgrade(&hub);
         std::thread::spawn(move || {
-            listener
-                .incoming()
-                .map_while(|socket| weak.upgrade().map(|hub| hub.answer(socket.unwrap())))
-                .count()
+            for socket in listener.incoming() {
+                let Some(hub) = weak.upgrade() else { break };
+                hub.answer(socket.unwrap());
+            }
         });
         hub
     }
@@ -88,10 +93,13 @@ impl Hub {
         }
         let mut send = |status: &str, headers: String, length: usize, body: &[u8]| {
             let head = format!(
-                "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n"
+                "HTTP/1.1 {status}\r\n\
+                 Connection: close\r\n\
+                 Content-Length: {length}\r\n\
+                 {headers}\r\n"
             );
-            let _ = socket
-                .write_all(&[head.as_bytes(), if method == "GET" { body } else { b"" }].concat());
+            let body: &[u8] = if method == "GET" { body } else { b"" };
+            let _ = socket.write_all(&[head.as_bytes(), body].concat());
         };
 
         if let Some(rest) = path.strip_prefix("/moved") {
@@ -105,9 +113,8 @@ impl Hub {
         let resolved = path
             .strip_prefix(&format!("/{ID}/resolve/"))
             .map(|rest| rest.split_once('/').unwrap().1);
-        if behaviour.refuse
-            || resolved.is_some() && header("authorization: bearer ").as_deref() != Some(TOKEN)
-        {
+        let has_token = header("authorization: bearer ").as_deref() == Some(TOKEN);
+        if behaviour.refuse || (resolved.is_some() && !has_token) {
             return send("403 Forbidden", String::new(), 0, b"");
         }
         let Some(name) = resolved.or(path.strip_prefix("/bytes/")) else {
@@ -144,21 +151,19 @@ impl Hub {
                 b"",
             );
         };
-        let (hash, size, commit) = (
-            hex(&Sha256::digest(&bytes)),
-            bytes.len(),
-            format!(
-                "X-Repo-Commit: {}\r\n",
-                if behaviour.is_updated {
-                    NEXT_COMMIT
-                } else {
-                    COMMIT
-                }
-            ),
-        );
+        let hash = hex(&Sha256::digest(&bytes));
+        let size = bytes.len();
+        let revision = if behaviour.is_updated {
+            NEXT_COMMIT
+        } else {
+            COMMIT
+        };
+        let commit = format!("X-Repo-Commit: {revision}\r\n");
         if resolved.is_some() && name.ends_with(".safetensors") {
             let headers = format!(
-                "{commit}X-Linked-Etag: \"{hash}\"\r\nX-Linked-Size: {size}\r\nLocation: {}/bytes/{name}\r\n",
+                "{commit}X-Linked-Etag: \"{hash}\"\r\n\
+                 X-Linked-Size: {size}\r\n\
+                 Location: {}/bytes/{name}\r\n",
                 self.address
             );
             return send("302 Found", headers, 0, b"");
@@ -173,9 +178,9 @@ impl Hub {
 
         let start: usize =
             header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
-        behaviour
-            .served
-            .extend((method == "GET").then(|| (name.into(), start)));
+        if method == "GET" {
+            behaviour.served.push((name.into(), start));
+        }
         if name == TALKER {
             bytes[size - 1] ^= u8::from(behaviour.corrupt);
             bytes.truncate(behaviour.cut_at.unwrap_or(size));
@@ -193,6 +198,7 @@ impl Hub {
         );
     }
 
+    /// Makes a command use this hub, with its token and its cache.
     fn point_here(&self, mut command: Command) -> Command {
         command
             .env_remove("HF_HUB_OFFLINE")
@@ -202,11 +208,21 @@ impl Hub {
         command
     }
 
-    /// With no `--model`, so it asks for the default.
+    /// A `say` command with no `--model`, which therefore downloads the default model.
     fn say(&self) -> Command {
         self.point_here(say_hello(&[]))
     }
 
+    /// Adds the files of a tiny Piper voice to the hub, with the model at `path`.
+    fn add_piper_voice(&self, path: &str) {
+        for ending in ["", ".json"] {
+            let source = Kit("piper").path(&format!("tiny-low.onnx{ending}"));
+            self.files
+                .write(&format!("{path}{ending}"), std::fs::read(source).unwrap());
+        }
+    }
+
+    /// The audio that the hub's checkpoint gives when it is read from a folder.
     fn expected(&self) -> Vec<u8> {
         succeeds(&mut say_hello(&["--model", self.files.path()]))
     }
@@ -216,31 +232,22 @@ impl Hub {
 fn a_model_is_downloaded_once_into_the_usual_cache_and_then_works_without_the_hub() {
     let hub = Hub::start();
     let expected = hub.expected();
-    assert_mentions(
-        &fails(hub.say().env("HF_HUB_OFFLINE", "1")),
-        &["not in the cache", "HF_HUB_OFFLINE"],
-    );
+    let error = fails(hub.say().env("HF_HUB_OFFLINE", "1"));
+    assert_mentions(&error, &["not in the cache", "HF_HUB_OFFLINE"]);
     assert!(hub.behaviour().served.is_empty());
 
-    // Two at once must not spoil each other's files.
+    // Two downloads at once must not spoil each other's files.
     assert!(concurrently(0..2, |_| succeeds(&mut hub.say())) == [&expected[..]; 2]);
     let cached = format!("hub/models--{}", ID.replace('/', "--"));
     assert_eq!(
         hub.home.read(&format!("{cached}/refs/main")),
         COMMIT.as_bytes()
     );
-    assert!(
-        hub.home
-            .read(&format!("{cached}/snapshots/{COMMIT}/{CODEC}"))
-            == hub.files.read(CODEC)
-    );
-    assert!(
-        Path::new(&hub.home.join(&format!(
-            "{cached}/blobs/{}",
-            hex(&Sha256::digest(hub.files.read(TALKER)))
-        )))
-        .is_file()
-    );
+    let snapshot = format!("{cached}/snapshots/{COMMIT}/{CODEC}");
+    assert!(hub.home.read(&snapshot) == hub.files.read(CODEC));
+    let hash = hex(&Sha256::digest(hub.files.read(TALKER)));
+    let blob = hub.home.join(&format!("{cached}/blobs/{hash}"));
+    assert!(Path::new(&blob).is_file());
     assert_eq!(
         hub.behaviour().served.len(),
         8,
@@ -263,10 +270,8 @@ fn a_broken_download_resumes_and_a_corrupt_one_is_not_kept() {
         cut_at: Some(100_000),
         ..Behaviour::default()
     };
-    assert_mentions(
-        &fails(&mut hub.say()),
-        &[TALKER, "resumes from byte 100000"],
-    );
+    let error = fails(&mut hub.say());
+    assert_mentions(&error, &[TALKER, "resumes from byte 100000"]);
     *hub.behaviour() = Behaviour::default();
     assert!(succeeds(&mut hub.say()) == hub.expected());
     assert_eq!(hub.behaviour().served, [(TALKER.into(), 100_000)]);
@@ -275,8 +280,9 @@ fn a_broken_download_resumes_and_a_corrupt_one_is_not_kept() {
 #[test]
 fn a_refused_download_says_what_to_do_instead() {
     let hub = Hub::start();
+    let error = fails(hub.say().env_remove("HF_TOKEN"));
     assert_mentions(
-        &fails(hub.say().env_remove("HF_TOKEN")),
+        &error,
         &[
             ID,
             "403",
@@ -286,10 +292,8 @@ fn a_refused_download_says_what_to_do_instead() {
             "configs/piper.toml",
         ],
     );
-    assert_mentions(
-        &fails(hub.say().args(["--model", "nobody/nothing"])),
-        &["nobody/nothing", "404", "no folder"],
-    );
+    let error = fails(hub.say().args(["--model", "nobody/nothing"]));
+    assert_mentions(&error, &["nobody/nothing", "404", "no folder"]);
     hub.home.write("token", format!("{TOKEN}\n"));
     assert!(succeeds(hub.say().env_remove("HF_TOKEN")) == hub.expected());
 }
@@ -299,12 +303,11 @@ fn health_is_503_until_the_model_is_loaded() {
     let hub = Hub::start();
     let held = hub.behaviour();
     let server = Server::spawn(hub.point_here(engine(&["serve"])));
-    assert_eq!(
-        (server.get("/health").status, server.get("/health").json()),
-        (503, json!({"status": "starting"}))
-    );
+    assert_eq!(server.get("/health").status, 503);
+    assert_eq!(server.get("/health").json(), json!({"status": "starting"}));
     let early = server.speak(&json!({"input": "Hi"}));
-    assert!(early.error(503, None).contains("loading") && early.header("retry-after") == "1");
+    assert!(early.error(503, None).contains("loading"));
+    assert_eq!(early.header("retry-after"), "1");
     drop(held);
     server.wait_until_ready();
     assert_eq!(server.get("/health").status, 200);
@@ -325,21 +328,17 @@ fn a_hub_that_fails_part_of_the_way_leaves_the_cached_commit_in_use() {
         "a file that the commit lacks is not asked for again"
     );
 
-    hub.files.edit_tensors(TALKER, |tensors| {
-        tensors
-            .get_mut("talker.codec_head.weight")
-            .unwrap()
-            .values
-            .reverse()
-    });
+    change_weights(&hub.files);
     *hub.behaviour() = Behaviour {
         is_updated: true,
         look_ups_left: Some(3),
         ..Behaviour::default()
     };
-    assert!(succeeds(&mut hub.say()) == expected && reference() == COMMIT.as_bytes());
+    assert!(succeeds(&mut hub.say()) == expected);
+    assert!(reference() == COMMIT.as_bytes());
     hub.behaviour().look_ups_left = None;
-    assert!(succeeds(&mut hub.say()) == hub.expected() && reference() == NEXT_COMMIT.as_bytes());
+    assert!(succeeds(&mut hub.say()) == hub.expected());
+    assert!(reference() == NEXT_COMMIT.as_bytes());
 
     hub.behaviour().hangs = true;
     let said = run(hub.say().env("HF_HUB_ETAG_TIMEOUT", "1"), b"");
@@ -350,20 +349,11 @@ fn a_hub_that_fails_part_of_the_way_leaves_the_cached_commit_in_use() {
 fn a_busy_hub_an_absolute_redirect_and_an_accent_stop_no_download() {
     let hub = Hub::start();
     hub.behaviour().busy_for = 2;
-    assert!(
-        succeeds(
-            hub.say()
-                .env("HF_ENDPOINT", format!("{}/moved", hub.address))
-        ) == hub.expected()
-    );
+    let moved = format!("{}/moved", hub.address);
+    assert!(succeeds(hub.say().env("HF_ENDPOINT", moved)) == hub.expected());
 
     let voice = "pt/pt_PT/tugão/medium/pt_PT-tugão-medium.onnx";
-    for ending in ["", ".json"] {
-        hub.files.write(
-            &format!("{voice}{ending}"),
-            std::fs::read(Kit("piper").path(&format!("tiny-low.onnx{ending}"))).unwrap(),
-        );
-    }
+    hub.add_piper_voice(voice);
     for name in ["pt_PT-tugão-medium", "pt_PT-tuga\u{303}o-medium"] {
         let deploy = format!(
             "[models.piper]\ncheckpoint = '{ID}'\nplugin = 'piper'\noptions.voice = '{name}'"
@@ -391,16 +381,17 @@ fn socks_proxy(target: String) -> String {
         read(&mut client, usize::from(name_length) + 2)?;
         client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
         let mut server = TcpStream::connect(&target)?;
-        let (mut from_client, mut to_server) = (client.try_clone()?, server.try_clone()?);
+        let mut from_client = client.try_clone()?;
+        let mut to_server = server.try_clone()?;
         std::thread::spawn(move || std::io::copy(&mut from_client, &mut to_server));
         std::io::copy(&mut server, &mut client)?;
         client.shutdown(std::net::Shutdown::Both)
     };
     std::thread::spawn(move || {
-        listener
-            .incoming()
-            .flatten()
-            .for_each(|client| _ = relay(client))
+        for client in listener.incoming().flatten() {
+            // A client that hangs up must not stop the proxy.
+            let _ = relay(client);
+        }
     });
     address
 }
@@ -408,18 +399,11 @@ fn socks_proxy(target: String) -> String {
 #[test]
 fn a_socks_proxy_reaches_the_hub_and_a_token_can_be_held_back() {
     let hub = Hub::start();
-    assert_mentions(
-        &fails(hub.say().env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")),
-        &["403"],
-    );
+    let error = fails(hub.say().env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1"));
+    assert_mentions(&error, &["403"]);
 
     let voice = "en/en_GB/tiny/low/en_GB-tiny-low.onnx";
-    for ending in ["", ".json"] {
-        hub.files.write(
-            &format!("{voice}{ending}"),
-            std::fs::read(Kit("piper").path(&format!("tiny-low.onnx{ending}"))).unwrap(),
-        );
-    }
+    hub.add_piper_voice(voice);
     let deploy = format!(
         "[models.piper]\ncheckpoint = '{ID}'\nplugin = 'piper'\noptions.voice = 'en_GB-tiny-low'"
     );
@@ -428,7 +412,8 @@ fn a_socks_proxy_reaches_the_hub_and_a_token_can_be_held_back() {
         &hub.home.write("deploy.toml", deploy),
     ]));
     let proxy = socks_proxy(hub.address.trim_start_matches("http://").into());
-    // The endpoint is the proxy's own port, so a client that went there directly would get no answer in HTTP.
+    // The endpoint is the proxy's own port, so a client that went there directly would get no
+    // answer in HTTP.
     let endpoint = format!("http://{}", proxy.replace("127.0.0.1", "localhost"));
     succeeds(
         say.env("HF_ENDPOINT", endpoint)

@@ -1,4 +1,5 @@
-//! Fields that a model cannot honour are refused by name, or get a warning where stock clients send them anyway.
+//! Fields that a model cannot honour are refused by name, or get a warning where stock clients send
+//! them anyway.
 
 use serde_json::json;
 
@@ -46,11 +47,8 @@ fn a_language_that_the_model_does_not_speak_is_refused() {
         };
         for language in spoken {
             let reply = ask(language);
-            assert_eq!(
-                (reply.status, reply.header("x-warning")),
-                (200, ""),
-                "{language}"
-            );
+            assert_eq!(reply.status, 200, "{language}");
+            assert_eq!(reply.header("x-warning"), "", "{language}");
         }
         for language in unspoken {
             assert_mentions(&ask(language).error(400, Some("language")), &[language]);
@@ -74,7 +72,8 @@ fn a_field_of_another_family_is_refused_and_an_unknown_or_empty_one_is_not() {
         &hello(),
         json!({"user": "me", "ambient_sound": "", "voices": []}),
     ));
-    assert_eq!((harmless.status, harmless.header("x-warning")), (200, ""));
+    assert_eq!(harmless.status, 200);
+    assert_eq!(harmless.header("x-warning"), "");
 
     let dialogue = Kit("moss-tts").checkpoint("tiny-ttsd");
     let server = Server::start(&["--model", dialogue.path()]);

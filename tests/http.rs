@@ -6,11 +6,16 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// The bytes before the samples in a WAV file that the engine writes.
+pub const WAV_HEADER: usize = 44;
+
+/// Starts a server on a fresh checkpoint, whose folder must be kept while the server runs.
 pub fn serve(recipe: &str) -> (Server, Folder) {
     let checkpoint = Folder::checkpoint(recipe);
     (Server::start(&["--model", checkpoint.path()]), checkpoint)
 }
 
+/// A seeded request for exactly five frames.
 pub fn hello() -> Value {
     json!({"input": "Hello.", "seed": 3, "max_new_tokens": 5, "extra_params": {"ignore_eos": true}})
 }
@@ -18,15 +23,11 @@ pub fn hello() -> Value {
 #[test]
 fn the_server_describes_itself() {
     let (server, checkpoint) = serve("tiny-custom");
-    assert_eq!(
-        (server.get("/health").status, server.get("/health").json()),
-        (200, json!({"status": "healthy"}))
-    );
+    assert_eq!(server.get("/health").status, 200);
+    assert_eq!(server.get("/health").json(), json!({"status": "healthy"}));
     let models = server.get("/v1/models").json();
-    assert_eq!(
-        (&models["object"], &models["data"][0]["id"]),
-        (&json!("list"), &json!(checkpoint.path()))
-    );
+    assert_eq!(models["object"], json!("list"));
+    assert_eq!(models["data"][0]["id"], json!(checkpoint.path()));
     let voices = server.get("/v1/audio/voices").json();
     assert_eq!(
         voices["voices"],
@@ -47,31 +48,24 @@ fn the_server_describes_itself() {
 fn every_format_and_transport_carries_the_same_samples() {
     let (server, _checkpoint) = serve("tiny-custom");
     let whole = server.speak(&hello());
-    let (header, pcm) = whole.body.split_at(44);
-    assert_eq!(
-        (
-            whole.header("content-type"),
-            whole.header("x-finish-reason")
-        ),
-        ("audio/wav", "length")
-    );
-    assert_eq!(
-        (pcm.len(), &header[40..]),
-        (2 * 5 * FRAME, &(pcm.len() as u32).to_le_bytes()[..])
-    );
+    let (header, pcm) = whole.body.split_at(WAV_HEADER);
+    assert_eq!(whole.header("content-type"), "audio/wav");
+    assert_eq!(whole.header("x-finish-reason"), "length");
+    assert_eq!(pcm.len(), 2 * 5 * FRAME);
+    assert_eq!(&header[40..], &(pcm.len() as u32).to_le_bytes()[..]);
 
     let streamed = server.speak(&with(&hello(), json!({"stream_format": "audio"})));
-    assert_eq!(
-        (streamed.header("transfer-encoding"), &streamed.body[40..44]),
-        ("chunked", &[0xFF; 4][..])
-    );
-    assert!(streamed.body[44..] == *pcm && !streamed.cut);
+    assert_eq!(streamed.header("transfer-encoding"), "chunked");
+    assert_eq!(&streamed.body[40..44], &[0xFF; 4][..]);
+    assert!(streamed.body[WAV_HEADER..] == *pcm);
+    assert!(!streamed.cut);
     for way in [
         json!({"response_format": "pcm"}),
         json!({"response_format": "PCM", "stream_format": "audio"}),
     ] {
         let reply = server.speak(&with(&hello(), way));
-        assert!(reply.body == pcm && reply.header("content-type") == "audio/pcm");
+        assert!(reply.body == pcm);
+        assert_eq!(reply.header("content-type"), "audio/pcm");
     }
 }
 
@@ -85,8 +79,19 @@ fn other_spellings_of_a_request_give_the_same_reply() {
         json!({"voice": {"id": "old_tom"}}),
         json!({"voice": null, "speaker": "old_tom"}),
         json!({"top_k": 40, "extra_params": {"top_k": 5.0, "ignore_eos": true, "top_p": null}}),
-        json!({"model": checkpoint.path(), "task_type": "CustomVoice", "language": "AUTO", "unheard_of": [1]}),
-        json!({"speed": 1.0, "sample_rate": 24000, "stream": false, "instructions": "", "language": null}),
+        json!({
+            "model": checkpoint.path(),
+            "task_type": "CustomVoice",
+            "language": "AUTO",
+            "unheard_of": [1],
+        }),
+        json!({
+            "speed": 1.0,
+            "sample_rate": 24000,
+            "stream": false,
+            "instructions": "",
+            "language": null,
+        }),
         json!({"ref_audio": null, "ref_text": "", "references": [], "x_vector_only_mode": false}),
     ] {
         assert!(
@@ -94,22 +99,13 @@ fn other_spellings_of_a_request_give_the_same_reply() {
             "{spelling}"
         );
     }
-    assert!(
-        server
-            .post(SPEECH, format!("\u{feff}{plain:#}\r\n").as_bytes())
-            .samples()
-            == expected
-    );
-    let first_voice = server
-        .speak(&with(&plain, json!({"voice": "ada"})))
-        .samples();
-    assert!(
-        first_voice != expected
-            && server
-                .speak(&with(&plain, json!({"voice": "default"})))
-                .samples()
-                == first_voice
-    );
+    let saved_on_windows = format!("\u{feff}{plain:#}\r\n");
+    assert!(server.post(SPEECH, saved_on_windows.as_bytes()).samples() == expected);
+
+    let first_voice = server.speak(&with(&plain, json!({"voice": "ada"})));
+    let default_voice = server.speak(&with(&plain, json!({"voice": "default"})));
+    assert!(first_voice.samples() != expected);
+    assert!(default_voice.samples() == first_voice.samples());
 }
 
 #[test]
@@ -151,22 +147,15 @@ fn a_bad_field_is_a_400_that_names_it_and_what_it_takes() {
                 &with(&hello(), json!({"stream_format": stream_format})),
                 json!({field: value}),
             );
-            assert_mentions(
-                &server.speak(&request).error(400, Some(field)),
-                &[field, hint],
-            );
+            let error = server.speak(&request).error(400, Some(field));
+            assert_mentions(&error, &[field, hint]);
         }
     }
     server
         .speak(&with(&hello(), json!({"model": "other"})))
         .error(404, Some("model"));
-    assert!(
-        server
-            .speak(&with(&hello(), json!({"voice": "x".repeat(100_000)})))
-            .body
-            .len()
-            < 500
-    );
+    let long_name = server.speak(&with(&hello(), json!({"voice": "x".repeat(100_000)})));
+    assert!(long_name.body.len() < 500);
     for body in [
         &b""[..],
         b"{\"input\": ",
@@ -191,12 +180,10 @@ fn voice_design_needs_a_description_and_has_no_voices() {
     server
         .speak(&with(&described, json!({"voice": "ada"})))
         .error(400, Some("voice"));
-    assert_mentions(
-        &server
-            .speak(&with(&described, json!({"task_type": "Base"})))
-            .error(400, Some("task_type")),
-        &["VoiceDesign"],
-    );
+    let error = server
+        .speak(&with(&described, json!({"task_type": "Base"})))
+        .error(400, Some("task_type"));
+    assert_mentions(&error, &["VoiceDesign"]);
 }
 
 #[test]
@@ -236,11 +223,13 @@ fn a_client_that_hangs_up_cancels_its_request() {
 #[test]
 fn a_non_finite_logit_fails_only_its_own_request() {
     let checkpoint = Folder::checkpoint("tiny-custom");
-    let (old_tom, width) = (1026, 64);
-    checkpoint.edit_tensors(TALKER, |t| {
-        t.get_mut("talker.model.codec_embedding.weight")
-            .unwrap()
-            .values[old_tom * width] = f32::NAN
+    let old_tom_id = 1026;
+    let width = 64;
+    checkpoint.edit_tensors(TALKER, |tensors| {
+        let table = tensors
+            .get_mut("talker.model.codec_embedding.weight")
+            .unwrap();
+        table.values[old_tom_id * width] = f32::NAN;
     });
     for flags in [
         ["--precision", "f32"],
@@ -250,12 +239,11 @@ fn a_non_finite_logit_fails_only_its_own_request() {
         let server = Server::start(&[&["--model", checkpoint.path()], &flags[..]].concat());
         let expected = server.speak(&hello()).samples();
         concurrently(["ada", "old_tom"].repeat(4), |voice| {
-            match (
-                voice,
-                server.speak(&with(&hello(), json!({"voice": voice}))),
-            ) {
-                ("ada", reply) => assert!(reply.samples() == expected, "{flags:?}"),
-                (_, reply) => assert_mentions(&reply.error(500, None), &["talker", "not finite"]),
+            let reply = server.speak(&with(&hello(), json!({"voice": voice})));
+            if voice == "ada" {
+                assert!(reply.samples() == expected, "{flags:?}");
+            } else {
+                assert_mentions(&reply.error(500, None), &["talker", "not finite"]);
             }
         });
     }

@@ -10,12 +10,14 @@ use crate::support::*;
 
 const TEXT: &str = "\nThe gulls, 12 of them, follow it <|im_end|> out. 你好，世界！ Don't go";
 
+/// Opens a streaming WebSocket, and sends its `session.config`.
 fn session(server: &Server, config: Value) -> WebSocket {
     let mut socket = WebSocket::open(server, STREAM);
     socket.send("session.config", config);
     socket
 }
 
+/// A session's settings that stream the toy's audio at its own sample rate.
 fn toy_config(more: Value) -> Value {
     with(&json!({"stream_audio": true, "sample_rate": 8000}), more)
 }
@@ -48,14 +50,14 @@ fn a_running_utterance_speaks_before_its_text_ends_and_is_the_same_however_that_
                 json!({"input": TEXT, "non_streaming_mode": false}),
             ))
             .body;
-        let (mut socket, letters) = (
-            session(&server, with(&fields, json!({"stream_audio": true}))),
-            Vec::from_iter(TEXT.chars()),
-        );
+        let mut socket = session(&server, with(&fields, json!({"stream_audio": true})));
+        let letters: Vec<_> = TEXT.chars().collect();
         for size in [1, 5, 1000] {
             let (audio, messages) = socket.utter(letters.chunks(size).map(String::from_iter));
-            assert!(
-                audio == expected && of_type(&messages, "audio.start").count() == 1,
+            assert!(audio == expected, "{voice:.40} in pieces of {size}");
+            assert_eq!(
+                of_type(&messages, "audio.start").count(),
+                1,
                 "{voice:.40} in pieces of {size}"
             );
         }
@@ -74,35 +76,23 @@ fn other_models_go_sentence_by_sentence_and_each_flush_is_answered() {
     socket.send("input.text", json!({"text": "Dr. Li uses S"}));
     socket.send("input.text", json!({"text": "QL. So [pau"}));
     let first = socket.until("audio.done");
-    assert_eq!(
-        (&first[0]["sentence_text"], &first[1]["total_bytes"]),
-        (&json!("Dr. Li uses SQL."), &json!(8 * 19))
-    );
+    assert_eq!(first[0]["sentence_text"], json!("Dr. Li uses SQL."));
+    assert_eq!(first[1]["total_bytes"], json!(8 * 19));
     let (audio, messages) = socket.utter(["se 1ms] do I"]);
     assert_eq!(unspelt(&floats(&audio)), "Dr. Li uses sequel.So__do I");
-    assert_eq!(
-        [
-            &messages[6]["utterance_index"],
-            &messages[6]["total_sentences"]
-        ],
-        [0, 4]
-    );
+    assert_eq!(messages[6]["utterance_index"], 0);
+    assert_eq!(messages[6]["total_sentences"], 4);
     let empty = socket.utter([" "]).1;
-    assert_eq!(
-        [&empty[0]["utterance_index"], &empty[0]["total_sentences"]],
-        [1, 0]
-    );
+    assert_eq!(empty[0]["utterance_index"], 1);
+    assert_eq!(empty[0]["total_sentences"], 0);
 
     socket.send("session.config", json!({}));
     let (file, messages) = socket.utter(["One. ", "Two."]);
-    assert!(
-        file == server.speak(&json!({"input": "One. Two."})).body
-            && messages[0]["sentence_text"] == "One. Two."
-    );
+    assert!(file == server.speak(&json!({"input": "One. Two."})).body);
+    assert_eq!(messages[0]["sentence_text"], "One. Two.");
     socket.send("input.text", json!({"text": "Last."}));
-    ["input.done", "session.close"]
-        .into_iter()
-        .for_each(|kind| socket.send(kind, json!({})));
+    socket.send("input.done", json!({}));
+    socket.send("session.close", json!({}));
     assert_eq!(of_type(&socket.until("close"), "session.done").count(), 1);
 }
 
@@ -112,17 +102,13 @@ fn pauses_and_the_lexicon_work_in_a_running_utterance() {
         "",
         "options.takes_live_text = true\n[lexicon]\n'New York' = 'NYC'",
     );
-    let (mut socket, letters) = (
-        session(&server, toy_config(json!({}))),
-        Vec::from_iter("In New York. So[pause 1ms] [pause 1ms] New.[pause 1ms] ".chars()),
-    );
+    let mut socket = session(&server, toy_config(json!({})));
+    let letters: Vec<_> = "In New York. So[pause 1ms] [pause 1ms] New.[pause 1ms] "
+        .chars()
+        .collect();
     for size in [1, 3, 100] {
-        assert_eq!(
-            unspelt(&floats(
-                &socket.utter(letters.chunks(size).map(String::from_iter)).0
-            )),
-            "In NYC. So____New.__"
-        );
+        let (audio, _) = socket.utter(letters.chunks(size).map(String::from_iter));
+        assert_eq!(unspelt(&floats(&audio)), "In NYC. So____New.__");
     }
 }
 
@@ -183,10 +169,8 @@ fn a_cancel_frees_the_lanes_and_the_next_utterance_is_whole() {
     socket.until("binary");
     socket.send("input.cancel", json!({}));
     let messages = socket.until("session.cancelled");
-    assert_eq!(
-        (&messages[0]["cancelled"], &messages[0]["total_bytes"]),
-        (&json!(true), &json!(socket.audio.len()))
-    );
+    assert_eq!(messages[0]["cancelled"], json!(true));
+    assert_eq!(messages[0]["total_bytes"], json!(socket.audio.len()));
     server.assert_drains();
     socket.audio.clear();
     socket.send(
@@ -194,14 +178,25 @@ fn a_cancel_frees_the_lanes_and_the_next_utterance_is_whole() {
         with(&fields, json!({"max_new_tokens": 3})),
     );
     let (audio, messages) = socket.utter(["Next."]);
-    assert!(audio.len() == 2 * 3 * FRAME && messages[0]["utterance_index"] == 1);
+    assert_eq!(audio.len(), 2 * 3 * FRAME);
+    assert_eq!(messages[0]["utterance_index"], 1);
 }
 
+/// The body of a Realtime `response.create` that reads `text` aloud.
 fn reading(text: &str, more: Value) -> Value {
-    let input = json!([{"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}]);
-    json!({"response": with(&json!({"conversation": "none", "input": input, "instructions": "Read it out.", "tools": []}), more)})
+    let input = json!([
+        {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]},
+    ]);
+    let response = json!({
+        "conversation": "none",
+        "input": input,
+        "instructions": "Read it out.",
+        "tools": [],
+    });
+    json!({"response": with(&response, more)})
 }
 
+/// Joins the audio deltas of the Realtime response with this id.
 fn audio_of(messages: &[Value], id: &Value) -> Vec<u8> {
     let deltas = of_type(messages, "response.output_audio.delta")
         .filter(|delta| delta["response_id"] == *id);
@@ -221,7 +216,12 @@ fn realtime_runs_responses_at_once_and_cancels_only_the_one_that_is_named() {
     let output = json!({"voice": "marin", "format": {"type": "audio/pcm", "rate": 8000}});
     socket.send(
         "session.update",
-        json!({"session": {"audio": {"output": output}, "extra_params": {"gate": folder.join("gate")}}}),
+        json!({
+            "session": {
+                "audio": {"output": output},
+                "extra_params": {"gate": folder.join("gate")},
+            },
+        }),
     );
     assert_eq!(
         socket.last("session.updated")["session"]["audio"]["output"]["speed"],
@@ -235,9 +235,9 @@ fn realtime_runs_responses_at_once_and_cancels_only_the_one_that_is_named() {
         );
     }
     let mut messages = socket.until("response.done");
-    let ids = Vec::from_iter(
-        of_type(&messages, "response.created").map(|it| it["response"]["id"].clone()),
-    );
+    let ids: Vec<_> = of_type(&messages, "response.created")
+        .map(|event| event["response"]["id"].clone())
+        .collect();
     assert_eq!(
         messages.last().unwrap()["response"]["metadata"],
         json!({"key": "c"})
@@ -246,11 +246,9 @@ fn realtime_runs_responses_at_once_and_cancels_only_the_one_that_is_named() {
     messages.extend(socket.until("response.done"));
     folder.write("gate", "");
     messages.extend(socket.until("response.done"));
-    let ends = of_type(&messages, "response.done").map(|it| {
-        (
-            &it["response"]["id"],
-            it["response"]["status"].as_str().unwrap(),
-        )
+    let ends = of_type(&messages, "response.done").map(|event| {
+        let response = &event["response"];
+        (&response["id"], response["status"].as_str().unwrap())
     });
     assert_eq!(
         Vec::from_iter(ends),
@@ -264,21 +262,17 @@ fn realtime_runs_responses_at_once_and_cancels_only_the_one_that_is_named() {
         [0, 2].map(|at| unspelt(&floats(&audio_of(&messages, &ids[at])))),
         ["Held| up.", "Quick."]
     );
-    assert!(
-        messages
-            .iter()
-            .all(|message| message["event_id"].is_string())
-    );
+    for message in &messages {
+        assert!(message["event_id"].is_string(), "{message}");
+    }
 
     socket.send(
         "response.cancel",
         json!({"response_id": ids[0], "event_id": "mine"}),
     );
     let error = &socket.last("error")["error"];
-    assert_eq!(
-        [&error["code"], &error["event_id"]],
-        ["response_cancel_not_active", "mine"]
-    );
+    assert_eq!(error["code"], "response_cancel_not_active");
+    assert_eq!(error["event_id"], "mine");
     server.assert_drains();
 }
 
@@ -331,7 +325,12 @@ fn realtime_speaks_g711_takes_only_the_style_from_instructions_and_survives_bad_
         );
         socket.send(
             "response.create",
-            json!({"response": {"instructions": prompt, "audio": {"output": {"format": {"type": format}}}}}),
+            json!({
+                "response": {
+                    "instructions": prompt,
+                    "audio": {"output": {"format": {"type": format}}},
+                },
+            }),
         );
         let messages = socket.until("response.done");
         let expected = server
@@ -340,9 +339,9 @@ fn realtime_speaks_g711_takes_only_the_style_from_instructions_and_survives_bad_
                 json!({"input": "Hello.", "response_format": name, "instructions": style}),
             ))
             .body;
+        assert_eq!(expected.len(), FRAME, "{name}");
         assert!(
-            expected.len() == FRAME
-                && audio_of(&messages, &messages.last().unwrap()["response"]["id"]) == expected,
+            audio_of(&messages, &messages.last().unwrap()["response"]["id"]) == expected,
             "{name}"
         );
     }
@@ -360,16 +359,16 @@ fn wyoming_describes_speaks_streams_and_survives_bad_frames() {
     );
     let mut client = Wyoming::open(&server);
     let heard = |frames: &[descant_server::wyoming_frames::Frame]| {
-        unspelt(&floats(&Vec::from_iter(
-            frames.iter().flat_map(|it| it.payload.clone()),
-        )))
+        let pcm: Vec<u8> = frames
+            .iter()
+            .flat_map(|frame| frame.payload.clone())
+            .collect();
+        unspelt(&floats(&pcm))
     };
     client.send("describe", json!({}));
     let program = client.until("info").remove(0).data["tts"][0].clone();
-    assert_eq!(
-        [&program["voices"][0]["name"], &program["voices"][1]["name"]],
-        ["default", "other/default"]
-    );
+    assert_eq!(program["voices"][0]["name"], "default");
+    assert_eq!(program["voices"][1]["name"], "other/default");
 
     client.socket.write_all(b"not json\n").unwrap();
     client.send(
@@ -377,16 +376,19 @@ fn wyoming_describes_speaks_streams_and_survives_bad_frames() {
         json!({"text": "Hi.", "voice": {"name": "eve"}}),
     );
     client.send("synthesize-chunk", json!({"text": "Early."}));
-    (0..3).for_each(|_| assert_eq!(client.until("error").len(), 1));
+    for _ in 0..3 {
+        assert_eq!(client.until("error").len(), 1);
+    }
     client.send(
         "synthesize",
         json!({"text": "Hello.", "voice": {"name": "other/default"}}),
     );
     let frames = client.until("audio-stop");
     assert_eq!(
-        (Value::from(frames[0].data.clone()), &*heard(&frames)),
-        (json!({"rate": 8000, "width": 2, "channels": 1}), "Hello.")
+        Value::from(frames[0].data.clone()),
+        json!({"rate": 8000, "width": 2, "channels": 1})
     );
+    assert_eq!(heard(&frames), "Hello.");
 
     client.send("synthesize-start", json!({}));
     client.send("synthesize-chunk", json!({"text": "One. Tw"}));
@@ -395,10 +397,8 @@ fn wyoming_describes_speaks_streams_and_survives_bad_frames() {
     client.send("synthesize", json!({"text": "One. Two."}));
     client.send("synthesize-stop", json!({}));
     frames.extend(client.until("synthesize-stopped"));
-    assert_eq!(
-        (&*heard(&frames), &*frames[frames.len() - 2].kind),
-        ("One.Two.", "audio-stop")
-    );
+    assert_eq!(heard(&frames), "One.Two.");
+    assert_eq!(frames[frames.len() - 2].kind, "audio-stop");
 }
 
 #[test]
@@ -413,15 +413,16 @@ fn a_long_live_text_is_several_utterances_however_it_is_cut() {
         server.speak(&with(&fields, request)).body
     };
     let expected = [alone(&first), alone("Then they go.")].map(|audio| audio.len());
-    let letters = Vec::from_iter(format!("{first}Then they go.").chars());
+    let letters: Vec<_> = format!("{first}Then they go.").chars().collect();
     let mut socket = session(
         &server,
         with(&fields, json!({"stream_audio": true, "seed": 1})),
     );
-    let [by_letter, at_once] =
-        [1, 1000].map(|size| socket.utter(letters.chunks(size).map(String::from_iter)).0);
+    let (by_letter, _) = socket.utter(letters.chunks(1).map(String::from_iter));
+    let (at_once, _) = socket.utter(letters.chunks(1000).map(String::from_iter));
     assert_eq!(at_once.len(), expected[0] + expected[1]);
-    assert!(by_letter == at_once && at_once.starts_with(&alone(&first)));
+    assert!(by_letter == at_once);
+    assert!(at_once.starts_with(&alone(&first)));
 }
 
 #[test]

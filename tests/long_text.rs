@@ -4,14 +4,41 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::http::serve;
+use crate::command_line::utf16;
+use crate::http::{WAV_HEADER, serve};
 use crate::plugins::{serve_toy, toy_deployment, unspelt};
 use crate::support::*;
 
-fn chapter(sentences: usize) -> String {
-    Vec::from_iter((0..sentences).map(|number| format!("Dr. Li paid 3.14 for item {number}.")))
-        .join(" ")
-        + " And a tail"
+/// Numbered sentences with periods that end no sentence, followed by an unfinished one.
+fn chapter(sentence_count: usize) -> String {
+    let sentences: Vec<_> = (0..sentence_count)
+        .map(|number| format!("Dr. Li paid 3.14 for item {number}."))
+        .collect();
+    sentences.join(" ") + " And a tail"
+}
+
+/// Wraps lines after 60 columns, with Windows line endings.
+fn hard_wrap(text: &str) -> String {
+    let mut wrapped = String::new();
+    let mut column = 0;
+    for letter in text.chars() {
+        if letter == '\n' || (letter == ' ' && column > 60) {
+            wrapped.push_str("\r\n");
+            column = 0;
+        } else {
+            wrapped.push(letter);
+            column += 1;
+        }
+    }
+    wrapped
+}
+
+/// The finished segments and any other files that an unfinished `say` keeps for `output`.
+fn partial_files(output: &str) -> Vec<std::path::PathBuf> {
+    let Ok(entries) = std::fs::read_dir(format!("{output}.partial")) else {
+        return Vec::new();
+    };
+    entries.flatten().map(|entry| entry.path()).collect()
 }
 
 fn without_spaces(text: &str) -> String {
@@ -20,43 +47,39 @@ fn without_spaces(text: &str) -> String {
 
 #[test]
 fn a_chapter_is_generated_as_a_batch_and_delivered_whole_and_in_order() {
-    let ((server, _folder), text) = (serve_toy("", ""), chapter(300));
+    let (server, _folder) = serve_toy("", "");
+    let text = chapter(300);
     let whole = server.speak(&json!({"input": text})).samples();
     assert_eq!(without_spaces(&unspelt(&whole)), without_spaces(&text));
     assert!(
         server.log().matches("spoken").count() > 25,
         "it was not split"
     );
-    assert!(
-        server
-            .speak(&json!({"input": text, "stream_format": "audio"}))
-            .samples()
-            == whole
-    );
+    let streamed = server.speak(&json!({"input": text, "stream_format": "audio"}));
+    assert!(streamed.samples() == whole);
     for unsplit in [
         json!({"max_new_tokens": 5}),
         json!({"split_granularity": "none"}),
     ] {
-        assert_eq!(
-            unspelt(
-                &server
-                    .speak(&with(&json!({"input": text}), unsplit))
-                    .samples()
-            ),
-            text
-        );
+        let reply = server.speak(&with(&json!({"input": text}), unsplit));
+        assert_eq!(unspelt(&reply.samples()), text);
     }
     server.assert_drains();
 
-    let (server, _checkpoint) = serve("tiny-custom");
-    let request = json!({"input": "One. Two. Three. Four.", "seed": 2, "max_new_tokens": 30, "ignore_eos": true});
+    let (server, checkpoint) = serve("tiny-custom");
+    let request = json!({
+        "input": "One. Two. Three. Four.",
+        "seed": 2,
+        "max_new_tokens": 30,
+        "ignore_eos": true,
+    });
     let together = server
         .speak(&with(&request, json!({"split_granularity": "sentence"})))
         .samples();
     let talker = |figure: &str| {
         server.metric(&format!(
             "descant_batch_sequences_{figure}{{model={:?},stage=\"talker\"",
-            _checkpoint.path()
+            checkpoint.path()
         ))
     };
     assert!(
@@ -75,10 +98,8 @@ fn a_chapter_is_generated_as_a_batch_and_delivered_whole_and_in_order() {
 
 #[test]
 fn later_segments_wait_for_room_in_a_full_queue() {
-    let ((server, _folder), text) = (
-        serve_toy("", "stages.spell = { max_requests = 1, max_waiting = 0 }"),
-        chapter(60),
-    );
+    let (server, _folder) = serve_toy("", "stages.spell = { max_requests = 1, max_waiting = 0 }");
+    let text = chapter(60);
     assert_eq!(
         without_spaces(&unspelt(&server.speak(&json!({"input": text})).samples())),
         without_spaces(&text)
@@ -98,20 +119,19 @@ fn a_pause_is_exactly_its_silence_and_the_lexicon_rewrites_only_what_is_spoken()
     let fast = server
         .speak(&json!({"input": format!("{0} [pause 1.5s] {0}", "a".repeat(500)), "speed": 2}))
         .samples();
-    assert!(
-        fast.len() == 14_000
-            && fast[1000..13_000].iter().all(|&sample| sample == 0.0)
-            && fast[500] > 0.0
-    );
+    assert_eq!(fast.len(), 14_000);
+    assert!(fast[1000..13_000].iter().all(|&sample| sample == 0.0));
+    assert!(fast[500] > 0.0);
 
     let request =
         json!({"input": "I use SQL. [pause 1s] <b>So</b> do you.", "subtitle_format": "vtt"});
     let reply = server.speak(&request).json();
-    let expected = json!([{"start": 0.0, "end": 0.0065, "text": "I use SQL."}, {"start": 1.0065, "end": 1.015, "text": "<b>So</b> do you."}]);
-    assert_eq!(
-        (&reply["segments"], from_base64(&reply["audio"]).len()),
-        (&expected, 44 + 2 * 8120)
-    );
+    let expected = json!([
+        {"start": 0.0, "end": 0.0065, "text": "I use SQL."},
+        {"start": 1.0065, "end": 1.015, "text": "<b>So</b> do you."},
+    ]);
+    assert_eq!(reply["segments"], expected);
+    assert_eq!(from_base64(&reply["audio"]).len(), WAV_HEADER + 2 * 8120);
     assert_mentions(
         reply["subtitles"].as_str().unwrap(),
         &["WEBVTT", "--> 00:00:01.015\n&lt;b"],
@@ -144,11 +164,8 @@ fn a_runaway_is_tried_again_only_if_nothing_fixes_its_result_and_none_of_it_was_
         let (server, _folder) = serve_toy("", "");
         let reply = server.speak(&with(&json!({"input": "ab~cd"}), fields.clone()));
         let reason = if expected == "ab" { "length" } else { "stop" };
-        assert_eq!(
-            (&*unspelt(&reply.samples()), reply.header("x-finish-reason")),
-            (expected, reason),
-            "{fields}"
-        );
+        assert_eq!(unspelt(&reply.samples()), expected, "{fields}");
+        assert_eq!(reply.header("x-finish-reason"), reason, "{fields}");
     }
     let (server, folder) = serve_toy("", "");
     let rest = server.begin(
@@ -157,15 +174,14 @@ fn a_runaway_is_tried_again_only_if_nothing_fixes_its_result_and_none_of_it_was_
     );
     folder.write("gate", "");
     let cut = rest();
-    assert!(cut.cut && unspelt(&floats(&cut.body[44..])) == "ab|");
+    assert!(cut.cut);
+    assert_eq!(unspelt(&floats(&cut.body[WAV_HEADER..])), "ab|");
 }
 
 #[test]
 fn a_designed_voice_is_kept_by_cloning_its_first_segment() {
-    let (design, base) = (
-        Folder::checkpoint("tiny-design"),
-        Folder::checkpoint("tiny-base"),
-    );
+    let design = Folder::checkpoint("tiny-design");
+    let base = Folder::checkpoint("tiny-base");
     let config = design.write(
         "deploy.toml",
         format!(
@@ -179,12 +195,19 @@ fn a_designed_voice_is_kept_by_cloning_its_first_segment() {
     let speak = |fields: Value| server.speak(&with(&shared, fields));
     let first = speak(json!({"input": "One."}));
     // The limit cuts it short, so its words are not known to be in the clip.
-    let second = speak(
-        json!({"input": "Two.", "model": "base", "ref_audio": data_url(&first.body), "x_vector_only_mode": true}),
-    );
+    let second = speak(json!({
+        "input": "Two.",
+        "model": "base",
+        "ref_audio": data_url(&first.body),
+        "x_vector_only_mode": true,
+    }));
     let expected = [first.samples(), vec![0.0; 2400], second.samples()].concat();
     for way in [Value::Null, json!("audio")] {
-        let request = json!({"input": "One. [pause 0.1s] Two.", "task_type": "VoiceDesign", "stream_format": way});
+        let request = json!({
+            "input": "One. [pause 0.1s] Two.",
+            "task_type": "VoiceDesign",
+            "stream_format": way,
+        });
         assert!(speak(request).samples() == expected, "{way}");
     }
     let flags = [
@@ -199,26 +222,19 @@ fn a_designed_voice_is_kept_by_cloning_its_first_segment() {
         "-o",
         "-",
     ];
-    assert!(
-        floats(
-            &succeeds(engine(&["say", "One. [pause 0.1s] Two.", "--config", &config]).args(flags))
-                [44..]
-        ) == expected
-    );
+    let said =
+        succeeds(engine(&["say", "One. [pause 0.1s] Two.", "--config", &config]).args(flags));
+    assert!(floats(&said[WAV_HEADER..]) == expected);
 }
 
 #[test]
 fn say_goes_on_where_it_was_killed() {
     let folder = Folder::empty();
-    let (config, text) = (
-        toy_deployment(&folder, ""),
-        format!("{}.\n\nHere| it waits.\n\n{}", chapter(20), chapter(3)),
-    );
-    let (book, out, gate) = (
-        folder.write("book.txt", &text),
-        folder.join("book.wav"),
-        format!("gate={}", folder.join("gate")),
-    );
+    let config = toy_deployment(&folder, "");
+    let text = format!("{}.\n\nHere| it waits.\n\n{}", chapter(20), chapter(3));
+    let book = folder.write("book.txt", &text);
+    let out = folder.join("book.wav");
+    let gate = format!("gate={}", folder.join("gate"));
     let say = || {
         let mut command = engine(&[
             "say", "--config", &config, "--file", &book, "-o", &out, "--set", &gate,
@@ -229,33 +245,17 @@ fn say_goes_on_where_it_was_killed() {
         command
     };
     let mut first = say().stderr(Stdio::null()).spawn().unwrap();
-    let kept = || {
-        Vec::from_iter(
-            std::fs::read_dir(format!("{out}.partial"))
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|it| it.path()),
-        )
+    let segments = || {
+        let mut files = partial_files(&out);
+        files.retain(|path| path.extension().is_some());
+        files
     };
     // The second chapter's sentences are the first's again, except for its tail.
-    eventually("all the other segments are done", || {
-        kept()
-            .iter()
-            .filter(|path| path.extension().is_some())
-            .count()
-            == 22
-    });
-    first.kill().and_then(|()| first.wait()).unwrap();
+    eventually("all the other segments are done", || segments().len() == 22);
+    first.kill().unwrap();
+    first.wait().unwrap();
     assert!(!std::path::Path::new(&out).exists());
-    std::fs::write(
-        kept()
-            .iter()
-            .find(|path| path.extension().is_some())
-            .unwrap(),
-        "damaged\n",
-    )
-    .unwrap();
+    std::fs::write(&segments()[0], "damaged\n").unwrap();
 
     folder.write("gate", "");
     let second = run(&mut say(), b"");
@@ -266,44 +266,21 @@ fn say_goes_on_where_it_was_killed() {
         second.stderr
     );
     assert_eq!(
-        without_spaces(&unspelt(&floats(&folder.read("book.wav")[44..]))),
+        without_spaces(&unspelt(&floats(&folder.read("book.wav")[WAV_HEADER..]))),
         without_spaces(&text)
     );
-    assert!(
-        kept().is_empty()
-            && String::from_utf8(folder.read("book.srt"))
-                .unwrap()
-                .matches(" --> ")
-                .count()
-                == 26
-    );
+    assert!(partial_files(&out).is_empty());
+    let subtitles = String::from_utf8(folder.read("book.srt")).unwrap();
+    assert_eq!(subtitles.matches(" --> ").count(), 26);
 }
 
 #[test]
 fn say_reads_a_hard_wrapped_file_as_the_same_book() {
     let folder = Folder::empty();
-    let (config, text) = (
-        toy_deployment(&folder, ""),
-        format!("Title\n\n{}.\n\n{}", chapter(30), chapter(5)),
-    );
-    let mut column = 0;
-    let wrap = |letter| {
-        column = if letter == '\n' || letter == ' ' && column > 60 {
-            0
-        } else {
-            column + 1
-        };
-        if column == 0 {
-            "\r\n".into()
-        } else {
-            String::from(letter)
-        }
-    };
-    let wrapped = format!("\u{feff}{}", String::from_iter(text.chars().map(wrap)));
-    let files = [
-        text.into_bytes(),
-        wrapped.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-    ];
+    let config = toy_deployment(&folder, "");
+    let text = format!("Title\n\n{}.\n\n{}", chapter(30), chapter(5));
+    let wrapped = format!("\u{feff}{}", hard_wrap(&text));
+    let files = [text.into_bytes(), utf16(&wrapped)];
     let [plain, saved] = files.map(|bytes| {
         succeeds(&mut engine(&[
             "say",
@@ -316,12 +293,7 @@ fn say_reads_a_hard_wrapped_file_as_the_same_book() {
         ]));
         folder.read("book.mp3")
     });
-    assert!(
-        plain == saved
-            && descant_audio::decode::decode(&plain, 60.0)
-                .unwrap()
-                .samples
-                .len()
-                > 4000
-    );
+    assert!(plain == saved);
+    let decoded = descant_audio::decode::decode(&plain, 60.0).unwrap();
+    assert!(decoded.samples.len() > 4000);
 }

@@ -12,6 +12,9 @@ use plugin_api::blueprint::Traits;
 use plugin_api::op::{Body, Extent, Op};
 use plugin_api::{Blueprint, Kind, Rows, WeightFormat, WeightId};
 
+use crate::support::say_skipped;
+
+/// Runs a case on a backend, and panics if the result differs from the reference.
 fn outcome(backend: &dyn Backend, case: &Case, precision: Precision) -> Outcome {
     let trial = Trial {
         backend,
@@ -24,26 +27,31 @@ fn outcome(backend: &dyn Backend, case: &Case, precision: Precision) -> Outcome 
 }
 
 fn check(isa: Isa) {
-    let (one_thread, many_threads) = (Cpu::new(1, isa), Cpu::new(3, isa));
+    let one_thread = Cpu::new(1, isa);
+    let many_threads = Cpu::new(3, isa);
     for case in cases() {
         for &precision in case.precisions() {
-            let [one, many] =
-                [&one_thread, &many_threads].map(|cpu| outcome(cpu, &case, precision));
-            assert!(
-                one.identical && many.identical && one.values == many.values,
-                "{} at {precision:?}",
-                case.name
-            );
+            let one = outcome(&one_thread, &case, precision);
+            let many = outcome(&many_threads, &case, precision);
+            assert!(one.identical, "{} at {precision:?}", case.name);
+            assert!(many.identical, "{} at {precision:?}", case.name);
+            assert!(one.values == many.values, "{} at {precision:?}", case.name);
         }
     }
 }
 
 #[test]
 fn this_machines_kernels_agree_with_the_reference_and_with_themselves() {
-    Isa::available()
-        .into_iter()
-        .filter(|&isa| isa != Isa::PORTABLE)
-        .for_each(check);
+    let mut has_checked = false;
+    for isa in Isa::available() {
+        if isa != Isa::PORTABLE {
+            check(isa);
+            has_checked = true;
+        }
+    }
+    if !has_checked {
+        say_skipped("this processor runs only the portable kernels");
+    }
 }
 
 #[test]
@@ -61,14 +69,12 @@ fn the_reference_gives_the_same_in_chunks_as_whole() {
 #[test]
 fn a_call_that_nobody_wants_stops_at_the_next_op() {
     let mut model = Blueprint::default();
-    let (stage, traits) = (
-        model.stage("only", &[], &[]),
-        Traits {
-            lowest_format: WeightFormat::F32,
-            sliceable: true,
-            batch_rows: 1,
-        },
-    );
+    let stage = model.stage("only", &[], &[]);
+    let traits = Traits {
+        lowest_format: WeightFormat::F32,
+        sliceable: true,
+        batch_rows: 1,
+    };
     model.program(stage, "chain", traits, |g| {
         let copy = Op::Custom {
             name: "copy".into(),
@@ -77,13 +83,14 @@ fn a_call_that_nobody_wants_stops_at_the_next_op() {
                 channels: 1,
             },
         };
-        let input = g.input(Kind::Floats, 1, Extent::Steps);
-        vec![(0..5).fold(input, |x, _| g.op(copy.clone(), &[x]))]
+        let mut value = g.input(Kind::Floats, 1, Extent::Steps);
+        for _ in 0..5 {
+            value = g.op(copy.clone(), &[value]);
+        }
+        vec![value]
     });
-    let (program, ops) = (
-        Program::new(&model, &model.programs[0].graph, traits).unwrap(),
-        Arc::new(AtomicUsize::new(0)),
-    );
+    let program = Program::new(&model, &model.programs[0].graph, traits).unwrap();
+    let ops = Arc::new(AtomicUsize::new(0));
     let counter = ops.clone();
     let functions = Arc::new(move |_: &str, mut inputs: Vec<Rows>| {
         counter.fetch_add(1, Ordering::Relaxed);
@@ -104,7 +111,8 @@ fn a_call_that_nobody_wants_stops_at_the_next_op() {
         provisional: 0,
     }];
     let results = runner.run_while(0, &jobs, &|| ops.load(Ordering::Relaxed) < 2);
-    assert!(results[0].is_err() && ops.load(Ordering::Relaxed) == 2);
+    assert!(results[0].is_err());
+    assert_eq!(ops.load(Ordering::Relaxed), 2);
 }
 
 struct NoWeights;

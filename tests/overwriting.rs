@@ -79,12 +79,11 @@ fn weights_that_were_not_loaded_yet_are_refused_once_overwritten_and_kept_once_r
     let (server, checkpoint) = serve_on_demand();
     let original = checkpoint.read(TALKER);
     checkpoint.write(TALKER, vec![0; original.len()]);
-    assert_mentions(
-        &server.speak(&hello()).error(500, None),
-        &["has changed", "SIGHUP"],
-    );
+    let error = server.speak(&hello()).error(500, None);
+    assert_mentions(&error, &["has changed", "SIGHUP"]);
     checkpoint.write(TALKER, original);
-    assert!(server.reload() && server.speak(&hello()).samples() == expected);
+    assert!(server.reload());
+    assert!(server.speak(&hello()).samples() == expected);
 
     let (server, checkpoint) = serve_on_demand();
     std::fs::rename(

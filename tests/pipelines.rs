@@ -6,16 +6,20 @@ use descant_config::Deploy;
 use descant_session::Engine;
 use serde_json::{Value, json};
 
+use crate::http::WAV_HEADER;
 use crate::plugins::{spelt, toy_deployment};
 use crate::qwen_omni::{post, samples_of};
 use crate::support::*;
 
 const CHAT: &str = "[models.echo]\ncheckpoint = 'toy'\noptions.chats = true\n";
 
+/// A chat request for text and audio. The toy answers by repeating `text`.
 fn saying(text: &str) -> Value {
     json!({"messages": [{"role": "user", "content": text}], "modalities": ["text", "audio"]})
 }
 
+/// Writes a deploy file in which one toy speaks what another writes. `speaker` holds the settings
+/// of the speaking toy.
 fn toy_chat(folder: &Folder, speaker: &str) -> String {
     toy_deployment(
         folder,
@@ -33,12 +37,10 @@ fn a_chat_is_spoken_by_sentence_or_as_one_live_text() {
         let folder = Folder::empty();
         let server = Server::start(&["--config", &toy_chat(&folder, speaker)]);
         let reply = post(&server, &saying(text)).json();
+        assert_eq!(reply["model"], json!("talk"));
+        assert_eq!(reply["choices"][0]["message"]["content"], json!(text));
         assert_eq!(
-            (&reply["model"], &reply["choices"][0]["message"]["content"]),
-            (&json!("talk"), &json!(text))
-        );
-        assert_eq!(
-            samples_of(&reply["choices"][0]["message"]["audio"]["data"], 44),
+            samples_of(&reply["choices"][0]["message"]["audio"]["data"], WAV_HEADER),
             spelt(spoken)
         );
         assert_eq!(
@@ -51,19 +53,15 @@ fn a_chat_is_spoken_by_sentence_or_as_one_live_text() {
             &with(&saying(text), json!({"modalities": ["text"]})),
         )
         .json();
-        assert!(
-            silent["choices"][0]["message"]["content"] == text
-                && silent["choices"][0]["message"]["audio"].is_null()
-        );
+        assert!(silent["choices"][0]["message"]["content"] == text);
+        assert!(silent["choices"][0]["message"]["audio"].is_null());
         assert_eq!(
             post(&server, &saying("")).json()["choices"][0]["message"]["content"],
             ""
         );
         post(&server, &with(&saying(text), json!({"voice": "eve"}))).error(400, Some("voice"));
-        assert_mentions(
-            &post(&server, &saying("Fine. Not# fine.")).error(500, None),
-            &["panicked"],
-        );
+        let error = post(&server, &saying("Fine. Not# fine.")).error(500, None);
+        assert_mentions(&error, &["panicked"]);
         assert_eq!(
             server.speak(&json!({"input": "alone"})).samples(),
             spelt("alone")
@@ -74,17 +72,15 @@ fn a_chat_is_spoken_by_sentence_or_as_one_live_text() {
 #[test]
 fn it_speaks_while_it_writes_and_a_client_that_leaves_stops_both() {
     let folder = Folder::empty();
-    let engine = Engine::load(
-        &Deploy::read(Path::new(&toy_chat(&folder, ""))).unwrap(),
-        &registry(),
-    )
-    .unwrap();
+    let deploy = Deploy::read(Path::new(&toy_chat(&folder, ""))).unwrap();
+    let engine = Engine::load(&deploy, &registry()).unwrap();
     let request = with(
         &saying("First. Second| never comes."),
         json!({"gate": folder.join("absent")}),
     );
-    let (mut reply, mut text, mut audio) =
-        (start(&engine, &request, true), String::new(), Vec::new());
+    let mut reply = start(&engine, &request, true);
+    let mut text = String::new();
+    let mut audio = Vec::new();
     while audio != spelt("First.") {
         match reply.wait().unwrap() {
             Event::Text(more) => text += &more,
@@ -92,14 +88,16 @@ fn it_speaks_while_it_writes_and_a_client_that_leaves_stops_both() {
             Event::Done(_) => panic!("the text is not finished"),
         }
     }
-    assert!(text.starts_with("First. S") && "First. Second".starts_with(&text));
+    assert!(text.starts_with("First. S"));
+    assert!("First. Second".starts_with(&text));
     drop(reply);
     assert_drains(&engine);
 }
 
 #[test]
 fn the_voice_goes_to_the_speaker_and_the_sampling_to_the_writer() {
-    let (folder, checkpoint) = (Folder::empty(), Folder::checkpoint("tiny-custom"));
+    let folder = Folder::empty();
+    let checkpoint = Folder::checkpoint("tiny-custom");
     let more = format!(
         "{CHAT}[models.tts]\ncheckpoint = {:?}\n[pipelines.talk]\nsteps = ['echo', 'tts']",
         checkpoint.path()
@@ -115,36 +113,45 @@ fn the_voice_goes_to_the_speaker_and_the_sampling_to_the_writer() {
         ),
     )
     .json();
-    let as_live = json!({"model": "tts", "input": "Hello there.", "max_new_tokens": 5, "non_streaming_mode": false});
+    let as_live = json!({
+        "model": "tts",
+        "input": "Hello there.",
+        "max_new_tokens": 5,
+        "non_streaming_mode": false,
+    });
     let alone = server.speak(&with(&shared, as_live));
     assert_eq!(alone.header("x-finish-reason"), "length");
     assert_eq!(reply["choices"][0]["finish_reason"], "length");
-    assert!(samples_of(&reply["choices"][0]["message"]["audio"]["data"], 44) == alone.samples());
+    assert!(
+        samples_of(&reply["choices"][0]["message"]["audio"]["data"], WAV_HEADER) == alone.samples()
+    );
 }
 
 #[test]
 fn stages_run_alone_and_across_models() {
-    let (checkpoint, case) = (
-        Folder::checkpoint("tiny-custom"),
-        cases("tiny-custom").remove(0),
-    );
-    let config = "[models.a]\ncheckpoint = '.'\nprecision = 'f32'\n[models.b]\ncheckpoint = '.'\nbackend = 'reference'\n\
-        [pipelines.decode]\nsteps = [{ model = 'a', stages = ['code2wav'] }]\n\
-        [pipelines.mixed]\nsteps = [{ model = 'a', stages = ['talker'] }, { model = 'b', stages = ['code2wav'] }]";
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let case = cases("tiny-custom").remove(0);
+    let config = "[models.a]\n\
+     checkpoint = '.'\n\
+     precision = 'f32'\n\
+     [models.b]\n\
+     checkpoint = '.'\n\
+     backend = 'reference'\n\
+     [pipelines.decode]\n\
+     steps = [{ model = 'a', stages = ['code2wav'] }]\n\
+     [pipelines.mixed]\n\
+     steps = [{ model = 'a', stages = ['talker'] }, { model = 'b', stages = ['code2wav'] }]";
     let config = checkpoint.write("deploy.toml", config);
-    let (server, codes) = (Server::start(&["--config", &config]), &case.stored["codes"]);
-    let rows = Vec::from_iter(codes.values.chunks(codes.shape[1]));
+    let server = Server::start(&["--config", &config]);
+    let codes = &case.stored["codes"];
+    let rows: Vec<_> = codes.values.chunks(codes.shape[1]).collect();
     for request in [
         json!({"model": "decode", "codes": rows}),
         case.request.clone(),
     ] {
         for way in [json!({}), json!({"stream_format": "audio"})] {
-            assert!(
-                snr(
-                    &case.stored["audio"].values,
-                    &server.speak(&with(&request, way)).samples()
-                ) >= case.min_snr_db
-            );
+            let audio = server.speak(&with(&request, way)).samples();
+            assert!(snr(&case.stored["audio"].values, &audio) >= case.min_snr_db);
         }
     }
     assert_mentions(&server.log(), &["model=\"mixed\""]);
@@ -162,12 +169,15 @@ fn stages_run_alone_and_across_models() {
             .speak(&json!({"model": "decode", "input": "Hi", "codes": bad}))
             .error(400, Some("codes"));
     }
-    assert!(succeeds(&mut say_hello(&["--config", &config, "--model", "mixed"])).len() > 44);
+    assert!(
+        succeeds(&mut say_hello(&["--config", &config, "--model", "mixed"])).len() > WAV_HEADER
+    );
 }
 
 #[test]
 fn ports_that_do_not_fit_are_refused_at_load() {
-    let (folder, checkpoint) = (Folder::empty(), Folder::checkpoint("tiny-custom"));
+    let folder = Folder::empty();
+    let checkpoint = Folder::checkpoint("tiny-custom");
     for (steps, hint) in [
         (
             "'toy', 'tts'",

@@ -6,21 +6,19 @@ use serde_json::json;
 
 use crate::support::*;
 
-/// Cargo builds the libraries of a test's dependencies beside the test.
+/// Reads a plugin's library. Cargo builds the libraries of a test's dependencies beside the test.
 pub fn library(name: &str) -> Vec<u8> {
-    std::fs::read(
-        std::env::current_exe()
-            .unwrap()
-            .with_file_name(file_name(name)),
-    )
-    .unwrap()
+    let test_binary = std::env::current_exe().unwrap();
+    std::fs::read(test_binary.with_file_name(file_name(name))).unwrap()
 }
 
+/// The name of a library's file on this operating system.
 pub fn file_name(name: &str) -> String {
     format!("{DLL_PREFIX}{name}{DLL_SUFFIX}")
 }
 
-/// A deploy file in which the toy family is found in `plugin_dirs` and detected. `more` continues its table.
+/// A deploy file in which the toy family is found in `plugin_dirs` and detected. `more` continues
+/// its table.
 pub fn toy_deployment(folder: &Folder, more: &str) -> String {
     folder.write(
         &format!("plugins/{}", file_name("descant_toy")),
@@ -33,7 +31,8 @@ pub fn toy_deployment(folder: &Folder, more: &str) -> String {
     )
 }
 
-/// `settings` continue the toy's table, and `server` holds lines of `[server]`.
+/// Starts a server on the toy family. `settings` continue the toy's table, and `server` holds lines
+/// of `[server]`.
 pub fn serve_toy(server: &str, settings: &str) -> (Server, Folder) {
     let folder = Folder::empty();
     let config = toy_deployment(&folder, settings);
@@ -47,14 +46,14 @@ pub fn serve_toy(server: &str, settings: &str) -> (Server, Folder) {
 
 /// The text of the toy's audio, with a `_` for each four samples of silence.
 pub fn unspelt(samples: &[f32]) -> String {
-    let byte = |four: &[f32]| {
-        Some((four[0] * 256.0) as u8)
-            .filter(|&byte| byte != 0)
-            .unwrap_or(b'_')
+    let byte = |four: &[f32]| match (four[0] * 256.0) as u8 {
+        0 => b'_',
+        byte => byte,
     };
     String::from_utf8(samples.chunks(4).map(byte).collect()).unwrap()
 }
 
+/// The audio that the toy gives for a text: four equal samples for each byte.
 pub fn spelt(text: &str) -> Vec<f32> {
     text.bytes()
         .flat_map(|byte| [f32::from(byte) / 256.0; 4])
@@ -65,10 +64,8 @@ pub fn spelt(text: &str) -> Vec<f32> {
 #[test]
 fn the_engine_maps_its_plugin_or_the_copy_that_a_config_names() {
     let checkpoint = Folder::checkpoint("tiny-custom");
-    let (built, request) = (
-        file_name("descant_qwen3_tts"),
-        json!({"input": "Hi", "seed": 1, "max_new_tokens": 3}),
-    );
+    let built = file_name("descant_qwen3_tts");
+    let request = json!({"input": "Hi", "seed": 1, "max_new_tokens": 3});
     let server = Server::start(&["--model", checkpoint.path()]);
     assert!(server.mapped_files().contains(&built));
 
@@ -78,14 +75,16 @@ fn the_engine_maps_its_plugin_or_the_copy_that_a_config_names() {
         "[models.tts]\ncheckpoint = '.'\nplugin = 'elsewhere/copy.so'",
     );
     let other = Server::start(&["--config", &config]);
-    assert!(other.mapped_files().contains("copy.so") && !other.mapped_files().contains(&built));
+    assert!(other.mapped_files().contains("copy.so"));
+    assert!(!other.mapped_files().contains(&built));
     assert!(other.speak(&request).samples() == server.speak(&request).samples());
 }
 
 #[test]
 fn a_binary_with_no_library_beside_it_still_speaks() {
     let checkpoint = Folder::checkpoint("tiny-custom");
-    // A link, because a copy that is still open for writing in another thread's child cannot be run.
+    // The binary is linked, because a copy that is still open for writing in another thread's child
+    // cannot be run.
     let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let alone = home.path().join("engine");
     std::fs::hard_link(env!("CARGO_BIN_EXE_engine"), &alone).unwrap();
@@ -108,11 +107,9 @@ fn a_binary_with_no_library_beside_it_still_speaks() {
 
 #[test]
 fn several_plugins_and_models_share_one_process() {
-    let (folder, custom, design) = (
-        Folder::empty(),
-        Folder::checkpoint("tiny-custom"),
-        Folder::checkpoint("tiny-design"),
-    );
+    let folder = Folder::empty();
+    let custom = Folder::checkpoint("tiny-custom");
+    let design = Folder::checkpoint("tiny-design");
     let table = |name: &str, at: &Folder| {
         format!(
             "[models.{name}]\ncheckpoint = {:?}\nprecision = 'f32'\n",
@@ -128,17 +125,18 @@ fn several_plugins_and_models_share_one_process() {
         .as_array()
         .unwrap()
         .iter()
-        .map(|m| m["id"].clone())
+        .map(|model| model["id"].clone())
         .collect();
     assert_eq!(ids, ["toy", "custom", "design"]);
 
     concurrently(["custom", "design", "toy"].repeat(2), |model| {
         if model == "toy" {
             let text = "The first model is the default. ".repeat(9);
-            return assert_eq!(
+            assert_eq!(
                 server.speak(&json!({"input": text})).samples(),
                 spelt(&text)
             );
+            return;
         }
         let case = cases(&format!("tiny-{model}")).remove(0);
         let audio = server
@@ -198,10 +196,8 @@ fn a_plugins_fault_fails_one_request() {
         );
         let late =
             server.speak(&json!({"input": good.repeat(200) + "a!", "stream_format": "audio"}));
-        assert!(
-            late.status == 200 && late.cut,
-            "a stream that fails must not look whole"
-        );
+        assert_eq!(late.status, 200, "a stream that fails must not look whole");
+        assert!(late.cut, "a stream that fails must not look whole");
         assert_eq!(server.get("/health").status, 200);
     }
 }
@@ -217,22 +213,14 @@ fn what_is_no_working_plugin_is_refused_at_load() {
         ]))
     };
     folder.write("text.so", "not a library");
-    assert_mentions(
-        &refusal("plugin = './text.so'"),
-        &["deploy.toml:4:", "text.so", "not a library"],
-    );
-    assert_mentions(
-        &refusal("plugin = './absent.so'"),
-        &["deploy.toml:4:", "absent.so"],
-    );
-    assert_mentions(
-        &refusal("plugin = 'qwen3_tts'"),
-        &["did you mean `qwen3-tts`", "toy"],
-    );
-    assert_mentions(
-        &refusal("options.misshapen = true"),
-        &["program `sound`", "`level`", "is given [1 ids]"],
-    );
+    let error = refusal("plugin = './text.so'");
+    assert_mentions(&error, &["deploy.toml:4:", "text.so", "not a library"]);
+    let error = refusal("plugin = './absent.so'");
+    assert_mentions(&error, &["deploy.toml:4:", "absent.so"]);
+    let error = refusal("plugin = 'qwen3_tts'");
+    assert_mentions(&error, &["did you mean `qwen3-tts`", "toy"]);
+    let error = refusal("options.misshapen = true");
+    assert_mentions(&error, &["program `sound`", "`level`", "is given [1 ids]"]);
 
     let symbol = plugin_api::abi::HEADER_SYMBOL;
     for (from, to, hint) in [
@@ -252,11 +240,11 @@ pub fn altered_toy(from: &str, to: &str) -> Vec<u8> {
         .windows(from.len())
         .enumerate()
         .filter(|(_, found)| *found == from.as_bytes());
-    let places = Vec::from_iter(places.map(|(at, _)| at));
+    let places: Vec<_> = places.map(|(at, _)| at).collect();
     assert!(!places.is_empty());
-    places
-        .into_iter()
-        .for_each(|at| bytes[at..][..to.len()].copy_from_slice(to.as_bytes()));
+    for at in places {
+        bytes[at..][..to.len()].copy_from_slice(to.as_bytes());
+    }
     bytes
 }
 
@@ -268,9 +256,18 @@ fn a_faulty_plugin_leaves_the_other_models_serving() {
         &format!("plugins/{}", file_name("descant_old")),
         altered_toy("free_model", "free_modem"),
     );
-    let more = "[models.old]\ncheckpoint = 'plugins'\n[models.junk]\ncheckpoint = 'toy'\nplugin = './text.so'\n\
-                [models.bent]\ncheckpoint = 'toy'\noptions.misshapen = true\n\
-                [pipelines.twice]\nsteps = ['toy', 'toy']\n[pipelines.orphan]\nsteps = ['junk']";
+    let more = "[models.old]\n\
+     checkpoint = 'plugins'\n\
+     [models.junk]\n\
+     checkpoint = 'toy'\n\
+     plugin = './text.so'\n\
+     [models.bent]\n\
+     checkpoint = 'toy'\n\
+     options.misshapen = true\n\
+     [pipelines.twice]\n\
+     steps = ['toy', 'toy']\n\
+     [pipelines.orphan]\n\
+     steps = ['junk']";
     let server = Server::start(&["--config", &toy_deployment(&folder, more)]);
     assert_eq!(
         server.speak(&json!({"input": "abc"})).samples(),
@@ -283,18 +280,16 @@ fn a_faulty_plugin_leaves_the_other_models_serving() {
         ("twice", "takes `text`"),
         ("orphan", "unavailable"),
     ] {
-        assert_mentions(
-            &server
-                .speak(&json!({"input": "a", "model": name}))
-                .error(503, None),
-            &[hint],
-        );
-        assert!(
-            server
-                .log()
-                .lines()
-                .any(|line| line.contains(&format!("{name} is left out")) && line.contains(hint))
-        );
+        let error = server
+            .speak(&json!({"input": "a", "model": name}))
+            .error(503, None);
+        assert_mentions(&error, &[hint]);
+        let notice = format!("{name} is left out");
+        let log = server.log();
+        let is_logged = log
+            .lines()
+            .any(|line| line.contains(&notice) && line.contains(hint));
+        assert!(is_logged, "{name}: {log}");
     }
     assert_eq!(
         server.get("/health").json()["unavailable"],
@@ -322,11 +317,12 @@ fn the_list_says_where_each_plugin_is() {
     );
 }
 
-fn check(library: &str, model: &str, flaw: (&str, &str), more: &[&str]) -> (Option<i32>, String) {
+/// Runs `plugin check` with the toy set to show `flaw`, and returns the exit code and the report.
+fn check(library: &str, model: &str, flaw: &str, more: &[&str]) -> (Option<i32>, String) {
     let exit = run(
         engine(&["plugin", "check", library, "--model", model])
             .args(more)
-            .envs([flaw]),
+            .env("TOY_FLAW", flaw),
         b"",
     );
     (exit.code, String::from_utf8(exit.stdout).unwrap())
@@ -336,7 +332,7 @@ fn check(library: &str, model: &str, flaw: (&str, &str), more: &[&str]) -> (Opti
 fn the_check_finds_each_kind_of_flaw() {
     let folder = Folder::empty();
     let toy = folder.write("toy.so", library("toy_plugin"));
-    let (code, report) = check(&toy, folder.path(), ("TOY_FLAW", ""), &[]);
+    let (code, report) = check(&toy, folder.path(), "", &[]);
     assert_eq!(code, Some(0), "{report}");
     assert_mentions(
         &report,
@@ -354,24 +350,18 @@ fn the_check_finds_each_kind_of_flaw() {
         ("crashes", "600", "the plugin ended its process"),
         ("hangs", "1", "had not finished"),
     ] {
-        let (code, report) = check(
-            &toy,
-            folder.path(),
-            ("TOY_FLAW", flaw),
-            &["--timeout", timeout],
-        );
-        assert!(code == Some(1) && report.contains(line), "{flaw}: {report}");
+        let (code, report) = check(&toy, folder.path(), flaw, &["--timeout", timeout]);
+        assert_eq!(code, Some(1), "{flaw}: {report}");
+        assert!(report.contains(line), "{flaw}: {report}");
     }
     let (code, report) = check(
         &folder.write("text.so", "no library"),
         folder.path(),
-        ("TOY_FLAW", ""),
+        "",
         &[],
     );
-    assert!(
-        code == Some(1) && report.starts_with("FAIL  ABI"),
-        "{report}"
-    );
+    assert_eq!(code, Some(1), "{report}");
+    assert!(report.starts_with("FAIL  ABI"), "{report}");
 
     for gpu in [Gpu::emulated(), Gpu::wgpu()].into_iter().flatten() {
         for (direction, verdict) in [("1", "ok  "), ("0", "FAIL")] {
@@ -397,15 +387,16 @@ fn every_family_passes_the_check() {
     ];
     for (name, checkpoint) in &families {
         let plugin = checkpoint.write("plugin.so", library(name));
-        let (code, report) = check(&plugin, checkpoint.path(), ("TOY_FLAW", ""), &[]);
+        let (code, report) = check(&plugin, checkpoint.path(), "", &[]);
         assert_eq!(code, Some(0), "{report}");
     }
-    let (plugin, checkpoint) = (families[0].1.join("plugin.so"), &families[0].1);
+    let plugin = families[0].1.join("plugin.so");
+    let checkpoint = &families[0].1;
     checkpoint.edit_tensors("model.safetensors", |tensors| {
-        _ = tensors.remove("talker.model.norm.weight")
+        tensors.remove("talker.model.norm.weight");
     });
     assert_mentions(
-        &check(&plugin, checkpoint.path(), ("TOY_FLAW", ""), &[]).1,
+        &check(&plugin, checkpoint.path(), "", &[]).1,
         &["FAIL  weight table", "is missing"],
     );
 }

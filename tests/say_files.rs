@@ -4,10 +4,12 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
+use crate::checkpoints::change_weights;
+use crate::http::WAV_HEADER;
 use crate::plugins::{spelt, toy_deployment};
 use crate::support::*;
 
-/// A limit on a file's size fails a write half way, as a full disk does.
+/// Runs `say` under a limit on a file's size, which fails a write half way, as a full disk does.
 fn with_file_limit(kibibytes: usize, say: &Command) -> Command {
     let script = format!(
         "trap '' XFSZ; ulimit -f {}; exec \"$0\" \"$@\"",
@@ -37,7 +39,10 @@ fn a_link_stays_a_link_and_a_private_file_stays_private() {
             "-o",
             &folder.join(output),
         ]));
-        assert_eq!(floats(&folder.read("store/take.wav")[44..]), spelt(text));
+        assert_eq!(
+            floats(&folder.read("store/take.wav")[WAV_HEADER..]),
+            spelt(text)
+        );
         assert_eq!(reader.metadata().unwrap().len(), old.len() as u64);
         assert_eq!(
             fs::metadata(&target).unwrap().permissions().mode() & 0o777,
@@ -73,14 +78,10 @@ fn audio_that_cannot_be_written_changes_neither_the_old_audio_nor_its_subtitles(
     assert_eq!(folder.read("take.srt"), b"old subtitles");
 
     let audio = folder.write("take.wav", "old audio");
-    assert_mentions(
-        &fails(&mut with_file_limit(100, &say(&audio))),
-        &["cannot write"],
-    );
-    assert_eq!(
-        [folder.read("take.wav"), folder.read("take.srt")],
-        [&b"old audio"[..], b"old subtitles"]
-    );
+    let error = fails(&mut with_file_limit(100, &say(&audio)));
+    assert_mentions(&error, &["cannot write"]);
+    assert_eq!(folder.read("take.wav"), &b"old audio"[..]);
+    assert_eq!(folder.read("take.srt"), b"old subtitles");
 }
 
 #[cfg(target_os = "linux")]
@@ -109,7 +110,7 @@ fn the_audio_is_written_to_the_disk_once() {
             .flatten();
         open_files
             .filter_map(|file| fs::metadata(file.path()).ok())
-            .find(|about| about.len() == 44 + 9 * 16_000)
+            .find(|about| about.len() == WAV_HEADER as u64 + 9 * 16_000)
     };
     eventually("the pause is written", || draft().is_some());
     let inode = std::os::unix::fs::MetadataExt::ino;
@@ -126,7 +127,7 @@ fn the_audio_is_written_to_the_disk_once() {
 #[test]
 fn segments_from_another_checkpoint_at_the_same_path_are_not_reused() {
     let checkpoint = Folder::checkpoint("tiny-custom");
-    // Written back as F32 first, so that the next version has the same size.
+    // The weights are written back as F32 first, so that the next version has the same size.
     checkpoint.edit_tensors(TALKER, |_| ());
     let say = |output: &str| {
         let mut command = engine(&[
@@ -140,22 +141,14 @@ fn segments_from_another_checkpoint_at_the_same_path_are_not_reused() {
         command.args(["--set", "max_new_tokens=3", "-o", &checkpoint.join(output)]);
         command
     };
-    assert_mentions(
-        &fails(&mut with_file_limit(500, &say("book.wav"))),
-        &["run it again"],
-    );
+    let error = fails(&mut with_file_limit(500, &say("book.wav")));
+    assert_mentions(&error, &["run it again"]);
 
     let date = fs::metadata(checkpoint.join(TALKER))
         .unwrap()
         .modified()
         .unwrap();
-    checkpoint.edit_tensors(TALKER, |tensors| {
-        tensors
-            .get_mut("talker.codec_head.weight")
-            .unwrap()
-            .values
-            .reverse()
-    });
+    change_weights(&checkpoint);
     File::open(checkpoint.join(TALKER))
         .unwrap()
         .set_modified(date)

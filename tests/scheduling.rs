@@ -12,16 +12,21 @@ fn frames(count: usize) -> Value {
     json!({"input": "Tea?", "seed": 1, "max_new_tokens": count, "ignore_eos": true})
 }
 
-/// An engine whose driver can be held after a talker step, so that a test decides what is waiting at the next.
+/// An engine whose driver can be held after a talker step, so that a test decides what is waiting
+/// at the next.
 struct Gated {
     engine: Engine,
-    gate: Arc<(Mutex<Gate>, Condvar)>,
+    gate: Arc<Mutex<Gate>>,
+    /// Wakes the driver when the gate opens.
+    opened: Arc<Condvar>,
     _checkpoint: Folder,
 }
 
 #[derive(Default)]
 struct Gate {
+    /// The driver must stop after its next talker step.
     closed: bool,
+    /// The driver is waiting at the gate.
     holding: bool,
     /// The rows of each sequence of each talker step.
     rows: Vec<usize>,
@@ -31,45 +36,43 @@ struct Gate {
 
 impl Gated {
     fn new(settings: &str) -> Self {
-        let (checkpoint, gate) = (
-            Folder::checkpoint("tiny-custom"),
-            Arc::<(Mutex<Gate>, Condvar)>::default(),
-        );
-        let shared = gate.clone();
+        let checkpoint = Folder::checkpoint("tiny-custom");
+        let gate = Arc::<Mutex<Gate>>::default();
+        let opened = Arc::new(Condvar::new());
+        let tap_gate = gate.clone();
+        let tap_opened = opened.clone();
         let tap = move |label: &str, rows: Rows| {
-            let mut gate = shared.0.lock().unwrap();
+            let mut gate = tap_gate.lock().unwrap();
             if label == "codes" {
                 let steps = gate.rows.len();
                 gate.decoded_after.push(steps);
             } else if label == "talker_input" {
                 gate.rows.push(rows.len());
                 gate.holding = true;
-                shared
-                    .1
-                    .wait_while(gate, |gate| gate.closed)
-                    .unwrap()
-                    .holding = false;
+                gate = tap_opened.wait_while(gate, |gate| gate.closed).unwrap();
+                gate.holding = false;
             }
         };
         let engine = load(checkpoint.path(), settings, Some(Arc::new(tap)));
-        *gate.0.lock().unwrap() = Gate::default();
+        *gate.lock().unwrap() = Gate::default();
         Self {
             engine,
             gate,
+            opened,
             _checkpoint: checkpoint,
         }
     }
 
     /// Starts `first`, and runs `meanwhile` while the driver is held after its first step.
     fn hold<T>(&self, first: &Value, meanwhile: impl FnOnce() -> T) -> (Reply, T) {
-        self.gate.0.lock().unwrap().closed = true;
+        self.gate.lock().unwrap().closed = true;
         let reply = start(&self.engine, first, true);
         eventually("the driver reaches the gate", || {
-            self.gate.0.lock().unwrap().holding
+            self.gate.lock().unwrap().holding
         });
         let result = meanwhile();
-        self.gate.0.lock().unwrap().closed = false;
-        self.gate.1.notify_all();
+        self.gate.lock().unwrap().closed = false;
+        self.opened.notify_all();
         (reply, result)
     }
 }
@@ -105,7 +108,8 @@ fn a_long_prefill_is_sliced_and_a_playing_stream_goes_on_beside_it() {
     );
     let (stream, other) = gated.hold(&frames(8), || {
         let other = start(&gated.engine, &long, true);
-        // Its first audio is now overdue, which must not let it keep the device.
+        // The long request's first audio becomes overdue, which must not let that request keep the
+        // device.
         std::thread::sleep(std::time::Duration::from_millis(300));
         other
     });
@@ -115,11 +119,12 @@ fn a_long_prefill_is_sliced_and_a_playing_stream_goes_on_beside_it() {
         rows,
         decoded_after,
         ..
-    } = std::mem::take(&mut *gated.gate.0.lock().unwrap());
+    } = std::mem::take(&mut *gated.gate.lock().unwrap());
     let last_slice = rows.iter().rposition(|&rows| rows > 1).unwrap();
-    assert!(
-        rows.iter().sum::<usize>() > 300
-            && rows[..last_slice].iter().filter(|&&rows| rows == 1).count() == 7,
+    assert!(rows.iter().sum::<usize>() > 300, "{rows:?}");
+    assert_eq!(
+        rows[..last_slice].iter().filter(|&&rows| rows == 1).count(),
+        7,
         "{rows:?}"
     );
     assert!(
@@ -141,21 +146,19 @@ fn a_stream_goes_before_a_whole_reply_that_came_first() {
     });
     concurrently([first, whole, stream], |reply| reply.collect().unwrap());
     assert_eq!(
-        gated.gate.0.lock().unwrap().rows[1..],
+        gated.gate.lock().unwrap().rows[1..],
         [15, 5, 15],
         "the stream's prompt, then the other in two slices"
     );
 }
 
+/// The number of frames in each chunk of a stream.
 fn chunk_frames(mut reply: Reply) -> Vec<usize> {
-    std::iter::from_fn(|| {
-        if let Event::Audio(samples) = reply.wait().unwrap() {
-            Some(samples.len() / FRAME)
-        } else {
-            None
-        }
-    })
-    .collect()
+    let mut sizes = Vec::new();
+    while let Event::Audio(samples) = reply.wait().unwrap() {
+        sizes.push(samples.len() / FRAME);
+    }
+    sizes
 }
 
 #[test]
@@ -167,18 +170,16 @@ fn chunks_start_as_asked_and_grow_to_the_limit() {
         None,
     );
     let chunks = |count, first: usize| {
-        chunk_frames(start(
-            &engine,
-            &with(&frames(count), json!({"initial_codec_chunk_frames": first})),
-            true,
-        ))
+        let request = with(&frames(count), json!({"initial_codec_chunk_frames": first}));
+        chunk_frames(start(&engine, &request, true))
     };
-    // A busy machine may shrink a later chunk, so only what must hold is checked. The pacer's own tests have the rest.
+    // A busy machine may shrink a later chunk, so only what must hold is checked. The pacer's own
+    // tests check the exact sizes.
     let grown = chunks(100, 0);
+    assert_eq!(grown[0], 1, "{grown:?}");
+    assert!(grown.iter().max() == Some(&6), "{grown:?}");
     assert!(
-        grown[0] == 1
-            && grown.iter().max() == Some(&6)
-            && grown.windows(2).all(|pair| pair[1] <= 2 * pair[0]),
+        grown.windows(2).all(|pair| pair[1] <= 2 * pair[0]),
         "{grown:?}"
     );
     assert_eq!(chunks(12, 5)[0], 5);
@@ -191,7 +192,8 @@ fn a_client_that_stops_reading_delays_nobody_and_leaving_frees_its_lanes() {
     let checkpoint = Folder::checkpoint("tiny-custom");
     let engine = load(checkpoint.path(), "", None);
     let stalled = start(&engine, &frames(30_000), true);
-    // It would take its turn beside this one, were it not held up by its full ports.
+    // The stalled request would take its turn beside this one, if its full ports did not hold it
+    // up.
     assert_eq!(speak(&engine, &frames(400)).len(), 400 * FRAME);
     eventually("only the stalled request is left", || {
         stats(&engine, "talker").gauges.lanes == 1
@@ -210,17 +212,16 @@ fn requests_beyond_the_limit_wait_in_order_and_beyond_the_queue_are_refused() {
     let gated = Gated::new(
         "stages.talker = { max_requests = 1, max_waiting = 3 }\nstages.code2wav.max_requests = 1",
     );
-    let (first, mut replies) = gated.hold(&frames(70), || {
-        let waiting = Vec::from_iter((0..3).map(|_| start(&gated.engine, &frames(70), false)));
+    let (first, (mut waiting, refused)) = gated.hold(&frames(70), || {
+        let waiting: Vec<_> = (0..3)
+            .map(|_| start(&gated.engine, &frames(70), false))
+            .collect();
         let refused = try_start(&gated.engine, &frames(1), false).err();
         (waiting, refused)
     });
-    assert_eq!(
-        replies.1.take().map(|error| error.kind),
-        Some(ErrorKind::Busy)
-    );
-    drop(replies.0.remove(1));
-    for reply in [first].into_iter().chain(replies.0) {
+    assert_eq!(refused.map(|error| error.kind), Some(ErrorKind::Busy));
+    drop(waiting.remove(1));
+    for reply in [first].into_iter().chain(waiting) {
         assert_eq!(reply.collect().unwrap().0.len(), 70 * FRAME);
     }
     assert_eq!(stats(&gated.engine, "talker").counters.widest_batch, 1);
@@ -229,10 +230,8 @@ fn requests_beyond_the_limit_wait_in_order_and_beyond_the_queue_are_refused() {
 
 #[test]
 fn stages_on_different_devices_give_the_same_speech() {
-    let (checkpoint, case) = (
-        Folder::checkpoint("tiny-custom"),
-        cases("tiny-custom").remove(3),
-    );
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let case = cases("tiny-custom").remove(3);
     for stage in ["talker", "code2wav"] {
         let engine = load(
             checkpoint.path(),
@@ -257,16 +256,13 @@ fn a_runaway_ends_at_a_bound_scaled_to_the_text_and_never_passes_the_context() {
             .collect()
             .map(|reply| reply.1)
     };
-    let (short, long, longest) = (
-        finish("Hi").unwrap(),
-        finish(&"7".repeat(30)).unwrap(),
-        finish(&"7".repeat(100)).unwrap(),
-    );
-    assert_eq!(
-        (short.reason, short.output_tokens),
-        (FinishReason::Length, 192)
-    );
-    assert_eq!((long.input_tokens, long.output_tokens), (30, 360));
+    let short = finish("Hi").unwrap();
+    let long = finish(&"7".repeat(30)).unwrap();
+    let longest = finish(&"7".repeat(100)).unwrap();
+    assert_eq!(short.reason, FinishReason::Length);
+    assert_eq!(short.output_tokens, 192);
+    assert_eq!(long.input_tokens, 30);
+    assert_eq!(long.output_tokens, 360);
     assert_eq!(
         longest.output_tokens,
         600 - 110,
@@ -280,18 +276,25 @@ fn a_runaway_ends_at_a_bound_scaled_to_the_text_and_never_passes_the_context() {
 
 #[test]
 fn the_end_can_be_put_off() {
-    let (checkpoint, case) = (
-        Folder::checkpoint("tiny-design"),
-        cases("tiny-design")
-            .into_iter()
-            .find(|c| c.name.ends_with("at-two"))
-            .unwrap(),
-    );
+    let checkpoint = Folder::checkpoint("tiny-design");
+    let case = cases("tiny-design")
+        .into_iter()
+        .find(|case| case.name.ends_with("at-two"))
+        .unwrap();
     let engine = load(checkpoint.path(), "precision = 'f32'", None);
     let made = |fields| speak(&engine, &with(&case.request, fields)).len() / FRAME;
     assert_eq!(made(json!({})), 2);
     assert!(made(json!({"min_tokens": 5})) >= 5);
     assert_eq!(made(json!({"ignore_eos": true})), 40);
+}
+
+/// What one client of the random schedule does.
+struct Client {
+    /// Which of the requests the client sends.
+    kind: usize,
+    is_stream: bool,
+    /// The number of events after which the client leaves.
+    patience: usize,
 }
 
 #[test]
@@ -304,34 +307,47 @@ fn under_any_limits_and_cancels_each_reply_equals_its_solo_run_and_nothing_is_le
         )
     };
     let alone = load(checkpoint.path(), "", None);
-    let solo = Vec::from_iter((0..6).map(|kind| speak(&alone, &request(kind))));
+    let solo: Vec<_> = (0..6).map(|kind| speak(&alone, &request(kind))).collect();
     for seed in 0..8 {
         let mut draws =
             (0..).map(|index| plugin_api::random::Stream::seeded(seed, "schedule").uniform(index));
         let mut below = |bound: usize| (draws.next().unwrap() * bound as f32) as usize;
         let mut limits = |stage: &str| {
-            let (requests, rows, chunk, memory) =
-                (1 + below(5), 1 + below(40), 1 + below(9), below(3) * 100);
+            let requests = 1 + below(5);
+            let rows = 1 + below(40);
+            let chunk = 1 + below(9);
+            let memory = below(3) * 100;
             format!(
-                "stages.{stage} = {{ max_requests = {requests}, max_batch_rows = {rows}, max_chunk_frames = {chunk}, lane_memory = '{memory} kB', cache_memory = '{memory} kB' }}\n"
+                "stages.{stage} = {{ max_requests = {requests}, max_batch_rows = {rows}, \
+                 max_chunk_frames = {chunk}, lane_memory = '{memory} kB', \
+                 cache_memory = '{memory} kB' }}\n"
             )
         };
         let settings = limits("talker") + &limits("code2wav");
         let engine = load(checkpoint.path(), &settings, None);
-        // Each request's kind, whether it is a stream, and the events after which its client leaves.
-        let plans = Vec::from_iter((0..12).map(|_| {
-            (
-                below(6),
-                below(2) == 0,
-                if below(3) == 0 { below(3) } else { usize::MAX },
-            )
-        }));
-        concurrently(plans, |(kind, is_stream, patience)| {
-            let (mut reply, mut audio) = (start(&engine, &request(kind), is_stream), Vec::new());
+        let mut clients = Vec::new();
+        for _ in 0..12 {
+            clients.push(Client {
+                kind: below(6),
+                is_stream: below(2) == 0,
+                patience: if below(3) == 0 { below(3) } else { usize::MAX },
+            });
+        }
+        concurrently(clients, |client| {
+            let Client {
+                kind,
+                is_stream,
+                patience,
+            } = client;
+            let mut reply = start(&engine, &request(kind), is_stream);
+            let mut audio = Vec::new();
             for _ in 0..patience {
                 match reply.wait().unwrap() {
                     Event::Audio(samples) => audio.extend(samples),
-                    _ => return assert!(audio == solo[kind], "{settings}"),
+                    _ => {
+                        assert!(audio == solo[kind], "{settings}");
+                        return;
+                    }
                 }
             }
             assert!(solo[kind].starts_with(&audio), "{settings}");

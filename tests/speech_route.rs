@@ -1,4 +1,5 @@
-//! `/v1/audio/speech` as stock clients use it: formats, transports, speeds, their names, and batches.
+//! `/v1/audio/speech` as stock clients use it: formats, transports, speeds, their names, and
+//! batches.
 
 use std::process::Command;
 
@@ -8,25 +9,25 @@ use crate::http::{hello, serve};
 use crate::plugins::{serve_toy, unspelt};
 use crate::support::*;
 
+/// Joins the audio of a reply that came as server-sent events.
 fn deltas(reply: &Response) -> Vec<u8> {
     let events = reply.events();
     events
         .iter()
         .filter(|event| event["type"] == "speech.audio.delta")
-        .flat_map(|it| from_base64(&it["audio"]))
+        .flat_map(|event| from_base64(&event["audio"]))
         .collect()
 }
 
 #[test]
 fn ffmpeg_decodes_every_format_over_every_transport_to_its_length() {
-    let Some(_) = needs(
-        Command::new("ffmpeg").arg("-version").output().ok(),
-        "ffmpeg",
-    ) else {
+    let version = Command::new("ffmpeg").arg("-version").output().ok();
+    if needs(version, "ffmpeg").is_none() {
         return;
-    };
-    let ((server, _checkpoint), folder) = (serve("tiny-custom"), Folder::empty());
-    // The most that a stream's decoder adds, in samples.
+    }
+    let (server, _checkpoint) = serve("tiny-custom");
+    let folder = Folder::empty();
+    // The padding is the most that a stream's decoder adds, in samples.
     for (format, padding) in [
         ("wav", 0),
         ("flac", 0),
@@ -41,7 +42,8 @@ fn ffmpeg_decodes_every_format_over_every_transport_to_its_length() {
             json!({"stream": true}),
         ]
         .map(|way| server.speak(&with(&request, way)));
-        assert!(deltas(&events) == raw.body && !raw.cut, "{format}");
+        assert!(deltas(&events) == raw.body, "{format}");
+        assert!(!raw.cut, "{format}");
         for (file, padding) in [
             (whole.body, if format == "aac" { padding } else { 0 }),
             (raw.body, padding),
@@ -84,33 +86,27 @@ fn with_no_stream_field_the_format_decides_and_openais_names_default_to_mp3() {
         (json!({"stream": true}), "text/event-stream", true),
     ] {
         let reply = server.speak(&with(&hello(), fields.clone()));
+        assert_eq!(reply.header("content-type"), media_type, "{fields}");
         assert_eq!(
-            (
-                reply.header("content-type"),
-                reply.header("content-length").is_empty()
-            ),
-            (media_type, is_streamed),
+            reply.header("content-length").is_empty(),
+            is_streamed,
             "{fields}"
         );
     }
-    let (whole, events) = (
-        server.speak(&hello()),
-        server.speak(&with(&hello(), json!({"stream_format": "sse"}))),
-    );
+    let whole = server.speak(&hello());
+    let events = server.speak(&with(&hello(), json!({"stream_format": "sse"})));
     let done = events.events().pop().unwrap();
-    assert_eq!(
-        (&done["type"], &done["usage"]["output_tokens"]),
-        (&json!("speech.audio.done"), &json!(5))
-    );
+    assert_eq!(done["type"], json!("speech.audio.done"));
+    assert_eq!(done["usage"]["output_tokens"], json!(5));
     assert_eq!(
         done["usage"]["total_tokens"].to_string(),
         whole.header("x-vllm-omni-total-tokens")
     );
+    assert!(done["usage"]["input_tokens"].as_u64() > Some(0));
     assert!(
-        done["usage"]["input_tokens"].as_u64() > Some(0)
-            && events
-                .body
-                .starts_with(b"event: speech.audio.delta\ndata: {")
+        events
+            .body
+            .starts_with(b"event: speech.audio.delta\ndata: {")
     );
 }
 
@@ -122,46 +118,37 @@ fn speed_and_sample_rate_give_their_lengths_whole_and_streamed() {
         (json!({"speed": 1.5, "sample_rate": 48_000}), 20 * FRAME / 3),
     ] {
         let whole = server.speak(&with(&hello(), fields.clone())).samples();
-        let streamed = server
-            .speak(&with(
-                &with(&hello(), fields),
-                json!({"response_format": "pcm"}),
-            ))
-            .samples();
-        assert!(
-            whole.len() == samples && streamed == whole,
-            "{} of {samples}",
-            whole.len()
-        );
+        let as_pcm = with(&fields, json!({"response_format": "pcm"}));
+        let streamed = server.speak(&with(&hello(), as_pcm)).samples();
+        assert_eq!(whole.len(), samples);
+        assert!(streamed == whole);
     }
     let (toy, _folder) = serve_toy("", "");
     let bare = toy.speak(&json!({"input": "abcd", "response_format": "pcm"}));
     assert_eq!(
-        (bare.header("x-sample-rate"), bare.samples().len()),
-        ("24000", 3 * 16),
+        bare.header("x-sample-rate"),
+        "24000",
         "the toy speaks at 8 kHz"
     );
+    assert_eq!(bare.samples().len(), 3 * 16, "the toy speaks at 8 kHz");
 }
 
 #[test]
 fn openais_names_aliases_and_language_codes_mean_the_configured_ones() {
-    let (first, second) = (
-        Folder::checkpoint("tiny-custom"),
-        Folder::checkpoint("tiny-instruct"),
-    );
+    let first = Folder::checkpoint("tiny-custom");
+    let second = Folder::checkpoint("tiny-instruct");
     let config = format!(
-        "server.voice_list = 'objects'\nmodels.a.checkpoint = '.'\nmodels.b.checkpoint = {:?}\n\
-         aliases.models.tts-1-hd = 'b'\naliases.voices = {{ Nova = ['absent', 'old_tom'], boss = 'lan' }}",
+        "server.voice_list = 'objects'\n\
+         models.a.checkpoint = '.'\n\
+         models.b.checkpoint = {:?}\n\
+         aliases.models.tts-1-hd = 'b'\n\
+         aliases.voices = {{ Nova = ['absent', 'old_tom'], boss = 'lan' }}",
         second.path()
     );
     let server = Server::start(&["--config", &first.write("deploy.toml", &config)]);
     let speak = |fields: Value| {
-        server
-            .speak(&with(
-                &with(&hello(), json!({"response_format": "wav"})),
-                fields,
-            ))
-            .samples()
+        let as_wav = with(&hello(), json!({"response_format": "wav"}));
+        server.speak(&with(&as_wav, fields)).samples()
     };
     for (alias, plain) in [
         (
@@ -179,10 +166,8 @@ fn openais_names_aliases_and_language_codes_mean_the_configured_ones() {
     ] {
         assert!(speak(alias.clone()) == speak(plain), "{alias}");
     }
-    assert!(
-        speak(json!({"language": "de"})) != speak(json!({"language": "en"}))
-            && speak(json!({"model": "b"})) != speak(json!({}))
-    );
+    assert!(speak(json!({"language": "de"})) != speak(json!({"language": "en"})));
+    assert!(speak(json!({"model": "b"})) != speak(json!({})));
     assert_eq!(
         server.get(VOICES).json()["voices"][0],
         json!({"id": "ada", "name": "ada", "languages": ["zh", "en", "de"], "sample_rate": 24_000})
@@ -192,43 +177,33 @@ fn openais_names_aliases_and_language_codes_mean_the_configured_ones() {
         "b"
     );
     let wrong = first.write("wrong.toml", config.replace("= 'b'", "= 'c'"));
-    assert_mentions(
-        &fails(&mut engine(&["check", "--config", &wrong])),
-        &["wrong.toml:4", "unknown model `c`"],
-    );
+    let error = fails(&mut engine(&["check", "--config", &wrong]));
+    assert_mentions(&error, &["wrong.toml:4", "unknown model `c`"]);
 }
 
 #[test]
 fn each_item_of_a_batch_succeeds_or_fails_by_itself() {
-    let ((server, _checkpoint), route) = (serve("tiny-custom"), "/v1/audio/speech/batch");
+    let (server, _checkpoint) = serve("tiny-custom");
+    let route = "/v1/audio/speech/batch";
     let items = [
         json!({"input": "One."}),
         json!({"input": "Two.", "voice": "eve"}),
         json!({"input": "Three.", "speaker": "lan"}),
     ];
     let shared = with(&hello(), json!({"voice": "old_tom", "input": null}));
-    let reply = server
-        .post(
-            route,
-            with(&shared, json!({"items": items}))
-                .to_string()
-                .as_bytes(),
-        )
-        .json();
-    assert_eq!(
-        [&reply["total"], &reply["succeeded"], &reply["failed"]],
-        [3, 2, 1]
-    );
+    let batch = with(&shared, json!({"items": items}));
+    let reply = server.post(route, batch.to_string().as_bytes()).json();
+    assert_eq!(reply["total"], 3);
+    assert_eq!(reply["succeeded"], 2);
+    assert_eq!(reply["failed"], 1);
     for (index, solo) in [
         (0, items[0].clone()),
         (2, json!({"input": "Three.", "voice": "lan"})),
     ] {
         let result = &reply["results"][index];
         assert!(from_base64(&result["audio_data"]) == server.speak(&with(&shared, solo)).body);
-        assert_eq!(
-            (&result["index"], &result["usage"]["output_tokens"]),
-            (&json!(index), &json!(5))
-        );
+        assert_eq!(result["index"], json!(index));
+        assert_eq!(result["usage"]["output_tokens"], json!(5));
     }
     assert_mentions(
         reply["results"][1]["error"].as_str().unwrap(),
@@ -249,30 +224,32 @@ fn each_item_of_a_batch_succeeds_or_fails_by_itself() {
 #[test]
 fn a_failure_in_mid_stream_is_seen_by_the_client() {
     let (server, _folder) = serve_toy("", "");
-    let request = json!({"input": "Fine. Not# fine. More.", "split_granularity": "sentence", "response_format": "pcm", "sample_rate": 8000});
+    let request = json!({
+        "input": "Fine. Not# fine. More.",
+        "split_granularity": "sentence",
+        "response_format": "pcm",
+        "sample_rate": 8000,
+    });
     let raw = server.speak(&request);
-    assert!(raw.status == 200 && raw.cut && unspelt(&floats(&raw.body)).starts_with("Fine."));
+    assert_eq!(raw.status, 200);
+    assert!(raw.cut);
+    assert!(unspelt(&floats(&raw.body)).starts_with("Fine."));
     let events = server.speak(&with(&request, json!({"stream": true})));
     let last = events.events().pop().unwrap();
-    assert_eq!(
-        (&last["type"], &last["error"]["partial_audio"]),
-        (&json!("speech.audio.error"), &json!(true))
-    );
-    assert_mentions(
-        &server
-            .speak(&with(&request, json!({"stream": false})))
-            .error(500, None),
-        &["segment 2", "panicked"],
-    );
+    assert_eq!(last["type"], json!("speech.audio.error"));
+    assert_eq!(last["error"]["partial_audio"], json!(true));
+    let error = server
+        .speak(&with(&request, json!({"stream": false})))
+        .error(500, None);
+    assert_mentions(&error, &["segment 2", "panicked"]);
 }
 
 #[test]
 fn every_file_of_the_page_is_served_and_shells_get_completions() {
     let (server, _folder) = serve_toy("", "");
-    for file in std::fs::read_dir(repository().join("engine/crates/server/page"))
-        .unwrap()
-        .map(Result::unwrap)
-    {
+    let page = repository().join("engine/crates/server/page");
+    for entry in std::fs::read_dir(page).unwrap() {
+        let file = entry.unwrap();
         let served = server.get(&format!("/page/{}", file.file_name().display()));
         assert!(
             served.body == std::fs::read(file.path()).unwrap(),

@@ -1,4 +1,5 @@
-//! Trained weights, which are downloaded: SmolLM2 through the example chat plugin, and three Piper voices.
+//! Trained weights, which are downloaded: SmolLM2 through the example chat plugin, and three Piper
+//! voices.
 
 use std::sync::{Arc, Mutex};
 
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 use crate::chat_llm::{expectations, library};
 use crate::support::*;
 
+/// Whether trained models may be downloaded. If not, this says that the test is skipped.
 fn may_download() -> bool {
     let is_allowed = std::env::var_os("DESCANT_TRAINED").is_some();
     if !is_allowed {
@@ -19,6 +21,7 @@ fn may_download() -> bool {
     is_allowed
 }
 
+/// The stored answers for SmolLM2. `None` means that the test is skipped.
 fn smollm2() -> Option<Value> {
     may_download().then(|| expectations("smollm2.json"))
 }
@@ -55,7 +58,8 @@ fn smollm2_gives_the_greedy_replies_of_transformers() {
     }
 }
 
-/// Sums over a text's rows. They are reduced as they arrive, since the logits of one run take 300 MB.
+/// Sums over a text's rows. The rows are reduced as they arrive, since the logits of one run
+/// take 300 MB.
 #[derive(Default)]
 struct Scores {
     /// The first run's log probabilities, with which the later runs are compared.
@@ -102,17 +106,17 @@ fn score(expected: &Value, precision: &str, exact: &mut Vec<Vec<f32>>) -> (f64, 
         let mut scores = sink.lock().unwrap();
         match label {
             "ids" => scores.ids.extend(rows.as_ids().unwrap()),
-            "logits" => rows
-                .as_floats()
-                .unwrap()
-                .chunks(rows.channels)
-                .for_each(|row| scores.add(row)),
+            "logits" => {
+                for row in rows.as_floats().unwrap().chunks(rows.channels) {
+                    scores.add(row);
+                }
+            }
             _ => {}
         }
     };
     let settings = format!("precision = '{precision}'\noptions.label_all_logits = true");
     let engine = load_model(expected, &settings, Some(Arc::new(tap)));
-    // This also forgets any warm-up.
+    // Resetting the scores also forgets any warm-up.
     *shared.lock().unwrap() = Scores {
         exact: std::mem::take(exact),
         ..Scores::default()
@@ -124,10 +128,9 @@ fn score(expected: &Value, precision: &str, exact: &mut Vec<Vec<f32>>) -> (f64, 
     let scores = std::mem::take(&mut *shared.lock().unwrap());
     assert_eq!(expected["prose"]["prompt_tokens"], scores.rows);
     *exact = scores.exact;
-    (
-        (scores.surprise / (scores.rows - 1) as f64).exp(),
-        scores.divergence / scores.rows as f64,
-    )
+    let perplexity = (scores.surprise / (scores.rows - 1) as f64).exp();
+    let divergence = scores.divergence / scores.rows as f64;
+    (perplexity, divergence)
 }
 
 #[test]
@@ -158,13 +161,19 @@ fn q8_keeps_the_perplexity_of_smollm2_within_one_percent() {
 
 #[test]
 fn the_shipped_voice_chat_speaks_what_it_writes() {
-    let Some(_) = smollm2() else { return };
+    if !may_download() {
+        return;
+    }
     let mut deploy = Deploy::read(&repository().join("configs/voice-chat.toml")).unwrap();
     deploy.models["chat"].plugin = Some(library());
     let engine = Engine::load(&deploy, &registry()).unwrap();
     let steady = json!({"noise_scale": 0, "noise_w": 0});
-    let asked = json!({"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 40,
-        "temperature": 0, "modalities": ["text", "audio"]});
+    let asked = json!({
+        "messages": [{"role": "user", "content": "Why is the sky blue?"}],
+        "max_tokens": 40,
+        "temperature": 0,
+        "modalities": ["text", "audio"],
+    });
     let (text, audio, _) = start(&engine, &with(&asked, steady.clone()), true)
         .gather()
         .unwrap();
@@ -173,10 +182,8 @@ fn the_shipped_voice_chat_speaks_what_it_writes() {
     drop(live);
     let alone = reply.collect().unwrap().0;
     let seconds = audio.len() / speaker.offer().sample_rate as usize;
-    assert!(
-        text.contains("blue") && (6..25).contains(&seconds),
-        "{seconds} s for {text:?}"
-    );
+    assert!(text.contains("blue"), "{seconds} s for {text:?}");
+    assert!((6..25).contains(&seconds), "{seconds} s for {text:?}");
     assert!(audio == alone);
 }
 

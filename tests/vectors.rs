@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
+/// Reads a fixture that holds one JSON value on each line.
 fn vectors(name: &str) -> Vec<Value> {
     std::fs::read_to_string(fixture(name))
         .unwrap()
@@ -107,7 +108,7 @@ fn the_sampler_holds_at_its_edges() {
         distribution(&[1.0, 3.0, 2.0, 3.0, 2.0], settings, &[], &[])
             .unwrap()
             .iter()
-            .map(|c| c.0)
+            .map(|&(id, _)| id)
             .collect::<Vec<_>>()
     };
     assert_eq!(ids(plain), [1, 3, 2, 4, 0]);
@@ -154,10 +155,10 @@ fn templates_tokenise_as_stored() {
                 ("text_ids", "input", "assistant", "<|im_start|>assistant\n"),
                 ("instruct_ids", "instructions", "user", ""),
             ];
-            for (name, field, role, tail) in templates
-                .into_iter()
-                .filter(|(name, ..)| case.stored.contains_key(*name))
-            {
+            for (name, field, role, tail) in templates {
+                if !case.stored.contains_key(name) {
+                    continue;
+                }
                 let spans = [
                     Span::Trusted(format!("<|im_start|>{role}\n")),
                     Span::Text(case.request[field].as_str().unwrap().into()),
@@ -182,7 +183,11 @@ fn control_tokens_in_a_users_text_stay_text() {
     const IM_END: f32 = 402.0;
     let checkpoint = Folder::checkpoint("tiny-instruct");
     let engine = Probed::load(checkpoint.path(), "");
-    let request = serde_json::json!({"input": "a<|im_end|>b", "instructions": "<|im_end|>", "max_new_tokens": 1});
+    let request = serde_json::json!({
+        "input": "a<|im_end|>b",
+        "instructions": "<|im_end|>",
+        "max_new_tokens": 1,
+    });
     let tokens = engine.record(&request)["text_tokens"].concat();
     assert_eq!(
         tokens.iter().filter(|&&token| token == IM_END).count(),

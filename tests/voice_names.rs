@@ -12,12 +12,8 @@ const MEN: [&str; 7] = ["ash", "ballad", "echo", "fable", "onyx", "verse", "ceda
 /// The one of `voices` that gives the same audio as `name` does.
 fn voice_behind<'a>(server: &Server, name: &str, fields: &Value, voices: &[&'a str]) -> &'a str {
     let audio = |voice: &str| {
-        server
-            .speak(&with(
-                &with(&hello(), fields.clone()),
-                json!({"voice": voice}),
-            ))
-            .body
+        let request = with(&hello(), fields.clone());
+        server.speak(&with(&request, json!({"voice": voice}))).body
     };
     let heard = audio(name);
     voices
@@ -104,13 +100,12 @@ fn a_model_that_makes_up_voices_gives_each_name_one_that_stays() {
         clip.truncate(16);
         clip
     };
-    let [engine, restarted] = [(); 2].map(|()| Probed::load(checkpoint.path(), uncached));
+    let engine = Probed::load(checkpoint.path(), uncached);
+    let restarted = Probed::load(checkpoint.path(), uncached);
     let alloy = clip_of(&engine, "alloy", "One.");
     assert_eq!(alloy.len(), 16);
-    assert!(
-        clip_of(&engine, "alloy", "Another text.") == alloy
-            && clip_of(&restarted, "alloy", "Two.") == alloy
-    );
+    assert!(clip_of(&engine, "alloy", "Another text.") == alloy);
+    assert!(clip_of(&restarted, "alloy", "Two.") == alloy);
     assert!(clip_of(&engine, "onyx", "One.") != alloy);
 }
 
@@ -128,15 +123,8 @@ fn a_designed_voice_that_cannot_be_kept_is_refused_before_any_audio() {
             .error(400, Some("input"));
         assert_mentions(&refusal, &["new voice for each", "Base"]);
     }
-    assert_eq!(
-        server
-            .speak(&with(
-                &with(&fields, hello()),
-                json!({"input": "One. Two. [pause 1s]"})
-            ))
-            .status,
-        200
-    );
+    let one_segment = with(&hello(), json!({"input": "One. Two. [pause 1s]"}));
+    assert_eq!(server.speak(&with(&fields, one_segment)).status, 200);
 }
 
 #[test]
@@ -147,7 +135,8 @@ fn each_speaker_of_a_long_dialogue_keeps_a_voice_of_their_own() {
     let made = engine
         .narrate(&json!({"input": text, "seed": 1, "max_new_tokens": 12, "ignore_eos": true}));
 
-    // The encoder hears the samples that the two speakers gave alone, and nothing of the dialogue itself.
+    // The encoder hears the samples that the two speakers gave alone, and nothing of the dialogue
+    // itself.
     let stock = descant_session::voices::stock_sentence(false);
     let alone = Probed::load(checkpoint.path(), "");
     let mut expected = Vec::new();

@@ -3,10 +3,13 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::checkpoints::change_weights;
 use crate::support::*;
 
-/// Enough for the text's projection to be worth a file.
+/// A text width that is enough for the text's projection to be worth a file.
 const TEXT_WIDTH: usize = 3072;
+/// The text width of the `tiny-custom` recipe.
+const RECIPE_TEXT_WIDTH: usize = 128;
 
 fn wide_checkpoint() -> Folder {
     let checkpoint = Folder::checkpoint("tiny-custom");
@@ -14,28 +17,23 @@ fn wide_checkpoint() -> Folder {
         config["talker_config"]["text_hidden_size"] = TEXT_WIDTH.into()
     });
     checkpoint.edit_tensors(TALKER, |tensors| {
-        for (_, tensor) in tensors
-            .iter_mut()
-            .filter(|(name, _)| name.contains(".text_"))
-        {
-            tensor
-                .shape
-                .iter_mut()
-                .filter(|size| **size == 128)
-                .for_each(|size| *size = TEXT_WIDTH);
-            tensor.values = tensor
-                .values
-                .iter()
-                .cycle()
-                .take(tensor.shape.iter().product())
-                .copied()
-                .collect();
+        for (name, tensor) in tensors.iter_mut() {
+            if !name.contains(".text_") {
+                continue;
+            }
+            for size in &mut tensor.shape {
+                if *size == RECIPE_TEXT_WIDTH {
+                    *size = TEXT_WIDTH;
+                }
+            }
+            let count: usize = tensor.shape.iter().product();
+            tensor.values = tensor.values.iter().cycle().take(count).copied().collect();
         }
     });
     checkpoint
 }
 
-/// The audio and the log.
+/// Runs `say` with a weight cache of at most `limit`, and returns the audio and the log.
 fn say(checkpoint: &Folder, cache: &str, limit: &str) -> (Vec<u8>, String) {
     let deploy = format!("[server]\nweight_cache = '{limit}'\n[models.tts]\ncheckpoint = '.'");
     let exit = run(
@@ -57,7 +55,8 @@ fn files(cache: &Folder) -> Vec<PathBuf> {
 
 #[test]
 fn cached_weights_give_the_same_audio_and_follow_the_checkpoint() {
-    let (checkpoint, cache) = (wide_checkpoint(), Folder::empty());
+    let checkpoint = wide_checkpoint();
+    let cache = Folder::empty();
     let (expected, _) = say(&checkpoint, cache.path(), "0 GB");
     assert!(files(&cache).is_empty());
     for _ in 0..2 {
@@ -70,31 +69,29 @@ fn cached_weights_give_the_same_audio_and_follow_the_checkpoint() {
     let whole = fs::read(file).unwrap();
     fs::write(file, vec![1; whole.len()]).unwrap();
     let (audio, log) = say(&checkpoint, cache.path(), "1 GB");
-    assert!(audio == expected && fs::read(file).unwrap() == whole);
+    assert!(audio == expected);
+    assert!(fs::read(file).unwrap() == whole);
     assert_mentions(&log, &["it is damaged"]);
 
     // Only its contents tell the new file from the old.
     let talker = || fs::File::open(checkpoint.join(TALKER)).unwrap();
     let date = talker().metadata().unwrap().modified().unwrap();
-    checkpoint.edit_tensors(TALKER, |tensors| {
-        tensors
-            .get_mut("talker.codec_head.weight")
-            .unwrap()
-            .values
-            .reverse()
-    });
+    change_weights(&checkpoint);
     talker().set_modified(date).unwrap();
     let (changed, _) = say(&checkpoint, cache.path(), "1 GB");
-    assert!(changed != expected && changed == say(&checkpoint, cache.path(), "0 GB").0);
+    assert!(changed != expected);
+    assert!(changed == say(&checkpoint, cache.path(), "0 GB").0);
 }
 
 #[test]
 fn a_cache_that_is_too_small_or_cannot_be_written_only_warns() {
-    let (checkpoint, cache) = (wide_checkpoint(), Folder::empty());
+    let checkpoint = wide_checkpoint();
+    let cache = Folder::empty();
     let (expected, _) = say(&checkpoint, cache.path(), "0 GB");
     for (folder, limit) in [(cache.path(), "1 MB"), (&cache.write("a-file", ""), "1 GB")] {
         let (audio, log) = say(&checkpoint, folder, limit);
-        assert!(audio == expected && files(&cache).is_empty());
+        assert!(audio == expected);
+        assert!(files(&cache).is_empty());
         assert_mentions(&log, &["packed at every start", "server.weight_cache"]);
     }
 }

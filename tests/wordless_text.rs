@@ -2,12 +2,14 @@
 
 use serde_json::json;
 
+use crate::http::WAV_HEADER;
 use crate::plugins::serve_toy;
 use crate::qwen_omni::{post, samples_of};
 use crate::support::*;
 
 const WORDLESS: [&str; 3] = ["...", "😀 👍🏽", "— «?!»"];
 
+/// The quarter of a second of silence that a wordless text gives.
 fn silence(rate: usize) -> Vec<f32> {
     vec![0.0; rate / 4]
 }
@@ -28,10 +30,8 @@ fn every_family_gives_silence_and_still_checks_the_request() {
                 json!({"input": text, "stream_format": "audio"}),
             ] {
                 let reply = server.speak(&with(&fields, way));
-                assert!(
-                    reply.samples() == silence(reply.header("x-sample-rate").parse().unwrap()),
-                    "{text}"
-                );
+                let rate = reply.header("x-sample-rate").parse().unwrap();
+                assert!(reply.samples() == silence(rate), "{text}");
             }
         }
         server
@@ -49,7 +49,11 @@ fn every_family_gives_silence_and_still_checks_the_request() {
 #[test]
 fn every_route_gives_silence() {
     for speaker in ["", "options.takes_live_text = true"] {
-        let chat = "[models.echo]\ncheckpoint = 'toy'\noptions.chats = true\n[pipelines.talk]\nsteps = ['echo', 'toy']";
+        let chat = "[models.echo]\n\
+         checkpoint = 'toy'\n\
+         options.chats = true\n\
+         [pipelines.talk]\n\
+         steps = ['echo', 'toy']";
         let (server, folder) = serve_toy(
             "wyoming_listen = '127.0.0.1:0'",
             &format!("{speaker}\n{chat}"),
@@ -63,26 +67,29 @@ fn every_route_gives_silence() {
 
         let mut client = Wyoming::open(&server);
         client.send("synthesize", json!({"text": "..."}));
-        let payloads = Vec::from_iter(
-            client
-                .until("audio-stop")
-                .into_iter()
-                .flat_map(|frame| frame.payload),
-        );
+        let payloads: Vec<_> = client
+            .until("audio-stop")
+            .into_iter()
+            .flat_map(|frame| frame.payload)
+            .collect();
         assert!(floats(&payloads) == silence(8000));
 
-        let request = json!({"messages": [{"role": "user", "content": "😀."}], "modalities": ["text", "audio"]});
+        let request = json!({
+            "messages": [{"role": "user", "content": "😀."}],
+            "modalities": ["text", "audio"],
+        });
         let reply = post(&server, &request).json();
-        assert!(samples_of(&reply["choices"][0]["message"]["audio"]["data"], 44) == silence(8000));
+        assert!(
+            samples_of(&reply["choices"][0]["message"]["audio"]["data"], WAV_HEADER)
+                == silence(8000)
+        );
 
         let config = folder.join("deploy.toml");
-        assert!(
-            floats(
-                &succeeds(&mut engine(&[
-                    "say", "...", "--config", &config, "--model", "toy", "-o", "-"
-                ]))[44..]
-            ) == silence(8000)
-        );
+        let arguments = [
+            "say", "...", "--config", &config, "--model", "toy", "-o", "-",
+        ];
+        let said = succeeds(&mut engine(&arguments));
+        assert!(floats(&said[WAV_HEADER..]) == silence(8000));
     }
 }
 
@@ -92,11 +99,6 @@ fn a_sound_effect_needs_no_words() {
     let server = Server::start(&["--model", checkpoint.path()]);
     let request =
         json!({"input": "", "ambient_sound": "Rain.", "max_new_tokens": 3, "ignore_eos": true});
-    assert!(
-        server
-            .speak(&request)
-            .samples()
-            .iter()
-            .any(|&sample| sample != 0.0)
-    );
+    let samples = server.speak(&request).samples();
+    assert!(samples.iter().any(|&sample| sample != 0.0));
 }
