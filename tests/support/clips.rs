@@ -1,4 +1,4 @@
-//! Clips to clone.
+//! Reference clips for voice cloning, and conversions of audio.
 
 use base64::prelude::*;
 use plugin_api::random::Stream;
@@ -12,22 +12,31 @@ pub const UNCACHED: &str =
 
 /// Noise under a tone, both of which depend on the seed.
 pub fn sound(seed: i64, samples: usize) -> Vec<f32> {
-    let (noise, pitch) = (Stream::seeded(seed, "clip"), 0.02 + 0.013 * seed as f32);
+    let noise = Stream::seeded(seed, "clip");
+    let pitch = 0.02 + 0.013 * seed as f32;
     (0..samples)
         .map(|at| 0.3 * (pitch * at as f32).sin() + 0.1 * noise.normal(at))
         .collect()
 }
 
+/// Encodes mono samples as a WAV file.
 pub fn wav(rate: u32, samples: &[f32]) -> Vec<u8> {
     descant_audio::wav_file(rate, samples)
 }
 
 /// An in-context request for a few sampled frames.
 pub fn cloning(clip: &[u8]) -> Value {
-    json!({"input": "Tea there?", "ref_audio": data_url(clip), "ref_text": "The gulls follow the ferry to the station.",
-           "seed": 5, "max_new_tokens": 4, "ignore_eos": true})
+    json!({
+        "input": "Tea there?",
+        "ref_audio": data_url(clip),
+        "ref_text": "The gulls follow the ferry to the station.",
+        "seed": 5,
+        "max_new_tokens": 4,
+        "ignore_eos": true,
+    })
 }
 
+/// Decodes 16-bit little-endian PCM.
 pub fn floats(pcm: &[u8]) -> Vec<f32> {
     pcm.as_chunks()
         .0
@@ -36,6 +45,7 @@ pub fn floats(pcm: &[u8]) -> Vec<f32> {
         .collect()
 }
 
+/// Decodes a JSON string that holds base64.
 pub fn from_base64(text: &Value) -> Vec<u8> {
     BASE64_STANDARD.decode(text.as_str().unwrap()).unwrap()
 }

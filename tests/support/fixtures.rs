@@ -10,13 +10,16 @@ use safetensors::{Dtype, SafeTensors};
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// Those that need no reference.
+/// The Qwen3-TTS recipes that speak without a reference clip.
 pub const RECIPES: [&str; 4] = ["tiny-custom", "tiny-design", "tiny-instruct", "tiny-odd"];
+/// The file of a checkpoint that holds the talker's weights.
 pub const TALKER: &str = "model.safetensors";
+/// The file of a Qwen3-TTS checkpoint that holds the codec's weights.
 pub const CODEC: &str = "speech_tokenizer/model.safetensors";
 /// The samples in a frame, in every recipe but `tiny-odd`.
 pub const FRAME: usize = 1920;
 
+/// The root of the repository.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
@@ -29,10 +32,12 @@ pub struct Kit(pub &'static str);
 const QWEN: Kit = Kit("qwen3-tts");
 
 impl Kit {
+    /// The full path of one of the family's fixtures.
     pub fn path(self, path: &str) -> PathBuf {
         repository().join("tests/fixtures").join(self.0).join(path)
     }
 
+    /// Builds a checkpoint with seeded weights in a temporary folder.
     pub fn checkpoint(self, recipe: &str) -> Folder {
         let folder = Folder::empty();
         descant_devtools::synth::synthesise(&self.path("recipes").join(recipe), folder.0.path())
@@ -40,35 +45,43 @@ impl Kit {
         folder
     }
 
+    /// Every case that uses `recipe`, in the order of the file names.
     pub fn cases(self, recipe: &str) -> Vec<Case> {
         let mut paths: Vec<_> = fs::read_dir(self.path("cases"))
             .unwrap()
             .map(|entry| entry.unwrap().path())
             .collect();
         paths.sort();
-        let read = |path: &PathBuf| {
-            let mut json: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
-            (json["recipe"] == recipe).then(|| Case {
-                name: path.file_stem().unwrap().to_string_lossy().into(),
-                request: self.with_media(json["request"].take()),
-                min_snr_db: json["min_snr_db"].as_f64().unwrap_or(f64::INFINITY),
-                text: json["text"].as_str().map(String::from),
-                finish_reason: if json["notes"]["stop"] == "eos" || json["finish_reason"] == "stop"
-                {
-                    "stop"
-                } else {
-                    "length"
-                },
-                stored: read_tensors(&path.with_extension("safetensors")),
-            })
-        };
-        let cases: Vec<_> = paths
-            .iter()
-            .filter(|path| path.extension().unwrap() == "json")
-            .filter_map(read)
-            .collect();
+        let mut cases = Vec::new();
+        for path in paths {
+            if path.extension().unwrap() != "json" {
+                continue;
+            }
+            let json = read_json_file(&path);
+            if json["recipe"] == recipe {
+                cases.push(self.read_case(&path, json));
+            }
+        }
         assert!(!cases.is_empty(), "no case uses {recipe}");
         cases
+    }
+
+    /// Builds a case from its JSON file and the tensors that are stored beside the file.
+    fn read_case(self, path: &Path, mut json: Value) -> Case {
+        let has_stopped = json["notes"]["stop"] == "eos" || json["finish_reason"] == "stop";
+        Case {
+            name: path.file_stem().unwrap().to_string_lossy().into(),
+            request: self.with_media(json["request"].take()),
+            min_snr_db: json["min_snr_db"].as_f64().unwrap_or(f64::INFINITY),
+            text: json["text"].as_str().map(String::from),
+            finish_reason: if has_stopped { "stop" } else { "length" },
+            stored: read_tensors(&path.with_extension("safetensors")),
+        }
+    }
+
+    /// Parses one of the family's JSON files.
+    pub fn json(self, path: &str) -> Value {
+        read_json_file(&self.path(path))
     }
 
     /// Each `"@media/x.wav"` becomes that file as a URL, and with `@@` as bare base64.
@@ -93,18 +106,25 @@ impl Kit {
     }
 }
 
+fn read_json_file(path: &Path) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+/// The full path of a Qwen3-TTS fixture.
 pub fn fixture(path: &str) -> PathBuf {
     QWEN.path(path)
 }
 
 /// A checkpoint with the real sizes and vocabulary, if `DESCANT_QWEN3_TTS` names one.
 pub fn full_checkpoint() -> Option<String> {
-    std::env::var("DESCANT_QWEN3_TTS")
-        .inspect_err(|_| super::say_skipped("set DESCANT_QWEN3_TTS to a 0.6B CustomVoice folder"))
-        .ok()
+    let folder = std::env::var("DESCANT_QWEN3_TTS").ok();
+    if folder.is_none() {
+        super::say_skipped("set DESCANT_QWEN3_TTS to a 0.6B CustomVoice folder");
+    }
+    folder
 }
 
-/// A folder that lasts as long as this does.
+/// A temporary folder, which is deleted when the value is dropped.
 pub struct Folder(TempDir);
 
 impl Folder {
@@ -128,7 +148,7 @@ impl Folder {
         fs::read(self.join(name)).unwrap()
     }
 
-    /// Returns the file's path.
+    /// Writes a file, with any folders above it, and returns the file's path.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
         let path = self.join(name);
         fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
@@ -136,19 +156,21 @@ impl Folder {
         path
     }
 
+    /// Changes a JSON file in place.
     pub fn edit_json(&self, name: &str, edit: impl FnOnce(&mut Value)) {
         let mut json = serde_json::from_slice(&self.read(name)).unwrap();
         edit(&mut json);
         self.write(name, json.to_string());
     }
 
-    /// The file is written back as F32.
+    /// Changes a safetensors file in place. Every tensor is written back as F32.
     pub fn edit_tensors(&self, name: &str, edit: impl FnOnce(&mut Tensors)) {
         let mut tensors = read_tensors(Path::new(&self.join(name)));
         edit(&mut tensors);
         self.write_tensors(name, &tensors);
     }
 
+    /// Writes a safetensors file of F32 tensors.
     pub fn write_tensors(&self, name: &str, tensors: &Tensors) {
         let bytes: Vec<Vec<u8>> = tensors
             .values()
@@ -164,67 +186,48 @@ impl Folder {
     }
 }
 
+/// A tensor in row-major order. Integers are held as floats too.
 #[derive(Clone)]
 pub struct Tensor {
     pub shape: Vec<usize>,
     pub values: Vec<f32>,
 }
 
+/// Tensors by name.
 pub type Tensors = BTreeMap<String, Tensor>;
 
+/// Reads every tensor of a safetensors file.
 pub fn read_tensors(path: &Path) -> Tensors {
     let bytes = fs::read(path).unwrap();
-    let convert = |(name, view): (String, TensorView)| {
+    let mut tensors = Tensors::new();
+    for (name, view) in SafeTensors::deserialize(&bytes).unwrap().tensors() {
         let data = view.data();
         let values = match view.dtype() {
-            Dtype::F32 => data
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&raw| f32::from_le_bytes(raw))
-                .collect(),
-            Dtype::BF16 => data
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&raw| half::bf16::from_le_bytes(raw).to_f32())
-                .collect(),
-            Dtype::I64 => data
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&raw| i64::from_le_bytes(raw) as f32)
-                .collect(),
-            Dtype::I32 => data
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&raw| i32::from_le_bytes(raw) as f32)
-                .collect(),
+            Dtype::F32 => decode_elements(data, f32::from_le_bytes),
+            Dtype::BF16 => decode_elements(data, |raw| half::bf16::from_le_bytes(raw).to_f32()),
+            Dtype::I64 => decode_elements(data, |raw| i64::from_le_bytes(raw) as f32),
+            Dtype::I32 => decode_elements(data, |raw| i32::from_le_bytes(raw) as f32),
             other => panic!("{name} is {other:?}"),
         };
-        (
-            name,
-            Tensor {
-                shape: view.shape().into(),
-                values,
-            },
-        )
-    };
-    SafeTensors::deserialize(&bytes)
-        .unwrap()
-        .tensors()
-        .into_iter()
-        .map(convert)
-        .collect()
+        let shape = view.shape().to_vec();
+        tensors.insert(name, Tensor { shape, values });
+    }
+    tensors
+}
+
+/// Converts each element of `N` bytes to a float.
+fn decode_elements<const N: usize>(data: &[u8], decode: impl Fn([u8; N]) -> f32) -> Vec<f32> {
+    let (elements, _) = data.as_chunks::<N>();
+    elements.iter().map(|&raw| decode(raw)).collect()
 }
 
 /// A request, and what an independent implementation made of it.
 pub struct Case {
     pub name: String,
     pub request: Value,
+    /// The lowest signal-to-noise ratio at which the audio counts as a match.
     pub min_snr_db: f64,
-    /// Of a chat's reply.
+    /// The text of the reply, if the request is a chat.
     pub text: Option<String>,
     pub finish_reason: &'static str,
     pub stored: Tensors,
@@ -234,6 +237,7 @@ pub fn cases(recipe: &str) -> Vec<Case> {
     QWEN.cases(recipe)
 }
 
+/// The Qwen3-TTS case in the file `{recipe}-{name}.json`.
 pub fn case(name: &str, recipe: &str) -> Case {
     cases(recipe)
         .into_iter()
@@ -241,6 +245,7 @@ pub fn case(name: &str, recipe: &str) -> Case {
         .unwrap()
 }
 
+/// Wraps a file in a `data:` URL, whose stated type is always WAV.
 pub fn data_url(file: &[u8]) -> String {
     format!("data:audio/wav;base64,{}", BASE64_STANDARD.encode(file))
 }
@@ -250,7 +255,9 @@ pub fn save_rope_as_transformers_5(config: &mut Value) {
     let Some(fields) = config.as_object_mut() else {
         return;
     };
-    fields.values_mut().for_each(save_rope_as_transformers_5);
+    for field in fields.values_mut() {
+        save_rope_as_transformers_5(field);
+    }
     if let Some(base) = fields.remove("rope_theta") {
         fields.insert(
             "rope_parameters".into(),

@@ -13,12 +13,12 @@ use serde_json::Value;
 
 use super::reply::{Reply, parse_request, try_start};
 
-// The tests use only some of it.
+// The binary's own list of plugins and backends, of which the tests use only a part.
 #[allow(dead_code)]
 #[path = "../../engine/src/registry.rs"]
 mod binary;
 
-/// The binary's, with no GPU, and out of the user's cache.
+/// The binary's registry, without GPUs and without the user's cache folder.
 pub fn registry() -> Registry {
     Registry {
         gpus: Vec::new(),
@@ -27,24 +27,28 @@ pub fn registry() -> Registry {
     }
 }
 
-/// `settings` is TOML that continues the model's table, which is `[models.tts]`.
+/// Loads one model. `settings` is TOML that continues the model's table, `[models.tts]`.
 pub fn load_with(checkpoint: &str, settings: &str, parts: &Registry) -> Engine {
     let text = format!("[models.tts]\ncheckpoint = {checkpoint:?}\n{settings}");
     Engine::load(&Deploy::parse(Path::new("test.toml"), text).unwrap(), parts).unwrap()
 }
 
+/// As [`load_with`], with the usual registry and an optional tap on intermediate values.
 pub fn load(checkpoint: &str, settings: &str, tap: Option<Tap>) -> Engine {
     load_with(checkpoint, settings, &Registry { tap, ..registry() })
 }
 
+/// Starts a request that must be accepted.
 pub fn start(engine: &Engine, request: &Value, is_streamed: bool) -> Reply {
     try_start(engine, request, is_streamed).unwrap()
 }
 
+/// The audio of a request that is not streamed.
 pub fn speak(engine: &Engine, request: &Value) -> Vec<f32> {
     start(engine, request, false).collect().unwrap().0
 }
 
+/// The gauges and counters of one stage of the first model.
 pub fn stats(engine: &Engine, stage: &str) -> StageStats {
     engine.models()[0]
         .stats()
@@ -53,63 +57,80 @@ pub fn stats(engine: &Engine, stage: &str) -> StageStats {
         .1
 }
 
-/// Only what is cached may still hold pages.
+/// Waits until no stage holds anything for a request. Only a cache may still hold KV pages.
 pub fn assert_drains(engine: &Engine) {
-    let gauges = |stats: StageStats| {
-        stats.gauges.waiting
-            + stats.gauges.running
-            + stats.gauges.lanes
-            + stats.gauges.reserved_bytes
-            + if stats.gauges.cached_bytes == 0 {
-                stats.gauges.pages
-            } else {
-                0
-            }
-    };
     super::eventually("every gauge returns to 0", || {
         engine.models()[0]
             .stats()
-            .all(|(_, stats)| gauges(stats) == 0)
+            .all(|(_, stats)| is_drained(&stats))
     });
 }
 
-/// Holds a driver when it has made a labelled value, so that a test decides what is waiting at its next batch.
-#[derive(Clone, Default)]
-pub struct Latch(Arc<(Mutex<LatchState>, Condvar)>);
+fn is_drained(stats: &StageStats) -> bool {
+    let gauges = &stats.gauges;
+    let has_stray_pages = gauges.pages != 0 && gauges.cached_bytes == 0;
+    gauges.waiting == 0
+        && gauges.running == 0
+        && gauges.lanes == 0
+        && gauges.reserved_bytes == 0
+        && !has_stray_pages
+}
 
-/// The label to stop at, and whether it was reached.
-type LatchState = (Option<&'static str>, bool);
+/// Holds a scheduler thread once it has made a labelled value, so that a test can decide which
+/// requests are waiting for the next batch.
+#[derive(Clone, Default)]
+pub struct Latch {
+    state: Arc<Mutex<LatchState>>,
+    released: Arc<Condvar>,
+}
+
+#[derive(Default)]
+struct LatchState {
+    /// The label at which the scheduler thread must stop.
+    stop_at: Option<&'static str>,
+    is_reached: bool,
+}
 
 impl Latch {
+    /// The tap to load the engine with.
     pub fn tap(&self) -> Option<Tap> {
-        let shared = self.0.clone();
-        Some(Arc::new(move |label: &str, _| {
-            let mut state = shared.0.lock().unwrap();
-            state.1 |= state.0 == Some(label);
-            drop(shared.1.wait_while(state, |state| state.0 == Some(label)));
-        }))
+        let latch = self.clone();
+        Some(Arc::new(move |label: &str, _| latch.pass(label)))
     }
 
-    /// Runs `first`, and then `meanwhile` with the driver held at the label.
+    /// Blocks for as long as the latch holds `label`.
+    fn pass(&self, label: &str) {
+        let mut state = self.state.lock().unwrap();
+        while state.stop_at == Some(label) {
+            state.is_reached = true;
+            state = self.released.wait(state).unwrap();
+        }
+    }
+
+    /// Runs `first`, and then `meanwhile` with the scheduler thread held at the label.
     pub fn hold<A, B>(
         &self,
         label: &'static str,
         first: impl FnOnce() -> A,
         meanwhile: impl FnOnce() -> B,
     ) -> (A, B) {
-        *self.0.0.lock().unwrap() = (Some(label), false);
+        *self.state.lock().unwrap() = LatchState {
+            stop_at: Some(label),
+            is_reached: false,
+        };
         let started = first();
-        super::eventually("the driver reaches the latch", || {
-            self.0.0.lock().unwrap().1
+        super::eventually("the scheduler reaches the latch", || {
+            self.state.lock().unwrap().is_reached
         });
         let result = meanwhile();
-        self.0.0.lock().unwrap().0 = None;
-        self.0.1.notify_all();
+        self.state.lock().unwrap().stop_at = None;
+        self.released.notify_all();
         (started, result)
     }
 }
 
-/// Every labelled value's rows, in the order in which they were made. Ids become floats. `reply` is the audio.
+/// Every labelled value's rows, in the order in which they were made. Ids become floats. `reply` is
+/// the audio.
 pub type Recording = HashMap<String, Vec<Vec<f32>>>;
 
 /// An engine that records its intermediates.
@@ -151,6 +172,7 @@ impl Probed {
         std::mem::take(&mut *self.seen.lock().unwrap())
     }
 
+    /// Runs a request to its end, and returns its intermediate values and its audio.
     pub fn record(&self, request: &Value) -> Recording {
         self.seen.lock().unwrap().clear();
         let audio = start(&self.engine, request, request["stream"] == true)

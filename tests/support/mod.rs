@@ -8,6 +8,9 @@ mod process;
 mod reply;
 mod sockets;
 
+use std::io::Write;
+use std::time::{Duration, Instant};
+
 pub use clips::*;
 pub use fixtures::*;
 pub use gpus::*;
@@ -16,13 +19,17 @@ pub use process::*;
 pub use reply::*;
 pub use sockets::*;
 
-/// Of `actual` against `expected`, in decibels.
+/// How long `eventually` waits. The limit is only there to end a test that hangs.
+const WAIT_LIMIT: Duration = Duration::from_secs(600);
+
+/// The signal-to-noise ratio of `actual` against `expected`, in decibels.
 pub fn snr(expected: &[f32], actual: &[f32]) -> f64 {
     assert_eq!(expected.len(), actual.len(), "the lengths differ");
     assert!(!expected.is_empty());
     descant_runtime::selftest::snr(expected, actual)
 }
 
+/// Asserts that `text` contains every one of `parts`.
 #[track_caller]
 pub fn assert_mentions(text: &str, parts: &[&str]) {
     for part in parts {
@@ -30,13 +37,13 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
     }
 }
 
-/// Waits for something that another thread or process brings about. The limit only ends a hung test.
+/// Waits for a condition that another thread or process brings about.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = std::time::Instant::now();
+    let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed().as_secs() < 600, "never happened: {what}");
-        std::thread::sleep(std::time::Duration::from_millis(5));
+        assert!(start.elapsed() < WAIT_LIMIT, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(5));
     }
 }
 
@@ -58,15 +65,16 @@ pub fn concurrently<T: Send, R: Send>(
     })
 }
 
+/// Spells bytes in lower-case hexadecimal.
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Written past the test harness, which hides what a passing test prints.
+/// Reports that the running test skips some or all of its checks. The notice goes straight to
+/// standard error, because the test harness hides what a passing test prints.
 pub fn say_skipped(why: &str) {
-    let notice = format!(
-        "skipped {}: {why}\n",
-        std::thread::current().name().unwrap_or("a test")
-    );
-    std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
+    let thread = std::thread::current();
+    let test = thread.name().unwrap_or("a test");
+    let notice = format!("skipped {test}: {why}\n");
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
 }

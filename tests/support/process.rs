@@ -13,37 +13,35 @@ use super::{Folder, eventually};
 pub const SPEECH: &str = "/v1/audio/speech";
 pub const VOICES: &str = "/v1/audio/voices";
 
+/// The size of the header of the engine's WAV files.
+pub const WAV_HEADER_BYTES: usize = 44;
+
+/// Builds a multipart form with the boundary `cut-here`. The part `audio_sample` is a file.
 pub fn form(parts: &[(&str, &[u8])]) -> Vec<u8> {
-    let part = |&(name, bytes): &(&str, &[u8])| {
-        let file = if name == "audio_sample" {
-            "; filename=\"clip.bin\""
-        } else {
-            ""
-        };
-        [
-            format!("--cut-here\r\nContent-Disposition: form-data; name=\"{name}\"{file}\r\n\r\n")
-                .as_bytes(),
-            bytes,
-            b"\r\n",
-        ]
-        .concat()
-    };
-    parts
-        .iter()
-        .flat_map(part)
-        .chain(*b"--cut-here--\r\n")
-        .collect()
+    let mut body = Vec::new();
+    for &(name, bytes) in parts {
+        let mut head = format!("--cut-here\r\nContent-Disposition: form-data; name=\"{name}\"");
+        if name == "audio_sample" {
+            head.push_str("; filename=\"clip.bin\"");
+        }
+        head.push_str("\r\n\r\n");
+        body.extend_from_slice(head.as_bytes());
+        body.extend_from_slice(bytes);
+        body.extend_from_slice(b"\r\n");
+    }
+    body.extend_from_slice(b"--cut-here--\r\n");
+    body
 }
 
-/// It cannot reach a hub, a proxy, a GPU or the user's cache, unless the test points it at its own.
+/// A command that cannot reach a hub, a proxy, a GPU or the user's cache, unless the test points
+/// the command at one of its own.
 pub fn command(binary: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(binary);
     command
         .args(arguments)
         .env_clear()
         .env("HF_HUB_OFFLINE", "1")
-        .env("HF_HOME", "/nonexistent");
-    command
+        .env("HF_HOME", "/nonexistent")
         .env("CUDA_VISIBLE_DEVICES", "")
         .env("WGPU_BACKEND", "none")
         .env("XDG_DATA_HOME", "/nonexistent");
@@ -54,20 +52,22 @@ pub fn command(binary: &str, arguments: &[&str]) -> Command {
     command
 }
 
-/// `DESCANT_ENGINE` names another binary to test, such as a release build.
+/// The engine's binary as a [`command`]. `DESCANT_ENGINE` names another binary to test, such as a
+/// release build.
 pub fn engine(arguments: &[&str]) -> Command {
-    command(
-        &std::env::var("DESCANT_ENGINE").unwrap_or(env!("CARGO_BIN_EXE_engine").into()),
-        arguments,
-    )
+    let built = env!("CARGO_BIN_EXE_engine");
+    let binary = std::env::var("DESCANT_ENGINE").unwrap_or(built.into());
+    command(&binary, arguments)
 }
 
+/// How a command ended, and what it wrote.
 pub struct Exit {
     pub code: Option<i32>,
     pub stdout: Vec<u8>,
     pub stderr: String,
 }
 
+/// Runs a command to its end, with `stdin` as its input.
 pub fn run(command: &mut Command, stdin: &[u8]) -> Exit {
     let mut child = command
         .stdin(Stdio::piped())
@@ -85,7 +85,7 @@ pub fn run(command: &mut Command, stdin: &[u8]) -> Exit {
     }
 }
 
-/// Gives its standard output.
+/// Runs a command that must succeed, and returns its standard output.
 #[track_caller]
 pub fn succeeds(command: &mut Command) -> Vec<u8> {
     let exit = run(command, b"");
@@ -93,7 +93,7 @@ pub fn succeeds(command: &mut Command) -> Vec<u8> {
     exit.stdout
 }
 
-/// Gives its error. A panic or a signal is not an orderly failure.
+/// Runs a command that must fail without a panic or a signal, and returns its standard error.
 #[track_caller]
 pub fn fails(command: &mut Command) -> String {
     let exit = run(command, b"");
@@ -108,24 +108,13 @@ pub fn fails(command: &mut Command) -> String {
 
 /// `engine say` with a fixed request, writing WAV to standard output.
 pub fn say_hello(flags: &[&str]) -> Command {
-    engine(
-        &[
-            &[
-                "say",
-                "Hello there.",
-                "--seed",
-                "1",
-                "--set",
-                "max_new_tokens=3",
-                "-o",
-                "-",
-            ],
-            flags,
-        ]
-        .concat(),
-    )
+    let mut command = engine(&["say", "Hello there.", "--seed", "1"]);
+    command.args(["--set", "max_new_tokens=3", "-o", "-"]);
+    command.args(flags);
+    command
 }
 
+/// A running `engine serve`, which is killed when the value is dropped.
 pub struct Server {
     child: Child,
     folder: Folder,
@@ -133,6 +122,7 @@ pub struct Server {
     agent: Agent,
 }
 
+/// An HTTP response that has been read to its end.
 pub struct Response {
     pub status: u16,
     headers: HeaderMap,
@@ -142,17 +132,19 @@ pub struct Response {
 }
 
 impl Server {
+    /// Runs `engine serve` with `flags`, and waits until the server is ready.
     pub fn start(flags: &[&str]) -> Self {
         Self::ready(engine(&[&["serve"], flags].concat()))
     }
 
+    /// Runs a command that serves, and waits until the server is ready.
     pub fn ready(command: Command) -> Self {
         let server = Self::spawn(command);
         server.wait_until_ready();
         server
     }
 
-    /// Returns as soon as it listens.
+    /// Runs a command that serves, and returns as soon as the server listens on a free port.
     pub fn spawn(mut command: Command) -> Self {
         let folder = Folder::empty();
         let log = std::fs::File::create(folder.join("log")).unwrap();
@@ -172,19 +164,10 @@ impl Server {
             address: String::new(),
             agent,
         };
-        let address = |log: String| {
-            Some(
-                log.split_once("listening on http://")?
-                    .1
-                    .split_once(['\n', '"'])?
-                    .0
-                    .to_owned(),
-            )
-        };
         eventually("the engine listens", || {
-            address(server.live_log()).is_some()
+            listening_address(&server.live_log()).is_some()
         });
-        server.address = address(server.log()).unwrap();
+        server.address = listening_address(&server.log()).unwrap();
         server
     }
 
@@ -196,10 +179,12 @@ impl Server {
         });
     }
 
+    /// Everything that the server has written to standard error so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&self.folder.read("log")).into()
     }
 
+    /// As [`Self::log`], but fails the test if the server has ended with an error.
     fn live_log(&self) -> String {
         let log = self.log();
         assert!(
@@ -212,24 +197,29 @@ impl Server {
     /// Sends SIGHUP, and says whether the deploy file was accepted.
     #[cfg(unix)]
     pub fn reload(&self) -> bool {
-        let counts =
-            || [": reloaded", "nothing has changed"].map(|line| self.log().matches(line).count());
-        let before = counts();
+        let accepted = || self.log().matches(": reloaded").count();
+        let refused = || self.log().matches("nothing has changed").count();
+        let accepted_before = accepted();
+        let refused_before = refused();
         self.signal("HUP");
-        eventually("the reload ends", || counts() != before);
-        counts()[0] > before[0]
+        eventually("the reload ends", || {
+            accepted() > accepted_before || refused() > refused_before
+        });
+        accepted() > accepted_before
     }
 
+    /// Sends a signal by its short name, such as `TERM`.
     #[cfg(unix)]
     pub fn signal(&self, name: &str) {
         succeeds(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]));
     }
 
+    /// Waits for the server to end. There is no code if a signal ended the process.
     pub fn exit_code(&mut self) -> Option<i32> {
         self.child.wait().unwrap().code()
     }
 
-    /// The sum of the series whose name and labels start so.
+    /// The sum of all series whose name and labels start with `series`.
     pub fn metric(&self, series: &str) -> f64 {
         let text = String::from_utf8(self.get("/metrics").body).unwrap();
         let values = text
@@ -239,6 +229,7 @@ impl Server {
         values.map(|value| value.parse::<f64>().unwrap()).sum()
     }
 
+    /// Waits until the server holds nothing for any request.
     pub fn assert_drains(&self) {
         let gauges = [
             "requests_running",
@@ -254,6 +245,11 @@ impl Server {
         });
     }
 
+    fn url(&self, route: &str) -> String {
+        format!("http://{}{route}", self.address)
+    }
+
+    /// Sends a request with any method and headers.
     pub fn ask(
         &self,
         method: &str,
@@ -261,12 +257,12 @@ impl Server {
         headers: &[(&str, &str)],
         body: &[u8],
     ) -> Response {
-        let request = ureq::http::Request::builder()
+        let mut request = ureq::http::Request::builder()
             .method(method)
-            .uri(format!("http://{}{route}", self.address));
-        let request = headers.iter().fold(request, |request, (name, value)| {
-            request.header(*name, *value)
-        });
+            .uri(self.url(route));
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
         Response::read(self.agent.run(request.body(body).unwrap()).unwrap())
     }
 
@@ -283,17 +279,17 @@ impl Server {
         socket
     }
 
-    /// Returns once the reply has begun. The function reads the rest.
+    /// Returns once the reply has begun. The returned function reads the reply to its end.
     pub fn begin(&self, route: &str, request: &Value) -> impl FnOnce() -> Response + use<> {
         let response = self
             .agent
-            .post(format!("http://{}{route}", self.address))
+            .post(self.url(route))
             .send(request.to_string())
             .unwrap();
         move || Response::read(response)
     }
 
-    /// The most memory that it has had resident, in bytes.
+    /// The server's peak resident memory, in bytes.
     #[cfg(target_os = "linux")]
     pub fn peak_memory(&self) -> usize {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
@@ -301,11 +297,8 @@ impl Server {
             .lines()
             .find_map(|line| line.strip_prefix("VmHWM:"))
             .unwrap();
-        line.trim()
-            .trim_end_matches(" kB")
-            .parse::<usize>()
-            .unwrap()
-            << 10
+        let kibibytes: usize = line.trim().trim_end_matches(" kB").parse().unwrap();
+        kibibytes * 1024
     }
 
     #[cfg(target_os = "linux")]
@@ -320,26 +313,16 @@ impl Server {
     }
 
     pub fn get(&self, route: &str) -> Response {
-        Response::read(
-            self.agent
-                .get(format!("http://{}{route}", self.address))
-                .call()
-                .unwrap(),
-        )
+        Response::read(self.agent.get(self.url(route)).call().unwrap())
     }
 
     pub fn post(&self, route: &str, body: &[u8]) -> Response {
-        Response::read(
-            self.agent
-                .post(format!("http://{}{route}", self.address))
-                .send(body)
-                .unwrap(),
-        )
+        Response::read(self.agent.post(self.url(route)).send(body).unwrap())
     }
 
-    /// As a multipart form. `audio_sample` is a file.
+    /// Uploads a voice as a multipart [`form`].
     pub fn upload(&self, parts: &[(&str, &[u8])]) -> Response {
-        let request = self.agent.post(format!("http://{}{VOICES}", self.address));
+        let request = self.agent.post(self.url(VOICES));
         Response::read(
             request
                 .content_type("multipart/form-data; boundary=cut-here")
@@ -349,17 +332,19 @@ impl Server {
     }
 
     pub fn delete(&self, route: &str) -> Response {
-        Response::read(
-            self.agent
-                .delete(format!("http://{}{route}", self.address))
-                .call()
-                .unwrap(),
-        )
+        Response::read(self.agent.delete(self.url(route)).call().unwrap())
     }
 
     pub fn speak(&self, request: &Value) -> Response {
         self.post(SPEECH, request.to_string().as_bytes())
     }
+}
+
+/// Finds the server's address in its log, which may be text or JSON.
+fn listening_address(log: &str) -> Option<String> {
+    let (_, rest) = log.split_once("listening on http://")?;
+    let (address, _) = rest.split_once(['\n', '"'])?;
+    Some(address.to_owned())
 }
 
 impl Drop for Server {
@@ -371,7 +356,8 @@ impl Drop for Server {
 
 impl Response {
     fn read(response: ureq::http::Response<ureq::Body>) -> Self {
-        let ((head, reader), mut body) = (response.into_parts(), Vec::new());
+        let (head, reader) = response.into_parts();
+        let mut body = Vec::new();
         let cut = reader.into_reader().read_to_end(&mut body).is_err();
         Self {
             status: head.status.as_u16(),
@@ -381,6 +367,7 @@ impl Response {
         }
     }
 
+    /// A header's value, or an empty string if the header is absent.
     pub fn header(&self, name: &str) -> &str {
         self.headers
             .get(name)
@@ -391,7 +378,7 @@ impl Response {
         serde_json::from_slice(&self.body).unwrap()
     }
 
-    /// Of a stream of server-sent events.
+    /// The data of each server-sent event. Data that is not JSON becomes a JSON string.
     pub fn events(&self) -> Vec<Value> {
         let lines = std::str::from_utf8(&self.body)
             .unwrap()
@@ -402,17 +389,14 @@ impl Response {
             .collect()
     }
 
-    /// Of a whole, successful WAV or PCM reply.
+    /// The audio of a WAV or PCM reply, which must be successful and complete.
     #[track_caller]
     pub fn samples(&self) -> Vec<f32> {
-        assert_eq!(
-            (self.status, self.cut),
-            (200, false),
-            "{}",
-            String::from_utf8_lossy(&self.body)
-        );
+        let text = || String::from_utf8_lossy(&self.body);
+        assert_eq!(self.status, 200, "{}", text());
+        assert!(!self.cut, "the reply was cut short: {}", text());
         let pcm = if self.header("content-type") == "audio/wav" {
-            &self.body[44..]
+            &self.body[WAV_HEADER_BYTES..]
         } else {
             &self.body
         };
@@ -430,14 +414,12 @@ impl Response {
         );
         let error = &self.json()["error"];
         assert_eq!(error["param"].as_str(), param, "{error}");
-        assert_eq!(
-            error["type"],
-            if status < 500 {
-                "invalid_request_error"
-            } else {
-                "server_error"
-            }
-        );
+        let kind = if status < 500 {
+            "invalid_request_error"
+        } else {
+            "server_error"
+        };
+        assert_eq!(error["type"], kind);
         assert!(error.get("code").is_some());
         error["message"].as_str().unwrap().into()
     }

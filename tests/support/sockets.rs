@@ -14,13 +14,13 @@ use super::Server;
 pub const STREAM: &str = "/v1/audio/speech/stream";
 pub const REALTIME: &str = "/v1/realtime";
 
-/// The limit only ends a hung test.
+/// Opens a socket. The read timeout is only there to end a test that hangs.
 fn connect(address: &str) -> TcpStream {
     let socket = TcpStream::connect(address).unwrap();
     socket
         .set_read_timeout(Some(Duration::from_secs(300)))
-        .and(socket.set_nodelay(true))
         .unwrap();
+    socket.set_nodelay(true).unwrap();
     socket
 }
 
@@ -35,7 +35,7 @@ impl WebSocket {
         Self::with(server, route, &[]).unwrap()
     }
 
-    /// A refusal gives its status.
+    /// Opens a session with extra headers. If the server refuses, the error is the HTTP status.
     pub fn with(
         server: &Server,
         route: &str,
@@ -44,9 +44,9 @@ impl WebSocket {
         let mut request = format!("ws://{}{route}", server.address)
             .into_client_request()
             .unwrap();
-        headers.iter().for_each(|(name, value)| {
-            _ = request.headers_mut().insert(*name, value.parse().unwrap())
-        });
+        for (name, value) in headers {
+            request.headers_mut().insert(*name, value.parse().unwrap());
+        }
         match tungstenite::client(request, connect(&server.address)) {
             Ok((socket, _)) => Ok(Self {
                 socket,
@@ -81,27 +81,26 @@ impl WebSocket {
         }
     }
 
-    /// The JSON messages up to and with one of this type. An error or the end must be that one.
+    /// Reads the JSON messages up to and including one of type `kind`. An error message or a close
+    /// frame fails the test, unless `kind` asks for it.
     #[track_caller]
     pub fn until(&mut self, kind: &str) -> Vec<Value> {
         let mut messages = Vec::new();
         loop {
             let message = self.next();
-            let (found, is_last) = (
-                message["type"].as_str().unwrap().to_owned(),
-                message["type"] == kind,
-            );
-            assert!(
-                is_last || !["error", "close"].contains(&&*found),
-                "{message} after {messages:?}"
-            );
-            messages.extend((found != "binary").then_some(message));
+            let is_last = message["type"] == kind;
+            let is_fatal = message["type"] == "error" || message["type"] == "close";
+            assert!(is_last || !is_fatal, "{message} after {messages:?}");
+            if message["type"] != "binary" {
+                messages.push(message);
+            }
             if is_last {
                 return messages;
             }
         }
     }
 
+    /// As [`Self::until`], but returns only the last message.
     #[track_caller]
     pub fn last(&mut self, kind: &str) -> Value {
         self.until(kind).pop().unwrap_or_default()
@@ -112,9 +111,9 @@ impl WebSocket {
         &mut self,
         pieces: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> (Vec<u8>, Vec<Value>) {
-        pieces
-            .into_iter()
-            .for_each(|piece| self.send("input.text", json!({"text": piece.as_ref()})));
+        for piece in pieces {
+            self.send("input.text", json!({"text": piece.as_ref()}));
+        }
         self.send("input.done", json!({}));
         let messages = self.until("session.done");
         (std::mem::take(&mut self.audio), messages)
@@ -129,13 +128,8 @@ pub struct Wyoming {
 impl Wyoming {
     pub fn open(server: &Server) -> Self {
         let log = server.log();
-        let address = log
-            .split_once("Wyoming on tcp://")
-            .unwrap()
-            .1
-            .lines()
-            .next()
-            .unwrap();
+        let (_, rest) = log.split_once("Wyoming on tcp://").unwrap();
+        let address = rest.lines().next().unwrap();
         Self {
             socket: connect(address),
             decoder: Decoder::new(1 << 24),
@@ -150,18 +144,19 @@ impl Wyoming {
 
     /// The frames up to and with one of this type.
     pub fn until(&mut self, kind: &str) -> Vec<Frame> {
-        let (mut frames, mut bytes) = (Vec::<Frame>::new(), [0; 4096]);
+        let mut frames = Vec::<Frame>::new();
+        let mut bytes = [0; 4096];
         while frames.last().is_none_or(|last| last.kind != kind) {
-            match self.decoder.next_frame() {
-                Some(frame) => frames.push(frame.unwrap()),
-                None => match self.socket.read(&mut bytes).unwrap() {
-                    0 => panic!(
-                        "it closed after {:?}",
-                        Vec::from_iter(frames.iter().map(|it| (&it.kind, &it.data)))
-                    ),
-                    count => self.decoder.push(&bytes[..count]),
-                },
+            if let Some(frame) = self.decoder.next_frame() {
+                frames.push(frame.unwrap());
+                continue;
             }
+            let count = self.socket.read(&mut bytes).unwrap();
+            if count == 0 {
+                let seen: Vec<_> = frames.iter().map(|it| (&it.kind, &it.data)).collect();
+                panic!("the connection closed after {seen:?}");
+            }
+            self.decoder.push(&bytes[..count]);
         }
         frames
     }
