@@ -6,44 +6,36 @@ use plugin_api::resample::resample;
 
 use super::*;
 
-const UNCACHED: &str = "stages = { tokenizer.cache_memory = '0 MB', talker.cache_memory = '0 MB', flow.cache_memory = '0 MB' }";
+const UNCACHED: &str = "stages.tokenizer.cache_memory = '0 MB'
+stages.talker.cache_memory = '0 MB'
+stages.flow.cache_memory = '0 MB'";
 
+/// Compares the audio and every stored intermediate value of a case with what the engine made.
 fn check(case: &Case, made: &Recording) {
     assert_matches(case, &made["reply"][0]);
     let stored = |name: &str| case.stored.get(name).map(|tensor| &tensor.values[..]);
-    let column = |label: &str, at: usize| {
-        Vec::from_iter(
-            made[label]
-                .iter()
-                .map(|row| row[at])
-                .filter(|&id| id >= 0.0),
-        )
-    };
+
     assert_eq!(
-        column("talker_input", 0),
+        recorded_ids(made, "talker_input"),
         stored("text_ids").unwrap(),
         "{}",
         case.name
     );
     assert_eq!(
-        column("talker_ids", 0),
+        recorded_ids(made, "talker_ids"),
         stored("talker_ids").unwrap(),
         "{}",
         case.name
     );
     // A stream's calls overlap by their look-ahead.
     if case.request["stream"] != true {
-        assert_eq!(
-            column("flow_codes", 0),
-            ["ref_codes", "codes"]
-                .map(|name| stored(name).unwrap())
-                .concat()
-        );
+        let codes = [stored("ref_codes").unwrap(), stored("codes").unwrap()].concat();
+        assert_eq!(recorded_ids(made, "flow_codes"), codes);
     }
 
     let clip_mel: Vec<_> = made["condition"]
         .iter()
-        .map(|row| row[..80].to_vec())
+        .map(|row| row[..MEL_BANDS].to_vec())
         .collect();
     let floats = [
         ("speaker", &made["speaker"], 80.0),
@@ -67,7 +59,8 @@ fn check(case: &Case, made: &Recording) {
 
 #[test]
 fn every_case_and_its_intermediates_match_on_the_cpu_and_on_the_reference() {
-    let (folder, cases) = (checkpoint(), KIT.cases("tiny-base"));
+    let folder = checkpoint();
+    let cases = KIT.cases("tiny-base");
     assert!(
         cases
             .iter()
@@ -78,9 +71,9 @@ fn every_case_and_its_intermediates_match_on_the_cpu_and_on_the_reference() {
             folder.path(),
             &format!("precision = 'f32'\nbackend = '{backend}'\n{UNCACHED}"),
         );
-        cases
-            .iter()
-            .for_each(|case| check(case, &engine.record(&case.request)));
+        for case in cases {
+            check(case, &engine.record(&case.request));
+        }
     }
 }
 
@@ -96,24 +89,16 @@ fn both_onnx_runtimes_run_the_speaker_encoder_and_the_estimator() {
         std::env::var("DESCANT_ONNXRUNTIME").ok(),
         "DESCANT_ONNXRUNTIME, a folder with ONNX Runtime",
     );
-    let installed = installed.map(|library| {
-        (
-            format!("library = {library:?}\nproviders = ['cuda', 'cpu']"),
-            "ONNX Runtime",
-        )
-    });
-    for (settings, runtime) in [("runtime = 'rten'".into(), "rten")]
-        .into_iter()
-        .chain(installed)
-    {
-        let model = "checkpoint = '.'\nprecision = 'f32'\noptions.estimator = 'onnx'\nstages.speaker.backend = 'onnx'";
-        let server = Server::start(&[
-            "--config",
-            &folder.write(
-                "deploy.toml",
-                format!("[onnx]\n{settings}\n[models.tts]\n{model}"),
-            ),
-        ]);
+    let mut runtimes = vec![("runtime = 'rten'".to_owned(), "rten")];
+    if let Some(library) = installed {
+        let settings = format!("library = {library:?}\nproviders = ['cuda', 'cpu']");
+        runtimes.push((settings, "ONNX Runtime"));
+    }
+    let model = "checkpoint = '.'\nprecision = 'f32'\n\
+        options.estimator = 'onnx'\nstages.speaker.backend = 'onnx'";
+    for (settings, runtime) in runtimes {
+        let deploy = format!("[onnx]\n{settings}\n[models.tts]\n{model}");
+        let server = Server::start(&["--config", &folder.write("deploy.toml", deploy)]);
         assert_mentions(
             &server.log(),
             &[
@@ -147,79 +132,79 @@ fn the_resampler_is_torchaudios() {
     }
 }
 
+/// Returns a function that tokenizes text with a checkpoint's vocabulary.
 fn encoder(checkpoint: &str) -> impl Fn(&str) -> Vec<i32> + use<> {
-    let markup =
-        std::fs::read_to_string(repository().join("plugins/cosyvoice3/model/src/added_tokens.txt"))
-            .unwrap();
-    let (markup, split) = (
-        Vec::from_iter(markup.split_whitespace().map(String::from)),
-        plugin_api::Tokenizer::QWEN_SPLIT,
-    );
-    let tokenizer = Tokenizer::load(
-        &Checkpoint::open(checkpoint).unwrap(),
-        "CosyVoice-BlankEN",
-        split,
-        &markup,
-    )
-    .unwrap();
+    let list = repository().join("plugins/cosyvoice3/model/src/added_tokens.txt");
+    let list = std::fs::read_to_string(list).unwrap();
+    let markup: Vec<String> = list.split_whitespace().map(String::from).collect();
+    let split = plugin_api::Tokenizer::QWEN_SPLIT;
+    let checkpoint = Checkpoint::open(checkpoint).unwrap();
+    let tokenizer = Tokenizer::load(&checkpoint, "CosyVoice-BlankEN", split, &markup).unwrap();
     move |text| tokenizer.encode(&[Span::Text(text.into())]).unwrap()
 }
 
-/// The stored ids are of the real vocabulary. Markup follows it in order, so that much can be checked on any.
+/// The published checkpoint's folder. If there is none, the test is reported as partly skipped.
+fn published_checkpoint() -> Option<String> {
+    let folder = std::env::var("DESCANT_COSYVOICE3").ok();
+    if folder.is_none() {
+        say_skipped("in part; set DESCANT_COSYVOICE3 to a 0.5B folder");
+    }
+    folder
+}
+
+/// The markup tokens among `ids`, numbered from `first`, the id of the first markup token.
+fn markup(ids: &[i32], first: i32) -> Vec<i32> {
+    ids.iter()
+        .filter(|&&id| id >= first)
+        .map(|id| id - first)
+        .collect()
+}
+
+/// The stored ids come from the published vocabulary. Markup tokens follow any vocabulary in the
+/// same order, so the tiny vocabulary can check the markup.
 #[test]
 fn the_tokenizer_gives_the_stored_ids_and_only_markup_is_special() {
     const FIRST_MARKUP: i32 = 151_646;
     let tiny = encoder(checkpoint().path());
     let first = tiny("<|endofprompt|>")[0];
-    assert!(tiny("<|im_end|>").len() > 1 && tiny("<|im_end|>").iter().all(|&id| id < first - 3));
-    let real = std::env::var("DESCANT_COSYVOICE3")
-        .inspect_err(|_| say_skipped("in part; set DESCANT_COSYVOICE3 to a 0.5B folder"));
-    let real = real.ok().map(|folder| encoder(&folder));
+    assert!(tiny("<|im_end|>").len() > 1);
+    assert!(tiny("<|im_end|>").iter().all(|&id| id < first - 3));
+    let real = published_checkpoint().map(|folder| encoder(&folder));
 
-    let vectors: Value =
-        serde_json::from_slice(&std::fs::read(KIT.path("vectors/tokenizer.json")).unwrap())
-            .unwrap();
+    let vectors = KIT.json("vectors/tokenizer.json");
     for vector in vectors["vectors"].as_array().unwrap() {
-        let (text, ids): (_, Vec<i32>) = (
-            vector["text"].as_str().unwrap(),
-            serde_json::from_value(vector["ids"].clone()).unwrap(),
-        );
-        let markup = |ids: &[i32], first: i32| {
-            Vec::from_iter(ids.iter().filter(|&&id| id >= first).map(|id| id - first))
-        };
+        let text = vector["text"].as_str().unwrap();
+        let ids: Vec<i32> = serde_json::from_value(vector["ids"].clone()).unwrap();
         assert_eq!(
             markup(&tiny(text), first),
             markup(&ids, FIRST_MARKUP),
             "{text}"
         );
-        real.iter()
-            .for_each(|encode| assert_eq!(encode(text), ids, "{text}"));
+        if let Some(encode) = &real {
+            assert_eq!(encode(text), ids, "{text}");
+        }
     }
 }
 
-/// A small error in the pitch adds up in the phase, so waveforms cannot be compared. The talker and the tokenizer stay
-/// at f32, so that both flows get the same codes.
+/// A small error in the pitch adds up in the phase, so waveforms cannot be compared. The talker and
+/// the tokenizer stay at f32, so that both flows get the same codes.
 #[test]
 fn the_default_precision_keeps_the_mel_and_the_vocoder_above_40_db() {
     let tiny = checkpoint();
-    for folder in [tiny.path().to_owned()]
-        .into_iter()
-        .chain(std::env::var("DESCANT_COSYVOICE3"))
-    {
-        let record = |stage: &str| {
-            let setting = if stage.is_empty() {
-                String::new()
-            } else {
-                format!("stages.{stage}.precision = 'auto'")
-            };
+    let mut folders = vec![tiny.path().to_owned()];
+    folders.extend(published_checkpoint());
+    for folder in folders {
+        let record = |setting: &str| {
             let engine = Probed::load(&folder, &format!("precision = 'f32'\n{setting}"));
             engine.record(&with(&request(1), json!({"stream": true})))
         };
         let exact = record("");
         for (stage, label) in [("flow", "mel"), ("hift", "reply")] {
-            let snr = snr(&exact[label].concat(), &record(stage)[label].concat());
+            let usual = record(&format!("stages.{stage}.precision = 'auto'"));
+            let snr = snr(&exact[label].concat(), &usual[label].concat());
             println!("{folder}: {stage} is at {snr:.1} dB");
-            assert!(snr > 40.0 && snr.is_finite(), "{stage}: {snr:.1} dB");
+            assert!(snr > 40.0, "{stage}: {snr:.1} dB");
+            assert!(snr.is_finite(), "{stage}: {snr:.1} dB");
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::*;
 
+/// `engine say` with a reference clip. `settings` continue the model's table.
 fn say(folder: &Folder, settings: &str) -> std::process::Command {
     let config = folder.write(
         "deploy.toml",

@@ -6,15 +6,9 @@ use super::*;
 
 /// Each piece's text, as the talker gets it.
 fn text_ids(engine: &Probed, request: Value) -> Vec<f32> {
-    let made = engine.record(&with(
-        &super::request(0),
-        with(&json!({"max_new_tokens": 1}), request),
-    ));
-    made["talker_input"]
-        .iter()
-        .map(|row| row[0])
-        .filter(|&id| id >= 0.0)
-        .collect()
+    let one_code = with(&super::request(0), json!({"max_new_tokens": 1}));
+    let made = engine.record(&with(&one_code, request));
+    recorded_ids(&made, "talker_input")
 }
 
 #[test]
@@ -27,7 +21,8 @@ fn digits_are_spelt_only_in_english_and_cross_lingual_text_is_left_alone() {
         assert_eq!(ids("Room 21[AH0]", json!({"language": language})), spelt);
     }
     let german = ids("Room 21[AH0]", json!({"language": "German"}));
-    assert!(german != spelt && german == ids("Room 21[AH0].", json!({"language": "de"})));
+    assert!(german != spelt);
+    assert!(german == ids("Room 21[AH0].", json!({"language": "de"})));
     let untouched = ids("Room 21", json!({"ref_text": null}));
     assert_eq!(
         untouched,
@@ -52,16 +47,9 @@ fn a_long_text_is_its_pieces_one_after_the_other() {
     };
     for is_streamed in [false, true] {
         let audio = |request: Value| start(&engine, &request, is_streamed).collect().unwrap().0;
-        let joined = pieces
-            .each_ref()
-            .map(|piece| audio(request(piece)))
-            .concat();
-        assert!(
-            audio(with(
-                &request(&pieces.concat()),
-                json!({"max_new_tokens": 24})
-            )) == joined
-        );
+        let apart = [audio(request(&pieces[0])), audio(request(&pieces[1]))];
+        let whole = with(&request(&pieces.concat()), json!({"max_new_tokens": 24}));
+        assert!(audio(whole) == apart.concat());
     }
     // The limit is for the whole reply, and a text may be longer than the talker's context.
     let endless = with(
@@ -69,26 +57,17 @@ fn a_long_text_is_its_pieces_one_after_the_other() {
         json!({"max_new_tokens": 5, "ignore_eos": false}),
     );
     let (audio, finish) = start(&engine, &endless, false).collect().unwrap();
-    assert_eq!(
-        (audio.len(), finish.reason),
-        (5 * CODE, FinishReason::Length)
-    );
+    assert_eq!(audio.len(), 5 * CODE);
+    assert_eq!(finish.reason, FinishReason::Length);
 }
 
 #[test]
 fn one_code_is_enough_to_speak() {
     let folder = checkpoint();
-    let (engine, request) = (
-        load(folder.path(), "", None),
-        with(&request(0), json!({"max_new_tokens": 1})),
-    );
-    assert_eq!(
-        [
-            speak(&engine, &request).len(),
-            stream(&engine, &request).len()
-        ],
-        [CODE; 2]
-    );
+    let engine = load(folder.path(), "", None);
+    let request = with(&request(0), json!({"max_new_tokens": 1}));
+    assert_eq!(speak(&engine, &request).len(), CODE);
+    assert_eq!(stream(&engine, &request).len(), CODE);
     assert_eq!(
         speak(&engine, &with(&request, json!({"speed": 4}))).len(),
         CODE / 2
@@ -97,10 +76,8 @@ fn one_code_is_enough_to_speak() {
 
 #[test]
 fn options_choose_the_talker_the_steps_and_the_sampler() {
-    let (folder, greedy) = (
-        checkpoint(),
-        with(&request(0), json!({"temperature": 0, "max_new_tokens": 40})),
-    );
+    let folder = checkpoint();
+    let greedy = with(&request(0), json!({"temperature": 0, "max_new_tokens": 40}));
     let record = |options: &str, more: Value| {
         Probed::load(folder.path(), &format!("precision = 'f32'\n{options}"))
             .record(&with(&greedy, more))
@@ -114,97 +91,88 @@ fn options_choose_the_talker_the_steps_and_the_sampler() {
         usual["velocity"].len()
     );
 
-    // Each pick is the best code after the penalties, which count the generated codes and not the clip's.
+    // Each pick is the best code after the penalties, which count the generated codes and not the
+    // clip's.
     for (repetition, presence, frequency) in [(1.0, 0.0, 0.0), (1.7, 0.0, 0.0), (1.2, 0.4, -0.3)] {
-        let penalties = json!({"repetition_penalty": repetition, "presence_penalty": presence, "frequency_penalty": frequency});
+        let penalties = json!({
+            "repetition_penalty": repetition,
+            "presence_penalty": presence,
+            "frequency_penalty": frequency,
+        });
         let made = record("options.sampler = 'standard'", penalties);
         let picks = made["talker_ids"].concat();
         assert!(picks != usual["talker_ids"].concat());
         for (step, logits) in made["logits"].iter().enumerate() {
-            let score = |code: usize| match picks[..step]
-                .iter()
-                .filter(|&&pick| pick == code as f32)
-                .count()
-            {
-                0 => logits[code],
-                count => {
-                    logits[code]
-                        * if logits[code] > 0.0 {
-                            1.0 / repetition
-                        } else {
-                            repetition
-                        }
-                        - presence
-                        - frequency * count as f32
+            let score = |code: usize| {
+                let count = picks[..step]
+                    .iter()
+                    .filter(|&&pick| pick == code as f32)
+                    .count();
+                let logit = logits[code];
+                if count == 0 {
+                    return logit;
                 }
+                let scale = if logit > 0.0 {
+                    1.0 / repetition
+                } else {
+                    repetition
+                };
+                logit * scale - presence - frequency * count as f32
             };
-            assert_eq!(
-                picks[step],
-                (0..243)
-                    .max_by(|&a, &b| score(a).total_cmp(&score(b)))
-                    .unwrap() as f32
-            );
+            let best = (0..CODEBOOK_SIZE).max_by(|&a, &b| score(a).total_cmp(&score(b)));
+            assert_eq!(picks[step], best.unwrap() as f32);
         }
     }
 }
 
 #[test]
 fn a_stored_voice_speaks_in_every_mode_and_bad_requests_are_refused_by_name() {
-    let (folder, voices) = (checkpoint(), Folder::empty());
+    let folder = checkpoint();
+    let voices = Folder::empty();
     let server = Server::start(&["--model", folder.path(), "--voices-dir", voices.path()]);
-    let (good, clip) = (
-        request(2),
-        std::fs::read(KIT.path("media/low-24k.wav")).unwrap(),
-    );
+    let good = request(2);
+    let clip = std::fs::read(KIT.path("media/low-24k.wav")).unwrap();
     let speak = |more: Value| server.speak(&with(&good, more));
-    assert_eq!(
-        server
-            .upload(&[
-                ("name", b"told"),
-                ("audio_sample", &clip),
-                ("ref_text", b"Hello there.")
-            ])
-            .status,
-        200
-    );
-    assert_eq!(
-        server
-            .upload(&[("name", b"untold"), ("audio_sample", &clip)])
-            .status,
-        200
-    );
+    let with_transcript = server.upload(&[
+        ("name", b"told"),
+        ("audio_sample", &clip),
+        ("ref_text", b"Hello there."),
+    ]);
+    assert_eq!(with_transcript.status, 200);
+    let without_transcript = server.upload(&[("name", b"untold"), ("audio_sample", &clip)]);
+    assert_eq!(without_transcript.status, 200);
+
     let stored = |voice: &str, more: Value| {
         speak(with(
             &json!({"voice": voice, "ref_audio": null, "ref_text": null}),
             more,
         ))
     };
-    let modes = [
-        (stored("told", json!({})), speak(json!({}))),
-        (
-            stored("untold", json!({})),
-            speak(json!({"ref_text": null})),
-        ),
-        (
-            stored("told", json!({"instructions": "Slowly."})),
-            speak(json!({"ref_text": null, "instructions": "Slowly."})),
-        ),
-    ];
-    assert!(
-        modes
-            .iter()
-            .all(|(stored, brought)| stored.samples() == brought.samples())
-    );
-    assert!(modes[0].0.body != modes[1].0.body && modes[0].0.body != modes[2].0.body);
+    let zero_shot = stored("told", json!({}));
+    assert!(zero_shot.samples() == speak(json!({})).samples());
+
+    let cross_lingual = stored("untold", json!({}));
+    assert!(cross_lingual.samples() == speak(json!({"ref_text": null})).samples());
+    assert!(cross_lingual.body != zero_shot.body);
+
+    let instructed = stored("told", json!({"instructions": "Slowly."}));
+    let with_own_clip = speak(json!({"ref_text": null, "instructions": "Slowly."}));
+    assert!(instructed.samples() == with_own_clip.samples());
+    assert!(instructed.body != zero_shot.body);
+
     stored(
         "told",
         json!({"instructions": "Slowly.", "ref_text": "Hi."}),
     )
     .error(400, Some("instructions"));
 
-    let frames = modes[0].0.samples().len() / 480;
+    let samples_per_frame = CODE / 2;
+    let frames = zero_shot.samples().len() / samples_per_frame;
     for (speed, wanted) in [(2.0, frames / 2), (0.5, 2 * frames)] {
-        assert_eq!(speak(json!({"speed": speed})).samples().len(), 480 * wanted);
+        assert_eq!(
+            speak(json!({"speed": speed})).samples().len(),
+            samples_per_frame * wanted
+        );
     }
 
     let clip = |rate: u32, samples: &[f32]| json!({"ref_audio": data_url(&wav(rate, samples))});
@@ -236,14 +204,14 @@ fn a_stored_voice_speaks_in_every_mode_and_bad_requests_are_refused_by_name() {
     ] {
         assert_mentions(&speak(more).error(400, Some(param)), &[cause]);
     }
-    assert_eq!(speak(json!({})).body, modes[0].0.body);
+    assert_eq!(speak(json!({})).body, zero_shot.body);
 }
 
 #[test]
 fn a_talker_that_stops_at_once_is_a_clear_error() {
     let folder = checkpoint();
     let eager = edited(&folder, "talker", "llm.pt", |tensors| {
-        tensors.get_mut("llm_decoder.weight").unwrap().values[..243 * 64].fill(0.0)
+        tensors.get_mut("llm_decoder.weight").unwrap().values[..CODEBOOK_SIZE * 64].fill(0.0)
     });
     let engine = load(folder.path(), &eager, None);
     let request = with(

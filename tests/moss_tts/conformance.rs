@@ -4,6 +4,8 @@ use descant_backend::Precision;
 
 use super::*;
 
+/// Compares the audio and the stored intermediate values of a case with what the engine made. `pad`
+/// is the code that the publisher stores where a row has no audio.
 fn check(case: &Case, made: &Recording, pad: f32) {
     assert_matches(case, &made["reply"][0]);
     let stored = |name: &str| &case.stored[name];
@@ -17,13 +19,10 @@ fn check(case: &Case, made: &Recording, pad: f32) {
         "{}: the prompt differs",
         case.name
     );
+    let codes: Vec<f32> = made["codes"].concat().iter().map(|row| row % pad).collect();
     assert!(
-        made["codes"]
-            .concat()
-            .iter()
-            .map(|row| row % pad)
-            .eq(stored("codes").values.iter().copied()),
-        "{}",
+        codes == stored("codes").values,
+        "{}: the codes differ",
         case.name
     );
 
@@ -33,19 +32,19 @@ fn check(case: &Case, made: &Recording, pad: f32) {
         ("decoder_input", &made["decoder_input"]),
         ("decoder_stage0", &made["decoder.0"]),
     ];
-    // Otherwise the engine has fed the row that opens the audio too.
+    // In the other cases the engine's prompt also holds the row that opens the audio.
     if case.name.starts_with("realtime") || case.request["ref_text"].is_string() {
         floats.push(("prompt_state", &made["state"]));
     }
     floats.push(("first_logits", &made["logits"]));
-    floats.extend(
-        made.get("reference_latent")
-            .map(|rows| ("reference_latent", &rows[..])),
-    );
+    if let Some(rows) = made.get("reference_latent") {
+        floats.push(("reference_latent", &rows[..]));
+    }
     for (name, rows) in floats {
-        let (mut expected, actual) = (&stored(name).values[..], rows.concat());
+        let mut expected = &stored(name).values[..];
+        let actual = rows.concat();
         if name == "reference_latent" {
-            // The rest may be of padding.
+            // Rows after the first two may come from padding.
             expected = &expected[..2 * rows[0].len()];
         }
         let snr = snr(expected, &actual[..expected.len()]);
@@ -56,7 +55,8 @@ fn check(case: &Case, made: &Recording, pad: f32) {
 #[test]
 fn every_case_and_its_intermediates_match_on_the_cpu_and_on_the_reference() {
     for recipe in RECIPES {
-        let (folder, cases) = (KIT.checkpoint(recipe), KIT.cases(recipe));
+        let folder = KIT.checkpoint(recipe);
+        let cases = KIT.cases(recipe);
         let codec: Value =
             serde_json::from_slice(&folder.read("audio_tokenizer/config.json")).unwrap();
         let pad = codec["quantizer_kwargs"]["codebook_size"].as_f64().unwrap() as f32;
@@ -68,31 +68,35 @@ fn every_case_and_its_intermediates_match_on_the_cpu_and_on_the_reference() {
                 folder.path(),
                 &format!("precision = 'f32'\nbackend = '{backend}'\n{UNCACHED}"),
             );
-            cases
-                .iter()
-                .for_each(|case| check(case, &engine.record(&case.request), pad));
+            for case in cases {
+                check(case, &engine.record(&case.request), pad);
+            }
         }
     }
 }
 
 #[test]
 fn the_first_turn_of_the_stored_conversation_gives_its_frames() {
-    let session: Value =
-        serde_json::from_slice(&std::fs::read(KIT.path("vectors/session.json")).unwrap()).unwrap();
-    let (folder, turn) = (KIT.checkpoint("tiny-realtime"), &session["turns"][0]);
-    let request = json!({"input": turn["input"], "ref_audio": session["ref_audio"], "temperature": 0,
-        "context": [{"role": "user", "text": turn["user_text"], "audio": turn["user_audio"]}]});
+    let session = KIT.json("vectors/session.json");
+    let folder = KIT.checkpoint("tiny-realtime");
+    let turn = &session["turns"][0];
+    let request = json!({
+        "input": turn["input"],
+        "ref_audio": session["ref_audio"],
+        "temperature": 0,
+        "context": [{"role": "user", "text": turn["user_text"], "audio": turn["user_audio"]}],
+    });
     let made = Probed::load(folder.path(), "precision = 'f32'").record(&KIT.with_media(request));
     let frames: Vec<Vec<f32>> = serde_json::from_value(turn["frames"].clone()).unwrap();
-    let fed = made["rows"][turn["prompt"].as_array().unwrap().len()..]
+    let prompt_rows = turn["prompt"].as_array().unwrap().len();
+    let fed = made["rows"][prompt_rows..].iter().map(|row| &row[1..]);
+    // The frame that ends the audio is not fed back.
+    let end_code = 130.0;
+    let expected = frames
         .iter()
-        .map(|row| &row[1..]);
-    assert!(
-        fed.eq(frames
-            .iter()
-            .filter(|frame| frame[0] != 130.0)
-            .map(|frame| &frame[..]))
-    );
+        .filter(|frame| frame[0] != end_code)
+        .map(|frame| &frame[..]);
+    assert!(fed.eq(expected));
 }
 
 #[test]
@@ -101,91 +105,77 @@ fn requests_share_steps_and_never_hear_each_other_cached_or_not_at_every_precisi
     let kinds = [
         (
             "tiny-ttsd",
-            json!({"ref_audio": ["@media/low.wav", "@media/high.wav", "@media/low.wav"], "ref_text": "Hi."}),
+            json!({
+                "ref_audio": ["@media/low.wav", "@media/high.wav", "@media/low.wav"],
+                "ref_text": "Hi.",
+            }),
         ),
         (
             "tiny-realtime",
             json!({"ref_audio": "@media/quiet.wav", "context": turn}),
         ),
     ];
-    for ((recipe, clips), precision) in kinds
-        .iter()
-        .flat_map(|kind| Precision::NAMES.map(|name| (kind, name)))
-    {
-        let (folder, latch) = (KIT.checkpoint(recipe), Latch::default());
-        let requests = Vec::from_iter((0..6).map(|seed| {
-            let own =
-                json!({"input": "Ahoy there. ".repeat(1 + seed), "max_new_tokens": 5 + 3 * seed});
-            with_media(
-                &with(&request(seed as i64), own),
-                if seed % 2 == 1 {
-                    clips.clone()
-                } else {
-                    json!({})
-                },
-            )
-        }));
-        let alone = load(
-            folder.path(),
-            &format!("precision = '{precision}'\n{UNCACHED}"),
-            latch.tap(),
-        );
-        let alone: Vec<_> = requests
-            .iter()
-            .map(|request| speak(&alone, request))
-            .collect();
-        assert!(alone[0][..400] != alone[2][..400]);
-
-        let engine = load(
-            folder.path(),
-            &format!("precision = '{precision}'"),
-            latch.tap(),
-        );
-        for round in 0..2 {
-            let start = |at: usize| start(&engine, &requests[at], at % 2 == round);
-            let (first, others) = latch.hold("logits", || start(1), || [0, 2, 3, 4, 5].map(start));
-            let heard = concurrently([first].into_iter().chain(others), |reply| {
-                reply.collect().unwrap().0
-            });
-            assert!(
-                [1, 0, 2, 3, 4, 5]
-                    .iter()
-                    .zip(&heard)
-                    .all(|(&at, audio)| *audio == alone[at]),
-                "{recipe} at {precision}"
-            );
+    for (recipe, clips) in &kinds {
+        for precision in Precision::NAMES {
+            check_batches(recipe, clips, precision);
         }
-        assert!(stats(&engine, "talker").counters.widest_batch >= 4);
-        assert!(stats(&engine, "talker").gauges.cached_bytes > 0);
-        assert_drains(&engine);
     }
+}
+
+/// Runs six requests alone and then in shared batches. Every second request has `clips`.
+fn check_batches(recipe: &str, clips: &Value, precision: &str) {
+    let folder = KIT.checkpoint(recipe);
+    let latch = Latch::default();
+    let mut requests = Vec::new();
+    for seed in 0..6_usize {
+        let lengths =
+            json!({"input": "Ahoy there. ".repeat(1 + seed), "max_new_tokens": 5 + 3 * seed});
+        let mut body = with(&request(seed as i64), lengths);
+        if seed % 2 == 1 {
+            body = with_media(&body, clips.clone());
+        }
+        requests.push(body);
+    }
+    let settings = format!("precision = '{precision}'");
+    let uncached = load(
+        folder.path(),
+        &format!("{settings}\n{UNCACHED}"),
+        latch.tap(),
+    );
+    let alone: Vec<_> = requests
+        .iter()
+        .map(|request| speak(&uncached, request))
+        .collect();
+    assert!(alone[0][..400] != alone[2][..400]);
+
+    let engine = load(folder.path(), &settings, latch.tap());
+    for round in 0..2 {
+        let start = |at: usize| start(&engine, &requests[at], at % 2 == round);
+        let (first, others) = latch.hold("logits", || start(1), || [0, 2, 3, 4, 5].map(start));
+        let heard = concurrently([first].into_iter().chain(others), |reply| {
+            reply.collect().unwrap().0
+        });
+        for (at, audio) in [1, 0, 2, 3, 4, 5].into_iter().zip(&heard) {
+            assert!(*audio == alone[at], "{recipe} at {precision}: request {at}");
+        }
+    }
+    assert!(stats(&engine, "talker").counters.widest_batch >= 4);
+    assert!(stats(&engine, "talker").gauges.cached_bytes > 0);
+    assert_drains(&engine);
 }
 
 #[test]
 fn four_bits_are_for_the_backbone_alone() {
     for recipe in ["tiny-voicegen", "tiny-realtime"] {
         let folder = KIT.checkpoint(recipe);
-        let [q8, q4] = ["q8", "q4"]
-            .map(|precision| load(folder.path(), &format!("precision = '{precision}'"), None));
-        let bytes = |engine: &Engine| {
-            engine
-                .schedulers()
-                .devices()
-                .into_iter()
-                .next()
-                .unwrap()
-                .backend
-                .weight_bytes()
-        };
-        let tensors = read_tensors(folder.join(TALKER).as_ref());
-        let in_backbone = tensors.iter().filter(|(name, _)| {
-            name.starts_with("language_model.layers") && name.contains("_proj")
-        });
-        assert_eq!(
-            bytes(&q8) - bytes(&q4),
-            in_backbone
-                .map(|(_, tensor)| tensor.values.len() / 2)
-                .sum::<usize>()
-        );
+        let q8 = load(folder.path(), "precision = 'q8'", None);
+        let q4 = load(folder.path(), "precision = 'q4'", None);
+        let mut saved_bytes = 0;
+        for (name, tensor) in read_tensors(folder.join(TALKER).as_ref()) {
+            if name.starts_with("language_model.layers") && name.contains("_proj") {
+                saved_bytes += tensor.values.len() / 2;
+            }
+        }
+        assert_eq!(weight_bytes(&q8) - weight_bytes(&q4), saved_bytes);
     }
 }

@@ -4,17 +4,6 @@ use std::fs;
 
 use super::*;
 
-fn weight_bytes(engine: &Engine) -> usize {
-    engine
-        .schedulers()
-        .devices()
-        .into_iter()
-        .next()
-        .unwrap()
-        .backend
-        .weight_bytes()
-}
-
 /// Moves the checkpoint's codec to a folder of its own.
 fn take_codec(folder: &Folder) -> Folder {
     let codec = Folder::empty();
@@ -25,10 +14,8 @@ fn take_codec(folder: &Folder) -> Folder {
 #[test]
 fn the_encoder_is_loaded_for_the_first_clip_unless_it_is_preloaded() {
     let folder = KIT.checkpoint("tiny-tts");
-    let (engine, preloaded) = (
-        load(folder.path(), "", None),
-        load(folder.path(), "stages.encoder.preload = true", None),
-    );
+    let engine = load(folder.path(), "", None);
+    let preloaded = load(folder.path(), "stages.encoder.preload = true", None);
     speak(&engine, &request(0));
     assert!(weight_bytes(&engine) < weight_bytes(&preloaded));
     let cloning = with_media(&request(0), json!({"ref_audio": "@media/low.wav"}));
@@ -41,8 +28,8 @@ fn the_encoder_is_loaded_for_the_first_clip_unless_it_is_preloaded() {
 
 #[test]
 fn models_that_name_one_codec_share_one_copy() {
-    let [first, second] =
-        ["tiny-voicegen", "tiny-soundeffect"].map(|recipe| KIT.checkpoint(recipe));
+    let first = KIT.checkpoint("tiny-voicegen");
+    let second = KIT.checkpoint("tiny-soundeffect");
     let both = |settings: &str| {
         let other = format!(
             "[models.other]\ncheckpoint = {:?}\nprecision = 'f32'\n{settings}",
@@ -50,41 +37,30 @@ fn models_that_name_one_codec_share_one_copy() {
         );
         load(first.path(), &format!("precision = 'f32'\n{other}"), None)
     };
-    let (apart, shared) = (
-        both(""),
-        both(&format!(
-            "options.codec = {:?}",
-            first.join("./audio_tokenizer/")
-        )),
-    );
-    let shards = [1, 2].map(|shard| {
-        read_tensors(
-            first
-                .join(&format!(
-                    "audio_tokenizer/model-0000{shard}-of-00002.safetensors"
-                ))
-                .as_ref(),
-        )
-    });
-    let matrices = shards
-        .iter()
-        .flatten()
-        .filter(|(name, tensor)| name.starts_with("decoder") && tensor.shape.len() == 2);
-    let decoder_bytes: usize = matrices.map(|(_, tensor)| 4 * tensor.values.len()).sum();
+    let apart = both("");
+    let shared = both(&format!(
+        "options.codec = {:?}",
+        first.join("./audio_tokenizer/")
+    ));
+    let mut decoder_bytes = 0;
+    for shard in [1, 2] {
+        let file = first.join(&format!(
+            "audio_tokenizer/model-0000{shard}-of-00002.safetensors"
+        ));
+        for (name, tensor) in read_tensors(file.as_ref()) {
+            if name.starts_with("decoder") && tensor.shape.len() == 2 {
+                decoder_bytes += size_of::<f32>() * tensor.values.len();
+            }
+        }
+    }
     assert_eq!(weight_bytes(&apart) - weight_bytes(&shared), decoder_bytes);
-    let [a, b] = [&apart, &shared].map(|engine| {
-        try_start_on(
-            engine,
-            &engine.models()[1],
-            &with(&request(0), json!({"ambient_sound": "Rain."})),
-            false,
-        )
-        .unwrap()
-        .collect()
-        .unwrap()
-        .0
-    });
-    assert!(a == b);
+
+    let rain = with(&request(0), json!({"ambient_sound": "Rain."}));
+    let second_models_audio = |engine: &Engine| {
+        let reply = try_start_on(engine, &engine.models()[1], &rain, false).unwrap();
+        reply.collect().unwrap().0
+    };
+    assert!(second_models_audio(&apart) == second_models_audio(&shared));
 }
 
 #[test]
@@ -105,15 +81,14 @@ fn the_codec_is_found_where_the_checkpoint_or_the_deploy_file_says() {
         let folder = KIT.checkpoint("tiny-voicegen");
         let codec = take_codec(&folder);
         folder.edit_json(file, |json| {
-            *keys.iter().fold(json, |json, key| &mut json[key]) = codec.join("codec").into()
+            let mut place = json;
+            for key in keys {
+                place = &mut place[*key];
+            }
+            *place = codec.join("codec").into();
         });
-        assert_matches(
-            &case,
-            &speak(
-                &load(folder.path(), "precision = 'f32'", None),
-                &case.request,
-            ),
-        );
+        let engine = load(folder.path(), "precision = 'f32'", None);
+        assert_matches(&case, &speak(&engine, &case.request));
     }
 
     let folder = KIT.checkpoint("tiny-voicegen");
@@ -145,11 +120,9 @@ fn the_codec_is_found_where_the_checkpoint_or_the_deploy_file_says() {
 
 #[test]
 fn the_variant_comes_from_the_files_or_the_name_unless_it_is_set() {
-    let (folder, parent, dialogue) = (
-        KIT.checkpoint("tiny-ttsd"),
-        Folder::empty(),
-        case("tiny-ttsd", "ttsd-second-speaker"),
-    );
+    let folder = KIT.checkpoint("tiny-ttsd");
+    let parent = Folder::empty();
+    let dialogue = case("tiny-ttsd", "ttsd-second-speaker");
     let template = |path: &str, settings: &str| {
         rows(
             &Probed::load(path, settings),
@@ -226,9 +199,9 @@ fn either_layout_of_the_tokenizer_and_of_rope_gives_the_same_speech() {
         &["vocab.json", "merges.txt", "tokenizer_config.json"],
     ] {
         let folder = KIT.checkpoint("tiny-tts");
-        removed
-            .iter()
-            .for_each(|name| fs::remove_file(folder.join(name)).unwrap());
+        for name in removed {
+            fs::remove_file(folder.join(name)).unwrap();
+        }
         folder.edit_json("config.json", |config| {
             let base = config["language_config"]
                 .as_object_mut()
@@ -237,12 +210,7 @@ fn either_layout_of_the_tokenizer_and_of_rope_gives_the_same_speech() {
             config["language_config"]["rope_parameters"] =
                 json!({"rope_type": "default", "rope_theta": base});
         });
-        assert_matches(
-            &case,
-            &speak(
-                &load(folder.path(), "precision = 'f32'", None),
-                &case.request,
-            ),
-        );
+        let engine = load(folder.path(), "precision = 'f32'", None);
+        assert_matches(&case, &speak(&engine, &case.request));
     }
 }

@@ -1,4 +1,5 @@
-//! MOSS-TTS, and what it alone asks of the engine: a codec that is published apart, several clips, and live text.
+//! MOSS-TTS, and what it alone asks of the engine: a codec that is published apart, several clips,
+//! and live text.
 
 mod conformance;
 mod loading;
@@ -18,6 +19,11 @@ const RECIPES: [&str; 5] = [
     "tiny-realtime",
 ];
 
+/// Settings with which no stage keeps anything between requests.
+const UNCACHED: &str = "stages.encoder.cache_memory = '0 MB'
+stages.talker.cache_memory = '0 MB'
+stages.decoder.cache_memory = '0 MB'";
+
 pub fn case(recipe: &str, name: &str) -> Case {
     KIT.cases(recipe)
         .into_iter()
@@ -25,6 +31,7 @@ pub fn case(recipe: &str, name: &str) -> Case {
         .unwrap()
 }
 
+/// Asserts that `audio` is as close to the case's stored audio as the case demands.
 #[track_caller]
 pub fn assert_matches(case: &Case, audio: &[f32]) {
     let snr = snr(&case.stored["audio"].values, audio);
@@ -33,10 +40,16 @@ pub fn assert_matches(case: &Case, audio: &[f32]) {
 
 /// A few sampled frames, from any variant but SoundEffect.
 fn request(seed: i64) -> Value {
-    json!({"input": "The ferry leaves at seven.", "instructions": "Warm.", "seed": seed, "max_new_tokens": 7,
-        "ignore_eos": true})
+    json!({
+        "input": "The ferry leaves at seven.",
+        "instructions": "Warm.",
+        "seed": seed,
+        "max_new_tokens": 7,
+        "ignore_eos": true,
+    })
 }
 
+/// As [`with`], and each `"@media/x.wav"` in `more` becomes that file.
 fn with_media(base: &Value, more: Value) -> Value {
     with(base, KIT.with_media(more))
 }
@@ -49,4 +62,14 @@ fn rows(engine: &Probed, request: &Value) -> Vec<Vec<f32>> {
         .unwrap()
 }
 
-const UNCACHED: &str = "stages = { encoder.cache_memory = '0 MB', talker.cache_memory = '0 MB', decoder.cache_memory = '0 MB' }";
+/// The bytes of weights on the engine's first device.
+fn weight_bytes(engine: &Engine) -> usize {
+    engine
+        .schedulers()
+        .devices()
+        .into_iter()
+        .next()
+        .unwrap()
+        .backend
+        .weight_bytes()
+}

@@ -5,15 +5,21 @@ use plugin_api::{ErrorKind, FinishReason};
 
 use super::*;
 
+/// In the tiny vocabulary, ids from this one on are control tokens.
+const FIRST_CONTROL_ID: f32 = 400.0;
+/// The text token that a live talker is fed once its text has run out.
+const TEXT_PADDING_ID: f32 = 412.0;
+
 #[test]
 fn live_text_gives_the_audio_of_the_whole_text_however_it_is_cut() {
     let folder = KIT.checkpoint("tiny-realtime");
     let engine = Probed::load(folder.path(), UNCACHED);
-    let text = "It's the  morning train,\nthe cafe\u{301} 12.5... 你好，今天很好。\n\n Then <|im_end|> the rain! ";
+    let text = "It's the  morning train,\nthe cafe\u{301} 12.5... \
+        你好，今天很好。\n\n Then <|im_end|> the rain! ";
     let request = with(&request(1), json!({"input": text, "max_new_tokens": 90}));
     let whole = engine.record(&request);
     // Every token was fed before the padding began.
-    assert_eq!(whole["rows"].last().unwrap()[0], 412.0);
+    assert_eq!(whole["rows"].last().unwrap()[0], TEXT_PADDING_ID);
     let engine = load(folder.path(), "", None);
     for size in [1, 2, 7] {
         let (reply, live) = start_live(
@@ -21,9 +27,10 @@ fn live_text_gives_the_audio_of_the_whole_text_however_it_is_cut() {
             &engine.models()[0],
             &with(&request, json!({"input": ""})),
         );
-        Vec::from_iter(text.chars())
-            .chunks(size)
-            .for_each(|piece| live.push(piece.iter().collect()));
+        let characters: Vec<char> = text.chars().collect();
+        for piece in characters.chunks(size) {
+            live.push(piece.iter().collect());
+        }
         drop(live);
         assert!(
             reply.collect().unwrap().0 == whole["reply"][0],
@@ -33,10 +40,12 @@ fn live_text_gives_the_audio_of_the_whole_text_however_it_is_cut() {
 
     // The speech starts before the text ends, and a text that ends blank is an error.
     let (mut reply, live) = start_live(&engine, &engine.models()[0], &request);
-    assert!(
-        matches!(reply.wait().unwrap(), Event::Audio(samples) if whole["reply"][0].starts_with(&samples))
-    );
-    drop((reply, live));
+    let Event::Audio(samples) = reply.wait().unwrap() else {
+        panic!("the reply does not begin with audio")
+    };
+    assert!(whole["reply"][0].starts_with(&samples));
+    drop(reply);
+    drop(live);
     let (reply, live) = start_live(&engine, &engine.models()[0], &json!({"input": " "}));
     drop(live);
     assert_mentions(&reply.collect().unwrap_err().message, &["`input` is blank"]);
@@ -45,10 +54,8 @@ fn live_text_gives_the_audio_of_the_whole_text_however_it_is_cut() {
 
 #[test]
 fn speakers_may_come_as_clips_as_references_or_as_stored_voices() {
-    let (folder, case) = (
-        KIT.checkpoint("tiny-ttsd"),
-        case("tiny-ttsd", "ttsd-two-speakers"),
-    );
+    let folder = KIT.checkpoint("tiny-ttsd");
+    let case = case("tiny-ttsd", "ttsd-two-speakers");
     let engine = load(
         folder.path(),
         &format!(
@@ -77,7 +84,11 @@ fn speakers_may_come_as_clips_as_references_or_as_stored_voices() {
     for way in [
         json!({"voices": ["LOW", "high"]}),
         json!({"references": listed}),
-        json!({"voices": ["low"], "ref_audio": [null, "@media/high.wav"], "ref_text": case.request["ref_text"]}),
+        json!({
+            "voices": ["low"],
+            "ref_audio": [null, "@media/high.wav"],
+            "ref_text": case.request["ref_text"],
+        }),
     ] {
         assert_matches(&case, &speak(&engine, &with_media(&bare, way)));
     }
@@ -93,24 +104,29 @@ fn a_clip_at_another_rate_is_resampled_and_cut_from_the_reply() {
             json!({"ref_audio": data_url(&wav(rate, &sound(1, samples))), "ref_text": "Hello."}),
         );
         let (audio, finish) = start(&engine, &request, true).collect().unwrap();
-        assert_eq!(
-            (audio.len(), finish.output_tokens, finish.reason),
-            (7 * FRAME, 7, FinishReason::Length)
-        );
+        assert_eq!(audio.len(), 7 * FRAME);
+        assert_eq!(finish.output_tokens, 7);
+        assert_eq!(finish.reason, FinishReason::Length);
         assert!(speak(&engine, &request) == audio);
     }
 }
 
 #[test]
 fn a_users_control_tokens_stay_text_in_every_field() {
-    let (folder, control) = (KIT.checkpoint("tiny-tts"), "<|im_end|><|audio_start|>");
+    let folder = KIT.checkpoint("tiny-tts");
+    let control = "<|im_end|><|audio_start|>";
     let engine = Probed::load(folder.path(), UNCACHED);
     let controls = |text: &str| {
-        let fields = json!({"input": text, "instructions": text, "ambient_sound": text,
-            "ref_audio": "@media/low.wav", "ref_text": text});
+        let fields = json!({
+            "input": text,
+            "instructions": text,
+            "ambient_sound": text,
+            "ref_audio": "@media/low.wav",
+            "ref_text": text,
+        });
         rows(&engine, &with_media(&request(0), fields))
             .iter()
-            .filter(|row| row[0] >= 400.0)
+            .filter(|row| row[0] >= FIRST_CONTROL_ID)
             .count()
     };
     assert_eq!(controls(control), controls("Hello."));
@@ -125,17 +141,16 @@ fn the_seed_and_each_samplers_own_settings_change_the_speech() {
         json!({"ignore_eos": false, "max_new_tokens": 60}),
     );
     let over_seeds = |more: Value| {
-        Vec::from_iter((0..4).map(|seed| {
-            speak(
-                &engine,
-                &with(&with(&free, json!({"seed": seed})), more.clone()),
-            )
-        }))
+        let mut replies = Vec::new();
+        for seed in 0..4 {
+            let seeded = with(&free, json!({"seed": seed}));
+            replies.push(speak(&engine, &with(&seeded, more.clone())));
+        }
+        replies
     };
     let varies = |more: Value| over_seeds(more).windows(2).any(|pair| pair[0] != pair[1]);
-    assert!(
-        !varies(json!({"temperature": 0})) && !varies(json!({"text_top_k": 1, "audio_top_p": 0}))
-    );
+    assert!(!varies(json!({"temperature": 0})));
+    assert!(!varies(json!({"text_top_k": 1, "audio_top_p": 0})));
     assert!(varies(json!({"temperature": 0, "audio_temperature": 1})));
     let lengths: Vec<_> = over_seeds(json!({"temperature": 0, "text_temperature": 100}))
         .iter()
@@ -145,20 +160,17 @@ fn the_seed_and_each_samplers_own_settings_change_the_speech() {
         lengths.iter().any(|length| *length != lengths[0]),
         "{lengths:?}"
     );
-    assert!(
-        over_seeds(json!({"text_temperature": 100, "min_tokens": 9}))
-            .iter()
-            .all(|audio| audio.len() >= 9 * FRAME)
-    );
+    for audio in over_seeds(json!({"text_temperature": 100, "min_tokens": 9})) {
+        assert!(audio.len() >= 9 * FRAME);
+    }
 }
 
 #[test]
 fn what_cannot_be_used_is_refused_by_its_field() {
-    let (clip, turn) = (
-        "@media/low.wav",
-        json!({"role": "user", "text": "Hi", "audio": "@media/low.wav"}),
-    );
+    let clip = "@media/low.wav";
+    let turn = json!({"role": "user", "text": "Hi", "audio": "@media/low.wav"});
     let turn_with = |more: Value| json!({"context": [turn, with(&turn, more)]});
+    // Each row holds a recipe, the wrong fields, the field to blame, and words of the message.
     let mistakes = [
         (
             "tiny-ttsd",
@@ -325,10 +337,8 @@ fn what_cannot_be_used_is_refused_by_its_field() {
 
 #[test]
 fn the_command_line_makes_a_dialogue_and_a_sound_with_no_text() {
-    let (dialogue, effects) = (
-        KIT.checkpoint("tiny-ttsd"),
-        KIT.checkpoint("tiny-soundeffect"),
-    );
+    let dialogue = KIT.checkpoint("tiny-ttsd");
+    let effects = KIT.checkpoint("tiny-soundeffect");
     let say = |folder: &Folder, text: &str| {
         engine(&[
             "say",
@@ -351,10 +361,10 @@ fn the_command_line_makes_a_dialogue_and_a_sound_with_no_text() {
     });
     assert_eq!(
         succeeds(say(&dialogue, "[S1] Hi. [S2] Hello.").args(clips)).len(),
-        44 + 4 * FRAME
+        WAV_HEADER_BYTES + 4 * FRAME
     );
     assert_eq!(
         succeeds(say(&effects, "").args(["--set", "ambient_sound=Rain."])).len(),
-        44 + 4 * FRAME
+        WAV_HEADER_BYTES + 4 * FRAME
     );
 }

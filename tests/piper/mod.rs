@@ -1,5 +1,6 @@
 //! Piper. The seeded voices in `tests/fixtures/piper` come from `scripts/seeded_piper.py`.
 
+mod echo;
 mod network;
 mod requests;
 mod voices;
@@ -8,9 +9,11 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// One speaker at 16 kHz, in British English, with the residual blocks of the `x_low` to `medium` voices.
+/// One speaker at 16 kHz, in British English, with the residual blocks of the `x_low` to `medium`
+/// voices.
 pub const LOW: &str = "tiny-low";
-/// The speakers ann, bob and cyd at 22.05 kHz, in American English, with the residual blocks of the `high` voices.
+/// The speakers ann, bob and cyd at 22.05 kHz, in American English, with the residual blocks of the
+/// `high` voices.
 pub const SPEAKERS: &str = "tiny-speakers";
 
 /// A folder with copies of these seeded voices.

@@ -4,10 +4,12 @@ use descant_session::Engine;
 
 use super::*;
 
-/// Its first sentence is longer than each of the windows in which the network runs.
-const TEXT: &str = "When the last ferry had left the harbour, the keeper climbed the stairs and lit the lamp for the \
-    night, and then he sat by the window and watched the sea until the morning came. Nobody slept.";
+/// A text whose first sentence is longer than each of the windows in which the network runs.
+const TEXT: &str = "When the last ferry had left the harbour, the keeper climbed the stairs and \
+    lit the lamp for the night, and then he sat by the window and watched the sea until the \
+    morning came. Nobody slept.";
 
+/// The audio of a streamed request, in the chunks in which it arrived.
 fn chunks(engine: &Engine, request: &Value) -> Vec<Vec<f32>> {
     let mut reply = start(engine, request, true);
     let mut chunks = Vec::new();
@@ -97,10 +99,16 @@ fn a_seed_fixes_the_audio_alone_batched_and_streamed() {
     ]
     .map(|(seed, voice, text)| json!({"input": text, "voice": voice, "seed": seed}));
     let alone = requests.each_ref().map(|request| speak(&engine, request));
-    assert!(alone[0] != alone[1] && alone[0] != alone[2]);
+    assert!(alone[0] != alone[1]);
+    assert!(alone[0] != alone[2]);
 
-    // The driver is held until every request has arrived, so that they must share batches.
-    let start_all = || Vec::from_iter(requests.iter().map(|request| start(&engine, request, true)));
+    // The scheduler is held until every request has arrived, so that they must share batches.
+    let start_all = || -> Vec<Reply> {
+        requests
+            .iter()
+            .map(|request| start(&engine, request, true))
+            .collect()
+    };
     let (first, replies) = latch.hold(
         "log_durations",
         || start(&engine, &requests[0], false),
@@ -140,12 +148,9 @@ fn live_text_is_spoken_from_its_first_clause() {
     live.push("we slept.".into());
     drop(live);
     heard.extend(reply.collect().unwrap().0);
-    assert!(
-        heard
-            == [first_clause, "we slept."]
-                .map(|text| speak(&engine, &noiseless(text)))
-                .concat()
-    );
+    let first = speak(&engine, &noiseless(first_clause));
+    let second = speak(&engine, &noiseless("we slept."));
+    assert!(heard == [first, second].concat());
 }
 
 #[test]
@@ -155,6 +160,7 @@ fn a_network_that_is_not_recognised_speaks_through_the_onnx_backend() {
         .speak(&noiseless("Hi."))
         .samples();
 
+    // Changing the name of one layer hides the architecture, and leaves the graph valid.
     let mut file = folder.read("tiny-low.onnx");
     let name = b"dec.conv_pre.";
     while let Some(at) = file.windows(name.len()).position(|bytes| bytes == name) {

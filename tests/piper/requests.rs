@@ -1,149 +1,13 @@
-//! Requests, on a stand-in voice whose samples spell out the inputs that its network was given.
+//! Requests, mostly to a stand-in voice whose samples spell out its network's inputs.
 
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
+use super::echo::{FULL_SCALE, echo, echo_with, voice};
 use super::{LOW, folder_with};
 use crate::support::*;
 
-/// A sign's id is its place here.
-const SIGNS: &str = "_^$ .,!?ˈˌːabdefhijklmnopstuvwzæðŋɐɑɒɔəɚɛɜɡɪɹɾʃʊʌʒθᵻ";
-/// The network divides by it, so that every sample is in range.
-const FULL_SCALE: f32 = 128.0;
-/// The default of 0.2 s, at 1 kHz.
+/// The default silence between sentences: 0.2 s, at 1 kHz.
 const SILENCE: [f32; 200] = [0.0; 200];
-
-fn varint(value: usize) -> Vec<u8> {
-    if value < 128 {
-        vec![value as u8]
-    } else {
-        [vec![value as u8 | 128], varint(value >> 7)].concat()
-    }
-}
-
-fn number(field: usize, value: usize) -> Vec<u8> {
-    [varint(field << 3), varint(value)].concat()
-}
-
-fn message(field: usize, parts: &[Vec<u8>]) -> Vec<u8> {
-    [
-        varint(field << 3 | 2),
-        varint(parts.concat().len()),
-        parts.concat(),
-    ]
-    .concat()
-}
-
-fn string(field: usize, text: &str) -> Vec<u8> {
-    message(field, &[text.into()])
-}
-
-/// Joins its inputs into one row. The numbers are those of onnx.proto.
-fn network(has_speakers: bool) -> Vec<u8> {
-    let (float, long) = (1, 7);
-    let inputs = [
-        ("input", long),
-        ("input_lengths", long),
-        ("scales", float),
-        ("sid", long),
-    ];
-    let inputs = &inputs[..3 + usize::from(has_speakers)];
-    let value = |field, name: &str, kind| {
-        message(
-            field,
-            &[
-                string(1, name),
-                message(2, &[message(1, &[number(1, kind)])]),
-            ],
-        )
-    };
-    let int = |name: &str, value| message(5, &[string(1, name), number(3, value), number(20, 2)]);
-    let node = |op: &str, from: &[String], to: &str, attribute| {
-        message(
-            1,
-            &[
-                from.iter().flat_map(|name| string(1, name)).collect(),
-                string(2, to),
-                string(4, op),
-                attribute,
-            ],
-        )
-    };
-    let divisor = message(
-        5,
-        &[
-            number(2, float),
-            string(8, "divisor"),
-            message(9, &[FULL_SCALE.to_le_bytes().into()]),
-        ],
-    );
-    let (mut graph, mut rows) = (
-        vec![string(2, "echo"), divisor, value(12, "output", float)],
-        Vec::new(),
-    );
-    for &(name, kind) in inputs {
-        let (cast, row) = (format!("{name}_cast"), format!("{name}_row"));
-        graph.extend([
-            value(11, name, kind),
-            node("Cast", &[name.into()], &cast, int("to", float)),
-        ]);
-        graph.push(node("Flatten", &[cast], &row, int("axis", 0)));
-        rows.push(row);
-    }
-    graph.push(node("Concat", &rows, "joined", int("axis", 1)));
-    graph.push(node(
-        "Div",
-        &["joined".into(), "divisor".into()],
-        "output",
-        Vec::new(),
-    ));
-    [
-        number(1, 8),
-        message(7, &graph),
-        message(8, &[number(2, 14)]),
-    ]
-    .concat()
-}
-
-fn voice(language: &str, speakers: Value) -> Folder {
-    let ids: Map<_, _> = SIGNS
-        .chars()
-        .enumerate()
-        .map(|(id, sign)| (String::from(sign), json!([id])))
-        .collect();
-    let count = speakers.as_object().unwrap().len().max(1);
-    let config = json!({
-        "audio": {"sample_rate": 1000},
-        "espeak": {"voice": language},
-        "inference": {"noise_scale": 0.5, "length_scale": 1, "noise_w": 0.25},
-        "phoneme_id_map": ids,
-        "num_speakers": count,
-        "speaker_id_map": speakers,
-    });
-    let folder = Folder::empty();
-    folder.write("echo.onnx", network(count > 1));
-    folder.write("echo.onnx.json", config.to_string());
-    folder
-}
-
-/// The samples for one sentence. `settings` are the three scales, and any speaker's id.
-fn echo_with(phonemes: &str, settings: &[f32]) -> Vec<f32> {
-    let id = |sign| SIGNS.chars().position(|known| known == sign).unwrap() as f32;
-    let mut values: Vec<_> = format!("^{phonemes}")
-        .chars()
-        .flat_map(|sign| [id(sign), id('_')])
-        .collect();
-    values.push(id('$'));
-    values.push(values.len() as f32);
-    values
-        .iter()
-        .chain(settings)
-        .map(|value| value / FULL_SCALE)
-        .collect()
-}
-
-fn echo(phonemes: &str) -> Vec<f32> {
-    echo_with(phonemes, &[0.5, 1.0, 0.25])
-}
 
 #[test]
 fn phonemes_scales_and_speakers_reach_the_network() {
@@ -166,7 +30,10 @@ fn a_sentence_is_spoken_before_the_text_ends() {
     let folder = voice("en", json!({}));
     let engine = load(folder.path(), "", None);
     let (mut reply, live) = start_live(&engine, &engine.models()[0], &json!({"input": "Go. St"}));
-    assert!(matches!(reply.wait().unwrap(), Event::Audio(samples) if samples == echo("ɡˈəʊ.")));
+    let Event::Audio(samples) = reply.wait().unwrap() else {
+        panic!("the sentence was not spoken")
+    };
+    assert_eq!(samples, echo("ɡˈəʊ."));
     live.push("op!".into());
     drop(live);
     assert_eq!(
@@ -183,18 +50,12 @@ fn a_limit_cuts_the_speech_or_repeats_it() {
     let say = |input: &str, more| {
         server.speak(&with(&json!({"input": input, "sentence_silence": 0}), more))
     };
-    let (cut, whole) = (
-        say(&"Go. ".repeat(9), json!({"max_new_tokens": 1})),
-        say("Go.", json!({"max_new_tokens": 1})),
-    );
-    assert_eq!(
-        (cut.header("x-finish-reason"), cut.samples().len()),
-        ("length", 80)
-    );
-    assert_eq!(
-        (whole.header("x-finish-reason"), whole.samples().len()),
-        ("stop", echo("ɡˈəʊ.").len())
-    );
+    let cut = say(&"Go. ".repeat(9), json!({"max_new_tokens": 1}));
+    let whole = say("Go.", json!({"max_new_tokens": 1}));
+    assert_eq!(cut.header("x-finish-reason"), "length");
+    assert_eq!(cut.samples().len(), 80);
+    assert_eq!(whole.header("x-finish-reason"), "stop");
+    assert_eq!(whole.samples().len(), echo("ɡˈəʊ.").len());
     assert_eq!(
         say("Go.", json!({"max_new_tokens": 1, "ignore_eos": true})).samples(),
         cut.samples()
@@ -233,17 +94,13 @@ fn espeak_reads_another_language() {
         .arg("--version")
         .output()
         .ok();
-    let Some(_) = needs(version, "espeak-ng") else {
+    if needs(version, "espeak-ng").is_none() {
         return;
-    };
+    }
     let folder = voice("de", json!({}));
-    assert_eq!(
-        speak(
-            &load(folder.path(), "", None),
-            &json!({"input": "Kuh, Kuh!"})
-        ),
-        echo("kˈuː, kˈuː!")
-    );
+    let engine = load(folder.path(), "", None);
+    let samples = speak(&engine, &json!({"input": "Kuh, Kuh!"}));
+    assert_eq!(samples, echo("kˈuː, kˈuː!"));
 }
 
 #[test]
@@ -307,12 +164,8 @@ fn the_silence_between_sentences_is_also_that_between_segments() {
     let request =
         json!({"input": "Go. Stop.", "sentence_silence": 1, "length_scale": 2, "speed": 0.25});
     let whole = server.speak(&request).samples();
-    assert_eq!(
-        whole,
-        server
-            .speak(&with(&request, json!({"split_granularity": "sentence"})))
-            .samples()
-    );
+    let by_sentence = with(&request, json!({"split_granularity": "sentence"}));
+    assert_eq!(whole, server.speak(&by_sentence).samples());
     assert_eq!(
         whole[whole.len() - 2] * FULL_SCALE,
         8.0,

@@ -14,6 +14,7 @@ fn alone(voice: &str, speaker: &str) -> Vec<f32> {
         .samples()
 }
 
+/// Serves both seeded voices as one model, over HTTP and Wyoming.
 fn serve_both(folder: &Folder) -> Server {
     let deploy =
         format!("[models.piper]\ncheckpoint = '.'\noptions.voices = ['{LOW}', '{SPEAKERS}']");
@@ -38,10 +39,8 @@ fn each_listed_voice_is_loaded_at_its_first_use_and_has_its_own_rate() {
     let low = alone(LOW, "default");
     for name in ["default", LOW, "Tiny-Low"] {
         let reply = server.speak(&hello(name));
-        assert!(
-            reply.samples() == low && reply.header("x-sample-rate") == "16000",
-            "{name}"
-        );
+        assert!(reply.samples() == low, "{name}");
+        assert_eq!(reply.header("x-sample-rate"), "16000", "{name}");
     }
     assert_eq!(loads(), 0);
 
@@ -49,11 +48,8 @@ fn each_listed_voice_is_loaded_at_its_first_use_and_has_its_own_rate() {
         [(SPEAKERS, "ann"), ("tiny-speakers:bob", "bob")],
         |(name, speaker)| {
             let reply = server.speak(&hello(name));
-            assert!(
-                reply.samples() == alone(SPEAKERS, speaker)
-                    && reply.header("x-sample-rate") == "22050",
-                "{name}"
-            );
+            assert!(reply.samples() == alone(SPEAKERS, speaker), "{name}");
+            assert_eq!(reply.header("x-sample-rate"), "22050", "{name}");
         },
     );
     assert_eq!(loads(), 1);
@@ -83,10 +79,8 @@ fn http_and_wyoming_list_each_voice_with_its_language_and_rate() {
                 .iter()
                 .find(|voice| voice["name"] == name);
             let listed = listed.unwrap_or_else(|| panic!("{name} is not in {list}"));
-            assert_eq!(
-                [&listed["languages"], &listed["sample_rate"]],
-                [&json!([language]), &json!(rate)]
-            );
+            assert_eq!(listed["languages"], json!([language]));
+            assert_eq!(listed["sample_rate"], json!(rate));
         }
     }
 
@@ -115,14 +109,14 @@ fn an_unknown_voice_or_speaker_gets_the_choices() {
 
 #[test]
 fn a_voice_that_fails_to_load_leaves_the_other_serving_and_can_be_mended() {
-    for (broken, sound) in [(LOW, SPEAKERS), (SPEAKERS, LOW)] {
+    for (broken, intact) in [(LOW, SPEAKERS), (SPEAKERS, LOW)] {
         let folder = folder_with(&[LOW, SPEAKERS]);
         let file = format!("{broken}.onnx");
         let whole = folder.read(&file);
         folder.write(&file, &whole[..whole.len() / 2]);
         let server = serve_both(&folder);
         assert_mentions(&server.speak(&hello(broken)).error(500, None), &[&file]);
-        assert!(server.speak(&hello(sound)).samples() == alone(sound, "default"));
+        assert!(server.speak(&hello(intact)).samples() == alone(intact, "default"));
 
         folder.write(&file, whole);
         assert!(server.speak(&hello(broken)).samples() == alone(broken, "default"));
@@ -137,6 +131,7 @@ fn a_voice_with_no_files_is_logged_and_left_out_of_the_list() {
     assert_eq!(server.get(VOICES).json()["voices"], json!([LOW, "default"]));
 }
 
+/// The error with which `engine say` refuses the voice in `folder`.
 fn complaint_about(folder: &Folder) -> String {
     fails(&mut engine(&[
         "say",

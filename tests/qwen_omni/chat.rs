@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// Without the final `[DONE]`.
+/// Streams a request, and returns its events without the final `[DONE]`.
 fn chunks(server: &Server, request: &Value) -> Vec<Value> {
     let response = post(server, &with(request, json!({"stream": true})));
     assert_eq!(response.header("content-type"), "text/event-stream");
@@ -16,10 +16,17 @@ fn chunks(server: &Server, request: &Value) -> Vec<Value> {
         .collect()
 }
 
+/// The value at a JSON pointer in each chunk's delta, where there is one.
 fn deltas<'a>(chunks: &'a [Value], pointer: &'a str) -> impl Iterator<Item = &'a Value> {
     chunks
         .iter()
         .filter_map(move |chunk| chunk["choices"][0]["delta"].pointer(pointer))
+}
+
+/// Whether a chunk's `audio` has a string of this name that is not empty.
+fn has_audio_field(chunk: &Value, name: &str) -> bool {
+    let field = &chunk["choices"][0]["delta"]["audio"][name];
+    field.as_str().is_some_and(|text| !text.is_empty())
 }
 
 fn joined<'a>(texts: impl Iterator<Item = &'a Value>) -> String {
@@ -28,42 +35,42 @@ fn joined<'a>(texts: impl Iterator<Item = &'a Value>) -> String {
 
 #[test]
 fn a_reply_is_in_openais_shape_with_audio_voice_and_else_in_vllm_omnis() {
-    let (folder, case) = (checkpoint(), case("speech-pad"));
-    let (server, text, stored) = (
-        serve(&folder, ""),
-        case.text.as_deref().unwrap(),
-        &case.stored,
-    );
+    let folder = checkpoint();
+    let case = case("speech-pad");
+    let server = serve(&folder, "");
+    let text = case.text.as_deref().unwrap();
+    let stored = &case.stored;
     let codes = stored["audio"].values.len() / CODE;
-    let is_the_speech = |samples: Vec<f32>| assert!(snr(&stored["audio"].values, &samples) > 50.0);
+    let assert_is_the_speech =
+        |samples: Vec<f32>| assert!(snr(&stored["audio"].values, &samples) > 50.0);
 
     let whole = post(&server, &case.request).json();
-    let (choice, usage) = (&whole["choices"][0], &whole["usage"]);
-    assert!(
-        choice["message"]["content"].is_null() && choice["message"]["audio"]["transcript"] == text
-    );
-    assert!(
-        whole["object"] == "chat.completion"
-            && whole["model"] == "omni"
-            && choice["finish_reason"] == case.finish_reason
-    );
-    assert!(
-        usage["prompt_tokens"] == stored["prompt_ids"].values.len()
-            && usage["completion_tokens"] == 12 + codes
-    );
+    let choice = &whole["choices"][0];
+    let usage = &whole["usage"];
+    assert!(choice["message"]["content"].is_null());
+    assert_eq!(choice["message"]["audio"]["transcript"], text);
+    assert_eq!(whole["object"], "chat.completion");
+    assert_eq!(whole["model"], "omni");
+    assert_eq!(choice["finish_reason"], case.finish_reason);
+    assert_eq!(usage["prompt_tokens"], stored["prompt_ids"].values.len());
+    assert_eq!(usage["completion_tokens"], 12 + codes);
     assert_eq!(
         usage["completion_tokens_details"],
         json!({"text_tokens": 12, "audio_tokens": codes})
     );
-    is_the_speech(samples_of(&choice["message"]["audio"]["data"], 44));
+    assert_is_the_speech(samples_of(
+        &choice["message"]["audio"]["data"],
+        WAV_HEADER_BYTES,
+    ));
 
-    let more = json!({"audio": {"voice": "M02", "format": "pcm16"}, "stream_options": {"include_usage": true}});
+    let more = json!({
+        "audio": {"voice": "M02", "format": "pcm16"},
+        "stream_options": {"include_usage": true},
+    });
     let stream = chunks(&server, &with(&case.request, more));
-    assert!(
-        joined(deltas(&stream, "/audio/transcript")) == text
-            && deltas(&stream, "/content").count() == 0
-    );
-    is_the_speech(
+    assert_eq!(joined(deltas(&stream, "/audio/transcript")), text);
+    assert_eq!(deltas(&stream, "/content").count(), 0);
+    assert_is_the_speech(
         deltas(&stream, "/audio/data")
             .flat_map(|data| samples_of(data, 0))
             .collect(),
@@ -71,24 +78,23 @@ fn a_reply_is_in_openais_shape_with_audio_voice_and_else_in_vllm_omnis() {
     let ends = stream
         .iter()
         .position(|chunk| chunk["choices"][0]["finish_reason"] == "length");
-    assert!(ends == Some(stream.len() - 2) && stream[stream.len() - 1]["usage"] == *usage);
+    assert_eq!(ends, Some(stream.len() - 2));
+    assert_eq!(stream[stream.len() - 1]["usage"], *usage);
 
     let other = with(
         &case.request,
         json!({"audio": null, "modalities": null, "speaker": "ethan"}),
     );
     let choice = &post(&server, &other).json()["choices"][0];
-    assert!(
-        choice["message"]["content"] == text
-            && choice["audio_metadata"]["frame_count"] == codes * CODE
-    );
-    let (sounds, words): (Vec<_>, Vec<_>) = chunks(&server, &other)
+    assert_eq!(choice["message"]["content"], text);
+    assert_eq!(choice["audio_metadata"]["frame_count"], codes * CODE);
+    let (audio_chunks, text_chunks): (Vec<_>, Vec<_>) = chunks(&server, &other)
         .into_iter()
         .partition(|chunk| chunk["modality"] == "audio");
-    assert_eq!(joined(deltas(&words, "/content")), text);
-    is_the_speech(
-        deltas(&sounds, "/content")
-            .flat_map(|file| samples_of(file, 44))
+    assert_eq!(joined(deltas(&text_chunks, "/content")), text);
+    assert_is_the_speech(
+        deltas(&audio_chunks, "/content")
+            .flat_map(|file| samples_of(file, WAV_HEADER_BYTES))
             .collect(),
     );
 
@@ -106,45 +112,47 @@ fn speech_starts_before_the_text_ends_and_its_id_stands_for_its_words() {
         &folder,
         &format!("{QUICK}\n[server]\nchat_shape = 'openai'"),
     );
-    let long = json!({"modalities": ["text", "audio"], "max_tokens": 400, "max_audio_tokens": 60, "ignore_eos": true});
+    let long = json!({
+        "modalities": ["text", "audio"],
+        "max_tokens": 400,
+        "max_audio_tokens": 60,
+        "ignore_eos": true,
+    });
     let stream = chunks(&server, &with(&asking(json!("Hello")), long));
-    let has = |name: &'static str| {
-        move |chunk: &Value| {
-            chunk["choices"][0]["delta"]["audio"][name]
-                .as_str()
-                .is_some_and(|text| !text.is_empty())
-        }
-    };
-    assert!(
-        stream.iter().position(has("data")).unwrap()
-            < stream.iter().rposition(has("transcript")).unwrap()
-    );
+    let first_audio = stream
+        .iter()
+        .position(|chunk| has_audio_field(chunk, "data"));
+    let last_text = stream
+        .iter()
+        .rposition(|chunk| has_audio_field(chunk, "transcript"));
+    assert!(first_audio.unwrap() < last_text.unwrap());
 
     let next = |turn: Value| {
-        let messages = json!([{"role": "user", "content": "Hello"}, turn, {"role": "user", "content": "And?"}]);
+        let messages = json!([
+            {"role": "user", "content": "Hello"},
+            turn,
+            {"role": "user", "content": "And?"},
+        ]);
         post(
             &server,
             &json!({"messages": messages, "max_completion_tokens": 4}),
         )
     };
-    let by_id =
-        next(json!({"role": "assistant", "audio": {"id": joined(deltas(&stream, "/audio/id"))}}))
-            .json();
-    let by_text =
-        next(json!({"role": "assistant", "content": joined(deltas(&stream, "/audio/transcript"))}))
-            .json();
-    assert!(
-        by_id["choices"] == by_text["choices"]
-            && by_id["usage"] == by_text["usage"]
-            && by_id["usage"]["completion_tokens"] == 4
-    );
+    let id = joined(deltas(&stream, "/audio/id"));
+    let transcript = joined(deltas(&stream, "/audio/transcript"));
+    let by_id = next(json!({"role": "assistant", "audio": {"id": id}})).json();
+    let by_text = next(json!({"role": "assistant", "content": transcript})).json();
+    assert_eq!(by_id["choices"], by_text["choices"]);
+    assert_eq!(by_id["usage"], by_text["usage"]);
+    assert_eq!(by_id["usage"]["completion_tokens"], 4);
     next(json!({"role": "assistant", "audio": {"id": "audio_0"}}))
         .error(400, Some("messages[1].audio.id"));
 }
 
 #[test]
 fn what_cannot_be_answered_is_refused_by_its_field() {
-    let (folder, speaker) = (checkpoint(), Folder::checkpoint("tiny-custom"));
+    let folder = checkpoint();
+    let speaker = Folder::checkpoint("tiny-custom");
     let server = serve(
         &folder,
         &format!("{QUICK}\n[models.tts]\ncheckpoint = {:?}", speaker.path()),
@@ -223,20 +231,11 @@ fn what_cannot_be_answered_is_refused_by_its_field() {
             assert_mentions(&post(&server, &request).error(400, Some(field)), &[words]);
         }
     }
-    assert_mentions(
-        &server
-            .speak(&json!({"model": "omni", "input": "Hi"}))
-            .error(400, Some("model")),
-        &[ROUTE],
-    );
+    let wrong_route = server.speak(&json!({"model": "omni", "input": "Hi"}));
+    assert_mentions(&wrong_route.error(400, Some("model")), &[ROUTE]);
     // Each route's default is the first model that it suits.
-    assert_eq!(
-        server
-            .speak(&json!({"input": "Hi", "max_new_tokens": 2}))
-            .samples()
-            .len(),
-        2 * FRAME
-    );
+    let spoken = server.speak(&json!({"input": "Hi", "max_new_tokens": 2}));
+    assert_eq!(spoken.samples().len(), 2 * FRAME);
 }
 
 #[test]

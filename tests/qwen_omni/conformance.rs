@@ -8,133 +8,157 @@ use super::*;
 const UNCACHED: &str =
     "precision = 'f32'\nstages = { thinker.cache_memory = '0 MB', talker.cache_memory = '0 MB' }";
 
+const VIDEO_PLACEHOLDER: f32 = 1005.0;
+/// For each kind of media, the name of its stored embeddings and the id that holds its place in the
+/// publisher's prompt.
+const PLACEHOLDERS: [(&str, f32); 3] = [
+    ("audio_embeds", 995.0),
+    ("image_embeds", 1004.0),
+    ("video_embeds", VIDEO_PLACEHOLDER),
+];
+
+/// Compares every stored value of a case with what the engine made.
 fn check(case: &Case, made: &Recording) {
-    let (name, stored) = (&case.name, |name: &str| case.stored.get(name));
-    let placeholders = [
-        ("audio_embeds", 995.0),
-        ("image_embeds", 1004.0),
-        ("video_embeds", 1005.0),
-    ];
-    let prompt = &stored("prompt_ids").unwrap().values;
-    let blanked = prompt.iter().map(|&id| {
-        if placeholders.iter().any(|(_, own)| *own == id) {
-            -1.0
-        } else {
-            id
+    check_ids(case, made);
+    check_media(case, made);
+    for label in ["thinker_hidden", "thinker_logits"] {
+        assert_close(case, label, &made[label].concat(), 80.0);
+    }
+    if case.stored.contains_key("audio") {
+        check_speech(case, made);
+    } else {
+        assert!(made["reply"][0].is_empty());
+        assert!(!made.contains_key("talker_ids"));
+    }
+}
+
+/// Asserts that `actual` starts with the stored tensor `label`, to better than `floor` decibels.
+#[track_caller]
+fn assert_close(case: &Case, label: &str, actual: &[f32], floor: f64) {
+    let expected = &case.stored[label].values;
+    let snr = snr(expected, &actual[..expected.len()]);
+    assert!(snr > floor, "{}: {label} is at {snr:.1} dB", case.name);
+}
+
+/// Token ids and positions must be equal.
+fn check_ids(case: &Case, made: &Recording) {
+    let name = &case.name;
+    // The engine's prompt has -1 where the publisher's has a placeholder.
+    let mut prompt = case.stored["prompt_ids"].values.clone();
+    for id in &mut prompt {
+        if PLACEHOLDERS
+            .iter()
+            .any(|(_, placeholder)| *placeholder == *id)
+        {
+            *id = -1.0;
         }
-    });
-    assert!(
-        blanked.eq(made["prompt_ids"][..prompt.len()].concat()),
-        "{name}: the prompt differs"
-    );
+    }
+    let fed = made["prompt_ids"][..prompt.len()].concat();
+    assert!(fed == prompt, "{name}: the prompt differs");
+
     for label in ["text_ids", "talker_ids", "positions", "talker_positions"] {
-        let Some(expected) = stored(label) else {
+        let Some(expected) = case.stored.get(label) else {
             continue;
         };
-        let by_axis =
-            (0..made[label][0].len()).flat_map(|axis| made[label].iter().map(move |row| row[axis]));
-        assert!(
-            by_axis.eq(expected.values.iter().copied()),
-            "{name}: {label} differ"
-        );
+        let rows = &made[label];
+        let mut by_axis: Vec<f32> = Vec::new();
+        for axis in 0..rows[0].len() {
+            by_axis.extend(rows.iter().map(|row| row[axis]));
+        }
+        assert!(by_axis == expected.values, "{name}: {label} differ");
     }
+}
 
-    let close = |label: &str, actual: Vec<f32>, floor: f64| {
-        let expected = &stored(label).unwrap().values;
-        let snr = snr(expected, &actual[..expected.len()]);
-        assert!(snr > floor, "{name}: {label} is at {snr:.1} dB");
-    };
-    for (label, id) in placeholders
-        .into_iter()
-        .filter(|(label, _)| stored(label).is_some())
-    {
+/// Checks the features and embeddings of whatever audio, images and video the case has.
+fn check_media(case: &Case, made: &Recording) {
+    let prompt = &case.stored["prompt_ids"].values;
+    for (label, placeholder) in PLACEHOLDERS {
+        if !case.stored.contains_key(label) {
+            continue;
+        }
+        // Only every eighth row of a video is stored.
+        let stride = if placeholder == VIDEO_PLACEHOLDER {
+            8
+        } else {
+            1
+        };
         let rows = made["thinker_inputs"]
             .iter()
             .zip(prompt)
-            .filter(|(_, own)| **own == id);
-        close(
-            label,
-            rows.step_by(if id == 1005.0 { 8 } else { 1 })
-                .flat_map(|(row, _)| row.clone())
-                .collect(),
-            80.0,
-        );
+            .filter(|(_, id)| **id == placeholder);
+        let embeddings: Vec<f32> = rows
+            .step_by(stride)
+            .flat_map(|(row, _)| row.clone())
+            .collect();
+        assert_close(case, label, &embeddings, 80.0);
     }
-    if stored("audio_features").is_some() {
-        close(
-            "audio_features",
-            made["audio_features"]
-                .iter()
-                .step_by(4)
-                .flatten()
-                .copied()
-                .collect(),
-            90.0,
-        );
+    if case.stored.contains_key("audio_features") {
+        // Only every fourth frame is stored.
+        let frames = made["audio_features"].iter().step_by(4);
+        let features: Vec<f32> = frames.flatten().copied().collect();
+        assert_close(case, "audio_features", &features, 90.0);
     }
-    // The engine has a frame's patches window by window, and an error of one level in any pixel shows in their sums.
-    for label in ["image_patch_sums", "video_patch_sums"]
-        .into_iter()
-        .filter(|label| stored(label).is_some())
-    {
-        let sums = made["patches"]
-            .iter()
-            .map(|patch| patch.iter().copied().map(f64::from).sum::<f64>() as f32);
-        let [mut expected, mut actual] = [stored(label).unwrap().values.clone(), sums.collect()];
-        expected.sort_by(f32::total_cmp);
-        actual.sort_by(f32::total_cmp);
-        let worst = expected
-            .iter()
-            .zip(&actual)
-            .map(|(a, b)| (a - b).abs())
-            .fold(0.0, f32::max);
-        assert!(
-            expected.len() == actual.len() && worst < 0.005,
-            "{name}: {worst}"
-        );
+    for label in ["image_patch_sums", "video_patch_sums"] {
+        if case.stored.contains_key(label) {
+            check_patch_sums(case, label, made);
+        }
     }
-    ["thinker_hidden", "thinker_logits"]
-        .into_iter()
-        .for_each(|label| close(label, made[label].concat(), 80.0));
-    if stored("audio").is_none() {
-        return assert!(made["reply"][0].is_empty() && !made.contains_key("talker_ids"));
+}
+
+/// An error of one level in any pixel shows in the sum of its patch. The sums are sorted, because
+/// the engine orders a frame's patches window by window.
+fn check_patch_sums(case: &Case, label: &str, made: &Recording) {
+    let mut expected = case.stored[label].values.clone();
+    let mut actual = Vec::new();
+    for patch in &made["patches"] {
+        let sum: f64 = patch.iter().copied().map(f64::from).sum();
+        actual.push(sum as f32);
     }
-    let frames = stored("mel").unwrap().shape[0];
-    close(
-        "talker_inputs",
-        made["talker_inputs"][prompt.len() - 2..].concat(),
-        80.0,
-    );
-    close("talker_logits", made["talker_logits"].concat(), 80.0);
-    close(
-        "speaker_embedding",
-        made["speaker_embedding"].concat(),
-        100.0,
-    );
-    close(
-        "velocity",
-        [0, frames]
-            .map(|first| made["velocity"][first..first + 8].concat())
-            .concat(),
-        90.0,
-    );
-    close("mel", made["mel"].concat(), 90.0);
-    assert_eq!(made["reply"][0].len(), frames / 2 * CODE);
-    close("audio", made["reply"][0].clone(), case.min_snr_db);
+    expected.sort_by(f32::total_cmp);
+    actual.sort_by(f32::total_cmp);
+    assert_eq!(expected.len(), actual.len(), "{}", case.name);
+    for (expected, actual) in expected.into_iter().zip(actual) {
+        let error = (expected - actual).abs();
+        assert!(error < 0.005, "{}: {error}", case.name);
+    }
+}
+
+/// Checks the talker, the flow and the vocoder.
+fn check_speech(case: &Case, made: &Recording) {
+    let prompt_length = case.stored["prompt_ids"].values.len();
+    let talker_inputs = made["talker_inputs"][prompt_length - 2..].concat();
+    assert_close(case, "talker_inputs", &talker_inputs, 80.0);
+    for (label, floor) in [
+        ("talker_logits", 80.0),
+        ("speaker_embedding", 100.0),
+        ("mel", 90.0),
+    ] {
+        assert_close(case, label, &made[label].concat(), floor);
+    }
+
+    // The first eight frames of each guidance branch are stored.
+    let frames = case.stored["mel"].shape[0];
+    let mut velocity = made["velocity"][..8].concat();
+    velocity.extend(made["velocity"][frames..frames + 8].concat());
+    assert_close(case, "velocity", &velocity, 90.0);
+
+    let audio = &made["reply"][0];
+    assert_eq!(audio.len(), frames / 2 * CODE);
+    assert_close(case, "audio", audio, case.min_snr_db);
 }
 
 #[test]
 fn every_case_and_its_intermediates_match_on_the_cpu_and_on_the_reference() {
-    let (folder, mut cases) = (checkpoint(), KIT.cases("tiny-omni"));
+    let folder = checkpoint();
+    let mut cases = KIT.cases("tiny-omni");
     cases.retain(|case| !matches!(&*case.name, "video-muted" | "video-sound") || has_ffmpeg());
     let engine = Probed::load(folder.path(), UNCACHED);
-    cases
-        .iter()
-        .for_each(|case| check(case, &engine.record(&case.request)));
-    let (engine, case) = (
-        Probed::load(folder.path(), &format!("backend = 'reference'\n{UNCACHED}")),
-        case("image-audio-text"),
-    );
+    for case in &cases {
+        check(case, &engine.record(&case.request));
+    }
+
+    let engine = Probed::load(folder.path(), &format!("backend = 'reference'\n{UNCACHED}"));
+    let case = case("image-audio-text");
     check(&case, &engine.record(&case.request));
 }
 
@@ -158,35 +182,35 @@ fn the_talkers_sampler_gives_the_publishers_distributions() {
     {
         let history: Vec<_> = history.iter().map(|&id| id as i32).collect();
         let mut actual = vec![0.0; logits.len()];
-        distribution(logits, settings, &history, &[252, 253])
-            .unwrap()
-            .into_iter()
-            .for_each(|(id, share)| actual[id as usize] = share as f32);
+        let shares = distribution(logits, settings, &history, &[252, 253]).unwrap();
+        for (id, share) in shares {
+            actual[id as usize] = share as f32;
+        }
         assert!(snr(expected, &actual) > 100.0);
     }
 }
 
 #[test]
 fn a_stream_carries_keys_and_values_as_the_stored_scheme_does() {
-    let (folder, case) = (checkpoint(), case("speech-long"));
-    let (expected, streamed) = (
-        read_tensors(&KIT.path("vectors/streaming.safetensors")),
-        with(&case.request, json!({"stream": true})),
-    );
+    let folder = checkpoint();
+    let case = case("speech-long");
+    let expected = read_tensors(&KIT.path("vectors/streaming.safetensors"));
+    let streamed = with(&case.request, json!({"stream": true}));
     let made = Probed::load(
         folder.path(),
         "precision = 'f32'\noptions.max_chunk_blocks = 1",
     )
     .record(&streamed);
-    // The vocoder's windows overlap.
+    // The vocoder's windows overlap, so some frames are recorded twice.
     let mut seen = std::collections::HashSet::new();
-    let mel = made["mel"]
-        .iter()
-        .filter(|frame| seen.insert(Vec::from_iter(frame.iter().map(|band| band.to_bits()))));
-    let snr_of_mel = snr(
-        &expected["carried_1_1"].values,
-        &Vec::from_iter(mel.flatten().copied()),
-    );
+    let mut mel: Vec<f32> = Vec::new();
+    for frame in &made["mel"] {
+        let bits: Vec<u32> = frame.iter().map(|band| band.to_bits()).collect();
+        if seen.insert(bits) {
+            mel.extend(frame);
+        }
+    }
+    let snr_of_mel = snr(&expected["carried_1_1"].values, &mel);
     assert!(snr_of_mel > 100.0, "{snr_of_mel:.1} dB");
 
     let made = Probed::load(folder.path(), "precision = 'f32'").record(&streamed);
@@ -194,8 +218,8 @@ fn a_stream_carries_keys_and_values_as_the_stored_scheme_does() {
     assert!((55.0..100.0).contains(&snr), "{snr:.1} dB");
 }
 
-/// With one evaluation, a block depends only on the next, so a stream's mel is the whole reply's. Then so are its samples,
-/// although the flow and the vocoder cut the two in different places.
+/// With one evaluation, a block depends only on the next, so a stream's mel is the whole reply's.
+/// Then so are its samples, although the flow and the vocoder cut the two in different places.
 #[test]
 fn windows_and_chunks_change_nothing_that_they_cover() {
     let folder = checkpoint();
@@ -205,43 +229,34 @@ fn windows_and_chunks_change_nothing_that_they_cover() {
             &asking(json!("Hi")),
             json!({"modalities": ["audio"], "ignore_eos": true, "max_audio_tokens": codes}),
         );
-        let (whole, streamed) = (
-            speak(&engine, &request),
-            start(&engine, &request, true).collect().unwrap().0,
-        );
+        let whole = speak(&engine, &request);
+        let streamed = start(&engine, &request, true).collect().unwrap().0;
         assert_eq!(whole.len(), codes * CODE);
-        assert!(
-            snr(&whole, &streamed) > 90.0,
-            "{codes} codes: {:.1} dB",
-            snr(&whole, &streamed)
-        );
+        let snr = snr(&whole, &streamed);
+        assert!(snr > 90.0, "{codes} codes: {snr:.1} dB");
     }
     assert_drains(&engine);
 }
 
 #[test]
 fn the_default_precision_keeps_token2wav_above_40_db() {
-    let (tiny, request) = (checkpoint(), case("speech-long").request);
-    for folder in [tiny.path().to_owned()]
-        .into_iter()
-        .chain(std::env::var("DESCANT_QWEN_OMNI"))
-    {
-        let [exact, usual] = ["f32", "auto"].map(|precision| {
-            let engine = load(
-                &folder,
-                &format!("stages.token2wav.precision = '{precision}'"),
-                None,
-            );
-            speak(
-                &engine,
-                &with(
-                    &request,
-                    json!({"ignore_eos": true, "extra_params": {"max_audio_tokens": 20}}),
-                ),
-            )
-        });
-        let snr = snr(&exact, &usual);
+    let tiny = checkpoint();
+    let request = case("speech-long").request;
+    let limits = json!({"ignore_eos": true, "extra_params": {"max_audio_tokens": 20}});
+    let request = with(&request, limits);
+    let mut folders = vec![tiny.path().to_owned()];
+    match std::env::var("DESCANT_QWEN_OMNI") {
+        Ok(published) => folders.push(published),
+        Err(_) => say_skipped("in part; set DESCANT_QWEN_OMNI to a Qwen2.5-Omni folder"),
+    }
+    for folder in folders {
+        let speak_at = |precision: &str| {
+            let settings = format!("stages.token2wav.precision = '{precision}'");
+            speak(&load(&folder, &settings, None), &request)
+        };
+        let snr = snr(&speak_at("f32"), &speak_at("auto"));
         println!("{folder}: token2wav is at {snr:.1} dB");
-        assert!(snr > 40.0 && snr.is_finite(), "{snr:.1} dB");
+        assert!(snr > 40.0, "{snr:.1} dB");
+        assert!(snr.is_finite(), "{snr:.1} dB");
     }
 }

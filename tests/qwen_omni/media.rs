@@ -13,6 +13,7 @@ fn encoded(image: impl Into<DynamicImage>, format: ImageFormat) -> Vec<u8> {
     file.into_inner()
 }
 
+/// A PNG file of one colour.
 pub fn png(width: u32, height: u32, colour: [u8; 4]) -> Vec<u8> {
     encoded(
         RgbaImage::from_pixel(width, height, Rgba(colour)),
@@ -20,22 +21,15 @@ pub fn png(width: u32, height: u32, colour: [u8; 4]) -> Vec<u8> {
     )
 }
 
-/// The type that its URL states is wrong, and does not count.
+/// A request that holds one file. The URL always claims WAV, and the server must ignore the claim.
 fn showing(kind: &str, file: &[u8]) -> Value {
     asking(json!([{"type": kind, kind: {"url": data_url(file)}}]))
-}
-
-fn probed(folder: &Folder) -> Probed {
-    Probed::load(
-        folder.path(),
-        "options.speech = false\nstages.thinker.cache_memory = '0 MB'",
-    )
 }
 
 #[test]
 fn an_image_is_the_same_in_any_format_and_a_jpeg_is_set_upright() {
     let folder = checkpoint();
-    let engine = probed(&folder);
+    let engine = probed_thinker(&folder);
     let patches = |file: &[u8]| engine.record(&showing("image_url", file))["patches"].concat();
     let image = RgbaImage::from_fn(84, 56, |x, y| {
         Rgba([(x / 28 * 100) as u8, (y / 28 * 200) as u8, 50, 255])
@@ -61,33 +55,24 @@ fn an_image_is_the_same_in_any_format_and_a_jpeg_is_set_upright() {
     );
     let exif =
         b"\xff\xe1\0\x22Exif\0\0MM\0\x2a\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
-    assert!(
-        snr(
-            &exact,
-            &patches(&[&sideways[..2], exif, &sideways[2..]].concat())
-        ) > 25.0
-    );
+    let tagged = [&sideways[..2], exif, &sideways[2..]].concat();
+    assert!(snr(&exact, &patches(&tagged)) > 25.0);
     assert!(snr(&exact, &patches(&sideways)) < 5.0);
 }
 
 #[test]
 fn a_sound_of_any_length_is_heard() {
     let folder = checkpoint();
-    let engine = probed(&folder);
+    let engine = probed_thinker(&folder);
     let tokens = |rate: u32, samples: usize| {
         let made = engine.record(&showing("audio_url", &wav(rate, &sound(1, samples))));
         made["prompt_ids"].iter().filter(|id| id[0] == -1.0).count()
     };
     // This checkpoint's features hold ten seconds.
-    assert_eq!(
-        [
-            tokens(16_000, 1),
-            tokens(16_000, 321),
-            tokens(44_100, 44_100),
-            tokens(8_000, 96_000)
-        ],
-        [0, 1, 25, 250]
-    );
+    assert_eq!(tokens(16_000, 1), 0);
+    assert_eq!(tokens(16_000, 321), 1);
+    assert_eq!(tokens(44_100, 44_100), 25);
+    assert_eq!(tokens(8_000, 96_000), 250);
 }
 
 #[test]
@@ -96,9 +81,10 @@ fn a_video_gives_the_same_frames_from_any_container_and_is_set_upright() {
         return;
     }
     let folder = checkpoint();
-    let engine = probed(&folder);
+    let engine = probed_thinker(&folder);
     let made = |name: &str, options: &str| {
-        let (input, output) = (KIT.path("media/sound-96x72.mkv"), folder.join(name));
+        let input = KIT.path("media/sound-96x72.mkv");
+        let output = folder.join(name);
         succeeds(
             Command::new("ffmpeg")
                 .args(["-v", "error", "-i"])
@@ -115,15 +101,12 @@ fn a_video_gives_the_same_frames_from_any_container_and_is_set_upright() {
         ("a.avi", "-c:v png -c:a pcm_s16le"),
     ] {
         let other = made(name, options);
-        assert!(
-            other["patches"] == usual["patches"] && other["positions"] == usual["positions"],
-            "{name}"
-        );
+        assert!(other["patches"] == usual["patches"], "{name}");
+        assert!(other["positions"] == usual["positions"], "{name}");
     }
     let silent = made("a.mp4", "-an -r 24 -c:v mpeg4 -q:v 2 -bf 2");
-    assert!(
-        silent["patches"].len() == usual["patches"].len() && !silent.contains_key("audio_features")
-    );
+    assert_eq!(silent["patches"].len(), usual["patches"].len());
+    assert!(!silent.contains_key("audio_features"));
 
     // A quarter turn in the track's matrix, as phones write it.
     let mut turned = folder.read("a.mp4");
@@ -134,7 +117,8 @@ fn a_video_gives_the_same_frames_from_any_container_and_is_set_upright() {
         &showing("video_url", &turned),
         json!({"max_pixels": 7000}),
     ));
-    // After the first token of a video, the one that starts its second row.
+    // A video's width in tokens is the distance from its first token to the start of its second
+    // row.
     let width = |made: &Recording| {
         let first = made["prompt_ids"]
             .iter()
@@ -145,17 +129,18 @@ fn a_video_gives_the_same_frames_from_any_container_and_is_set_upright() {
             .position(|place| place[1] > place[0])
             .unwrap()
     };
-    assert_eq!([width(&silent), width(&turned)], [3, 2]);
+    assert_eq!(width(&silent), 3);
+    assert_eq!(width(&turned), 2);
 }
 
 #[test]
 fn what_is_damaged_or_too_large_is_refused_by_its_place() {
     let folder = checkpoint();
     let server = serve(&folder, "options.speech = false");
-    let (gif, movie) = ["drift-364x280.gif", "sound-96x72.mkv"]
-        .map(|name| std::fs::read(KIT.path("media").join(name)).unwrap())
-        .into();
+    let gif = std::fs::read(KIT.path("media/drift-364x280.gif")).unwrap();
+    let movie = std::fs::read(KIT.path("media/sound-96x72.mkv")).unwrap();
     let jpeg = encoded(DynamicImage::new_rgb8(300, 300), ImageFormat::Jpeg);
+    // The GIF, with a header that claims a square of this side.
     let sized = |side: u16| {
         [
             &gif[..6],
@@ -206,7 +191,7 @@ fn what_is_damaged_or_too_large_is_refused_by_its_place() {
             &[words],
         );
     }
-    // The third is beyond the context, and is refused by its header.
+    // The third image is beyond the context, and is refused by its header.
     let huge = json!({"type": "image_url", "image_url": data_url(&sized(3_500))});
     let refusal = post(&server, &asking(json!([huge, huge, huge])))
         .error(400, Some("messages[0].content[2]"));
@@ -214,11 +199,10 @@ fn what_is_damaged_or_too_large_is_refused_by_its_place() {
 
     let mut command = engine(&["serve", "--config", &folder.join("deploy.toml")]);
     command.env("PATH", folder.path());
-    assert_mentions(
-        &post(&Server::ready(command), &showing("video_url", &movie))
-            .error(400, Some("messages[0].content[0]")),
-        &["needs ffmpeg"],
-    );
+    let without_ffmpeg = Server::ready(command);
+    let refusal = post(&without_ffmpeg, &showing("video_url", &movie))
+        .error(400, Some("messages[0].content[0]"));
+    assert_mentions(&refusal, &["needs ffmpeg"]);
 }
 
 #[test]

@@ -13,11 +13,17 @@ pub const KIT: Kit = Kit("qwen2_5-omni");
 const ROUTE: &str = "/v1/chat/completions";
 /// The samples of one code.
 const CODE: usize = 480;
-/// A ninth of a quarter of the work, for tests that are not about the solver.
+/// Settings that cut the flow's work to a thirty-sixth, for tests that are not about the solver.
 pub const QUICK: &str = "options = { solver = 'euler', flow_steps = 1 }";
 
 pub fn checkpoint() -> Folder {
     KIT.checkpoint("tiny-omni")
+}
+
+/// A recording engine that makes no speech and caches no prompt.
+fn probed_thinker(folder: &Folder) -> Probed {
+    let settings = "options.speech = false\nstages.thinker.cache_memory = '0 MB'";
+    Probed::load(folder.path(), settings)
 }
 
 pub fn case(name: &str) -> Case {
@@ -27,15 +33,13 @@ pub fn case(name: &str) -> Case {
         .unwrap()
 }
 
+/// Whether ffmpeg is installed. If not, the test is reported as skipped.
 fn has_ffmpeg() -> bool {
-    needs(
-        std::process::Command::new("ffmpeg")
-            .arg("-version")
-            .output()
-            .ok(),
-        "ffmpeg",
-    )
-    .is_some()
+    let version = std::process::Command::new("ffmpeg")
+        .arg("-version")
+        .output()
+        .ok();
+    needs(version, "ffmpeg").is_some()
 }
 
 /// One user's turn, with a reply of a few tokens and no speech.
@@ -45,29 +49,30 @@ fn asking(content: Value) -> Value {
     )
 }
 
-/// `settings` continue the model's table.
+/// Serves the checkpoint at f32. `settings` continue the model's table.
 fn serve(folder: &Folder, settings: &str) -> Server {
     let config = folder.write(
         "deploy.toml",
         format!("[models.omni]\ncheckpoint = '.'\nprecision = 'f32'\n{settings}"),
     );
     let mut command = engine(&["serve", "--config", &config]);
-    command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    // The server finds ffmpeg through `PATH`.
+    if let Some(path) = std::env::var_os("PATH") {
+        command.env("PATH", path);
+    }
     Server::ready(command)
 }
 
+/// Sends a request to the chat route.
 pub fn post(server: &Server, request: &Value) -> Response {
     server.post(ROUTE, request.to_string().as_bytes())
 }
 
+/// Decodes base64 audio: a WAV file, or bare PCM if `header_bytes` is 0.
 pub fn samples_of(base64: &Value, header_bytes: usize) -> Vec<f32> {
-    use base64::prelude::*;
-    let bytes = BASE64_STANDARD.decode(base64.as_str().unwrap()).unwrap();
-    assert!(header_bytes == 0 || bytes.starts_with(b"RIFF"));
-    bytes[header_bytes..]
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&raw| f32::from(i16::from_le_bytes(raw)) / 32768.0)
-        .collect()
+    let bytes = from_base64(base64);
+    if header_bytes > 0 {
+        assert!(bytes.starts_with(b"RIFF"));
+    }
+    floats(&bytes[header_bytes..])
 }
