@@ -16,11 +16,9 @@ use crate::support::*;
 #[test]
 fn sigterm_finishes_what_is_under_way_and_refuses_the_rest() {
     let (mut server, folder) = serve_toy("drain_seconds = 600", "");
-    let (rest, mut idle, mut live) = (
-        server.begin(SPEECH, &held(&folder)),
-        WebSocket::open(&server, REALTIME),
-        WebSocket::open(&server, STREAM),
-    );
+    let rest = server.begin(SPEECH, &held(&folder));
+    let mut idle = WebSocket::open(&server, REALTIME);
+    let mut live = WebSocket::open(&server, STREAM);
     live.send(
         "session.config",
         json!({"stream_audio": true, "sample_rate": 8000}),
@@ -29,22 +27,14 @@ fn sigterm_finishes_what_is_under_way_and_refuses_the_rest() {
     live.until("audio.done");
     server.signal("TERM");
     assert_eq!(idle.last("close")["code"], 1001);
-    assert_eq!(
-        (server.get("/readyz").json(), server.get("/livez").status),
-        (json!({"status": "draining"}), 200)
-    );
-    assert_eq!(
-        server
-            .speak(&json!({"input": "Late."}))
-            .header("retry-after"),
-        "1"
-    );
+    assert_eq!(server.get("/readyz").json(), json!({"status": "draining"}));
+    assert_eq!(server.get("/livez").status, 200);
+    let late = server.speak(&json!({"input": "Late."}));
+    assert_eq!(late.header("retry-after"), "1");
     assert_eq!(unspelt(&floats(&live.utter(["o."]).0)), "One.Two.");
     folder.write("gate", "");
-    assert_eq!(
-        (&*unspelt(&rest().samples()), server.exit_code()),
-        ("Held| up.", Some(0))
-    );
+    assert_eq!(unspelt(&rest().samples()), "Held| up.");
+    assert_eq!(server.exit_code(), Some(0));
     assert_mentions(&server.log(), &["drained"]);
 }
 
@@ -58,13 +48,15 @@ fn a_drain_serves_through_its_delay_and_ends_at_its_deadline() {
     let (mut server, folder) = serve_toy("drain_seconds = 1", "");
     let rest = server.begin(SPEECH, &held(&folder));
     server.signal("TERM");
-    assert!(rest().cut && server.exit_code() == Some(0));
+    assert!(rest().cut);
+    assert_eq!(server.exit_code(), Some(0));
 }
 
 #[test]
 fn a_lost_device_is_opened_again_or_falls_to_the_next_backend() {
     let Some(gpu) = Gpu::emulated() else { return };
-    let (checkpoint, folder) = (Folder::checkpoint("tiny-custom"), Folder::empty());
+    let checkpoint = Folder::checkpoint("tiny-custom");
+    let folder = Folder::empty();
     let request = with(&hello(), json!({"max_new_tokens": 2}));
     for (backends, place) in [("cuda,cpu", "is on cpu"), ("cuda", "is on cuda:0")] {
         let mut command = gpu.engine(&[
@@ -78,35 +70,38 @@ fn a_lost_device_is_opened_again_or_falls_to_the_next_backend() {
         ]);
         command.env("EMULATED_LOSS", folder.join("lost"));
         let server = Server::ready(command);
-        let (before, loss) = (server.speak(&request).samples(), folder.write("lost", ""));
+        let before = server.speak(&request).samples();
+        let loss = folder.write("lost", "");
         server.speak(&request).error(500, None);
         if backends == "cuda" {
-            eventually("it cannot be opened", || {
+            eventually("the device cannot be opened", || {
                 server.log().contains("cannot recover")
             });
             assert_eq!(
-                (server.get("/readyz").json(), server.get("/livez").status),
-                (json!({"status": "recovering"}), 200)
+                server.get("/readyz").json(),
+                json!({"status": "recovering"})
             );
+            assert_eq!(server.get("/livez").status, 200);
             server.speak(&request).error(503, None);
             std::fs::remove_file(&loss).unwrap();
         }
-        eventually("it recovers", || server.log().contains(": recovered"));
+        eventually("the server recovers", || {
+            server.log().contains(": recovered")
+        });
         assert_mentions(
             server.log().split_once("cuda:0 is lost").unwrap().1,
             &[place],
         );
-        assert!(
-            snr(&before, &server.speak(&request).samples()) > 60.0
-                && server.get("/readyz").status == 200
-        );
+        assert!(snr(&before, &server.speak(&request).samples()) > 60.0);
+        assert_eq!(server.get("/readyz").status, 200);
         let _ = std::fs::remove_file(loss);
     }
 }
 
 #[test]
 fn a_full_disk_loses_no_voice() {
-    let (checkpoint, voices) = (Folder::checkpoint("tiny-base"), Folder::empty());
+    let checkpoint = Folder::checkpoint("tiny-base");
+    let voices = Folder::empty();
     // A limit on a file's size fails a write half way, as a full disk does.
     let script = "trap '' XFSZ; ulimit -f 400; exec \"$0\" \"$@\"";
     let flags = [
@@ -119,36 +114,20 @@ fn a_full_disk_loses_no_voice() {
         "--voices-dir",
         voices.path(),
     ];
-    let (server, [small, large]) = (
-        Server::ready(command("/bin/sh", &flags)),
-        [2, 20].map(|seconds| wav(24_000, &sound(1, seconds * 24_000))),
-    );
-    assert_eq!(
-        server
-            .upload(&[("name", b"kept"), ("audio_sample", &small)])
-            .status,
-        200
-    );
+    let server = Server::ready(command("/bin/sh", &flags));
+    let small = wav(24_000, &sound(1, 2 * 24_000));
+    let large = wav(24_000, &sound(1, 20 * 24_000));
+    let stored = server.upload(&[("name", b"kept"), ("audio_sample", &small)]);
+    assert_eq!(stored.status, 200);
     let before = voices.read("kept.voice");
     for name in [b"kept", b"more"] {
-        assert_mentions(
-            &server
-                .upload(&[("name", name), ("audio_sample", &large)])
-                .error(500, None),
-            &["cannot store a voice"],
-        );
+        let refused = server.upload(&[("name", name), ("audio_sample", &large)]);
+        assert_mentions(&refused.error(500, None), &["cannot store a voice"]);
     }
-    assert!(
-        voices.read("kept.voice") == before
-            && std::fs::read_dir(voices.path()).unwrap().count() == 1
-    );
-    assert_eq!(
-        server
-            .speak(&with(&hello(), json!({"voice": "kept"})))
-            .samples()
-            .len(),
-        5 * FRAME
-    );
+    assert!(voices.read("kept.voice") == before);
+    assert_eq!(std::fs::read_dir(voices.path()).unwrap().count(), 1);
+    let spoken = server.speak(&with(&hello(), json!({"voice": "kept"})));
+    assert_eq!(spoken.samples().len(), 5 * FRAME);
 }
 
 #[test]
@@ -156,22 +135,21 @@ fn sighup_with_no_deploy_file_reloads_and_sigint_drains() {
     let (server, _checkpoint) = crate::http::serve("tiny-custom");
     server.signal("HUP");
     assert_eq!(server.speak(&hello()).status, 200);
-    eventually("it reloads", || server.log().contains(": reloaded"));
+    eventually("the server reloads", || server.log().contains(": reloaded"));
 
     for is_patient in [true, false] {
         let (mut server, folder) = serve_toy("drain_seconds = 600", "");
         let rest = server.begin(SPEECH, &held(&folder));
         server.signal("INT");
-        eventually("it drains", || server.get("/readyz").status == 503);
+        eventually("the server drains", || server.get("/readyz").status == 503);
         if is_patient {
             folder.write("gate", "");
-            assert_eq!(
-                (&*unspelt(&rest().samples()), server.exit_code()),
-                ("Held| up.", Some(0))
-            );
+            assert_eq!(unspelt(&rest().samples()), "Held| up.");
+            assert_eq!(server.exit_code(), Some(0));
         } else {
             server.signal("INT");
-            assert!(rest().cut && server.exit_code().is_none());
+            assert!(rest().cut);
+            assert!(server.exit_code().is_none());
         }
     }
 }
@@ -192,22 +170,20 @@ fn a_panic_in_the_scheduler_fails_its_requests_and_counts_as_a_lost_device() {
     .unwrap();
     let engine = Engine::load(&deploy, &parts).unwrap();
     let expected = speak(&engine, &hello());
-    assert!(engine.without_lost_devices().is_none() && !engine.schedulers().has_failed());
+    assert!(engine.without_lost_devices().is_none());
+    assert!(!engine.schedulers().has_failed());
 
     PANICS.store(true, Ordering::Relaxed);
-    assert_mentions(
-        &start(&engine, &hello(), false)
-            .collect()
-            .unwrap_err()
-            .message,
-        &["scheduler panicked"],
-    );
-    assert!(engine.schedulers().has_failed() && start(&engine, &hello(), false).collect().is_err());
+    let error = start(&engine, &hello(), false).collect().unwrap_err();
+    assert_mentions(&error.message, &["scheduler panicked"]);
+    assert!(engine.schedulers().has_failed());
+    assert!(start(&engine, &hello(), false).collect().is_err());
     let (reason, survivors) = engine.without_lost_devices().unwrap();
     assert_mentions(&reason, &["cpu is lost", "asked to"]);
     drop(engine);
     let recovered = survivors.reload(&deploy, &parts).unwrap();
-    assert!(!recovered.schedulers().has_failed() && speak(&recovered, &hello()) == expected);
+    assert!(!recovered.schedulers().has_failed());
+    assert!(speak(&recovered, &hello()) == expected);
 }
 
 #[test]
@@ -215,12 +191,8 @@ fn a_runaway_does_not_end_as_a_success_where_there_is_no_finish_reason() {
     let (server, _folder) = serve_toy("wyoming_listen = '127.0.0.1:0'", "");
     let request = json!({"input": "ab~~cd", "response_format": "mp3", "seed": 1});
     assert!(server.speak(&request).cut);
-    assert!(
-        !server
-            .speak(&with(&request, json!({"max_new_tokens": 9})))
-            .cut,
-        "the request asked for a limit"
-    );
+    let limited = server.speak(&with(&request, json!({"max_new_tokens": 9})));
+    assert!(!limited.cut, "the request asked for a limit");
 
     let mut client = Wyoming::open(&server);
     client.send("synthesize", json!({"text": "ab~~cd"}));

@@ -10,12 +10,14 @@ use crate::http::hello;
 use crate::plugins::{serve_toy, unspelt};
 use crate::support::*;
 
+/// Reads until the server closes or resets the connection.
 fn rest_of(mut socket: TcpStream) -> String {
     let mut bytes = Vec::new();
     let _ = socket.read_to_end(&mut bytes);
     String::from_utf8_lossy(&bytes).into()
 }
 
+/// Opens a connection, and sends only the `start` of a request.
 fn sending(server: &Server, start: &str) -> TcpStream {
     let mut socket = TcpStream::connect(&server.address).unwrap();
     socket.write_all(start.as_bytes()).unwrap();
@@ -31,13 +33,10 @@ fn what_is_too_large_is_refused_before_it_is_read_or_made() {
         &rest_of(sending(&server, &head)),
         &["413", "exceeds 2097152 bytes"],
     );
-    assert_mentions(
-        &rest_of(sending(
-            &server,
-            &format!("GET / HTTP/1.1\r\nLong: {}\r\n\r\n", "a".repeat(70_000)),
-        )),
-        &["431"],
-    );
+
+    let long_header = format!("GET / HTTP/1.1\r\nLong: {}\r\n\r\n", "a".repeat(70_000));
+    assert_mentions(&rest_of(sending(&server, &long_header)), &["431"]);
+
     let nested = format!(
         r#"{{"input": "a", "b": {}{}}}"#,
         "[".repeat(64),
@@ -47,27 +46,17 @@ fn what_is_too_large_is_refused_before_it_is_read_or_made() {
         &server.post(SPEECH, nested.as_bytes()).error(400, None),
         &["64 deep"],
     );
-    assert_mentions(
-        &server
-            .speak(&json!({"input": "a", "b": vec![0; 100_000]}))
-            .error(413, None),
-        &["buffers"],
-    );
-    assert_mentions(
-        &server
-            .speak(&json!({"input": "é".repeat(1001)}))
-            .error(400, Some("input")),
-        &["1000 characters"],
-    );
+
+    let many_values = server.speak(&json!({"input": "a", "b": vec![0; 100_000]}));
+    assert_mentions(&many_values.error(413, None), &["buffers"]);
+
+    let long_text = server.speak(&json!({"input": "é".repeat(1001)}));
+    assert_mentions(&long_text.error(400, Some("input")), &["1000 characters"]);
+
     let long = json!({"input": "[pause 60s][pause 60s]"});
     assert_mentions(&server.speak(&long).error(413, None), &["stream"]);
-    assert_eq!(
-        server
-            .speak(&with(&long, json!({"stream_format": "audio"})))
-            .samples()
-            .len(),
-        120 * 8000
-    );
+    let streamed = server.speak(&with(&long, json!({"stream_format": "audio"})));
+    assert_eq!(streamed.samples().len(), 120 * 8000);
     server.assert_drains();
 }
 
@@ -76,9 +65,8 @@ fn connections_beyond_the_limit_get_a_reason_and_probes_still_pass() {
     let (server, _folder) = serve_toy("max_connections = 2", "");
     let sessions = [0, 1].map(|_| WebSocket::open(&server, STREAM));
     let refused = server.speak(&json!({"input": "a"}));
-    assert!(
-        refused.error(503, None).contains("2 connections") && refused.header("retry-after") == "1"
-    );
+    assert!(refused.error(503, None).contains("2 connections"));
+    assert_eq!(refused.header("retry-after"), "1");
     assert_eq!(server.get("/livez").status, 200);
     drop(sessions);
     eventually("there is room again", || {
@@ -92,20 +80,20 @@ fn a_client_that_falls_silent_is_timed_out_in_every_protocol() {
         "client_timeout_seconds = 1\nwyoming_listen = '127.0.0.1:0'",
         "",
     );
-    let (head, wyoming) = (sending(&server, "GET /health HT"), Wyoming::open(&server));
+    let head = sending(&server, "GET /health HT");
+    let wyoming = Wyoming::open(&server);
     let body = sending(
         &server,
         &format!("POST {SPEECH} HTTP/1.1\r\nHost: test\r\nContent-Length: 50\r\n\r\n{{"),
     );
-    let (deaf, mut mute) = (
-        WebSocket::open(&server, STREAM),
-        WebSocket::open(&server, STREAM),
-    );
+    let deaf = WebSocket::open(&server, STREAM);
+    let mut mute = WebSocket::open(&server, STREAM);
     mute.send("session.config", json!({"stream_audio": true}));
     mute.send("input.text", json!({"text": "It never"}));
     assert_eq!(mute.last("error")["status"], 408);
     assert_mentions(&rest_of(body), &["408", "too slowly"]);
-    assert!(!rest_of(head).contains("200") && rest_of(wyoming.socket).is_empty());
+    assert!(!rest_of(head).contains("200"));
+    assert!(rest_of(wyoming.socket).is_empty());
     assert_mentions(
         &rest_of(deaf.socket.into_inner()),
         &["does not answer pings"],
@@ -129,7 +117,7 @@ fn a_client_that_stops_reading_or_writing_gives_up_its_place_and_is_then_cut_off
     .to_string();
     let server = deploy(60_000);
     let _stalled = server.send_only(SPEECH, &endless);
-    eventually("it has the only place", || {
+    eventually("the stream has the only place", || {
         server.metric("descant_requests_running") == 1.0
     });
     let mut waiting_for_text = WebSocket::open(&server, STREAM);
@@ -143,7 +131,7 @@ fn a_client_that_stops_reading_or_writing_gives_up_its_place_and_is_then_cut_off
 
     let server = deploy(1);
     let stalled = server.send_only(SPEECH, &endless);
-    eventually("it is cut off", || {
+    eventually("the client is cut off", || {
         server.log().contains("read nothing for 1 s")
     });
     server.assert_drains();
@@ -165,36 +153,31 @@ fn real_time_admission_refuses_what_a_device_cannot_carry_before_the_first_byte(
         "admission = 'realtime'",
         "max_streams = 2\n[models.light]\ncheckpoint = 'toy'\nmax_streams = 4",
     );
-    let of = |model: &str, speed: f32| json!({"input": "a", "model": model, "speed": speed});
+    let request = |model: &str, speed: f32| json!({"input": "a", "model": model, "speed": speed});
     let streams = ["toy", "light"]
         .map(|model| server.begin(SPEECH, &with(&held(&folder), json!({"model": model}))));
     // Three quarters of the device are taken.
-    let refused = server.speak(&of("toy", 1.0));
-    assert!(
-        refused.error(503, None).contains("free of gaps") && refused.header("retry-after") == "1"
-    );
-    assert_eq!(
-        [1.0, 2.0].map(|speed| server.speak(&of("light", speed)).status),
-        [200, 503]
-    );
+    let refused = server.speak(&request("toy", 1.0));
+    assert!(refused.error(503, None).contains("free of gaps"));
+    assert_eq!(refused.header("retry-after"), "1");
+    assert_eq!(server.speak(&request("light", 1.0)).status, 200);
+    assert_eq!(server.speak(&request("light", 2.0)).status, 503);
     folder.write("gate", "");
+    for rest in streams {
+        assert_eq!(unspelt(&rest().samples()), "Held| up.");
+    }
     assert_eq!(
-        streams.map(|rest| unspelt(&rest().samples())),
-        ["Held| up."; 2]
-    );
-    assert_eq!(
-        server.speak(&of("toy", 4.0)).status,
+        server.speak(&request("toy", 4.0)).status,
         200,
         "an idle device admits anything"
     );
 
     let checkpoint = Folder::checkpoint("tiny-custom");
-    let config = "server.admission = 'realtime'\n[models.tts]\ncheckpoint = '.'\nstages.talker.max_requests = 3";
+    let config = "server.admission = 'realtime'\n\
+        [models.tts]\ncheckpoint = '.'\nstages.talker.max_requests = 3";
     let server = Server::start(&["--config", &checkpoint.write("deploy.toml", config)]);
-    assert!(
-        (1.0..=3.0).contains(&server.metric("descant_max_streams"))
-            && server.log().contains("free of gaps")
-    );
+    assert!((1.0..=3.0).contains(&server.metric("descant_max_streams")));
+    assert!(server.log().contains("free of gaps"));
 }
 
 #[cfg(target_os = "linux")]
@@ -225,14 +208,19 @@ fn whole_replies_stay_within_the_buffers_and_what_can_never_fit_is_not_begun() {
         .json();
     assert_eq!(
         from_base64(&with_subtitles["audio"]).len(),
-        44 + 16 + 60 * 960_000
+        WAV_HEADER_BYTES + 16 + 60 * 960_000
     );
     server.assert_drains();
     assert_eq!(batch(vec![minutes(30); 2])["succeeded"], 2);
     server.assert_drains();
     let too_much = batch(vec![minutes(40); 2]);
     assert!(
-        too_much["succeeded"] == 1 && too_much["results"].to_string().contains("send less"),
+        too_much["succeeded"] == 1,
+        "{}",
+        too_much["results"][1]["error"]
+    );
+    assert!(
+        too_much["results"].to_string().contains("send less"),
         "{}",
         too_much["results"][1]["error"]
     );

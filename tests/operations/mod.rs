@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use crate::support::Folder;
 
-/// A stream of the toy's that stops after its first samples, until the folder has a file `gate`.
+/// A request for a stream from the toy plugin, which pauses after its first samples until `folder`
+/// has a file named `gate`.
 fn held(folder: &Folder) -> Value {
     json!({"input": "Held| up.", "stream_format": "audio", "gate": folder.join("gate")})
 }

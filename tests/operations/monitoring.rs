@@ -1,4 +1,4 @@
-//! Metrics.
+//! The metrics that the server exports for requests and caches.
 
 use serde_json::json;
 
@@ -13,10 +13,8 @@ fn requests_are_counted_by_their_ends_under_our_names_and_vllms() {
     for text in ["Fine.", "Fine.", "~~a", "#a", " "] {
         server.speak(&json!({"input": text}));
     }
-    let (playing, waiting) = (
-        server.begin(SPEECH, &held(&folder)),
-        server.send_only(SPEECH, r#"{"input": "a"}"#),
-    );
+    let playing = server.begin(SPEECH, &held(&folder));
+    let waiting = server.send_only(SPEECH, r#"{"input": "a"}"#);
     for prefix in [
         "descant_requests_{}{model=",
         "vllm_omni:num_requests_{}{model_name=",
@@ -33,28 +31,23 @@ fn requests_are_counted_by_their_ends_under_our_names_and_vllms() {
             "descant_requests_total{{model=\"toy\",finish_reason=\"{reason}\""
         ))
     };
-    eventually("it is cancelled", || ended("cancelled") == 1.0);
-    // Far longer than the few samples that it has been sent.
+    eventually("the waiting request is cancelled", || {
+        ended("cancelled") == 1.0
+    });
+    // The held stream underruns: this wait is far longer than the few samples that it has been
+    // sent.
     std::thread::sleep(std::time::Duration::from_millis(60));
     folder.write("gate", "");
     playing().samples();
     server.assert_drains();
-    assert_eq!(
-        ["stop", "length", "error", "refused"].map(ended),
-        [3.0, 1.0, 1.0, 1.0]
-    );
-    assert!(
-        server.metric("descant_underruns_total") >= 1.0
-            && server.metric("vllm_omni:audio_underrun_s_sum") > 0.05
-    );
-    assert_eq!(
-        [
-            "descant_first_audio_seconds_count",
-            "vllm_omni:e2e_request_latency_s_count"
-        ]
-        .map(|name| server.metric(name)),
-        [1.0, 4.0]
-    );
+    assert_eq!(ended("stop"), 3.0);
+    assert_eq!(ended("length"), 1.0);
+    assert_eq!(ended("error"), 1.0);
+    assert_eq!(ended("refused"), 1.0);
+    assert!(server.metric("descant_underruns_total") >= 1.0);
+    assert!(server.metric("vllm_omni:audio_underrun_s_sum") > 0.05);
+    assert_eq!(server.metric("descant_first_audio_seconds_count"), 1.0);
+    assert_eq!(server.metric("vllm_omni:e2e_request_latency_s_count"), 4.0);
     assert!((server.metric("descant_audio_seconds_sum") - 19.0 * 4.0 / 8000.0).abs() < 1e-6);
     assert_eq!(
         server.metric("descant_http_responses_total{route=\"/v1/audio/speech\",status=\"500\""),
@@ -71,20 +64,18 @@ fn requests_are_counted_by_their_ends_under_our_names_and_vllms() {
 fn a_prompts_head_is_computed_once_for_each_voice_and_language() {
     let checkpoint = Folder::checkpoint("tiny-custom");
     let server = Server::start(&["--model", checkpoint.path()]);
-    let counts =
-        || ["hits", "misses"].map(|name| server.metric(&format!("descant_cache_{name}_total")));
-    let ([hits, misses], german) = (
-        counts(),
-        with(&hello(), json!({"voice": "lan", "language": "German"})),
-    );
+    let hits = || server.metric("descant_cache_hits_total");
+    let misses = || server.metric("descant_cache_misses_total");
+    let hits_before = hits();
+    let misses_before = misses();
+
+    let german = with(&hello(), json!({"voice": "lan", "language": "German"}));
     let first = server.speak(&german).samples();
     server.speak(&with(&german, json!({"input": "Other words."})));
     assert!(server.speak(&german).samples() == first);
-    assert!(
-        server
-            .speak(&with(&german, json!({"language": "English"})))
-            .samples()
-            != first
-    );
-    assert_eq!(counts(), [hits + 2.0, misses + 2.0]);
+    let english = with(&german, json!({"language": "English"}));
+    assert!(server.speak(&english).samples() != first);
+
+    assert_eq!(hits(), hits_before + 2.0);
+    assert_eq!(misses(), misses_before + 2.0);
 }

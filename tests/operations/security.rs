@@ -7,66 +7,59 @@ use crate::support::*;
 
 const HELLO: &[u8] = br#"{"input": "Hello."}"#;
 
+/// The routes that answer a GET with no key, in the deployment of the test of keys.
+const OPEN_ROUTES: [&str; 7] = [
+    "/health",
+    "/readyz",
+    "/livez",
+    "/",
+    "/page/{name}",
+    VOICES,
+    REALTIME,
+];
+
+/// Every method and path in an OpenAPI document.
+fn documented_routes(document: &Value) -> Vec<(&str, &str)> {
+    let mut routes = Vec::new();
+    for (path, item) in document["paths"].as_object().unwrap() {
+        for method in ["get", "post", "delete"] {
+            if item.get(method).is_some() {
+                routes.push((method, path.as_str()));
+            }
+        }
+    }
+    routes
+}
+
 #[test]
 fn every_route_but_the_probes_and_the_page_needs_a_key() {
     let (server, folder) = serve_toy(
         "api_keys = ['first', 'second']\npublic_routes = ['/v1/audio/voices', '/v1/realtime']",
         "",
     );
-    let document = server
-        .ask(
-            "GET",
-            "/openapi.json",
-            &[("authorization", "Bearer first")],
-            b"",
-        )
-        .json();
-    let paths = document["paths"]
-        .as_object()
-        .unwrap()
-        .iter()
-        .flat_map(|(path, item)| {
-            ["get", "post", "delete"]
-                .into_iter()
-                .filter(|method| item.get(method).is_some())
-                .map(move |method| (method, &**path))
-        });
+    let key = [("authorization", "Bearer first")];
+    let document = server.ask("GET", "/openapi.json", &key, b"").json();
+    let mut routes = documented_routes(&document);
+    routes.extend([("get", "/nowhere"), ("get", "/v1/")]);
     let mut closed = 0;
-    for (method, path) in paths.chain([("get", "/nowhere"), ("get", "/v1/")]) {
-        let is_open = [
-            "/health",
-            "/readyz",
-            "/livez",
-            "/",
-            "/page/{name}",
-            VOICES,
-            REALTIME,
-        ]
-        .contains(&path)
-            && method == "get";
+    for (method, path) in routes {
+        let is_open = method == "get" && OPEN_ROUTES.contains(&path);
+        let method = method.to_uppercase();
+        let route = path.replace(['{', '}'], "");
         let status = |key: &str| {
             server
-                .ask(
-                    &method.to_uppercase(),
-                    &path.replace(['{', '}'], ""),
-                    &[("authorization", key)],
-                    b"",
-                )
+                .ask(&method, &route, &[("authorization", key)], b"")
                 .status
         };
-        assert_eq!(
-            ["", "Bearer firs", "Bearer firstly", "Basic first", "first"]
-                .map(|key| status(key) == 401),
-            [!is_open; 5],
-            "{path}"
-        );
-        assert!(
-            ["Bearer first", "bearer  second"]
-                .into_iter()
-                .all(|key| status(key) != 401),
-            "{path}"
-        );
-        closed += usize::from(!is_open);
+        for wrong in ["", "Bearer firs", "Bearer firstly", "Basic first", "first"] {
+            assert_eq!(status(wrong) == 401, !is_open, "{path} with {wrong:?}");
+        }
+        for right in ["Bearer first", "bearer  second"] {
+            assert_ne!(status(right), 401, "{path} with {right:?}");
+        }
+        if !is_open {
+            closed += 1;
+        }
     }
     assert!(closed >= 12);
     assert_eq!(
@@ -79,33 +72,21 @@ fn every_route_but_the_probes_and_the_page_needs_a_key() {
             Some(401)
         );
         assert!(WebSocket::with(&server, route, &[("authorization", "Bearer first")]).is_ok());
-        assert!(
-            WebSocket::with(
-                &server,
-                route,
-                &[(
-                    "sec-websocket-protocol",
-                    "realtime, openai-insecure-api-key.second"
-                )]
-            )
-            .is_ok()
-        );
+        let protocols = "realtime, openai-insecure-api-key.second";
+        assert!(WebSocket::with(&server, route, &[("sec-websocket-protocol", protocols)]).is_ok());
     }
     let mut command = engine(&["serve", "--config", &toy_deployment(&folder, "")]);
     command.env("DESCANT_API_KEY", "a, b\r\n");
     let server = Server::ready(command);
-    assert_eq!(
-        ["Bearer b", "Bearer "].map(|key| server
-            .ask("POST", SPEECH, &[("authorization", key)], HELLO)
-            .status),
-        [200, 401]
-    );
+    for (key, status) in [("Bearer b", 200), ("Bearer ", 401)] {
+        let reply = server.ask("POST", SPEECH, &[("authorization", key)], HELLO);
+        assert_eq!(reply.status, status, "{key:?}");
+    }
+
     let wrong = folder.write("wrong.toml", "server.api_keys = ['secret one']");
     let error = fails(&mut engine(&["check", "--config", &wrong]));
-    assert!(
-        error.contains("no spaces") && !error.contains("secret"),
-        "{error}"
-    );
+    assert!(error.contains("no spaces"), "{error}");
+    assert!(!error.contains("secret"), "{error}");
 }
 
 #[test]
@@ -120,21 +101,15 @@ fn other_sites_get_nothing_unless_they_are_listed() {
             ("https://app.example.org", false),
             ("null", false),
         ] {
-            let (headers, expected) = (
-                [
-                    ("origin", origin),
-                    ("access-control-request-headers", "authorization"),
-                ],
-                if is_allowed { origin } else { "" },
-            );
-            let (preflight, reply) = (
-                server.ask("OPTIONS", SPEECH, &headers, b""),
-                server.ask("POST", SPEECH, &headers, HELLO),
-            );
-            assert_eq!(
-                [&preflight, &reply].map(|it| it.header("access-control-allow-origin")),
-                [expected; 2]
-            );
+            let headers = [
+                ("origin", origin),
+                ("access-control-request-headers", "authorization"),
+            ];
+            let expected = if is_allowed { origin } else { "" };
+            let preflight = server.ask("OPTIONS", SPEECH, &headers, b"");
+            let reply = server.ask("POST", SPEECH, &headers, HELLO);
+            assert_eq!(preflight.header("access-control-allow-origin"), expected);
+            assert_eq!(reply.header("access-control-allow-origin"), expected);
             assert_eq!(preflight.status == 204, is_allowed);
             assert_eq!(
                 server.ask("POST", VOICES, &headers, b"").status == 403,
@@ -145,20 +120,15 @@ fn other_sites_get_nothing_unless_they_are_listed() {
                 (!is_allowed).then_some(403)
             );
         }
-        assert!(
-            WebSocket::with(
-                &server,
-                REALTIME,
-                &[("origin", &format!("http://{}", server.address))]
-            )
-            .is_ok()
-        );
+        let own_origin = format!("http://{}", server.address);
+        assert!(WebSocket::with(&server, REALTIME, &[("origin", &own_origin)]).is_ok());
     }
 }
 
 #[test]
 fn users_text_is_not_logged_and_cannot_forge_a_line_a_header_or_a_series() {
-    let (folder, hostile) = (Folder::empty(), "private\r\nFORGED \u{1b}[2J\"} 1");
+    let folder = Folder::empty();
+    let hostile = "private\r\nFORGED \u{1b}[2J\"} 1";
     for (format, filter) in [
         ("text", "info"),
         ("json", "info"),
@@ -185,34 +155,28 @@ fn users_text_is_not_logged_and_cannot_forge_a_line_a_header_or_a_series() {
             server.speak(&with(&json!({"input": "private"}), json!({field: hostile})));
         }
         server.get("/private%0aFORGED");
-        let ids = ["mine-1", "not mine\""]
-            .map(|id| server.ask("POST", SPEECH, &[("x-request-id", id)], HELLO));
-        assert!(
-            ids[0].header("x-request-id") == "mine-1"
-                && ids[1].header("x-request-id").starts_with("req_")
-        );
+        let send_with_id = |id: &str| server.ask("POST", SPEECH, &[("x-request-id", id)], HELLO);
+        assert_eq!(send_with_id("mine-1").header("x-request-id"), "mine-1");
+        let replaced = send_with_id("not mine\"");
+        assert!(replaced.header("x-request-id").starts_with("req_"));
+
         let log = server.log();
         assert!(
             log.lines()
                 .any(|line| line.contains("mine-1") && line.contains("spoken")),
             "{log}"
         );
-        assert!(
-            log.contains("private") == (filter == "debug")
-                && !log.contains("\nFORGED")
-                && !log.contains('\u{1b}'),
-            "{log}"
-        );
-        assert!(
-            format == "text"
-                || log.lines().all(|line| serde_json::from_str::<Value>(line)
-                    .is_ok_and(|it| it["level"].is_string()))
-        );
-        assert!(
-            !String::from_utf8(server.get("/metrics").body)
-                .unwrap()
-                .contains("private")
-        );
+        assert!(log.contains("private") == (filter == "debug"), "{log}");
+        assert!(!log.contains("\nFORGED"), "{log}");
+        assert!(!log.contains('\u{1b}'), "{log}");
+        if format == "json" {
+            for line in log.lines() {
+                let entry: Value = serde_json::from_str(line).expect(line);
+                assert!(entry["level"].is_string(), "{line}");
+            }
+        }
+        let metrics = String::from_utf8(server.get("/metrics").body).unwrap();
+        assert!(!metrics.contains("private"));
     }
 }
 
@@ -256,45 +220,24 @@ fn with_no_key_a_foreign_page_gets_nothing_by_its_own_name_or_origin() {
         "tts.example.com",
         "other.example.com",
     ] {
-        assert_eq!(
-            status(
-                "POST",
-                SPEECH,
-                &[("host", host), ("origin", &format!("https://{host}"))]
-            ),
-            200,
-            "{host}"
-        );
+        let origin = format!("https://{host}");
+        let headers = [("host", host), ("origin", origin.as_str())];
+        assert_eq!(status("POST", SPEECH, &headers), 200, "{host}");
     }
     // A proxy that rewrites the host.
     assert_eq!(
         status("POST", SPEECH, &[("origin", "https://tts.example.com")]),
         200
     );
-    assert_eq!(
-        status(
-            "POST",
-            SPEECH,
-            &[
-                ("origin", "https://a.example"),
-                ("x-forwarded-host", "a.example")
-            ]
-        ),
-        200
-    );
+    let forwarded = [
+        ("origin", "https://a.example"),
+        ("x-forwarded-host", "a.example"),
+    ];
+    assert_eq!(status("POST", SPEECH, &forwarded), 200);
 
     let (keyed, _folder) = serve_toy("api_keys = ['key']", "");
-    assert_eq!(
-        keyed
-            .ask(
-                "POST",
-                SPEECH,
-                &[("host", "any.example"), ("authorization", "Bearer key")],
-                HELLO
-            )
-            .status,
-        200
-    );
+    let headers = [("host", "any.example"), ("authorization", "Bearer key")];
+    assert_eq!(keyed.ask("POST", SPEECH, &headers, HELLO).status, 200);
 }
 
 #[test]
@@ -307,13 +250,9 @@ fn wyoming_speaks_only_for_its_peers() {
             serve_toy(&format!("wyoming_listen = '127.0.0.1:0'\n{settings}"), "");
         let mut client = Wyoming::open(&server);
         client.send("synthesize", json!({"text": "Hello."}));
-        assert_eq!(
-            client
-                .until(answer)
-                .iter()
-                .any(|frame| frame.kind == "audio-chunk"),
-            answer != "error"
-        );
+        let frames = client.until(answer);
+        let has_audio = frames.iter().any(|frame| frame.kind == "audio-chunk");
+        assert_eq!(has_audio, answer != "error");
     }
 }
 
@@ -333,7 +272,8 @@ fn stored_voices_are_private_on_the_disk_and_in_a_public_list() {
     };
     let clip = wav(24_000, &sound(1, 24_000));
     let serve = || {
-        let settings = "server = { voices_dir = 'voices', api_keys = ['key'], public_routes = ['/v1/audio/voices'] }";
+        let settings = "server = { voices_dir = 'voices', api_keys = ['key'], \
+            public_routes = ['/v1/audio/voices'] }";
         Server::start(&[
             "--config",
             &checkpoint.write(
@@ -358,12 +298,11 @@ fn stored_voices_are_private_on_the_disk_and_in_a_public_list() {
     };
     let server = serve();
     upload(&server, b"ann");
-    assert_eq!([mode("voices"), mode("voices/ann.voice")], [0o700, 0o600]);
+    assert_eq!(mode("voices"), 0o700);
+    assert_eq!(mode("voices/ann.voice"), 0o600);
     let public = server.get(VOICES);
-    assert!(
-        public.json()["voices"][0] == "ann"
-            && !String::from_utf8(public.body).unwrap().contains("secret")
-    );
+    assert_eq!(public.json()["voices"][0], "ann");
+    assert!(!String::from_utf8(public.body).unwrap().contains("secret"));
     assert_eq!(
         server.ask("GET", VOICES, &[key], b"").json()["uploaded_voices"][0]["consent"],
         "secret"
@@ -373,8 +312,6 @@ fn stored_voices_are_private_on_the_disk_and_in_a_public_list() {
     set_mode("voices/ann.voice", 0o644);
     set_mode("voices", 0o2770);
     upload(&serve(), b"bob");
-    assert_eq!(
-        [mode("voices/ann.voice"), mode("voices/bob.voice")],
-        [0o640; 2]
-    );
+    assert_eq!(mode("voices/ann.voice"), 0o640);
+    assert_eq!(mode("voices/bob.voice"), 0o640);
 }

@@ -1,5 +1,5 @@
-//! Long runs under load. Those that are ignored take minutes, or need a quiet machine: `docs/operations.md` has their
-//! command and their figures.
+//! Long runs under load. Those that are ignored take minutes, or need a quiet machine:
+//! `docs/operations.md` has their command and their figures.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -17,17 +17,24 @@ use crate::support::*;
 
 const CHAT: &str = "/v1/chat/completions";
 
-/// The choices for one request, which depend only on its number.
-struct Dice(Stream, usize);
+/// Random choices for one request, which depend only on the request's number.
+struct Dice {
+    stream: Stream,
+    rolls: usize,
+}
 
 impl Dice {
     fn new(purpose: &str, number: usize) -> Self {
-        Self(Stream::seeded(number as i64, purpose), 0)
+        Self {
+            stream: Stream::seeded(number as i64, purpose),
+            rolls: 0,
+        }
     }
 
     fn below(&mut self, bound: usize) -> usize {
-        self.1 += 1;
-        ((self.0.uniform(self.1) * bound as f32) as usize).min(bound - 1)
+        self.rolls += 1;
+        let scaled = self.stream.uniform(self.rolls) * bound as f32;
+        (scaled as usize).min(bound - 1)
     }
 
     fn one_of<T: Clone>(&mut self, items: &[T]) -> T {
@@ -35,6 +42,7 @@ impl Dice {
     }
 }
 
+/// A route and a valid request. Consecutive numbers go to each of the six models in turn.
 fn mixed_request(number: usize) -> (&'static str, Value) {
     let mut dice = Dice::new("request", number);
     let text = dice.one_of(&[
@@ -43,8 +51,11 @@ fn mixed_request(number: usize) -> (&'static str, Value) {
         "你好，世界。",
         "One. [pause 0.1s] Two, and three.",
     ]);
-    let (seed, frames, is_streamed) = (dice.below(1000), 1 + dice.below(8), dice.below(2) == 0);
-    let clip = json!({"ref_audio": data_url(&wav(24_000, &sound(dice.below(3) as i64, 26_000))), "ref_text": "The gulls follow it."});
+    let seed = dice.below(1000);
+    let frames = 1 + dice.below(8);
+    let is_streamed = dice.below(2) == 0;
+    let clip = wav(24_000, &sound(dice.below(3) as i64, 26_000));
+    let clip = json!({"ref_audio": data_url(&clip), "ref_text": "The gulls follow it."});
     let voice = match number % 6 {
         0 => json!({"model": "custom", "voice": dice.one_of(&["ada", "lan", "nova"])}),
         1 => with(&clip, json!({"model": "base"})),
@@ -52,27 +63,40 @@ fn mixed_request(number: usize) -> (&'static str, Value) {
         3 => json!({"model": "moss"}),
         4 => with(&clip, json!({"model": "realtime"})),
         _ => {
-            let chat = json!({"model": "omni", "messages": [{"role": "user", "content": text}], "audio": {"voice": "Ethan"}});
-            let limits = json!({"seed": seed, "max_tokens": 3, "max_audio_tokens": frames, "ignore_eos": true, "stream": is_streamed});
+            let chat = json!({
+                "model": "omni",
+                "messages": [{"role": "user", "content": text}],
+                "audio": {"voice": "Ethan"},
+            });
+            let limits = json!({
+                "seed": seed,
+                "max_tokens": 3,
+                "max_audio_tokens": frames,
+                "ignore_eos": true,
+                "stream": is_streamed,
+            });
             return (CHAT, with(&chat, limits));
         }
     };
     let fields = json!({
-        "input": text, "seed": seed, "max_new_tokens": frames, "ignore_eos": true, "speed": dice.one_of(&[1.0, 1.0, 1.25]),
-        "response_format": dice.one_of(&["wav", "pcm", "mp3", "opus", "flac"]), "stream": is_streamed,
+        "input": text,
+        "seed": seed,
+        "max_new_tokens": frames,
+        "ignore_eos": true,
+        "speed": dice.one_of(&[1.0, 1.0, 1.25]),
+        "response_format": dice.one_of(&["wav", "pcm", "mp3", "opus", "flac"]),
+        "stream": is_streamed,
         "stream_format": is_streamed.then(|| dice.one_of(&["audio", "sse"])),
     });
     (SPEECH, with(&fields, voice))
 }
 
-/// Without the ids and dates of a chat, or the places at which a stream was cut into events.
+/// A reply's text and audio, without the ids and dates of a chat, or the places at which a stream
+/// was cut into events.
 fn content(reply: &Response) -> (String, Vec<u8>) {
-    assert!(
-        reply.status == 200 && !reply.cut,
-        "{}: {:.300}",
-        reply.status,
-        String::from_utf8_lossy(&reply.body)
-    );
+    let body = || String::from_utf8_lossy(&reply.body);
+    assert_eq!(reply.status, 200, "{:.300}", body());
+    assert!(!reply.cut, "the reply was cut short: {:.300}", body());
     let events = match reply.header("content-type") {
         "text/event-stream" => reply.events(),
         "application/json" => vec![reply.json()],
@@ -103,6 +127,7 @@ fn content(reply: &Response) -> (String, Vec<u8>) {
     )
 }
 
+/// A body that must be refused: a truncated request, random bytes, or a request with a wrong field.
 fn malformed(request: &Value, dice: &mut Dice) -> Vec<u8> {
     let (field, value) = dice.one_of(&[
         ("seed", json!("7")),
@@ -118,7 +143,7 @@ fn malformed(request: &Value, dice: &mut Dice) -> Vec<u8> {
     }
 }
 
-/// While it is sent, while it waits, or part of the way through its reply.
+/// Drops a request while it is sent, while it waits, or part of the way through its reply.
 fn abort(server: &Server, route: &str, request: &Value, dice: &mut Dice) {
     let body = request.to_string();
     if dice.below(5) == 0 {
@@ -126,19 +151,23 @@ fn abort(server: &Server, route: &str, request: &Value, dice: &mut Dice) {
             "POST {route} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{body}",
             body.len()
         );
-        return TcpStream::connect(&server.address)
-            .unwrap()
-            .write_all(&whole.as_bytes()[..dice.below(whole.len())])
-            .unwrap();
+        let mut socket = TcpStream::connect(&server.address).unwrap();
+        let sent = dice.below(whole.len());
+        socket.write_all(&whole.as_bytes()[..sent]).unwrap();
+        return;
     }
     let mut socket = server.send_only(route, &body);
-    match dice.below(2) {
-        0 => std::thread::sleep(Duration::from_micros(dice.below(60_000) as u64)),
-        _ => _ = socket.read_exact(&mut vec![0; 1 + dice.below(6000)]),
+    if dice.below(2) == 0 {
+        std::thread::sleep(Duration::from_micros(dice.below(60_000) as u64));
+    } else {
+        let mut start_of_reply = vec![0; 1 + dice.below(6000)];
+        // The whole reply may be shorter than the buffer.
+        let _ = socket.read_exact(&mut start_of_reply);
     }
 }
 
-/// Gives the resident memory after each fifth of the requests.
+/// Sends `requests` requests of `kinds` different kinds, some malformed and some aborted. Returns
+/// the server's resident memory in MiB after each fifth of the requests.
 fn soak(requests: usize, kinds: usize) -> Vec<f64> {
     let models = [
         ("custom", "qwen3-tts", "tiny-custom"),
@@ -149,76 +178,69 @@ fn soak(requests: usize, kinds: usize) -> Vec<f64> {
         ("omni", "qwen2_5-omni", "tiny-omni"),
     ];
     let folders = models.map(|(name, kit, recipe)| (name, Kit(kit).checkpoint(recipe)));
-    let config = String::from_iter(
-        folders
-            .iter()
-            .map(|(name, folder)| format!("models.{name}.checkpoint = {:?}\n", folder.path())),
-    );
+    let mut config = String::new();
+    for (name, folder) in &folders {
+        config += &format!("models.{name}.checkpoint = {:?}\n", folder.path());
+    }
     let config = folders[0].1.write("deploy.toml", config);
     let send = |server: &Server, (route, request): &(&str, Value)| {
         content(&server.post(route, request.to_string().as_bytes()))
     };
-    let (pool, alone) = (
-        Vec::from_iter((0..kinds).map(mixed_request)),
-        Server::start(&["--config", &config]),
-    );
-    let solo = Vec::from_iter(pool.iter().map(|request| send(&alone, request)));
+    let pool: Vec<_> = (0..kinds).map(mixed_request).collect();
+    let alone = Server::start(&["--config", &config]);
+    let solo: Vec<_> = pool.iter().map(|request| send(&alone, request)).collect();
     assert!(solo.iter().all(|(_, audio)| !audio.is_empty()));
     drop(alone);
 
-    let (server, tally) = (
-        Server::start(&["--config", &config]),
-        Mutex::new(BTreeMap::<_, usize>::new()),
-    );
+    let server = Server::start(&["--config", &config]);
+    let tally = Mutex::new(BTreeMap::<_, usize>::new());
     let attempt = |number: usize| {
         let mut dice = Dice::new("fate", number);
         let kind = dice.below(kinds);
-        let ((route, request), fate) = (
-            &pool[kind],
-            [("malformed", 3), ("aborted", 13), ("good", 30)],
-        );
+        let (route, request) = &pool[kind];
         let roll = dice.below(30);
-        let fate = fate.into_iter().find(|(_, bound)| roll < *bound).unwrap().0;
-        match fate {
-            "malformed" => assert!(
-                [400, 404].contains(&server.post(route, &malformed(request, &mut dice)).status),
-                "request {number}"
-            ),
-            "aborted" => abort(&server, route, request, &mut dice),
-            _ => assert!(
+        let fate = if roll < 3 {
+            let status = server.post(route, &malformed(request, &mut dice)).status;
+            assert!([400, 404].contains(&status), "request {number}");
+            "malformed"
+        } else if roll < 13 {
+            abort(&server, route, request, &mut dice);
+            "aborted"
+        } else {
+            assert!(
                 send(&server, &pool[kind]) == solo[kind],
                 "kind {kind} differs from its solo run: {:.400}",
                 request.to_string()
-            ),
-        }
+            );
+            "good"
+        };
         *tally.lock().unwrap().entry(fate).or_default() += 1;
     };
     let fifth = |part: usize| {
         let next = AtomicUsize::new(part * requests / 5);
-        let numbers = || {
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-                .take_while(|&at| at < (part + 1) * requests / 5)
-        };
-        concurrently(0..12, |_| numbers().for_each(attempt));
+        let end = (part + 1) * requests / 5;
+        concurrently(0..12, |_| {
+            loop {
+                let number = next.fetch_add(1, Ordering::Relaxed);
+                if number >= end {
+                    break;
+                }
+                attempt(number);
+            }
+        });
         server.assert_drains();
         // The device gives its memory back after its last request has ended.
         std::thread::sleep(Duration::from_millis(200));
         server.metric("process_resident_memory_bytes") / f64::from(1 << 20)
     };
-    let memory = Vec::from_iter((0..5).map(fifth));
+    let memory: Vec<f64> = (0..5).map(fifth).collect();
     println!(
         "{:?}; resident MiB after each fifth: {memory:.1?}",
         tally.lock().unwrap()
     );
-    assert!(
-        !server.log().contains("ERROR"),
-        "{}",
-        server
-            .log()
-            .lines()
-            .find(|line| line.contains("ERROR"))
-            .unwrap()
-    );
+    for line in server.log().lines() {
+        assert!(!line.contains("ERROR"), "{line}");
+    }
     memory
 }
 
@@ -247,12 +269,20 @@ fn at_ten_times_capacity_no_admitted_stream_has_a_gap() {
         format!("server.admission = 'realtime'\nmodels.tts.checkpoint = {model:?}"),
     );
     let server = Server::start(&["--config", &config]);
-    let (capacity, frames) = (server.metric("descant_max_streams"), 50);
+    let capacity = server.metric("descant_max_streams");
+    let frames = 50;
     let text = "The morning train leaves the harbour at seven, so please be on time.";
-    let request =
-        json!({"input": text, "max_new_tokens": frames, "ignore_eos": true, "response_format": "pcm"}).to_string();
+    let request = json!({
+        "input": text,
+        "max_new_tokens": frames,
+        "ignore_eos": true,
+        "response_format": "pcm",
+    });
+    let request = request.to_string();
     let listen = || {
-        let (start, mut player, mut bytes) = (Instant::now(), Player::default(), vec![0; 1 << 16]);
+        let start = Instant::now();
+        let mut player = Player::default();
+        let mut bytes = vec![0; 1 << 16];
         let mut reply = ureq::post(format!("http://{}{SPEECH}", server.address))
             .config()
             .http_status_as_error(false)
@@ -260,28 +290,32 @@ fn at_ten_times_capacity_no_admitted_stream_has_a_gap() {
             .build()
             .send(&request)
             .unwrap();
-        let (status, has_advice, mut body) = (
-            reply.status().as_u16(),
-            reply.headers().contains_key("retry-after"),
-            reply.body_mut().as_reader(),
-        );
-        while let (200, count @ 1..) = (status, body.read(&mut bytes).unwrap()) {
+        let status = reply.status().as_u16();
+        let has_advice = reply.headers().contains_key("retry-after");
+        let mut body = reply.body_mut().as_reader();
+        if status != 200 {
+            // The body is read so that the connection ends in good order.
+            let _ = body.read(&mut bytes).unwrap();
+            assert!([429, 503].contains(&status), "{status}");
+            assert!(has_advice, "a refusal has no retry-after");
+            return None;
+        }
+        loop {
+            let count = body.read(&mut bytes).unwrap();
+            if count == 0 {
+                break;
+            }
+            // A second of 16-bit audio at 24 kHz is 48,000 bytes.
             player.receive(
                 start.elapsed(),
                 Duration::from_secs_f64(count as f64 / 48_000.0),
             );
         }
-        assert!(
-            if status == 200 {
-                player.audio.as_millis().abs_diff(80 * frames) < 2
-            } else {
-                [429, 503].contains(&status) && has_advice
-            },
-            "{status}"
-        );
-        (status == 200).then_some(player)
+        assert!(player.audio.as_millis().abs_diff(80 * frames) < 2);
+        Some(player)
     };
-    // The rate that it can sustain is that of its full number of streams, each replaced as it ends.
+    // The rate that the server can sustain is that of its full number of streams, each replaced as
+    // it ends.
     let start = Instant::now();
     let sustained = concurrently(0..capacity as usize, |_| {
         (0..2).filter_map(|_| listen()).count()
@@ -290,7 +324,9 @@ fn at_ten_times_capacity_no_admitted_stream_has_a_gap() {
     .sum::<usize>();
     let rate = 10.0 * sustained as f64 / start.elapsed().as_secs_f64();
     let players: Vec<_> = std::thread::scope(|scope| {
-        let (start, mut due, mut clients) = (Instant::now(), 0.0, Vec::new());
+        let start = Instant::now();
+        let mut due = 0.0;
+        let mut clients = Vec::new();
         while due < 30.0 {
             std::thread::sleep(Duration::from_secs_f64(due).saturating_sub(start.elapsed()));
             clients.push(scope.spawn(listen));
@@ -301,10 +337,8 @@ fn at_ten_times_capacity_no_admitted_stream_has_a_gap() {
             .map(|client| client.join().unwrap())
             .collect()
     });
-    let (admitted, worst) = (
-        players.iter().flatten().count(),
-        players.iter().flatten().map(|it| it.stalled).max().unwrap(),
-    );
+    let admitted = players.iter().flatten().count();
+    let worst = players.iter().flatten().map(|it| it.stalled).max().unwrap();
     let slowest = players
         .iter()
         .flatten()
@@ -312,21 +346,22 @@ fn at_ten_times_capacity_no_admitted_stream_has_a_gap() {
         .max()
         .unwrap();
     println!(
-        "{capacity} streams; {rate:.1} requests a second; {admitted} of {} admitted; the most silence {worst:?}; the latest first audio {slowest:?}",
+        "{capacity} streams; {rate:.1} requests a second; {admitted} of {} admitted; \
+         the most silence {worst:?}; the latest first audio {slowest:?}",
         players.len()
     );
     server.assert_drains();
-    assert!(
-        worst <= Duration::from_millis(100) && admitted < players.len() / 2 && listen().is_some()
-    );
+    assert!(worst <= Duration::from_millis(100));
+    assert!(admitted < players.len() / 2);
+    assert!(listen().is_some());
 }
 
+/// Kills a server `kills` times while it stores a voice, and checks the store after each kill.
 fn kill_during_uploads(kills: usize) {
-    let (folder, voices) = (Folder::empty(), Folder::empty());
-    let (config, store) = (
-        crate::plugins::toy_deployment(&folder, ""),
-        Store::new(voices.path().into()),
-    );
+    let folder = Folder::empty();
+    let voices = Folder::empty();
+    let config = crate::plugins::toy_deployment(&folder, "");
+    let store = Store::new(voices.path().into());
     let clips = [1, 2, 3].map(|seed| wav(48_000, &sound(seed, 20 * 48_000)));
     let unfinished = || {
         std::fs::read_dir(voices.path())
@@ -335,29 +370,32 @@ fn kill_during_uploads(kills: usize) {
             .count()
     };
     let start = || Server::start(&["--config", &config, "--voices-dir", voices.path()]);
-    let (server, names) = (start(), ["first", "second"]);
-    names.iter().for_each(|name| {
-        assert_eq!(
-            server
-                .upload(&[("name", name.as_bytes()), ("audio_sample", &clips[0])])
-                .status,
-            200
-        )
-    });
-    let (mut window, mut answered) = (Duration::from_millis(4), 0);
+    let server = start();
+    let names = ["first", "second"];
+    for name in names {
+        let reply = server.upload(&[("name", name.as_bytes()), ("audio_sample", &clips[0])]);
+        assert_eq!(reply.status, 200);
+    }
+    let mut window = Duration::from_millis(4);
+    let mut answered = 0;
     for round in 0..kills {
-        let (server, mut dice, before) = (start(), Dice::new("kill", round), unfinished());
-        let (name, clip) = (dice.one_of(&names), &clips[round % 3]);
+        let server = start();
+        let mut dice = Dice::new("kill", round);
+        let before = unfinished();
+        let name = dice.one_of(&names);
+        let clip = &clips[round % 3];
         let body = form(&[("name", name.as_bytes()), ("audio_sample", clip)]);
         let head = format!(
-            "POST {VOICES} HTTP/1.1\r\nHost: test\r\nContent-Type: multipart/form-data; boundary=cut-here\r\nContent-Length: {}\r\n\r\n",
+            "POST {VOICES} HTTP/1.1\r\nHost: test\r\n\
+             Content-Type: multipart/form-data; boundary=cut-here\r\n\
+             Content-Length: {}\r\n\r\n",
             body.len()
         );
         let mut socket = TcpStream::connect(&server.address).unwrap();
         socket
             .write_all(&[head.as_bytes(), &body].concat())
-            .and_then(|()| socket.set_nonblocking(true))
             .unwrap();
+        socket.set_nonblocking(true).unwrap();
         // The kill is aimed at the moments in which the file is written and renamed.
         while unfinished() == before && socket.peek(&mut [0]).is_err() {}
         std::thread::sleep(window * dice.below(1000) as u32 / 1000);
@@ -366,13 +404,14 @@ fn kill_during_uploads(kills: usize) {
         // Disks differ, so the window moves until it spans the write and a little more.
         window = window.mul_f32(if was_answered { 0.7 } else { 1.1 });
         answered += usize::from(was_answered);
-        assert!(
-            names
-                .iter()
-                .all(|name| clips.contains(&store.get(name).unwrap().unwrap().1))
-                && store.list().unwrap().len() == 2
-        );
-        assert!(!was_answered || store.get(name).unwrap().unwrap().1 == *clip);
+        for name in names {
+            let stored_clip = store.get(name).unwrap().unwrap().1;
+            assert!(clips.contains(&stored_clip), "{name} is damaged");
+        }
+        assert_eq!(store.list().unwrap().len(), 2);
+        if was_answered {
+            assert!(store.get(name).unwrap().unwrap().1 == *clip);
+        }
     }
     println!(
         "{} of {kills} kills came before the rename, and {answered} after the reply",
