@@ -12,16 +12,23 @@ from websockets.sync.client import connect
 
 TEXT = (REPOSITORY / "engine/crates/server/openapi.json").read_text()
 DOCUMENT = json.loads(TEXT)
-# In this copy an object has only its stated properties, so that a reply with an undocumented field fails.
-CLOSED = json.loads(
-    TEXT, object_hook=lambda node: node | ({"additionalProperties": False} if "properties" in node else {})
-)
+
+
+def forbid_other_properties(node):
+    """Closes an object's schema, so that a reply with an undocumented field fails."""
+    if "properties" in node:
+        return node | {"additionalProperties": False}
+    return node
+
+
+CLOSED = json.loads(TEXT, object_hook=forbid_other_properties)
 OPERATIONS = [(method, path) for path, methods in DOCUMENT["paths"].items() for method in methods]
 SPEECH_FIELDS = DOCUMENT["components"]["schemas"]["SpeechFields"]["properties"]
 SPEECH = "/v1/audio/speech"
 
 
 def check(value, schema, document=CLOSED):
+    """Validates `value` against a schema that may refer to the components of `document`."""
     Draft202012Validator(schema | {"components": document["components"]}).validate(value)
 
 
@@ -37,7 +44,9 @@ def call(server, method, path, status=200, name="", **request):
     response = responses.get(str(status)) or responses["default"]
     if "$ref" in response:
         response = CLOSED["components"]["responses"][response["$ref"].rpartition("/")[2]]
-    assert all(name in reply.headers for name, header in response.get("headers", {}).items() if header.get("required"))
+    for header_name, header in response.get("headers", {}).items():
+        if header.get("required"):
+            assert header_name in reply.headers
     media_type = reply.headers["content-type"].partition(";")[0]
     assert media_type in response["content"]
     if schema := response["content"][media_type].get("schema"):
@@ -73,7 +82,8 @@ def test_it_says_which_routes_need_a_key(locked):
     opened_by_the_deployment = [("get", "/v1/audio/voices"), ("get", "/v1/audio/models")]
     for method, path in OPERATIONS:
         is_open = DOCUMENT["paths"][path][method].get("security") == [] or (method, path) in opened_by_the_deployment
-        assert httpx2.request(method, locked.url + path.format(name="page.js")).status_code == (200 if is_open else 401)
+        reply = httpx2.request(method, locked.url + path.format(name="page.js"))
+        assert reply.status_code == (200 if is_open else 401), (method, path)
     call(locked, "get", "/v1/models", 401, headers={"Authorization": "Bearer wrong"})
 
 
@@ -82,8 +92,9 @@ def test_each_listed_value_is_taken_and_no_other(server, field):
     values = SPEECH_FIELDS[field]["enum"]
     for value in values:
         call(server, "post", SPEECH, json={"input": "Hello.", field: value})
-    message = call(server, "post", SPEECH, 400, json={"input": "Hello.", field: "other"}).json()["error"]["message"]
-    assert set(message.partition("valid values: ")[2].split(", ")) == set(values)
+    refusal = call(server, "post", SPEECH, 400, json={"input": "Hello.", field: "other"})
+    _, _, listed = refusal.json()["error"]["message"].partition("valid values: ")
+    assert set(listed.split(", ")) == set(values)
 
 
 def test_speech(server):

@@ -1,52 +1,65 @@
-//! What all connections share.
+//! The state that all connections share: the settings, the engine and the shutdown phase.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use descant_session::Engine;
 use descant_session::pool::SHORT_JOBS;
+use parking_lot::RwLock;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use crate::Settings;
+use crate::counter::{Counter, CounterGuard};
 use crate::error::ApiError;
 use crate::metrics::Metrics;
+use crate::settings::Settings;
 use crate::transcripts::Transcripts;
 
+/// The state of one server.
 pub struct App {
+    /// The deploy file's `[server]` table.
     pub settings: Settings,
+    /// The counters and histograms that requests update.
     pub metrics: Metrics,
+    /// The words of recent spoken chat replies.
     pub transcripts: Transcripts,
     /// Requests and utterances that a drain waits for.
-    pub work: Count,
-    pub connections: Count,
+    pub work: Counter,
+    /// Open TCP connections, of every protocol.
+    pub connections: Counter,
     /// The bytes of bodies and whole replies that are held in memory.
-    pub buffered: Count,
+    pub buffered: Counter,
     /// Where sessions run. They stretch and encode audio, which must stay off the network threads.
     pub session_threads: Handle,
+    /// Called after each failure that is not a client's.
     pub on_fault: Box<dyn Fn() + Send + Sync>,
-    engine: RwLock<Result<Arc<Engine>, Absence>>,
+    engine: RwLock<Result<Arc<Engine>, NotLoaded>>,
     phase: watch::Sender<Phase>,
 }
 
 /// Why there is no engine.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Absence {
+pub enum NotLoaded {
+    /// The first load has not finished.
     Starting,
+    /// A device was lost, and its models are being loaded again.
     Recovering,
 }
 
+/// The steps of a graceful shutdown, in order.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Phase {
+    /// No shutdown has begun.
     Serving,
-    /// It is no longer ready, and still takes requests.
-    Leaving,
-    /// It takes no more.
+    /// The readiness probe fails, but new requests are still accepted.
+    Unready,
+    /// New requests are refused, and running ones may finish.
     Draining,
-    /// All are answered.
+    /// All requests are answered, and connections are being closed.
     Closing,
 }
 
 impl App {
+    /// A server that has no engine yet.
     pub fn new(
         settings: Settings,
         session_threads: Handle,
@@ -56,43 +69,41 @@ impl App {
             settings,
             metrics: Metrics::default(),
             transcripts: Transcripts::default(),
-            work: Count::default(),
-            connections: Count::default(),
-            buffered: Count::default(),
+            work: Counter::default(),
+            connections: Counter::default(),
+            buffered: Counter::default(),
             session_threads,
             on_fault,
-            engine: RwLock::new(Err(Absence::Starting)),
+            engine: RwLock::new(Err(NotLoaded::Starting)),
             phase: watch::Sender::new(Phase::Serving),
         }
     }
 
-    pub fn set_engine(&self, engine: Result<Arc<Engine>, Absence>) {
-        let old = std::mem::replace(
-            &mut *self.engine.write().unwrap_or_else(PoisonError::into_inner),
-            engine,
-        );
-        // Freeing its weights takes a while, so not under the lock.
+    /// Replaces the engine that new requests use.
+    pub fn set_engine(&self, engine: Result<Arc<Engine>, NotLoaded>) {
+        let old = std::mem::replace(&mut *self.engine.write(), engine);
+        // Freeing an engine's weights takes a while, so it must not happen under the lock.
         drop(old);
     }
 
-    pub fn engine_or_absence(&self) -> Result<Arc<Engine>, Absence> {
-        self.engine
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
+    /// The current engine, or the reason that there is none.
+    pub fn engine_state(&self) -> Result<Arc<Engine>, NotLoaded> {
+        self.engine.read().clone()
     }
 
+    /// The current engine, or a 503 error.
     pub fn engine(&self) -> Result<Arc<Engine>, ApiError> {
-        self.engine_or_absence().map_err(|absence| match absence {
-            Absence::Starting => ApiError::busy("the models are still loading"),
-            Absence::Recovering => {
-                ApiError::busy("a device was lost, and its models are not loaded yet")
+        self.engine_state().map_err(|reason| match reason {
+            NotLoaded::Starting => ApiError::unavailable("the models are still loading"),
+            NotLoaded::Recovering => {
+                ApiError::unavailable("a device was lost, and its models are not loaded yet")
             }
         })
     }
 
-    /// For work that parses, fetches, decodes or uses the disk, which must stay off the network's threads.
-    pub async fn blocking<T: Send + 'static>(
+    /// Runs `work` on a thread pool, within the reply timeout. Work that parses, fetches, decodes
+    /// or uses the disk must stay off the network threads.
+    pub async fn run_blocking<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Arc<Self>) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
@@ -104,90 +115,36 @@ impl App {
         }
     }
 
+    /// The error for a request that made no progress within the reply timeout.
     pub fn reply_timed_out(&self) -> ApiError {
-        ApiError::busy(format!(
+        ApiError::unavailable(format!(
             "the server made no progress on it for {} s",
             self.settings.reply_timeout.as_secs()
         ))
     }
 
+    /// How far the shutdown has come.
     pub fn phase(&self) -> Phase {
         *self.phase.borrow()
     }
 
-    pub fn enter(&self, phase: Phase) {
+    /// Moves to `phase`, and wakes the tasks that wait for it.
+    pub fn set_phase(&self, phase: Phase) {
         self.phase.send_replace(phase);
     }
 
-    pub async fn until(&self, phase: Phase) {
+    /// Waits until the shutdown has reached `phase` or a later one.
+    pub async fn wait_for_phase(&self, phase: Phase) {
         let _ = self.phase.subscribe().wait_for(|now| *now >= phase).await;
     }
 
-    pub fn begin_work(&self) -> Result<Counted, ApiError> {
-        // Counted first, so that a drain which begins now cannot miss it.
+    /// Registers work that a drain must wait for. Fails once the drain has begun.
+    pub fn begin_work(&self) -> Result<CounterGuard, ApiError> {
+        // The work is counted first, so that a drain which begins now cannot miss it.
         let work = self.work.add(1);
-        if self.phase() < Phase::Draining {
-            Ok(work)
-        } else {
-            Err(ApiError::busy("the server is shutting down"))
+        if self.phase() >= Phase::Draining {
+            return Err(ApiError::unavailable("the server is shutting down"));
         }
+        Ok(work)
     }
-}
-
-/// The sum of the [`Counted`] values that are alive.
-#[derive(Clone, Default)]
-pub struct Count(watch::Sender<usize>);
-
-pub struct Counted {
-    count: Count,
-    amount: usize,
-}
-
-impl Count {
-    pub fn add(&self, amount: usize) -> Counted {
-        let mut counted = Counted {
-            count: self.clone(),
-            amount: 0,
-        };
-        counted.resize_within(amount, usize::MAX);
-        counted
-    }
-
-    pub fn total(&self) -> usize {
-        *self.0.borrow()
-    }
-
-    pub async fn until_none(&self) {
-        let _ = self.0.subscribe().wait_for(|&total| total == 0).await;
-    }
-}
-
-impl Counted {
-    pub fn amount(&self) -> usize {
-        self.amount
-    }
-
-    /// Changes its amount, unless that would raise the total above `limit`. Says whether it did.
-    pub fn resize_within(&mut self, amount: usize, limit: usize) -> bool {
-        self.count.0.send_if_modified(|total| {
-            let new_total = (*total - self.amount).saturating_add(amount);
-            let fits = amount <= self.amount || new_total <= limit;
-            if fits {
-                *total = new_total;
-                self.amount = amount;
-            }
-            fits
-        })
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.count.0.send_modify(|total| *total -= self.amount);
-    }
-}
-
-/// It cannot be guessed.
-pub fn new_id(prefix: &str) -> String {
-    format!("{prefix}{}", uuid::Uuid::new_v4().simple())
 }

@@ -1,4 +1,5 @@
-//! A JSON reply that holds audio files. Their base64 is written as the client reads it, so no file is held twice.
+//! A JSON reply that holds audio files. Their base64 is written as the client reads it, so no file
+//! is held twice.
 
 use std::convert::Infallible;
 
@@ -9,34 +10,38 @@ use base64::prelude::*;
 use futures_util::stream;
 use serde_json::Value;
 
-use crate::app::new_id;
-use crate::body::Buffer;
 use crate::error::ApiError;
+use crate::id::random_id;
+use crate::memory::Buffer;
 
 /// A multiple of 3, so that the pieces of base64 join with no padding between them.
 const PIECE_BYTES: usize = 48 << 10;
 
+/// The audio files of a JSON reply that is being built.
 pub struct AudioJson {
-    /// Stands for each file in the JSON. It cannot be guessed, so no text of the client's holds it.
+    /// Stands for each file in the JSON. It cannot be guessed, so no client's text contains it.
     placeholder: String,
     files: Vec<Buffer>,
 }
 
 impl AudioJson {
+    /// A reply with no files yet.
     pub fn new() -> Self {
         Self {
-            placeholder: new_id("file_"),
+            placeholder: random_id("file_"),
             files: Vec::new(),
         }
     }
 
-    /// Gives the value to put where the file's base64 belongs. Files must be added in their order in the JSON.
+    /// Returns the value to put where the file's base64 belongs. Files must be added in the order
+    /// that they have in the JSON.
     pub fn add(&mut self, file: Buffer) -> Value {
         self.files.push(file);
         self.placeholder.as_str().into()
     }
 
-    /// `text` is an empty buffer of the request's, for the rest of the JSON.
+    /// Sends `json` with the files in place of their placeholders. `text` is an empty buffer of the
+    /// same request, which is charged for the JSON around the files.
     pub fn into_response(self, json: &Value, mut text: Buffer) -> Result<Response, ApiError> {
         let json = json.to_string();
         text.extend(json.as_bytes())?;
@@ -56,9 +61,9 @@ impl AudioJson {
 
         let mut files = self.files.into_iter();
         let pieces = parts.into_iter().flat_map(move |part| {
-            [part]
-                .into_iter()
-                .chain(files.next().into_iter().flat_map(base64_pieces))
+            // Each part of the text but the last is followed by a file.
+            let file_pieces = files.next().into_iter().flat_map(base64_pieces);
+            std::iter::once(part).chain(file_pieces)
         });
         let body = Body::from_stream(stream::iter(pieces.map(Ok::<_, Infallible>)));
         let length = [(header::CONTENT_LENGTH, text_length + base64_length)];
@@ -68,10 +73,8 @@ impl AudioJson {
 
 fn base64_pieces(file: Buffer) -> impl Iterator<Item = Bytes> {
     let length = file.bytes.len();
-    let encode = move |start: usize| {
-        BASE64_STANDARD
-            .encode(&file.as_ref()[start..length.min(start + PIECE_BYTES)])
-            .into()
-    };
-    (0..length).step_by(PIECE_BYTES).map(encode)
+    (0..length).step_by(PIECE_BYTES).map(move |start| {
+        let end = length.min(start + PIECE_BYTES);
+        BASE64_STANDARD.encode(&file.as_ref()[start..end]).into()
+    })
 }

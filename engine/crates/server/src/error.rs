@@ -3,19 +3,23 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use descant_session::{Engine, Model, ModelKind};
 use plugin_api::{Error, ErrorKind};
 use serde_json::{Value, json};
 
+/// A refusal or a failure, as a client sees it.
 #[derive(Clone, Debug)]
 pub struct ApiError {
+    /// The HTTP status, which also classifies the error in the other protocols.
     pub status: StatusCode,
+    /// What went wrong, for a person to read.
     pub message: String,
-    param: Option<String>,
+    /// The request's field that is at fault.
+    pub param: Option<String>,
     code: Option<&'static str>,
 }
 
 impl ApiError {
+    /// An error that names no field and has no code.
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self {
             status,
@@ -25,14 +29,17 @@ impl ApiError {
         }
     }
 
-    pub fn bad(message: impl Into<String>) -> Self {
+    /// A 400 error: the request is at fault.
+    pub fn bad_request(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    pub fn busy(message: impl Into<String>) -> Self {
+    /// A 503 error: the same request may succeed later.
+    pub fn unavailable(message: impl Into<String>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
+    /// Adds one of OpenAI's machine-readable codes.
     pub fn with_code(self, code: &'static str) -> Self {
         Self {
             code: Some(code),
@@ -40,47 +47,29 @@ impl ApiError {
         }
     }
 
-    pub fn detail(&self) -> Value {
-        let kind = if self.status.is_client_error() {
+    /// OpenAI's `type` of the error.
+    pub fn kind(&self) -> &'static str {
+        if self.status.is_client_error() {
             "invalid_request_error"
         } else {
             "server_error"
-        };
-        json!({"message": self.message, "type": kind, "param": self.param, "code": self.code})
+        }
     }
 
+    /// The object that goes under the key `error`.
+    pub fn detail(&self) -> Value {
+        json!({
+            "message": self.message,
+            "type": self.kind(),
+            "param": self.param,
+            "code": self.code,
+        })
+    }
+
+    /// The whole JSON body of an error response.
     pub fn body(&self) -> Value {
         json!({"error": self.detail()})
     }
-}
-
-/// The model that a request names, or else the default one of this kind.
-pub fn find_model<'a>(
-    engine: &'a Engine,
-    name: Option<&str>,
-    kind: ModelKind,
-) -> Result<&'a Model, ApiError> {
-    let Some(name) = name.filter(|name| !name.is_empty()) else {
-        return Ok(engine.default_model(kind));
-    };
-    if let Some(fault) = engine.unavailable.get(name) {
-        return Err(ApiError::busy(format!("{name} did not load: {fault}")));
-    }
-    engine
-        .model_called(name, kind)
-        .map(|model| &**model)
-        .ok_or_else(|| {
-            let error = Error::not_one_of(
-                "model",
-                name,
-                engine.models().iter().map(|model| &model.name),
-            );
-            ApiError {
-                status: StatusCode::NOT_FOUND,
-                ..error.into()
-            }
-            .with_code("model_not_found")
-        })
 }
 
 impl From<Error> for ApiError {
@@ -88,9 +77,9 @@ impl From<Error> for ApiError {
         match kind {
             ErrorKind::Invalid { field } => Self {
                 param: Some(field),
-                ..Self::bad(message)
+                ..Self::bad_request(message)
             },
-            ErrorKind::Busy => Self::busy(message),
+            ErrorKind::Busy => Self::unavailable(message),
             ErrorKind::Failed => Self::new(StatusCode::INTERNAL_SERVER_ERROR, message),
         }
     }
@@ -107,14 +96,12 @@ impl std::error::Error for ApiError {}
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = (self.status, Json(self.body())).into_response();
-        let advice = match self.status {
-            StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
-            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            _ => None,
-        };
-        response
-            .headers_mut()
-            .extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        let headers = response.headers_mut();
+        if self.status == StatusCode::SERVICE_UNAVAILABLE {
+            headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        } else if self.status == StatusCode::UNAUTHORIZED {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         response
     }
 }

@@ -15,54 +15,65 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Sleep, sleep};
 
-use crate::app::{App, Counted, Phase};
+use crate::app::{App, Phase};
+use crate::counter::CounterGuard;
 
-/// Beyond the limit, so that probes still get an answer and other clients a reason.
-const SURPLUS_CONNECTIONS: usize = 64;
-const SURPLUS_PATIENCE: Duration = Duration::from_secs(1);
+/// Connections that are accepted beyond the limit, so that probes still get an answer and other
+/// clients a reason.
+const OVER_LIMIT_CONNECTIONS: usize = 64;
+const OVER_LIMIT_TIMEOUT: Duration = Duration::from_secs(1);
+/// The standard library's backlog is 128, which a burst overflows.
+const LISTEN_BACKLOG: i32 = 4096;
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// Closing a socket with unread input resets it, which can destroy a refusal before the client has read it.
+/// How long input is discarded before a close. Closing a socket with unread input resets it, which
+/// can destroy a refusal before the client has read it.
 pub const LINGER: Duration = Duration::from_secs(1);
 
-/// On the requests of a connection beyond the limit.
+/// Marks the requests of a connection that is beyond `max_connections`.
 #[derive(Clone, Copy)]
-pub struct Surplus;
+pub struct OverConnectionLimit;
 
-pub struct Socket {
+/// A client's TCP connection, with a timeout on writes and a lingering close.
+pub struct ClientStream {
     stream: TcpStream,
+    /// The client's address.
     pub peer: IpAddr,
-    pub is_surplus: bool,
-    patience: Duration,
-    /// While a write makes no progress.
-    stall: Option<Pin<Box<Sleep>>>,
+    /// Whether the server already had `max_connections` when this one was accepted.
+    pub is_over_limit: bool,
+    time_limit: Duration,
+    /// Runs while a write makes no progress.
+    write_timer: Option<Pin<Box<Sleep>>>,
     linger: Option<Pin<Box<Sleep>>>,
-    _counted: Counted,
+    _connection: CounterGuard,
 }
 
+/// Spawns a task that runs `serve` for each connection, until the server closes.
 pub fn accept<F: Future<Output = ()> + Send + 'static>(
     app: &Arc<App>,
     listener: std::net::TcpListener,
-    serve: impl Fn(Arc<App>, Socket) -> F + Send + 'static,
+    serve: impl Fn(Arc<App>, ClientStream) -> F + Send + 'static,
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
-    // The standard library's backlog is 128, which a burst overflows.
-    socket2::SockRef::from(&listener).listen(4096)?;
-    let (app, listener) = (app.clone(), TcpListener::from_std(listener)?);
+    socket2::SockRef::from(&listener).listen(LISTEN_BACKLOG)?;
+    let listener = TcpListener::from_std(listener)?;
+    let app = app.clone();
     tokio::spawn(async move {
         loop {
             let accepted = tokio::select! {
                 accepted = listener.accept() => accepted,
-                () = app.until(Phase::Closing) => return,
+                () = app.wait_for_phase(Phase::Closing) => return,
             };
             match accepted {
                 Ok((stream, peer)) => {
-                    _ = Socket::new(&app, stream, peer.ip())
-                        .map(|socket| tokio::spawn(serve(app.clone(), socket)))
+                    if let Some(socket) = ClientStream::new(&app, stream, peer.ip()) {
+                        tokio::spawn(serve(app.clone(), socket));
+                    }
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
-                    sleep(Duration::from_millis(100)).await;
+                    sleep(ACCEPT_RETRY_DELAY).await;
                 }
             }
         }
@@ -70,14 +81,15 @@ pub fn accept<F: Future<Output = ()> + Send + 'static>(
     Ok(())
 }
 
-pub async fn serve_http(app: Arc<App>, socket: Socket, routes: Router) {
+/// Serves HTTP/1 on one connection, until the client or the server closes it.
+pub async fn serve_http(app: Arc<App>, socket: ClientStream, routes: Router) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
-        .header_read_timeout(socket.patience)
+        .header_read_timeout(socket.time_limit)
         .max_header_size(MAX_HEAD_BYTES);
-    http.keep_alive(!socket.is_surplus);
-    let routes = if socket.is_surplus {
-        routes.layer(Extension(Surplus))
+    http.keep_alive(!socket.is_over_limit);
+    let routes = if socket.is_over_limit {
+        routes.layer(Extension(OverConnectionLimit))
     } else {
         routes
     };
@@ -87,64 +99,67 @@ pub async fn serve_http(app: Arc<App>, socket: Socket, routes: Router) {
     );
     tokio::select! {
         _ = &mut connection => return,
-        () = app.until(Phase::Closing) => connection.as_mut().graceful_shutdown(),
+        () = app.wait_for_phase(Phase::Closing) => connection.as_mut().graceful_shutdown(),
     }
     let _ = connection.await;
 }
 
-impl Socket {
+impl ClientStream {
+    /// Returns `None` if there are too many connections even to send a refusal.
     fn new(app: &App, stream: TcpStream, peer: IpAddr) -> Option<Self> {
-        let surplus = app
-            .connections
-            .total()
-            .checked_sub(app.settings.max_connections);
-        // Without this a small first chunk can wait for an acknowledgement.
+        let limit = app.settings.max_connections;
+        let open_connections = app.connections.total();
+        if open_connections >= limit.saturating_add(OVER_LIMIT_CONNECTIONS) {
+            return None;
+        }
+        let is_over_limit = open_connections >= limit;
+        let time_limit = if is_over_limit {
+            OVER_LIMIT_TIMEOUT
+        } else {
+            app.settings.client_timeout
+        };
+
+        // With Nagle's algorithm, a small first chunk can wait for an acknowledgement.
         let _ = stream.set_nodelay(true);
-        // Or the kernel would take minutes of audio for a client that is not reading, and hide a slow one's progress.
+        // Without a limit on unsent bytes, the kernel would take minutes of audio for a client that
+        // is not reading, and would hide a slow client's progress.
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 << 10);
-        surplus
-            .is_none_or(|surplus| surplus < SURPLUS_CONNECTIONS)
-            .then(|| Self {
-                stream,
-                // A listener on `[::]` sees an IPv4 client under a mapped address.
-                peer: peer.to_canonical(),
-                is_surplus: surplus.is_some(),
-                patience: if surplus.is_some() {
-                    SURPLUS_PATIENCE
-                } else {
-                    app.settings.client_timeout
-                },
-                stall: None,
-                linger: None,
-                _counted: app.connections.add(1),
-            })
+        Some(Self {
+            stream,
+            // A listener on `[::]` sees an IPv4 client under a mapped address.
+            peer: peer.to_canonical(),
+            is_over_limit,
+            time_limit,
+            write_timer: None,
+            linger: None,
+            _connection: app.connections.add(1),
+        })
     }
 
-    fn watch(
+    /// Passes on the result of a write, or fails if writes have been blocked for too long.
+    fn apply_write_timeout(
         &mut self,
         context: &mut Context,
         written: Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         if written.is_ready() {
-            self.stall = None;
+            self.write_timer = None;
             return written;
         }
-        ready!(
-            self.stall
-                .get_or_insert_with(|| Box::pin(sleep(self.patience)))
-                .as_mut()
-                .poll(context)
-        );
+        let timer = self
+            .write_timer
+            .get_or_insert_with(|| Box::pin(sleep(self.time_limit)));
+        ready!(timer.as_mut().poll(context));
         tracing::info!(
             "a client read nothing for {} s, and is cut off",
-            self.patience.as_secs()
+            self.time_limit.as_secs()
         );
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for ClientStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context,
@@ -154,7 +169,7 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for ClientStream {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context,
@@ -169,7 +184,7 @@ impl AsyncWrite for Socket {
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write_vectored(context, parts);
-        self.watch(context, written)
+        self.apply_write_timeout(context, written)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -185,15 +200,12 @@ impl AsyncWrite for Socket {
         if linger.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(context))?;
         }
-        let (linger, mut discarded) = (
-            linger.get_or_insert_with(|| Box::pin(sleep(LINGER))),
-            [0; 16 << 10],
-        );
+        let linger = linger.get_or_insert_with(|| Box::pin(sleep(LINGER)));
+        let mut discarded = [0; 16 << 10];
         while linger.as_mut().poll(context).is_pending() {
             let mut buffer = ReadBuf::new(&mut discarded);
-            if ready!(Pin::new(&mut *stream).poll_read(context, &mut buffer)).is_err()
-                || buffer.filled().is_empty()
-            {
+            let result = ready!(Pin::new(&mut *stream).poll_read(context, &mut buffer));
+            if result.is_err() || buffer.filled().is_empty() {
                 break;
             }
         }

@@ -10,6 +10,7 @@ macro_rules! files {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../page/", $name)))),*] };
 }
 
+/// The name and the contents of each of the page's files.
 const FILES: &[(&str, &str)] = files![
     "index.html",
     "api.js",
@@ -26,13 +27,16 @@ const FILES: &[(&str, &str)] = files![
     "waveform.js"
 ];
 
-/// Whatever a user's text holds, it cannot become a script, and nothing is loaded from elsewhere.
-const POLICY: &str = "default-src 'self'; media-src 'self' blob: data:; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'";
+/// Keeps a user's text from becoming a script, and the page from loading anything from elsewhere.
+const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; media-src 'self' blob: data:; \
+    img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'";
 
+/// `GET /`: the page itself.
 pub async fn index() -> Result<Response, ApiError> {
     file(Path("index.html".into())).await
 }
 
+/// `GET /page/{name}`: one of the page's scripts, styles or images.
 pub async fn file(Path(name): Path<String>) -> Result<Response, ApiError> {
     let found = FILES.iter().find(|(known, _)| *known == name);
     let (_, text) =
@@ -45,12 +49,13 @@ pub async fn file(Path(name): Path<String>) -> Result<Response, ApiError> {
     };
     let headers = [
         (header::CONTENT_TYPE, media_type),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         (header::CACHE_CONTROL, "no-cache"),
     ];
     Ok((headers, *text).into_response())
 }
 
+/// `GET /openapi.json`: the description of the HTTP API.
 pub async fn openapi() -> Response {
     (
         [(header::CONTENT_TYPE, "application/json")],

@@ -13,10 +13,12 @@ use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use crate::app::{App, Counted};
-use crate::body::{Account, Buffer, Charge};
-use crate::error::{ApiError, find_model};
-use crate::metrics::RequestMetrics;
+use crate::app::App;
+use crate::counter::CounterGuard;
+use crate::error::ApiError;
+use crate::memory::{Account, Buffer, Charge};
+use crate::models::find_model;
+use crate::request_metrics::RequestMetrics;
 
 /// The events that are made before the client has taken the first.
 const EVENTS_AHEAD: usize = 2;
@@ -41,7 +43,7 @@ pub struct Reply {
     events: Receiver<Result<ReplyEvent, ApiError>>,
     first_warning: Arc<OnceLock<Option<String>>>,
     account: Account,
-    _work: Counted,
+    _work: CounterGuard,
 }
 
 /// A reply that has been received whole.
@@ -199,7 +201,7 @@ impl SessionTask {
             return;
         }
         self.metrics
-            .end(outcome.as_ref().map(|summary| summary.finish));
+            .record_end(outcome.as_ref().map(|summary| summary.finish));
         // The request is counted, and its memory is free, before its client learns of the end.
         drop(self);
         let _ = sender.send(outcome.map(ReplyEvent::Done)).await;
@@ -237,7 +239,7 @@ impl SessionTask {
                 Event::Text(text) => ReplyEvent::Text(text),
                 Event::FileStart(header) => ReplyEvent::FileStart(header),
                 Event::Audio(chunk) => {
-                    self.metrics.audio(chunk.duration, session.permit());
+                    self.metrics.record_audio(chunk.duration, session.permit());
                     if chunk.bytes.is_empty() {
                         continue;
                     }
@@ -259,14 +261,14 @@ impl SessionTask {
         let settings = &self.app.settings;
         let waits_for_client =
             session.awaits_text() && settings.client_timeout < settings.reply_timeout;
-        let patience = if waits_for_client {
+        let time_limit = if waits_for_client {
             settings.client_timeout
         } else {
             settings.reply_timeout
         };
-        match timeout(patience, session.next()).await {
+        match timeout(time_limit, session.next()).await {
             Ok(event) => Ok(event?),
-            Err(_) if waits_for_client => Err(no_text(patience)),
+            Err(_) if waits_for_client => Err(no_text(time_limit)),
             Err(_) => Err(self.app.reply_timed_out()),
         }
     }
@@ -303,8 +305,8 @@ fn panicked() -> ApiError {
     )
 }
 
-fn no_text(patience: Duration) -> ApiError {
-    let seconds = patience.as_secs();
+fn no_text(time_limit: Duration) -> ApiError {
+    let seconds = time_limit.as_secs();
     let message = format!("the utterance had neither more text nor its end for {seconds} s");
     ApiError::new(StatusCode::REQUEST_TIMEOUT, message)
 }

@@ -1,4 +1,4 @@
-//! `[server]`, with its defaults filled in.
+//! The deploy file's `[server]` table, with its defaults filled in.
 
 use std::net::IpAddr;
 use std::num::NonZeroU16;
@@ -6,14 +6,22 @@ use std::time::Duration;
 
 use descant_config::{ChatShape, Deploy, Peers, VoiceList};
 
-use crate::gate::Keys;
-use crate::hosts::Hosts;
+use crate::api_keys::ApiKeys;
+use crate::hosts::AllowedHosts;
 
+const DEFAULT_MAX_CONNECTIONS: usize = 2048;
+const DEFAULT_MAX_TEXT_CHARACTERS: usize = 200_000;
+const DEFAULT_BUFFER_BYTES: usize = 2 << 30;
+const DEFAULT_CLIENT_TIMEOUT_SECONDS: u16 = 60;
+const DEFAULT_REPLY_TIMEOUT_SECONDS: u16 = 900;
+const DEFAULT_DRAIN_SECONDS: u16 = 30;
+
+/// Who may use the server, and its limits of size and time.
 pub struct Settings {
-    pub(crate) keys: Keys,
+    pub(crate) keys: ApiKeys,
     pub(crate) public_routes: Vec<String>,
     pub(crate) cors_origins: Vec<String>,
-    pub(crate) hosts: Hosts,
+    pub(crate) hosts: AllowedHosts,
     wyoming_peers: Option<Vec<Peers>>,
     pub(crate) chat_shape: ChatShape,
     pub(crate) voice_list: VoiceList,
@@ -21,45 +29,62 @@ pub struct Settings {
     pub(crate) max_connections: usize,
     pub(crate) max_text_characters: usize,
     pub(crate) buffer_bytes: usize,
+    /// How long the server waits for a client to send or to read.
     pub(crate) client_timeout: Duration,
+    /// How long a request may make no progress.
     pub(crate) reply_timeout: Duration,
+    /// How long a shutdown still accepts requests after the readiness probe begins to fail.
     pub(crate) drain_delay: Duration,
+    /// How long a shutdown waits for running requests.
     pub(crate) drain_time: Duration,
 }
 
 impl Settings {
-    /// `more_keys` has commas between them.
+    /// Reads the settings of `deploy`. `more_keys` is a comma-separated list of further API keys.
     pub fn of(deploy: &Deploy, more_keys: &str) -> Self {
         let server = &deploy.server;
         let seconds =
-            |given: Option<u16>, usual: u16| Duration::from_secs(given.unwrap_or(usual).into());
+            |given: Option<u16>, default: u16| Duration::from_secs(given.unwrap_or(default).into());
         let more_keys = more_keys
             .split(',')
             .map(str::trim)
             .filter(|key| !key.is_empty());
         Self {
-            keys: Keys::new(server.api_keys.iter().map(String::as_str).chain(more_keys)),
+            keys: ApiKeys::new(server.api_keys.iter().map(String::as_str).chain(more_keys)),
             public_routes: server.public_routes.clone(),
             cors_origins: server
                 .cors_origins
                 .iter()
                 .map(|origin| origin.trim_end_matches('/').into())
                 .collect(),
-            hosts: Hosts::of(server),
+            hosts: AllowedHosts::new(server),
             wyoming_peers: server.wyoming_peers.clone(),
             chat_shape: server.chat_shape,
             voice_list: server.voice_list,
             max_media_bytes: deploy.max_media_bytes(),
-            max_connections: server.max_connections.map_or(2048, usize::from),
-            max_text_characters: server.max_text_characters.map_or(200_000, usize::from),
-            buffer_bytes: server.buffer_memory.map_or(2 << 30, |bytes| bytes.0),
-            client_timeout: seconds(server.client_timeout_seconds.map(NonZeroU16::get), 60),
-            reply_timeout: seconds(server.reply_timeout_seconds.map(NonZeroU16::get), 900),
-            drain_delay: seconds(Some(server.drain_delay_seconds), 0),
-            drain_time: seconds(server.drain_seconds, 30),
+            max_connections: server
+                .max_connections
+                .map_or(DEFAULT_MAX_CONNECTIONS, usize::from),
+            max_text_characters: server
+                .max_text_characters
+                .map_or(DEFAULT_MAX_TEXT_CHARACTERS, usize::from),
+            buffer_bytes: server
+                .buffer_memory
+                .map_or(DEFAULT_BUFFER_BYTES, |bytes| bytes.0),
+            client_timeout: seconds(
+                server.client_timeout_seconds.map(NonZeroU16::get),
+                DEFAULT_CLIENT_TIMEOUT_SECONDS,
+            ),
+            reply_timeout: seconds(
+                server.reply_timeout_seconds.map(NonZeroU16::get),
+                DEFAULT_REPLY_TIMEOUT_SECONDS,
+            ),
+            drain_delay: Duration::from_secs(server.drain_delay_seconds.into()),
+            drain_time: seconds(server.drain_seconds, DEFAULT_DRAIN_SECONDS),
         }
     }
 
+    /// Whether clients must give an API key.
     pub fn has_keys(&self) -> bool {
         !self.keys.is_empty()
     }

@@ -1,4 +1,5 @@
-//! `/v1/audio/voices`. One body carries vLLM-Omni's shape and OpenAI's.
+//! `/v1/audio/voices`, which lists, adds and removes voices. Each reply has the fields of both
+//! vLLM-Omni's shape and OpenAI's.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,110 +17,145 @@ use serde_json::{Value, json};
 
 use crate::app::App;
 use crate::body::{self, MAX_BODY_BYTES};
-use crate::error::{ApiError, find_model};
-use crate::gate::Keyless;
+use crate::error::ApiError;
+use crate::memory::Buffer;
+use crate::middleware::Unauthenticated;
+use crate::models::find_model;
 
-fn described(about: &StoredVoice) -> Value {
-    let is_direct = !about.embedding.is_empty();
-    let mut voice = json!({
-        "id": about.name, "name": about.name, "consent": about.consent.as_deref().unwrap_or(""),
-        "created_at": about.created_at, "file_size": about.clip_bytes, "mime_type": about.media_type,
-        "embedding_source": if is_direct { "direct" } else { "audio" },
-        "embedding_dim": is_direct.then_some(about.embedding.len()),
-    });
-    for (key, text) in [
-        ("ref_text", &about.transcript),
-        ("speaker_description", &about.description),
-    ] {
-        text.iter()
-            .for_each(|text| voice[key] = text.as_str().into());
-    }
-    voice
-}
-
+/// `GET`: the voices of the model that the query names, or of the default one.
 pub async fn list(
     State(app): State<Arc<App>>,
-    keyless: Option<Extension<Keyless>>,
-    Query(query): Query<HashMap<String, String>>,
+    unauthenticated: Option<Extension<Unauthenticated>>,
+    Query(mut query): Query<HashMap<String, String>>,
 ) -> Result<Json<Value>, ApiError> {
-    let list =
-        move |app: &Arc<App>| {
-            let engine = app.engine()?;
-            let model = find_model(
-                &engine,
-                query.get("model").map(String::as_str),
-                ModelKind::Speech,
-            )?;
-            let stored = engine.voice_store().list()?;
-            let names = model.voices(&stored);
-            let details = Vec::from_iter(names.iter().map(|name| {
-            let VoiceDetails { languages, sample_rate } = model.voice_details(name);
-            json!({"id": name, "name": name, "languages": languages, "sample_rate": sample_rate})
-        }));
-            let voices = match app.settings.voice_list {
-                VoiceList::Names => json!(names),
-                VoiceList::Objects => json!(details),
-            };
-            // Where the list is public, it gives the voices' names, and not their transcripts or consent.
-            let uploaded =
-                Vec::from_iter(stored.iter().filter(|_| keyless.is_none()).map(described));
-            Ok(Json(json!({
-                "voices": voices,
-                "voice_details": details,
-                "uploaded_voices": uploaded,
-                "languages": model.offer().languages,
-                "can_clone": model.offer().cloning.is_some(),
-            })))
-        };
-    app.blocking(list).await
+    let model_name = query.remove("model");
+    let is_authenticated = unauthenticated.is_none();
+    let list = move |app: &Arc<App>| voice_list(app, model_name.as_deref(), is_authenticated);
+    Ok(Json(app.run_blocking(list).await?))
 }
 
+fn voice_list(
+    app: &App,
+    model_name: Option<&str>,
+    is_authenticated: bool,
+) -> Result<Value, ApiError> {
+    let engine = app.engine()?;
+    let model = find_model(&engine, model_name, ModelKind::Speech)?;
+    let stored = engine.voice_store().list()?;
+    let names = model.voices(&stored);
+    let mut details = Vec::new();
+    for name in &names {
+        let VoiceDetails {
+            languages,
+            sample_rate,
+        } = model.voice_details(name);
+        details.push(json!({
+            "id": name,
+            "name": name,
+            "languages": languages,
+            "sample_rate": sample_rate,
+        }));
+    }
+    let voices = match app.settings.voice_list {
+        VoiceList::Names => json!(names),
+        VoiceList::Objects => json!(details),
+    };
+    // A public list gives the voices' names, but not their transcripts or consent.
+    let uploaded = if is_authenticated {
+        stored.iter().map(stored_voice_json).collect()
+    } else {
+        Vec::new()
+    };
+    Ok(json!({
+        "voices": voices,
+        "voice_details": details,
+        "uploaded_voices": uploaded,
+        "languages": model.offer().languages,
+        "can_clone": model.offer().cloning.is_some(),
+    }))
+}
+
+/// `POST`: stores the voice in a multipart form.
 pub async fn add(State(app): State<Arc<App>>, request: Request) -> Result<Json<Value>, ApiError> {
-    let ((head, body), max_bytes) = (request.into_parts(), app.settings.max_media_bytes);
-    let body::Buffer {
+    let (head, body) = request.into_parts();
+    let max_clip_bytes = app.settings.max_media_bytes;
+    let max_form_bytes = max_clip_bytes.saturating_add(2 * MAX_BODY_BYTES);
+    let Buffer {
         bytes,
         charge: _charge,
-    } = body::read(&app, body, max_bytes.saturating_add(2 * MAX_BODY_BYTES)).await?;
-    let form = Multipart::from_request(Request::from_parts(head, bytes.into()), &()).await;
-    let form = form.map_err(|_| {
-        ApiError::bad("the body must be multipart/form-data, with `name` and `audio_sample`")
-    })?;
-    let (voice, engine) = (read_form(form, max_bytes).await?, app.engine()?);
-    let (about, warning) = app.blocking(move |_| Ok(engine.add_voice(voice)?)).await?;
-    let mut body = json!({
-        "success": true, "voice": described(&about),
-        "id": about.name, "object": "audio.voice", "name": about.name, "type": "audio_sample",
-        "created_at": about.created_at,
+    } = body::read(&app, body, max_form_bytes).await?;
+    let request = Request::from_parts(head, bytes.into());
+    let Ok(form) = Multipart::from_request(request, &()).await else {
+        let message = "the body must be multipart/form-data, with `name` and `audio_sample`";
+        return Err(ApiError::bad_request(message));
+    };
+    let voice = read_form(form, max_clip_bytes).await?;
+    let engine = app.engine()?;
+    let (stored, warning) = app
+        .run_blocking(move |_| Ok(engine.add_voice(voice)?))
+        .await?;
+    let mut reply = json!({
+        "success": true,
+        "voice": stored_voice_json(&stored),
+        "id": stored.name,
+        "object": "audio.voice",
+        "name": stored.name,
+        "type": "audio_sample",
+        "created_at": stored.created_at,
     });
-    warning
-        .into_iter()
-        .for_each(|warning| body["warning"] = warning.into());
-    Ok(Json(body))
+    if let Some(warning) = warning {
+        reply["warning"] = warning.into();
+    }
+    Ok(Json(reply))
 }
 
+/// `DELETE`: removes a stored voice.
 pub async fn remove(
     State(app): State<Arc<App>>,
     name: Result<Path<String>, PathRejection>,
 ) -> Result<Json<Value>, ApiError> {
     let Path(name) = name.map_err(|_| Error::invalid("name", "is not UTF-8"))?;
-    let doomed = name.clone();
-    if !app
-        .blocking(move |app| Ok(app.engine()?.voice_store().remove(&doomed)?))
-        .await?
-    {
-        return Err(ApiError::new(
-            StatusCode::NOT_FOUND,
-            format!("there is no stored voice \"{name:.60}\""),
-        ));
+    let remove = {
+        let name = name.clone();
+        move |app: &Arc<App>| Ok(app.engine()?.voice_store().remove(&name)?)
+    };
+    let existed = app.run_blocking(remove).await?;
+    if !existed {
+        let message = format!("there is no stored voice \"{name:.60}\"");
+        return Err(ApiError::new(StatusCode::NOT_FOUND, message));
     }
-    let message = format!("the voice \"{name}\" is deleted");
-    Ok(Json(
-        json!({"success": true, "message": message, "id": name, "object": "audio.voice.deleted", "deleted": true}),
-    ))
+    Ok(Json(json!({
+        "success": true,
+        "message": format!("the voice \"{name}\" is deleted"),
+        "id": name,
+        "object": "audio.voice.deleted",
+        "deleted": true,
+    })))
+}
+
+fn stored_voice_json(voice: &StoredVoice) -> Value {
+    let has_embedding = !voice.embedding.is_empty();
+    let mut fields = json!({
+        "id": voice.name,
+        "name": voice.name,
+        "consent": voice.consent.as_deref().unwrap_or(""),
+        "created_at": voice.created_at,
+        "file_size": voice.clip_bytes,
+        "mime_type": voice.media_type,
+        "embedding_source": if has_embedding { "direct" } else { "audio" },
+        "embedding_dim": has_embedding.then_some(voice.embedding.len()),
+    });
+    if let Some(transcript) = &voice.transcript {
+        fields["ref_text"] = transcript.as_str().into();
+    }
+    if let Some(description) = &voice.description {
+        fields["speaker_description"] = description.as_str().into();
+    }
+    fields
 }
 
 fn malformed(error: MultipartError) -> ApiError {
-    ApiError::bad(format!(
+    ApiError::bad_request(format!(
         "the form is malformed or cut short: {}",
         error.body_text()
     ))
@@ -131,12 +167,13 @@ async fn read_form(mut form: Multipart, max_clip_bytes: usize) -> Result<NewVoic
         let name = part.name().unwrap_or("").to_owned();
         if name == "audio_sample" {
             // A browser sends a file input that was left empty, with no file name.
-            let is_unused = part.file_name().is_none_or(str::is_empty);
-            voice.clip = Some(read_part(part, &name, max_clip_bytes).await?)
-                .filter(|clip| !(clip.is_empty() && is_unused));
+            let has_file_name = part.file_name().is_some_and(|name| !name.is_empty());
+            let clip = read_part(part, &name, max_clip_bytes).await?;
+            voice.clip = (has_file_name || !clip.is_empty()).then_some(clip);
             continue;
         }
         let bytes = read_part(part, &name, MAX_BODY_BYTES).await?;
+        // People send text parts from files, so any text file's encoding is accepted.
         let text = || {
             descant_text::file::decode(&bytes)
                 .map_err(|error| Error::invalid(&name, format!("is not text: {error}")))
@@ -144,7 +181,7 @@ async fn read_form(mut form: Multipart, max_clip_bytes: usize) -> Result<NewVoic
         match &*name {
             "name" => voice.name = text()?,
             "consent" => voice.consent = Some(text()?),
-            // Read from a file, it ends with a line break that nobody speaks.
+            // A transcript that comes from a file ends with a line break that nobody speaks.
             "ref_text" => voice.transcript = Some(text()?.trim().into()),
             "speaker_description" => voice.description = Some(text()?),
             "speaker_embedding" if !bytes.is_empty() => {
@@ -163,11 +200,8 @@ async fn read_part(mut part: Field<'_>, name: &str, max_bytes: usize) -> Result<
     while let Some(chunk) = part.chunk().await.map_err(malformed)? {
         bytes.extend(chunk);
         if bytes.len() > max_bytes {
-            return Err(Error::invalid(
-                &format!("{name:.60}"),
-                format!("is larger than the limit of {max_bytes} bytes"),
-            )
-            .into());
+            let problem = format!("is larger than the limit of {max_bytes} bytes");
+            return Err(Error::invalid(&format!("{name:.60}"), problem).into());
         }
     }
     Ok(bytes)

@@ -15,24 +15,27 @@ use request::ChatRequest;
 use serde_json::Value;
 use shapes::Writer;
 
-use crate::app::{App, new_id};
+use crate::app::App;
 use crate::audio_json::AudioJson;
 use crate::body::read_json;
-use crate::error::{ApiError, find_model};
+use crate::error::ApiError;
+use crate::headers::{event_stream, warning_header};
+use crate::id::random_id;
+use crate::json::parse_object;
+use crate::models::find_model;
 use crate::reply::{Reply, ReplyEvent};
-use crate::speech::{event_stream, warning_header};
 
 pub async fn completions(State(app): State<Arc<App>>, body: Body) -> Result<Response, ApiError> {
     let body = read_json(&app, body).await?;
     let parse = move |app: &Arc<App>| {
-        let (fields, charge) = body.into_object()?;
+        let (fields, charge) = parse_object(body)?;
         Ok((ChatRequest::read(fields, app)?, charge))
     };
-    let (ChatRequest { request, style }, charge) = app.blocking(parse).await?;
+    let (ChatRequest { request, style }, charge) = app.run_blocking(parse).await?;
     let engine = app.engine()?;
     let model = find_model(&engine, request.model.as_deref(), ModelKind::Chat)?;
     // The id must not be guessable, since it stands for a transcript.
-    let writer = Writer::new(new_id(""), model, style);
+    let writer = Writer::new(random_id(""), model, style);
     drop(engine);
 
     let is_streamed = request.is_streamed;

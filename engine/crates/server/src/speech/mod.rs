@@ -1,215 +1,185 @@
-//! `POST /v1/audio/speech`. When a client leaves, its handler or its body is dropped, and with it the reply.
+//! `POST /v1/audio/speech`. When a client leaves, its handler or its response body is dropped,
+//! which cancels the request.
 
 mod batch;
 pub mod request;
+pub mod summary;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header;
-use axum::response::{AppendHeaders, IntoResponse, Response};
+use axum::response::{IntoResponse, Response};
 use base64::prelude::*;
-pub use batch::batch;
 use descant_audio::Format;
-use descant_session::{AudioHeader, Summary};
 use futures_util::stream;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use plugin_api::Finish;
-use request::{SpeechRequest, Subtitler, Transport};
+use plugin_api::Error;
 use serde_json::{Value, json};
 
+pub use self::batch::batch;
+use self::request::{SpeechRequest, Subtitler, Transport};
+use self::summary::with_summary;
 use crate::app::App;
 use crate::audio_json::AudioJson;
 use crate::body::read_json;
 use crate::error::ApiError;
+use crate::headers::{UNBUFFERED, event_stream, warning_header};
+use crate::json::parse_object;
 use crate::reply::{Reply, ReplyEvent, WholeReply, ran_away};
 
+/// Speaks one text. A stream's status waits for its first audio, so that an early failure is a
+/// proper error.
 pub async fn speech(State(app): State<Arc<App>>, body: Body) -> Result<Response, ApiError> {
     let body = read_json(&app, body).await?;
-    let parse = |_: &_| {
-        body.into_object()
-            .and_then(|(fields, charge)| Ok((SpeechRequest::read(fields)?, charge)))
+    let parse = move |_: &Arc<App>| {
+        let (fields, charge) = parse_object(body)?;
+        Ok((SpeechRequest::read(fields)?, charge))
     };
-    let (
-        SpeechRequest {
-            request,
-            format,
-            transport,
-            subtitler,
-        },
-        charge,
-    ) = app.blocking(parse).await?;
-    let mut reply = Reply::start(&app, charge.account().clone(), request);
-    let (header, response) = match transport {
-        Transport::Whole => whole(reply.collect().await?, format, subtitler)?,
-        Transport::Raw => (reply.file_start().await?, raw(reply, format)),
-        Transport::Events => (reply.file_start().await?, events(reply, format, subtitler)),
+    let (speech, charge) = app.run_blocking(parse).await?;
+    let mut reply = Reply::start(&app, charge.account().clone(), speech.request);
+    if speech.transport == Transport::Whole {
+        return whole_response(reply.collect().await?, speech.format, speech.subtitler);
+    }
+    let header = reply.file_start().await?;
+    let response = if speech.transport == Transport::Raw {
+        raw_response(reply, speech.format)
+    } else {
+        sse_response(reply, speech.format, speech.subtitler)
     };
-    let layout = [("x-sample-rate", header.sample_rate), ("x-channels", 1)];
-    Ok((layout, warning_header(header.warning), response).into_response())
+    Ok(with_audio_headers(
+        response,
+        header.sample_rate,
+        header.warning,
+    ))
 }
 
-/// A warning may quote the client's text, of which a header can hold only the ASCII. The rest is percent-encoded.
-pub fn warning_header(warning: Option<String>) -> AppendHeaders<Option<(&'static str, String)>> {
-    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-    AppendHeaders(
-        warning.map(|line| ("x-warning", utf8_percent_encode(&line, ESCAPED).to_string())),
-    )
+fn with_audio_headers(response: Response, sample_rate: u32, warning: Option<String>) -> Response {
+    let layout = [("x-sample-rate", sample_rate), ("x-channels", 1)];
+    (layout, warning_header(warning), response).into_response()
 }
 
-fn whole(
-    WholeReply {
+/// The audio file itself or, if there are subtitles, JSON that holds both.
+fn whole_response(
+    reply: WholeReply,
+    format: Format,
+    subtitler: Option<Subtitler>,
+) -> Result<Response, ApiError> {
+    let WholeReply {
         header,
         file,
         summary,
         ..
-    }: WholeReply,
-    format: Format,
-    subtitler: Option<Subtitler>,
-) -> Result<(AudioHeader, Response), ApiError> {
-    let Finish {
-        reason,
-        input_tokens,
-        output_tokens,
-    } = summary.finish;
-    let counts = [
-        ("x-vllm-omni-input-tokens", input_tokens),
-        ("x-vllm-omni-input-text-tokens", input_tokens),
-        ("x-vllm-omni-output-tokens", output_tokens),
-        ("x-vllm-omni-total-tokens", input_tokens + output_tokens),
+    } = reply;
+    let body = if subtitler.is_some() {
+        let json_buffer = file.charge.account().buffer();
+        let mut audio_json = AudioJson::new();
+        let fields = json!({"audio": audio_json.add(file), "media_type": format.media_type()});
+        audio_json.into_response(&with_summary(fields, &summary, subtitler), json_buffer)?
+    } else {
+        let content_type = [(header::CONTENT_TYPE, format.media_type())];
+        (content_type, file.into_body()).into_response()
+    };
+    let header = header.ok_or_else(|| Error::failed("the reply has no beginning"))?;
+
+    let finish = summary.finish;
+    let token_counts = [
+        ("x-vllm-omni-input-tokens", finish.input_tokens),
+        ("x-vllm-omni-input-text-tokens", finish.input_tokens),
+        ("x-vllm-omni-output-tokens", finish.output_tokens),
+        (
+            "x-vllm-omni-total-tokens",
+            finish.input_tokens + finish.output_tokens,
+        ),
     ];
-    let body = match subtitler {
-        None => (
-            [(header::CONTENT_TYPE, format.media_type())],
-            file.into_body(),
-        )
-            .into_response(),
-        Some(_) => {
-            let text = file.charge.account().buffer();
-            let mut reply = AudioJson::new();
-            let fields = json!({"audio": reply.add(file), "media_type": format.media_type()});
-            reply.into_response(&with_summary(fields, &summary, subtitler), text)?
-        }
-    };
-    let header = header.ok_or_else(|| plugin_api::Error::failed("the reply has no beginning"))?;
-    let header = AudioHeader {
-        warning: summary.warnings.line(),
-        ..header
-    };
-    Ok((
-        header,
-        (counts, [("x-finish-reason", reason.name())], body).into_response(),
+    let finish_reason = [("x-finish-reason", finish.reason.name())];
+    let response = (token_counts, finish_reason, body).into_response();
+    Ok(with_audio_headers(
+        response,
+        header.sample_rate,
+        summary.warnings.line(),
     ))
 }
 
 /// A failure or a runaway cuts the connection without the final chunk, which clients report.
-fn raw(reply: Reply, format: Format) -> Response {
+fn raw_response(reply: Reply, format: Format) -> Response {
     let chunks = stream::try_unfold(reply, |mut reply| async {
-        loop {
-            match reply.next().await {
-                Ok(ReplyEvent::Bytes(bytes)) => return Ok(Some((bytes, reply))),
-                Ok(ReplyEvent::Done(summary)) if summary.has_run_away => {
-                    return Err(after_a_flush(ran_away()).await);
-                }
-                Ok(ReplyEvent::Done(_)) => return Ok(None),
-                Ok(ReplyEvent::Text(_) | ReplyEvent::FileStart(_) | ReplyEvent::FileEnd(_)) => {}
-                Err(error) => return Err(after_a_flush(error).await),
+        match next_bytes(&mut reply).await {
+            Ok(Some(bytes)) => Ok(Some((bytes, reply))),
+            Ok(None) => Ok(None),
+            Err(error) => {
+                // When a body fails, hyper drops what it has not written, so let it write first.
+                tokio::task::yield_now().await;
+                Err(error)
             }
         }
     });
-    (
-        [(header::CONTENT_TYPE, format.media_type()), UNBUFFERED],
-        Body::from_stream(chunks),
-    )
-        .into_response()
+    let headers = [(header::CONTENT_TYPE, format.media_type()), UNBUFFERED];
+    (headers, Body::from_stream(chunks)).into_response()
 }
 
-/// nginx would otherwise hold a stream back.
-const UNBUFFERED: (header::HeaderName, &str) =
-    (header::HeaderName::from_static("x-accel-buffering"), "no");
-
-/// hyper drops what it has not yet written when a body fails.
-async fn after_a_flush(error: ApiError) -> ApiError {
-    tokio::task::yield_now().await;
-    error
+/// The next bytes of the audio file, or `None` at its end.
+async fn next_bytes(reply: &mut Reply) -> Result<Option<Vec<u8>>, ApiError> {
+    loop {
+        match reply.next().await? {
+            ReplyEvent::Bytes(bytes) => return Ok(Some(bytes)),
+            ReplyEvent::Done(summary) if summary.has_run_away => return Err(ran_away()),
+            ReplyEvent::Done(_) => return Ok(None),
+            ReplyEvent::Text(_) | ReplyEvent::FileStart(_) | ReplyEvent::FileEnd(_) => {}
+        }
+    }
 }
 
-fn events(reply: Reply, format: Format, subtitler: Option<Subtitler>) -> Response {
-    let events = stream::unfold(Some(reply), move |reply| async move {
-        let mut reply = reply?;
-        let (name, mut event, reply) = loop {
-            match reply.next().await {
-                Ok(ReplyEvent::Text(_) | ReplyEvent::FileStart(_) | ReplyEvent::FileEnd(_)) => {}
-                Ok(ReplyEvent::Bytes(bytes)) => {
-                    let event = json!({"audio": BASE64_STANDARD.encode(bytes), "response_format": format.name()});
-                    break ("speech.audio.delta", event, Some(reply));
-                }
-                Ok(ReplyEvent::Done(summary)) => {
-                    break (
-                        "speech.audio.done",
-                        with_summary(json!({}), &summary, subtitler),
-                        None,
-                    );
-                }
-                Err(error) => {
-                    let mut event = error.body();
-                    (event["error"]["partial_audio"], event["error"]["action"]) =
-                        (true.into(), "discard".into());
-                    break ("speech.audio.error", event, None);
-                }
-            }
-        };
-        event["type"] = name.into();
-        Some((
-            Ok::<_, ApiError>(format!("event: {name}\ndata: {event}\n\n")),
-            reply,
-        ))
+fn sse_response(reply: Reply, format: Format, subtitler: Option<Subtitler>) -> Response {
+    let speech = SpeechStream {
+        reply: Some(reply),
+        format,
+        subtitler,
+    };
+    let events = stream::unfold(speech, |mut speech| async {
+        let event = speech.next_event().await?;
+        Some((Ok::<_, Infallible>(event), speech))
     });
     event_stream(Body::from_stream(events))
 }
 
-pub fn event_stream(body: Body) -> Response {
-    (
-        [
-            (header::CONTENT_TYPE, "text/event-stream"),
-            (header::CACHE_CONTROL, "no-cache"),
-            UNBUFFERED,
-        ],
-        body,
-    )
-        .into_response()
+struct SpeechStream {
+    /// `None` once the last event is made.
+    reply: Option<Reply>,
+    format: Format,
+    subtitler: Option<Subtitler>,
 }
 
-pub fn usage(
-    Finish {
-        input_tokens,
-        output_tokens,
-        ..
-    }: Finish,
-) -> Value {
-    json!({
-        "input_tokens": input_tokens, "output_tokens": output_tokens, "total_tokens": input_tokens + output_tokens,
-        "input_token_details": {"text_tokens": input_tokens, "audio_tokens": 0},
-    })
+impl SpeechStream {
+    /// The text of the next server-sent event, or `None` after the last.
+    async fn next_event(&mut self) -> Option<String> {
+        loop {
+            match self.reply.as_mut()?.next().await {
+                Ok(ReplyEvent::Text(_) | ReplyEvent::FileStart(_) | ReplyEvent::FileEnd(_)) => {}
+                Ok(ReplyEvent::Bytes(bytes)) => {
+                    let audio = BASE64_STANDARD.encode(bytes);
+                    let fields = json!({"audio": audio, "response_format": self.format.name()});
+                    return Some(sse_event("speech.audio.delta", fields));
+                }
+                Ok(ReplyEvent::Done(summary)) => {
+                    self.reply = None;
+                    let fields = with_summary(json!({}), &summary, self.subtitler);
+                    return Some(sse_event("speech.audio.done", fields));
+                }
+                Err(error) => {
+                    self.reply = None;
+                    let mut fields = error.body();
+                    fields["error"]["partial_audio"] = true.into();
+                    fields["error"]["action"] = "discard".into();
+                    return Some(sse_event("speech.audio.error", fields));
+                }
+            }
+        }
+    }
 }
 
-fn with_summary(mut fields: Value, summary: &Summary, subtitler: Option<Subtitler>) -> Value {
-    let Summary {
-        finish,
-        cues,
-        warnings,
-        ..
-    } = summary;
-    if !warnings.is_empty() {
-        fields["warnings"] = warnings.messages().into();
-    }
-    (fields["usage"], fields["finish_reason"]) = (usage(*finish), finish.reason.name().into());
-    if let Some(subtitles) = subtitler {
-        let segments = cues
-            .iter()
-            .map(|cue| json!({"start": cue.start.as_secs_f64(), "end": cue.end.as_secs_f64(), "text": cue.text}));
-        (fields["subtitles"], fields["segments"]) = (subtitles(cues).into(), segments.collect());
-    }
-    fields
+fn sse_event(name: &str, mut fields: Value) -> String {
+    fields["type"] = name.into();
+    format!("event: {name}\ndata: {fields}\n\n")
 }

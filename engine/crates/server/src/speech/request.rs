@@ -7,30 +7,40 @@ use descant_text::Cue;
 use plugin_api::describe::FieldType;
 use plugin_api::{Error, Field, Fields, Result};
 
-use crate::body::{Object, flatten};
+use crate::json::{Object, flatten};
 
 /// Bare PCM does not say its rate, and OpenAI's clients assume this one.
 pub const PCM_RATE: u32 = 24_000;
 
+/// How the audio reaches the client.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Transport {
+    /// One response, which is sent when the audio is complete.
     Whole,
+    /// The file's bytes as they are made, in a chunked body.
     Raw,
+    /// Server-sent events, with the audio in base64.
     Events,
 }
 
+/// Writes cues in one subtitle format.
 pub type Subtitler = fn(&[Cue]) -> String;
 
+/// What to speak, and how to frame the reply.
 pub struct SpeechRequest {
+    /// What the session runs.
     pub request: Request,
+    /// The audio format, which is also in the request's encoding.
     pub format: Format,
+    /// How the reply is sent.
     pub transport: Transport,
+    /// `None` unless the client asks for subtitles.
     pub subtitler: Option<Subtitler>,
 }
 
 /// Reads the fields that every protocol has for speech. The request has no text yet, and is for a
 /// whole reply in one file.
-pub fn read_speech_fields(fields: Object, usual_format: Format) -> Result<Request> {
+pub fn read_speech_fields(fields: Object, default_format: Format) -> Result<Request> {
     let fields = flatten(fields)?;
     let schema = [
         Field::new("response_format", FieldType::Text),
@@ -38,22 +48,22 @@ pub fn read_speech_fields(fields: Object, usual_format: Format) -> Result<Reques
         Field::new("split_granularity", FieldType::Text),
         Field::new("word_timestamps", FieldType::Flag),
     ];
-    let own = Fields::checked(&schema, &fields)?;
-    // Ignoring it would give a reply that is not what was asked for.
-    if own.flag("word_timestamps") == Some(true) {
+    let checked = Fields::checked(&schema, &fields)?;
+    // Ignoring `word_timestamps` would give a reply that is not what was asked for.
+    if checked.flag("word_timestamps") == Some(true) {
         let problem = "must be false; `subtitle_format` gives the sentences' times";
         return Err(Error::invalid("word_timestamps", problem));
     }
-    let format = match own.text("response_format") {
+    let format = match checked.text("response_format") {
         Some(name) => Format::named(name)
             .ok_or_else(|| Error::not_one_of("response_format", name, Format::NAMES))?,
-        None => usual_format,
+        None => default_format,
     };
-    let sample_rate = own.count("sample_rate").map(|rate| rate as u32);
+    let sample_rate = checked.count("sample_rate").map(|rate| rate as u32);
 
     let mut request = Request::speech(String::new(), fields)?;
     request.encoding = Some(encoding(format, sample_rate, Files::One));
-    if let Some(name) = own.text("split_granularity") {
+    if let Some(name) = checked.text("split_granularity") {
         request.split = Split::named(name)?;
     }
     Ok(request)
@@ -78,6 +88,7 @@ pub fn encoding_of(request: &mut Request) -> &mut Encoding {
 }
 
 impl SpeechRequest {
+    /// Reads the body of a request, or one item of a batch.
     pub fn read(mut fields: Object) -> Result<Self> {
         let schema = [
             Field::new("input", FieldType::Text),
@@ -85,40 +96,30 @@ impl SpeechRequest {
             Field::new("stream_format", FieldType::Text),
             Field::new("subtitle_format", FieldType::Text),
         ];
-        let own = Fields::checked(&schema, &fields)?;
+        let checked = Fields::checked(&schema, &fields)?;
         fields.remove("input");
-        let text = own
-            .text("input")
-            .or(fields.contains_key("codes").then_some(""));
-        let text = text
-            .ok_or_else(|| Error::invalid("input", "is missing: give the text to speak"))?
-            .into();
-        let is_openai = fields
-            .get("model")
-            .and_then(|name| name.as_str())
-            .is_some_and(is_openai_model);
-        let mut request =
-            read_speech_fields(fields, if is_openai { Format::Mp3 } else { Format::Wav })?;
-        request.input = Input::Text(text);
-        let format = encoding_of(&mut request).format;
-
-        let subtitler = own.text("subtitle_format").map(subtitler).transpose()?;
-        let states_its_length = matches!(format, Format::Wav | Format::Flac);
-        let transport = match (own.text("stream_format"), own.flag("stream")) {
-            (Some("audio"), _) if subtitler.is_some() => {
+        let text = match checked.text("input") {
+            Some(text) => text,
+            None if fields.contains_key("codes") => "",
+            None => {
                 return Err(Error::invalid(
-                    "subtitle_format",
-                    "needs a whole reply or `stream_format` \"sse\"",
+                    "input",
+                    "is missing: give the text to speak",
                 ));
             }
-            (Some("audio"), _) => Transport::Raw,
-            (Some("sse"), _) | (None, Some(true)) => Transport::Events,
-            (Some(other), _) => {
-                return Err(Error::not_one_of("stream_format", other, ["audio", "sse"]));
-            }
-            (None, None) if !states_its_length && subtitler.is_none() => Transport::Raw,
-            (None, _) => Transport::Whole,
         };
+        let model_name = fields.get("model").and_then(|name| name.as_str());
+        let default_format = if model_name.is_some_and(is_openai_model) {
+            Format::Mp3
+        } else {
+            Format::Wav
+        };
+        let mut request = read_speech_fields(fields, default_format)?;
+        request.input = Input::Text(text.into());
+        let format = encoding_of(&mut request).format;
+
+        let subtitler = checked.text("subtitle_format").map(subtitler).transpose()?;
+        let transport = choose_transport(&checked, format, subtitler.is_some())?;
         request.is_streamed = transport != Transport::Whole;
         if subtitler.is_some() && request.split == Split::Auto {
             request.split = Split::Sentence;
@@ -130,6 +131,27 @@ impl SpeechRequest {
             subtitler,
         })
     }
+}
+
+/// `stream_format` decides, and then `stream`. With neither, audio is streamed if its format has no
+/// header that states its length.
+fn choose_transport(fields: &Fields, format: Format, has_subtitles: bool) -> Result<Transport> {
+    match fields.text("stream_format") {
+        Some("audio") if has_subtitles => {
+            let problem = "needs a whole reply or `stream_format` \"sse\"";
+            return Err(Error::invalid("subtitle_format", problem));
+        }
+        Some("audio") => return Ok(Transport::Raw),
+        Some("sse") => return Ok(Transport::Events),
+        Some(other) => return Err(Error::not_one_of("stream_format", other, ["audio", "sse"])),
+        None => {}
+    }
+    let states_its_length = matches!(format, Format::Wav | Format::Flac);
+    Ok(match fields.flag("stream") {
+        Some(true) => Transport::Events,
+        None if !states_its_length && !has_subtitles => Transport::Raw,
+        Some(false) | None => Transport::Whole,
+    })
 }
 
 fn subtitler(name: &str) -> Result<Subtitler> {

@@ -1,3 +1,5 @@
+//! Tests of the framing, on whole and on fragmented input.
+
 use serde_json::json;
 
 use super::*;
@@ -50,7 +52,8 @@ fn decode(bytes: &[u8]) -> Vec<Result<Frame, String>> {
 
 #[test]
 fn frames_are_written_with_their_lengths_in_bytes() {
-    let expected = b"{\"type\":\"audio-chunk\",\"data_length\":11,\"payload_length\":3}\n{\"\xc3\xa9\":\"\\n\"}\n\xff{";
+    let expected = b"{\"type\":\"audio-chunk\",\"data_length\":11,\"payload_length\":3}\n\
+        {\"\xc3\xa9\":\"\\n\"}\n\xff{";
     assert_eq!(chunk().to_bytes(), expected);
     assert_eq!(
         Frame::new("describe", Value::Null).to_bytes(),
@@ -60,7 +63,8 @@ fn frames_are_written_with_their_lengths_in_bytes() {
 
 #[test]
 fn data_is_merged_over_the_headers() {
-    let bytes = b"{\"type\": \"a\", \"version\": \"1\", \"data\": {\"x\": 1, \"y\": 1}, \"data_length\": 7, \
+    let bytes = b"{\"type\": \"a\", \"version\": \"1\", \
+        \"data\": {\"x\": 1, \"y\": 1}, \"data_length\": 7, \
         \"payload_length\": null}\n{\"y\":2}";
     assert_eq!(
         decode(bytes),
@@ -101,19 +105,21 @@ fn what_is_too_large_is_never_kept() {
 fn frames_are_the_same_however_the_bytes_are_cut() {
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..1000 {
-        let part = |_| {
+        let mut stream = Vec::new();
+        for _ in 0..8 {
             if rng.bool() {
-                chunk().to_bytes()
+                stream.extend(chunk().to_bytes());
             } else {
-                bytes(rng.choice(MALFORMED).unwrap().0)
+                let (malformed, _cause) = rng.choice(MALFORMED).unwrap();
+                stream.extend(bytes(malformed));
             }
-        };
-        let mut stream = Vec::from_iter((0..8).flat_map(part));
+        }
         for _ in 0..rng.usize(..4) {
             let at = rng.usize(..stream.len());
             stream[at] = rng.choice(*b"\n9{\"\xff").unwrap();
         }
-        let (mut decoder, mut found) = (Decoder::new(LIMIT), Vec::new());
+        let mut decoder = Decoder::new(LIMIT);
+        let mut found = Vec::new();
         for piece in stream.chunks(rng.usize(1..300)) {
             decoder.push(piece);
             found.extend((0..rng.usize(..3)).filter_map(|_| decoder.next_frame()));
