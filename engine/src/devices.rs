@@ -1,48 +1,50 @@
-//! `engine devices`.
+//! `engine devices`: lists the GPUs and the CPU, and says why a backend has no device.
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use descant_config::{Backends, Deploy};
-use descant_runtime::Devices;
+use descant_runtime::{Devices, GpuKind};
 
-/// Each device is opened, since one that is present may still lack what it needs.
+use crate::registry::registry;
+
+/// Prints a line for each device, and then the device that `auto` chooses.
 pub fn run() -> Result<()> {
-    let (deploy, registry) = (Deploy::default(), crate::registry::registry());
+    let deploy = Deploy::default();
+    let registry = registry();
     let mut devices = Devices::new(&deploy, &registry);
     for kind in &registry.gpus {
-        let found: Vec<_> = match devices.survey(kind) {
-            Ok(all) => all
-                .iter()
-                .map(|found| {
-                    (
-                        format!("{}:{}", kind.name, found.index),
-                        found.description.clone(),
-                    )
-                })
-                .collect(),
-            Err(absent) => {
-                println!("{}: {}", kind.name, absent.reason);
-                continue;
+        print_gpus(&mut devices, kind)?;
+    }
+    println!("{}", devices.cpu()?.backend.describe());
+
+    let onnx_settings = deploy.onnx_settings(&Default::default());
+    println!("onnx: {}", descant_onnx::describe(&onnx_settings));
+
+    let auto = devices.first_that_works(&Backends::auto(), |_, device| Ok(device.name))?;
+    println!("auto is {auto}");
+    Ok(())
+}
+
+/// Opens each GPU of one backend, since a GPU that is present may still lack what it needs.
+fn print_gpus(devices: &mut Devices, kind: &GpuKind) -> Result<()> {
+    let mut gpus = Vec::new();
+    match devices.survey(kind) {
+        Ok(found) => {
+            for gpu in found {
+                let name = format!("{}:{}", kind.name, gpu.index);
+                gpus.push((name, gpu.description.clone()));
             }
-        };
-        for (name, description) in found {
-            let only = Backends::new(vec![name.clone()]).map_err(anyhow::Error::msg)?;
-            match devices.first_that_works(&only, |_, device| Ok(device.backend.describe())) {
-                Ok(description) => println!("{description}"),
-                Err(error) => println!(
-                    "{name} ({description}) cannot be used: {}",
-                    error.root_cause()
-                ),
+        }
+        Err(absent) => println!("{}: {}", kind.name, absent.reason),
+    }
+    for (name, description) in gpus {
+        let wanted = Backends::new(vec![name.clone()]).map_err(Error::msg)?;
+        match devices.first_that_works(&wanted, |_, device| Ok(device)) {
+            Ok(device) => println!("{}", device.backend.describe()),
+            Err(error) => {
+                let cause = error.root_cause();
+                println!("{name} ({description}) cannot be used: {cause}");
             }
         }
     }
-    println!("{}", devices.cpu()?.backend.describe());
-    println!(
-        "onnx: {}",
-        descant_onnx::describe(&deploy.onnx_settings(&Default::default()))
-    );
-    println!(
-        "auto is {}",
-        devices.first_that_works(&Backends::auto(), |_, device| Ok(device.name))?
-    );
     Ok(())
 }

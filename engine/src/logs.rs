@@ -1,11 +1,13 @@
-//! Logs go to standard error, one line for each event whatever it quotes.
+//! Sets up logging. Logs go to standard error, one line for each event, whatever the event quotes.
 
+use std::fmt;
 use std::io::IsTerminal;
 
 use clap::ValueEnum;
+use tracing::field::Field;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;
-use tracing_subscriber::fmt::format::debug_fn;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum LogFormat {
@@ -15,30 +17,39 @@ pub enum LogFormat {
     Json,
 }
 
-pub fn start(format: LogFormat, usual_filter: &str) {
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| usual_filter.into()))
+/// Installs the global logger. `default_filter` applies unless `RUST_LOG` holds a valid filter.
+pub fn init(format: LogFormat, default_filter: &str) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into());
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter)
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .log_internal_errors(false);
-    let fields = debug_fn(|out, field, value| {
-        if field.name() != "message" {
-            write!(out, "{field}=")?;
-        }
-        // A line break or a terminal's escape in a client's words could forge a line.
-        format!("{value:?}")
-            .chars()
-            .try_for_each(|letter| match letter.is_control() {
-                true => write!(out, "{}", letter.escape_default()),
-                false => out.write_char(letter),
-            })
-    });
     match format {
-        LogFormat::Text => logs.fmt_fields(fields.delimited(" ")).init(),
-        LogFormat::Json => logs
+        LogFormat::Text => {
+            let fields = debug_fn(write_escaped_field).delimited(" ");
+            logger.fmt_fields(fields).init();
+        }
+        LogFormat::Json => logger
             .json()
             .flatten_event(true)
             .with_current_span(false)
             .init(),
     }
+}
+
+/// Escapes control characters, since a line break or a terminal escape in a client's text could
+/// forge a line of the log.
+fn write_escaped_field(out: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(out, "{field}=")?;
+    }
+    for character in format!("{value:?}").chars() {
+        if character.is_control() {
+            write!(out, "{}", character.escape_default())?;
+        } else {
+            out.write_char(character)?;
+        }
+    }
+    Ok(())
 }

@@ -1,8 +1,11 @@
 //! The command line.
+//!
+//! A doc comment on an item that derives one of clap's traits is help text that users see.
 
 mod bench;
 mod conform;
 mod devices;
+mod environment;
 mod flags;
 mod logs;
 mod plugin;
@@ -10,16 +13,18 @@ mod registry;
 mod say;
 mod selftest;
 mod serve;
-mod tally;
+mod verdicts;
 mod voices;
 
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
-use flags::Deployment;
-use logs::LogFormat;
+
+use crate::flags::Deployment;
+use crate::logs::LogFormat;
 
 /// Descant serves speech models.
 #[derive(Parser)]
@@ -67,36 +72,23 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    #[allow(unsafe_code)]
-    if std::env::var_os("XDG_RUNTIME_DIR").is_none()
-        && std::env::var_os("MESA_VK_DEVICE_SELECT").is_none()
-    {
-        // With no desktop, Mesa's layer that looks for the screen's GPU prints errors that mean nothing.
-        // SAFETY: there is no other thread yet.
-        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
-    }
+    environment::disable_mesa_device_selection();
     descant_runtime::memory::use_one_heap();
+
     let command = Cli::parse().command;
-    let (format, filter) = match &command {
+    let (log_format, default_filter) = match &command {
         Command::Serve(serve) => (serve.log_format, "info"),
         _ => (LogFormat::Text, "warn,descant_checkpoint::hub=info"),
     };
-    logs::start(format, filter);
-    run(command).unwrap_or_else(|error| {
-        let message = format!("{error:#}");
-        if matches!(format, LogFormat::Json) {
-            tracing::error!("{message}");
-            return ExitCode::FAILURE;
+    logs::init(log_format, default_filter);
+
+    match run(command) {
+        Ok(status) => status,
+        Err(error) => {
+            report_error(&error, log_format);
+            ExitCode::FAILURE
         }
-        eprintln!("error: {message}");
-        if message.contains("cannot download") && !message.contains(registry::SMALLEST_MODEL) {
-            eprintln!(
-                "  - or hear a voice of 60 MB: engine say --config {} \"Hello.\"",
-                registry::SMALLEST_CONFIG
-            );
-        }
-        ExitCode::FAILURE
-    })
+    }
 }
 
 fn run(command: Command) -> Result<ExitCode> {
@@ -105,31 +97,60 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Say(say) => say.run()?,
         Command::Voices(voices) => voices.run()?,
         Command::Plugin(plugin) => return plugin.run(),
+        Command::Check(deployment) => check_deployment(&deployment)?,
         Command::Bench(bench) => bench.run()?,
         Command::Devices => devices::run()?,
-        Command::Selftest(selftest) => return Ok(selftest.run()?.finish()),
-        Command::Conform(conform) => return Ok(conform.run()?.finish()),
-        Command::Check(deployment) => {
-            let lines =
-                descant_session::check_deployment(&deployment.read()?, &registry::registry())?;
-            println!("{}\nok", lines.join("\n"));
-        }
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "engine", &mut script);
-            std::io::Write::write_all(&mut std::io::stdout(), &script)?;
-        }
-        Command::Synth { recipe, out } => {
-            let is_empty = out
-                .read_dir()
-                .map_or(true, |mut entries| entries.next().is_none());
-            ensure!(
-                is_empty,
-                "{} is not empty, and seeded weights must not replace real ones",
-                out.display()
-            );
-            descant_devtools::synth::synthesise(&recipe, &out)?;
-        }
+        Command::Selftest(selftest) => return selftest.run(),
+        Command::Conform(conform) => return conform.run(),
+        Command::Synth { recipe, out } => synthesise(&recipe, &out)?,
+        Command::Completions { shell } => print_completions(shell)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn report_error(error: &anyhow::Error, log_format: LogFormat) {
+    let message = format!("{error:#}");
+    if matches!(log_format, LogFormat::Json) {
+        tracing::error!("{message}");
+        return;
+    }
+    eprintln!("error: {message}");
+
+    // A failed download is recognised by its text, because no type survives on the way here: a
+    // plugin asks for its files through the plugin ABI, whose errors are a kind and a message.
+    let is_failed_download = message.contains("cannot download");
+    if is_failed_download && !message.contains(registry::SMALLEST_MODEL) {
+        eprintln!(
+            "  - or hear a voice of 60 MB: engine say --config {} \"Hello.\"",
+            registry::SMALLEST_CONFIG
+        );
+    }
+}
+
+fn check_deployment(deployment: &Deployment) -> Result<()> {
+    let deploy = deployment.read()?;
+    let lines = descant_session::check_deployment(&deploy, &registry::registry())?;
+    println!("{}\nok", lines.join("\n"));
+    Ok(())
+}
+
+fn synthesise(recipe: &Path, out: &Path) -> Result<()> {
+    let has_files = out
+        .read_dir()
+        .is_ok_and(|mut entries| entries.next().is_some());
+    ensure!(
+        !has_files,
+        "{} is not empty, and seeded weights must not replace real ones",
+        out.display()
+    );
+    descant_devtools::synth::synthesise(recipe, out)?;
+    Ok(())
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    // The script goes to a buffer first, because `generate` panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "engine", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(())
 }

@@ -1,4 +1,7 @@
 //! The only file of the engine that names a model or links a backend.
+//!
+//! The tests and the examples include this file by its path, so it must use no other module of the
+//! binary.
 
 use std::sync::Arc;
 
@@ -7,16 +10,23 @@ use descant_reference::Reference;
 use descant_runtime::{GpuKind, Registry};
 use plugin_api::linked_table;
 
+/// The checkpoint to load when the user names none.
 pub const DEFAULT_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice";
+/// The default checkpoint for making a voice from a description.
 pub const DESIGN_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign";
+/// The default checkpoint for a request that clones a clip or uses a stored voice.
 pub const CLONING_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-Base";
+/// The checkpoint with the smallest download, which is suggested when another download fails.
 pub const SMALLEST_MODEL: &str = "rhasspy/piper-voices";
+/// The deploy file that loads [`SMALLEST_MODEL`].
 pub const SMALLEST_CONFIG: &str = "configs/piper.toml";
 
+/// The CPU backend, with the best instruction set that this processor has.
 pub fn cpu(threads: usize) -> Cpu {
     Cpu::new(threads, Isa::detect())
 }
 
+/// The backends and plugins that are linked into the binary.
 pub fn registry() -> Registry {
     Registry {
         cpu: |threads| Arc::new(cpu(threads)),

@@ -1,16 +1,18 @@
-//! `engine selftest`.
+//! `engine selftest`: compares every op on a backend with the reference backend, and times it.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use descant_backend::GpuSettings;
-use descant_config::{Backends, Deploy};
+use descant_config::Backends;
 use descant_runtime::Devices;
 use descant_runtime::selftest::{self, Outcome, Trial};
 
-use crate::flags::parse_backends;
-use crate::tally::Tally;
+use crate::flags::{parse_backends, read_deploy_file};
+use crate::registry::registry;
+use crate::verdicts;
 
 #[derive(Args)]
 pub struct Selftest {
@@ -31,54 +33,46 @@ pub struct Selftest {
 }
 
 impl Selftest {
-    pub fn run(self) -> Result<Tally> {
-        let (deploy, registry) = (
-            self.config
-                .map_or(Ok(Deploy::default()), |path| Deploy::read(&path))?,
-            crate::registry::registry(),
-        );
+    /// Runs the built-in cases and the plugins' examples, at each of their precisions.
+    pub fn run(self) -> Result<ExitCode> {
+        let deploy = read_deploy_file(self.config.as_deref())?;
+        let registry = registry();
         let device = Devices::new(&deploy, &registry)
             .first_that_works(&self.backend, |_, device| Ok(device))?;
-        let mut cases = [
-            selftest::cases(),
-            descant_runtime::plugin_cases(&deploy, &registry)?,
-        ]
-        .concat();
-        cases.retain(|case| case.name.to_lowercase().contains(&self.only.to_lowercase()));
+
+        let mut cases = selftest::cases();
+        cases.extend(descant_runtime::plugin_cases(&deploy, &registry)?);
+        let name_filter = self.only.to_lowercase();
+        cases.retain(|case| case.name.to_lowercase().contains(&name_filter));
         ensure!(!cases.is_empty(), "no case has {:?} in its name", self.only);
 
-        let oracle = (registry.reference)(deploy.threads());
+        let reference = (registry.reference)(deploy.threads());
         let trial = Trial {
             backend: &*device.backend,
-            oracle: &*oracle,
+            oracle: &*reference,
             gpu: GpuSettings::default(),
         };
-        let mut tally = Tally::default();
         println!(
             "{} against {}",
             device.backend.describe(),
-            oracle.describe()
+            reference.describe()
         );
+        let mut tally = verdicts::printing_tally();
         for case in &cases {
             for &precision in case.precisions() {
-                let detail = trial.run(case, precision).map(
-                    |Outcome {
-                         snr,
-                         identical,
-                         time,
-                         ..
-                     }| {
-                        let remark = if identical {
-                            ""
-                        } else {
-                            ", bits depend on the batch"
-                        };
-                        format!("{snr:.1} dB, {:.3} ms{remark}", time.as_secs_f64() * 1e3)
-                    },
-                );
-                tally.record(&format!("{} [{}]", case.name, precision.name()), detail);
+                let name = format!("{} [{}]", case.name, precision.name());
+                tally.record(&name, trial.run(case, precision).map(describe));
             }
         }
-        Ok(tally)
+        Ok(verdicts::finish(&tally))
     }
+}
+
+fn describe(outcome: Outcome) -> String {
+    let milliseconds = outcome.time.as_secs_f64() * 1e3;
+    let mut text = format!("{:.1} dB, {milliseconds:.3} ms", outcome.snr);
+    if !outcome.identical {
+        text.push_str(", bits depend on the batch");
+    }
+    text
 }

@@ -1,19 +1,23 @@
-//! `engine voices`.
+//! `engine voices`: adds, lists and removes stored voices.
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use descant_config::Deploy;
+use descant_session::request::Split;
 use descant_session::voices::{NewVoice, Voices, check_name};
-use descant_session::{Collected, Engine, Request};
+use descant_session::{Engine, Request};
 use plugin_api::FinishReason;
+use serde_json::{Map, json};
 
-use crate::flags::{Deployment, read_clip};
+use crate::flags::{Deployment, read_clip, read_deploy_file};
 use crate::registry::{DESIGN_MODEL, registry};
 
-/// About seven seconds, with most of the sounds of English.
-const SAMPLE_TEXT: &str = "When the evening ferry was due, she would put down her book, open the shutters, and just watch the harbour.";
+/// The text that a designed voice speaks by default. It lasts about seven seconds, and has most of
+/// the sounds of English.
+const SAMPLE_TEXT: &str = "When the evening ferry was due, she would put down her book, \
+                           open the shutters, and just watch the harbour.";
 
 #[derive(Subcommand)]
 pub enum VoicesCommand {
@@ -50,7 +54,8 @@ pub struct Add {
     #[arg(long, value_name = "FILE", group = "source")]
     ref_audio: Option<PathBuf>,
     #[arg(long, value_name = "TEXT", group = "source", help = format!(
-        "Have a model design the voice from this description, and speak a sample [default model: {DESIGN_MODEL}]"
+        "Have a model design the voice from this description, and speak a sample \
+         [default model: {DESIGN_MODEL}]"
     ))]
     describe: Option<String>,
     /// The clip's transcript, or with --describe the sample to speak
@@ -71,110 +76,100 @@ pub struct Add {
 
 impl Folder {
     fn open(self) -> Result<Voices> {
-        let mut deploy = self
-            .config
-            .map_or(Ok(Deploy::default()), |path| Deploy::read(&path))?;
-        deploy.server.voices_dir = self.voices_dir.or(deploy.server.voices_dir);
+        let mut deploy = read_deploy_file(self.config.as_deref())?;
+        if self.voices_dir.is_some() {
+            deploy.server.voices_dir = self.voices_dir;
+        }
         Ok(Voices::new(&deploy))
     }
 }
 
 impl VoicesCommand {
+    /// Runs the subcommand. Only `add --describe` loads a model.
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Add(add) => add.run()?,
-            Self::List(folder) => {
-                let store = folder.open()?.store;
-                let all = store.list()?;
-                for about in &all {
-                    // Escaped, so that a voice is one line and cannot drive the terminal.
-                    let transcript = about
-                        .transcript
-                        .as_ref()
-                        .map_or("no transcript".into(), |text| format!("{text:?}"));
-                    println!(
-                        "{}\t{}\t{transcript}",
-                        about.name,
-                        about.media_type.as_deref().unwrap_or("embedding")
-                    );
-                }
-                eprintln!("{} in {}", all.len(), store.folder().display());
-            }
-            Self::Remove { name, folder } => {
-                let store = folder.open()?.store;
-                ensure!(
-                    store.remove(&name)?,
-                    "there is no voice {name:?} in {}",
-                    store.folder().display()
-                );
-            }
+            Self::Add(add) => add.run(),
+            Self::List(folder) => list(folder),
+            Self::Remove { name, folder } => remove(&name, folder),
         }
-        Ok(())
     }
+}
+
+fn list(folder: Folder) -> Result<()> {
+    let store = folder.open()?.store;
+    let voices = store.list()?;
+    for voice in &voices {
+        let media_type = voice.media_type.as_deref().unwrap_or("embedding");
+        let transcript = match &voice.transcript {
+            // The text is escaped, so that a voice takes one line and cannot drive the terminal.
+            Some(text) => format!("{text:?}"),
+            None => "no transcript".into(),
+        };
+        println!("{}\t{media_type}\t{transcript}", voice.name);
+    }
+    eprintln!("{} in {}", voices.len(), store.folder().display());
+    Ok(())
+}
+
+fn remove(name: &str, folder: Folder) -> Result<()> {
+    let store = folder.open()?.store;
+    let was_stored = store.remove(name)?;
+    ensure!(
+        was_stored,
+        "there is no voice {name:?} in {}",
+        store.folder().display()
+    );
+    Ok(())
 }
 
 impl Add {
     fn run(self) -> Result<()> {
-        let Self {
-            name,
-            clip,
-            ref_audio,
-            describe: description,
-            ref_text: mut transcript,
-            consent,
-            seed,
-            language,
-            deployment,
-        } = self;
-        check_name(&name)?;
-        let mut deploy = deployment.read_or(DESIGN_MODEL)?;
-        let clip = match clip.or(ref_audio) {
-            Some(path) => read_clip(&path)?,
+        check_name(&self.name)?;
+        let mut deploy = self.deployment.read_with_default(DESIGN_MODEL)?;
+        let mut transcript = self.ref_text.clone();
+        let clip = match self.clip.as_ref().or(self.ref_audio.as_ref()) {
+            Some(path) => read_clip(path)?,
             None => {
+                let text = transcript.get_or_insert_with(|| SAMPLE_TEXT.into());
                 deploy.models.truncate(1);
-                let fields = [
-                    ("instructions", description.clone().into()),
-                    ("seed", seed.into()),
-                    ("language", language.into()),
-                ];
-                let fields = fields
-                    .into_iter()
-                    .map(|(name, value)| (name.into(), value))
-                    .collect();
-                let text = transcript.get_or_insert(SAMPLE_TEXT.into()).clone();
-                let mut request = Request::speech(text, fields)?;
-                request.split = descant_session::request::Split::Never;
-                design(&deploy, request)?
+                design_voice(&deploy, self.design_request(text)?)?
             }
         };
+
+        let new_voice = NewVoice {
+            name: self.name,
+            clip: Some(clip),
+            embedding: None,
+            transcript,
+            description: self.describe,
+            consent: self.consent,
+        };
         let voices = Voices::new(&deploy);
-        let (about, _) = voices.add(
-            NewVoice {
-                name,
-                clip: Some(clip),
-                embedding: None,
-                transcript,
-                description,
-                consent,
-            },
-            &[],
-        )?;
-        let remark = if about.transcript.is_none() {
+        let (stored, _) = voices.add(new_voice, &[])?;
+        let remark = if stored.transcript.is_none() {
             "; with --ref-text it would be cloned more closely"
         } else {
             ""
         };
-        eprintln!(
-            "stored {:?} in {}{remark}",
-            about.name,
-            voices.store.folder().display()
-        );
+        let folder = voices.store.folder();
+        eprintln!("stored {:?} in {}{remark}", stored.name, folder.display());
         Ok(())
+    }
+
+    /// The request that speaks `text`, as one segment, in the voice that `--describe` describes.
+    fn design_request(&self, text: &str) -> Result<Request> {
+        let mut fields = Map::new();
+        fields.insert("instructions".into(), json!(self.describe));
+        fields.insert("seed".into(), json!(self.seed));
+        fields.insert("language".into(), json!(self.language));
+        let mut request = Request::speech(text.to_owned(), fields)?;
+        request.split = Split::Never;
+        Ok(request)
     }
 }
 
-/// The sample, as a WAV file.
-fn design(deploy: &Deploy, request: Request) -> Result<Vec<u8>> {
+/// Loads a model that designs voices, and gives its reply to `request` as a WAV file.
+fn design_voice(deploy: &Deploy, request: Request) -> Result<Vec<u8>> {
     let engine = Engine::load(deploy, &registry())?;
     let model = &engine.models()[0];
     ensure!(
@@ -183,13 +178,13 @@ fn design(deploy: &Deploy, request: Request) -> Result<Vec<u8>> {
         model.name
     );
     let session = pollster::block_on(engine.start(model, request))?;
-    let Collected {
-        samples, summary, ..
-    } = pollster::block_on(session.collect())?;
-    if summary.finish.reason == FinishReason::Length {
+    let reply = pollster::block_on(session.collect())?;
+    if reply.summary.finish.reason == FinishReason::Length {
         tracing::warn!(
-            "the sample did not end by itself, so it may not match its transcript; listen, and try another --seed"
+            "the sample did not end by itself, so it may not match its transcript; \
+             listen, and try another --seed"
         );
     }
-    Ok(descant_audio::wav_file(model.offer().sample_rate, &samples))
+    let sample_rate = model.offer().sample_rate;
+    Ok(descant_audio::wav_file(sample_rate, &reply.samples))
 }

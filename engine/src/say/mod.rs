@@ -1,25 +1,27 @@
-//! `engine say`.
+//! `engine say`: speaks a text into a file, with no server.
 
-mod draft;
 mod output;
+mod pending_file;
+mod progress;
 mod segment_cache;
 
-use std::io::{IsTerminal, Read};
-use std::path::PathBuf;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use descant_audio::Format;
 use descant_session::request::Split;
-use descant_session::{Engine, Event, Request, Session, Summary};
-use descant_text::file as text;
-use draft::Draft;
-use output::{Destination, Output};
+use descant_session::{Engine, Event, Model, Request, Session, Summary};
+use descant_text::Cue;
 use plugin_api::FinishReason;
-use segment_cache::SegmentFolder;
+use pollster::block_on;
 
+use self::output::{Destination, Output};
+use self::pending_file::PendingFile;
+use self::progress::Progress;
+use self::segment_cache::SegmentFolder;
 use crate::flags::{Deployment, FieldFlags};
 use crate::registry::registry;
 
@@ -51,135 +53,178 @@ pub struct Say {
     deployment: Deployment,
 }
 
+fn parse_format(name: &str) -> Result<Format, String> {
+    Format::named(name).ok_or_else(|| descant_config::unknown("format", name, Format::NAMES))
+}
+
+/// The file that `--subtitles` names, and the function that writes its format.
+struct Subtitles {
+    file: PendingFile,
+    render: fn(&[Cue]) -> String,
+}
+
+/// A session that has run to its end.
+struct Spoken {
+    summary: Summary,
+    audio_seconds: f64,
+}
+
 impl Say {
-    /// What can be refused is refused before the model loads, and the output is written only on success.
+    /// Speaks the text. What can be refused is refused before the model loads, and the output is
+    /// written only on success.
     pub fn run(self) -> Result<()> {
         let text = self.read_text()?;
         let destination = Destination::open(&self.output, self.format)?;
-        let subtitles = self.subtitles.as_ref().map(|path| {
-            let subtitler = path
-                .extension()
-                .and_then(|name| descant_text::subtitler(name.to_str()?));
-            let subtitler = subtitler.context("--subtitles must name a .srt or .vtt file")?;
-            Draft::open(path).map(|draft| (draft, subtitler))
-        });
-        let mut subtitles = subtitles.transpose()?;
-        let deploy = self.deployment.clone().read_first(&self.fields)?;
+        let subtitles = self.subtitles.as_deref().map(Subtitles::open).transpose()?;
+
+        let deploy = self.deployment.read_single_model(&self.fields)?;
         let mut engine = Engine::load(&deploy, &registry())?;
         let model = &engine.models()[0].clone();
-        // Another of the file's models may be able to keep a designed voice from one segment to the next.
+        // Another model in the deploy file may be able to keep a designed voice the same from one
+        // segment to the next.
         if model.offer().designs_voices
-            && (text.len() > model.longest_utterance() || subtitles.is_some() || text.contains('['))
-            && let Some(all) = self.deployment.clone().read_around(&model.name)?
+            && self.may_have_several_segments(&text, model)
+            && let Some(all_models) = self.deployment.read_all_models(&model.name)?
         {
-            engine = engine.reload(&all, &registry())?;
+            engine = engine.reload(&all_models, &registry())?;
         }
-        let mut fields = self.fields.to_fields(model)?;
-        if let Some(speed) = self.speed {
-            fields.insert("speed".into(), speed.into());
-        }
-        let mut request = Request::speech(text, fields)?;
-        if subtitles.is_some() {
-            request.split = Split::Sentence;
-        }
-        let mut session = Session::new(pollster::block_on(engine.prepare(model, request))?)?;
+        let request = self.request(text, model)?;
+        let prepared = block_on(engine.prepare(model, request))?;
+        let mut session = Session::new(prepared)?;
 
-        let can_resume = destination.is_file() && session.segments_left() > 1;
-        let cache = can_resume.then(|| Arc::new(SegmentFolder::beside(&self.output, &deploy)));
-        cache
-            .iter()
-            .for_each(|cache| session.set_segment_cache(cache.clone()));
+        let mut cache = None;
+        if destination.is_regular_file() && session.segments_left() > 1 {
+            let folder = Arc::new(SegmentFolder::beside(&self.output, &deploy));
+            session.set_segment_cache(folder.clone());
+            cache = Some(folder);
+        }
         let mut output = destination.start(session.sample_rate(), self.sample_rate)?;
-        let (summary, seconds) =
-            speak(&mut session, &mut output).map_err(|error| match &cache {
-                Some(cache) if cache.count() > 0 => {
-                    anyhow!("{error:#}\nWhat is done is kept: run it again to go on.")
-                }
-                _ => error,
-            })?;
-        // Both are written before either takes its place, so a full disk changes neither.
-        if let Some((draft, subtitler)) = &mut subtitles {
-            draft.append(subtitler(&summary.cues).as_bytes())?;
-        }
-        output.commit()?;
-        if let Some((draft, _)) = subtitles {
-            draft.commit()?;
-        }
-        for warning in summary.warnings.messages() {
-            eprintln!("warning: {}", warning.replace(char::is_control, " "));
-        }
-        cache.iter().for_each(|cache| cache.remove());
-        let cut = if summary.finish.reason == FinishReason::Length {
-            ", stopped by the length limit"
-        } else {
-            ""
+        let spoken = match speak(&mut session, &mut output) {
+            Ok(spoken) => spoken,
+            Err(error) if cache.as_ref().is_some_and(|cache| cache.count() > 0) => {
+                bail!("{error:#}\nWhat is done is kept: run it again to go on.")
+            }
+            Err(error) => return Err(error),
         };
-        eprintln!(
-            "wrote {}: {seconds:.1} s of audio{cut}",
-            self.output.display()
-        );
+
+        commit(output, subtitles, &spoken.summary.cues)?;
+        if let Some(cache) = cache {
+            cache.remove();
+        }
+        self.print_summary(&spoken);
         Ok(())
     }
 
     fn read_text(&self) -> Result<String> {
-        let text = match (self.text.as_deref(), &self.file) {
-            (_, Some(path)) if path != "-" => descant_text::unwrap_lines(
-                &text::read(path).with_context(|| format!("cannot read {}", path.display()))?,
-            ),
-            (Some(text), _) if text != "-" => text.into(),
-            (asked, file) => {
-                let is_meant = asked.is_some() || file.is_some() || !std::io::stdin().is_terminal();
-                ensure!(
-                    is_meant,
-                    "give the text as an argument, with --file, or on standard input"
-                );
-                let mut bytes = Vec::new();
-                let text = std::io::stdin()
-                    .read_to_end(&mut bytes)
-                    .and_then(|_| text::decode(&bytes));
-                descant_text::unwrap_lines(&text.context("cannot read standard input")?)
-            }
+        let text = if let Some(path) = &self.file
+            && path != "-"
+        {
+            let text = descant_text::file::read(path)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            descant_text::unwrap_lines(&text)
+        } else if let Some(text) = &self.text
+            && text != "-"
+        {
+            text.clone()
+        } else {
+            let asks_for_stdin = self.text.is_some() || self.file.is_some();
+            ensure!(
+                asks_for_stdin || !io::stdin().is_terminal(),
+                "give the text as an argument, with --file, or on standard input"
+            );
+            let text = read_stdin().context("cannot read standard input")?;
+            descant_text::unwrap_lines(&text)
         };
         // A sound effect is described in a field, and has no text.
         ensure!(
             !text.trim().is_empty() || !self.fields.set.is_empty(),
             "the text is blank"
         );
-        Ok(text::without_stray_spaces(&text))
+        Ok(descant_text::file::without_stray_spaces(&text))
+    }
+
+    /// A text is split if it is long or has subtitles, and may be split at a tag in brackets.
+    fn may_have_several_segments(&self, text: &str, model: &Model) -> bool {
+        text.len() > model.longest_utterance() || self.subtitles.is_some() || text.contains('[')
+    }
+
+    fn request(&self, text: String, model: &Model) -> Result<Request> {
+        let mut fields = self.fields.to_fields(model)?;
+        if let Some(speed) = self.speed {
+            fields.insert("speed".into(), speed.into());
+        }
+        let mut request = Request::speech(text, fields)?;
+        if self.subtitles.is_some() {
+            request.split = Split::Sentence;
+        }
+        Ok(request)
+    }
+
+    fn print_summary(&self, spoken: &Spoken) {
+        for warning in spoken.summary.warnings.messages() {
+            eprintln!("warning: {}", warning.replace(char::is_control, " "));
+        }
+        let remark = if spoken.summary.finish.reason == FinishReason::Length {
+            ", stopped by the length limit"
+        } else {
+            ""
+        };
+        eprintln!(
+            "wrote {}: {:.1} s of audio{remark}",
+            self.output.display(),
+            spoken.audio_seconds
+        );
     }
 }
 
-fn parse_format(name: &str) -> Result<Format, String> {
-    Format::named(name).ok_or_else(|| descant_config::unknown("format", name, Format::NAMES))
+impl Subtitles {
+    fn open(path: &Path) -> Result<Self> {
+        let render = path
+            .extension()
+            .and_then(|extension| extension.to_str())
+            .and_then(descant_text::subtitler)
+            .context("--subtitles must name a .srt or .vtt file")?;
+        let file = PendingFile::open(path)?;
+        Ok(Self { file, render })
+    }
 }
 
-/// Gives the audio's length too.
-fn speak(session: &mut Session, output: &mut Output) -> Result<(Summary, f64)> {
-    let (total, mut seconds, mut shown) = (session.segments_left(), 0.0, None::<Instant>);
-    let is_terminal = std::io::stderr().is_terminal();
-    // A log gets fewer lines, and none for a short text.
-    let (pause, end) = if is_terminal {
-        (Duration::from_millis(200), '\r')
-    } else {
-        (Duration::from_secs(10), '\n')
-    };
+fn read_stdin() -> io::Result<String> {
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes)?;
+    descant_text::file::decode(&bytes)
+}
+
+/// Runs the session to its end, and writes its audio to `output`.
+fn speak(session: &mut Session, output: &mut Output) -> Result<Spoken> {
+    let mut progress = Progress::new(session.segments_left());
+    let mut audio_seconds = 0.0;
     loop {
-        let event = pollster::block_on(session.next())?;
-        let shows = is_terminal || total > 1 && matches!(event, Event::SegmentEnd);
+        let event = block_on(session.next())?;
+        let is_segment_end = matches!(event, Event::SegmentEnd);
         match event {
-            Event::Samples(samples) => output
-                .write(&samples)
-                .map(|()| seconds += samples.len() as f64 / f64::from(session.sample_rate()))?,
-            Event::Done(summary) => return Ok((summary, seconds)),
+            Event::Samples(samples) => {
+                output.write(&samples)?;
+                audio_seconds += samples.len() as f64 / f64::from(session.sample_rate());
+            }
+            Event::Done(summary) => {
+                return Ok(Spoken {
+                    summary,
+                    audio_seconds,
+                });
+            }
             _ => {}
         }
-        if shows && shown.is_none_or(|at| at.elapsed() >= pause) {
-            let done = total - session.segments_left();
-            eprint!(
-                "{}%: {done} of {total} segments, {seconds:.0} s{end}",
-                100 * done / total.max(1)
-            );
-            shown = Some(Instant::now());
-        }
+        progress.update(session.segments_left(), audio_seconds, is_segment_end);
     }
+}
+
+/// Writes both files before either takes its place, so that a full disk changes neither.
+fn commit(output: Output, subtitles: Option<Subtitles>, cues: &[Cue]) -> Result<()> {
+    let Some(Subtitles { mut file, render }) = subtitles else {
+        return output.commit();
+    };
+    file.append(render(cues).as_bytes())?;
+    output.commit()?;
+    file.commit()
 }

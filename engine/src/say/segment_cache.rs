@@ -1,7 +1,8 @@
-//! The segments of a long text that are done, kept beside the output so that an interrupted run can go on.
+//! The finished segments of a long text, kept beside the output so that an interrupted run can
+//! resume.
 //!
-//! Each is a file named by the hash of its words and settings, so a text may be edited between runs. It holds a line of
-//! JSON, and then the samples as FLAC.
+//! Each segment is a file named by the hash of its words and settings, so the text may be edited
+//! between runs. The file holds a line of JSON, and then the samples as FLAC.
 
 use std::fs;
 use std::io::{self, Write};
@@ -15,109 +16,126 @@ use plugin_api::{Error, Finish, Result};
 use sha2::{Digest, Sha256};
 
 const EXTENSION: &str = "segment";
-const UNFINISHED: &str = ".unfinished-";
+/// The start of the name of a segment's file while it is being written.
+const TEMPORARY_PREFIX: &str = ".unfinished-";
 /// FLAC must state a rate. Nothing reads it, since the samples are only stored.
 const NOMINAL_RATE: u32 = 24_000;
 
+/// A segment cache in the folder `OUTPUT.partial`, which is made when the first segment is stored.
 pub struct SegmentFolder {
     folder: PathBuf,
-    /// What else the audio depends on.
-    models: String,
+    /// The settings of the models, on which the audio depends as well as on a segment's key.
+    model_settings: String,
 }
 
 impl SegmentFolder {
+    /// The cache for the file `output`. Tells the user if an earlier run left segments in it.
     pub fn beside(output: &Path, deploy: &Deploy) -> Self {
-        let models = deploy.models.values().map(audible_settings);
         let cache = Self {
             folder: output.with_added_extension("partial"),
-            models: models.collect(),
+            model_settings: deploy.models.values().map(audible_settings).collect(),
         };
-        if cache.count() > 0 {
-            eprintln!(
-                "resuming: {} has {} segments",
-                cache.folder.display(),
-                cache.count()
-            );
+        let count = cache.count();
+        if count > 0 {
+            eprintln!("resuming: {} has {count} segments", cache.folder.display());
         }
         cache
     }
 
-    fn files(&self) -> impl Iterator<Item = PathBuf> {
-        fs::read_dir(&self.folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-    }
-
+    /// The number of finished segments in the folder.
     pub fn count(&self) -> usize {
         self.files()
+            .iter()
             .filter(|path| path.extension().is_some_and(|name| name == EXTENSION))
             .count()
     }
 
-    /// Only its own files, in case the folder was there before.
+    /// Deletes the cache's own files, and then the folder if it is empty. The folder may have been
+    /// there before, with other files in it.
     pub fn remove(&self) {
-        let is_own = |name: &str| name.starts_with(UNFINISHED) || name.ends_with(EXTENSION);
-        let own = self.files().filter(|path| {
-            path.file_name()
-                .and_then(|name| name.to_str())
-                .is_some_and(is_own)
-        });
-        own.for_each(|path| _ = fs::remove_file(path));
+        for path in self.files() {
+            let Some(name) = path.file_name().and_then(|name| name.to_str()) else {
+                continue;
+            };
+            if name.starts_with(TEMPORARY_PREFIX) || name.ends_with(EXTENSION) {
+                let _ = fs::remove_file(&path);
+            }
+        }
         let _ = fs::remove_dir(&self.folder);
     }
 
+    fn files(&self) -> Vec<PathBuf> {
+        let Ok(entries) = fs::read_dir(&self.folder) else {
+            return Vec::new();
+        };
+        entries.flatten().map(|entry| entry.path()).collect()
+    }
+
+    /// A segment's file is named by the first 128 bits of a SHA-256.
     fn path(&self, key: &str) -> PathBuf {
         let digest = Sha256::new()
-            .chain_update(&self.models)
+            .chain_update(&self.model_settings)
             .chain_update(key)
             .finalize();
-        self.folder.join(format!(
-            "{:032x}.{EXTENSION}",
-            u128::from_be_bytes(std::array::from_fn(|at| digest[at]))
-        ))
+        let hash = u128::from_be_bytes(std::array::from_fn(|index| digest[index]));
+        self.folder.join(format!("{hash:032x}.{EXTENSION}"))
+    }
+
+    /// Writes under a temporary name first, so that an interruption leaves no partial segment.
+    fn write(&self, key: &str, segment: &CachedSegment, flac: &[u8]) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        let mut file = tempfile::Builder::new()
+            .prefix(TEMPORARY_PREFIX)
+            .tempfile_in(&self.folder)?;
+        let header = (&segment.finish, segment.samples.len(), &segment.warnings);
+        writeln!(file, "{}", serde_json::to_string(&header)?)?;
+        file.write_all(flac)?;
+        file.as_file().sync_all()?;
+        file.persist(self.path(key))?;
+        Ok(())
     }
 }
 
-/// The settings that change a model's audio. The session's key adds the files that the model was loaded from.
+/// The settings that change a model's audio. The session's key adds the files that the model was
+/// loaded from.
 fn audible_settings(model: &ModelConfig) -> String {
-    let ModelConfig {
-        checkpoint,
-        plugin,
-        precision,
-        options,
-        weights,
-        stages,
-        ..
-    } = model;
-    let stages = Vec::from_iter(
-        stages
-            .iter()
-            .filter_map(|(name, stage)| Some((name, stage.precision?))),
-    );
+    let mut stage_precisions = Vec::new();
+    for (name, stage) in model.stages.iter() {
+        if let Some(precision) = stage.precision {
+            stage_precisions.push((name, precision));
+        }
+    }
     format!(
-        "{checkpoint} {plugin:?} {precision:?} {options:?} {:?} {:?} {stages:?}\n",
-        weights.files, weights.rename
+        "{} {:?} {:?} {:?} {:?} {:?} {stage_precisions:?}\n",
+        model.checkpoint,
+        model.plugin,
+        model.precision,
+        model.options,
+        model.weights.files,
+        model.weights.rename
     )
 }
 
 impl SegmentCache for SegmentFolder {
-    /// A damaged file is spoken again.
+    /// A damaged file counts as missing, so its segment is spoken again.
     fn get(&self, key: &str) -> Option<CachedSegment> {
         let file = fs::read(self.path(key)).ok()?;
-        let (head, flac) = file.split_at(file.iter().position(|&byte| byte == b'\n')? + 1);
-        let (finish, count, warnings): (Finish, usize, Warnings) =
-            serde_json::from_slice(head).ok()?;
-        let longest_seconds = count as f32 / NOMINAL_RATE as f32 + 1.0;
-        let samples = if count == 0 {
+        let newline = file.iter().position(|&byte| byte == b'\n')?;
+        let (header, flac) = file.split_at(newline + 1);
+        let (finish, sample_count, warnings): (Finish, usize, Warnings) =
+            serde_json::from_slice(header).ok()?;
+
+        let samples = if sample_count == 0 {
             Vec::new()
         } else {
-            descant_audio::decode::decode(flac, longest_seconds)
-                .ok()?
-                .samples
+            let max_seconds = sample_count as f32 / NOMINAL_RATE as f32 + 1.0;
+            let audio = descant_audio::decode::decode(flac, max_seconds).ok()?;
+            audio.samples
         };
-        (samples.len() == count).then_some(CachedSegment {
+        if samples.len() != sample_count {
+            return None;
+        }
+        Some(CachedSegment {
             samples,
             finish,
             warnings,
@@ -125,34 +143,13 @@ impl SegmentCache for SegmentFolder {
     }
 
     fn put(&self, key: &str, segment: &mut CachedSegment) -> Result<()> {
-        let CachedSegment {
-            samples,
-            finish,
-            warnings,
-        } = segment;
-        let flac = Encoder::file(Format::Flac, NOMINAL_RATE, None)
-            .and_then(|encoder| encoder.whole(samples));
-        let flac = flac.map_err(Error::failed)?;
-        descant_audio::round_to_16_bits(samples);
-        let write = || -> io::Result<()> {
-            fs::create_dir_all(&self.folder)?;
-            let mut file = tempfile::Builder::new()
-                .prefix(UNFINISHED)
-                .tempfile_in(&self.folder)?;
-            writeln!(
-                file,
-                "{}",
-                serde_json::to_string(&(&*finish, samples.len(), &*warnings))?
-            )?;
-            file.write_all(&flac)?;
-            file.as_file().sync_all()?;
-            Ok(file.persist(self.path(key)).map(drop)?)
-        };
-        write().map_err(|error| {
-            Error::failed(format!(
-                "cannot write in {}: {error}",
-                self.folder.display()
-            ))
+        let encoder = Encoder::file(Format::Flac, NOMINAL_RATE, None).map_err(Error::failed)?;
+        let flac = encoder.whole(&segment.samples).map_err(Error::failed)?;
+        // This run goes on with the samples that a resumed run would read from the file.
+        descant_audio::round_to_16_bits(&mut segment.samples);
+        self.write(key, segment, &flac).map_err(|error| {
+            let folder = self.folder.display();
+            Error::failed(format!("cannot write in {folder}: {error}"))
         })
     }
 }

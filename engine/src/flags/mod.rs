@@ -1,0 +1,7 @@
+//! The flags that several commands share.
+
+mod deployment;
+mod fields;
+
+pub use deployment::{Deployment, parse_backends, read_deploy_file};
+pub use fields::{FieldFlags, read_clip};
