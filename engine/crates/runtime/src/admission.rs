@@ -72,8 +72,8 @@ impl Capacity {
             share,
             capacity: Some(self.clone()),
         };
-        for stage in groups.flat_map(StageGroup::stages) {
-            let device = &stage.scheduler;
+        for placed in groups.flat_map(StageGroup::placed_stages) {
+            let device = &placed.scheduler;
             if permit.devices.iter().any(|known| known.is_same(device)) {
                 continue;
             }

@@ -1,4 +1,5 @@
-//! Who owns which lane and which page of each KV cache. The backend holds the bytes behind these numbers.
+//! The bookkeeping of the KV caches: which pages each lane holds. A lane is one sequence's state in
+//! a stage. The backend holds the bytes behind these numbers.
 
 use std::collections::BTreeSet;
 
@@ -6,48 +7,75 @@ use descant_backend::{PAGE_POSITIONS, PageCopy, PageTable};
 use plugin_api::op::AttentionMask;
 use plugin_api::{Blueprint, CacheId};
 
-/// Hands out the lowest free number, so that storage grows only to the most ever in use. A number may be shared.
+/// Hands out reference-counted numbers. The lowest free number goes first, so that storage grows
+/// only to the most that were ever in use.
 #[derive(Default)]
 struct BlockAllocator {
     free: BTreeSet<usize>,
-    holders: Vec<usize>,
+    ref_counts: Vec<usize>,
 }
 
 impl BlockAllocator {
-    fn take(&mut self) -> usize {
-        let number = self.free.pop_first().unwrap_or(self.holders.len());
-        self.holders.resize(self.holders.len().max(number + 1), 0);
-        self.holders[number] = 1;
+    fn allocate(&mut self) -> usize {
+        let Some(number) = self.free.pop_first() else {
+            self.ref_counts.push(1);
+            return self.ref_counts.len() - 1;
+        };
+        self.ref_counts[number] = 1;
         number
+    }
+
+    fn share(&mut self, numbers: &[usize]) {
+        for &number in numbers {
+            self.ref_counts[number] += 1;
+        }
     }
 
     fn release(&mut self, numbers: impl IntoIterator<Item = usize>) {
         for number in numbers {
-            self.holders[number] -= 1;
-            self.free
-                .extend((self.holders[number] == 0).then_some(number));
+            self.ref_counts[number] -= 1;
+            if self.ref_counts[number] == 0 {
+                self.free.insert(number);
+            }
         }
     }
 
+    fn is_allocated(&self, number: usize) -> bool {
+        self.ref_counts.get(number).is_some_and(|&count| count > 0)
+    }
+
     fn in_use(&self) -> usize {
-        self.holders.len() - self.free.len()
+        self.ref_counts.len() - self.free.len()
     }
 }
 
+/// The pages of one KV cache.
 struct CachePages {
-    numbers: BlockAllocator,
+    pages: BlockAllocator,
+    /// The cache is emptied after every call.
     call_local: bool,
-    /// Of the ops that read it.
-    sights: Vec<AttentionMask>,
+    /// The masks of the attention ops that read the cache.
+    masks: Vec<AttentionMask>,
 }
 
-/// By cache.
+impl CachePages {
+    /// The oldest position that the next query of a lane of this length can see.
+    fn oldest_visible(&self, length: usize) -> Option<usize> {
+        self.masks
+            .iter()
+            .map(|mask| mask.keys(length, length).start)
+            .min()
+    }
+}
+
+/// One sequence's part of the KV caches. Both lists have an entry for each cache.
 #[derive(Clone, Default)]
 pub struct Lane {
     pub lengths: Vec<usize>,
     pub tables: Vec<PageTable>,
 }
 
+/// All the lanes of a stage.
 pub struct Lanes {
     caches: Vec<CachePages>,
     numbers: BlockAllocator,
@@ -56,132 +84,114 @@ pub struct Lanes {
 
 impl Lanes {
     pub fn new(model: &Blueprint) -> Self {
-        let pages = |call_local| CachePages {
-            numbers: BlockAllocator::default(),
-            call_local,
-            sights: Vec::new(),
-        };
-        let caches = model
-            .caches
-            .iter()
-            .map(|cache| pages(cache.call_local))
-            .collect();
+        let caches = model.caches.iter().map(|cache| CachePages {
+            pages: BlockAllocator::default(),
+            call_local: cache.call_local,
+            masks: Vec::new(),
+        });
         Self {
-            caches,
+            caches: caches.collect(),
             numbers: BlockAllocator::default(),
             lanes: Vec::new(),
         }
     }
 
-    /// Keeps in the cache what an op with this sight can see.
-    pub fn keep_visible(&mut self, cache: CacheId, sight: AttentionMask) {
-        let sights = &mut self.caches[cache.0].sights;
-        if !sights.contains(&sight) {
-            sights.push(sight);
+    /// Has [`Self::trim`] keep the positions that an op with this mask can see.
+    pub fn keep_visible(&mut self, cache: CacheId, mask: AttentionMask) {
+        let masks = &mut self.caches[cache.0].masks;
+        if !masks.contains(&mask) {
+            masks.push(mask);
         }
     }
 
+    /// Returns the number of a new, empty lane.
     pub fn open(&mut self) -> usize {
-        let (lane, caches) = (self.numbers.take(), self.caches.len());
-        self.lanes
-            .resize(self.numbers.holders.len(), Lane::default());
-        self.lanes[lane] = Lane {
-            lengths: vec![0; caches],
-            tables: vec![PageTable::default(); caches],
+        let number = self.numbers.allocate();
+        if number == self.lanes.len() {
+            self.lanes.push(Lane::default());
+        }
+        self.lanes[number] = Lane {
+            lengths: vec![0; self.caches.len()],
+            tables: vec![PageTable::default(); self.caches.len()],
         };
-        lane
+        number
     }
 
-    /// A new lane with the same contents. Full pages never change, so they are shared; the others are to be copied.
-    pub fn fork(&mut self, from: usize) -> (usize, Vec<PageCopy>) {
-        let (to, mut lane, mut copies) = (self.open(), self.lanes[from].clone(), Vec::new());
-        for (index, (cache, table)) in self.caches.iter_mut().zip(&mut lane.tables).enumerate() {
-            let full = lane.lengths[index] / PAGE_POSITIONS - table.dropped;
-            table.pages[..full]
-                .iter()
-                .for_each(|&page| cache.numbers.holders[page] += 1);
-            for page in &mut table.pages[full..] {
-                let from = std::mem::replace(page, cache.numbers.take());
+    /// Opens a lane with the same contents as `source`. Full pages never change, so they are
+    /// shared. The caller must have the backend copy the other pages, which are returned.
+    pub fn fork(&mut self, source: usize) -> (usize, Vec<PageCopy>) {
+        let mut lane = self.lanes[source].clone();
+        let mut copies = Vec::new();
+        for (index, cache) in self.caches.iter_mut().enumerate() {
+            let table = &mut lane.tables[index];
+            let full_pages = lane.lengths[index] / PAGE_POSITIONS - table.dropped;
+            cache.pages.share(&table.pages[..full_pages]);
+            for page in &mut table.pages[full_pages..] {
+                let copy = cache.pages.allocate();
                 copies.push(PageCopy {
                     cache: CacheId(index),
-                    from,
-                    to: *page,
+                    from: *page,
+                    to: copy,
                 });
+                *page = copy;
             }
         }
-        self.lanes[to] = lane;
-        (to, copies)
+        let number = self.open();
+        self.lanes[number] = lane;
+        (number, copies)
     }
 
-    pub fn close(&mut self, lane: usize) {
-        for (cache, table) in self
-            .caches
-            .iter_mut()
-            .zip(std::mem::take(&mut self.lanes[lane]).tables)
-        {
-            cache.numbers.release(table.pages);
+    /// Releases the lane's pages and its number.
+    pub fn close(&mut self, number: usize) {
+        let lane = std::mem::take(&mut self.lanes[number]);
+        for (cache, table) in self.caches.iter_mut().zip(lane.tables) {
+            cache.pages.release(table.pages);
         }
-        self.numbers.release([lane]);
+        self.numbers.release([number]);
     }
 
-    pub fn get(&self, lane: usize) -> &Lane {
-        &self.lanes[lane]
+    pub fn get(&self, number: usize) -> &Lane {
+        &self.lanes[number]
     }
 
     /// Before a call: gives the lane the pages for these lengths.
-    pub fn grow(&mut self, lane: usize, lengths: &[usize]) {
-        let lane = &mut self.lanes[lane];
+    pub fn grow(&mut self, number: usize, lengths: &[usize]) {
+        let lane = &mut self.lanes[number];
         lane.lengths.copy_from_slice(lengths);
-        for ((cache, table), length) in self.caches.iter_mut().zip(&mut lane.tables).zip(lengths) {
-            table
-                .pages
-                .resize_with(length.div_ceil(PAGE_POSITIONS) - table.dropped, || {
-                    cache.numbers.take()
-                });
+        for (index, cache) in self.caches.iter_mut().enumerate() {
+            let table = &mut lane.tables[index];
+            let needed = pages_needed(table, lengths[index]);
+            table.pages.resize_with(needed, || cache.pages.allocate());
         }
     }
 
-    /// After a call: forgets the last `rows` that it added to each cache, which were `before` long.
-    pub fn rewind(&mut self, lane: usize, before: &[usize], rows: usize) {
-        let lane = &mut self.lanes[lane];
-        for (((cache, table), length), &before) in self
-            .caches
-            .iter_mut()
-            .zip(&mut lane.tables)
-            .zip(&mut lane.lengths)
-            .zip(before)
-        {
-            *length = length.saturating_sub(rows).max(before);
-            cache.numbers.release(
-                table
-                    .pages
-                    .drain(length.div_ceil(PAGE_POSITIONS) - table.dropped..),
-            );
+    /// After a call: forgets the last `rows` positions that the call added to each cache.
+    pub fn rewind(&mut self, number: usize, lengths_before: &[usize], rows: usize) {
+        let lane = &mut self.lanes[number];
+        for (index, cache) in self.caches.iter_mut().enumerate() {
+            let length = lane.lengths[index]
+                .saturating_sub(rows)
+                .max(lengths_before[index]);
+            lane.lengths[index] = length;
+            let table = &mut lane.tables[index];
+            let needed = pages_needed(table, length);
+            cache.pages.release(table.pages.drain(needed..));
         }
     }
 
     /// After a call: frees the pages that no later query can see.
-    pub fn trim(&mut self, lane: usize) {
-        let lane = &mut self.lanes[lane];
-        for ((cache, table), length) in self
-            .caches
-            .iter_mut()
-            .zip(&mut lane.tables)
-            .zip(&mut lane.lengths)
-        {
+    pub fn trim(&mut self, number: usize) {
+        let lane = &mut self.lanes[number];
+        for (index, cache) in self.caches.iter_mut().enumerate() {
+            let table = &mut lane.tables[index];
             if cache.call_local {
-                cache.numbers.release(table.pages.drain(..));
-                *length = 0;
-            } else if let Some(oldest) = cache
-                .sights
-                .iter()
-                .map(|sight| sight.keys(*length, *length).start)
-                .min()
-            {
-                cache
-                    .numbers
-                    .release(table.pages.drain(..oldest / PAGE_POSITIONS - table.dropped));
-                table.dropped = oldest / PAGE_POSITIONS;
+                cache.pages.release(table.pages.drain(..));
+                lane.lengths[index] = 0;
+            } else if let Some(oldest) = cache.oldest_visible(lane.lengths[index]) {
+                let first_visible_page = oldest / PAGE_POSITIONS;
+                let unseen = first_visible_page - table.dropped;
+                cache.pages.release(table.pages.drain(..unseen));
+                table.dropped = first_visible_page;
             }
         }
     }
@@ -190,17 +200,19 @@ impl Lanes {
         self.numbers.in_use()
     }
 
+    /// Whether any lane holds this page.
     pub fn holds(&self, cache: CacheId, page: usize) -> bool {
-        self.caches[cache.0]
-            .numbers
-            .holders
-            .get(page)
-            .is_some_and(|&holders| holders > 0)
+        self.caches[cache.0].pages.is_allocated(page)
     }
 
     pub fn pages_in_use(&self) -> usize {
-        self.caches.iter().map(|cache| cache.numbers.in_use()).sum()
+        self.caches.iter().map(|cache| cache.pages.in_use()).sum()
     }
+}
+
+/// How many pages a table must list for a cache of this length.
+fn pages_needed(table: &PageTable, length: usize) -> usize {
+    length.div_ceil(PAGE_POSITIONS) - table.dropped
 }
 
 #[cfg(test)]
@@ -212,11 +224,12 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn only_full_pages_are_shared_none_is_lost_and_a_window_stays_bounded() {
-        const WINDOW: usize = 20;
+    const WINDOW: usize = 20;
+
+    /// Three caches: a causal one, one with a window, and one that is local to a call.
+    fn three_caches() -> Lanes {
         let mut model = Blueprint::default();
-        let caches = [false, false, true].map(|call_local| {
+        let [causal, windowed, local] = [false, false, true].map(|call_local| {
             model.cache(Cache {
                 layers: 1,
                 heads: 1,
@@ -225,13 +238,49 @@ mod tests {
             })
         });
         let mut lanes = Lanes::new(&model);
-        for (cache, sight) in caches.into_iter().zip([
-            AttentionMask::CAUSAL,
-            AttentionMask::window(WINDOW),
-            AttentionMask::CAUSAL,
-        ]) {
-            lanes.keep_visible(cache, sight);
+        lanes.keep_visible(causal, AttentionMask::CAUSAL);
+        lanes.keep_visible(windowed, AttentionMask::window(WINDOW));
+        lanes.keep_visible(local, AttentionMask::CAUSAL);
+        lanes
+    }
+
+    fn check_call(lanes: &mut Lanes, lane: usize, rows: usize, provisional: usize) {
+        let before = lanes.get(lane).lengths.clone();
+        let after: Vec<_> = before.iter().map(|length| length + rows).collect();
+        lanes.grow(lane, &after);
+        let first_held = lanes.get(lane).tables[1].dropped * PAGE_POSITIONS;
+        assert!(first_held <= before[1].saturating_sub(WINDOW - 1));
+
+        lanes.rewind(lane, &before, provisional);
+        lanes.trim(lane);
+        let tables = &lanes.get(lane).tables;
+        assert_eq!(tables[0].dropped, 0);
+        assert!(tables[1].pages.len() <= 3);
+        assert!(tables[2].pages.is_empty());
+    }
+
+    fn check_pages(lanes: &Lanes, open: &[usize]) {
+        // For each page, whether it is full in each lane that holds it.
+        let mut held = HashMap::<_, Vec<bool>>::new();
+        for &number in open {
+            let lane = lanes.get(number);
+            for (cache, table) in lane.tables.iter().enumerate() {
+                for (end, page) in (table.dropped + 1..).zip(&table.pages) {
+                    let is_full = end * PAGE_POSITIONS <= lane.lengths[cache];
+                    held.entry((cache, page)).or_default().push(is_full);
+                }
+            }
         }
+        for is_full in held.values().filter(|holders| holders.len() > 1) {
+            assert!(!is_full.contains(&false), "a shared page is not full");
+        }
+        assert_eq!(lanes.pages_in_use(), held.len());
+        assert_eq!(lanes.lanes_in_use(), open.len());
+    }
+
+    #[test]
+    fn only_full_pages_are_shared_none_is_lost_and_a_window_stays_bounded() {
+        let mut lanes = three_caches();
         let mut draws = (0..).map(|index| Stream::named("lanes").uniform(index));
         let mut below = |bound: usize| (draws.next().unwrap() * bound as f32) as usize;
         let mut open = Vec::new();
@@ -242,48 +291,13 @@ mod tests {
                 1 => open.push(lanes.fork(open[below(open.len())]).0),
                 2 | 3 => lanes.close(open.swap_remove(below(open.len()))),
                 _ => {
-                    let (lane, rows) = (open[below(open.len())], 1 + below(40));
-                    let before = lanes.get(lane).lengths.clone();
-                    lanes.grow(
-                        lane,
-                        &before
-                            .iter()
-                            .map(|length| length + rows)
-                            .collect::<Vec<_>>(),
-                    );
-                    let windowed = &lanes.get(lane).tables[1];
-                    assert!(
-                        windowed.dropped * PAGE_POSITIONS <= before[1].saturating_sub(WINDOW - 1)
-                    );
-                    lanes.rewind(lane, &before, below(3) * below(30));
-                    lanes.trim(lane);
-                    let tables = &lanes.get(lane).tables;
-                    assert!(
-                        tables[0].dropped == 0
-                            && tables[1].pages.len() <= 3
-                            && tables[2].pages.is_empty()
-                    );
+                    let lane = open[below(open.len())];
+                    let rows = 1 + below(40);
+                    let provisional = below(3) * below(30);
+                    check_call(&mut lanes, lane, rows, provisional);
                 }
             }
-            // For each page, whether it is full in each lane that holds it.
-            let mut held = HashMap::<_, Vec<bool>>::new();
-            for lane in open.iter().map(|&lane| lanes.get(lane)) {
-                for (cache, table) in lane.tables.iter().enumerate() {
-                    for (end, page) in (table.dropped + 1..).zip(&table.pages) {
-                        held.entry((cache, page))
-                            .or_default()
-                            .push(end * PAGE_POSITIONS <= lane.lengths[cache]);
-                    }
-                }
-            }
-            assert!(
-                held.values()
-                    .all(|holders| holders.len() == 1 || holders.iter().all(|&is_full| is_full))
-            );
-            assert_eq!(
-                (lanes.pages_in_use(), lanes.lanes_in_use()),
-                (held.len(), open.len())
-            );
+            check_pages(&lanes, &open);
         }
     }
 }

@@ -5,6 +5,8 @@
 //! knows nothing of protocols, voices or long texts either. A request reaches it already checked,
 //! through [`StageGroup::open`].
 
+#![warn(missing_docs)]
+
 mod admission;
 mod devices;
 mod idle;
@@ -24,6 +26,7 @@ mod schedulers;
 pub mod selftest;
 mod separate_voices;
 mod submit;
+mod tensor_layout;
 mod warnings;
 mod weight_loader;
 

@@ -2,17 +2,24 @@
 
 use indexmap::IndexMap;
 
+/// However small the entries are, their number is bounded so that a lookup stays cheap.
+const MAX_ENTRIES: usize = 4096;
+
+/// A least-recently-used cache whose entries have sizes.
 pub struct Lru<T> {
     budget: usize,
     bytes: usize,
-    /// With their sizes. The latest is last.
-    entries: IndexMap<String, (T, usize)>,
+    /// The entry that was used last is at the end.
+    entries: IndexMap<String, Entry<T>>,
+}
+
+struct Entry<T> {
+    value: T,
+    bytes: usize,
 }
 
 impl<T> Lru<T> {
-    /// However small the entries, a use stays cheap.
-    const MAX_ENTRIES: usize = 4096;
-
+    /// An empty cache that will hold at most `budget` bytes.
     pub fn new(budget: usize) -> Self {
         Self {
             budget,
@@ -21,49 +28,58 @@ impl<T> Lru<T> {
         }
     }
 
+    /// The most bytes that the cache holds.
     pub fn budget(&self) -> usize {
         self.budget
     }
 
+    /// The size of all the entries, with their keys.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
+    /// Every value, from the least recently used. This does not count as a use.
     pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.entries.values().map(|(value, _)| value)
+        self.entries.values().map(|entry| &entry.value)
     }
 
+    /// Looks up a value, and marks it as the most recently used.
     pub fn get(&mut self, key: &str) -> Option<&T> {
-        let (index, last) = (self.entries.get_index_of(key)?, self.entries.len() - 1);
+        let index = self.entries.get_index_of(key)?;
+        let last = self.entries.len() - 1;
         self.entries.move_index(index, last);
-        Some(&self.entries[last].0)
+        Some(&self.entries[last].value)
     }
 
-    /// Gives back what it no longer holds: the value itself, if that is beyond the whole budget.
+    /// Adds a value of this size, and returns the values that were replaced or evicted for it. A
+    /// value that is larger than the whole budget is itself returned.
     pub fn insert(&mut self, key: String, value: T, bytes: usize) -> Vec<T> {
         let bytes = bytes + key.len();
         if bytes > self.budget {
             return vec![value];
         }
-        let mut dropped = Vec::from_iter(self.entries.shift_remove(&key));
-        self.bytes = self.bytes + bytes - dropped.first().map_or(0, |(_, size)| *size);
-        while self.bytes > self.budget || self.entries.len() >= Self::MAX_ENTRIES {
+        let mut evicted = Vec::new();
+        if let Some(replaced) = self.entries.shift_remove(&key) {
+            self.bytes -= replaced.bytes;
+            evicted.push(replaced.value);
+        }
+        self.bytes += bytes;
+        while self.bytes > self.budget || self.entries.len() >= MAX_ENTRIES {
             let Some((_, oldest)) = self.entries.shift_remove_index(0) else {
                 break;
             };
-            self.bytes -= oldest.1;
-            dropped.push(oldest);
+            self.bytes -= oldest.bytes;
+            evicted.push(oldest.value);
         }
-        self.entries.insert(key, (value, bytes));
-        dropped.into_iter().map(|(value, _)| value).collect()
+        self.entries.insert(key, Entry { value, bytes });
+        evicted
     }
 
+    /// Empties the cache, and returns its values.
     pub fn clear(&mut self) -> Vec<T> {
         self.bytes = 0;
-        self.entries
-            .drain(..)
-            .map(|(_, (value, _))| value)
-            .collect()
+        let entries = self.entries.drain(..);
+        entries.map(|(_, entry)| entry.value).collect()
     }
 }
 
@@ -81,9 +97,8 @@ mod tests {
         assert_eq!(cache.insert("d".into(), 4, 30), [4]);
         assert_eq!(cache.insert("d".into(), 4, 14), [2, 3]);
         assert_eq!(cache.insert("a".into(), 5, 2), [1]);
-        assert_eq!(
-            (cache.bytes(), cache.clear(), cache.bytes()),
-            (18, vec![4, 5], 0)
-        );
+        assert_eq!(cache.bytes(), 18);
+        assert_eq!(cache.clear(), [4, 5]);
+        assert_eq!(cache.bytes(), 0);
     }
 }

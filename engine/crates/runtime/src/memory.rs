@@ -1,43 +1,50 @@
-//! How much memory this process may use, and returning what it no longer does.
+//! How much memory this process may use, and giving unused memory back to the system.
 
-/// Where the system does not say.
+/// The machine's memory, on a system that does not report it.
 const ASSUMED_BYTES: usize = 16 << 30;
 
-/// The machine's, or its container's if that is less.
+/// The files that hold a container's limit, under cgroups v2 and v1.
+const CGROUP_LIMITS: [&str; 2] = [
+    "/sys/fs/cgroup/memory.max",
+    "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+];
+
+/// The bytes of memory that the machine has, or the container's limit if that is less.
 pub fn limit() -> usize {
-    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
-    let kib = read("/proc/meminfo").lines().find_map(|line| {
-        line.strip_prefix("MemTotal:")?
-            .split_whitespace()
-            .next()?
-            .parse::<usize>()
-            .ok()
-    });
-    let groups = [
-        "/sys/fs/cgroup/memory.max",
-        "/sys/fs/cgroup/memory/memory.limit_in_bytes",
-    ];
-    let limits = groups
-        .into_iter()
-        .filter_map(|path| read(path).trim().parse().ok());
-    limits.fold(kib.map_or(ASSUMED_BYTES, |kib| kib << 10), usize::min)
+    let machine = machine_bytes().unwrap_or(ASSUMED_BYTES);
+    let container_limits = CGROUP_LIMITS.into_iter().filter_map(read_number);
+    container_limits.fold(machine, usize::min)
 }
 
-/// glibc gives threads heaps of their own, each of which stays as large as it has ever been. For the start of `main`.
+fn machine_bytes() -> Option<usize> {
+    let meminfo = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let total = meminfo
+        .lines()
+        .find_map(|line| line.strip_prefix("MemTotal:"))?;
+    let kib: usize = total.split_whitespace().next()?.parse().ok()?;
+    Some(kib * 1024)
+}
+
+fn read_number(path: &str) -> Option<usize> {
+    std::fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
+/// Makes all threads share one heap. Call this at the start of `main`. Otherwise glibc gives
+/// threads heaps of their own, each of which stays as large as it has ever been.
 pub fn use_one_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[allow(unsafe_code)]
-    // SAFETY: it changes only where later blocks go.
+    // SAFETY: this setting changes only where later blocks go.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
 
-/// glibc keeps the free pages that lie between blocks in use, until it is asked for them.
+/// Returns the free pages that lie between blocks in use, which glibc keeps until it is asked.
 pub(crate) fn return_free_pages() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[allow(unsafe_code)]
-    // SAFETY: it locks the heap, and touches no block in use.
+    // SAFETY: `malloc_trim` locks the heap, and touches no block in use.
     unsafe {
         libc::malloc_trim(0);
     }

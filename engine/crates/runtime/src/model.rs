@@ -9,7 +9,14 @@ use plugin_api::{Blueprint, Error, Field, PortId, Result, StageId};
 use crate::idle::Usage;
 use crate::plugin::Instance;
 use crate::route::Route;
-use crate::scheduler::{Stage, StageStats};
+use crate::scheduler::{SchedulerHandle, Stage, StageStats};
+
+/// A stage, and the scheduler of the device that it is on.
+#[derive(Clone)]
+pub(crate) struct PlacedStage {
+    pub stage: Arc<Stage>,
+    pub scheduler: SchedulerHandle,
+}
 
 /// A plugin's model, with each of its stages placed on a device.
 pub(crate) struct LoadedModel {
@@ -18,7 +25,7 @@ pub(crate) struct LoadedModel {
     pub request_fields: Vec<Field>,
     pub files: BTreeSet<FileStamp>,
     pub instance: Arc<Instance>,
-    pub stages: Vec<Arc<Stage>>,
+    pub stages: Vec<PlacedStage>,
     pub usage: Arc<Usage>,
 }
 
@@ -27,7 +34,7 @@ pub(crate) struct LoadedModel {
 #[derive(Clone)]
 pub struct StageGroup {
     pub(crate) model: Arc<LoadedModel>,
-    stages: Vec<Arc<Stage>>,
+    stages: Vec<PlacedStage>,
     route: Route,
     /// The ports that lead out of the group, to the client or to another step of a pipeline.
     pub(crate) external_ports: Vec<PortId>,
@@ -60,7 +67,7 @@ impl StageGroup {
 
     /// The same stages and ports in `other`'s model, which is another voice of the same plugin.
     pub fn with_weights_of(&self, other: &Self) -> Result<Self> {
-        let ids: Vec<_> = self.stages.iter().map(|stage| stage.id).collect();
+        let ids: Vec<_> = self.stages().map(|stage| stage.id).collect();
         let has_stages = ids.iter().all(|id| id.0 < other.model.stages.len());
         let has_ports = other.blueprint().ports.len() == self.blueprint().ports.len();
         if !has_stages || !has_ports {
@@ -103,23 +110,25 @@ impl StageGroup {
 
     /// Each stage's name and its figures at this moment.
     pub fn stats(&self) -> impl Iterator<Item = (&str, StageStats)> {
-        self.stages
-            .iter()
-            .map(|stage| (stage.name(), *stage.stats()))
+        self.stages().map(|stage| (stage.name(), *stage.stats()))
     }
 
     /// The most requests that every stage runs at once.
     pub fn max_requests(&self) -> usize {
-        let limits = self.stages.iter().map(|stage| stage.limits.max_requests);
+        let limits = self.stages().map(|stage| stage.limits.max_requests);
         limits.min().unwrap_or(usize::MAX)
     }
 
     /// Fails with a `Busy` error if a stage's queue has no room for another request.
     pub fn check_queues(&self) -> Result<()> {
-        self.stages.iter().try_for_each(|stage| stage.check_queue())
+        self.stages().try_for_each(|stage| stage.check_queue())
     }
 
-    pub(crate) fn stages(&self) -> &[Arc<Stage>] {
+    pub(crate) fn placed_stages(&self) -> &[PlacedStage] {
         &self.stages
+    }
+
+    fn stages(&self) -> impl Iterator<Item = &Stage> {
+        self.stages.iter().map(|placed| &*placed.stage)
     }
 }

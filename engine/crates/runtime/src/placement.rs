@@ -7,69 +7,185 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use descant_backend::{Backend, GpuSettings, Precision, Program, Setup, WeightCache};
+use descant_checkpoint::WeightTable;
+use descant_config::{Backends, Deploy, Kernels, ModelConfig, StageConfig};
 use plugin_api::{Blueprint, NetworkId, ProgramId, StageId};
 
 use crate::devices::{Device, Devices};
+use crate::model::PlacedStage;
 use crate::packing::{NetworkFiles, Packing, Sessions};
 use crate::plugin::Plugin;
+use crate::registry::Registry;
+use crate::runner::Runner;
 use crate::scheduler::{Callable, KvBudget, Limits, Stage};
 use crate::schedulers::Schedulers;
-use crate::{Registry, selftest};
-use descant_checkpoint::WeightTable;
-use descant_config::{Backends, Deploy, Kernels, StageConfig};
+use crate::selftest;
 
-const DEFAULT_CACHE_BYTES: usize = 256 << 20;
+const DEFAULT_PREFIX_CACHE_BYTES: usize = 256 << 20;
 const DEFAULT_WEIGHT_CACHE_BYTES: usize = 16 << 30;
 
+/// Chooses a device for each stage of a deployment, and loads the stage there.
 pub struct Placer<'a> {
     deploy: &'a Deploy,
     registry: &'a Registry,
     devices: Devices<'a>,
     schedulers: Schedulers,
-    /// By device, plugin, precision, and whether kernels and capture are on.
-    checks: HashMap<(String, String, Precision, [bool; 2]), plugin_api::Result<()>>,
+    gpu_checks: GpuChecks,
 }
 
 /// A stage that is yet to be placed.
-pub struct Wanted<'a> {
+#[derive(Clone)]
+pub(crate) struct StageSpec<'a> {
     pub model_name: &'a str,
     pub plugin: &'a Plugin,
     pub blueprint: &'a Arc<Blueprint>,
     pub table: &'a Arc<WeightTable>,
     pub id: StageId,
-    /// With the model's settings where it has none of its own.
+    /// The stage's settings, with the model's where it has none of its own.
     pub config: StageConfig,
-    pub programs: Vec<(ProgramId, Program)>,
-    /// The files of all the model's networks.
-    pub networks: &'a [PathBuf],
+    /// The ONNX files of all the model's networks.
+    pub network_paths: &'a [PathBuf],
+    /// The model is loaded by its first request.
     pub is_on_demand: bool,
 }
 
+impl StageSpec<'_> {
+    fn declared(&self) -> &plugin_api::blueprint::Stage {
+        &self.blueprint.stages[self.id.0]
+    }
+
+    /// The model and the stage, for messages.
+    fn label(&self) -> String {
+        format!("{}: {}", self.model_name, self.declared().name)
+    }
+
+    fn waits_for_clips(&self) -> bool {
+        self.declared().is_for_references && !self.config.preload
+    }
+
+    /// Whether the weights are loaded now, and not by the first request that needs them.
+    fn loads_now(&self) -> bool {
+        !self.waits_for_clips() && !self.is_on_demand
+    }
+
+    fn backends(&self) -> Backends {
+        self.config.backend.clone().unwrap_or(Backends::auto())
+    }
+
+    fn setup(&self) -> Setup {
+        let buckets = match &self.config.buckets {
+            Some(buckets) => buckets.0.clone(),
+            None => GpuSettings::default().buckets,
+        };
+        Setup {
+            model: self.blueprint.clone(),
+            precision: self.config.precision.unwrap_or_default(),
+            functions: self.plugin.functions(),
+            gpu: GpuSettings {
+                plugin_kernels: self.config.kernels == Kernels::Plugin,
+                buckets,
+                capture: self.config.capture.unwrap_or(true),
+            },
+        }
+    }
+
+    /// The operator's setting, or else what the plugin asks for, up to a quarter of the memory.
+    fn prefix_cache_bytes(&self, backend: &dyn Backend) -> usize {
+        if let Some(bytes) = self.config.cache_memory {
+            return bytes.0;
+        }
+        match self.declared().wanted_cache_bytes {
+            Some(bytes) => bytes.min(device_memory(backend) / 4),
+            None => DEFAULT_PREFIX_CACHE_BYTES,
+        }
+    }
+
+    /// The operator's setting, or else a third of the memory.
+    fn kv_cache_bytes(&self, backend: &dyn Backend) -> usize {
+        match self.config.lane_memory {
+            Some(bytes) => bytes.0,
+            None => device_memory(backend) / 3,
+        }
+    }
+
+    fn batch_rows(&self, program: &Program, backend: &dyn Backend) -> usize {
+        match self.config.max_batch_rows {
+            Some(rows) => rows.into(),
+            None => backend.batch_rows(program.traits.batch_rows).max(1),
+        }
+    }
+
+    fn log_placement(&self, backend: &dyn Backend, start: Instant) {
+        let when = if self.waits_for_clips() {
+            "for the first clip".into()
+        } else if self.is_on_demand {
+            "for the first request".into()
+        } else {
+            format!("in {:.1} s", start.elapsed().as_secs_f32())
+        };
+        let label = self.label();
+        let place = backend.describe();
+        let precision = self.config.precision.unwrap_or_default().name();
+        tracing::info!("{label} is on {place}, precision {precision}, loaded {when}");
+    }
+}
+
+/// A stage's programs on the device that took them.
+struct LoadedPrograms {
+    device: Device,
+    runner: Runner,
+    packing: Packing,
+}
+
+/// The results of the brief self-tests, so that stages with the same settings share one.
+#[derive(Default)]
+struct GpuChecks(HashMap<GpuCheckKey, plugin_api::Result<()>>);
+
+#[derive(PartialEq, Eq, Hash)]
+struct GpuCheckKey {
+    device: String,
+    /// All the plugins that are linked in have one origin, so the name is needed too.
+    plugin_name: String,
+    plugin_origin: String,
+    precision: Precision,
+    plugin_kernels: bool,
+    capture: bool,
+}
+
+impl GpuChecks {
+    fn check(
+        &mut self,
+        gpu: &Device,
+        cpu: &dyn Backend,
+        plugin: &Plugin,
+        setup: &Setup,
+    ) -> plugin_api::Result<()> {
+        let key = GpuCheckKey {
+            device: gpu.name.clone(),
+            plugin_name: plugin.description.name.clone(),
+            plugin_origin: plugin.origin.clone(),
+            precision: setup.precision,
+            plugin_kernels: setup.gpu.plugin_kernels,
+            capture: setup.gpu.capture,
+        };
+        let run = || selftest::check_at_load(&*gpu.backend, cpu, plugin, setup);
+        self.0.entry(key).or_insert_with(run).clone()
+    }
+}
+
 impl<'a> Placer<'a> {
-    /// A list of backends of which none opens is an error now, before a checkpoint is downloaded.
-    /// `schedulers` are those that are already running.
+    /// Fails if no backend of some list opens, so that this is known before a checkpoint is
+    /// downloaded. `schedulers` are those that are already running.
     pub fn new(deploy: &'a Deploy, registry: &'a Registry, schedulers: Schedulers) -> Result<Self> {
         let mut devices = Devices::new(deploy, registry);
         for device in schedulers.devices() {
             devices.adopt(device);
         }
         for model in deploy.models.values() {
-            let own: Vec<_> = model
-                .stages
-                .values()
-                .filter_map(|stage| stage.backend.as_ref())
-                .collect();
-            // Until the plugin is known, the stages' own lists may be all that are used.
-            let lists = if own.is_empty() {
-                Vec::from_iter(&model.backend)
-            } else {
-                own
-            };
-            for wanted in lists
-                .into_iter()
-                .filter(|wanted| !wanted.0.iter().any(|name| name == "onnx"))
-            {
-                devices.first_that_works(wanted, |_, _| Ok(()))?;
+            for backends in backend_lists_in_use(model) {
+                if !backends.0.iter().any(|name| name == "onnx") {
+                    devices.first_that_works(backends, |_, _| Ok(()))?;
+                }
             }
         }
         Ok(Self {
@@ -77,176 +193,73 @@ impl<'a> Placer<'a> {
             registry,
             devices,
             schedulers,
-            checks: HashMap::new(),
+            gpu_checks: GpuChecks::default(),
         })
     }
 
-    /// Where a stage's networks can replace its programs, `onnx` takes its turn in the list of backends.
-    pub(crate) fn place(&mut self, mut wanted: Wanted) -> Result<Stage> {
-        if !wanted.blueprint.stages[wanted.id.0].networks_replace_programs {
-            return self.load_stage(wanted);
+    /// Loads a stage. If its ONNX files can replace its programs, the programs are tried on the
+    /// backends that are listed before `onnx`, and then the files are used.
+    pub(crate) fn place(
+        &mut self,
+        spec: &StageSpec,
+        programs: Vec<(ProgramId, Program)>,
+    ) -> Result<PlacedStage> {
+        if !spec.declared().networks_replace_programs {
+            return self.load_stage(spec, programs);
         }
-        let backends = wanted.config.backend.clone().unwrap_or(Backends::auto()).0;
-        let onnx_place = backends.iter().position(|name| name == "onnx");
-        let before_onnx = &backends[..onnx_place.unwrap_or(backends.len())];
-        let programs = std::mem::take(&mut wanted.programs);
+        let Backends(mut before_onnx) = spec.backends();
+        let onnx_position = before_onnx.iter().position(|name| name == "onnx");
+        if let Some(position) = onnx_position {
+            before_onnx.truncate(position);
+        }
         if !before_onnx.is_empty() {
-            let config = StageConfig {
-                backend: Some(Backends(before_onnx.into())),
-                ..wanted.config.clone()
-            };
-            match self.load_stage(Wanted {
-                config,
-                programs,
-                networks: &[],
-                ..wanted
-            }) {
-                Err(error) if onnx_place.is_some() => {
-                    tracing::warn!("{error:#}; trying the next backend")
+            let mut without_onnx = spec.clone();
+            without_onnx.config.backend = Some(Backends(before_onnx));
+            without_onnx.network_paths = &[];
+            match self.load_stage(&without_onnx, programs) {
+                Err(error) if onnx_position.is_some() => {
+                    tracing::warn!("{error:#}; trying the next backend");
                 }
                 outcome => return outcome,
             }
         }
-        self.load_stage(wanted)
+        self.load_stage(spec, Vec::new())
     }
 
-    fn load_stage(&mut self, wanted: Wanted) -> Result<Stage> {
-        let Wanted {
-            model_name,
-            plugin,
-            blueprint,
-            table,
-            id,
-            config,
-            mut programs,
-            networks,
-            is_on_demand,
-        } = wanted;
-        let waits_for_clips = blueprint.stages[id.0].is_for_references && !config.preload;
-        let is_deferred = waits_for_clips || is_on_demand;
-        let own = (0..)
-            .map(NetworkId)
-            .zip(networks.to_vec())
-            .filter(|(at, _)| blueprint.networks[at.0].stage == id);
-        let files = NetworkFiles {
-            owner: format!("{model_name}: {}", blueprint.stages[id.0].name),
-            paths: own.collect(),
-            settings: self.deploy.onnx_settings(&config),
-            open: self.registry.onnx,
-        };
-        let networks = if is_deferred {
+    fn load_stage(
+        &mut self,
+        spec: &StageSpec,
+        programs: Vec<(ProgramId, Program)>,
+    ) -> Result<PlacedStage> {
+        let network_files = self.network_files(spec);
+        let networks = if spec.loads_now() {
+            network_files.open()?
+        } else {
             Sessions::new()
-        } else {
-            files.open()?
         };
-        let (stage_name, start, precision) = (
-            &blueprint.stages[id.0].name,
-            Instant::now(),
-            config.precision.unwrap_or_default(),
-        );
-        let gpu = GpuSettings {
-            plugin_kernels: config.kernels == Kernels::Plugin,
-            buckets: config
-                .buckets
-                .clone()
-                .map_or(GpuSettings::default().buckets, |buckets| buckets.0),
-            capture: config.capture.unwrap_or(true),
-        };
-        let setup = Setup {
-            model: blueprint.clone(),
-            precision,
-            functions: plugin.functions(),
-            gpu,
-        };
-        let expose = |(_, program): &mut (_, Program)| {
-            self.registry
-                .tap
-                .as_ref()
-                .map_or(Vec::new(), |_| program.expose_labelled())
-        };
-        let labels: Vec<_> = programs.iter_mut().map(expose).collect();
-        let programs: Vec<_> = programs
-            .into_iter()
-            .map(|(id, program)| (id, Arc::new(program)))
-            .collect();
 
-        let load = |devices: &mut Devices, device: Device| {
-            let host = if device.is_gpu {
-                devices.cpu()?
-            } else {
-                device.clone()
-            }
-            .backend;
-            if device.is_gpu {
-                let key = (
-                    device.name.clone(),
-                    // The plugins that are linked in all have one origin.
-                    format!("{} {}", plugin.description.name, plugin.origin),
-                    precision,
-                    [setup.gpu.plugin_kernels, setup.gpu.capture],
-                );
-                let check = || selftest::check_at_load(&*device.backend, &*host, plugin, &setup);
-                self.checks.entry(key).or_insert_with(check).clone()?;
-            }
-            let wanted = blueprint.stages[id.0]
-                .wanted_cache_bytes
-                .map(|bytes| bytes.min(memory(&*device.backend) / 4));
-            let packing = Packing {
-                programs: programs
-                    .iter()
-                    .map(|(_, program)| program.clone())
-                    .collect(),
-                table: table.clone(),
-                backend: device.backend.clone(),
-                host,
-                setup: setup.clone(),
-                cache_bytes: config
-                    .cache_memory
-                    .map(|bytes| bytes.0)
-                    .or(wanted)
-                    .unwrap_or(DEFAULT_CACHE_BYTES),
-                weight_cache: weight_cache(self.deploy, self.registry),
+        let start = Instant::now();
+        let mut ids_and_labels = Vec::new();
+        let mut shared_programs = Vec::new();
+        for (id, mut program) in programs {
+            let labels = match self.registry.tap {
+                Some(_) => program.expose_labelled(),
+                None => Vec::new(),
             };
-            let mut runner = packing.empty_runner();
-            if !is_deferred {
-                packing
-                    .run(&mut runner)
-                    .with_context(|| format!("cannot load {model_name}: {stage_name}"))?;
-            }
-            Ok((device, runner, packing))
-        };
-        // A stage with no programs needs only a driver.
-        let wanted = if programs.is_empty() {
-            Some(Backends(vec!["cpu".into()]))
-        } else {
-            config.backend.clone()
-        };
-        let (device, runner, packing) = self
-            .devices
-            .first_that_works(&wanted.unwrap_or(Backends::auto()), load)?;
-        let backend = &*device.backend;
-        if !programs.is_empty() {
-            let (place, precision, seconds) = (
-                backend.describe(),
-                precision.name(),
-                start.elapsed().as_secs_f32(),
-            );
-            let when = match (waits_for_clips, is_on_demand) {
-                (true, _) => "for the first clip".into(),
-                (_, true) => "for the first request".into(),
-                _ => format!("in {seconds:.1} s"),
-            };
-            tracing::info!(
-                "{model_name}: {stage_name} is on {place}, precision {precision}, loaded {when}"
-            );
+            ids_and_labels.push((id, labels));
+            shared_programs.push(Arc::new(program));
+        }
+        let loaded = self.load_programs(spec, &shared_programs)?;
+        let backend = &*loaded.device.backend;
+        if !shared_programs.is_empty() {
+            spec.log_placement(backend, start);
         }
 
-        let callable = |(index, ((id, program), labels)): (usize, ((_, Arc<Program>), _))| {
-            let batch_rows = config.max_batch_rows.map_or(
-                backend.batch_rows(program.traits.batch_rows).max(1),
-                usize::from,
-            );
-            (
+        let mut callables = HashMap::new();
+        for (index, (id, labels)) in ids_and_labels.into_iter().enumerate() {
+            let program = shared_programs[index].clone();
+            let batch_rows = spec.batch_rows(&program, backend);
+            callables.insert(
                 id,
                 Callable {
                     index,
@@ -254,35 +267,98 @@ impl<'a> Placer<'a> {
                     labels,
                     batch_rows,
                 },
-            )
-        };
-        Ok(Stage {
-            id,
-            model: blueprint.clone(),
-            limits: Limits::new(&config, backend),
-            programs: programs
-                .into_iter()
-                .zip(labels)
-                .enumerate()
-                .map(callable)
-                .collect(),
-            scheduler: self.schedulers.handle_for(&device)?,
+            );
+        }
+        let stage = Stage {
+            id: spec.id,
+            model: spec.blueprint.clone(),
+            limits: Limits::new(&spec.config, backend),
+            programs: callables,
             tap: self.registry.tap.clone(),
             networks: networks.into(),
-            runner: runner.into(),
-            packing,
-            network_files: files,
-            is_loaded: (!is_deferred).into(),
-            waits_for_clips,
+            runner: loaded.runner.into(),
+            packing: loaded.packing,
+            network_files,
+            is_loaded: spec.loads_now().into(),
+            waits_for_clips: spec.waits_for_clips(),
             claimed_keys: Default::default(),
-            kv_budget: KvBudget::new(
-                config
-                    .lane_memory
-                    .map_or(memory(backend) / 3, |bytes| bytes.0),
-            )
-            .into(),
+            kv_budget: KvBudget::new(spec.kv_cache_bytes(backend)).into(),
             stats: Default::default(),
+        };
+        Ok(PlacedStage {
+            stage: Arc::new(stage),
+            scheduler: self.schedulers.handle_for(&loaded.device)?,
         })
+    }
+
+    fn network_files(&self, spec: &StageSpec) -> NetworkFiles {
+        let mut paths = Vec::new();
+        for (index, path) in spec.network_paths.iter().enumerate() {
+            if spec.blueprint.networks[index].stage == spec.id {
+                paths.push((NetworkId(index), path.clone()));
+            }
+        }
+        NetworkFiles {
+            owner: spec.label(),
+            paths,
+            settings: self.deploy.onnx_settings(&spec.config),
+            open: self.registry.onnx,
+        }
+    }
+
+    /// Finds the first of the stage's devices that passes its self-test and takes the programs.
+    fn load_programs(
+        &mut self,
+        spec: &StageSpec,
+        programs: &[Arc<Program>],
+    ) -> Result<LoadedPrograms> {
+        // A stage with no programs needs only a scheduler.
+        let backends = if programs.is_empty() {
+            Backends(vec!["cpu".into()])
+        } else {
+            spec.backends()
+        };
+        let setup = spec.setup();
+        self.devices.first_that_works(&backends, |devices, device| {
+            let mut host = device.backend.clone();
+            if device.is_gpu {
+                host = devices.cpu()?.backend;
+                self.gpu_checks
+                    .check(&device, &*host, spec.plugin, &setup)?;
+            }
+            let packing = Packing {
+                programs: programs.to_vec(),
+                table: spec.table.clone(),
+                backend: device.backend.clone(),
+                host,
+                setup: setup.clone(),
+                cache_bytes: spec.prefix_cache_bytes(&*device.backend),
+                weight_cache: weight_cache(self.deploy, self.registry),
+            };
+            let mut runner = packing.empty_runner();
+            if spec.loads_now() {
+                packing
+                    .run(&mut runner)
+                    .with_context(|| format!("cannot load {}", spec.label()))?;
+            }
+            Ok(LoadedPrograms {
+                device,
+                runner,
+                packing,
+            })
+        })
+    }
+}
+
+/// The lists of backends that a model is sure to use. Until its plugin is known, the stages that
+/// have lists of their own may be all its stages.
+fn backend_lists_in_use(model: &ModelConfig) -> Vec<&Backends> {
+    let stages = model.stages.values();
+    let own: Vec<_> = stages.filter_map(|stage| stage.backend.as_ref()).collect();
+    if own.is_empty() {
+        model.backend.iter().collect()
+    } else {
+        own
     }
 }
 
@@ -295,6 +371,6 @@ fn weight_cache(deploy: &Deploy, registry: &Registry) -> Option<WeightCache> {
     (limit > 0).then_some(WeightCache { folder, limit })
 }
 
-fn memory(backend: &dyn Backend) -> usize {
+fn device_memory(backend: &dyn Backend) -> usize {
     backend.memory_limit().unwrap_or_else(crate::memory::limit)
 }

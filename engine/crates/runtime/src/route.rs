@@ -1,59 +1,84 @@
 //! How a model's stages are joined, and where requests go in and come out.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use plugin_api::{Blueprint, PortId, PortKind};
 
-/// The ports that no stage writes, or that none reads.
+/// The ports by which a request enters a group of stages, and by which its reply leaves.
 #[derive(Clone, Copy, Default)]
 pub struct Route {
-    /// Unless it is a chat model.
+    /// The port that takes the text to speak. A chat model has none.
     pub input: Option<PortId>,
-    /// In place of `input`, for stages that run without those before them.
+    /// The port that takes codes in place of text, if the stages run without those before them.
     pub codes: Option<(PortId, PortKind)>,
-    /// Only for a chat model.
+    /// The port that gives a chat model's written reply.
     pub text: Option<PortId>,
+    /// The port that gives the audio.
     pub audio: Option<PortId>,
 }
 
+/// How many stages use one port.
+#[derive(Clone, Copy, Default)]
+struct PortUsers {
+    writers: usize,
+    readers: usize,
+}
+
 impl Route {
+    /// The route through all of a model's stages. Fails unless each port is either an end of the
+    /// route, or joins one writer to one reader.
     pub fn of(model: &Blueprint) -> Result<Self> {
-        let mut ends = vec![(0, 0); model.ports.len()];
-        for stage in &model.stages {
-            let mut ports = stage.inputs.iter().chain(&stage.outputs);
-            ensure!(
-                ports.all(|port| port.0 < ends.len()),
-                "the stage `{}` names an undeclared port",
-                stage.name
-            );
-            stage.outputs.iter().for_each(|port| ends[port.0].0 += 1);
-            stage.inputs.iter().for_each(|port| ends[port.0].1 += 1);
+        let users = count_port_users(model)?;
+        let is_chat = model.offer.chat.is_some();
+        let mut route = Self::default();
+        for (index, port) in model.ports.iter().enumerate() {
+            let PortUsers { writers, readers } = users[index];
+            let id = Some(PortId(index));
+            match (port.kind, writers, readers) {
+                (_, 1, 1) => {}
+                (PortKind::Text, 0, 1) if !is_chat && route.input.is_none() => route.input = id,
+                (PortKind::Text, 1, 0) if is_chat && route.text.is_none() => route.text = id,
+                (PortKind::Audio, 1, 0) if route.audio.is_none() => route.audio = id,
+                _ => bail!(
+                    "the port `{}` has {writers} writers and {readers} readers",
+                    port.name
+                ),
+            }
         }
-        let (mut route, chats) = (Self::default(), model.offer.chat.is_some());
-        for (index, (port, (writers, readers))) in model.ports.iter().zip(ends).enumerate() {
-            let is_routed = match (port.kind, writers, readers) {
-                (PortKind::Text, 0, 1) if !chats => route.input.replace(PortId(index)).is_none(),
-                (PortKind::Text, 1, 0) if chats => route.text.replace(PortId(index)).is_none(),
-                (PortKind::Audio, 1, 0) => route.audio.replace(PortId(index)).is_none(),
-                (_, writers, readers) => (writers, readers) == (1, 1),
-            };
+
+        if route.audio.is_some() {
+            ensure!(model.offer.sample_rate > 0, "it states no sample rate");
+        }
+        if is_chat {
             ensure!(
-                is_routed,
-                "the port `{}` has {writers} writers and {readers} readers",
-                port.name
+                route.text.is_some(),
+                "it needs a text port that no stage reads"
+            );
+        } else {
+            ensure!(
+                route.input.is_some() && route.audio.is_some(),
+                "it needs a text port that no stage writes, and an audio port that no stage reads"
             );
         }
-        ensure!(
-            route.audio.is_none() || model.offer.sample_rate > 0,
-            "it states no sample rate"
-        );
-        ensure!(
-            !chats || route.text.is_some(),
-            "it needs a text port that no stage reads"
-        );
-        ensure!(
-            chats || route.input.is_some() && route.audio.is_some(),
-            "it needs a text port that no stage writes, and an audio port that no stage reads"
-        );
         Ok(route)
     }
+}
+
+fn count_port_users(model: &Blueprint) -> Result<Vec<PortUsers>> {
+    let mut users = vec![PortUsers::default(); model.ports.len()];
+    for stage in &model.stages {
+        let mut ports = stage.inputs.iter().chain(&stage.outputs);
+        let are_declared = ports.all(|port| port.0 < users.len());
+        ensure!(
+            are_declared,
+            "the stage `{}` names an undeclared port",
+            stage.name
+        );
+        for port in &stage.outputs {
+            users[port.0].writers += 1;
+        }
+        for port in &stage.inputs {
+            users[port.0].readers += 1;
+        }
+    }
+    Ok(users)
 }

@@ -1,4 +1,5 @@
-//! One stage's programs on one backend, with its lanes.
+//! Runs batches of one stage's programs on one backend, and keeps the stage's lanes and its prefix
+//! cache.
 
 use std::sync::Arc;
 
@@ -12,35 +13,43 @@ use plugin_api::{CacheId, Error, ErrorKind, Result, Rows, WeightFormat, require}
 use crate::lanes::Lanes;
 use crate::lru::Lru;
 
+const F32_BYTES: usize = 4;
+const HALF_BYTES: usize = 2;
+
+/// One stage's compiled programs on one backend, with the state of all its sequences.
 pub struct Runner {
     setup: Setup,
     executor: Box<dyn Executor>,
     programs: Vec<Arc<Program>>,
     pub(crate) lanes: Lanes,
     auto_format: WeightFormat,
+    /// The prefix cache, by the keys that the plugin chose.
     pub(crate) kept: Lru<Kept>,
-    /// Of the latest batch.
+    /// The arithmetic and memory traffic of the latest batch.
     pub(crate) work: Work,
 }
 
-/// What a plugin has kept: rows, and lanes that no request uses.
+/// An entry of the prefix cache: rows, and lanes that no request uses.
 #[derive(Clone)]
 pub(crate) struct Kept {
     pub rows: Vec<Rows>,
     pub lanes: Vec<usize>,
 }
 
-/// One sequence of a batch. No two share a lane.
+/// One sequence of a batch. No two items of a batch may share a lane.
 pub struct BatchItem {
+    /// The lane that holds the sequence's KV cache and convolution histories.
     pub lane: usize,
+    /// The rows for each of the program's inputs.
     pub inputs: Vec<Rows>,
     /// False in all but the last slice of a call.
     pub is_final: bool,
-    /// The caches forget this many of the positions that it adds.
+    /// After the call, the KV caches forget this many of the positions that it added.
     pub provisional: usize,
 }
 
 impl Runner {
+    /// A runner with no programs, and with no room in its prefix cache.
     pub fn new(backend: &dyn Backend, setup: Setup) -> Self {
         Self {
             setup: setup.clone(),
@@ -53,7 +62,7 @@ impl Runner {
         }
     }
 
-    /// Programs are numbered from 0, in the order in which they are compiled.
+    /// Packs a program's weights. Programs are numbered from 0, in the order of these calls.
     pub fn compile(&mut self, program: Arc<Program>, weights: &dyn Weights) -> Result<()> {
         for node in &program.nodes {
             if let Op::Attention(Attention {
@@ -70,183 +79,220 @@ impl Runner {
         Ok(())
     }
 
+    /// How many programs have been compiled.
     pub(crate) fn compiled(&self) -> usize {
         self.programs.len()
     }
 
+    /// Returns the number of a lane for a new sequence.
     pub fn open_lane(&mut self) -> usize {
         self.lanes.open()
     }
 
+    /// Frees a sequence's state. The lane's number may then be given out again.
     pub fn close_lane(&mut self, lane: usize) {
         self.executor.clear_lane(lane);
         self.lanes.close(lane);
     }
 
+    /// Lets the backend free the memory that an idle stage does not need.
     pub(crate) fn rest(&mut self) {
-        self.executor
-            .rest(&|cache, page| self.lanes.holds(cache, page));
+        let is_held = |cache, page| self.lanes.holds(cache, page);
+        self.executor.rest(&is_held);
     }
 
-    /// All of them or none: there may be no room for the copies.
+    /// Copies all the lanes or none of them, since the device may have no room for the copies.
     fn fork(&mut self, lanes: &[usize]) -> Option<Vec<usize>> {
         let mut copies = Vec::new();
         for &from in lanes {
             let (to, pages) = self.lanes.fork(from);
             copies.push(to);
-            if Error::catch("the backend", || self.executor.copy_lane(from, to, &pages)).is_err() {
-                copies.into_iter().for_each(|lane| self.close_lane(lane));
+            let copied = Error::catch("the backend", || self.executor.copy_lane(from, to, &pages));
+            if copied.is_err() {
+                self.close_lanes(&copies);
                 return None;
             }
         }
         Some(copies)
     }
 
+    fn close_lanes(&mut self, lanes: &[usize]) {
+        for &lane in lanes {
+            self.close_lane(lane);
+        }
+    }
+
+    /// Puts `rows` and copies of `lanes` in the prefix cache, if there is room for them.
     pub(crate) fn keep(&mut self, key: String, lanes: &[usize], rows: Vec<Rows>) {
-        let bytes = lanes
-            .iter()
-            .map(|&lane| self.lane_bytes(lane))
-            .sum::<usize>()
-            + rows
-                .iter()
-                .map(|rows| 4 * rows.len() * rows.channels)
-                .sum::<usize>();
+        let lane_bytes: usize = lanes.iter().map(|&lane| self.lane_bytes(lane)).sum();
+        let values: usize = rows.iter().map(|rows| rows.len() * rows.channels).sum();
+        let bytes = lane_bytes + values * F32_BYTES;
         if bytes > self.kept.budget() {
             return;
         }
         let Some(lanes) = self.fork(lanes) else {
             return;
         };
-        let dropped = self.kept.insert(key, Kept { rows, lanes }, bytes);
-        self.close_kept(dropped);
+        let evicted = self.kept.insert(key, Kept { rows, lanes }, bytes);
+        self.close_evicted(evicted);
     }
 
-    /// With new lanes, as many as are wanted.
+    /// An entry of the prefix cache, with copies of its first `wanted_lanes` lanes.
     pub(crate) fn recall(&mut self, key: &str, wanted_lanes: usize) -> Option<Kept> {
         let Kept { rows, lanes } = self.kept.get(key)?.clone();
-        Some(Kept {
-            rows,
-            lanes: self.fork(lanes.get(..wanted_lanes)?)?,
-        })
+        let lanes = self.fork(lanes.get(..wanted_lanes)?)?;
+        Some(Kept { rows, lanes })
     }
 
-    fn close_kept(&mut self, dropped: Vec<Kept>) {
-        dropped
-            .into_iter()
-            .flat_map(|kept| kept.lanes)
-            .for_each(|lane| self.close_lane(lane));
+    fn close_evicted(&mut self, evicted: Vec<Kept>) {
+        for entry in evicted {
+            self.close_lanes(&entry.lanes);
+        }
     }
 
+    /// The bytes of one position's keys and values in all the layers of a cache.
     pub(crate) fn position_bytes(&self, cache: CacheId) -> usize {
-        let size = if self.setup.holds_f32(cache) { 4 } else { 2 };
+        let value_bytes = if self.setup.holds_f32(cache) {
+            F32_BYTES
+        } else {
+            HALF_BYTES
+        };
         let cache = self.setup.model.caches[cache.0];
-        2 * cache.layers * cache.heads * cache.head_size * size
+        2 * cache.layers * cache.heads * cache.head_size * value_bytes
     }
 
-    /// At most: shared pages count in full, and so do the histories of other stages.
+    /// An upper bound: shared pages count in full, and so do the histories of other stages.
     fn lane_bytes(&self, lane: usize) -> usize {
-        let tables = (0..).map(CacheId).zip(&self.lanes.get(lane).tables);
-        let pages = tables
-            .map(|(cache, table)| table.pages.len() * PAGE_POSITIONS * self.position_bytes(cache));
-        pages
-            .chain(
-                self.setup
-                    .model
-                    .histories
-                    .iter()
-                    .map(|history| 4 * history.rows * history.channels),
-            )
-            .sum()
+        let mut bytes = 0;
+        for (index, table) in self.lanes.get(lane).tables.iter().enumerate() {
+            bytes += table.pages.len() * PAGE_POSITIONS * self.position_bytes(CacheId(index));
+        }
+        for history in &self.setup.model.histories {
+            bytes += history.rows * history.channels * F32_BYTES;
+        }
+        bytes
     }
 
-    /// Each job's outputs. A job that fails does not harm the others, and leaves its lane fit only to be closed.
-    pub fn run(&mut self, index: usize, jobs: &[BatchItem]) -> Vec<Result<Vec<Rows>>> {
-        self.run_while(index, jobs, &|| true)
+    /// Runs program number `index` on a batch, and returns each item's outputs. An item that fails
+    /// does not harm the others, but its lane is then fit only to be closed.
+    pub fn run(&mut self, index: usize, items: &[BatchItem]) -> Vec<Result<Vec<Rows>>> {
+        self.run_while(index, items, &|| true)
     }
 
-    /// As [`Self::run`], but all the jobs may fail once none is wanted.
+    /// As [`Self::run`], but the whole batch may fail early once `is_wanted` returns false.
     pub fn run_while(
         &mut self,
         index: usize,
-        jobs: &[BatchItem],
+        items: &[BatchItem],
         is_wanted: &dyn Fn() -> bool,
     ) -> Vec<Result<Vec<Rows>>> {
-        let program = &self.programs[index];
-        let looking_ahead = jobs.iter().filter(|job| job.provisional > 0);
-        let rewinds: Vec<_> = looking_ahead
-            .map(|job| (job, self.lanes.get(job.lane).lengths.clone()))
+        let mut rewinds = Vec::new();
+        for item in items.iter().filter(|item| item.provisional > 0) {
+            rewinds.push((item, self.lanes.get(item.lane).lengths.clone()));
+        }
+        let extents: Vec<_> = items
+            .iter()
+            .map(|item| self.allocate_pages(index, item))
             .collect();
-        let mut prepare = |job: &BatchItem| {
-            program.steps(&job.inputs)?;
-            let lengths = &self.lanes.get(job.lane).lengths;
-            let extents = Extents::measure(
-                &self.setup.model,
-                program,
-                &job.inputs,
-                lengths,
-                job.is_final,
-            )?;
-            self.lanes.grow(job.lane, &extents.lengths);
-            Ok(extents)
-        };
-        let prepared: Vec<Result<Extents>> = jobs.iter().map(&mut prepare).collect();
-        let batch = jobs.iter().zip(&prepared).filter_map(|(job, extents)| {
-            let pages = &self.lanes.get(job.lane).tables;
-            Some(Sequence {
-                lane: job.lane,
-                inputs: &job.inputs,
-                extents: extents.as_ref().ok()?,
-                pages,
-            })
-        });
-        let batch: Vec<_> = batch.collect();
+
+        let results = self.execute(index, items, &extents, is_wanted);
+        let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+        if errors.any(|error| error.kind == ErrorKind::Busy) {
+            // The device is out of memory, which requests need more than the prefix cache does.
+            let evicted = self.kept.clear();
+            self.close_evicted(evicted);
+        }
+
+        for (item, lengths_before) in rewinds {
+            self.lanes
+                .rewind(item.lane, &lengths_before, item.provisional);
+        }
+        for item in items {
+            self.lanes.trim(item.lane);
+        }
+
+        // The backend gave results only for the items whose inputs were valid.
+        let mut results = results.into_iter();
+        let mut outputs = Vec::with_capacity(items.len());
+        for extents in extents {
+            outputs.push(match extents {
+                Ok(_) => check_outputs(results.next()),
+                Err(error) => Err(error),
+            });
+        }
+        outputs
+    }
+
+    /// Checks an item's inputs, and gives its lane the pages that the call will fill.
+    fn allocate_pages(&mut self, index: usize, item: &BatchItem) -> Result<Extents> {
+        let program = &self.programs[index];
+        program.steps(&item.inputs)?;
+        let lengths = &self.lanes.get(item.lane).lengths;
+        let extents = Extents::measure(
+            &self.setup.model,
+            program,
+            &item.inputs,
+            lengths,
+            item.is_final,
+        )?;
+        self.lanes.grow(item.lane, &extents.lengths);
+        Ok(extents)
+    }
+
+    /// Has the backend run the items whose `extents` could be measured.
+    fn execute(
+        &mut self,
+        index: usize,
+        items: &[BatchItem],
+        extents: &[Result<Extents>],
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Vec<Result<Vec<Rows>>> {
+        let mut batch = Vec::with_capacity(items.len());
+        for (item, extents) in items.iter().zip(extents) {
+            if let Ok(extents) = extents {
+                batch.push(Sequence {
+                    lane: item.lane,
+                    inputs: &item.inputs,
+                    extents,
+                    pages: &self.lanes.get(item.lane).tables,
+                });
+            }
+        }
+        let program = &self.programs[index];
         let format = self
             .setup
             .precision
             .format(self.auto_format, program.traits.lowest_format);
-        self.work = Work::of(
-            &self.setup.model,
-            program,
-            format,
-            batch.iter().map(|sequence| sequence.extents),
-        );
+        let batch_extents = batch.iter().map(|sequence| sequence.extents);
+        self.work = Work::of(&self.setup.model, program, format, batch_extents);
+
         let results = Error::catch("the backend", || {
             Ok(self.executor.run_while(index, &batch, is_wanted))
         });
-        let results = results.unwrap_or_else(|error| vec![Err(error); batch.len()]);
-        if results.iter().any(|result| {
-            result
-                .as_ref()
-                .is_err_and(|error| error.kind == ErrorKind::Busy)
-        }) {
-            // The device is out of memory, which requests need more than the cache does.
-            let dropped = self.kept.clear();
-            self.close_kept(dropped);
-        }
-        let mut results = results.into_iter();
-
-        rewinds
-            .iter()
-            .for_each(|(job, before)| self.lanes.rewind(job.lane, before, job.provisional));
-        jobs.iter().for_each(|job| self.lanes.trim(job.lane));
-        let result = |prepared: Result<Extents>| {
-            prepared?;
-            let outputs = results
-                .next()
-                .ok_or_else(|| Error::failed("the backend lost a sequence"))??;
-            outputs.iter().try_for_each(check_finite)?;
-            Ok(outputs)
-        };
-        prepared.into_iter().map(result).collect()
+        results.unwrap_or_else(|error| vec![Err(error); batch.len()])
     }
 }
 
+fn check_outputs(result: Option<Result<Vec<Rows>>>) -> Result<Vec<Rows>> {
+    let Some(result) = result else {
+        return Err(Error::failed("the backend lost a sequence"));
+    };
+    let outputs = result?;
+    for rows in &outputs {
+        check_finite(rows)?;
+    }
+    Ok(outputs)
+}
+
+/// Fails if the rows hold a NaN or an infinity.
 pub(crate) fn check_finite(rows: &Rows) -> Result<()> {
-    let all_finite = rows.as_floats().is_err()
-        || rows
-            .as_floats()?
-            .iter()
-            .fold(true, |all, value| all & value.is_finite());
+    let Ok(values) = rows.as_floats() else {
+        return Ok(());
+    };
+    // Unlike `all`, a fold does not stop early, so the compiler can vectorise it.
+    let all_finite = values
+        .iter()
+        .fold(true, |all, value| all & value.is_finite());
     require!(
         all_finite,
         "the model gave a value that is not finite; its weights may be damaged"

@@ -98,10 +98,10 @@ impl Schedulers {
     /// Whether every stage of `group` is on one of these schedulers.
     pub fn can_run(&self, group: &StageGroup) -> bool {
         let entries = self.0.lock();
-        group.stages().iter().all(|stage| {
+        group.placed_stages().iter().all(|placed| {
             entries
                 .iter()
-                .any(|entry| entry.scheduler.handle().is_same(&stage.scheduler))
+                .any(|entry| entry.scheduler.handle().is_same(&placed.scheduler))
         })
     }
 }

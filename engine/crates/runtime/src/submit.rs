@@ -9,7 +9,7 @@ use plugin_api::{Error, Finish, PortId, PortKind, Received, Request, Result};
 use tracing::Span;
 
 use crate::idle::Lease;
-use crate::model::StageGroup;
+use crate::model::{PlacedStage, StageGroup};
 use crate::plugin::PluginTask;
 use crate::scheduler::{Pacer, RequestState, Stage, Task};
 use crate::warnings::Warnings;
@@ -18,7 +18,7 @@ use crate::warnings::Warnings;
 pub struct OpenedRequest {
     group: StageGroup,
     /// The plugin's control loop in each stage that runs.
-    tasks: Vec<(Arc<Stage>, PluginTask)>,
+    tasks: Vec<(PlacedStage, PluginTask)>,
     has_clips: bool,
     is_silent: bool,
     is_streamed: bool,
@@ -60,7 +60,8 @@ impl StageGroup {
         // Only the first stage gets the messages, which may hold a whole video.
         let mut messages = std::mem::take(&mut request.messages);
         let mut tasks = Vec::new();
-        for stage in self.stages() {
+        for placed in self.placed_stages() {
+            let stage = &placed.stage;
             if request.is_silent && stage.declared().is_for_speech {
                 continue;
             }
@@ -73,7 +74,7 @@ impl StageGroup {
                 stage: stage.id,
                 request: stage_request,
             })?;
-            tasks.push((stage.clone(), task));
+            tasks.push((placed.clone(), task));
         }
         Ok(OpenedRequest {
             group: self.clone(),
@@ -105,13 +106,12 @@ impl OpenedRequest {
         let mut arrivals = self.group.model.usage.arrivals.lock();
         *arrivals += 1;
         if !options.is_admitted {
-            for (stage, _) in &self.tasks {
-                stage.check_queue()?;
+            for (placed, _) in &self.tasks {
+                placed.stage.check_queue()?;
             }
         }
-        for (stage, plugin_task) in self.tasks {
+        for (PlacedStage { stage, scheduler }, plugin_task) in self.tasks {
             let pacer = pacer_for(&stage, self.is_streamed, options.first_chunk_frames);
-            let scheduler = stage.scheduler.clone();
             let task = Task::new(
                 stage,
                 state.clone(),
@@ -127,7 +127,7 @@ impl OpenedRequest {
 
     /// A stage that only encodes clips needs no weights for a request that has none.
     fn stages_with_work(&self) -> impl Iterator<Item = &Stage> {
-        let stages = self.tasks.iter().map(|(stage, _)| &**stage);
+        let stages = self.tasks.iter().map(|(placed, _)| &*placed.stage);
         stages.filter(|stage| self.has_clips || !stage.waits_for_clips)
     }
 
@@ -136,7 +136,7 @@ impl OpenedRequest {
         let schedulers = self
             .tasks
             .iter()
-            .map(|(stage, _)| stage.scheduler.waker())
+            .map(|(placed, _)| placed.scheduler.waker())
             .collect();
         let state = RequestState::new(blueprint, self.group.route(), self.is_streamed, schedulers);
         for link in links {
@@ -150,7 +150,10 @@ impl OpenedRequest {
             &self.group.external_ports
         };
         for (index, declared) in blueprint.stages.iter().enumerate() {
-            let runs = self.tasks.iter().any(|(stage, _)| stage.id.0 == index);
+            let runs = self
+                .tasks
+                .iter()
+                .any(|(placed, _)| placed.stage.id.0 == index);
             if !runs {
                 state.finish_stage(declared, Finish::default(), external_ports);
             }

@@ -3,43 +3,51 @@
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-/// A book in the wrong script has a warning for every sentence.
-const MOST_KEPT: usize = 1000;
+/// The list is bounded because a book in the wrong script has a warning for every sentence.
+const MAX_KEPT: usize = 1000;
+const MAX_IN_A_LINE: usize = 3;
 
-/// Each message once, in order. They may quote the client's text, so they are not for the log.
+/// A request's warnings, each once and in order. They may quote the client's text, so never log
+/// them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Warnings {
     kept: IndexSet<String>,
-    /// How many more there were.
+    /// How many messages came after the list was full.
     dropped: usize,
 }
 
 impl Warnings {
+    /// Adds a message, unless the list already has it.
     pub fn push(&mut self, message: String) {
-        if self.kept.len() < MOST_KEPT {
+        if self.kept.len() < MAX_KEPT {
             self.kept.insert(message);
         } else if !self.kept.contains(&message) {
             self.dropped += 1;
         }
     }
 
+    /// Adds all of another list's messages, and its count of dropped ones.
     pub fn append(&mut self, other: Self) {
         self.dropped += other.dropped;
         self.extend(other.kept);
     }
 
+    /// Whether there is nothing to tell the client.
     pub fn is_empty(&self) -> bool {
         self.kept.is_empty()
     }
 
     /// Every message that was kept, and then a count of the others.
     pub fn messages(&self) -> Vec<String> {
-        self.first(MOST_KEPT)
+        self.first(MAX_KEPT)
     }
 
     /// The first few messages, in a line that is short enough for a header.
     pub fn line(&self) -> Option<String> {
-        (!self.is_empty()).then(|| self.first(3).join("; "))
+        if self.is_empty() {
+            return None;
+        }
+        Some(self.first(MAX_IN_A_LINE).join("; "))
     }
 
     fn first(&self, most: usize) -> Vec<String> {

@@ -1,9 +1,9 @@
-//! Languages, by their names and codes, and whether a model speaks the one that a request asks for.
+//! Knows languages by their names and codes, and checks that a model speaks the requested one.
 
 use isolang::Language;
 use plugin_api::{Error, Field, Offer, Result};
 
-/// Tags and names that ISO 639-1 lacks or sets apart, and the names under which models list those languages.
+/// Tags and names that ISO 639-1 lacks or sets apart, each with the name that models use.
 const OTHER_NAMES: [(&str, &str); 6] = [
     ("cmn", "Chinese"),
     ("mandarin", "Chinese"),
@@ -14,11 +14,13 @@ const OTHER_NAMES: [(&str, &str); 6] = [
 ];
 
 /// The codes of ISO 639-3 that stand for an invented language, such as Klingon, or for no language.
-#[rustfmt::skip]
 const NOT_NATURAL: [&str; 22] = [
-    "afh", "avk", "bzt", "dws", "igs", "jbo", "ldn", "lfn", "mis", "mul", "neu", "nov", "qya", "rmv", "sjn", "tlh", "tok",
-    "tzl", "und", "zba", "zbl", "zxx",
+    "afh", "avk", "bzt", "dws", "igs", "jbo", "ldn", "lfn", "mis", "mul", "neu", "nov", "qya",
+    "rmv", "sjn", "tlh", "tok", "tzl", "und", "zba", "zbl", "zxx",
 ];
+
+const MAX_WORDS_IN_A_NAME: usize = 4;
+const SUBTAG_SEPARATORS: [char; 2] = ['-', '_'];
 
 /// The model's own spelling of the language that a request asks for, if that differs. A model that
 /// lists names may know more languages than it lists, so a code becomes a name for it.
@@ -75,15 +77,15 @@ pub(crate) fn language_codes(languages: &[String]) -> Vec<String> {
 }
 
 fn language_code(given: &str) -> Option<String> {
-    match (language(given)?.to_639_1()?, given.split(['-', '_']).nth(1)) {
-        (code, Some(region)) if region.len() == 2 => {
-            Some(format!("{code}-{}", region.to_uppercase()))
-        }
-        (code, _) => Some(code.into()),
+    let code = language(given)?.to_639_1()?;
+    match given.split(SUBTAG_SEPARATORS).nth(1) {
+        Some(region) if region.len() == 2 => Some(format!("{code}-{}", region.to_uppercase())),
+        _ => Some(code.into()),
     }
 }
 
-/// 2 for the same language and region, 1 for the same language, and otherwise 0.
+/// How well two languages match: 2 for the same language and region, 1 for the same language, and
+/// otherwise 0.
 pub(crate) fn closeness(asked: &str, offered: &str) -> usize {
     if language_name(asked).is_none() || language_name(asked) != language_name(offered) {
         return 0;
@@ -95,18 +97,23 @@ pub(crate) fn closeness(asked: &str, offered: &str) -> usize {
     }
 }
 
-/// A language of ISO 639-1, from its English name or from a code with or without a region.
+/// Finds a language of ISO 639-1 by its English name, or by a code with or without a region.
 fn language(given: &str) -> Option<Language> {
     let given = folded(given);
-    let code = given.split(['-', '_']).next()?;
-    let is_meant = |language: &Language| {
-        language.to_639_1().is_some_and(|short| {
-            short == code
-                || language.to_639_3() == code
-                || english_name(*language).eq_ignore_ascii_case(&given)
-        })
-    };
-    isolang::languages().find(is_meant)
+    let code = primary_subtag(&given);
+    isolang::languages().find(|&language| {
+        let Some(short_code) = language.to_639_1() else {
+            return false;
+        };
+        short_code == code
+            || language.to_639_3() == code
+            || english_name(language).eq_ignore_ascii_case(&given)
+    })
+}
+
+/// The `en` of `en-US`.
+fn primary_subtag(tag: &str) -> &str {
+    tag.split(SUBTAG_SEPARATORS).next().unwrap_or_default()
 }
 
 fn english_name(language: Language) -> &'static str {
@@ -115,35 +122,41 @@ fn english_name(language: Language) -> &'static str {
 }
 
 fn language_name(given: &str) -> Option<&'static str> {
-    let other = OTHER_NAMES
-        .iter()
-        .find(|(tag, _)| folded(given).split(['-', '_']).next() == Some(tag));
-    other
-        .map(|(_, name)| *name)
-        .or_else(|| language(given).map(english_name))
+    let given = folded(given);
+    for (tag, name) in OTHER_NAMES {
+        if primary_subtag(&given) == tag {
+            return Some(name);
+        }
+    }
+    language(&given).map(english_name)
 }
 
-/// Any natural language of ISO 639-3, by its code or by its name in English or in itself. A name may be qualified, as
-/// in "Brazilian Portuguese".
+/// Whether `given` is any natural language of ISO 639-3, by its code, its English name or its own
+/// name. A name may be qualified, as in "Brazilian Portuguese".
 fn is_real(given: &str) -> bool {
     let given = folded(given);
-    let code = given.split(['-', '_']).next().unwrap_or_default();
+    if language_name(&given).is_some() {
+        return true;
+    }
+    // A word of three letters or fewer may be a code by chance, as "it" is.
+    let words = given.split([' ', '(', ')', ',']);
+    let mut long_words = words
+        .filter(|word| word.len() > 3)
+        .take(MAX_WORDS_IN_A_NAME);
+    if long_words.any(|word| language_name(word).is_some()) {
+        return true;
+    }
+
+    let code = primary_subtag(&given);
     let is_meant = |language: Language| {
+        let autonym = language.to_autonym();
         language.to_639_3() == code
             || language.to_name().eq_ignore_ascii_case(&given)
-            || language
-                .to_autonym()
-                .is_some_and(|name| name.to_lowercase() == given)
+            || autonym.is_some_and(|name| name.to_lowercase() == given)
     };
-    let mut words = given
-        .split([' ', '(', ')', ','])
-        .filter(|word| word.len() > 3)
-        .take(4);
-    language_name(&given).is_some()
-        || words.any(|word| language_name(word).is_some())
-        || isolang::languages()
-            .filter(|language| !NOT_NATURAL.contains(&language.to_639_3()))
-            .any(is_meant)
+    isolang::languages()
+        .filter(|language| !NOT_NATURAL.contains(&language.to_639_3()))
+        .any(is_meant)
 }
 
 #[cfg(test)]

@@ -13,6 +13,8 @@
 //! encoding a chunk, so a server should not poll them on its network threads. Whatever blocks goes
 //! to a [`pool`].
 
+#![warn(missing_docs)]
+
 mod engine;
 mod factory;
 mod generation;

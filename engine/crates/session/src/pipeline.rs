@@ -1,64 +1,57 @@
-//! Which stages a pipeline's steps run, and which of their ports are joined. It needs no weights.
+//! Works out, without any weights, which stages a pipeline's steps run and which ports are joined.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use plugin_api::blueprint::Stage;
-use plugin_api::{Blueprint, PortId, PortKind, StageId};
-
+use anyhow::{Result, anyhow, bail, ensure};
 use descant_config::{Deploy, StepConfig, unknown};
 use descant_runtime::Route;
 use descant_runtime::plugin::PluginFault;
+use plugin_api::{Blueprint, PortId, PortKind, StageId};
 
 use crate::model::{Model, PortLink, Step};
 
+/// A pipeline whose steps are known to fit each other.
 pub struct PipelinePlan {
     name: String,
     steps: Vec<StepPlan>,
-    /// Between each step and the next: an output, and the input that it feeds.
-    links: Vec<Vec<(PortId, PortId)>>,
+    /// The links from each step to the next. The first of each list feeds the main input.
+    links: Vec<Vec<PortLink>>,
 }
 
+/// The stages of one model that a step runs, and the ports that lead in and out of them.
 struct StepPlan {
     model: String,
     blueprint: Arc<Blueprint>,
-    stages: Vec<usize>,
-    /// The ports that it reads and does not write, and the other way round.
+    stages: Vec<StageId>,
+    /// The ports that the step reads and does not write.
     inputs: Vec<PortId>,
+    /// The ports that the step writes and does not read.
     outputs: Vec<PortId>,
-    /// The input that it cannot do without. A chat has none.
+    /// The input that the step cannot do without. A chat model has none.
     main_input: Option<PortId>,
     route: Route,
 }
 
 impl PipelinePlan {
-    /// `None` if one of its models has no blueprint.
+    /// Plans the pipeline called `name`. Returns `None` if one of its models has no blueprint.
     pub fn new(
         deploy: &Deploy,
         name: &str,
         blueprints: &HashMap<&str, Arc<Blueprint>>,
     ) -> Result<Option<Self>> {
-        let mistake = |error| {
-            deploy
-                .source
-                .at(&["pipelines", name, "steps"], format!("{error:#}"))
+        let located = |error: anyhow::Error| {
+            let keys = ["pipelines", name, "steps"];
+            deploy.source.at(&keys, format!("{error:#}"))
         };
-        let steps = deploy.pipelines[name]
-            .steps
-            .iter()
-            .map(|step| Some(StepPlan::new(step, blueprints.get(&*step.model)?)));
-        let Some(steps) = steps.collect::<Option<Result<Vec<_>>>>() else {
-            return Ok(None);
-        };
-        let steps = steps.map_err(mistake)?;
-        let links = check_ends(&steps).and_then(|()| {
-            steps
-                .windows(2)
-                .map(|pair| pair[0].links_to(&pair[1]))
-                .collect()
-        });
-        let links = links.map_err(|error| PluginFault(mistake(error)))?;
+        let mut steps = Vec::new();
+        for config in &deploy.pipelines[name].steps {
+            let Some(blueprint) = blueprints.get(config.model.as_str()) else {
+                return Ok(None);
+            };
+            steps.push(StepPlan::new(config, blueprint).map_err(located)?);
+        }
+        let links = link_steps(&steps).map_err(|error| PluginFault(located(error)))?;
         Ok(Some(Self {
             name: name.into(),
             steps,
@@ -66,14 +59,24 @@ impl PipelinePlan {
         }))
     }
 
+    /// Whether the first step writes a chat's reply, and the second speaks that text.
+    fn starts_with_writer(&self) -> bool {
+        let Some(links) = self.links.first() else {
+            return false;
+        };
+        Some(links[0].from) == self.steps[0].route.text
+    }
+
     /// Makes the pipeline out of the loaded `models`, whose weights it shares.
     pub fn build(&self, models: &[Arc<Model>]) -> Model {
         let mut steps: Vec<_> = (0..self.steps.len())
             .map(|index| self.build_step(index, models))
             .collect();
-        let main_link = self.links.first().map(|links| links[0].0);
-        let speaks_a_chat = main_link.is_some() && main_link == self.steps[0].route.text;
-        let writer = speaks_a_chat.then(|| steps.remove(0));
+        let writer = if self.starts_with_writer() {
+            Some(steps.remove(0))
+        } else {
+            None
+        };
         Model::pipeline(&self.name, writer, steps)
     }
 
@@ -86,20 +89,19 @@ impl PipelinePlan {
             .clone();
 
         let mut external_ports = Vec::from_iter(plan.main_input);
-        // Only the text of a chat goes on to the step that speaks it, and the session carries that.
-        let follows_writer = index == 1 && Some(self.links[0][0].0) == self.steps[0].route.text;
+        // A writer's text needs no link: the session carries it to the step that speaks it.
+        let follows_writer = index == 1 && self.starts_with_writer();
         if index > 0 && !follows_writer {
-            for &(from, to) in &self.links[index - 1] {
+            for &PortLink { from, to } in &self.links[index - 1] {
                 step.inputs.push(PortLink { from, to });
                 external_ports.push(to);
             }
         }
         if let Some(links) = self.links.get(index) {
-            external_ports.extend(links.iter().map(|&(from, _)| from));
+            external_ports.extend(links.iter().map(|link| link.from));
         }
 
-        let stages: Vec<_> = plan.stages.iter().copied().map(StageId).collect();
-        step.stages = step.stages.select(&stages, plan.route, external_ports);
+        step.stages = step.stages.select(&plan.stages, plan.route, external_ports);
         if plan.route.text.is_none() {
             step.offer.chat = None;
         }
@@ -107,8 +109,17 @@ impl PipelinePlan {
     }
 }
 
+fn link_steps(steps: &[StepPlan]) -> Result<Vec<Vec<PortLink>>> {
+    check_ends(steps)?;
+    steps
+        .windows(2)
+        .map(|pair| pair[0].links_to(&pair[1]))
+        .collect()
+}
+
 fn check_ends(steps: &[StepPlan]) -> Result<()> {
-    let (first, last) = (&steps[0], &steps[steps.len() - 1]);
+    let first = &steps[0];
+    let last = &steps[steps.len() - 1];
     let Route {
         input, codes, text, ..
     } = first.route;
@@ -116,8 +127,9 @@ fn check_ends(steps: &[StepPlan]) -> Result<()> {
         input.is_some() || codes.is_some() || text.is_some(),
         "the first step must take text, codes or a chat"
     );
+    let is_only_a_writer = steps.len() == 1 && text.is_some();
     ensure!(
-        last.route.audio.is_some() || steps.len() == 1 && text.is_some(),
+        last.route.audio.is_some() || is_only_a_writer,
         "the last step must give audio, and {} gives {}",
         last.model,
         last.describe(&last.outputs)
@@ -127,34 +139,35 @@ fn check_ends(steps: &[StepPlan]) -> Result<()> {
 
 impl StepPlan {
     fn new(config: &StepConfig, blueprint: &Arc<Blueprint>) -> Result<Self> {
-        let names = Vec::from_iter(blueprint.stages.iter().map(|stage| stage.name.clone()));
-        let wanted = config.stages.as_ref().unwrap_or(&names);
-        if let Some(stranger) = wanted.iter().find(|name| !names.contains(name)) {
-            return Err(anyhow!(unknown("stage", stranger, &names)).context(config.model.clone()));
+        let stages = chosen_stages(config, blueprint)?;
+        let mut read = Vec::new();
+        let mut written = Vec::new();
+        for stage in &stages {
+            read.extend_from_slice(&blueprint.stages[stage.0].inputs);
+            written.extend_from_slice(&blueprint.stages[stage.0].outputs);
         }
-        let stages =
-            Vec::from_iter((0..names.len()).filter(|&stage| wanted.contains(&names[stage])));
-        let declared = || stages.iter().map(|&stage| &blueprint.stages[stage]);
-        let ports =
-            |side: fn(&Stage) -> &[PortId]| Vec::from_iter(declared().flat_map(side).copied());
-        let (read, written) = (ports(|stage| &stage.inputs), ports(|stage| &stage.outputs));
-        let inputs = Vec::from_iter(read.iter().copied().filter(|port| !written.contains(port)));
-        let outputs = Vec::from_iter(written.iter().copied().filter(|port| !read.contains(port)));
-        let main_input = declared()
-            .filter_map(|stage| stage.inputs.first().copied())
+        let inputs = difference(&read, &written);
+        let outputs = difference(&written, &read);
+        let main_input = stages
+            .iter()
+            .filter_map(|stage| blueprint.stages[stage.0].inputs.first().copied())
             .find(|port| inputs.contains(port));
 
-        let (whole, kind) = (Route::of(blueprint)?, |port: PortId| {
-            blueprint.ports[port.0].kind
-        });
-        let route = Route {
-            input: main_input.filter(|&port| kind(port) == PortKind::Text),
-            codes: main_input
-                .map(|port| (port, kind(port)))
-                .filter(|(_, kind)| matches!(kind, PortKind::Ids { .. } | PortKind::Rows { .. })),
+        let whole = Route::of(blueprint)?;
+        let mut route = Route {
+            input: None,
+            codes: None,
             text: whole.text.filter(|port| outputs.contains(port)),
             audio: whole.audio.filter(|port| outputs.contains(port)),
         };
+        if let Some(port) = main_input {
+            let kind = blueprint.ports[port.0].kind;
+            match kind {
+                PortKind::Text => route.input = Some(port),
+                PortKind::Ids { .. } | PortKind::Rows { .. } => route.codes = Some((port, kind)),
+                PortKind::Audio => {}
+            }
+        }
         Ok(Self {
             model: config.model.clone(),
             blueprint: blueprint.clone(),
@@ -166,39 +179,57 @@ impl StepPlan {
         })
     }
 
-    /// Ports of one name and type are joined. The main input may also take the first output of its type.
-    fn links_to(&self, next: &Self) -> Result<Vec<(PortId, PortId)>> {
-        let main = next
-            .main_input
-            .with_context(|| format!("{} has no input port, so it must be first", next.model))?;
-        let source = |input: PortId| {
-            let wanted = &next.blueprint.ports[input.0];
-            let mut fitting = self
-                .outputs
-                .iter()
-                .copied()
-                .filter(|port| self.blueprint.ports[port.0].kind == wanted.kind);
-            let named = fitting
-                .clone()
-                .find(|port| self.blueprint.ports[port.0].name == wanted.name);
-            named.or(fitting.next().filter(|_| input == main))
+    /// Joins the ports that have the same name and type. If no output has the main input's name,
+    /// that input takes the first output of its type.
+    fn links_to(&self, next: &Self) -> Result<Vec<PortLink>> {
+        let Some(main_input) = next.main_input else {
+            bail!("{} has no input port, so it must be first", next.model);
         };
-        let (gives, takes) = (self.describe(&self.outputs), next.describe(&[main]));
-        let fed = source(main).with_context(|| {
-            format!(
+        let main_kind = next.blueprint.ports[main_input.0].kind;
+        let first_of_its_type = self.outputs_of_kind(main_kind).next();
+        let Some(main_source) = self.output_named_as(next, main_input).or(first_of_its_type) else {
+            let gives = self.describe(&self.outputs);
+            let takes = next.describe(&[main_input]);
+            bail!(
                 "{} gives {gives}, but {} takes {takes}",
-                self.model, next.model
-            )
-        })?;
-        let others = next
-            .inputs
-            .iter()
-            .filter_map(|&input| Some((source(input).filter(|&from| from != fed)?, input)));
-        Ok([(fed, main)].into_iter().chain(others).collect())
+                self.model,
+                next.model
+            );
+        };
+
+        let mut links = vec![PortLink {
+            from: main_source,
+            to: main_input,
+        }];
+        for &to in &next.inputs {
+            if let Some(from) = self.output_named_as(next, to)
+                && from != main_source
+            {
+                links.push(PortLink { from, to });
+            }
+        }
+        Ok(links)
     }
 
+    fn outputs_of_kind(&self, kind: PortKind) -> impl Iterator<Item = PortId> {
+        let outputs = self.outputs.iter().copied();
+        outputs.filter(move |port| self.blueprint.ports[port.0].kind == kind)
+    }
+
+    /// The output that has the name and the type of `next`'s port `input`.
+    fn output_named_as(&self, next: &Self, input: PortId) -> Option<PortId> {
+        let wanted = &next.blueprint.ports[input.0];
+        self.outputs_of_kind(wanted.kind)
+            .find(|port| self.blueprint.ports[port.0].name == wanted.name)
+    }
+
+    /// Lists ports with their types, for an error message.
     fn describe(&self, ports: &[PortId]) -> String {
-        let describe = |port: &PortId| {
+        if ports.is_empty() {
+            return "nothing".into();
+        }
+        let mut descriptions = Vec::new();
+        for port in ports {
             let port = &self.blueprint.ports[port.0];
             let kind = match port.kind {
                 PortKind::Text => "text".into(),
@@ -206,12 +237,28 @@ impl StepPlan {
                 PortKind::Ids { channels } => format!("rows of {channels} ids"),
                 PortKind::Rows { channels } => format!("rows of {channels} floats"),
             };
-            format!("`{}` ({kind})", port.name)
-        };
-        ports
-            .iter()
-            .map(describe)
-            .reduce(|list, next| format!("{list} and {next}"))
-            .unwrap_or("nothing".into())
+            descriptions.push(format!("`{}` ({kind})", port.name));
+        }
+        descriptions.join(" and ")
     }
+}
+
+/// The stages that a step names, or else all of them, in the blueprint's order.
+fn chosen_stages(config: &StepConfig, blueprint: &Blueprint) -> Result<Vec<StageId>> {
+    let names: Vec<_> = blueprint
+        .stages
+        .iter()
+        .map(|stage| stage.name.clone())
+        .collect();
+    let wanted = config.stages.as_ref().unwrap_or(&names);
+    if let Some(name) = wanted.iter().find(|name| !names.contains(name)) {
+        return Err(anyhow!(unknown("stage", name, &names)).context(config.model.clone()));
+    }
+    let ids = (0..names.len()).map(StageId);
+    Ok(ids.filter(|id| wanted.contains(&names[id.0])).collect())
+}
+
+fn difference(ports: &[PortId], excluded: &[PortId]) -> Vec<PortId> {
+    let ports = ports.iter().copied();
+    ports.filter(|port| !excluded.contains(port)).collect()
 }

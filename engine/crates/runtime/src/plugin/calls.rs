@@ -2,29 +2,29 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use abi_stable::std_types::RStr;
-use anyhow::Context;
 use descant_backend::Functions;
+use descant_checkpoint::WeightFiles;
 use descant_checkpoint::formats::FileStamp;
 use plugin_api::abi::{Answer, Handle, HostTable, Message, PluginRef};
 use plugin_api::describe::SeparateVoice;
-use plugin_api::protocol::{
-    CUSTOM_OP, Described, Open, SEPARATE_VOICES, Service, Step, TaskResume,
-};
+use plugin_api::protocol::{CUSTOM_OP, Described, Open, SEPARATE_VOICES, Step, TaskResume};
 use plugin_api::{Blueprint, Description, Error, Fields, Result, Rows};
 
-use descant_checkpoint::{Tokenizer, WeightFiles};
+use super::services::Services;
 
+/// A plugin whose library has been loaded, or that is linked into the engine.
 #[derive(Clone)]
 pub struct Plugin {
     table: PluginRef,
+    /// What the plugin says of itself, before it has seen a checkpoint.
     pub description: Description,
     extensions: Vec<String>,
-    /// Where it was loaded from.
+    /// The path of the plugin's library, or "the engine itself".
     pub origin: String,
-    /// Of its library.
+    /// The version of the library's file. A plugin that is linked in has none.
     pub(crate) stamp: Option<FileStamp>,
 }
 
@@ -32,13 +32,13 @@ pub struct Plugin {
 pub struct Instance {
     table: PluginRef,
     handle: Handle,
-    /// The plugin holds a pointer to it.
+    /// The plugin holds a pointer to these services.
     _services: Arc<Services>,
 }
 
-// SAFETY: the ABI lets any thread use a model, several at once.
+// SAFETY: the ABI lets any thread use a model.
 unsafe impl Send for Instance {}
-// SAFETY: as above.
+// SAFETY: the ABI lets several threads use one model at once.
 unsafe impl Sync for Instance {}
 
 /// One request's control loop in one stage.
@@ -65,27 +65,21 @@ impl Plugin {
         })
     }
 
-    /// Its custom ops' CPU functions, which need no model.
+    /// The CPU functions of the plugin's custom ops, which need no model.
     pub fn functions(&self) -> Functions {
         let table = self.table;
         Arc::new(move |name, inputs| {
+            let message = Message::new(&name, inputs)?;
             // SAFETY: this extension takes no model.
-            let answer = unsafe {
-                table.extension()(
-                    Handle::default(),
-                    CUSTOM_OP.into(),
-                    Message::new(&name, inputs)?,
-                )
-            };
-            answer
-                .read::<()>()?
-                .1
+            let answer = unsafe { table.extension()(Handle::default(), CUSTOM_OP.into(), message) };
+            let ((), mut outputs) = answer.read()?;
+            outputs
                 .pop()
                 .ok_or_else(|| Error::failed(format!("the custom op `{name}` gave nothing")))
         })
     }
 
-    /// Empty for a plugin whose voices all share one set of weights.
+    /// The checkpoint's voices that have weights of their own. Most plugins have none.
     pub(crate) fn separate_voices(
         &self,
         files: Arc<WeightFiles>,
@@ -94,42 +88,29 @@ impl Plugin {
         if !self.extensions.iter().any(|name| name == SEPARATE_VOICES) {
             return Ok(Vec::new());
         }
-        let services = Services {
-            files,
-            tokenizers: RwLock::default(),
-        };
-        let mut host = HostTable {
-            context: (&raw const services).cast_mut().cast(),
-            serve,
-            log,
-        };
+        let services = Services::new(files);
+        let mut host = host_table(&services);
         let options = Message::new(options, vec![])?;
-        // SAFETY: this extension takes a host's table, and both the table and its services outlive the call.
+        // SAFETY: this extension takes a host table. The table and its services outlive the call.
         let answer = unsafe {
             self.table.extension()((&raw mut host).cast(), SEPARATE_VOICES.into(), options)
         };
         Ok(answer.read()?.0)
     }
 
-    /// The inner error says that the plugin loaded, and that this engine cannot read its blueprint.
+    /// Has the plugin load a checkpoint. The inner error means that the plugin succeeded, but that
+    /// this engine cannot read its blueprint.
     pub(crate) fn load(
         &self,
         files: Arc<WeightFiles>,
         options: &Fields,
     ) -> Result<(Arc<Instance>, Result<Blueprint>)> {
-        let services = Arc::new(Services {
-            files,
-            tokenizers: RwLock::default(),
-        });
-        let host = HostTable {
-            context: Arc::as_ptr(&services).cast_mut().cast(),
-            serve,
-            log,
-        };
+        let services = Arc::new(Services::new(files));
+        let host = host_table(&services);
+        let options = Message::new(options, vec![])?;
         let mut handle = Handle::default();
         // SAFETY: the services live in the instance, until after `free_model`.
-        let answer =
-            unsafe { self.table.load()(host, Message::new(options, vec![])?, &mut handle) };
+        let answer = unsafe { self.table.load()(host, options, &mut handle) };
         let instance = Arc::new(Instance {
             table: self.table,
             handle,
@@ -137,23 +118,20 @@ impl Plugin {
         });
         match answer.read() {
             Err(error) if handle.is_null() => Err(error),
-            read => Ok((instance, read.map(|(blueprint, _)| blueprint))),
+            Err(error) => Ok((instance, Err(error))),
+            Ok((blueprint, _)) => Ok((instance, Ok(blueprint))),
         }
     }
 }
 
 impl Instance {
+    /// Has the plugin check a request, and make its control loop for one stage.
     pub fn open(self: &Arc<Self>, open: &Open) -> Result<PluginTask> {
         let mut handle = Handle::default();
+        let message = Message::new(open, open.request.bulk())?;
         // SAFETY: the model's handle is live.
-        unsafe {
-            self.table.open()(
-                self.handle,
-                Message::new(open, open.request.bulk())?,
-                &mut handle,
-            )
-        }
-        .read::<()>()?;
+        let answer = unsafe { self.table.open()(self.handle, message, &mut handle) };
+        answer.read::<()>()?;
         Ok(PluginTask {
             instance: self.clone(),
             handle,
@@ -171,9 +149,12 @@ impl Drop for Instance {
 }
 
 impl PluginTask {
-    pub fn poll(&mut self, grant: &TaskResume, rows: Vec<Rows>) -> Result<(Step, Vec<Rows>)> {
+    /// Resumes the control loop, and runs it until it asks the engine for something.
+    pub fn poll(&mut self, resume: &TaskResume, rows: Vec<Rows>) -> Result<(Step, Vec<Rows>)> {
+        let message = Message::new(resume, rows)?;
         // SAFETY: the handle is live, and borrowed exclusively.
-        unsafe { self.instance.table.poll()(self.handle, Message::new(grant, rows)?) }.read()
+        let answer = unsafe { self.instance.table.poll()(self.handle, message) };
+        answer.read()
     }
 }
 
@@ -184,60 +165,13 @@ impl Drop for PluginTask {
     }
 }
 
-struct Services {
-    files: Arc<WeightFiles>,
-    tokenizers: RwLock<Vec<Tokenizer>>,
-}
-
-impl Services {
-    fn answer(&self, service: Service) -> anyhow::Result<Message> {
-        Ok(match service {
-            Service::ReadText { path } => Message::new(&self.files.checkpoint.text(&path)?, vec![]),
-            Service::CheckpointName => Message::new(&self.files.checkpoint.short_name(), vec![]),
-            Service::ListFiles => Message::new(&self.files.checkpoint.list(), vec![]),
-            Service::Mount { folder, checkpoint } => {
-                Message::new(&self.files.checkpoint.mount(&folder, &checkpoint)?, vec![])
-            }
-            Service::ListTensors { file } => Message::new(&self.files.shapes(&file)?, vec![]),
-            Service::ListIntegers { file } => Message::new(
-                &descant_checkpoint::formats::read_integers(&self.files.path(&file)?)?,
-                vec![],
-            ),
-            Service::ListOnnxNodes { file } => {
-                let path = self.files.path(&file)?;
-                let nodes = descant_checkpoint::formats::read_onnx_nodes(&path)
-                    .with_context(|| path.display().to_string())?;
-                Message::new(&nodes, vec![])
-            }
-            Service::Decode { tokenizer, ids } => {
-                let tokenizers = self
-                    .tokenizers
-                    .read()
-                    .unwrap_or_else(PoisonError::into_inner);
-                Message::new(&tokenizers[tokenizer].decode(&ids), vec![])
-            }
-            Service::LoadTokenizer {
-                folder,
-                split_pattern,
-                markup,
-            } => {
-                let tokenizer =
-                    Tokenizer::load(&self.files.checkpoint, &folder, &split_pattern, &markup)?;
-                let mut tokenizers = self
-                    .tokenizers
-                    .write()
-                    .unwrap_or_else(PoisonError::into_inner);
-                tokenizers.push(tokenizer);
-                Message::new(&(tokenizers.len() - 1), vec![])
-            }
-            Service::Encode { tokenizer, spans } => {
-                let tokenizers = self
-                    .tokenizers
-                    .read()
-                    .unwrap_or_else(PoisonError::into_inner);
-                Message::new(&tokenizers[tokenizer].encode(&spans)?, vec![])
-            }
-        }?)
+/// The table through which a plugin calls the engine. The plugin must not use it once `services`
+/// has been dropped.
+fn host_table(services: &Services) -> HostTable {
+    HostTable {
+        context: std::ptr::from_ref(services).cast_mut().cast(),
+        serve,
+        log,
     }
 }
 
@@ -245,8 +179,9 @@ unsafe extern "C" fn serve(context: Handle, message: Message) -> Answer {
     // SAFETY: the context points to services that live for as long as the plugin may use the table.
     let services = unsafe { &*context.cast::<Services>() };
     Answer::guard("the host", || {
+        let (service, _) = message.read()?;
         services
-            .answer(message.read()?.0)
+            .answer(service)
             .map_err(|error| Error::failed(format!("{error:#}")))
     })
 }

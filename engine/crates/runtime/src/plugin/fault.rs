@@ -2,7 +2,8 @@
 
 use anyhow::Error;
 
-/// A plugin cannot be used, or the ports of two do not fit. The other models are served without it.
+/// A plugin cannot be used, or the ports of two plugins do not fit. The server goes on with its
+/// other models.
 #[derive(Debug)]
 pub struct PluginFault(pub Error);
 

@@ -16,23 +16,24 @@ use plugin_api::abi::{HEADER_SYMBOL, PluginRef};
 
 use super::private_copy;
 
-/// Each version of a file is opened once. `abi_stable`'s own loader is not used: it gives the first plugin for every
-/// path, and refuses older plugins.
+/// Loads a plugin's library, once for each version of the file. `abi_stable`'s own loader is not
+/// used, because it returns the first plugin for every path, and refuses older plugins.
 pub fn open(path: &Path) -> Result<(PluginRef, FileStamp)> {
     static LOADED: Mutex<BTreeMap<FileStamp, &Library>> = Mutex::new(BTreeMap::new());
     let stamp = FileStamp::of(path)?;
     let mut loaded = LOADED.lock();
     let library = match loaded.get(&stamp) {
         Some(library) => library,
-        // Never unloaded: its code may be on a stack, or behind a destructor, for as long as the process lives.
+        // A library is never unloaded: its code may be on a stack, or behind a destructor, for as
+        // long as the process lives.
         None => &*Box::leak(Box::new(load(path, loaded.len())?)),
     };
     loaded.insert(stamp.clone(), library);
     Ok((read_table(library)?, stamp))
 }
 
-/// `count` is the number of libraries that were loaded before.
-fn load(path: &Path, count: usize) -> Result<Library> {
+/// Loads a private copy of the library if that works, and otherwise the file itself.
+fn load(path: &Path, loaded_before: usize) -> Result<Library> {
     // A bare file name would be looked for on the system's library path.
     let path = path.canonicalize()?;
     let copy = private_copy::of(&path)?;
@@ -40,13 +41,12 @@ fn load(path: &Path, count: usize) -> Result<Library> {
     if let Some(library) = load_copy() {
         return Ok(library);
     }
-    // The system's loader gives what it first loaded for a path, so each version of a file gets more `./`.
-    let original = load_file(
-        &path
-            .with_file_name("./".repeat(count))
-            .join(path.file_name().unwrap_or_default()),
-    )?;
-    // Only the original finds the libraries that lie beside it. Now that they are loaded, the copy may load too.
+    // The system's loader returns what it first loaded for a path. So each version of a file is
+    // given a new path to the same place, with one more `./` in it.
+    let folder = path.with_file_name("./".repeat(loaded_before));
+    let original = load_file(&folder.join(path.file_name().unwrap_or_default()))?;
+    // Only the original finds the libraries that lie beside it. Now that those are loaded, the copy
+    // may load too.
     Ok(load_copy().unwrap_or(original))
 }
 
@@ -63,10 +63,8 @@ fn read_table(library: &'static Library) -> Result<PluginRef> {
         .upgrade()
         .map_err(|_| anyhow!("it was built with an incompatible abi_stable"))?;
 
-    let (ours, theirs) = (
-        PluginRef::LAYOUT,
-        header.layout().context("it does not describe its ABI")?,
-    );
+    let ours = PluginRef::LAYOUT;
+    let theirs = header.layout().context("it does not describe its ABI")?;
     // Either side may have appended fields that the other lacks.
     if let Err(report) = check_layout_compatibility(ours, theirs)
         && check_layout_compatibility(theirs, ours).is_err()

@@ -5,6 +5,7 @@ mod fault;
 mod library;
 mod private_copy;
 mod search;
+mod services;
 
 pub use calls::Plugin;
 pub(crate) use calls::{Instance, PluginTask};

@@ -1,10 +1,11 @@
-//! A plugin's library is loaded from a copy in memory. A loaded file is mapped, so `cp` over it would end the process.
+//! Copies a plugin's library into memory before it is loaded. A loaded file is mapped, so `cp` over
+//! the original would otherwise end the process.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-/// The path of a copy that lasts as long as the process. `None` where the system makes none.
+/// The path of a copy that lasts as long as the process, or `None` if the system makes none.
 #[cfg(target_os = "linux")]
 pub fn of(library: &Path) -> Result<Option<PathBuf>> {
     use std::fs::File;
@@ -30,7 +31,8 @@ pub fn of(library: &Path) -> Result<Option<PathBuf>> {
     if copy.write_all(&bytes).is_err() {
         return Ok(None);
     }
-    // It is never closed: the loader knows a library by its path, and another copy would get the same number.
+    // The copy is never closed: the loader knows a library by its path, and the next copy would get
+    // the same descriptor.
     Ok(Some(format!("/proc/self/fd/{}", copy.into_raw_fd()).into()))
 }
 
@@ -39,14 +41,20 @@ pub fn of(_library: &Path) -> Result<Option<PathBuf>> {
     Ok(None)
 }
 
-/// Where the table of sections ends, which linkers put last. `None` unless it is a 64-bit little-endian ELF file.
+/// The length that a 64-bit little-endian ELF file should have: the end of its section table, which
+/// linkers put last. Any other file gives `None`.
 #[cfg(target_os = "linux")]
 fn elf_len(bytes: &[u8]) -> Option<u64> {
+    // The offsets of these fields in the ELF header.
+    const E_SHOFF: usize = 0x28;
+    const E_SHENTSIZE: usize = 0x3a;
+    const E_SHNUM: usize = 0x3c;
+
     let header = bytes
         .first_chunk::<64>()
         .filter(|header| header.starts_with(b"\x7fELF\x02\x01"))?;
-    let table_start = u64::from_le_bytes(*header[0x28..].first_chunk()?);
-    let entry_len = u16::from_le_bytes(*header[0x3a..].first_chunk()?);
-    let entry_count = u16::from_le_bytes(*header[0x3c..].first_chunk()?);
+    let table_start = u64::from_le_bytes(*header[E_SHOFF..].first_chunk()?);
+    let entry_len = u16::from_le_bytes(*header[E_SHENTSIZE..].first_chunk()?);
+    let entry_count = u16::from_le_bytes(*header[E_SHNUM..].first_chunk()?);
     Some(table_start.saturating_add(u64::from(entry_len) * u64::from(entry_count)))
 }

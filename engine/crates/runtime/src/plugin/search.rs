@@ -1,53 +1,47 @@
-//! Where plugins are looked for: `plugin_dirs`, beside the binary, `../lib/descant`, and last those linked in.
+//! Finds plugins. The order of precedence is `plugin_dirs`, the binary's own folder,
+//! `../lib/descant`, and last the plugins that are linked in.
 
+use std::collections::BTreeSet;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use plugin_api::abi::PluginRef;
-
-use super::{Plugin, PluginFault, library};
 use descant_checkpoint::Checkpoint;
 use descant_config::unknown;
+use plugin_api::abi::PluginRef;
 
+use super::calls::Plugin;
+use super::fault::PluginFault;
+use super::library;
+
+/// Looks for a plugin by its name, or by a checkpoint that it recognises.
 #[derive(Clone)]
 pub struct Finder<'a> {
+    /// The folders that are searched, in order of precedence.
     pub folders: Vec<PathBuf>,
     linked: &'a [PluginRef],
 }
 
 impl<'a> Finder<'a> {
+    /// Searches `plugin_dirs`, then the folders near the binary, and then the `linked` plugins.
     pub fn new(plugin_dirs: &[PathBuf], linked: &'a [PluginRef]) -> Self {
         let mut folders = plugin_dirs.to_vec();
-        if let Some(beside) = std::env::current_exe()
-            .ok()
-            .as_deref()
-            .and_then(Path::parent)
+        if let Ok(binary) = std::env::current_exe()
+            && let Some(beside) = binary.parent()
         {
-            // In a build tree `deps` is always fresh, while `cargo test` leaves a stale library beside the binary.
-            folders.extend([
-                beside.join("deps"),
-                beside.into(),
-                beside.join("../lib/descant"),
-            ]);
+            // In a build tree `deps` is always fresh, while `cargo test` leaves a stale library
+            // beside the binary.
+            folders.push(beside.join("deps"));
+            folders.push(beside.into());
+            folders.push(beside.join("../lib/descant"));
         }
         Self { folders, linked }
     }
 
-    /// In order of precedence, each loaded only when it is reached. Only libraries that are named as plugins are
-    /// opened, since opening one runs its code.
+    /// Every plugin in order of precedence, or why it does not load. Each library is loaded only
+    /// when the iterator reaches it.
     pub fn candidates(&self) -> impl Iterator<Item = Result<Plugin>> {
-        let libraries = self.folders.iter().flat_map(|folder| {
-            let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-            let mut names: Vec<_> = entries
-                .filter_map(|entry| entry.file_name().into_string().ok())
-                .collect();
-            names.retain(|name| {
-                name.starts_with(&format!("{DLL_PREFIX}descant_")) && name.ends_with(DLL_SUFFIX)
-            });
-            names.sort();
-            names.into_iter().map(|name| folder.join(name))
-        });
+        let libraries = self.folders.iter().flat_map(|folder| libraries_in(folder));
         let linked = self
             .linked
             .iter()
@@ -55,12 +49,13 @@ impl<'a> Finder<'a> {
         libraries.map(|path| open(&path)).chain(linked)
     }
 
-    /// The candidates that work.
+    /// The plugins that load. Each of the others gets a warning in the log.
     pub fn all(&self) -> impl Iterator<Item = Plugin> {
         self.candidates()
             .filter_map(|plugin| plugin.inspect_err(|error| tracing::warn!("{error:#}")).ok())
     }
 
+    /// The plugin with this name, or the library at this path.
     pub fn named(&self, name_or_path: &str) -> Result<Plugin> {
         if descant_config::is_plugin_path(name_or_path) {
             return open(Path::new(name_or_path)).map_err(|error| PluginFault(error).into());
@@ -71,6 +66,7 @@ impl<'a> Finder<'a> {
         found.ok_or_else(|| self.not_found(unknown("plugin", name_or_path, self.names())))
     }
 
+    /// The first plugin that recognises the checkpoint.
     pub fn detect(&self, checkpoint: &Checkpoint) -> Result<Plugin> {
         for plugin in self.all() {
             for signature in &plugin.description.signatures {
@@ -91,7 +87,7 @@ impl<'a> Finder<'a> {
         )))
     }
 
-    /// A library that does not load may be the plugin that was wanted.
+    /// Adds the error of any library that does not load, since that may be the wanted plugin.
     fn not_found(&self, message: String) -> anyhow::Error {
         match self.candidates().find_map(Result::err) {
             Some(cause) => PluginFault(anyhow!("{message}; {cause:#}")).into(),
@@ -100,15 +96,34 @@ impl<'a> Finder<'a> {
     }
 
     fn names(&self) -> Vec<String> {
-        let names: std::collections::BTreeSet<_> =
-            self.all().map(|plugin| plugin.description.name).collect();
+        let names: BTreeSet<_> = self.all().map(|plugin| plugin.description.name).collect();
         names.into_iter().collect()
     }
 }
 
+/// The libraries in a folder that are named as plugins are, sorted. No other library may be opened,
+/// since opening one runs its code.
+fn libraries_in(folder: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = std::fs::read_dir(folder) else {
+        return Vec::new();
+    };
+    let prefix = format!("{DLL_PREFIX}descant_");
+    let mut paths = Vec::new();
+    for entry in entries.flatten() {
+        if let Some(name) = entry.file_name().to_str()
+            && name.starts_with(&prefix)
+            && name.ends_with(DLL_SUFFIX)
+        {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    paths
+}
+
+/// Loads the plugin in the shared library at `path`.
 pub fn open(path: &Path) -> Result<Plugin> {
-    let plugin = library::open(path).and_then(|(table, stamp)| {
-        Ok(Plugin::new(table, path.display().to_string(), Some(stamp))?)
-    });
-    plugin.with_context(|| format!("cannot load the plugin {}", path.display()))
+    let context = || format!("cannot load the plugin {}", path.display());
+    let (table, stamp) = library::open(path).with_context(context)?;
+    Plugin::new(table, path.display().to_string(), Some(stamp)).with_context(context)
 }

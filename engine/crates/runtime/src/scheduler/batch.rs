@@ -1,47 +1,61 @@
 //! Shares a batch's rows among the calls that wait for one program.
 
+/// What one sequence still needs of a program.
 #[derive(Clone, Copy, Debug)]
 pub struct Demand {
     pub steps: usize,
+    /// The steps may be spread over several batches.
     pub sliceable: bool,
+}
+
+impl Demand {
+    fn is_single_step(&self) -> bool {
+        self.steps <= 1
+    }
+
+    /// Takes as many steps as fit out of the `rows_left` in a batch.
+    fn take_from(&self, rows_left: &mut usize) -> Option<usize> {
+        let fits = self.sliceable || self.steps <= *rows_left;
+        if *rows_left == 0 || !fits {
+            return None;
+        }
+        let steps = self.steps.min(*rows_left);
+        *rows_left -= steps;
+        Some(steps)
+    }
 }
 
 /// The steps that each demand gets, or `None` if it must wait. Demands come most urgent first.
 ///
-/// The first always moves. Single steps come next, so that no prefill keeps a playing stream from its frame. Long calls
-/// get the rest, but only a quarter of the budget beside an urgent single step, which they would otherwise slow down.
+/// The first demand always moves. Single steps come next, so that no prefill keeps a playing stream
+/// from its frame. Long calls get the rows that are left. Beside an urgent single step, which they
+/// would slow down, they get at most a quarter of the budget.
 pub fn pack(demands: &[Demand], budget: usize) -> Vec<Option<usize>> {
     let Some((first, others)) = demands.split_first() else {
         return Vec::new();
     };
-    let is_single = |demand: &Demand| demand.steps <= 1;
-    let reserved = others
-        .iter()
-        .filter(|demand| is_single(demand))
-        .count()
-        .min(budget / 2);
-    let head = if first.sliceable {
+    let single_steps = others.iter().filter(|demand| demand.is_single_step());
+    let reserved = single_steps.count().min(budget / 2);
+    let first_steps = if first.sliceable {
         first.steps.min(budget - reserved)
     } else {
         first.steps
     };
     let mut granted = vec![None; demands.len()];
-    granted[0] = Some(head);
+    granted[0] = Some(first_steps);
+    let mut rows_left = budget.saturating_sub(first_steps);
 
-    let mut left = budget.saturating_sub(head);
-    for singles in [true, false] {
-        if !singles && is_single(first) {
-            left = left.min(budget / 4);
+    for (demand, grant) in others.iter().zip(&mut granted[1..]) {
+        if demand.is_single_step() {
+            *grant = demand.take_from(&mut rows_left);
         }
-        for (demand, granted) in others
-            .iter()
-            .zip(&mut granted[1..])
-            .filter(|(demand, _)| is_single(demand) == singles)
-        {
-            if left > 0 && (demand.sliceable || demand.steps <= left) {
-                *granted = Some(demand.steps.min(left));
-                left -= demand.steps.min(left);
-            }
+    }
+    if first.is_single_step() {
+        rows_left = rows_left.min(budget / 4);
+    }
+    for (demand, grant) in others.iter().zip(&mut granted[1..]) {
+        if !demand.is_single_step() {
+            *grant = demand.take_from(&mut rows_left);
         }
     }
     granted

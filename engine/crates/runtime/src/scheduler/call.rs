@@ -5,14 +5,16 @@ use std::sync::Arc;
 use descant_backend::Program;
 use plugin_api::{ProgramId, Result, Rows, require};
 
-use crate::BatchItem;
+use crate::runner::BatchItem;
 
+/// One call of a program on one or more sequences, and how far each has come.
 pub struct Call {
     pub id: ProgramId,
     program: Arc<Program>,
     sequences: Vec<Sequence>,
-    /// Its last slice is not final.
+    /// A later call continues this one, so even its last slice is not final.
     is_prefix: bool,
+    /// How many of each sequence's last rows the KV caches forget afterwards.
     provisional: usize,
 }
 
@@ -21,13 +23,13 @@ struct Sequence {
     inputs: Vec<Rows>,
     steps: usize,
     steps_done: usize,
-    /// Joined across slices.
+    /// The outputs of the slices so far, joined.
     outputs: Vec<Rows>,
-    complete: bool,
+    is_complete: bool,
 }
 
 impl Call {
-    /// The rows are the inputs, sequence by sequence.
+    /// `rows` holds all the first sequence's inputs, then all the second's, and so on.
     pub fn new(
         id: ProgramId,
         program: Arc<Program>,
@@ -43,35 +45,36 @@ impl Call {
             distinct && !lanes.is_empty(),
             "each sequence needs a lane of its own"
         );
-        let each = program.inputs.len();
+        let input_count = program.inputs.len();
         require!(
-            rows.len() == each * lanes.len(),
-            "it takes {each} inputs, not {}",
+            rows.len() == input_count * lanes.len(),
+            "it takes {input_count} inputs, not {}",
             rows.len() / lanes.len()
         );
         let mut rows = rows.into_iter();
-        let sequence = |&lane: &usize| {
-            let inputs: Vec<_> = rows.by_ref().take(each).collect();
+        let mut sequences = Vec::with_capacity(lanes.len());
+        for &lane in lanes {
+            let inputs: Vec<_> = rows.by_ref().take(input_count).collect();
             let steps = program.steps(&inputs)?;
-            Ok(Sequence {
+            sequences.push(Sequence {
                 lane,
                 inputs,
                 steps,
                 steps_done: 0,
                 outputs: Vec::new(),
-                complete: false,
-            })
-        };
+                is_complete: false,
+            });
+        }
         Ok(Self {
             id,
-            sequences: lanes.iter().map(sequence).collect::<Result<_>>()?,
+            sequences,
             program,
             is_prefix,
             provisional: 0,
         })
     }
 
-    /// The caches are to forget each sequence's last `rows`.
+    /// Has the KV caches forget each sequence's last `rows` after the call.
     pub fn looking_ahead(self, rows: usize) -> Result<Self> {
         self.program.check_look_ahead(rows)?;
         Ok(Self {
@@ -86,11 +89,11 @@ impl Call {
             .sequences
             .iter()
             .enumerate()
-            .filter(|(_, sequence)| !sequence.complete);
+            .filter(|(_, sequence)| !sequence.is_complete);
         unfinished.map(|(index, sequence)| (index, sequence.steps - sequence.steps_done))
     }
 
-    /// The next `steps` of one sequence.
+    /// Takes the next `steps` of one sequence for a batch.
     pub fn slice(&mut self, index: usize, steps: usize) -> BatchItem {
         let sequence = &mut self.sequences[index];
         let range = sequence.steps_done..sequence.steps_done + steps;
@@ -104,29 +107,27 @@ impl Call {
         }
     }
 
-    /// Takes the outputs of [`Self::slice`]'s job, and says whether the sequence is complete.
+    /// Adds the outputs of the latest [`Self::slice`], and returns whether the sequence is
+    /// complete.
     pub fn join(&mut self, index: usize, outputs: Vec<Rows>) -> Result<bool> {
         let sequence = &mut self.sequences[index];
-        sequence.complete = sequence.steps_done == sequence.steps;
-        match sequence.outputs.is_empty() {
-            true => sequence.outputs = outputs,
-            false => sequence
-                .outputs
-                .iter_mut()
-                .zip(&outputs)
-                .try_for_each(|(whole, part)| whole.append(part))?,
+        sequence.is_complete = sequence.steps_done == sequence.steps;
+        if sequence.outputs.is_empty() {
+            sequence.outputs = outputs;
+        } else {
+            for (whole, part) in sequence.outputs.iter_mut().zip(&outputs) {
+                whole.append(part)?;
+            }
         }
-        Ok(sequence.complete)
+        Ok(sequence.is_complete)
     }
 
-    /// Sequence by sequence, once all are complete.
+    /// The outputs in the order of the sequences, or `None` until all are complete.
     pub fn take_outputs(&mut self) -> Option<Vec<Rows>> {
-        let is_done = self.steps_left().next().is_none();
-        is_done.then(|| {
-            self.sequences
-                .drain(..)
-                .flat_map(|sequence| sequence.outputs)
-                .collect()
-        })
+        if self.steps_left().next().is_some() {
+            return None;
+        }
+        let sequences = self.sequences.drain(..);
+        Some(sequences.flat_map(|sequence| sequence.outputs).collect())
     }
 }

@@ -295,7 +295,8 @@ impl RequestState {
         }
     }
 
-    fn wake_schedulers(&self) {
+    /// Has each scheduler that holds one of the request's tasks look at all its tasks again.
+    pub fn wake_schedulers(&self) {
         for scheduler in &self.schedulers {
             scheduler.wake_by_ref();
         }

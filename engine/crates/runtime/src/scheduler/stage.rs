@@ -10,7 +10,6 @@ use descant_config::StageConfig;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use plugin_api::{Blueprint, Error, ErrorKind, NetworkId, ProgramId, Result, Rows, StageId};
 
-use super::handle::SchedulerHandle;
 use super::kv_budget::KvBudget;
 use super::stats::StageStats;
 use crate::packing::{NetworkFiles, Packing, Sessions};
@@ -27,7 +26,6 @@ pub struct Stage {
     pub limits: Limits,
     pub programs: HashMap<ProgramId, Callable>,
     pub networks: Mutex<Sessions>,
-    pub scheduler: SchedulerHandle,
     pub tap: Option<Tap>,
     /// The lock is held for a whole batch, so only the scheduler should wait for it.
     pub runner: Mutex<Runner>,

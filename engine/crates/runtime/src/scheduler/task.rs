@@ -386,7 +386,7 @@ impl Task {
     fn release_claims(&mut self, is_released: impl Fn(&String) -> bool) {
         for key in self.claimed_keys.extract_if(.., |key| is_released(key)) {
             self.stage.claimed_keys.lock().remove(&key);
-            self.stage.scheduler.waker().wake();
+            self.request.wake_schedulers();
         }
     }
 

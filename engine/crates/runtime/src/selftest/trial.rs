@@ -1,218 +1,247 @@
-//! Runs one case on a backend in every way that a request can meet it: batched, alone, in chunks, and beside a fault.
+//! Runs one case on a backend in every way that a request can meet it: batched, alone, in chunks,
+//! and beside a sequence that fails.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use descant_backend::quantise::round_to_q4;
 use descant_backend::{Backend, GpuSettings, Precision, Program, Setup, Tensor, Weights};
-use plugin_api::op::{Conv1d, Node, Op};
 use plugin_api::random::Stream;
 use plugin_api::{Data, Error, Result, Rows, WeightFormat, WeightId, require};
 
-use super::{Calls, Case};
+use super::case::{Calls, Case, matrices};
+use crate::runner::{BatchItem, Runner};
 use crate::weight_loader::WeightLoader;
-use crate::{BatchItem, Runner};
 
+/// A chunk of this many rows holds any case's whole sequence.
+const ALL_ROWS: usize = 1 << 20;
+
+/// A backend under test, and the oracle that it is compared with.
 pub struct Trial<'a> {
+    /// The backend under test.
     pub backend: &'a dyn Backend,
-    /// It runs at f32, and computes the derived weights of both.
+    /// The trusted backend. It runs at f32, and computes the derived weights of both.
     pub oracle: &'a dyn Backend,
+    /// The settings with which a backend on a GPU runs.
     pub gpu: GpuSettings,
 }
 
+/// What was measured in a case that passed.
 pub struct Outcome {
-    /// Of all the sequences, batched.
+    /// The outputs of all the sequences, when they ran as one batch.
     pub values: Vec<f32>,
-    /// Of the worst way, in decibels.
+    /// The lowest signal-to-noise ratio of any way of running the case, in decibels.
     pub snr: f64,
-    /// Every way gave the same bits.
+    /// Every way of running the case gave the same bits.
     pub identical: bool,
-    /// For the batch, once warm.
+    /// How long the batch took, once the backend was warm.
     pub time: Duration,
 }
 
-impl Trial<'_> {
-    pub fn run(&self, case: &Case, precision: Precision) -> Result<Outcome> {
-        let (mut runner, inputs, expected) = self.prepare(case, precision)?;
-        let whole = |_| whole_call(case);
+/// A case that is ready to run on the backend under test.
+struct Prepared {
+    runner: Runner,
+    inputs: Vec<Rows>,
+    /// The oracle's outputs for all the inputs.
+    expected: Vec<f32>,
+}
 
-        let poison = Rows::floats(inputs[0].channels, vec![f32::NAN; 2 * inputs[0].channels]);
-        let mut beside_fault = run(&mut runner, case, &[&[poison], &inputs[..]].concat(), whole);
-        let is_refused = beside_fault.remove(0).is_err();
-        require!(
-            is_refused || case.calls != Calls::Steps,
-            "it samples from logits that are not finite"
-        );
+impl Trial<'_> {
+    /// Runs the case in every way, and fails if any result is too far from the oracle's.
+    pub fn run(&self, case: &Case, precision: Precision) -> Result<Outcome> {
+        let Prepared {
+            mut runner,
+            inputs,
+            expected,
+        } = self.prepare(case, precision)?;
+        let whole = |_| rows_in_a_whole_call(case);
+
+        let channels = inputs[0].channels;
+        let mut with_nan = vec![Rows::floats(channels, vec![f32::NAN; 2 * channels])];
+        with_nan.extend_from_slice(&inputs);
+        let mut beside_nan = run_sequences(&mut runner, case, &with_nan, whole);
+        let is_refused = beside_nan.remove(0).is_err();
+        if case.calls == Calls::Steps {
+            require!(is_refused, "it samples from logits that are not finite");
+        }
 
         let start = Instant::now();
-        let values = joined(run(&mut runner, case, &inputs, whole))?;
+        let values = joined(run_sequences(&mut runner, case, &inputs, whole))?;
         let time = start.elapsed();
-        let alone = inputs
-            .chunks(1)
-            .flat_map(|input| run(&mut runner, case, input, whole))
-            .collect();
-        let mut others = vec![("beside a NaN", beside_fault), ("alone", alone)];
+
+        let mut alone = Vec::new();
+        for input in inputs.chunks(1) {
+            alone.extend(run_sequences(&mut runner, case, input, whole));
+        }
+        let mut other_ways = vec![("beside a NaN", beside_nan), ("alone", alone)];
         if let Calls::Chunked(multiple) = case.calls {
-            others.push((
-                "in chunks",
-                run(&mut runner, case, &inputs, |call| multiple * (1 + call % 7)),
-            ));
+            let uneven = |call| multiple * (1 + call % 7);
+            let chunked = run_sequences(&mut runner, case, &inputs, uneven);
+            other_ways.push(("in chunks", chunked));
         }
 
         let mut outcome = Outcome {
-            snr: judge(&expected, &values, precision)?,
+            snr: compare(&expected, &values, precision)?,
             values,
             identical: true,
             time,
         };
-        for (way, results) in others {
-            let judged = joined(results)
-                .and_then(|values| Ok((judge(&expected, &values, precision)?, values)));
-            let (snr, values) = judged.map_err(|error| error.within(way))?;
+        for (way, results) in other_ways {
+            let values = joined(results).map_err(|error| error.within(way))?;
+            let snr = compare(&expected, &values, precision).map_err(|error| error.within(way))?;
             outcome.snr = outcome.snr.min(snr);
             outcome.identical &= values == outcome.values;
         }
         Ok(outcome)
     }
 
-    /// One batch, and where state is carried, two short calls before it.
+    /// Runs the case as one batch. If it carries state, two short calls come first.
     pub(super) fn run_briefly(&self, case: &Case, precision: Precision) -> Result<()> {
-        let (mut runner, inputs, expected) = self.prepare(case, precision)?;
-        let chunk = |call| match case.calls {
+        let mut prepared = self.prepare(case, precision)?;
+        let chunk_rows = |call| match case.calls {
             Calls::Chunked(multiple) if call < 2 => multiple,
-            _ => whole_call(case),
+            _ => rows_in_a_whole_call(case),
         };
-        judge(
-            &expected,
-            &joined(run(&mut runner, case, &inputs, chunk))?,
-            precision,
-        )
-        .map(drop)
+        let results = run_sequences(&mut prepared.runner, case, &prepared.inputs, chunk_rows);
+        compare(&prepared.expected, &joined(results)?, precision)?;
+        Ok(())
     }
 
-    /// The backend's runner, the inputs, and the oracle's answer.
-    fn prepare(&self, case: &Case, precision: Precision) -> Result<(Runner, Vec<Rows>, Vec<f32>)> {
+    fn prepare(&self, case: &Case, precision: Precision) -> Result<Prepared> {
         let declared = &case.model.programs[case.program];
-        let program = {
-            let sliceable = declared.traits.sliceable && case.calls != Calls::Whole;
-            let traits = plugin_api::blueprint::Traits {
-                sliceable,
-                ..declared.traits
-            };
-            std::sync::Arc::new(Program::new(&case.model, &declared.graph, traits)?)
-        };
+        let mut traits = declared.traits;
+        traits.sliceable &= case.calls != Calls::Whole;
+        let program = Arc::new(Program::new(&case.model, &declared.graph, traits)?);
         let [(_, input)] = program.inputs[..] else {
             return Err(Error::failed("an example takes one input"));
         };
-        let format = precision.format(self.backend.auto_format(), declared.traits.lowest_format);
-        let at_q4 = matrices(&program.nodes)
-            .filter(|&weight| case.model.format_of(weight, format) == WeightFormat::Q4);
-        let at_q4: Vec<_> = at_q4.collect();
-        let runner = |backend, precision, rounded: &[WeightId]| {
-            let setup = Setup {
-                model: case.model.clone(),
-                precision,
-                functions: case.functions.clone(),
-                gpu: self.gpu.clone(),
-            };
-            let mut runner = Runner::new(backend, setup.clone());
-            let weights = Rounded(
-                WeightLoader {
-                    table: None,
-                    backend: self.oracle,
-                    setup: &setup,
-                },
-                rounded,
-            );
-            runner.compile(program.clone(), &weights).map(|()| runner)
+        let inputs: Vec<_> = case
+            .lengths
+            .iter()
+            .map(|&rows| normal_noise(&case.name, rows, input.channels))
+            .collect();
+
+        let format = precision.format(self.backend.auto_format(), traits.lowest_format);
+        let at_q4: Vec<_> = matrices(&program.nodes)
+            .filter(|&weight| case.model.format_of(weight, format) == WeightFormat::Q4)
+            .collect();
+        let mut oracle = self.compile(case, &program, self.oracle, Precision::F32, &at_q4)?;
+        let whole = |_| rows_in_a_whole_call(case);
+        let expected = joined(run_sequences(&mut oracle, case, &inputs, whole))?;
+        drop(oracle);
+
+        let runner = self.compile(case, &program, self.backend, precision, &[])?;
+        Ok(Prepared {
+            runner,
+            inputs,
+            expected,
+        })
+    }
+
+    fn compile(
+        &self,
+        case: &Case,
+        program: &Arc<Program>,
+        backend: &dyn Backend,
+        precision: Precision,
+        rounded: &[WeightId],
+    ) -> Result<Runner> {
+        let setup = Setup {
+            model: case.model.clone(),
+            precision,
+            functions: case.functions.clone(),
+            gpu: self.gpu.clone(),
         };
-        let noise = |&rows: &usize| {
-            let stream = Stream::seeded(rows as i64, &case.name);
-            Rows::floats(
-                input.channels,
-                (0..rows * input.channels)
-                    .map(|at| stream.normal(at))
-                    .collect(),
-            )
+        let loader = WeightLoader {
+            table: None,
+            backend: self.oracle,
+            setup: &setup,
         };
-        let inputs: Vec<_> = case.lengths.iter().map(noise).collect();
-        let expected = joined(run(
-            &mut runner(self.oracle, Precision::F32, &at_q4)?,
-            case,
-            &inputs,
-            |_| whole_call(case),
-        ))?;
-        Ok((runner(self.backend, precision, &[])?, inputs, expected))
+        let mut runner = Runner::new(backend, setup.clone());
+        runner.compile(program.clone(), &RoundedWeights { loader, rounded })?;
+        Ok(runner)
     }
 }
 
-pub(super) fn matrices(nodes: &[Node]) -> impl Iterator<Item = WeightId> {
-    nodes.iter().filter_map(|node| match node.op {
-        Op::Linear { weight, .. } | Op::Conv1d(Conv1d { weight, .. }) => Some(weight),
-        _ => None,
-    })
+fn normal_noise(name: &str, rows: usize, channels: usize) -> Rows {
+    let stream = Stream::seeded(rows as i64, name);
+    let values = (0..rows * channels).map(|index| stream.normal(index));
+    Rows::floats(channels, values.collect())
 }
 
-/// Rounds some matrices to 4 bits for the oracle. That rounding is so coarse that it would hide a kernel's fault.
-struct Rounded<'a>(WeightLoader<'a>, &'a [WeightId]);
+/// Rounds some matrices to 4 bits for the oracle too. Otherwise the rounding error would be so
+/// large that it hid a kernel's fault.
+struct RoundedWeights<'a> {
+    loader: WeightLoader<'a>,
+    rounded: &'a [WeightId],
+}
 
-impl Weights for Rounded<'_> {
+impl Weights for RoundedWeights<'_> {
     fn get(&self, id: WeightId) -> Result<Tensor> {
-        let tensor = self.0.get(id)?;
-        if !self.1.contains(&id) {
+        let tensor = self.loader.get(id)?;
+        if !self.rounded.contains(&id) {
             return Ok(tensor);
         }
         let mut values = tensor.to_floats();
-        values.chunks_mut(tensor.shape[1]).for_each(round_to_q4);
+        for row in values.chunks_mut(tensor.shape[1]) {
+            round_to_q4(row);
+        }
         Ok(Tensor::from_floats(tensor.shape, &values))
     }
 }
 
-fn whole_call(case: &Case) -> usize {
+fn rows_in_a_whole_call(case: &Case) -> usize {
     if case.calls == Calls::Steps {
         1
     } else {
-        1 << 20
+        ALL_ROWS
     }
 }
 
-/// Runs the sequences side by side, each cut into chunks of `chunk(call)` rows, and gives each one's outputs.
-fn run(
+/// Runs the sequences side by side, and returns each one's outputs. Call number `n` takes the next
+/// `chunk_rows(n)` rows of every sequence that has neither ended nor failed.
+fn run_sequences(
     runner: &mut Runner,
     case: &Case,
     inputs: &[Rows],
-    chunk: impl Fn(usize) -> usize,
+    chunk_rows: impl Fn(usize) -> usize,
 ) -> Vec<Result<Vec<f32>>> {
     let lanes: Vec<_> = inputs.iter().map(|_| runner.open_lane()).collect();
-    let (mut outputs, mut done) = (vec![Ok(Vec::new()); inputs.len()], 0);
+    let mut outputs = vec![Ok(Vec::new()); inputs.len()];
+    let mut start = 0;
     for call in 0.. {
-        let live = Vec::from_iter(
-            (0..inputs.len()).filter(|&at| inputs[at].len() > done && outputs[at].is_ok()),
-        );
-        let end = done + chunk(call);
-        if live.is_empty() {
+        let end = start + chunk_rows(call);
+        let mut running = Vec::new();
+        let mut batch = Vec::new();
+        for (index, input) in inputs.iter().enumerate() {
+            if start < input.len() && outputs[index].is_ok() {
+                running.push(index);
+                batch.push(BatchItem {
+                    lane: lanes[index],
+                    inputs: vec![input.slice(start..end.min(input.len()))],
+                    is_final: end >= input.len() || case.calls == Calls::Steps,
+                    provisional: 0,
+                });
+            }
+        }
+        if batch.is_empty() {
             break;
         }
-        let job = |&at: &usize| {
-            let (rows, is_step) = (inputs[at].len(), case.calls == Calls::Steps);
-            BatchItem {
-                lane: lanes[at],
-                inputs: vec![inputs[at].slice(done..end.min(rows))],
-                is_final: end >= rows || is_step,
-                provisional: 0,
-            }
-        };
-        for (&at, result) in live
-            .iter()
-            .zip(runner.run(0, &live.iter().map(job).collect::<Vec<_>>()))
-        {
-            match (result, &mut outputs[at]) {
-                (Ok(results), Ok(values)) => values.extend(results.into_iter().flat_map(as_floats)),
-                (result, output) => *output = result.map(|_| Vec::new()),
+        for (index, result) in running.into_iter().zip(runner.run(0, &batch)) {
+            match result {
+                Ok(results) => {
+                    if let Ok(values) = &mut outputs[index] {
+                        values.extend(results.into_iter().flat_map(as_floats));
+                    }
+                }
+                Err(error) => outputs[index] = Err(error),
             }
         }
-        done = end;
+        start = end;
     }
-    lanes.into_iter().for_each(|lane| runner.close_lane(lane));
+    for lane in lanes {
+        runner.close_lane(lane);
+    }
     outputs
 }
 
@@ -227,8 +256,10 @@ fn joined(outputs: Vec<Result<Vec<f32>>>) -> Result<Vec<f32>> {
     Ok(outputs.into_iter().collect::<Result<Vec<_>>>()?.concat())
 }
 
-fn judge(expected: &[f32], actual: &[f32], precision: Precision) -> Result<f64> {
-    // Rounding to bf16 or to 8 bits leaves 55 and 48 dB of one product, and attention amplifies its keys' error.
+/// Returns the signal-to-noise ratio, and fails if it is too low for the precision.
+fn compare(expected: &[f32], actual: &[f32], precision: Precision) -> Result<f64> {
+    // One product keeps 55 dB at bf16 and 48 dB at 8 bits. The floors are lower, because attention
+    // amplifies the error in its keys.
     let floor = match precision {
         Precision::F32 => 110.0,
         Precision::Bf16 => 44.0,
@@ -246,7 +277,7 @@ fn judge(expected: &[f32], actual: &[f32], precision: Precision) -> Result<f64> 
     Ok(snr)
 }
 
-/// Of `actual` against `expected`, which are equally long, in decibels.
+/// The signal-to-noise ratio of `actual` in decibels. Both slices must be equally long.
 pub fn snr(expected: &[f32], actual: &[f32]) -> f64 {
     let signal: f64 = expected.iter().map(|&value| f64::from(value).powi(2)).sum();
     let noise: f64 = expected

@@ -7,13 +7,17 @@ use plugin_api::text::{Sentences, has_words};
 
 use crate::voices::stock_sentence;
 
-/// In bytes. A reply of a word or two would be too short a clip to clone.
-const SHORTEST_SAMPLE: usize = 60;
+/// A sample of a word or two would be too short a clip to clone.
+const MIN_SAMPLE_BYTES: usize = 60;
 
-/// For each speaker of a line, counted from 0, a few of their own words. A line with no tag has no speakers.
+/// A few of each speaker's own words, by the speaker's index from 0. A line with no tag has no
+/// speakers.
 pub fn sample_words(line: &str) -> BTreeMap<usize, String> {
     let mut words_by_speaker = BTreeMap::<usize, String>::new();
-    for (speaker, turn) in turns(line).into_iter().filter(|(_, turn)| has_words(turn)) {
+    for (speaker, turn) in turns(line) {
+        if !has_words(turn) {
+            continue;
+        }
         let words = words_by_speaker.entry(speaker).or_default();
         let mut splitter = Sentences::default();
         let mut sentences = splitter.push(turn);
@@ -32,12 +36,12 @@ pub fn sample_words(line: &str) -> BTreeMap<usize, String> {
 fn append_if_short(words: &mut String, sentence: &str) {
     if words.is_empty() {
         *words = sentence.into();
-    } else if words.len() < SHORTEST_SAMPLE {
+    } else if words.len() < MIN_SAMPLE_BYTES {
         *words = format!("{words} {sentence}");
     }
 }
 
-/// Words before the first tag are the first speaker's.
+/// Each turn's speaker and text. Words before the first tag are the first speaker's.
 fn turns(line: &str) -> Vec<(usize, &str)> {
     let mut turns = Vec::new();
     let mut speaker = 0;
@@ -47,11 +51,8 @@ fn turns(line: &str) -> Vec<(usize, &str)> {
             continue;
         };
         turns.push((speaker, &line[start..at]));
-        speaker = tag
-            .trim_matches(['[', 'S', ']'])
-            .parse::<usize>()
-            .unwrap_or(1)
-            .saturating_sub(1);
+        let number: usize = tag.trim_matches(['[', 'S', ']']).parse().unwrap_or(1);
+        speaker = number.saturating_sub(1);
         start = at + tag.len();
     }
     if !turns.is_empty() {

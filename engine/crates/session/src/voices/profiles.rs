@@ -1,4 +1,4 @@
-//! The precomputed voices of a vLLM-Omni `custom_voice_dir`. They are read once, at load, and never changed.
+//! Reads the precomputed voices of a vLLM-Omni `custom_voice_dir`, once, when a model is loaded.
 
 use std::path::{Component, Path};
 
@@ -49,15 +49,12 @@ pub fn load_for(deploy: &Deploy, offer: &Offer) -> Result<Vec<(String, Reference
 
 /// Voices that do not fit the model are passed over with a warning.
 fn load(folder: &Path, cloning: &Cloning) -> Result<Vec<(String, Reference)>> {
-    let (path, Some(wanted)) = (folder.join(MANIFEST), &cloning.profiles) else {
+    let Some(wanted) = &cloning.profiles else {
         return Ok(Vec::new());
     };
-    let read = || {
-        anyhow::Ok(serde_json::from_str::<Manifest>(
-            &descant_text::file::read(&path)?,
-        )?)
-    };
-    let manifest = read().with_context(|| format!("cannot read {}", path.display()))?;
+    let path = folder.join(MANIFEST);
+    let manifest =
+        read_manifest(&path).with_context(|| format!("cannot read {}", path.display()))?;
     if let Some(other) = manifest
         .model_type
         .filter(|given| *given != wanted.model_type)
@@ -69,21 +66,25 @@ fn load(folder: &Path, cloning: &Cloning) -> Result<Vec<(String, Reference)>> {
         );
         return Ok(Vec::new());
     }
-    let voice = |(key, entry): (String, _)| {
-        let voice = voice(folder, &key, entry, cloning, wanted);
-        voice
-            .inspect_err(|error| {
-                tracing::warn!(
-                    "the voice {key:?} in {} is passed over: {error:#}",
-                    path.display()
-                )
-            })
-            .ok()
-    };
-    Ok(manifest.voices.into_iter().filter_map(voice).collect())
+    let mut voices = Vec::new();
+    for (key, entry) in manifest.voices {
+        match read_voice(folder, &key, entry, cloning, wanted) {
+            Ok(voice) => voices.push(voice),
+            Err(error) => tracing::warn!(
+                "the voice {key:?} in {} is passed over: {error:#}",
+                path.display()
+            ),
+        }
+    }
+    Ok(voices)
 }
 
-fn voice(
+fn read_manifest(path: &Path) -> Result<Manifest> {
+    let text = descant_text::file::read(path)?;
+    Ok(serde_json::from_str(&text)?)
+}
+
+fn read_voice(
     folder: &Path,
     key: &str,
     entry: serde_json::Value,
@@ -105,74 +106,61 @@ fn voice(
     let bytes = std::fs::read(folder.join(&file)).with_context(|| format!("cannot read {file}"))?;
     let tensors = SafeTensors::deserialize(&bytes).with_context(|| format!("{file} is damaged"))?;
 
+    let mut reference = embedding_reference("voice", read_embedding(&tensors)?, cloning)?;
+    match folded(mode.as_deref().unwrap_or("xvec")).as_str() {
+        "xvec" => {}
+        "icl" => {
+            let transcript = ref_text
+                .filter(|text| !text.trim().is_empty())
+                .context("its mode is icl, and it has no ref_text")?;
+            let codes = read_codes(&tensors, wanted)?;
+            reference.hash = sha256(&[reference.hash.as_bytes(), bytemuck::cast_slice(&codes)]);
+            reference.transcript = Some(transcript);
+            reference.codes = codes;
+        }
+        other => bail!("its mode is {other:?}, not \"xvec\" or \"icl\""),
+    }
+    Ok((name, reference))
+}
+
+fn read_embedding(tensors: &SafeTensors) -> Result<Vec<f32>> {
     let stored = tensors
         .tensor("speaker_embedding")
         .context("it has no speaker_embedding")?;
     let dtype = float_type(stored.dtype())
         .with_context(|| format!("its speaker_embedding is {:?}", stored.dtype()))?;
-    let embedding = Tensor::new(stored.shape().into(), dtype, stored.data().to_vec()).to_floats();
-    let reference = embedding_reference("voice", embedding, cloning)?;
-    match mode.as_deref().map_or("xvec".into(), folded).as_str() {
-        "xvec" => return Ok((name, reference)),
-        "icl" => {}
-        other => bail!("its mode is {other:?}, not \"xvec\" or \"icl\""),
-    }
+    Ok(Tensor::new(stored.shape().into(), dtype, stored.data().to_vec()).to_floats())
+}
 
-    let transcript = Some(
-        ref_text
-            .filter(|text| !text.trim().is_empty())
-            .context("its mode is icl, and it has no ref_text")?,
-    );
+/// The codec's codes for the voice's clip, frame by frame.
+fn read_codes(tensors: &SafeTensors, wanted: &Profiles) -> Result<Vec<i32>> {
     let stored = tensors
         .tensor("ref_code")
         .context("its mode is icl, and it has no ref_code")?;
-    let codes: Vec<i64> = match (stored.dtype(), stored.data()) {
-        (Dtype::I64, data) => data
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&raw| i64::from_le_bytes(raw))
-            .collect(),
-        (Dtype::I32, data) => data
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&raw| i32::from_le_bytes(raw).into())
-            .collect(),
-        (Dtype::I16, data) => data
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&raw| i16::from_le_bytes(raw).into())
-            .collect(),
-        (other, _) => bail!("its ref_code is {other:?}, not integers"),
+    let codes = match stored.dtype() {
+        Dtype::I64 => integers(stored.data(), i64::from_le_bytes),
+        Dtype::I32 => integers(stored.data(), i32::from_le_bytes),
+        Dtype::I16 => integers(stored.data(), i16::from_le_bytes),
+        other => bail!("its ref_code is {other:?}, not integers"),
     };
     let Profiles {
         code_groups,
         codebook_size,
         ..
     } = *wanted;
-    let fits = stored.shape().last() == Some(&code_groups) && !codes.is_empty();
+    let shape = stored.shape();
+    let fits = shape.last() == Some(&code_groups) && !codes.is_empty();
     ensure!(
         fits,
-        "its ref_code is {:?}, not frames of {code_groups}",
-        stored.shape()
+        "its ref_code is {shape:?}, not frames of {code_groups}"
     );
-    ensure!(
-        codes
-            .iter()
-            .all(|code| (0..codebook_size as i64).contains(code)),
-        "a code is not below {codebook_size}"
-    );
-    let codes: Vec<_> = codes.into_iter().map(|code| code as i32).collect();
-    let hash = sha256(&[reference.hash.as_bytes(), bytemuck::cast_slice(&codes)]);
-    Ok((
-        name,
-        Reference {
-            hash,
-            transcript,
-            codes,
-            ..reference
-        },
-    ))
+    let codebook = 0..codebook_size as i64;
+    let are_valid = codes.iter().all(|code| codebook.contains(code));
+    ensure!(are_valid, "a code is not below {codebook_size}");
+    Ok(codes.into_iter().map(|code| code as i32).collect())
+}
+
+fn integers<const N: usize, T: Into<i64>>(bytes: &[u8], decode: fn([u8; N]) -> T) -> Vec<i64> {
+    let (values, _) = bytes.as_chunks();
+    values.iter().map(|&value| decode(value).into()).collect()
 }

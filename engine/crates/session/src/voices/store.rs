@@ -1,7 +1,7 @@
 //! Voices on disk, one file each. `docs/voices.md` has the format.
 //!
-//! A file appears by being renamed over the old one, and nothing is held in memory. So a voice is always whole, and
-//! processes that share the folder see each other's changes.
+//! A file appears by being renamed over the old one, and nothing is held in memory. So a voice is
+//! always whole, and processes that share the folder see each other's changes.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -18,29 +18,38 @@ use super::privacy;
 const MAGIC: &str = "descant-voice";
 const VERSION: u32 = 1;
 const EXTENSION: &str = "voice";
+/// The prefix of a file that is still being written.
 const UNFINISHED: &str = ".unfinished-";
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 const MAX_VOICES: usize = 1000;
 const MAX_NAME_BYTES: usize = 80;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
-/// All of a voice but its clip.
+/// The header of a voice's file: everything but the clip.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StoredVoice {
+    /// The name by which requests ask for the voice, as the uploader spelled it.
     pub name: String,
-    /// In seconds since 1970.
+    /// When the voice was stored, in seconds since 1970.
     pub created_at: u64,
+    /// The uploader's record of the speaker's consent.
     pub consent: Option<String>,
+    /// The words that are spoken in the clip.
     pub transcript: Option<String>,
+    /// Free text about the voice.
     pub description: Option<String>,
-    /// Of the clip, by its content.
+    /// The clip's media type, as told from its content.
     pub media_type: Option<String>,
+    /// The clip's length, by which a file that was cut short is noticed.
     pub clip_bytes: usize,
+    /// The clip's hash, by which damage is noticed.
     pub clip_sha256: String,
-    /// In place of a clip.
+    /// A speaker embedding that stands in place of a clip. It is empty if there is a clip.
     pub embedding: Vec<f32>,
 }
 
+/// A folder of stored voices.
 pub struct Store {
     folder: PathBuf,
 }
@@ -55,71 +64,70 @@ fn lowered(name: &str) -> String {
     name.trim().to_lowercase()
 }
 
+/// Refuses a name that a stored voice cannot have.
 pub fn check_name(name: &str) -> Result<()> {
-    let problem = match lowered(name) {
-        name if name.is_empty() => "is missing or blank".into(),
-        name if name.len() > MAX_NAME_BYTES => format!("must be at most {MAX_NAME_BYTES} bytes"),
-        name if name.contains(|c: char| c.is_control() || c == '/' || c == '\\')
-            || name.starts_with('.') =>
-        {
-            "cannot start with a dot, or hold a slash or a control character".into()
-        }
-        _ => return Ok(()),
+    let name = lowered(name);
+    let is_forbidden = |c: char| c.is_control() || c == '/' || c == '\\';
+    let problem = if name.is_empty() {
+        "is missing or blank".into()
+    } else if name.len() > MAX_NAME_BYTES {
+        format!("must be at most {MAX_NAME_BYTES} bytes")
+    } else if name.starts_with('.') || name.contains(is_forbidden) {
+        "cannot start with a dot, or hold a slash or a control character".into()
+    } else {
+        return Ok(());
     };
     Err(Error::invalid("name", problem))
 }
 
 impl Store {
+    /// The folder need not exist yet: it is created when the first voice is stored.
     pub fn new(folder: PathBuf) -> Self {
         Self { folder }
     }
 
+    /// The folder that holds the voices' files.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
-    /// Only letters, digits and escapes, so it is inside the folder and the same on every file system.
+    /// The file for a valid name. Its stem has only letters, digits and escapes, so it is inside
+    /// the folder and the same on every file system.
     fn path(&self, name: &str) -> Option<PathBuf> {
+        check_name(name).ok()?;
         let escaped = |byte: u8| match byte {
             b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' => char::from(byte).into(),
             _ => format!("%{byte:02x}"),
         };
         let stem: String = lowered(name).bytes().map(escaped).collect();
-        check_name(name)
-            .ok()
-            .map(|()| self.folder.join(format!("{stem}.{EXTENSION}")))
+        Some(self.folder.join(format!("{stem}.{EXTENSION}")))
     }
 
-    /// The file of the voice with this name. A folder may hold two that differ only in how an accent is written, and
-    /// then each opens under its own spelling.
+    /// The file of the voice with this name. A folder may hold two names that differ only in how an
+    /// accent is written, and then each opens under its own spelling.
     fn find(&self, name: &str) -> Option<PathBuf> {
         let exact = self.path(name);
         if name.is_ascii() || exact.as_ref().is_some_and(|path| path.exists()) {
             return exact;
         }
         let wanted = folded(name);
-        let stored = self
-            .list()
-            .ok()?
-            .into_iter()
-            .find(|about| folded(&about.name) == wanted);
-        stored.map_or(exact, |about| self.path(&about.name))
+        for voice in self.list().ok()? {
+            if folded(&voice.name) == wanted {
+                return self.path(&voice.name);
+            }
+        }
+        exact
     }
 
-    /// Takes away what other users could do with the voices that are already stored.
+    /// Takes away other users' access to the voices that are already stored.
     pub fn make_private(&self) {
-        for path in self
-            .files()
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|path| is_voice(path))
-        {
+        for path in self.voice_files().unwrap_or_default() {
             // Another user's file, or a read-only folder, stays as it is.
             let _ = privacy::restrict(&path, &self.folder);
         }
     }
 
-    fn fault(&self, doing: &str, error: io::Error) -> Error {
+    fn io_error(&self, doing: &str, error: io::Error) -> Error {
         Error::failed(format!(
             "cannot {doing} in the voices folder {}: {error}",
             self.folder.display()
@@ -127,109 +135,110 @@ impl Store {
     }
 
     fn files(&self) -> Result<Vec<PathBuf>> {
-        let entries = unless_absent(fs::read_dir(&self.folder))
-            .map_err(|error| self.fault("list the files", error))?;
-        Ok(entries
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .collect())
+        match unless_absent(fs::read_dir(&self.folder)) {
+            Ok(Some(entries)) => Ok(entries.flatten().map(|entry| entry.path()).collect()),
+            Ok(None) => Ok(Vec::new()),
+            Err(error) => Err(self.io_error("list the files", error)),
+        }
     }
 
-    /// By name. A file that cannot be read is passed over with a warning.
+    fn voice_files(&self) -> Result<Vec<PathBuf>> {
+        let mut files = self.files()?;
+        files.retain(|path| is_voice(path));
+        Ok(files)
+    }
+
+    /// Every voice, sorted by name. A file that cannot be read is passed over with a warning.
     pub fn list(&self) -> Result<Vec<StoredVoice>> {
-        let about = |path: PathBuf| {
-            let opened = unless_absent(open(&path))
-                .inspect_err(|error| tracing::warn!("{}: {error}", path.display()));
-            // Under another name, such as a copy's, it could not be asked for.
-            opened
-                .ok()?
-                .map(|(about, _)| about)
-                .filter(|about| self.path(&about.name) == Some(path))
-        };
-        let mut all: Vec<_> = self
-            .files()?
-            .into_iter()
-            .filter(|path| is_voice(path))
-            .filter_map(about)
-            .collect();
-        all.sort_by_key(|about| folded(&about.name));
-        Ok(all)
+        let mut voices = Vec::new();
+        for path in self.voice_files()? {
+            match unless_absent(read_header(&path)) {
+                // A voice in a file of another name, such as a copy, could not be asked for.
+                Ok(Some((voice, _))) if self.path(&voice.name).as_ref() == Some(&path) => {
+                    voices.push(voice)
+                }
+                Ok(_) => {}
+                Err(error) => tracing::warn!("{}: {error}", path.display()),
+            }
+        }
+        voices.sort_by_key(|voice| folded(&voice.name));
+        Ok(voices)
     }
 
+    /// Whether a file exists for this name, even one that cannot be read.
     pub fn has(&self, name: &str) -> bool {
         self.find(name).is_some_and(|path| path.exists())
     }
 
-    /// With its clip, as it was given.
+    /// A voice, and its clip as it was uploaded.
     pub fn get(&self, name: &str) -> Result<Option<(StoredVoice, Vec<u8>)>> {
-        let read = |path: PathBuf| {
-            let ((about, mut file), mut clip) = (open(&path)?, Vec::new());
-            file.read_to_end(&mut clip)?;
-            let is_whole = clip.len() == about.clip_bytes && sha256(&[&clip]) == about.clip_sha256;
-            if is_whole {
-                Ok((about, clip))
-            } else {
-                Err(io::Error::other("its clip is damaged; add the voice again"))
-            }
-        };
         let Some(path) = self.find(name) else {
             return Ok(None);
         };
-        unless_absent(read(path))
-            .map_err(|error| self.fault(&format!("read the voice {name:?}"), error))
+        unless_absent(read_with_clip(&path))
+            .map_err(|error| self.io_error(&format!("read the voice {name:?}"), error))
     }
 
-    /// Replaces a voice of the same name. `about` is completed with the clip's size and hash.
-    pub fn put(&self, about: &mut StoredVoice, clip: &[u8]) -> Result<()> {
-        check_name(&about.name)?;
-        let path = self.path(&about.name).unwrap_or_default();
-        let replaced = self.find(&about.name).filter(|path| path.exists());
+    /// Stores a voice in place of any of the same name, and fills in its clip's size and hash.
+    pub fn put(&self, voice: &mut StoredVoice, clip: &[u8]) -> Result<()> {
+        check_name(&voice.name)?;
+        let replaced = self.find(&voice.name).filter(|path| path.exists());
         let files = self.files()?;
-        if replaced.is_none() && files.iter().filter(|path| is_voice(path)).count() >= MAX_VOICES {
-            return Err(Error::invalid(
-                "name",
-                format!("is new, and the folder already holds the most voices, {MAX_VOICES}"),
-            ));
+        let count = files.iter().filter(|path| is_voice(path)).count();
+        if replaced.is_none() && count >= MAX_VOICES {
+            let problem =
+                format!("is new, and the folder already holds the most voices, {MAX_VOICES}");
+            return Err(Error::invalid("name", problem));
         }
-        files
-            .iter()
-            .filter(|path| is_abandoned(path))
-            .for_each(|path| _ = fs::remove_file(path));
-        (about.clip_bytes, about.clip_sha256) = (clip.len(), sha256(&[clip]));
-        let write = || {
-            privacy::create_folder(&self.folder)?;
-            let mut file = tempfile::Builder::new()
-                .prefix(UNFINISHED)
-                .tempfile_in(&self.folder)?;
-            privacy::share_with_group(file.path(), &self.folder)?;
-            file.write_all(
-                format!("{MAGIC} {VERSION}\n{}\n", serde_json::to_string(about)?).as_bytes(),
-            )?;
-            file.write_all(clip)?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            // A file system may itself take two spellings for one name, and then there is no other file.
-            if let Some(replaced) = replaced.as_ref().filter(|replaced| **replaced != path)
-                && open(replaced)?.0.name != about.name
-            {
+        for path in files.iter().filter(|path| is_abandoned(path)) {
+            // A file that cannot be removed is tried again when the next voice is stored.
+            let _ = fs::remove_file(path);
+        }
+        voice.clip_bytes = clip.len();
+        voice.clip_sha256 = sha256(&[clip]);
+        self.write(voice, clip, replaced.as_deref())
+            .map_err(|error| self.io_error("store a voice", error))
+    }
+
+    /// `replaced` is the file of the voice that has this name now, perhaps in another spelling.
+    fn write(&self, voice: &StoredVoice, clip: &[u8], replaced: Option<&Path>) -> io::Result<()> {
+        let path = self.path(&voice.name).unwrap_or_default();
+        let header = format!("{MAGIC} {VERSION}\n{}\n", serde_json::to_string(voice)?);
+        privacy::create_folder(&self.folder)?;
+        let mut file = tempfile::Builder::new()
+            .prefix(UNFINISHED)
+            .tempfile_in(&self.folder)?;
+        privacy::share_with_group(file.path(), &self.folder)?;
+        file.write_all(header.as_bytes())?;
+        file.write_all(clip)?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+
+        if let Some(replaced) = replaced
+            && replaced != path
+        {
+            // A file system may take both spellings for one name, and then this is the new file.
+            let (other, _) = read_header(replaced)?;
+            if other.name != voice.name {
                 fs::remove_file(replaced)?;
             }
-            // Not every system can open a folder.
-            File::open(&self.folder).map_or(Ok(()), |folder| folder.sync_all())
-        };
-        write().map_err(|error| self.fault("store a voice", error))
+        }
+        // Not every system can open a folder.
+        if let Ok(folder) = File::open(&self.folder) {
+            folder.sync_all()?;
+        }
+        Ok(())
     }
 
-    /// Whether there was one.
+    /// Deletes a voice, and returns whether there was one.
     pub fn remove(&self, name: &str) -> Result<bool> {
-        let removed = self
-            .find(name)
-            .map_or(Ok(None), |path| unless_absent(fs::remove_file(path)));
-        Ok(removed
-            .map_err(|error| self.fault("remove a voice", error))?
-            .is_some())
+        let Some(path) = self.find(name) else {
+            return Ok(false);
+        };
+        match unless_absent(fs::remove_file(path)) {
+            Ok(removed) => Ok(removed.is_some()),
+            Err(error) => Err(self.io_error("remove a voice", error)),
+        }
     }
 }
 
@@ -238,12 +247,14 @@ fn is_voice(path: &Path) -> bool {
         .is_some_and(|extension| extension == EXTENSION)
 }
 
-/// Left by a process that was killed while it wrote.
+/// Whether the file was left by a process that was killed while it wrote.
 fn is_abandoned(path: &Path) -> bool {
-    let age = || path.metadata().ok()?.modified().ok()?.elapsed().ok();
-    path.file_name()
-        .is_some_and(|name| name.to_string_lossy().starts_with(UNFINISHED))
-        && age() > Some(Duration::from_secs(3600))
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with(UNFINISHED) && age(path).is_some_and(|age| age > ABANDONED_AFTER)
+}
+
+fn age(path: &Path) -> Option<Duration> {
+    path.metadata().ok()?.modified().ok()?.elapsed().ok()
 }
 
 fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -253,28 +264,39 @@ fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Leaves the file at its clip.
-fn open(path: &Path) -> io::Result<(StoredVoice, BufReader<File>)> {
-    let mut file = BufReader::new(File::open(path)?);
-    let mut line = || {
-        let mut bytes = Vec::new();
-        file.by_ref()
-            .take(MAX_HEADER_BYTES)
-            .read_until(b'\n', &mut bytes)
-            .map(|_| String::from_utf8_lossy(&bytes).into_owned())
-    };
-    match line()?
-        .strip_prefix(MAGIC)
-        .and_then(|version| version.trim().parse().ok())
-    {
-        Some(VERSION) => Ok((
-            serde_json::from_str(&line()?)
-                .map_err(|_| io::Error::other("its header is damaged"))?,
-            file,
-        )),
-        Some(version) => Err(io::Error::other(format!(
-            "its format is {version}, from a newer engine; this one reads {VERSION}"
-        ))),
-        None => Err(io::Error::other("it is not a voice file")),
+fn read_with_clip(path: &Path) -> io::Result<(StoredVoice, Vec<u8>)> {
+    let (voice, mut file) = read_header(path)?;
+    let mut clip = Vec::new();
+    file.read_to_end(&mut clip)?;
+    if clip.len() != voice.clip_bytes || sha256(&[&clip]) != voice.clip_sha256 {
+        return Err(io::Error::other("its clip is damaged; add the voice again"));
     }
+    Ok((voice, clip))
+}
+
+/// Reads the two lines of a file's header, and returns the file at the start of its clip.
+fn read_header(path: &Path) -> io::Result<(StoredVoice, BufReader<File>)> {
+    let mut file = BufReader::new(File::open(path)?);
+    let Some(version) = format_version(&read_line(&mut file)?) else {
+        return Err(io::Error::other("it is not a voice file"));
+    };
+    if version != VERSION {
+        return Err(io::Error::other(format!(
+            "its format is {version}, from a newer engine; this one reads {VERSION}"
+        )));
+    }
+    let json = read_line(&mut file)?;
+    let voice =
+        serde_json::from_str(&json).map_err(|_| io::Error::other("its header is damaged"))?;
+    Ok((voice, file))
+}
+
+fn format_version(first_line: &str) -> Option<u32> {
+    first_line.strip_prefix(MAGIC)?.trim().parse().ok()
+}
+
+fn read_line(file: &mut impl BufRead) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.take(MAX_HEADER_BYTES).read_until(b'\n', &mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
