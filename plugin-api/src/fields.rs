@@ -11,7 +11,8 @@ pub struct Field {
     /// Its key in the request's JSON, or in the deploy file.
     pub name: String,
     /// The values that it accepts.
-    pub takes: FieldType,
+    #[serde(rename = "takes")]
+    pub field_type: FieldType,
 }
 
 /// The values that a [`Field`] accepts. Any field may also be absent.
@@ -44,10 +45,10 @@ pub enum FieldType {
 
 impl Field {
     /// A field of any type. [`Self::count`] abbreviates the commonest.
-    pub fn new(name: &str, takes: FieldType) -> Self {
+    pub fn new(name: &str, field_type: FieldType) -> Self {
         Self {
             name: name.into(),
-            takes,
+            field_type,
         }
     }
 
@@ -64,7 +65,7 @@ impl Field {
 
     /// The value in its plain form, or an error that says what the field takes.
     pub fn check(&self, value: &Json) -> Result<Json> {
-        let expected = match self.takes {
+        let expected = match self.field_type {
             FieldType::Anything => return Ok(value.clone()),
             FieldType::Flag if value.is_boolean() => return Ok(value.clone()),
             FieldType::Flag => "true or false".into(),

@@ -10,7 +10,7 @@ pub struct CacheId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HistoryId(pub usize);
 
-/// From [`Blueprint::program`](crate::Blueprint::program), for [`Io::call`](crate::Io::call).
+/// From [`Blueprint::program`](crate::Blueprint::program). A [`Program`](crate::Program) holds one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProgramId(pub usize);
 

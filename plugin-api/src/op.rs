@@ -90,7 +90,8 @@ pub enum Op {
         /// A head is as wide as the angles. Channels after these heads pass unchanged.
         heads: usize,
         /// Which two channels form a pair that is rotated.
-        pairing: RopeStyle,
+        #[serde(rename = "pairing")]
+        style: RopeStyle,
     },
     /// Takes queries, keys and values. Keys and values are equally wide, and may have fewer heads:
     /// neighbouring query heads then share one.
@@ -286,7 +287,8 @@ pub struct Attention {
     /// Usually `1 / √head_size`.
     pub scale: f32,
     /// Which keys each query attends to.
-    pub sight: AttentionMask,
+    #[serde(rename = "sight")]
+    pub mask: AttentionMask,
     /// The cache and the layer in it. Without one, a query sees only this op's keys.
     pub cache: Option<(CacheId, usize)>,
 }
@@ -314,7 +316,7 @@ impl RelativeAttention {
         Attention {
             head_size: self.head_size,
             scale: self.scale,
-            sight: AttentionMask::FULL,
+            mask: AttentionMask::FULL,
             cache: None,
         }
     }

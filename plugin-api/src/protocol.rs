@@ -109,7 +109,8 @@ pub enum TaskYield {
     /// Make the next poll on a thread where slow work harms nobody.
     Worker,
     /// The slow work is done.
-    Driver,
+    #[serde(rename = "driver")]
+    Scheduler,
     /// The task has ended, and its output ports close.
     Finish(Finish),
 }

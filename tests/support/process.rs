@@ -55,10 +55,21 @@ pub fn command(binary: &str, arguments: &[&str]) -> Command {
 /// The engine's binary as a [`command`]. `DESCANT_ENGINE` names another binary to test, such as a
 /// release build.
 pub fn engine(arguments: &[&str]) -> Command {
-    let built = env!("CARGO_BIN_EXE_engine");
-    let binary = std::env::var("DESCANT_ENGINE").unwrap_or(built.into());
+    let binary = std::env::var("DESCANT_ENGINE").unwrap_or_else(|_| BUILT_ENGINE.clone());
     command(&binary, arguments)
 }
+
+/// A link to the built binary in the folder of the tests' own binary. Cargo keeps the fresh plugin
+/// libraries there, and the engine finds those that lie beside it.
+static BUILT_ENGINE: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+    let link = std::env::current_exe()
+        .unwrap()
+        .with_file_name("engine-under-test");
+    // An earlier run has left a link to an older binary.
+    let _ = std::fs::remove_file(&link);
+    std::fs::hard_link(env!("CARGO_BIN_EXE_engine"), &link).unwrap();
+    link.to_str().unwrap().into()
+});
 
 /// How a command ended, and what it wrote.
 pub struct Exit {

@@ -17,7 +17,7 @@ pub enum Event {
 /// A request that is under way. Dropping it cancels the request.
 pub struct Reply(Session);
 
-/// Reads the body of a speech or a chat request. Its text is spoken as one utterance.
+/// Reads the body of a speech or a chat request. A text to speak is not cut into segments.
 pub fn parse_request(body: &Value, is_streamed: bool) -> Result<Request> {
     let mut fields = body.as_object().unwrap().clone();
     for nested in ["extra_params", "audio"] {
@@ -32,7 +32,9 @@ pub fn parse_request(body: &Value, is_streamed: bool) -> Result<Request> {
         Request::speech(body["input"].as_str().unwrap_or_default().into(), fields)?
     };
     request.is_streamed = is_streamed;
-    request.split = Split::Never;
+    if matches!(request.input, Input::Text(_)) {
+        request.split = Split::Never;
+    }
     Ok(request)
 }
 

@@ -47,7 +47,7 @@ impl Config {
             mlp_width: size("intermediate_size")?,
             rope_base: rope_base.unwrap_or(10_000.0),
             eps: config["rms_norm_eps"].as_f64().unwrap_or(1e-6) as f32,
-            sight: AttentionMask::CAUSAL,
+            mask: AttentionMask::CAUSAL,
             attention_bias: is_qwen2 || config["attention_bias"] == true,
             output_bias: !is_qwen2 && config["attention_bias"] == true,
             head_norms: is_qwen3,

@@ -117,7 +117,7 @@ impl Dit {
         scope: &Scope,
         x: Value,
         angles: Value,
-        (sight, cache): (AttentionMask, Option<(CacheId, usize)>),
+        (mask, cache): (AttentionMask, Option<(CacheId, usize)>),
     ) -> Value {
         let head_size = self.head_size;
         let inner = self.heads * head_size;
@@ -134,7 +134,7 @@ impl Dit {
             g.op(
                 Op::Rope {
                     heads: 1,
-                    pairing: RopeStyle::Adjacent,
+                    style: RopeStyle::Adjacent,
                 },
                 &[heads, angles],
             )
@@ -144,7 +144,7 @@ impl Dit {
             Op::Attention(Attention {
                 head_size,
                 scale,
-                sight,
+                mask,
                 cache,
             }),
             &[q, k, v],

@@ -24,7 +24,7 @@ pub struct Transformer {
     /// Of every norm: `rms_norm_eps`.
     pub eps: f32,
     /// [`AttentionMask::CAUSAL`] for a decoder.
-    pub sight: AttentionMask,
+    pub mask: AttentionMask,
     /// The query, key and value projections have a bias.
     pub attention_bias: bool,
     /// The output projection, `o_proj`, has a bias.
@@ -119,7 +119,7 @@ impl Transformer {
             g.op(
                 Op::Rope {
                     heads,
-                    pairing: RopeStyle::Halves,
+                    style: RopeStyle::Halves,
                 },
                 &[part, angles],
             )
@@ -131,7 +131,7 @@ impl Transformer {
         let attention = Attention {
             head_size: self.head_size,
             scale,
-            sight: self.sight,
+            mask: self.mask,
             cache: Some(cache),
         };
         let mixed = g.op(Op::Attention(attention), &[q, k, v]);

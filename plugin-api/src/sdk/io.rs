@@ -121,24 +121,6 @@ impl Io {
         outputs
     }
 
-    /// [`Program::call`](crate::Program::call), with inputs and outputs in the graph's order.
-    pub async fn call(&self, program: ProgramId, lane: &Lane, inputs: Vec<Rows>) -> Vec<Rows> {
-        self.call_rows(program, vec![lane.id], inputs, CallOptions::default())
-            .await
-    }
-
-    /// [`Program::call_prefix`](crate::Program::call_prefix), with inputs and outputs in the
-    /// graph's order.
-    pub async fn call_prefix(
-        &self,
-        program: ProgramId,
-        lane: &Lane,
-        inputs: Vec<Rows>,
-    ) -> Vec<Rows> {
-        self.call_rows(program, vec![lane.id], inputs, CallOptions::PREFIX)
-            .await
-    }
-
     /// Runs an ONNX file on one of the host's workers. Each input comes with its shape, in the
     /// file's order. An output's channels are its last axis.
     pub async fn run(&self, network: NetworkId, inputs: Vec<(Vec<usize>, Rows)>) -> Vec<Rows> {
@@ -237,43 +219,6 @@ impl Io {
             .await;
     }
 
-    /// Runs a program on several sequences, each in its own lane, and gives each one's outputs.
-    pub async fn call_each(
-        &self,
-        program: ProgramId,
-        sequences: Vec<(&Lane, Vec<Rows>)>,
-    ) -> Vec<Vec<Rows>> {
-        self.call_ahead(program, sequences, 0).await
-    }
-
-    /// As [`Self::call_each`], where the last `provisional` rows only look ahead: the caches forget
-    /// them afterwards. The program must have no history, and must not be sliceable.
-    pub async fn call_ahead(
-        &self,
-        program: ProgramId,
-        sequences: Vec<(&Lane, Vec<Rows>)>,
-        provisional: usize,
-    ) -> Vec<Vec<Rows>> {
-        let count = sequences.len();
-        let lanes = sequences.iter().map(|(lane, _)| lane.id).collect();
-        let inputs = sequences
-            .into_iter()
-            .flat_map(|(_, inputs)| inputs)
-            .collect();
-        let options = CallOptions {
-            is_prefix: false,
-            provisional,
-        };
-        let mut outputs = self
-            .call_rows(program, lanes, inputs, options)
-            .await
-            .into_iter();
-        let each = outputs.len() / count.max(1);
-        (0..count)
-            .map(|_| outputs.by_ref().take(each).collect())
-            .collect()
-    }
-
     /// Waits for the next piece from one of this stage's inputs.
     pub async fn receive(&self, port: PortId) -> Result<Received> {
         match self.ask(TaskYield::Receive(port), vec![]).await {
@@ -297,14 +242,6 @@ impl Io {
                     return Err(Error::failed("expected text from the port, got rows"));
                 }
             }
-        }
-    }
-
-    /// The next rows of a port, which must not have ended.
-    pub async fn receive_rows(&self, port: PortId) -> Result<Rows> {
-        match self.receive(port).await? {
-            Received::Rows(rows) => Ok(rows),
-            _ => Err(Error::failed("expected rows from the port")),
         }
     }
 
@@ -337,7 +274,7 @@ impl Io {
     pub async fn blocking<T>(&self, work: impl FnOnce() -> T) -> T {
         self.ask(TaskYield::Worker, vec![]).await;
         let result = work();
-        self.ask(TaskYield::Driver, vec![]).await;
+        self.ask(TaskYield::Scheduler, vec![]).await;
         result
     }
 }

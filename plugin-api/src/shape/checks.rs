@@ -107,7 +107,7 @@ pub fn check_attention(
 ) -> Result<()> {
     let key_heads = divide(attention.head_size, keys)?;
     divide(keys, queries)?;
-    require!(attention.sight.block > 0, "its blocks are empty");
+    require!(attention.mask.block > 0, "its blocks are empty");
     if let Some((cache, layer)) = attention.cache {
         let fits = model.caches.get(cache.0).is_some_and(|cache| {
             layer < cache.layers

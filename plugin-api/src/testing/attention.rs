@@ -45,7 +45,7 @@ pub fn attend(
     for (index, query) in queries.as_floats()?.chunks(head_size).enumerate() {
         let position = total - queries.len() + index / heads;
         let key_head = index % heads / (heads / key_heads);
-        let visible = attention.sight.keys(position, total);
+        let visible = attention.mask.keys(position, total);
 
         let mut scores = Vec::new();
         for key in visible.clone() {

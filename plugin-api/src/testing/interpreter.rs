@@ -237,13 +237,7 @@ impl Interpreter {
                 },
                 [positions],
             ) => ops::angles(positions, self.weight(*frequencies), columns),
-            (
-                Op::Rope {
-                    heads,
-                    pairing: style,
-                },
-                [x, angles],
-            ) => ops::rope(x, angles, *heads, *style),
+            (Op::Rope { heads, style }, [x, angles]) => ops::rope(x, angles, *heads, *style),
             (Op::Attention(attention), _) => {
                 cached_attention(attention, &RelativeTables::default(), inputs, call)
             }

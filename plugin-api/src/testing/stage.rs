@@ -100,7 +100,7 @@ impl StageHost<'_> {
             TaskYield::Send { port, text } => self.send(port, text, rows)?,
             TaskYield::Reserve { .. }
             | TaskYield::Worker
-            | TaskYield::Driver
+            | TaskYield::Scheduler
             | TaskYield::Finish(_) => {}
         }
         Ok((TaskResume::Proceed, outputs))

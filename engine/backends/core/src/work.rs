@@ -43,7 +43,7 @@ impl Work {
                 }
                 Op::Attention(attention) => {
                     let pairs: usize = sequences
-                        .map(|extents| visible_pairs(attention.sight, extents, index))
+                        .map(|extents| visible_pairs(attention.mask, extents, index))
                         .sum();
                     work.operations += (ATTENTION_OPERATIONS * channels * pairs) as f64;
                 }

@@ -301,8 +301,8 @@ impl Call<'_> {
                 frequencies,
                 columns,
             } => ops::angles(weights.vector(*frequencies), columns, inputs[0], out),
-            Op::Rope { heads, pairing } => {
-                ops::rope(workers, *heads, *pairing, inputs[0], inputs[1], out)
+            Op::Rope { heads, style } => {
+                ops::rope(workers, *heads, *style, inputs[0], inputs[1], out)
             }
             Op::Reduce { how, over } => ops::reduce(*how, *over, inputs[0], out),
             Op::Slice { start, len } => ops::slice(*start..start + len, inputs[0], out),

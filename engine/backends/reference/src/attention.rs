@@ -43,7 +43,7 @@ pub(crate) fn attention(
         let relative_keys = by_distance(&tables.keys, rows)?;
         scores = (scores + matmul_by_query(&queries, &relative_keys.t()?)?)?;
     }
-    let mask = additive_mask(op.sight, rows, positions)?;
+    let mask = additive_mask(op.mask, rows, positions)?;
     let weights = softmax(&(scores * f64::from(op.scale))?.broadcast_add(&mask)?)?;
     let mut attended = weights.matmul(&values)?;
     if let Some(tables) = relative {

@@ -109,7 +109,7 @@ impl Interpreter<'_> {
                 },
                 [positions],
             ) => ops::angles(positions, &vector(*frequencies)?, columns)?,
-            (Op::Rope { heads, pairing }, [x, angles]) => ops::rope(x, angles, *heads, *pairing)?,
+            (Op::Rope { heads, style }, [x, angles]) => ops::rope(x, angles, *heads, *style)?,
             (Op::Attention(op), &[queries, keys, values]) => {
                 let all = self.append_to_cache(op, KeysAndValues::new(keys, values))?;
                 attention(queries, &all, op, None)?

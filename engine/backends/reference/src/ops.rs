@@ -117,16 +117,11 @@ pub(crate) fn angles(
     Tensor::cat(&[angles.cos()?, angles.sin()?], 1)
 }
 
-pub(crate) fn rope(
-    x: &Tensor,
-    angles: &Tensor,
-    heads: usize,
-    pairing: RopeStyle,
-) -> Result<Tensor> {
+pub(crate) fn rope(x: &Tensor, angles: &Tensor, heads: usize, style: RopeStyle) -> Result<Tensor> {
     let (rows, channels) = x.dims2()?;
     let pairs = angles.dim(1)? / 2;
     let rotated_width = 2 * pairs * heads;
-    let (shape, axis) = match pairing {
+    let (shape, axis) = match style {
         RopeStyle::Halves => ((rows, heads, 2, pairs), 2),
         RopeStyle::Adjacent => ((rows, heads, pairs, 2), 3),
     };

@@ -267,7 +267,7 @@ fn attention_and_caches_agree() {
                 mlp_width: 6,
                 rope_base: 100.0,
                 eps: 1e-5,
-                sight: mask,
+                mask,
                 attention_bias: true,
                 output_bias: true,
                 head_norms: true,
@@ -281,7 +281,7 @@ fn attention_and_caches_agree() {
         let turned = g.op(
             Op::Rope {
                 heads: 1,
-                pairing: RopeStyle::Adjacent,
+                style: RopeStyle::Adjacent,
             },
             &[x, angles],
         );

@@ -67,11 +67,11 @@ impl Runner {
         for node in &program.nodes {
             if let Op::Attention(Attention {
                 cache: Some((cache, _)),
-                sight,
+                mask,
                 ..
             }) = node.op
             {
-                self.lanes.keep_visible(cache, sight);
+                self.lanes.keep_visible(cache, mask);
             }
         }
         self.executor.compile(program.clone(), weights)?;

@@ -145,7 +145,8 @@ pub fn ask_to_clone(cloner: &Model, sample: &Sample, request: &mut Request) {
             .plugin_fields
             .extend(cloning.fields_without_transcript.0.clone());
     }
-    // The sample has followed the description, so the client needs no warning that the cloner does not.
+    // The sample has followed the description, so the client needs no warning that the cloner does
+    // not.
     if !cloning.is_optional && !cloner.uses_field("instructions") {
         request.options.instructions = None;
     }

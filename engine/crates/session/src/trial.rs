@@ -37,12 +37,13 @@ impl Model {
         if self.chats() {
             request.input = Input::Chat(Conversation::from_question(text, self.speaks()));
             request.options.max_audio_tokens.get_or_insert(frames);
+        } else {
+            request.split = Split::Never;
         }
         request.options.max_new_tokens.get_or_insert(frames);
         request.options.ignore_eos.get_or_insert(true);
         request.options.seed.get_or_insert(0);
         request.is_streamed = true;
-        request.split = Split::Never;
         Ok(request)
     }
 }

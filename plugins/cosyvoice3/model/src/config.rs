@@ -281,7 +281,7 @@ impl QwenConfig {
             mlp_width: self.intermediate_size,
             rope_base: self.rope.base().unwrap_or_default(),
             eps: self.rms_norm_eps,
-            sight: AttentionMask::CAUSAL,
+            mask: AttentionMask::CAUSAL,
             attention_bias: true,
             output_bias: false,
             head_norms: false,

@@ -44,7 +44,7 @@ impl Decoder {
             mlp_width: config.intermediate_size,
             rope_base: config.rope_base(),
             eps: config.rms_norm_eps,
-            sight: AttentionMask::CAUSAL,
+            mask: AttentionMask::CAUSAL,
             attention_bias: true,
             output_bias: false,
             head_norms: false,

@@ -74,9 +74,9 @@ impl Decoder {
         clones: bool,
     ) -> Self {
         let scope = Scope::file(CODEC_FILE).at("decoder");
-        let sight = AttentionMask::window(config.sliding_window);
+        let mask = AttentionMask::window(config.sliding_window);
         let stack = Transformer {
-            sight,
+            mask,
             head_norms: false,
             layer_scales: true,
             ..config.stack.transformer()

@@ -293,7 +293,7 @@ impl StackConfig {
             mlp_width: self.intermediate_size,
             rope_base: self.rope.base().unwrap_or_default(),
             eps: self.rms_norm_eps,
-            sight: AttentionMask::CAUSAL,
+            mask: AttentionMask::CAUSAL,
             attention_bias: self.attention_bias,
             output_bias: self.attention_bias,
             head_norms: true,

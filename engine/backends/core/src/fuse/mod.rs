@@ -210,10 +210,10 @@ impl<'a> Fuser<'a> {
                 *input = self.absorb(*input);
             }
         }
-        let (pairing, angles) = of_queries;
+        let (style, angles) = of_queries;
         attention.rope = Some(Rope {
             norms,
-            pairing,
+            style,
             angles,
         });
         Some(attention)
@@ -254,13 +254,13 @@ impl<'a> Fuser<'a> {
     /// The style and the angles of a value's RoPE, if it rotates all channels of all heads.
     fn source_rope(&self, value: Value, head_size: usize) -> Option<(RopeStyle, Value)> {
         let step = self.source(value)?;
-        let Op::Rope { heads, pairing } = *self.op_of(step) else {
+        let Op::Rope { heads, style } = *self.op_of(step) else {
             return None;
         };
         let angles = step.inputs[1];
         let is_whole =
             self.channels(angles) == head_size && heads * head_size == self.channels(value);
-        is_whole.then_some((pairing, angles))
+        is_whole.then_some((style, angles))
     }
 
     fn op_of(&self, step: &Step) -> &'a Op {

@@ -43,7 +43,7 @@ pub struct Rope {
     /// The RMSNorms before the rotation: that of the queries, then that of the keys.
     pub norms: [Option<Norm>; 2],
     /// Which two channels are rotated together.
-    pub pairing: RopeStyle,
+    pub style: RopeStyle,
     /// The cosines and sines for each row.
     pub angles: Value,
 }

@@ -179,7 +179,7 @@ impl Analysis<'_> {
             Op::Attention(_) if self.lane_state(op).is_none() => {
                 Err("has no KV cache that keeps the keys of earlier slices")
             }
-            Op::Attention(attention) if attention.sight.ahead != Some(0) => {
+            Op::Attention(attention) if attention.mask.ahead != Some(0) => {
                 Err("attends to keys of later slices")
             }
             Op::RelativeAttention(_) | Op::Reduce { .. } => Err("needs all of a call's rows"),

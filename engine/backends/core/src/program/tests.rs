@@ -83,7 +83,7 @@ fn attend_with(g: &mut Graph, x: Value, mask: AttentionMask, cache: CacheId) -> 
     let attention = Attention {
         head_size: CHANNELS,
         scale: 1.0,
-        sight: mask,
+        mask,
         cache: Some((cache, 0)),
     };
     g.op(Op::Attention(attention), &[x, x, x])
@@ -131,7 +131,7 @@ fn sizes_that_would_overflow_are_refused() {
     };
     let rope = Op::Rope {
         heads: 1 << 62,
-        pairing: RopeStyle::Halves,
+        style: RopeStyle::Halves,
     };
     assert_refused(TOO_LARGE, |g, x| g.op(slice, &[x]));
     assert_refused(TOO_LARGE, |g, x| g.op(rope, &[x, x]));

@@ -103,7 +103,7 @@ impl<T: Element> KvCache for Pages<T> {
                 }
             }
             // The middle query stands for all of the span's queries.
-            let keys_seen = op.sight.keys(span.start + span.rows / 2, span.end()).len();
+            let keys_seen = op.mask.keys(span.start + span.rows / 2, span.end()).len();
             multiplications += 2 * new_keys.len() * group * keys_seen.max(WIDTH);
             first_row += span.rows;
         }

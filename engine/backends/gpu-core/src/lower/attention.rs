@@ -94,7 +94,7 @@ impl Lowering<'_> {
         let angles = step.rope.map(|rope| self.view(rope.angles));
         let is_adjacent = step
             .rope
-            .is_some_and(|rope| rope.pairing == RopeStyle::Adjacent);
+            .is_some_and(|rope| rope.style == RopeStyle::Adjacent);
         let [query_norm, key_norm] = step.rope.map_or([None; 2], |rope| rope.norms);
         let kernel = self.kernel("prepare_attention");
         args.bind(kernel, Element::U32, Access::ReadWrite)
@@ -132,9 +132,9 @@ impl Lowering<'_> {
         args.bind(self.kernel("attention"), Element::U32x4, Access::Read)
             .file(kernel_file!("attention"))
             .constant("SCALE", op.scale)
-            .constant("BLOCK", op.sight.block)
-            .constant("BACK", mask_limit(op.sight.back))
-            .constant("AHEAD", mask_limit(op.sight.ahead))
+            .constant("BLOCK", op.mask.block)
+            .constant("BACK", mask_limit(op.mask.back))
+            .constant("AHEAD", mask_limit(op.mask.ahead))
             .constant("WINDOW", window)
             .vector("relative_keys", relative.map(|relative| relative.keys))
             .vector("relative_values", relative.map(|relative| relative.values))

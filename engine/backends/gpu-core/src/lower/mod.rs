@@ -149,7 +149,7 @@ impl Lowering<'_> {
                 let columns = self.add_vector(columns.iter().map(|&column| column as f32));
                 self.angles(*frequencies, columns, &inputs[0], out);
             }
-            Op::Rope { heads, pairing } => self.rope(*heads, *pairing, &inputs[0], &inputs[1], out),
+            Op::Rope { heads, style } => self.rope(*heads, *style, &inputs[0], &inputs[1], out),
             Op::Sample => self.sample(inputs, out),
             Op::Custom { name, .. } => self.commands.push(Command::HostCall(HostCall {
                 name: name.clone(),

@@ -116,7 +116,7 @@ impl<'a> ModelSection<'a> {
             let mut value = field
                 .check(given)
                 .map_err(|error| self.error_at(&["options", &field.name], error))?;
-            if let (FieldType::Checkpoint, Some(name)) = (&field.takes, value.as_str()) {
+            if let (FieldType::Checkpoint, Some(name)) = (&field.field_type, value.as_str()) {
                 value = self.deploy.checkpoint(name).into();
             }
             options.0.insert(field.name.clone(), value);

@@ -29,9 +29,6 @@ impl<'a> Finder<'a> {
         if let Ok(binary) = std::env::current_exe()
             && let Some(beside) = binary.parent()
         {
-            // In a build tree `deps` is always fresh, while `cargo test` leaves a stale library
-            // beside the binary.
-            folders.push(beside.join("deps"));
             folders.push(beside.into());
             folders.push(beside.join("../lib/descant"));
         }

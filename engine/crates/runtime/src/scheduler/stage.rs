@@ -122,7 +122,8 @@ impl Stage {
     }
 
     /// Loads the stage's weights, unless they are loaded. This blocks: never call it on a scheduler
-    /// thread. No task uses the runner meanwhile, since each request waits here before it is queued.
+    /// thread. No task uses the runner meanwhile, since each request waits here before it is
+    /// queued.
     pub fn load(&self) -> Result<()> {
         let mut is_loaded = self.is_loaded.write();
         if *is_loaded {

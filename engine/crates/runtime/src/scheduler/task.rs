@@ -158,7 +158,8 @@ impl Task {
                     return Poll::Ready(Ok(PROCEED));
                 }
                 if !*has_asked {
-                    // Idle tasks that were advanced before this one must see that they are in the way.
+                    // Idle tasks that were advanced before this one must see that they are in the
+                    // way.
                     *has_asked = true;
                     waker.wake_by_ref();
                 }
@@ -221,7 +222,8 @@ impl Task {
             .is_some_and(|from| from <= Instant::now());
         let is_idle = self.has_place && has_waited_long;
         if is_idle && !self.is_idle {
-            // Older tasks, which have been advanced already, may be able to use what this one leaves.
+            // Older tasks, which have been advanced already, may be able to use what this one
+            // leaves.
             waker.wake_by_ref();
         }
         self.set_idle(is_idle);
@@ -347,7 +349,7 @@ impl Task {
                 State::Sending(port, piece)
             }
             TaskYield::Worker => State::NeedsWorker(SlowJob::Poll),
-            TaskYield::Driver => PROCEED,
+            TaskYield::Scheduler => PROCEED,
             TaskYield::Finish(finish) => {
                 self.request
                     .finish_stage(self.stage.declared(), finish, &[]);

@@ -182,14 +182,14 @@ impl Sizes {
         let v = linear(g, &format!("{name}/value"), normed, width, true);
         let rope = Op::Rope {
             heads: width / HEAD_SIZE,
-            pairing: RopeStyle::Halves,
+            style: RopeStyle::Halves,
         };
         let q = g.op(rope.clone(), &[q, angles]);
         let k = g.op(rope, &[k, angles]);
         let attention = Attention {
             head_size: HEAD_SIZE,
             scale: (HEAD_SIZE as f32).sqrt().recip(),
-            sight: AttentionMask::FULL,
+            mask: AttentionMask::FULL,
             cache: None,
         };
         let mixed = g.op(Op::Attention(attention), &[q, k, v]);

@@ -108,7 +108,7 @@ fn transformer(
     stack: &Stack,
     x: Value,
     cache: CacheId,
-    sight: AttentionMask,
+    mask: AttentionMask,
 ) -> Value {
     let width = stack.d_model;
     let heads = stack.num_heads;
@@ -127,7 +127,7 @@ fn transformer(
         );
         let rope = Op::Rope {
             heads,
-            pairing: RopeStyle::Adjacent,
+            style: RopeStyle::Adjacent,
         };
         let q = g.slice(projected, 0..width);
         let q = g.op(rope.clone(), &[q, angles]);
@@ -137,7 +137,7 @@ fn transformer(
         let attention = Attention {
             head_size,
             scale: (head_size as f32).sqrt().recip(),
-            sight,
+            mask,
             cache: Some((cache, layer)),
         };
         let mixed = g.op(Op::Attention(attention), &[q, k, v]);

@@ -194,7 +194,7 @@ fn layer(g: &mut Graph, scope: &Scope, config: &AudioConfig, x: Value) -> Value 
     let attention = Attention {
         head_size,
         scale: (head_size as f32).sqrt().recip(),
-        sight: AttentionMask::FULL,
+        mask: AttentionMask::FULL,
         cache: None,
     };
     let mixed = g.op(Op::Attention(attention), &projected);

@@ -325,7 +325,7 @@ fn attend(g: &mut Graph, block: &Scope, config: &VisionConfig, x: Value, angles:
         g.op(
             Op::Rope {
                 heads,
-                pairing: RopeStyle::Halves,
+                style: RopeStyle::Halves,
             },
             &[part, angles],
         )
@@ -334,7 +334,7 @@ fn attend(g: &mut Graph, block: &Scope, config: &VisionConfig, x: Value, angles:
     let attention = Attention {
         head_size,
         scale: (head_size as f32).sqrt().recip(),
-        sight: AttentionMask::FULL,
+        mask: AttentionMask::FULL,
         cache: None,
     };
     let mixed = g.op(Op::Attention(attention), &[q, k, v]);

@@ -76,12 +76,12 @@ impl Estimator {
         });
         let view = |layer: usize| {
             let place = back_layers.iter().position(|other| *other == layer);
-            let sight = AttentionMask {
+            let mask = AttentionMask {
                 block: config.block_size,
                 back: Some(place.is_some().into()),
                 ahead: Some(ahead_layers.contains(&layer).into()),
             };
-            (sight, cache.zip(place))
+            (mask, cache.zip(place))
         };
 
         let modulation_table = dit.modulations(blueprint, times);

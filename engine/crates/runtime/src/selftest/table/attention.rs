@@ -11,8 +11,8 @@ use crate::selftest::case::Case;
 fn attend(
     g: &mut Graph,
     x: Value,
-    sight: AttentionMask,
-    pairing: RopeStyle,
+    mask: AttentionMask,
+    style: RopeStyle,
     call_local: Option<bool>,
 ) -> Value {
     let cache = call_local.map(|call_local| {
@@ -33,13 +33,13 @@ fn attend(
         &[positions],
     );
     let [q, k, v] = [0..40, 40..60, 60..80].map(|channels| g.slice(x, channels));
-    let q = g.op(Op::Rope { heads: 3, pairing }, &[q, angles]);
-    let k = g.op(Op::Rope { heads: 2, pairing }, &[k, angles]);
+    let q = g.op(Op::Rope { heads: 3, style }, &[q, angles]);
+    let k = g.op(Op::Rope { heads: 2, style }, &[k, angles]);
     g.op(
         Op::Attention(Attention {
             head_size: 10,
             scale: 0.3,
-            sight,
+            mask,
             cache: cache.map(|cache| (cache, 0)),
         }),
         &[q, k, v],
@@ -47,9 +47,9 @@ fn attend(
 }
 
 pub(super) fn cases() -> Vec<Case> {
-    let build = |sight, pairing, local| {
-        case(("attention", sight, pairing, local), 80, move |g, x| {
-            attend(g, x, sight, pairing, local)
+    let build = |mask, style, local| {
+        case(("attention", mask, style, local), 80, move |g, x| {
+            attend(g, x, mask, style, local)
         })
     };
     vec![
@@ -74,13 +74,13 @@ pub(super) fn cases() -> Vec<Case> {
                 );
                 let [q, k, v] =
                     [0..6, 6..7, 7..8].map(|heads| g.slice(x, 136 * heads.start..136 * heads.end));
-                let pairing = RopeStyle::Adjacent;
-                let q = g.op(Op::Rope { heads: 6, pairing }, &[q, angles]);
-                let k = g.op(Op::Rope { heads: 1, pairing }, &[k, angles]);
+                let style = RopeStyle::Adjacent;
+                let q = g.op(Op::Rope { heads: 6, style }, &[q, angles]);
+                let k = g.op(Op::Rope { heads: 1, style }, &[k, angles]);
                 let attention = Attention {
                     head_size: 136,
                     scale: 0.08,
-                    sight: AttentionMask::window(70),
+                    mask: AttentionMask::window(70),
                     cache: Some((cache, 0)),
                 };
                 g.op(Op::Attention(attention), &[q, k, v])

@@ -67,7 +67,7 @@ const STACK: Transformer = Transformer {
     mlp_width: 96,
     rope_base: 1e4,
     eps: 1e-6,
-    sight: AttentionMask::CAUSAL,
+    mask: AttentionMask::CAUSAL,
     attention_bias: false,
     output_bias: false,
     head_norms: true,
