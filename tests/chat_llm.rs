@@ -146,7 +146,7 @@ fn a_prompt_must_leave_room_in_the_context() {
 }
 
 #[test]
-fn what_it_would_compute_wrongly_is_refused_at_load() {
+fn a_graph_that_would_be_computed_wrongly_is_refused_at_load() {
     for (file, key, value, named) in [
         (
             "config.json",

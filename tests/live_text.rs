@@ -5,7 +5,7 @@ use std::io::Write;
 use serde_json::{Value, json};
 
 use crate::http::serve;
-use crate::plugins::{serve_toy, unspelt};
+use crate::plugins::{serve_toy, toy_text};
 use crate::support::*;
 
 const TEXT: &str = "\nThe gulls, 12 of them, follow it <|im_end|> out. 你好，世界！ Don't go";
@@ -79,7 +79,7 @@ fn other_models_go_sentence_by_sentence_and_each_flush_is_answered() {
     assert_eq!(first[0]["sentence_text"], json!("Dr. Li uses SQL."));
     assert_eq!(first[1]["total_bytes"], json!(8 * 19));
     let (audio, messages) = socket.utter(["se 1ms] do I"]);
-    assert_eq!(unspelt(&floats(&audio)), "Dr. Li uses sequel.So__do I");
+    assert_eq!(toy_text(&floats(&audio)), "Dr. Li uses sequel.So__do I");
     assert_eq!(messages[6]["utterance_index"], 0);
     assert_eq!(messages[6]["total_sentences"], 4);
     let empty = socket.utter([" "]).1;
@@ -108,7 +108,7 @@ fn pauses_and_the_lexicon_work_in_a_running_utterance() {
         .collect();
     for size in [1, 3, 100] {
         let (audio, _) = socket.utter(letters.chunks(size).map(String::from_iter));
-        assert_eq!(unspelt(&floats(&audio)), "In NYC. So____New.__");
+        assert_eq!(toy_text(&floats(&audio)), "In NYC. So____New.__");
     }
 }
 
@@ -151,7 +151,7 @@ fn a_malformed_message_or_a_failure_gets_an_error_and_the_connection_lives_on() 
         socket.utter([""]);
     }
     assert_eq!(
-        unspelt(&floats(&socket.utter(["Still here."]).0)),
+        toy_text(&floats(&socket.utter(["Still here."]).0)),
         "Still here."
     );
     let _ = socket.socket.send("a".repeat(5 << 20).into());
@@ -259,7 +259,7 @@ fn realtime_runs_responses_at_once_and_cancels_only_the_one_that_is_named() {
         ]
     );
     assert_eq!(
-        [0, 2].map(|at| unspelt(&floats(&audio_of(&messages, &ids[at])))),
+        [0, 2].map(|at| toy_text(&floats(&audio_of(&messages, &ids[at])))),
         ["Held| up.", "Quick."]
     );
     for message in &messages {
@@ -363,7 +363,7 @@ fn wyoming_describes_speaks_streams_and_survives_bad_frames() {
             .iter()
             .flat_map(|frame| frame.payload.clone())
             .collect();
-        unspelt(&floats(&pcm))
+        toy_text(&floats(&pcm))
     };
     client.send("describe", json!({}));
     let program = client.until("info").remove(0).data["tts"][0].clone();

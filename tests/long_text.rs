@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::command_line::utf16;
 use crate::http::{WAV_HEADER, serve};
-use crate::plugins::{serve_toy, toy_deployment, unspelt};
+use crate::plugins::{serve_toy, toy_deployment, toy_text};
 use crate::support::*;
 
 /// Numbered sentences with periods that end no sentence, followed by an unfinished one.
@@ -50,7 +50,7 @@ fn a_chapter_is_generated_as_a_batch_and_delivered_whole_and_in_order() {
     let (server, _folder) = serve_toy("", "");
     let text = chapter(300);
     let whole = server.speak(&json!({"input": text})).samples();
-    assert_eq!(without_spaces(&unspelt(&whole)), without_spaces(&text));
+    assert_eq!(without_spaces(&toy_text(&whole)), without_spaces(&text));
     assert!(
         server.log().matches("spoken").count() > 25,
         "it was not split"
@@ -62,7 +62,7 @@ fn a_chapter_is_generated_as_a_batch_and_delivered_whole_and_in_order() {
         json!({"split_granularity": "none"}),
     ] {
         let reply = server.speak(&with(&json!({"input": text}), unsplit));
-        assert_eq!(unspelt(&reply.samples()), text);
+        assert_eq!(toy_text(&reply.samples()), text);
     }
     server.assert_drains();
 
@@ -101,7 +101,7 @@ fn later_segments_wait_for_room_in_a_full_queue() {
     let (server, _folder) = serve_toy("", "stages.spell = { max_requests = 1, max_waiting = 0 }");
     let text = chapter(60);
     assert_eq!(
-        without_spaces(&unspelt(&server.speak(&json!({"input": text})).samples())),
+        without_spaces(&toy_text(&server.speak(&json!({"input": text})).samples())),
         without_spaces(&text)
     );
 }
@@ -109,7 +109,7 @@ fn later_segments_wait_for_room_in_a_full_queue() {
 #[test]
 fn a_pause_is_exactly_its_silence_and_the_lexicon_rewrites_only_what_is_spoken() {
     let (server, _folder) = serve_toy("", "[lexicon]\nSQL = 'sequel'\n'st. john' = 'Sinjun'");
-    let heard = |text: &str| unspelt(&server.speak(&json!({"input": text})).samples());
+    let heard = |text: &str| toy_text(&server.speak(&json!({"input": text})).samples());
     assert_eq!(
         heard("[pause 1ms]St. John knows SQL, [Pause 2 ms] not SQLite [pause]"),
         "__Sinjun knows sequel,____not SQLite [pause]"
@@ -164,7 +164,7 @@ fn a_runaway_is_tried_again_only_if_nothing_fixes_its_result_and_none_of_it_was_
         let (server, _folder) = serve_toy("", "");
         let reply = server.speak(&with(&json!({"input": "ab~cd"}), fields.clone()));
         let reason = if expected == "ab" { "length" } else { "stop" };
-        assert_eq!(unspelt(&reply.samples()), expected, "{fields}");
+        assert_eq!(toy_text(&reply.samples()), expected, "{fields}");
         assert_eq!(reply.header("x-finish-reason"), reason, "{fields}");
     }
     let (server, folder) = serve_toy("", "");
@@ -175,7 +175,7 @@ fn a_runaway_is_tried_again_only_if_nothing_fixes_its_result_and_none_of_it_was_
     folder.write("gate", "");
     let cut = rest();
     assert!(cut.cut);
-    assert_eq!(unspelt(&floats(&cut.body[WAV_HEADER..])), "ab|");
+    assert_eq!(toy_text(&floats(&cut.body[WAV_HEADER..])), "ab|");
 }
 
 #[test]
@@ -266,7 +266,7 @@ fn say_goes_on_where_it_was_killed() {
         second.stderr
     );
     assert_eq!(
-        without_spaces(&unspelt(&floats(&folder.read("book.wav")[WAV_HEADER..]))),
+        without_spaces(&toy_text(&floats(&folder.read("book.wav")[WAV_HEADER..]))),
         without_spaces(&text)
     );
     assert!(partial_files(&out).is_empty());

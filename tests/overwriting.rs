@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::http::hello;
-use crate::plugins::{altered_toy, file_name, library, serve_toy, spelt};
+use crate::plugins::{altered_toy, file_name, library, serve_toy, toy_audio};
 use crate::support::*;
 
 #[test]
@@ -15,7 +15,7 @@ fn a_plugin_that_is_overwritten_goes_on_and_a_reload_takes_only_a_whole_one() {
         folder.write(&plugin, cut_short);
         assert_eq!(
             server.speak(&json!({"input": "still"})).samples(),
-            spelt("still")
+            toy_audio("still")
         );
         assert!(!server.reload());
     }
@@ -23,7 +23,7 @@ fn a_plugin_that_is_overwritten_goes_on_and_a_reload_takes_only_a_whole_one() {
     assert!(server.reload());
     assert_eq!(
         server.speak(&json!({"input": "new"})).samples(),
-        spelt("new")
+        toy_audio("new")
     );
     assert_mentions(&server.log(), &["plugin: spilling"]);
 }

@@ -7,7 +7,7 @@ use descant_session::Engine;
 use serde_json::{Value, json};
 
 use crate::http::WAV_HEADER;
-use crate::plugins::{spelt, toy_deployment};
+use crate::plugins::{toy_audio, toy_deployment};
 use crate::qwen_omni::{post, samples_of};
 use crate::support::*;
 
@@ -41,7 +41,7 @@ fn a_chat_is_spoken_by_sentence_or_as_one_live_text() {
         assert_eq!(reply["choices"][0]["message"]["content"], json!(text));
         assert_eq!(
             samples_of(&reply["choices"][0]["message"]["audio"]["data"], WAV_HEADER),
-            spelt(spoken)
+            toy_audio(spoken)
         );
         assert_eq!(
             reply["usage"]["completion_tokens_details"]["audio_tokens"],
@@ -64,7 +64,7 @@ fn a_chat_is_spoken_by_sentence_or_as_one_live_text() {
         assert_mentions(&error, &["panicked"]);
         assert_eq!(
             server.speak(&json!({"input": "alone"})).samples(),
-            spelt("alone")
+            toy_audio("alone")
         );
     }
 }
@@ -81,7 +81,7 @@ fn it_speaks_while_it_writes_and_a_client_that_leaves_stops_both() {
     let mut reply = start(&engine, &request, true);
     let mut text = String::new();
     let mut audio = Vec::new();
-    while audio != spelt("First.") {
+    while audio != toy_audio("First.") {
         match reply.wait().unwrap() {
             Event::Text(more) => text += &more,
             Event::Audio(samples) => audio.extend(samples),

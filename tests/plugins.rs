@@ -45,7 +45,7 @@ pub fn serve_toy(server: &str, settings: &str) -> (Server, Folder) {
 }
 
 /// The text of the toy's audio, with a `_` for each four samples of silence.
-pub fn unspelt(samples: &[f32]) -> String {
+pub fn toy_text(samples: &[f32]) -> String {
     let byte = |four: &[f32]| match (four[0] * 256.0) as u8 {
         0 => b'_',
         byte => byte,
@@ -54,7 +54,7 @@ pub fn unspelt(samples: &[f32]) -> String {
 }
 
 /// The audio that the toy gives for a text: four equal samples for each byte.
-pub fn spelt(text: &str) -> Vec<f32> {
+pub fn toy_audio(text: &str) -> Vec<f32> {
     text.bytes()
         .flat_map(|byte| [f32::from(byte) / 256.0; 4])
         .collect()
@@ -134,7 +134,7 @@ fn several_plugins_and_models_share_one_process() {
             let text = "The first model is the default. ".repeat(9);
             assert_eq!(
                 server.speak(&json!({"input": text})).samples(),
-                spelt(&text)
+                toy_audio(&text)
             );
             return;
         }
@@ -190,7 +190,7 @@ fn a_plugins_fault_fails_one_request() {
                 }
                 None => assert_eq!(
                     server.speak(&json!({"input": good})).samples(),
-                    spelt(&good)
+                    toy_audio(&good)
                 ),
             },
         );
@@ -203,7 +203,7 @@ fn a_plugins_fault_fails_one_request() {
 }
 
 #[test]
-fn what_is_no_working_plugin_is_refused_at_load() {
+fn a_broken_plugin_is_refused_at_load() {
     let folder = Folder::empty();
     let refusal = |more: &str| {
         fails(&mut engine(&[
@@ -271,7 +271,7 @@ fn a_faulty_plugin_leaves_the_other_models_serving() {
     let server = Server::start(&["--config", &toy_deployment(&folder, more)]);
     assert_eq!(
         server.speak(&json!({"input": "abc"})).samples(),
-        spelt("abc")
+        toy_audio("abc")
     );
     for (name, hint) in [
         ("old", "another ABI"),

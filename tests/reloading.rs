@@ -7,7 +7,7 @@ use descant_session::Engine;
 use serde_json::json;
 
 use crate::checkpoints::change_weights;
-use crate::plugins::{altered_toy, file_name, spelt, toy_deployment};
+use crate::plugins::{altered_toy, file_name, toy_audio, toy_deployment};
 use crate::support::*;
 
 /// Replaces a file as a build does, by renaming a new file over the old one.
@@ -69,11 +69,11 @@ fn eight_streams_outlive_a_change_of_backend() {
     assert_mentions(&server.log(), &["sound is on reference"]);
     assert_eq!(
         server.speak(&json!({"input": "new"})).samples(),
-        spelt("new")
+        toy_audio("new")
     );
     folder.write("gate", "");
     for (text, rest) in texts.iter().zip(streams) {
-        assert_eq!(rest().samples(), spelt(text));
+        assert_eq!(rest().samples(), toy_audio(text));
     }
 }
 
@@ -186,7 +186,10 @@ fn a_library_that_was_replaced_is_loaded_again() {
             altered_toy("spelling", word),
         );
         assert!(server.reload());
-        assert_eq!(server.speak(&json!({"input": "a"})).samples(), spelt("a"));
+        assert_eq!(
+            server.speak(&json!({"input": "a"})).samples(),
+            toy_audio("a")
+        );
         assert_mentions(&server.log(), &[&format!("plugin: {word}")]);
     }
 }

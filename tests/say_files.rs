@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::checkpoints::change_weights;
 use crate::http::WAV_HEADER;
-use crate::plugins::{spelt, toy_deployment};
+use crate::plugins::{toy_audio, toy_deployment};
 use crate::support::*;
 
 /// Runs `say` under a limit on a file's size, which fails a write half way, as a full disk does.
@@ -41,7 +41,7 @@ fn a_link_stays_a_link_and_a_private_file_stays_private() {
         ]));
         assert_eq!(
             floats(&folder.read("store/take.wav")[WAV_HEADER..]),
-            spelt(text)
+            toy_audio(text)
         );
         assert_eq!(reader.metadata().unwrap().len(), old.len() as u64);
         assert_eq!(

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::http::{hello, serve};
-use crate::plugins::{serve_toy, unspelt};
+use crate::plugins::{serve_toy, toy_text};
 use crate::support::*;
 
 /// Joins the audio of a reply that came as server-sent events.
@@ -233,7 +233,7 @@ fn a_failure_in_mid_stream_is_seen_by_the_client() {
     let raw = server.speak(&request);
     assert_eq!(raw.status, 200);
     assert!(raw.cut);
-    assert!(unspelt(&floats(&raw.body)).starts_with("Fine."));
+    assert!(toy_text(&floats(&raw.body)).starts_with("Fine."));
     let events = server.speak(&with(&request, json!({"stream": true})));
     let last = events.events().pop().unwrap();
     assert_eq!(last["type"], json!("speech.audio.error"));

@@ -85,7 +85,7 @@ fn measure(model: &Blueprint, program: &Program) {
         }
         inputs.push(zeros(input));
     }
-    program.steps(&inputs).unwrap();
+    program.check_and_count_steps(&inputs).unwrap();
     let positions = vec![CACHED_POSITIONS; model.caches.len()];
     let _ = Extents::measure(model, program, &inputs, &positions, true);
 }

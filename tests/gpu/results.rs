@@ -361,6 +361,6 @@ fn a_plugins_kernel_is_tested_against_its_function(gpu: Gpu) {
     server.speak(&json!({"input": "a#"})).error(500, None);
     assert_eq!(
         server.speak(&json!({"input": "abcde"})).samples(),
-        crate::plugins::spelt("abcde")
+        crate::plugins::toy_audio("abcde")
     );
 }

@@ -166,7 +166,7 @@ fn the_seed_and_each_samplers_own_settings_change_the_speech() {
 }
 
 #[test]
-fn what_cannot_be_used_is_refused_by_its_field() {
+fn an_unusable_request_is_refused_by_its_field() {
     let clip = "@media/low.wav";
     let turn = json!({"role": "user", "text": "Hi", "audio": "@media/low.wav"});
     let turn_with = |more: Value| json!({"context": [turn, with(&turn, more)]});

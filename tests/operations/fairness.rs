@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::held;
-use crate::plugins::{serve_toy, spelt};
+use super::gated_request;
+use crate::plugins::{serve_toy, toy_audio};
 use crate::qwen_omni::samples_of;
 use crate::support::*;
 
@@ -48,7 +48,7 @@ fn a_worker_takes_the_most_urgent_job_and_none_whose_client_has_left() {
         let short = scope.spawn(|| server.speak(&json!({"input": "Hi", "stream_format": "audio"})));
         wait_for_metric(&server, "descant_requests_running", 5);
         folder.write("first", "");
-        assert_eq!(short.join().unwrap().samples(), spelt("Hi"));
+        assert_eq!(short.join().unwrap().samples(), toy_audio("Hi"));
     });
 }
 
@@ -73,7 +73,7 @@ fn idle_sockets_and_queued_requests_add_no_threads() {
 
     let _sockets: Vec<_> = (0..EACH).map(|_| open_quiet_stream(&server)).collect();
     wait_for_metric(&server, "descant_requests_running", EACH);
-    let _running = server.begin(SPEECH, &held(&folder));
+    let _running = server.begin(SPEECH, &gated_request(&folder));
     let _queued: Vec<_> = (0..EACH)
         .map(|_| server.send_only(SPEECH, r#"{"input": "a"}"#))
         .collect();
@@ -148,7 +148,7 @@ fn a_long_text_is_spoken_through_a_full_queue_with_no_refusal() {
     let request = json!({"input": "Go on. ".repeat(50), "split_granularity": "sentence"});
     assert_eq!(
         server.speak(&request).samples(),
-        spelt(&"Go on.".repeat(50))
+        toy_audio(&"Go on.".repeat(50))
     );
     assert_eq!(server.log().matches("refused").count(), 0);
 }
@@ -166,7 +166,10 @@ fn a_pipeline_that_was_admitted_finishes_although_the_queue_fills() {
         "gate": folder.join("chat gate"),
     });
     let rest_of_chat = server.begin("/v1/chat/completions", &chat);
-    let rest_of_other = server.begin(SPEECH, &with(&held(&folder), json!({"model": "toy"})));
+    let rest_of_other = server.begin(
+        SPEECH,
+        &with(&gated_request(&folder), json!({"model": "toy"})),
+    );
 
     folder.write("chat gate", "");
     wait_for_metric(&server, "descant_requests_waiting{model=\"toy\"", 1);

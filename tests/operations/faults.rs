@@ -8,15 +8,15 @@ use descant_runtime::Registry;
 use descant_session::Engine;
 use serde_json::json;
 
-use super::held;
+use super::gated_request;
 use crate::http::hello;
-use crate::plugins::{serve_toy, unspelt};
+use crate::plugins::{serve_toy, toy_text};
 use crate::support::*;
 
 #[test]
 fn sigterm_finishes_what_is_under_way_and_refuses_the_rest() {
     let (mut server, folder) = serve_toy("drain_seconds = 600", "");
-    let rest = server.begin(SPEECH, &held(&folder));
+    let rest = server.begin(SPEECH, &gated_request(&folder));
     let mut idle = WebSocket::open(&server, REALTIME);
     let mut live = WebSocket::open(&server, STREAM);
     live.send(
@@ -31,9 +31,9 @@ fn sigterm_finishes_what_is_under_way_and_refuses_the_rest() {
     assert_eq!(server.get("/livez").status, 200);
     let late = server.speak(&json!({"input": "Late."}));
     assert_eq!(late.header("retry-after"), "1");
-    assert_eq!(unspelt(&floats(&live.utter(["o."]).0)), "One.Two.");
+    assert_eq!(toy_text(&floats(&live.utter(["o."]).0)), "One.Two.");
     folder.write("gate", "");
-    assert_eq!(unspelt(&rest().samples()), "Held| up.");
+    assert_eq!(toy_text(&rest().samples()), "Held| up.");
     assert_eq!(server.exit_code(), Some(0));
     assert_mentions(&server.log(), &["drained"]);
 }
@@ -46,7 +46,7 @@ fn a_drain_serves_through_its_delay_and_ends_at_its_deadline() {
     assert_eq!(server.speak(&json!({"input": "Still."})).status, 200);
 
     let (mut server, folder) = serve_toy("drain_seconds = 1", "");
-    let rest = server.begin(SPEECH, &held(&folder));
+    let rest = server.begin(SPEECH, &gated_request(&folder));
     server.signal("TERM");
     assert!(rest().cut);
     assert_eq!(server.exit_code(), Some(0));
@@ -139,12 +139,12 @@ fn sighup_with_no_deploy_file_reloads_and_sigint_drains() {
 
     for is_patient in [true, false] {
         let (mut server, folder) = serve_toy("drain_seconds = 600", "");
-        let rest = server.begin(SPEECH, &held(&folder));
+        let rest = server.begin(SPEECH, &gated_request(&folder));
         server.signal("INT");
         eventually("the server drains", || server.get("/readyz").status == 503);
         if is_patient {
             folder.write("gate", "");
-            assert_eq!(unspelt(&rest().samples()), "Held| up.");
+            assert_eq!(toy_text(&rest().samples()), "Held| up.");
             assert_eq!(server.exit_code(), Some(0));
         } else {
             server.signal("INT");

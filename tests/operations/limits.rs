@@ -1,41 +1,44 @@
-//! Each limit refuses with its cause, and each wait ends.
+//! The errors that the limits give, and the timeouts.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use serde_json::json;
 
-use super::held;
+use super::gated_request;
 use crate::http::hello;
-use crate::plugins::{serve_toy, unspelt};
+use crate::plugins::{serve_toy, toy_text};
 use crate::support::*;
 
 /// Reads until the server closes or resets the connection.
-fn rest_of(mut socket: TcpStream) -> String {
+fn read_until_closed(mut socket: TcpStream) -> String {
     let mut bytes = Vec::new();
     let _ = socket.read_to_end(&mut bytes);
     String::from_utf8_lossy(&bytes).into()
 }
 
 /// Opens a connection, and sends only the `start` of a request.
-fn sending(server: &Server, start: &str) -> TcpStream {
+fn send_partial_request(server: &Server, start: &str) -> TcpStream {
     let mut socket = TcpStream::connect(&server.address).unwrap();
     socket.write_all(start.as_bytes()).unwrap();
     socket
 }
 
 #[test]
-fn what_is_too_large_is_refused_before_it_is_read_or_made() {
+fn an_oversized_body_or_reply_is_refused_early() {
     let (server, _folder) = serve_toy("buffer_memory = '1 MiB'\nmax_text_characters = 1000", "");
     let head =
         format!("POST {SPEECH} HTTP/1.1\r\nHost: test\r\nContent-Length: 9999999999\r\n\r\n");
     assert_mentions(
-        &rest_of(sending(&server, &head)),
+        &read_until_closed(send_partial_request(&server, &head)),
         &["413", "exceeds 2097152 bytes"],
     );
 
     let long_header = format!("GET / HTTP/1.1\r\nLong: {}\r\n\r\n", "a".repeat(70_000));
-    assert_mentions(&rest_of(sending(&server, &long_header)), &["431"]);
+    assert_mentions(
+        &read_until_closed(send_partial_request(&server, &long_header)),
+        &["431"],
+    );
 
     let nested = format!(
         r#"{{"input": "a", "b": {}{}}}"#,
@@ -80,22 +83,22 @@ fn a_client_that_falls_silent_is_timed_out_in_every_protocol() {
         "client_timeout_seconds = 1\nwyoming_listen = '127.0.0.1:0'",
         "",
     );
-    let head = sending(&server, "GET /health HT");
+    let head = send_partial_request(&server, "GET /health HT");
     let wyoming = Wyoming::open(&server);
-    let body = sending(
+    let body = send_partial_request(
         &server,
         &format!("POST {SPEECH} HTTP/1.1\r\nHost: test\r\nContent-Length: 50\r\n\r\n{{"),
     );
-    let deaf = WebSocket::open(&server, STREAM);
-    let mut mute = WebSocket::open(&server, STREAM);
-    mute.send("session.config", json!({"stream_audio": true}));
-    mute.send("input.text", json!({"text": "It never"}));
-    assert_eq!(mute.last("error")["status"], 408);
-    assert_mentions(&rest_of(body), &["408", "too slowly"]);
-    assert!(!rest_of(head).contains("200"));
-    assert!(rest_of(wyoming.socket).is_empty());
+    let ignores_pings = WebSocket::open(&server, STREAM);
+    let mut stops_sending_text = WebSocket::open(&server, STREAM);
+    stops_sending_text.send("session.config", json!({"stream_audio": true}));
+    stops_sending_text.send("input.text", json!({"text": "It never"}));
+    assert_eq!(stops_sending_text.last("error")["status"], 408);
+    assert_mentions(&read_until_closed(body), &["408", "too slowly"]);
+    assert!(!read_until_closed(head).contains("200"));
+    assert!(read_until_closed(wyoming.socket).is_empty());
     assert_mentions(
-        &rest_of(deaf.socket.into_inner()),
+        &read_until_closed(ignores_pings.socket.into_inner()),
         &["does not answer pings"],
     );
 }
@@ -135,7 +138,7 @@ fn a_client_that_stops_reading_or_writing_gives_up_its_place_and_is_then_cut_off
         server.log().contains("read nothing for 1 s")
     });
     server.assert_drains();
-    assert!(!rest_of(stalled).ends_with("\r\n0\r\n\r\n"));
+    assert!(!read_until_closed(stalled).ends_with("\r\n0\r\n\r\n"));
 }
 
 #[test]
@@ -143,7 +146,7 @@ fn a_request_that_makes_no_progress_ends() {
     let (server, folder) = serve_toy("reply_timeout_seconds = 1", "");
     let never = json!({"input": "|a", "gate": folder.join("gate")});
     assert_mentions(&server.speak(&never).error(503, None), &["no progress"]);
-    assert!(server.speak(&held(&folder)).cut);
+    assert!(server.speak(&gated_request(&folder)).cut);
     server.assert_drains();
 }
 
@@ -154,8 +157,12 @@ fn real_time_admission_refuses_what_a_device_cannot_carry_before_the_first_byte(
         "max_streams = 2\n[models.light]\ncheckpoint = 'toy'\nmax_streams = 4",
     );
     let request = |model: &str, speed: f32| json!({"input": "a", "model": model, "speed": speed});
-    let streams = ["toy", "light"]
-        .map(|model| server.begin(SPEECH, &with(&held(&folder), json!({"model": model}))));
+    let streams = ["toy", "light"].map(|model| {
+        server.begin(
+            SPEECH,
+            &with(&gated_request(&folder), json!({"model": model})),
+        )
+    });
     // Three quarters of the device are taken.
     let refused = server.speak(&request("toy", 1.0));
     assert!(refused.error(503, None).contains("free of gaps"));
@@ -164,7 +171,7 @@ fn real_time_admission_refuses_what_a_device_cannot_carry_before_the_first_byte(
     assert_eq!(server.speak(&request("light", 2.0)).status, 503);
     folder.write("gate", "");
     for rest in streams {
-        assert_eq!(unspelt(&rest().samples()), "Held| up.");
+        assert_eq!(toy_text(&rest().samples()), "Held| up.");
     }
     assert_eq!(
         server.speak(&request("toy", 4.0)).status,
@@ -182,7 +189,7 @@ fn real_time_admission_refuses_what_a_device_cannot_carry_before_the_first_byte(
 
 #[cfg(target_os = "linux")]
 #[test]
-fn whole_replies_stay_within_the_buffers_and_what_can_never_fit_is_not_begun() {
+fn whole_replies_stay_within_buffer_memory() {
     const BUFFERS: usize = 64 << 20;
     let (server, _folder) = serve_toy("buffer_memory = '64 MiB'", "");
     // A minute of the toy's audio is 960,000 bytes.

@@ -13,6 +13,6 @@ use crate::support::Folder;
 
 /// A request for a stream from the toy plugin, which pauses after its first samples until `folder`
 /// has a file named `gate`.
-fn held(folder: &Folder) -> Value {
+fn gated_request(folder: &Folder) -> Value {
     json!({"input": "Held| up.", "stream_format": "audio", "gate": folder.join("gate")})
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::held;
+use super::gated_request;
 use crate::http::hello;
 use crate::plugins::serve_toy;
 use crate::support::*;
@@ -13,7 +13,7 @@ fn requests_are_counted_by_their_ends_under_our_names_and_vllms() {
     for text in ["Fine.", "Fine.", "~~a", "#a", " "] {
         server.speak(&json!({"input": text}));
     }
-    let playing = server.begin(SPEECH, &held(&folder));
+    let playing = server.begin(SPEECH, &gated_request(&folder));
     let waiting = server.send_only(SPEECH, r#"{"input": "a"}"#);
     for prefix in [
         "descant_requests_{}{model=",

@@ -65,7 +65,7 @@ fn a_limit_cuts_the_speech_or_repeats_it() {
 }
 
 #[test]
-fn what_cannot_be_pronounced_is_skipped_or_refused() {
+fn unpronounceable_text_is_skipped_or_refused() {
     let folder = voice("en", json!({}));
     let server = Server::start(&["--model", folder.path()]);
     let say = |input: &str| server.speak(&json!({"input": input}));

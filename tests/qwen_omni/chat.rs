@@ -150,7 +150,7 @@ fn speech_starts_before_the_text_ends_and_its_id_stands_for_its_words() {
 }
 
 #[test]
-fn what_cannot_be_answered_is_refused_by_its_field() {
+fn an_unanswerable_chat_is_refused_by_its_field() {
     let folder = checkpoint();
     let speaker = Folder::checkpoint("tiny-custom");
     let server = serve(

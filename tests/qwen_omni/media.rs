@@ -134,7 +134,7 @@ fn a_video_gives_the_same_frames_from_any_container_and_is_set_upright() {
 }
 
 #[test]
-fn what_is_damaged_or_too_large_is_refused_by_its_place() {
+fn damaged_or_oversized_media_is_refused_by_its_field() {
     let folder = checkpoint();
     let server = serve(&folder, "options.speech = false");
     let gif = std::fs::read(KIT.path("media/drift-364x280.gif")).unwrap();

@@ -182,7 +182,7 @@ impl Subtitles {
         let render = path
             .extension()
             .and_then(|extension| extension.to_str())
-            .and_then(descant_text::subtitler)
+            .and_then(descant_text::subtitle_writer)
             .context("--subtitles must name a .srt or .vtt file")?;
         let file = PendingFile::open(path)?;
         Ok(Self { file, render })

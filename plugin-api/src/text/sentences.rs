@@ -1,10 +1,11 @@
-//! Cuts text into sentences as it arrives. Where the pieces were cut makes no difference.
+//! Cuts text into sentences as it arrives. The result does not depend on how the text is chunked.
 
 mod ends;
 mod long_run;
 
-/// The most characters in a sentence. A longer run is cut at a comma, or else at a space.
-const LONGEST: usize = 400;
+/// The most characters in a sentence. A longer run is cut at a comma, at a space, or failing
+/// those between two characters.
+const MAX_SENTENCE_CHARS: usize = 400;
 
 /// Sentences end at punctuation and at blank lines. `3.14`, `Dr. Li` and hard-wrapped lines stay
 /// whole.
@@ -22,10 +23,11 @@ impl Sentences {
         let mut pending = std::mem::take(&mut self.pending) + text;
         let mut rest = pending.trim_start();
         let mut sentences = Vec::new();
-        while let Some(length) = self.first_length(rest) {
+        while let Some(length) = self.find_sentence_end(rest) {
             sentences.push(rest[..length].trim_end().into());
             rest = rest[length..].trim_start();
-            *self = Self::default();
+            self.seen_bytes = 0;
+            self.seen_characters = 0;
         }
         pending.drain(..pending.len() - rest.len());
         self.pending = pending;
@@ -45,16 +47,18 @@ impl Sentences {
     }
 
     /// A sentence is known to have ended once the start of the next is seen.
-    fn first_length(&mut self, text: &str) -> Option<usize> {
+    fn find_sentence_end(&mut self, text: &str) -> Option<usize> {
         for next in text[self.seen_bytes..].chars() {
             let (before, after) = text.split_at(self.seen_bytes);
-            if !next.is_whitespace() && ends::is_between(before, after)? {
-                return Some(before.len());
+            if !next.is_whitespace() {
+                // With no answer, more text must come before this place can be judged.
+                let is_boundary = ends::is_sentence_boundary(before, after)?;
+                if is_boundary {
+                    return Some(before.len());
+                }
             }
-            if self.seen_characters == LONGEST {
-                return Some(long_run::first_length(
-                    &text[..before.len() + next.len_utf8()],
-                ));
+            if self.seen_characters == MAX_SENTENCE_CHARS {
+                return Some(long_run::find_cut(&text[..before.len() + next.len_utf8()]));
             }
             self.seen_bytes += next.len_utf8();
             self.seen_characters += 1;
@@ -70,7 +74,7 @@ mod tests {
     #[test]
     fn sentences_are_the_same_however_the_text_arrives() {
         let clause = "and so on ".repeat(30) + "it goes,";
-        let run = "字".repeat(LONGEST);
+        let run = "字".repeat(MAX_SENTENCE_CHARS);
         let texts: &[&[&str]] = &[
             &[
                 "Dr. Li paid 3.14 dollars. ",
@@ -87,8 +91,11 @@ mod tests {
             &["Steps:\n1. Boil it.\n", "2. Eat it in 1999. ", "Done."],
             &[&format!("{clause} "), &clause],
             &[&run, &run, "字"],
-            &[&"a".repeat(LONGEST - 9), "[sighs, then laughs] b"],
-            &[&"a".repeat(LONGEST - 1), "<|im_end|>"],
+            &[
+                &"a".repeat(MAX_SENTENCE_CHARS - 9),
+                "[sighs, then laughs] b",
+            ],
+            &[&"a".repeat(MAX_SENTENCE_CHARS - 1), "<|im_end|>"],
             &[
                 "See No. 5 and p. 7. ",
                 "No. ",

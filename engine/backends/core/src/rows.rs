@@ -3,13 +3,16 @@
 use plugin_api::op::{Axis, Conv1d, Extent, Node, Op};
 use plugin_api::{Blueprint, Result, WeightId, require};
 
-/// The most rows that a value may have for each row of the inputs, so that counting a call's rows
-/// cannot overflow.
+/// The most rows that a value may have when each input has one row, so that counting a call's
+/// rows cannot overflow.
 const MAX_ROWS: usize = i32::MAX as usize;
 
 /// The rows of a weight that is used as a value: all of its axes but the last.
 pub(crate) fn constant_rows(model: &Blueprint, weight: WeightId) -> usize {
-    model.shape_of(weight).iter().rev().skip(1).product()
+    match model.shape_of(weight).split_last() {
+        Some((_channels, other_axes)) => other_axes.iter().product(),
+        None => 1,
+    }
 }
 
 /// The input rows from a convolution's first tap to its last, both included.

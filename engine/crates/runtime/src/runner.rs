@@ -226,7 +226,7 @@ impl Runner {
     /// Checks an item's inputs, and gives its lane the pages that the call will fill.
     fn allocate_pages(&mut self, index: usize, item: &BatchItem) -> Result<Extents> {
         let program = &self.programs[index];
-        program.steps(&item.inputs)?;
+        program.check_and_count_steps(&item.inputs)?;
         let lengths = &self.lanes.get(item.lane).lengths;
         let extents = Extents::measure(
             &self.setup.model,

@@ -208,6 +208,6 @@ impl RunningRequest {
 
 impl Drop for RunningRequest {
     fn drop(&mut self) {
-        self.state.fail(Error::failed("the client left"));
+        self.state.cancel();
     }
 }

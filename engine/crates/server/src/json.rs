@@ -100,7 +100,7 @@ mod tests {
     use super::count_values;
 
     #[test]
-    fn what_is_inside_a_string_is_no_structure() {
+    fn brackets_inside_a_string_are_not_counted() {
         let json = format!(r#"{{"a": "\"{}\\", "b": [1, 2]}}"#, "[,".repeat(100));
         assert_eq!(count_values(json.as_bytes()), Ok(6));
     }

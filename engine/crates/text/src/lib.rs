@@ -20,4 +20,4 @@ pub use lexicon::{Lexicon, Rewriter};
 pub use lines::unwrap_lines;
 pub use markup::{Markup, Piece};
 pub use segmenter::{Granularity, Segmenter, speaker_tag};
-pub use subtitles::{Cue, srt, subtitler, web_vtt};
+pub use subtitles::{Cue, srt, subtitle_writer, web_vtt};

@@ -111,7 +111,7 @@ fn starts_srt_markup(first: char, after: &str) -> bool {
 }
 
 /// The function that writes subtitles in the format with this name or file extension.
-pub fn subtitler(name: &str) -> Option<fn(&[Cue]) -> String> {
+pub fn subtitle_writer(name: &str) -> Option<fn(&[Cue]) -> String> {
     match name.to_lowercase().as_str() {
         "srt" => Some(srt),
         "vtt" | "webvtt" => Some(web_vtt),

@@ -30,7 +30,7 @@ const BEFORE_ORDINALS: &str = "am im vom zum zur beim der dem den des das die bi
 
 /// Whether a sentence ends with `before`. `None` if that depends on more of `after`, which starts
 /// with no space.
-pub(super) fn is_between(before: &str, after: &str) -> Option<bool> {
+pub(super) fn is_sentence_boundary(before: &str, after: &str) -> Option<bool> {
     let mut ahead = after.chars();
     let next = ahead.next()?;
     let words = before.trim_end();

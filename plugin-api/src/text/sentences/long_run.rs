@@ -18,7 +18,7 @@ enum Place {
 
 /// The byte offset of the last of the best places to cut. It is after the first character of
 /// `text`, and before the last.
-pub(super) fn first_length(text: &str) -> usize {
+pub(super) fn find_cut(text: &str) -> usize {
     let mut boundaries = text
         .grapheme_indices(true)
         .map(|(start, _)| start)

@@ -31,10 +31,10 @@ pub struct Program {
     pub inputs: Vec<(Value, Input)>,
     /// The values that a call returns, in order.
     pub outputs: Vec<Value>,
-    /// The custom ops that have GPU source, in order. They do not nest: the outermost is kept.
+    /// The custom ops that have GPU source, in order. Of nested ops, only the outermost is listed.
     pub customs: Vec<Custom>,
-    /// Whether the graph's state can be rewound. It is worked out once, since every call may ask.
-    can_rewind: Result<()>,
+    /// The outcome of checking that the graph's state can be rewound, which every call may need.
+    rewind_check: Result<()>,
 }
 
 impl Program {
@@ -68,7 +68,7 @@ impl Program {
         }
         Ok(Self {
             traits,
-            can_rewind: look_ahead::check(model, &flat.nodes),
+            rewind_check: look_ahead::check(model, &flat.nodes),
             nodes: flat.nodes,
             shapes,
             inputs,
@@ -90,7 +90,7 @@ impl Program {
             !self.traits.sliceable,
             "a sliceable program cannot look ahead"
         );
-        self.can_rewind.clone()
+        self.rewind_check.clone()
     }
 
     /// Appends every labelled value to the outputs, and returns their labels.
@@ -105,8 +105,9 @@ impl Program {
         labels
     }
 
-    /// Checks one sequence's inputs, and returns how many steps they hold: 1 if none has steps.
-    pub fn steps(&self, inputs: &[Rows]) -> Result<usize> {
+    /// Checks one sequence's inputs, and returns how many steps they hold. That is 1 if no input
+    /// has `Extent::Steps`.
+    pub fn check_and_count_steps(&self, inputs: &[Rows]) -> Result<usize> {
         require!(
             inputs.len() == self.inputs.len(),
             "it takes {} inputs, not {}",

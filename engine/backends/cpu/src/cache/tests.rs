@@ -97,7 +97,7 @@ fn the_file_used_longest_ago_makes_room_unless_it_is_in_use() {
 }
 
 #[test]
-fn what_a_killed_process_left_is_removed_and_other_files_stay() {
+fn files_of_a_killed_process_are_removed_and_others_stay() {
     let (_root, cache) = cache_of(1);
     std::fs::create_dir(&cache.folder).unwrap();
     let [left, other] = ["old.partial", "notes.txt"].map(|name| cache.folder.join(name));

@@ -55,7 +55,7 @@ impl Call {
         let mut sequences = Vec::with_capacity(lanes.len());
         for &lane in lanes {
             let inputs: Vec<_> = rows.by_ref().take(input_count).collect();
-            let steps = program.steps(&inputs)?;
+            let steps = program.check_and_count_steps(&inputs)?;
             sequences.push(Sequence {
                 lane,
                 inputs,

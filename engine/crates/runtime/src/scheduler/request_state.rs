@@ -158,6 +158,12 @@ impl RequestState {
         self.wake_schedulers();
     }
 
+    /// Stops the request because its client has left. To the stages that is one more failure.
+    pub fn cancel(&self) {
+        self.fail(Error::failed("the client left"));
+    }
+
+    /// Whether the request has failed or has been cancelled.
     pub fn has_failed(&self) -> bool {
         self.inner.lock().failure.is_some()
     }

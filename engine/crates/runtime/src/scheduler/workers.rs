@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -22,8 +23,25 @@ pub(super) struct WorkQueue {
 #[derive(Default)]
 struct State {
     /// By position in the scheduler's queue.
-    tasks: BTreeMap<u64, Box<Task>>,
+    jobs: BTreeMap<u64, Job>,
     is_closed: bool,
+}
+
+struct Job {
+    task: Box<Task>,
+    queued_at: Instant,
+}
+
+impl Job {
+    /// The job with the least value runs first.
+    ///
+    /// Slow jobs are not batched, so nothing is gained by running a later segment of a long text
+    /// while another request's listener waits. A job is never due before it was queued, or an
+    /// overdue request with many jobs would keep the workers to itself.
+    fn priority(&self) -> (bool, Instant) {
+        let request = &self.task.request;
+        (request.is_ahead(), request.deadline().max(self.queued_at))
+    }
 }
 
 impl WorkQueue {
@@ -49,7 +67,11 @@ impl WorkQueue {
     }
 
     pub fn push(&self, position: u64, task: Box<Task>) {
-        self.state.lock().tasks.insert(position, task);
+        let job = Job {
+            task,
+            queued_at: Instant::now(),
+        };
+        self.state.lock().jobs.insert(position, job);
         self.changed.notify_one();
     }
 
@@ -57,8 +79,8 @@ impl WorkQueue {
     /// caches until a worker is free.
     pub fn drop_cancelled(&self) {
         let mut state = self.state.lock();
-        let is_cancelled = |_: &u64, task: &mut Box<Task>| task.request.has_failed();
-        let cancelled: Vec<_> = state.tasks.extract_if(.., is_cancelled).collect();
+        let is_cancelled = |_: &u64, job: &mut Job| job.task.request.has_failed();
+        let cancelled: Vec<_> = state.jobs.extract_if(.., is_cancelled).collect();
         // Dropping a task takes other locks, so this one is released first.
         drop(state);
         drop(cancelled);
@@ -68,7 +90,7 @@ impl WorkQueue {
     pub fn close(&self) {
         let mut state = self.state.lock();
         state.is_closed = true;
-        let waiting = std::mem::take(&mut state.tasks);
+        let waiting = std::mem::take(&mut state.jobs);
         drop(state);
         drop(waiting);
         self.changed.notify_all();
@@ -77,13 +99,11 @@ impl WorkQueue {
     /// Waits for a task. Returns `None` once the queue is closed.
     fn pop_most_urgent(&self) -> Option<(u64, Box<Task>)> {
         let mut state = self.state.lock();
-        while state.tasks.is_empty() && !state.is_closed {
+        while state.jobs.is_empty() && !state.is_closed {
             self.changed.wait(&mut state);
         }
-        // Slow jobs are not batched, so nothing is gained by running a later segment of a long text
-        // while another request's listener waits.
-        let urgency = |task: &Task| (task.request.is_ahead(), task.request.deadline());
-        let (&position, _) = state.tasks.iter().min_by_key(|(_, task)| urgency(task))?;
-        state.tasks.remove_entry(&position)
+        let (&position, _) = state.jobs.iter().min_by_key(|(_, job)| job.priority())?;
+        let job = state.jobs.remove(&position)?;
+        Some((position, job.task))
     }
 }

@@ -13,7 +13,7 @@ use futures_util::{StreamExt, stream};
 use plugin_api::Error;
 use serde_json::{Value, json};
 
-use super::request::{SpeechRequest, Subtitler};
+use super::request::{SpeechRequest, SubtitleWriter};
 use super::summary::with_summary;
 use crate::app::App;
 use crate::audio_json::AudioJson;
@@ -39,7 +39,7 @@ struct Batch {
 struct SpokenItem {
     reply: WholeReply,
     format: Format,
-    subtitler: Option<Subtitler>,
+    subtitle_writer: Option<SubtitleWriter>,
 }
 
 type Outcome = Result<SpokenItem, ApiError>;
@@ -127,7 +127,7 @@ async fn speak(app: &Arc<App>, account: &Account, shared_fields: &Object, item: 
     Ok(SpokenItem {
         reply: reply.collect().await?,
         format: speech.format,
-        subtitler: speech.subtitler,
+        subtitle_writer: speech.subtitle_writer,
     })
 }
 
@@ -141,7 +141,7 @@ fn result_json(index: usize, outcome: Outcome, audio_json: &mut AudioJson) -> Va
                 "media_type": item.format.media_type(),
                 "error": null,
             });
-            with_summary(fields, &item.reply.summary, item.subtitler)
+            with_summary(fields, &item.reply.summary, item.subtitle_writer)
         }
         Err(error) => json!({
             "index": index,

@@ -19,7 +19,7 @@ use plugin_api::Error;
 use serde_json::{Value, json};
 
 pub use self::batch::batch;
-use self::request::{SpeechRequest, Subtitler, Transport};
+use self::request::{SpeechRequest, SubtitleWriter, Transport};
 use self::summary::with_summary;
 use crate::app::App;
 use crate::audio_json::AudioJson;
@@ -40,13 +40,17 @@ pub async fn speech(State(app): State<Arc<App>>, body: Body) -> Result<Response,
     let (speech, charge) = app.run_blocking(parse).await?;
     let mut reply = Reply::start(&app, charge.account().clone(), speech.request);
     if speech.transport == Transport::Whole {
-        return whole_response(reply.collect().await?, speech.format, speech.subtitler);
+        return whole_response(
+            reply.collect().await?,
+            speech.format,
+            speech.subtitle_writer,
+        );
     }
     let header = reply.file_start().await?;
     let response = if speech.transport == Transport::Raw {
         raw_response(reply, speech.format)
     } else {
-        sse_response(reply, speech.format, speech.subtitler)
+        sse_response(reply, speech.format, speech.subtitle_writer)
     };
     Ok(with_audio_headers(
         response,
@@ -64,7 +68,7 @@ fn with_audio_headers(response: Response, sample_rate: u32, warning: Option<Stri
 fn whole_response(
     reply: WholeReply,
     format: Format,
-    subtitler: Option<Subtitler>,
+    subtitle_writer: Option<SubtitleWriter>,
 ) -> Result<Response, ApiError> {
     let WholeReply {
         header,
@@ -72,11 +76,14 @@ fn whole_response(
         summary,
         ..
     } = reply;
-    let body = if subtitler.is_some() {
+    let body = if subtitle_writer.is_some() {
         let json_buffer = file.charge.account().buffer();
         let mut audio_json = AudioJson::new();
         let fields = json!({"audio": audio_json.add(file), "media_type": format.media_type()});
-        audio_json.into_response(&with_summary(fields, &summary, subtitler), json_buffer)?
+        audio_json.into_response(
+            &with_summary(fields, &summary, subtitle_writer),
+            json_buffer,
+        )?
     } else {
         let content_type = [(header::CONTENT_TYPE, format.media_type())];
         (content_type, file.into_body()).into_response()
@@ -131,11 +138,11 @@ async fn next_bytes(reply: &mut Reply) -> Result<Option<Vec<u8>>, ApiError> {
     }
 }
 
-fn sse_response(reply: Reply, format: Format, subtitler: Option<Subtitler>) -> Response {
+fn sse_response(reply: Reply, format: Format, subtitle_writer: Option<SubtitleWriter>) -> Response {
     let speech = SpeechStream {
         reply: Some(reply),
         format,
-        subtitler,
+        subtitle_writer,
     };
     let events = stream::unfold(speech, |mut speech| async {
         let event = speech.next_event().await?;
@@ -148,7 +155,7 @@ struct SpeechStream {
     /// `None` once the last event is made.
     reply: Option<Reply>,
     format: Format,
-    subtitler: Option<Subtitler>,
+    subtitle_writer: Option<SubtitleWriter>,
 }
 
 impl SpeechStream {
@@ -164,7 +171,7 @@ impl SpeechStream {
                 }
                 Ok(ReplyEvent::Done(summary)) => {
                     self.reply = None;
-                    let fields = with_summary(json!({}), &summary, self.subtitler);
+                    let fields = with_summary(json!({}), &summary, self.subtitle_writer);
                     return Some(sse_event("speech.audio.done", fields));
                 }
                 Err(error) => {

@@ -24,7 +24,7 @@ pub enum Transport {
 }
 
 /// Writes cues in one subtitle format.
-pub type Subtitler = fn(&[Cue]) -> String;
+pub type SubtitleWriter = fn(&[Cue]) -> String;
 
 /// What to speak, and how to frame the reply.
 pub struct SpeechRequest {
@@ -35,7 +35,7 @@ pub struct SpeechRequest {
     /// How the reply is sent.
     pub transport: Transport,
     /// `None` unless the client asks for subtitles.
-    pub subtitler: Option<Subtitler>,
+    pub subtitle_writer: Option<SubtitleWriter>,
 }
 
 /// Reads the fields that every protocol has for speech. The request has no text yet, and is for a
@@ -118,17 +118,20 @@ impl SpeechRequest {
         request.input = Input::Text(text.into());
         let format = encoding_of(&mut request).format;
 
-        let subtitler = checked.text("subtitle_format").map(subtitler).transpose()?;
-        let transport = choose_transport(&checked, format, subtitler.is_some())?;
+        let subtitle_writer = checked
+            .text("subtitle_format")
+            .map(subtitle_writer)
+            .transpose()?;
+        let transport = choose_transport(&checked, format, subtitle_writer.is_some())?;
         request.is_streamed = transport != Transport::Whole;
-        if subtitler.is_some() && request.split == Split::Auto {
+        if subtitle_writer.is_some() && request.split == Split::Auto {
             request.split = Split::Sentence;
         }
         Ok(Self {
             request,
             format,
             transport,
-            subtitler,
+            subtitle_writer,
         })
     }
 }
@@ -154,7 +157,7 @@ fn choose_transport(fields: &Fields, format: Format, has_subtitles: bool) -> Res
     })
 }
 
-fn subtitler(name: &str) -> Result<Subtitler> {
-    descant_text::subtitler(name)
+fn subtitle_writer(name: &str) -> Result<SubtitleWriter> {
+    descant_text::subtitle_writer(name)
         .ok_or_else(|| Error::not_one_of("subtitle_format", name, ["srt", "vtt"]))
 }

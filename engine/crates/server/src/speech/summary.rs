@@ -5,7 +5,7 @@ use descant_text::Cue;
 use plugin_api::Finish;
 use serde_json::{Value, json};
 
-use super::request::Subtitler;
+use super::request::SubtitleWriter;
 
 /// A reply's token counts, in OpenAI's shape.
 pub fn usage(finish: Finish) -> Value {
@@ -18,13 +18,17 @@ pub fn usage(finish: Finish) -> Value {
 }
 
 /// Adds a reply's warnings, usage, finish reason and subtitles to the object `fields`.
-pub fn with_summary(mut fields: Value, summary: &Summary, subtitler: Option<Subtitler>) -> Value {
+pub fn with_summary(
+    mut fields: Value,
+    summary: &Summary,
+    subtitle_writer: Option<SubtitleWriter>,
+) -> Value {
     if !summary.warnings.is_empty() {
         fields["warnings"] = summary.warnings.messages().into();
     }
     fields["usage"] = usage(summary.finish);
     fields["finish_reason"] = summary.finish.reason.name().into();
-    if let Some(write_subtitles) = subtitler {
+    if let Some(write_subtitles) = subtitle_writer {
         fields["subtitles"] = write_subtitles(&summary.cues).into();
         fields["segments"] = summary.cues.iter().map(segment).collect();
     }

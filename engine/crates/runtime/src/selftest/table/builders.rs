@@ -30,6 +30,7 @@ pub(super) fn case(
             vec![build(g, x)]
         },
     );
+    // The one custom op in the table that has a CPU function returns its second input.
     let functions = Arc::new(|_: &str, mut inputs: Vec<_>| Ok(inputs.remove(1)));
     Case {
         name,

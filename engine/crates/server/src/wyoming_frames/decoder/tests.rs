@@ -85,7 +85,7 @@ fn a_malformed_frame_gives_one_error_and_the_next_is_read() {
 }
 
 #[test]
-fn what_is_too_large_is_never_kept() {
+fn an_oversized_entry_is_never_kept() {
     for start in [
         "{\"type\":\"a\",\"data_length\":18446744073709551615,\"payload_length\":9}\n",
         "{",
