@@ -80,6 +80,15 @@ def speak(page, text):
     return sent.value.post_data_json
 
 
+def expect_no_end(page):
+    """A model with seeded weights never ends its speech. The server cuts such a stream, unless it is asked for."""
+
+    def add_field(route):
+        route.continue_(post_data=json.dumps({**route.request.post_data_json, "ignore_eos": True}))
+
+    page.route("**/v1/audio/speech", add_field)
+
+
 def download(page, name="WAV"):
     page.get_by_label("Format").select_option(label=name)
     with page.expect_download() as saved:
@@ -132,6 +141,7 @@ def test_speech_is_played_drawn_timed_and_saved(page, server):
 
 
 def test_every_setting_reaches_the_server(page, server):
+    expect_no_end(page)
     visit(page, server, "voices")
     voice = [name for name in server.http.get("/v1/audio/voices?model=voices").json()["voices"] if name != "default"][
         -1
@@ -182,6 +192,7 @@ def test_it_waits_while_the_models_load(page, server):
 
 
 def test_an_uploaded_clip_is_cloned_once_and_by_curl(page, server, tmp_path):
+    expect_no_end(page)
     visit(page, server, "cloner")
     # Too large for one argument of a command.
     clip = server.wav(" ".join(SENTENCES))
@@ -196,6 +207,7 @@ def test_an_uploaded_clip_is_cloned_once_and_by_curl(page, server, tmp_path):
 
 
 def test_a_recording_is_stored_used_and_deleted_and_its_name_stays_text(page, server):
+    expect_no_end(page)
     visit(page, server, "cloner")
     button(page, "Record").click()
     expect(button(page, "Stop recording")).to_be_visible()
@@ -255,7 +267,7 @@ def test_it_asks_for_a_key_and_keeps_it_out_of_curl(page, tmp_path_factory, tmp_
             expect(page.locator("#speech-problem")).to_contain_text(problem)
             expect(page.get_by_label("API key")).to_be_focused()
             page.keyboard.type(f"{key}\n")
-        expect(page.locator("#voice option")).to_have_text(["default"])
+        expect(page.locator("#voice option")).to_have_text(["en_US-ljspeech-medium", "default"])
         speak(page, SENTENCES[0])
         command, file = run_copied_curl(page, tmp_path)
         assert KEY not in command and download(page)[1] == file.read_bytes() == keyed.wav(SENTENCES[0])

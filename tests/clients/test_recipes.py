@@ -8,7 +8,8 @@ from support import CODEC_PADDING, PIPER_RATE, SENTENCES, decode
 def test_open_webui_gets_its_lists_with_no_key(locked):
     with httpx2.Client(base_url=f"{locked.url}/v1") as stranger:
         assert "piper" in [model["id"] for model in stranger.get("/audio/models").json()["models"]]
-        assert {"id": "default", "name": "default"} in stranger.get("/audio/voices").json()["voices"]
+        voices = stranger.get("/audio/voices").json()["voices"]
+        assert ("default", "default") in [(voice["id"], voice["name"]) for voice in voices]
         assert stranger.post("/audio/voices").status_code == 401
 
 
