@@ -109,10 +109,14 @@ pub struct Port {
 #[serde(rename_all = "snake_case")]
 pub enum PortKind {
     /// Text. The text port that no stage writes carries the request's text, and the one that none
-    /// reads a chat's reply.
+    /// reads a chat's reply or a transcript.
     Text,
-    /// Mono samples, one to a row. The one that no stage reads is the reply.
+    /// Mono samples, one to a row. The one that no stage reads is the reply, and the one that none
+    /// writes is a recogniser's recording.
     Audio,
+    /// [`Event`](crate::Event)s, each as one piece of JSON text. The host reads the one that no
+    /// stage reads.
+    Events,
     /// Rows of ids, such as a codec's frames.
     Ids {
         /// The ids in one row.

@@ -12,6 +12,7 @@ pub mod chat;
 mod declare_weights;
 pub mod describe;
 mod error;
+mod event;
 mod fields;
 mod graph;
 mod ids;
@@ -31,12 +32,14 @@ pub mod shape;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod text;
+pub mod transcription;
 pub mod weights;
 pub mod windows;
 
 pub use blueprint::{Blueprint, CacheId, NetworkId, PortId, PortKind, ProgramId, StageId};
 pub use describe::{Description, Field, Fields, Offer};
 pub use error::{Error, ErrorKind, Result};
+pub use event::Event;
 pub use graph::Graph;
 pub use op::Value;
 pub use protocol::Span;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chat::Chat;
 use crate::fields::Fields;
+use crate::transcription::Recogniser;
 
 /// What a loaded checkpoint can do.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,6 +40,8 @@ pub struct Offer {
     pub voice_aliases: Vec<(String, String)>,
     /// The model answers conversations, and takes no text to speak.
     pub chat: Option<Chat>,
+    /// The model turns speech into text, and takes no text to speak.
+    pub recogniser: Option<Recogniser>,
     /// The model begins to speak before its text has ended. Other models get live text as a request
     /// for each sentence.
     pub takes_live_text: bool,
@@ -89,6 +92,10 @@ pub struct Cloning {
     pub fields_to_drop: Vec<String>,
     /// Request fields that the host sets when a sample of its own making has no transcript.
     pub fields_without_transcript: Fields,
+    /// The model refuses a clip that has no transcript, so the host has a recogniser write one.
+    pub needs_transcript: bool,
+    /// A request that has any of these fields, with the value given here, needs no transcript.
+    pub transcript_is_optional_with: Fields,
 }
 
 /// The precomputed voices of vLLM-Omni that fit a model.

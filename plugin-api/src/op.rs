@@ -99,6 +99,17 @@ pub enum Op {
     /// Takes queries, keys and values, as [`Op::Attention`] does. Every query sees every key of its
     /// sequence.
     RelativeAttention(RelativeAttention),
+    /// Takes keys and values, and adds them to a layer of a KV cache for [`Op::CrossAttention`] to
+    /// read, in this call or in later ones. It gives the keys back, and runs even if nothing reads
+    /// them.
+    WriteCache {
+        /// The cache, whose heads must be as many and as wide as the keys'.
+        cache: CacheId,
+        /// The layer in it.
+        layer: usize,
+    },
+    /// Takes queries alone. Each one sees every key that a layer of a KV cache holds.
+    CrossAttention(CrossAttention),
     /// Shrinks one axis to a length of 1.
     Reduce {
         /// What becomes of the values along it.
@@ -322,6 +333,32 @@ impl RelativeAttention {
     }
 }
 
+/// Attention to another sequence, such as a decoder's to its encoder's output. It adds nothing to
+/// the cache, and fails if the cache is empty.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct CrossAttention {
+    /// The channels of one head, as in the cache.
+    pub head_size: usize,
+    /// Usually `1 / √head_size`.
+    pub scale: f32,
+    /// The cache that [`Op::WriteCache`] has filled.
+    pub cache: CacheId,
+    /// The layer in it.
+    pub layer: usize,
+}
+
+impl CrossAttention {
+    /// The attention that gives the same result if it has no new keys.
+    pub fn as_attention(&self) -> Attention {
+        Attention {
+            head_size: self.head_size,
+            scale: self.scale,
+            mask: AttentionMask::FULL,
+            cache: Some((self.cache, self.layer)),
+        }
+    }
+}
+
 /// Which keys a query sees: those from `back` blocks before its own block to `ahead` blocks after.
 /// `None` is no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -452,6 +489,15 @@ pub enum Body {
 }
 
 impl Op {
+    /// The KV cache, and the layer in it, to which the op adds its rows.
+    pub fn written_layer(&self) -> Option<(CacheId, usize)> {
+        match *self {
+            Self::Attention(attention) => attention.cache,
+            Self::WriteCache { cache, layer } => Some((cache, layer)),
+            _ => None,
+        }
+    }
+
     /// The weights that the op reads, apart from those in a custom op's body.
     pub fn weights(&self) -> Vec<WeightId> {
         match self {

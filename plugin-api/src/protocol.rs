@@ -89,6 +89,13 @@ pub enum TaskYield {
         /// If it is missing, this task will keep it, and others that claim it wait for that.
         claims: bool,
     },
+    /// Answered once an unused lane has become a copy of another.
+    Fork {
+        /// The lane to copy.
+        from: u32,
+        /// The lane to fill.
+        to: u32,
+    },
     /// Answered once the stage has room for this task to hold so many positions, over all its
     /// lanes.
     Reserve {
@@ -103,7 +110,7 @@ pub enum TaskYield {
     Send {
         /// One of the stage's outputs.
         port: PortId,
-        /// Only for a text port.
+        /// Only for a port of text or of events.
         text: Option<String>,
     },
     /// Make the next poll on a thread where slow work harms nobody.

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::chat::{Message, Part};
+use crate::transcription::TranscriptionRequest;
 use crate::{Fields, Result, Rows};
 
-/// A request that the host has checked. Its text arrives by port.
+/// A request that the host has checked. Its text or its recording arrives by port.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
     /// One of [`Offer::voices`](crate::Offer::voices), as spelt there. `None` asks for the model's
@@ -39,6 +40,9 @@ pub struct Request {
     /// For a model with [`Offer::chat`](crate::Offer::chat). Only its first stage gets them.
     #[serde(default)]
     pub messages: Vec<Message>,
+    /// For a model with [`Offer::recogniser`](crate::Offer::recogniser).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transcription: Option<TranscriptionRequest>,
     /// The reply is text alone, so the stages that are for speech do not run.
     #[serde(default)]
     pub is_silent: bool,

@@ -99,6 +99,18 @@ impl Io {
         }
     }
 
+    /// A new sequence that goes on from the present state of `lane`. The two share the full pages
+    /// of their KV caches, so this costs little.
+    pub async fn fork(&self, lane: &Lane) -> Lane {
+        let copy = self.lane();
+        let fork = TaskYield::Fork {
+            from: lane.id,
+            to: copy.id,
+        };
+        self.ask(fork, vec![]).await;
+        copy
+    }
+
     /// Runs a program on one sequence for each lane. Inputs and outputs go sequence by sequence.
     pub(super) async fn call_rows(
         &self,

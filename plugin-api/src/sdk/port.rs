@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use super::io::{Io, Received};
 use crate::operands::Operand;
-use crate::{Blueprint, Error, Finish, PortId, PortKind, Result, Rows};
+use crate::{Blueprint, Error, Event, Finish, PortId, PortKind, Result, Rows};
 
 /// A bounded queue of `T` within one request. It needs one writing stage and one reading stage,
 /// apart from the request's text and the reply: see [`PortKind`].
@@ -31,7 +31,7 @@ pub enum Next<T> {
     End(Finish),
 }
 
-/// What a [`Port`] can carry: `String`, `Vec<f32>`, `Vec<i32>` or [`Rows`].
+/// What a [`Port`] can carry: `String`, [`Event`], `Vec<f32>`, `Vec<i32>` or [`Rows`].
 pub trait PortData: Sized {
     /// The data as the host takes it, for a port that is `channels` wide.
     #[doc(hidden)]
@@ -44,7 +44,7 @@ pub trait PortData: Sized {
 
 /// Data on its way through a port of any kind.
 pub enum Payload {
-    /// For a text port.
+    /// For a port of text or of events.
     Text(String),
     /// For any other port.
     Rows(Rows),
@@ -60,6 +60,16 @@ impl PortData for String {
             Payload::Text(text) => Ok(text),
             Payload::Rows(_) => Err(Error::failed("expected text from the port, got rows")),
         }
+    }
+}
+
+impl PortData for Event {
+    fn into_payload(self, _: usize) -> Payload {
+        Payload::Text(self.to_json())
+    }
+
+    fn from_payload(payload: Payload) -> Result<Self> {
+        Self::from_json(&String::from_payload(payload)?)
     }
 }
 
@@ -85,6 +95,13 @@ impl Port<String> {
     /// Waits for the writer to end, and gives all that it sent.
     pub async fn receive_all(self, io: &Io) -> Result<String> {
         io.receive_all_text(self.id).await
+    }
+}
+
+impl Port<Event> {
+    /// Declares a port of structured events, such as a transcript's segments.
+    pub fn events(blueprint: &mut Blueprint, name: &str) -> Self {
+        Self::new(blueprint.port(name, PortKind::Events), 0)
     }
 }
 

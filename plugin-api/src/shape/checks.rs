@@ -4,7 +4,7 @@ use super::value_shape::Shape;
 use crate::blueprint::{History, HistoryId};
 use crate::kernel::Kernel;
 use crate::op::{Attention, Conv1d, Op, RelativeAttention, RowSelection};
-use crate::{Blueprint, Error, Result, WeightId, require};
+use crate::{Blueprint, CacheId, Error, Result, WeightId, require};
 
 /// The limit on any size, so that a product of two sizes cannot overflow. A larger size is usually
 /// a subtraction that wrapped around.
@@ -121,6 +121,14 @@ pub fn check_attention(
         );
     }
     Ok(())
+}
+
+/// The channels of one position's keys in a layer of a KV cache.
+pub fn cache_width(model: &Blueprint, id: CacheId, layer: usize) -> Result<usize> {
+    match model.caches.get(id.0) {
+        Some(cache) if layer < cache.layers => Ok(cache.heads.saturating_mul(cache.head_size)),
+        _ => Err(Error::failed(format!("its cache has no layer {layer}"))),
+    }
 }
 
 pub fn check_relative_tables(model: &Blueprint, attention: &RelativeAttention) -> Result<()> {

@@ -1,8 +1,8 @@
 //! The shape rule of each op, and its use on a whole graph.
 
 use super::checks::{
-    MAX_SIZE, check_attention, check_convolution, check_kernel, check_relative_tables, check_sizes,
-    check_vectors, dims, divide, history_of,
+    MAX_SIZE, cache_width, check_attention, check_convolution, check_kernel, check_relative_tables,
+    check_sizes, check_vectors, dims, divide, history_of,
 };
 use super::value_shape::Shape;
 use crate::op::{Axis, Body, Node, Op, Reduction, Subgraph};
@@ -143,6 +143,15 @@ fn op_shapes(model: &Blueprint, op: &Op, given: &[Shape]) -> Result<OpShapes> {
             check_attention(model, &plain, first.channels, second_floats.channels)?;
             check_relative_tables(model, attention)?;
             OpShapes::new(&[floats, second_floats, second_floats], floats)
+        }
+        Op::WriteCache { cache, layer } => {
+            let keys = Shape::floats(cache_width(model, *cache, *layer)?);
+            OpShapes::new(&[keys, keys], keys)
+        }
+        Op::CrossAttention(attention) => {
+            let keys = cache_width(model, attention.cache, attention.layer)?;
+            check_attention(model, &attention.as_attention(), first.channels, keys)?;
+            OpShapes::new(&[floats], floats)
         }
         Op::Reduce { how, over } => {
             let channels = match over {

@@ -43,7 +43,8 @@ pub fn attend(
 
     let mut out = Vec::new();
     for (index, query) in queries.as_floats()?.chunks(head_size).enumerate() {
-        let position = total - queries.len() + index / heads;
+        // Cross-attention may have more queries than keys, and its mask ignores their positions.
+        let position = total.saturating_sub(queries.len()) + index / heads;
         let key_head = index % heads / (heads / key_heads);
         let visible = attention.mask.keys(position, total);
 

@@ -248,6 +248,18 @@ impl Interpreter {
                 };
                 cached_attention(&attention.without_tables(), &tables, inputs, call)
             }
+            (&Op::WriteCache { cache, layer }, [keys, values]) => {
+                append_to_cache(Some((cache, layer)), keys, values, call)?;
+                Ok(Rows::clone(keys))
+            }
+            (Op::CrossAttention(attention), [queries]) => {
+                let layer = (attention.cache, attention.layer);
+                let Some(seen) = call.lane.layers.get(&layer) else {
+                    return Err(Error::failed("its KV cache is empty"));
+                };
+                let tables = RelativeTables::default();
+                attend(queries, seen, &attention.as_attention(), &tables)
+            }
             (Op::Reduce { how, over }, [x]) => ops::reduce(x, *how, *over),
             (Op::Slice { start, len }, [x]) => Ok(ops::slice(x, *start, *len)),
             (Op::Concat, parts) => ops::concat(parts),
@@ -322,26 +334,35 @@ fn cached_attention(
         keys.len() == rows && values.len() == rows,
         "each input must have {rows} rows"
     );
-    let cached = attention
-        .cache
-        .and_then(|layer| call.lane.layers.remove(&layer));
+    let seen = append_to_cache(attention.cache, keys, values, call)?;
+    attend(queries, &seen, attention, tables)
+}
+
+/// Returns what a layer of the lane's cache holds, followed by the new keys and values. The layer
+/// keeps those too, apart from the ones that only look ahead.
+fn append_to_cache(
+    layer: Option<(CacheId, usize)>,
+    keys: &Rows,
+    values: &Rows,
+    call: &mut Call,
+) -> Result<KeysAndValues> {
+    let cached = layer.and_then(|layer| call.lane.layers.remove(&layer));
     let mut seen = cached.unwrap_or_else(|| KeysAndValues {
         keys: keys.slice(0..0),
         values: values.slice(0..0),
     });
     seen.keys.append(keys)?;
     seen.values.append(values)?;
-    let output = attend(queries, &seen, attention, tables)?;
 
-    if let Some(layer) = attention.cache {
-        let kept = 0..seen.keys.len() - call.provisional.min(rows);
+    if let Some(layer) = layer {
+        let kept = 0..seen.keys.len() - call.provisional.min(keys.len());
         let kept = KeysAndValues {
             keys: seen.keys.slice(kept.clone()),
             values: seen.values.slice(kept),
         };
         call.lane.layers.insert(layer, kept);
     }
-    Ok(output)
+    Ok(seen)
 }
 
 fn no_rows(shape: Shape) -> Rows {

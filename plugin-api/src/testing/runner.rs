@@ -12,9 +12,10 @@ use crate::chat::{self, Author, Part};
 use crate::protocol::TaskResume;
 use crate::sdk::host::HostGuard;
 use crate::sdk::task::RunningTask;
+use crate::transcription::TranscriptionRequest;
 use crate::{
-    Blueprint, Error, Field, Fields, Finish, Model, Offer, PortId, PortKind, Request, Result,
-    StageId,
+    Blueprint, Error, Event, Field, Fields, Finish, Model, Offer, PortId, PortKind, Request,
+    Result, Rows, StageId,
 };
 
 /// A loaded model, which answers one request at a time.
@@ -32,8 +33,10 @@ pub struct Runner<M> {
 pub struct Reply {
     /// Mono samples at [`Offer::sample_rate`], before any processing by the engine.
     pub audio: Vec<f32>,
-    /// The reply of a chat model.
+    /// The reply of a chat model, or a recogniser's transcript.
     pub text: String,
+    /// What the model sent to an events port.
+    pub events: Vec<Event>,
     /// How the stage that wrote the reply ended.
     pub finish: Finish,
     /// The messages given to [`Io::warn`](crate::Io::warn).
@@ -90,14 +93,32 @@ impl<M: Model> Runner<M> {
         self.run(request, "")
     }
 
-    /// Runs any request. `text` is what to speak, and a chat model ignores it.
+    /// Has a recogniser listen to mono samples at its own rate.
+    pub fn transcribe(&mut self, samples: &[f32], request: TranscriptionRequest) -> Result<Reply> {
+        let request = Request {
+            transcription: Some(request),
+            ..Request::default()
+        };
+        self.run_with_inputs(request, "", samples)
+    }
+
+    /// Runs any request that has no recording. `text` is what to speak, and a chat model ignores it.
     ///
     /// The stages run one after the other, and each receives the pieces as they were sent.
-    pub fn run(&mut self, mut request: Request, text: &str) -> Result<Reply> {
+    pub fn run(&mut self, request: Request, text: &str) -> Result<Reply> {
+        self.run_with_inputs(request, text, &[])
+    }
+
+    fn run_with_inputs(
+        &mut self,
+        mut request: Request,
+        text: &str,
+        samples: &[f32],
+    ) -> Result<Reply> {
         request.fields = check_fields(&self.request_fields, &request.fields)?;
         let tasks = self.open_tasks(request)?;
         let blueprint = self.interpreter.blueprint();
-        let mut queues = initial_queues(blueprint, text);
+        let mut queues = initial_queues(blueprint, text, samples);
         let mut reply = Reply::default();
         for (stage, task) in tasks {
             let host = StageHost {
@@ -154,8 +175,8 @@ fn check_fields(schema: &[Field], given: &Fields) -> Result<Fields> {
     Fields::checked(schema, &given.0)
 }
 
-/// A queue for each port. The text port that no stage writes holds the request's text.
-fn initial_queues(blueprint: &Blueprint, text: &str) -> Vec<Queue> {
+/// A queue for each port. A port that no stage writes holds the request's text or its samples.
+fn initial_queues(blueprint: &Blueprint, text: &str, samples: &[f32]) -> Vec<Queue> {
     let mut queues = Vec::new();
     for (index, port) in blueprint.ports.iter().enumerate() {
         let mut queue = Queue::default();
@@ -163,10 +184,11 @@ fn initial_queues(blueprint: &Blueprint, text: &str) -> Vec<Queue> {
             .stages
             .iter()
             .any(|stage| stage.outputs.contains(&PortId(index)));
-        if port.kind == PortKind::Text && !has_writer {
-            queue
-                .pieces
-                .push_back((TaskResume::Text(text.into()), Vec::new()));
+        if !has_writer {
+            queue.pieces.push_back(match port.kind {
+                PortKind::Audio => (TaskResume::Proceed, vec![Rows::floats(1, samples.into())]),
+                _ => (TaskResume::Text(text.into()), Vec::new()),
+            });
             queue.end = Some(Finish::default());
         }
         queues.push(queue);
@@ -176,9 +198,11 @@ fn initial_queues(blueprint: &Blueprint, text: &str) -> Vec<Queue> {
 
 /// Empties the ports that no stage reads into `reply`.
 fn collect_reply(blueprint: &Blueprint, queues: Vec<Queue>, reply: &mut Reply) -> Result<()> {
-    let reply_kind = match blueprint.offer.chat {
-        Some(_) => PortKind::Text,
-        None => PortKind::Audio,
+    let offer = &blueprint.offer;
+    let reply_kind = if offer.chat.is_some() || offer.recogniser.is_some() {
+        PortKind::Text
+    } else {
+        PortKind::Audio
     };
     for (index, queue) in queues.into_iter().enumerate() {
         if blueprint
@@ -188,12 +212,17 @@ fn collect_reply(blueprint: &Blueprint, queues: Vec<Queue>, reply: &mut Reply) -
         {
             continue;
         }
-        if blueprint.ports[index].kind == reply_kind {
+        let kind = blueprint.ports[index].kind;
+        if kind == reply_kind {
             reply.finish = queue.end.unwrap_or_default();
         }
         for (piece, rows) in queue.pieces {
-            if let TaskResume::Text(text) = piece {
-                reply.text += &text;
+            match piece {
+                TaskResume::Text(json) if kind == PortKind::Events => {
+                    reply.events.push(Event::from_json(&json)?);
+                }
+                TaskResume::Text(text) => reply.text += &text,
+                _ => {}
             }
             for samples in rows {
                 reply.audio.extend(samples.into_floats()?);

@@ -96,6 +96,10 @@ impl StageHost<'_> {
                     .extend(lanes.into_iter().zip(entry.lanes.clone()));
                 outputs = entry.rows.clone();
             }
+            TaskYield::Fork { from, to } => {
+                let copy = self.lanes.get(&from).cloned().unwrap_or_default();
+                self.lanes.insert(to, copy);
+            }
             TaskYield::Receive(port) => return self.receive(port),
             TaskYield::Send { port, text } => self.send(port, text, rows)?,
             TaskYield::Reserve { .. }
@@ -128,7 +132,7 @@ impl StageHost<'_> {
         require!(is_output, "`{name}` is not an output of this stage");
         let kind = blueprint.ports[port.0].kind;
         require!(
-            text.is_some() == (kind == PortKind::Text),
+            text.is_some() == matches!(kind, PortKind::Text | PortKind::Events),
             "`{name}` carries {kind:?}"
         );
 
@@ -150,7 +154,7 @@ fn check_rows(rows: &Rows, kind: PortKind) -> Result<()> {
     match kind {
         PortKind::Ids { channels } => return rows.check(Kind::Ids, channels),
         PortKind::Rows { channels } => rows.check(Kind::Floats, channels)?,
-        PortKind::Audio | PortKind::Text => rows.check(Kind::Floats, 1)?,
+        PortKind::Audio | PortKind::Text | PortKind::Events => rows.check(Kind::Floats, 1)?,
     }
     let is_finite = rows.as_floats()?.iter().all(|value| value.is_finite());
     require!(is_finite, "a value is not finite");

@@ -1,7 +1,7 @@
 //! How many rows each value has for one sequence in one call, and at which positions those rows go
 //! into the KV caches.
 
-use plugin_api::op::{Attention, Axis, Edge, Node, Op, RowSelection};
+use plugin_api::op::{Axis, Edge, Node, Op, RowSelection};
 use plugin_api::{Blueprint, Result, Rows, require};
 
 use crate::Program;
@@ -12,7 +12,8 @@ use crate::rows::{constant_rows, receptive_field};
 pub struct Extents {
     /// The rows of each value.
     pub rows: Vec<usize>,
-    /// For each `Positions` and `Attention` node, the position of its first row.
+    /// For each node that counts positions or writes a KV cache, the position of its first row. For
+    /// a `CrossAttention` node, the positions that its cache holds.
     pub starts: Vec<usize>,
     /// The length of each KV cache after the call.
     pub lengths: Vec<usize>,
@@ -51,14 +52,18 @@ impl Extents {
                 Op::Positions { cache: Some(cache) } => {
                     starts[index] = first_layer_length(&layer_lengths[cache.0]);
                 }
-                Op::Attention(Attention {
-                    cache: Some((cache, layer)),
-                    ..
-                }) => {
-                    starts[index] = layer_lengths[cache.0][layer];
-                    layer_lengths[cache.0][layer] += count;
+                Op::CrossAttention(attention) => {
+                    starts[index] = layer_lengths[attention.cache.0][attention.layer];
+                    require!(
+                        count == 0 || starts[index] > 0,
+                        "value {index} attends to a KV cache that is empty"
+                    );
                 }
                 _ => {}
+            }
+            if let Some((cache, layer)) = node.op.written_layer() {
+                starts[index] = layer_lengths[cache.0][layer];
+                layer_lengths[cache.0][layer] += count;
             }
             rows.push(count);
         }
@@ -97,7 +102,7 @@ fn output_rows(model: &Blueprint, node: &Node, rows: &[usize], is_final: bool) -
             );
             first
         }
-        Op::Rope { .. } | Op::Attention(_) | Op::RelativeAttention(_) => {
+        Op::Rope { .. } | Op::Attention(_) | Op::RelativeAttention(_) | Op::WriteCache { .. } => {
             require!(
                 others.all(|rows| rows == first),
                 "each input must have {first} rows"

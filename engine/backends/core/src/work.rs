@@ -51,6 +51,12 @@ impl Work {
                     let pairs: usize = sequences.map(|extents| extents.rows[index].pow(2)).sum();
                     work.operations += (ATTENTION_OPERATIONS * channels * pairs) as f64;
                 }
+                Op::CrossAttention(_) => {
+                    let pairs: usize = sequences
+                        .map(|extents| extents.rows[index] * extents.starts[index])
+                        .sum();
+                    work.operations += (ATTENTION_OPERATIONS * channels * pairs) as f64;
+                }
                 _ => {}
             }
         }

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use descant_backend::fuse::Step;
 use descant_backend::{PAGE_POSITIONS, PageTable, Sequence, Setup};
 use plugin_api::blueprint::Cache;
-use plugin_api::op::{Attention, Op};
+use plugin_api::op::{Attention, CrossAttention, Op};
 use plugin_api::{CacheId, Error, Result, Rows, Value};
 
-use crate::attention::{Inputs, KvCache, RelativeTables, Span, kv_cache};
+use crate::attention::{KvCache, Queries, RelativeTables, Span, kv_cache};
 use crate::buffer::Buffer;
 use crate::compile::Compiled;
 use crate::histories::Histories;
@@ -80,6 +80,16 @@ impl Call<'_> {
                 };
                 let attention = attention.without_tables();
                 self.attention(&attention, Some(tables), step, buffers, state, out);
+            }
+            &Op::WriteCache { cache, layer } => {
+                let keys = self.view(step.inputs[0], buffers).values;
+                let values = self.view(step.inputs[1], buffers).values;
+                let spans = self.spans(step, self.page_tables(cache));
+                state.caches[cache.0].append(self.workers, layer, &spans, keys, values);
+                out.copy_from_slice(keys);
+            }
+            Op::CrossAttention(attention) => {
+                self.cross_attention(attention, step, buffers, state, out);
             }
             _ => self.run_by_sequence(step, buffers, &mut state.histories, out, faults),
         }
@@ -168,35 +178,23 @@ impl Call<'_> {
         state: &mut State,
         out: &mut [f32],
     ) {
-        let keys = self.view(step.inputs[1], buffers);
-        let inputs = Inputs {
-            queries: self.view(step.inputs[0], buffers).values,
-            keys: keys.values,
-            values: self.view(step.inputs[2], buffers).values,
+        let [queries, keys, values] = [0, 1, 2].map(|input| self.view(step.inputs[input], buffers));
+        let queries = Queries {
+            values: queries.values,
+            channels: queries.shape.channels,
             relative,
         };
-        let mut spans = Vec::with_capacity(self.batch.len());
-        if let Some((cache, layer)) = op.cache {
-            for sequence in self.batch {
-                spans.push(Span {
-                    table: &sequence.pages[cache.0],
-                    start: sequence.extents.starts[step.node],
-                    rows: sequence.extents.rows[step.node],
-                });
-            }
-            state.caches[cache.0].attend(self.workers, op, layer, &spans, inputs, out);
+        if let Some((id, layer)) = op.cache {
+            let spans = self.spans(step, self.page_tables(id));
+            let cache = &mut state.caches[id.0];
+            cache.append(self.workers, layer, &spans, keys.values, values.values);
+            cache.attend(self.workers, op, layer, &spans, queries, out);
             return;
         }
 
         // With no cache, the keys live in pages of their own for the length of the op.
         let tables = self.temporary_page_tables(step);
-        for (sequence, table) in self.batch.iter().zip(&tables) {
-            spans.push(Span {
-                table,
-                start: 0,
-                rows: sequence.extents.rows[step.node],
-            });
-        }
+        let spans = self.spans(step, &tables);
         let heads = keys.shape.channels / op.head_size;
         let shape = Cache {
             layers: 1,
@@ -208,7 +206,58 @@ impl Call<'_> {
             .temporary_caches
             .entry((heads, op.head_size))
             .or_insert_with(|| kv_cache(shape, true));
-        cache.attend(self.workers, op, 0, &spans, inputs, out);
+        cache.append(self.workers, 0, &spans, keys.values, values.values);
+        cache.attend(self.workers, op, 0, &spans, queries, out);
+    }
+
+    fn cross_attention(
+        &self,
+        op: &CrossAttention,
+        step: &Step,
+        buffers: &[Buffer],
+        state: &State,
+        out: &mut [f32],
+    ) {
+        let queries = self.view(step.inputs[0], buffers);
+        let queries = Queries {
+            values: queries.values,
+            channels: queries.shape.channels,
+            relative: None,
+        };
+        let mut spans = self.spans(step, self.page_tables(op.cache));
+        for span in &mut spans {
+            // The queries add no positions to the cache.
+            span.end = span.start;
+        }
+        let attention = op.as_attention();
+        state.caches[op.cache.0].attend(self.workers, &attention, op.layer, &spans, queries, out);
+    }
+
+    /// Each sequence's table for one KV cache.
+    fn page_tables(&self, cache: CacheId) -> impl Iterator<Item = &PageTable> {
+        self.batch
+            .iter()
+            .map(move |sequence| &sequence.pages[cache.0])
+    }
+
+    /// The positions that each sequence's rows of this step take in a KV cache.
+    fn spans<'b>(
+        &self,
+        step: &Step,
+        tables: impl IntoIterator<Item = &'b PageTable>,
+    ) -> Vec<Span<'b>> {
+        let mut spans = Vec::with_capacity(self.batch.len());
+        for (sequence, table) in self.batch.iter().zip(tables) {
+            let start = sequence.extents.starts[step.node];
+            let rows = sequence.extents.rows[step.node];
+            spans.push(Span {
+                table,
+                start,
+                rows,
+                end: start + rows,
+            });
+        }
+        spans
     }
 
     /// Gives each sequence its own run of pages, long enough for its rows of this step.
@@ -323,7 +372,12 @@ impl Call<'_> {
                     .and_then(|()| ops::copy_rows(&result, out));
                 copied.map_err(|error| error.within(format!("the custom op `{name}`")))?;
             }
-            Op::Linear { .. } | Op::Conv1d(_) | Op::Attention(_) | Op::RelativeAttention(_) => {
+            Op::Linear { .. }
+            | Op::Conv1d(_)
+            | Op::Attention(_)
+            | Op::RelativeAttention(_)
+            | Op::WriteCache { .. }
+            | Op::CrossAttention(_) => {
                 unreachable!("these take the whole batch")
             }
         }

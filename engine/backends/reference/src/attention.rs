@@ -64,7 +64,9 @@ fn split_heads(x: &Tensor, head_size: usize) -> Result<Tensor> {
 /// [`AttentionMask::keys`], so that the backends that do are tested against other code.
 fn additive_mask(mask: AttentionMask, rows: usize, positions: usize) -> Result<Tensor> {
     let mut terms = Vec::with_capacity(rows * positions);
-    for query in positions - rows..positions {
+    // Cross-attention may have more queries than keys, and its mask ignores their positions.
+    let first_query = positions.saturating_sub(rows);
+    for query in first_query..first_query + rows {
         let query_block = query / mask.block;
         for key in 0..positions {
             let key_block = key / mask.block;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use candle_core::{DType, Device, Tensor};
 use descant_backend::{Program, Sequence, Setup};
 use plugin_api::blueprint::HistoryId;
-use plugin_api::op::{Attention, Op};
+use plugin_api::op::Op;
 use plugin_api::{CacheId, Rows, Sampling, WeightId, require};
 
 use crate::attention::{KeysAndValues, attention};
@@ -111,13 +111,21 @@ impl Interpreter<'_> {
             ) => ops::angles(positions, &vector(*frequencies)?, columns)?,
             (Op::Rope { heads, style }, [x, angles]) => ops::rope(x, angles, *heads, *style)?,
             (Op::Attention(op), &[queries, keys, values]) => {
-                let all = self.append_to_cache(op, KeysAndValues::new(keys, values))?;
+                let all = self.append_to_cache(op.cache, KeysAndValues::new(keys, values))?;
                 attention(queries, &all, op, None)?
             }
             (Op::RelativeAttention(op), &[queries, keys, values]) => {
                 let all = KeysAndValues::new(keys, values);
                 let tables = KeysAndValues::new(&weights[&op.keys], &weights[&op.values]);
                 attention(queries, &all, &op.without_tables(), Some(&tables))?
+            }
+            (&Op::WriteCache { cache, layer }, &[keys, values]) => {
+                self.append_to_cache(Some((cache, layer)), KeysAndValues::new(keys, values))?;
+                keys.clone()
+            }
+            (Op::CrossAttention(op), [queries]) => {
+                let all = &self.lane.caches[&(op.cache, op.layer)];
+                attention(queries, all, &op.as_attention(), None)?
             }
             (Op::Reduce { how, over }, [x]) => ops::reduce(x, *how, *over)?,
             (Op::Slice { start, len }, [x]) => x.narrow(1, *start, *len)?,
@@ -158,8 +166,12 @@ impl Interpreter<'_> {
     }
 
     /// Returns all the keys and values that an op sees: those in its cache, and then the new ones.
-    fn append_to_cache(&mut self, op: &Attention, new: KeysAndValues) -> Result<KeysAndValues> {
-        let Some(layer) = op.cache else {
+    fn append_to_cache(
+        &mut self,
+        layer: Option<(CacheId, usize)>,
+        new: KeysAndValues,
+    ) -> Result<KeysAndValues> {
+        let Some(layer) = layer else {
             return Ok(new);
         };
         let all = match self.lane.caches.get(&layer) {

@@ -10,8 +10,12 @@ pub struct Route {
     pub input: Option<PortId>,
     /// The port that takes codes in place of text, if the stages run without those before them.
     pub codes: Option<(PortId, PortKind)>,
-    /// The port that gives a chat model's written reply.
+    /// The port that takes a recogniser's recording.
+    pub audio_input: Option<PortId>,
+    /// The port that gives a chat model's written reply, or a recogniser's transcript.
     pub text: Option<PortId>,
+    /// The port that gives structured events, each as JSON text.
+    pub events: Option<PortId>,
     /// The port that gives the audio.
     pub audio: Option<PortId>,
 }
@@ -29,14 +33,20 @@ impl Route {
     pub fn of(model: &Blueprint) -> Result<Self> {
         let users = count_port_users(model)?;
         let is_chat = model.offer.chat.is_some();
+        let listens = model.offer.recogniser.is_some();
+        let writes = is_chat || listens;
         let mut route = Self::default();
         for (index, port) in model.ports.iter().enumerate() {
             let PortUsers { writers, readers } = users[index];
             let id = Some(PortId(index));
             match (port.kind, writers, readers) {
                 (_, 1, 1) => {}
-                (PortKind::Text, 0, 1) if !is_chat && route.input.is_none() => route.input = id,
-                (PortKind::Text, 1, 0) if is_chat && route.text.is_none() => route.text = id,
+                (PortKind::Text, 0, 1) if !writes && route.input.is_none() => route.input = id,
+                (PortKind::Text, 1, 0) if writes && route.text.is_none() => route.text = id,
+                (PortKind::Events, 1, 0) if route.events.is_none() => route.events = id,
+                (PortKind::Audio, 0, 1) if listens && route.audio_input.is_none() => {
+                    route.audio_input = id;
+                }
                 (PortKind::Audio, 1, 0) if route.audio.is_none() => route.audio = id,
                 _ => bail!(
                     "the port `{}` has {writers} writers and {readers} readers",
@@ -48,7 +58,15 @@ impl Route {
         if route.audio.is_some() {
             ensure!(model.offer.sample_rate > 0, "it states no sample rate");
         }
-        if is_chat {
+        if let Some(recogniser) = &model.offer.recogniser {
+            ensure!(!is_chat, "it cannot be both a recogniser and a chat model");
+            ensure!(recogniser.sample_rate > 0, "it states no sample rate");
+            ensure!(
+                route.audio_input.is_some() && route.text.is_some() && route.events.is_some(),
+                "it needs an audio port that no stage writes, and a text port and an events port \
+                 that no stage reads"
+            );
+        } else if is_chat {
             ensure!(
                 route.text.is_some(),
                 "it needs a text port that no stage reads"

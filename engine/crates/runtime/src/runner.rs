@@ -7,7 +7,7 @@ use descant_backend::work::Work;
 use descant_backend::{
     Backend, Executor, Extents, PAGE_POSITIONS, Program, Sequence, Setup, Weights,
 };
-use plugin_api::op::{Attention, Op};
+use plugin_api::op::Op;
 use plugin_api::{CacheId, Error, ErrorKind, Result, Rows, WeightFormat, require};
 
 use crate::lanes::Lanes;
@@ -65,13 +65,13 @@ impl Runner {
     /// Packs a program's weights. Programs are numbered from 0, in the order of these calls.
     pub fn compile(&mut self, program: Arc<Program>, weights: &dyn Weights) -> Result<()> {
         for node in &program.nodes {
-            if let Op::Attention(Attention {
-                cache: Some((cache, _)),
-                mask,
-                ..
-            }) = node.op
-            {
-                self.lanes.keep_visible(cache, mask);
+            let attention = match node.op {
+                Op::Attention(attention) => attention,
+                Op::CrossAttention(attention) => attention.as_attention(),
+                _ => continue,
+            };
+            if let Some((cache, _)) = attention.cache {
+                self.lanes.keep_visible(cache, attention.mask);
             }
         }
         self.executor.compile(program.clone(), weights)?;
@@ -101,17 +101,25 @@ impl Runner {
         self.executor.rest(&is_held);
     }
 
-    /// Copies all the lanes or none of them, since the device may have no room for the copies.
+    /// Opens a copy of a lane. It fails if the device has no room for the copy.
+    pub(crate) fn fork_lane(&mut self, from: usize) -> Result<usize> {
+        let (to, pages) = self.lanes.fork(from);
+        let copied = Error::catch("the backend", || self.executor.copy_lane(from, to, &pages));
+        if copied.is_err() {
+            self.close_lane(to);
+        }
+        copied.map(|()| to)
+    }
+
+    /// Copies all the lanes or none of them.
     fn fork(&mut self, lanes: &[usize]) -> Option<Vec<usize>> {
         let mut copies = Vec::new();
         for &from in lanes {
-            let (to, pages) = self.lanes.fork(from);
-            copies.push(to);
-            let copied = Error::catch("the backend", || self.executor.copy_lane(from, to, &pages));
-            if copied.is_err() {
+            let Ok(copy) = self.fork_lane(from) else {
                 self.close_lanes(&copies);
                 return None;
-            }
+            };
+            copies.push(copy);
         }
         Some(copies)
     }

@@ -184,6 +184,15 @@ impl RunningRequest {
         self.state.push(port, piece);
     }
 
+    /// Ready when an input port has room for another piece, so that a long recording need not be in
+    /// memory whole. It is ready too once the request has failed, when its output ports say why.
+    pub fn poll_room(&self, port: PortId, waker: &Waker) -> Poll<()> {
+        if self.state.poll_failure(waker).is_ready() {
+            return Poll::Ready(());
+        }
+        self.state.poll_room(port, waker)
+    }
+
     /// The next piece from an output port. What was made before a failure comes out first.
     pub fn poll_receive(&self, port: PortId, waker: &Waker) -> Poll<Result<Received>> {
         self.state.poll_receive(port, waker)

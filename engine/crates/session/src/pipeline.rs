@@ -157,6 +157,8 @@ impl StepPlan {
         let mut route = Route {
             input: None,
             codes: None,
+            audio_input: None,
+            events: None,
             text: whole.text.filter(|port| outputs.contains(port)),
             audio: whole.audio.filter(|port| outputs.contains(port)),
         };
@@ -165,7 +167,7 @@ impl StepPlan {
             match kind {
                 PortKind::Text => route.input = Some(port),
                 PortKind::Ids { .. } | PortKind::Rows { .. } => route.codes = Some((port, kind)),
-                PortKind::Audio => {}
+                PortKind::Audio | PortKind::Events => {}
             }
         }
         Ok(Self {
@@ -234,6 +236,7 @@ impl StepPlan {
             let kind = match port.kind {
                 PortKind::Text => "text".into(),
                 PortKind::Audio => "audio".into(),
+                PortKind::Events => "events".into(),
                 PortKind::Ids { channels } => format!("rows of {channels} ids"),
                 PortKind::Rows { channels } => format!("rows of {channels} floats"),
             };

@@ -287,7 +287,10 @@ fn drop_unread(program: &Program, steps: Vec<Option<Step>>) -> Vec<Step> {
     let mut kept = Vec::new();
     for step in steps.into_iter().rev().flatten() {
         let op = &program.nodes[step.node].op;
-        let may_have_state = matches!(op, Op::Attention(_) | Op::Conv1d(_) | Op::Delay(_));
+        let may_have_state = matches!(
+            op,
+            Op::Attention(_) | Op::WriteCache { .. } | Op::Conv1d(_) | Op::Delay(_)
+        );
         if needed[step.output.0] || may_have_state || step.kernel.is_some() {
             for value in step.reads() {
                 needed[value.0] = true;

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 pub use inline::Custom;
 use plugin_api::blueprint::Traits;
-use plugin_api::op::{Attention, Extent, Input, Node, Op, Subgraph};
+use plugin_api::op::{Extent, Input, Node, Op, Subgraph};
 use plugin_api::shape::{Shape, infer_all};
 use plugin_api::{Blueprint, Result, Rows, Value, require};
 
@@ -149,12 +149,12 @@ impl Program {
 /// Checks that a custom op's kernel can stand in for its body.
 fn check_kernel(custom: &Custom, nodes: &[Node]) -> Result<()> {
     let name = &custom.name;
-    let writes_cache = nodes[custom.body.clone()]
+    let uses_cache = nodes[custom.body.clone()]
         .iter()
-        .any(|node| matches!(node.op, Op::Attention(Attention { cache: Some(_), .. })));
+        .any(|node| node.op.written_layer().is_some() || matches!(node.op, Op::CrossAttention(_)));
     require!(
-        !writes_cache,
-        "`{name}` has a kernel, which cannot write a cache"
+        !uses_cache,
+        "`{name}` has a kernel, which cannot read or write a cache"
     );
     require!(
         custom.body.contains(&custom.output.0),

@@ -10,7 +10,7 @@
 use std::collections::HashSet;
 
 use plugin_api::blueprint::HistoryId;
-use plugin_api::op::{Attention, Axis, Conv1d, Extent, Node, Op, RowSelection, Subgraph};
+use plugin_api::op::{Axis, Conv1d, Extent, Node, Op, RowSelection, Subgraph};
 use plugin_api::{Blueprint, CacheId, Error, Result};
 
 use super::describe::describe_node;
@@ -72,6 +72,16 @@ pub(super) fn check(model: &Blueprint, graph: &Subgraph) -> Result<()> {
         advanced: HashSet::new(),
     };
     for (index, node) in graph.nodes.iter().enumerate() {
+        if let Op::CrossAttention(attention) = node.op {
+            let layer = Some((attention.cache, attention.layer));
+            if graph
+                .nodes
+                .iter()
+                .any(|other| other.op.written_layer() == layer)
+            {
+                return Err(refuse(index, "attends to keys that each slice adds to"));
+            }
+        }
         let slicing = analysis
             .classify(node)
             .map_err(|problem| refuse(index, problem))?;
@@ -202,6 +212,7 @@ impl Analysis<'_> {
             | Op::Slice { .. }
             | Op::Concat
             | Op::Sample
+            | Op::CrossAttention(_)
             | Op::Custom { .. } => true,
             Op::Reduce { over, .. } => *over == Axis::Channels,
             Op::Conv1d(conv) => conv.stride == 1 && receptive_field(self.model, conv) == 1,
@@ -210,6 +221,7 @@ impl Analysis<'_> {
             | Op::Positions { .. }
             | Op::Attention(_)
             | Op::RelativeAttention(_)
+            | Op::WriteCache { .. }
             | Op::PadRows { .. }
             | Op::Delay(_)
             | Op::Regroup(_)
@@ -225,11 +237,11 @@ impl Analysis<'_> {
                 history: Some(history),
                 ..
             }) => Some(LaneState::History(history)),
-            Op::Attention(Attention {
-                cache: Some((cache, layer)),
-                ..
-            }) if self.lives_in_lane(Some(cache)) => Some(LaneState::CacheLayer(cache, layer)),
-            _ => None,
+            _ => {
+                let (cache, layer) = op.written_layer()?;
+                let state = LaneState::CacheLayer(cache, layer);
+                self.lives_in_lane(Some(cache)).then_some(state)
+            }
         }
     }
 

@@ -24,27 +24,38 @@ const MAX_TASKS_PER_THREAD: usize = 16;
 /// A rough figure, for deciding how many tasks are worth making.
 const MULTIPLICATIONS_PER_CYCLE: usize = 4;
 
-/// What an attention op reads. The queries, keys and values hold each span's rows in turn.
+/// What attends to a KV cache.
 #[derive(Clone, Copy)]
-pub(crate) struct Inputs<'a> {
-    pub queries: &'a [f32],
-    pub keys: &'a [f32],
+pub(crate) struct Queries<'a> {
+    /// Each span's rows in turn.
     pub values: &'a [f32],
+    /// The width of a row.
+    pub channels: usize,
     /// Tables of relative positions. These need every query to see every key.
     pub relative: Option<RelativeTables<'a>>,
 }
 
 /// The pages of one KV cache, whatever the type of its elements.
 pub(crate) trait KvCache: Send {
-    /// Writes the new keys and values into `layer`, and then attends. New keys are read back as
-    /// they were stored, so the result does not depend on which call brought them.
-    fn attend(
+    /// Writes each span's new keys and values into `layer`.
+    fn append(
         &mut self,
+        workers: &Workers,
+        layer: usize,
+        spans: &[Span],
+        keys: &[f32],
+        values: &[f32],
+    );
+
+    /// Attends to `layer`. New keys too are read as they were stored, so the result does not depend
+    /// on which call brought them.
+    fn attend(
+        &self,
         workers: &Workers,
         op: &Attention,
         layer: usize,
         spans: &[Span],
-        inputs: Inputs,
+        queries: Queries,
         out: &mut [f32],
     );
 
@@ -64,27 +75,16 @@ pub(crate) fn kv_cache(shape: Cache, holds_f32: bool) -> Box<dyn KvCache> {
 }
 
 impl<T: Element> KvCache for Pages<T> {
-    fn attend(
+    fn append(
         &mut self,
         workers: &Workers,
-        op: &Attention,
         layer: usize,
         spans: &[Span],
-        inputs: Inputs,
-        out: &mut [f32],
+        keys: &[f32],
+        values: &[f32],
     ) {
-        let Inputs {
-            queries,
-            keys,
-            values,
-            relative,
-        } = inputs;
-        let heads = self.shape.heads;
-        let group = queries.len() / keys.len();
-        let width = heads * op.head_size;
-        let mut blocks = Vec::new();
+        let width = self.shape.heads * self.shape.head_size;
         let mut first_row = 0;
-        let mut multiplications = 0;
         for span in spans.iter().filter(|span| span.rows > 0) {
             let new_keys = &keys[first_row * width..][..span.rows * width];
             let new_values = &values[first_row * width..][..span.rows * width];
@@ -92,6 +92,25 @@ impl<T: Element> KvCache for Pages<T> {
                 #[inline(always)]
                 || self.write(layer, span, new_keys, new_values),
             );
+            first_row += span.rows;
+        }
+    }
+
+    fn attend(
+        &self,
+        workers: &Workers,
+        op: &Attention,
+        layer: usize,
+        spans: &[Span],
+        queries: Queries,
+        out: &mut [f32],
+    ) {
+        let heads = self.shape.heads;
+        let group = queries.channels / (heads * op.head_size);
+        let mut blocks = Vec::new();
+        let mut first_row = 0;
+        let mut multiplications = 0;
+        for span in spans.iter().filter(|span| span.rows > 0) {
             for head in 0..heads {
                 for queries in even_parts(span.rows * group, BLOCK_QUERIES) {
                     blocks.push(QueryBlock {
@@ -103,8 +122,8 @@ impl<T: Element> KvCache for Pages<T> {
                 }
             }
             // The middle query stands for all of the span's queries.
-            let keys_seen = op.mask.keys(span.start + span.rows / 2, span.end()).len();
-            multiplications += 2 * new_keys.len() * group * keys_seen.max(WIDTH);
+            let keys_seen = op.mask.keys(span.start + span.rows / 2, span.end).len();
+            multiplications += 2 * span.rows * queries.channels * keys_seen.max(WIDTH);
             first_row += span.rows;
         }
 
@@ -114,8 +133,8 @@ impl<T: Element> KvCache for Pages<T> {
             op,
             layer,
             group,
-            queries,
-            relative,
+            queries: queries.values,
+            relative: queries.relative,
             out: Disjoint::new(out),
         };
         let tasks = (multiplications / MULTIPLICATIONS_PER_CYCLE / WORK_PER_TASK)

@@ -8,19 +8,14 @@ use super::tile::{Element, Vector, WIDTH};
 // One vector holds a channel of the keys for every position of a page.
 const _: () = assert!(PAGE_POSITIONS == WIDTH);
 
-/// The positions that one sequence adds in an attention op.
+/// One sequence's rows in an op that reads or writes a KV cache.
 pub(crate) struct Span<'a> {
     pub table: &'a PageTable,
+    /// The position of the first row.
     pub start: usize,
     pub rows: usize,
-}
-
-impl Span<'_> {
-    /// The position after the last.
-    #[inline(always)]
-    pub(crate) fn end(&self) -> usize {
-        self.start + self.rows
-    }
+    /// The positions that the cache holds, including any that the op adds.
+    pub end: usize,
 }
 
 /// A page is `[layer][head]`, and is allocated when it is first written.
@@ -68,8 +63,8 @@ impl<T: Element> Pages<T> {
         let width = keys.len() / span.rows;
         let layer_len = heads * self.head_len;
         let mut first = span.start;
-        while first < span.end() {
-            let end = span.end().min((first + 1).next_multiple_of(PAGE_POSITIONS));
+        while first < span.end {
+            let end = span.end.min((first + 1).next_multiple_of(PAGE_POSITIONS));
             let number = span.table.page_of(first);
             self.add_pages_up_to(number);
             let page = &mut self.pages[number];

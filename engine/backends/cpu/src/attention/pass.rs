@@ -76,7 +76,7 @@ impl<T: Element> Pass<'_, T> {
             let row = query / self.group;
             let key_head = (block.first_row + row) * self.pages.shape.heads + head;
             offsets[index] = (key_head * self.group + query % self.group) * size;
-            visible[index] = self.op.mask.keys(span.start + row, span.end());
+            visible[index] = self.op.mask.keys(span.start + row, span.end);
         }
         let pages =
             visible[0].start / PAGE_POSITIONS..visible[count - 1].end.div_ceil(PAGE_POSITIONS);

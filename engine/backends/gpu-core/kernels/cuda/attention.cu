@@ -49,7 +49,7 @@ KERNEL {
     const int first_new = listed(a, a.starts + place.sequence);
     const int block = (first_new + place.index) / BLOCK;
     const int start = BACK < 0 ? 0 : max(block - BACK, 0) * BLOCK;
-    const int length = first_new + place.rows;
+    const int length = first_new + (ADDS_KEYS ? place.rows : 0);
     const int end = AHEAD < 0 ? length : min(length, (block + AHEAD + 1) * BLOCK);
 
     float queries[HEADS][8];

@@ -53,7 +53,7 @@ fn kernel(block: i32, thread: i32) {
     let first_new = table[a.starts + place.sequence];
     let own_block = (first_new + place.index) / BLOCK;
     let start = select(max(own_block - BACK, 0) * BLOCK, 0, BACK < 0);
-    let length = first_new + place.rows;
+    let length = first_new + select(0, place.rows, ADDS_KEYS);
     let end = select(min(length, (own_block + AHEAD + 1) * BLOCK), length, AHEAD < 0);
 
     var max_score = LOWEST;

@@ -2,9 +2,11 @@
 
 use descant_backend::PAGE_POSITIONS;
 use descant_backend::fuse::Step;
-use plugin_api::op::{Attention, RelativeAttention, RopeStyle};
+use plugin_api::op::{
+    Attention, AttentionMask, CrossAttention, Op, RelativeAttention, RopeStyle, Unary,
+};
 use plugin_api::shape::Shape;
-use plugin_api::{Result, require};
+use plugin_api::{CacheId, Result, require};
 
 use super::builder::{LaunchBuilder, WARP_THREADS, WORKGROUP_THREADS};
 use super::lowering::Lowering;
@@ -60,12 +62,68 @@ impl Lowering<'_> {
         inputs: &[View],
         out: &View,
     ) -> Result<()> {
+        let key_heads = inputs[1].shape.channels / op.head_size;
+        let args = self.attention_args(op, key_heads, step, out)?;
+        self.prepare_attention(&args, step, inputs);
+        self.attend(&args, relative, true);
+        Ok(())
+    }
+
+    /// Prepares an attention that never runs. The keys stand in for its queries, which puts them in
+    /// the output.
+    pub fn write_cache(
+        &mut self,
+        cache: CacheId,
+        layer: usize,
+        step: &Step,
+        inputs: &[View],
+        out: &View,
+    ) -> Result<()> {
+        let shape = self.model.caches[cache.0];
+        let op = Attention {
+            head_size: shape.head_size,
+            scale: 1.0,
+            mask: AttentionMask::FULL,
+            cache: Some((cache, layer)),
+        };
+        let args = self.attention_args(&op, shape.heads, step, out)?;
+        let inputs = [inputs[0].clone(), inputs[0].clone(), inputs[1].clone()];
+        self.prepare_attention(&args, step, &inputs);
+        Ok(())
+    }
+
+    pub fn cross_attention(
+        &mut self,
+        op: &CrossAttention,
+        step: &Step,
+        inputs: &[View],
+        out: &View,
+    ) -> Result<()> {
+        let attention = op.as_attention();
+        let key_heads = self.model.caches[op.cache.0].heads;
+        let args = self.attention_args(&attention, key_heads, step, out)?;
+        // The attention kernel finds its queries in its output.
+        let copy = Op::Unary(Unary::Affine {
+            scale: 1.0,
+            shift: 0.0,
+        });
+        self.elementwise(&copy, inputs, out);
+        self.attend(&args, None, false);
+        Ok(())
+    }
+
+    fn attention_args<'a>(
+        &mut self,
+        op: &'a Attention,
+        key_heads: usize,
+        step: &Step,
+        out: &'a View,
+    ) -> Result<AttentionArgs<'a>> {
         let size = op.head_size;
         require!(
             size <= MAX_HEAD_SIZE,
             "a GPU attends with heads of up to {MAX_HEAD_SIZE} channels, not {size}"
         );
-        let key_heads = inputs[1].shape.channels / size;
         let cache_holds_f32 = op
             .cache
             .is_none_or(|(cache, _)| self.setup.holds_f32(cache));
@@ -76,7 +134,7 @@ impl Lowering<'_> {
                 self.temporary(out.class, Shape::floats(words)).storage
             }
         };
-        let args = AttentionArgs {
+        Ok(AttentionArgs {
             op,
             out,
             query_heads: out.shape.channels / size,
@@ -84,10 +142,7 @@ impl Lowering<'_> {
             cache_holds_f32,
             cache,
             starts: self.first_positions(step.node),
-        };
-        self.prepare_attention(&args, step, inputs);
-        self.attend(&args, relative);
-        Ok(())
+        })
     }
 
     fn prepare_attention(&mut self, args: &AttentionArgs, step: &Step, inputs: &[View]) {
@@ -113,7 +168,13 @@ impl Lowering<'_> {
             .launch_warps(args.query_heads + 2 * args.key_heads);
     }
 
-    fn attend(&mut self, args: &AttentionArgs, relative: Option<&RelativeAttention>) {
+    /// `adds_keys` says that the cache has a new position for each query.
+    fn attend(
+        &mut self,
+        args: &AttentionArgs,
+        relative: Option<&RelativeAttention>,
+        adds_keys: bool,
+    ) {
         let op = args.op;
         let is_short = op
             .cache
@@ -132,6 +193,7 @@ impl Lowering<'_> {
         args.bind(self.kernel("attention"), Element::U32x4, Access::Read)
             .file(kernel_file!("attention"))
             .constant("SCALE", op.scale)
+            .constant("ADDS_KEYS", adds_keys)
             .constant("BLOCK", op.mask.block)
             .constant("BACK", mask_limit(op.mask.back))
             .constant("AHEAD", mask_limit(op.mask.ahead))

@@ -182,6 +182,8 @@ fn position_classes(program: &Program, row_classes: &[usize]) -> Vec<usize> {
         let (cache_layer, appends) = match node.op {
             Op::Positions { cache } => (cache.map(|cache| (cache, 0)), false),
             Op::Attention(attention) => (attention.cache, attention.cache.is_some()),
+            Op::WriteCache { cache, layer } => (Some((cache, layer)), true),
+            Op::CrossAttention(attention) => (Some((attention.cache, attention.layer)), false),
             _ => {
                 classes.push(index);
                 continue;

@@ -127,6 +127,10 @@ impl Lowering<'_> {
                 let attention = relative.without_tables();
                 self.attention(&attention, Some(relative), step, inputs, out)?;
             }
+            &Op::WriteCache { cache, layer } => {
+                self.write_cache(cache, layer, step, inputs, out)?
+            }
+            Op::CrossAttention(attention) => self.cross_attention(attention, step, inputs, out)?,
             Op::Gather { tables } => self.gather(tables, &inputs[0], out)?,
             Op::Concat => self.concat(inputs, out),
             Op::Constant(_)

@@ -32,7 +32,7 @@ pub(super) struct Port {
 impl Port {
     pub fn new(kind: PortKind) -> Self {
         let capacity = match kind {
-            PortKind::Text => usize::MAX,
+            PortKind::Text | PortKind::Events => usize::MAX,
             PortKind::Audio => AUDIO_CAPACITY,
             PortKind::Ids { .. } | PortKind::Rows { .. } => ROWS_CAPACITY,
         };

@@ -208,7 +208,7 @@ impl RequestState {
             is_forwarded = true;
         }
 
-        if Some(id) == self.route.text {
+        if Some(id) == self.route.text || Some(id) == self.route.events {
             // Otherwise a long reply would stay the most urgent request until its text ended.
             inner.waiting_since = Instant::now();
         } else if is_forwarded {
@@ -242,7 +242,7 @@ impl RequestState {
             return Poll::Ready(Err(error.clone()));
         }
         port.reader = Some(waker.clone());
-        if Some(id) == self.route.input {
+        if Some(id) == self.route.input || Some(id) == self.route.audio_input {
             // The wait counts from the client's last text, so that a request whose client went
             // quiet while it was queued gives up its place at once.
             self.wait_for_client(port, port.last_write());

@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use plugin_api::protocol::{Step, TaskResume, TaskYield};
 use plugin_api::{
-    Error, ErrorKind, Kind, NetworkId, PortId, PortKind, ProgramId, Received, Result, Rows, require,
+    Error, ErrorKind, Event, Kind, NetworkId, PortId, PortKind, ProgramId, Received, Result, Rows,
+    require,
 };
 use tracing::Span;
 
@@ -323,6 +324,13 @@ impl Task {
                 require!(!waits_for_itself, "it waits for what it has itself claimed");
                 State::Recalling(Recall { key, lanes, claims })
             }
+            TaskYield::Fork { from, to } => {
+                let source = self.runner_lanes(&[from])[0];
+                require!(!self.lanes.contains_key(&to), "it forks into a used lane");
+                let copy = self.stage.with_runner(|runner| runner.fork_lane(source))?;
+                self.lanes.insert(to, copy);
+                PROCEED
+            }
             TaskYield::Reserve { cache, positions } => {
                 let is_declared = cache.0 < self.stage.model.caches.len();
                 require!(is_declared, "it reserves an undeclared cache");
@@ -484,6 +492,11 @@ fn checked_piece(
     let wrong_type = || Error::failed(format!("this port takes {kind:?}"));
     let (element, channels) = match kind {
         PortKind::Text => return Ok(Some(Received::Text(text.ok_or_else(wrong_type)?))),
+        PortKind::Events => {
+            let json = text.ok_or_else(wrong_type)?;
+            Event::from_json(&json)?;
+            return Ok(Some(Received::Text(json)));
+        }
         PortKind::Audio => (Kind::Floats, 1),
         PortKind::Ids { channels } => (Kind::Ids, channels),
         PortKind::Rows { channels } => (Kind::Floats, channels),

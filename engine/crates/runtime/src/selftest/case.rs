@@ -60,7 +60,7 @@ fn depends_on_precision(graph: &Subgraph) -> bool {
             body: Body::Graph(body),
             ..
         } => depends_on_precision(body),
-        Op::Linear { .. } | Op::Conv1d(_) | Op::Attention(_) => true,
+        Op::Linear { .. } | Op::Conv1d(_) | Op::Attention(_) | Op::CrossAttention(_) => true,
         _ => false,
     })
 }

@@ -26,7 +26,9 @@ pub fn read(kind: PortKind, given: Option<Json>) -> Result<Rows> {
                 "numbers",
             )
         }
-        PortKind::Text | PortKind::Audio => return Err(Error::failed("the port takes no codes")),
+        PortKind::Text | PortKind::Audio | PortKind::Events => {
+            return Err(Error::failed("the port takes no codes"));
+        }
     };
     let problem = format!("must be a list of 1 to {MAX_ROWS} rows, each of {channels} {element}");
     rows.ok_or_else(|| Error::invalid("codes", problem))

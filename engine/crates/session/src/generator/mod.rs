@@ -237,6 +237,7 @@ fn plugin_request(step: &Step, request: &Request) -> Result<plugin_api::Request>
         max_new_tokens: options.max_new_tokens,
         ignore_eos: options.ignore_eos.unwrap_or(false),
         incremental: request.is_streamed,
+        transcription: None,
         is_silent: !request.wants_audio(),
         has_live_text: false,
         runs_networks: false,

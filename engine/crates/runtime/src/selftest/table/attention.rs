@@ -2,7 +2,9 @@
 
 use plugin_api::Graph;
 use plugin_api::blueprint::Cache;
-use plugin_api::op::{Attention, AttentionMask, Op, RelativeAttention, RopeStyle, Value};
+use plugin_api::op::{
+    Attention, AttentionMask, CrossAttention, Op, RelativeAttention, RopeStyle, Value,
+};
 
 use super::builders::{case, weight};
 use crate::selftest::case::Case;
@@ -44,6 +46,31 @@ fn attend(
         }),
         &[q, k, v],
     )
+}
+
+/// Two layers of cross-attention, with more keys than queries.
+fn cross_attend(g: &mut Graph, x: Value) -> Value {
+    let cache = g.model.cache(Cache {
+        layers: 2,
+        heads: 2,
+        head_size: 10,
+        call_local: false,
+    });
+    let padded = g.pad_rows(x, 2, 17);
+    let [keys, values] = [40..60, 60..80].map(|channels| g.slice(padded, channels));
+    g.op(Op::WriteCache { cache, layer: 0 }, &[keys, values]);
+    g.op(Op::WriteCache { cache, layer: 1 }, &[values, keys]);
+    let mut queries = g.slice(x, 0..40);
+    for layer in 0..2 {
+        let attention = CrossAttention {
+            head_size: 10,
+            scale: 0.3,
+            cache,
+            layer,
+        };
+        queries = g.op(Op::CrossAttention(attention), &[queries]);
+    }
+    queries
 }
 
 pub(super) fn cases() -> Vec<Case> {
@@ -102,6 +129,7 @@ pub(super) fn cases() -> Vec<Case> {
             )
         })
         .whole_only(),
+        case("cross-attention", 80, cross_attend).whole_only(),
         build(AttentionMask::CAUSAL, RopeStyle::Halves, Some(false)),
         build(AttentionMask::window(21), RopeStyle::Adjacent, Some(false)),
         build(AttentionMask::window(1), RopeStyle::Halves, Some(false)),
