@@ -248,7 +248,9 @@ impl SessionTask {
                 }
                 Event::FileEnd { header } => ReplyEvent::FileEnd(header),
                 Event::Done(summary) => return Ok(summary),
-                Event::Samples(_) | Event::SegmentEnd | Event::Progress => continue,
+                Event::Samples(_) | Event::Words(_) | Event::SegmentEnd | Event::Progress => {
+                    continue;
+                }
             };
             self.first_warning.get_or_init(|| session.warning_line());
             self.send(event).await;

@@ -36,5 +36,6 @@ pub use model::{Model, VoiceDetails};
 pub use prepare::Prepared;
 pub use request::{Input, Request};
 pub use session::{
-    AudioChunk, AudioHeader, CachedSegment, Collected, Event, SegmentCache, Session, Summary,
+    AudioChunk, AudioHeader, CachedSegment, Collected, Event, FailedSegment, SegmentCache, Session,
+    Summary,
 };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use descant_runtime::Warnings;
-use descant_text::Cue;
+use descant_text::{Cue, FaultKind, TimedWord};
 use plugin_api::Finish;
 
 /// One step of a reply. A request with an encoding gets files, and one without gets samples.
@@ -22,6 +22,9 @@ pub enum Event {
         /// If the file is not streamed, these bytes replace its first ones. They state its length.
         header: Vec<u8>,
     },
+    /// With `word_timestamps`: the words of the segment whose audio has just been given, timed from
+    /// the start of the reply. They come before the end of that segment's file.
+    Words(Vec<TimedWord>),
     /// A segment or a pause has been given in full.
     SegmentEnd,
     /// The request has moved on, and has nothing to give yet.
@@ -68,6 +71,29 @@ pub struct Summary {
     pub cues: Vec<Cue>,
     /// What the client should know about the reply.
     pub warnings: Warnings,
+    /// With `verify`: how many segments a recogniser has listened to.
+    pub verified_segments: usize,
+    /// With `verify`: how many times a segment was made again.
+    pub retries: usize,
+    /// With `verify`: the segments whose best try still has a fault, in order.
+    pub failed_segments: Vec<FailedSegment>,
+}
+
+/// A segment that was sent although every try at it had a fault.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FailedSegment {
+    /// Its place among the reply's spoken segments, counted from 1.
+    pub number: usize,
+    /// Its text, as the client wrote it.
+    pub text: String,
+    /// What the recogniser heard.
+    pub heard: String,
+    /// What is wrong with it.
+    pub fault: FaultKind,
+    /// When it begins, from the start of the reply.
+    pub start: Duration,
+    /// When it ends.
+    pub end: Duration,
 }
 
 /// A whole reply to a request with no encoding.

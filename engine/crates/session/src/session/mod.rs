@@ -22,7 +22,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use descant_runtime::AdmissionPermit;
-pub use event::{AudioChunk, AudioHeader, Collected, Event, Summary};
+pub use event::{AudioChunk, AudioHeader, Collected, Event, FailedSegment, Summary};
 use output::AudioOutput;
 use plugin_api::{Error, ErrorKind, Finish, FinishReason, Result};
 use segment_queue::{SegmentEvent, SegmentQueue, TextSource};
