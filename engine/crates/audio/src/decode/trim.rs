@@ -5,6 +5,7 @@ use symphonia::core::formats::well_known::{
 };
 use symphonia::core::formats::{FormatId, Track};
 
+use super::bytes::array_at;
 use super::codec::PacketDecoder;
 use super::error::cut_short;
 use super::mono::{Downmix, MAX_CODEC_PADDING};
@@ -16,6 +17,8 @@ const MP3_COUNT_TOLERANCE: usize = 1152;
 /// A longer delay in an MP4 file is a cut by an editor. Skipped frames escape the limit on length,
 /// so their number is bounded.
 const MAX_MP4_DELAY_SECONDS: f64 = 1.0;
+/// Where a FLAC file's first block has the MD5 checksum of the samples (RFC 9639, section 8.2).
+const FLAC_CHECKSUM_OFFSET: usize = 26;
 
 /// Which of the decoded frames are the recording, as far as the container says.
 #[derive(Default)]
@@ -28,6 +31,8 @@ pub struct Trim {
     padding: usize,
     /// With fewer frames than this, the file was cut.
     min_length: usize,
+    /// The container's writers may state a length that they only expect.
+    may_overstate: bool,
 }
 
 impl Trim {
@@ -45,7 +50,10 @@ impl Trim {
             ..Self::default()
         };
         match container {
-            FORMAT_ID_FLAC => trim.min_length = declared_length,
+            FORMAT_ID_FLAC => {
+                trim.min_length = declared_length;
+                trim.may_overstate = !is_flac_header_final(file);
+            }
             FORMAT_ID_MP3 => {
                 trim.delay = track.delay.unwrap_or(0) as usize;
                 trim.length = non_zero(declared_length);
@@ -68,15 +76,21 @@ impl Trim {
         Ok(trim)
     }
 
-    /// Refuses a file that was cut, and drops the padding from one that is whole.
-    pub fn apply_to_end(&self, downmix: &mut Downmix) -> Result<(), String> {
-        let decoded = downmix.frame_count();
-        if decoded < self.min_length {
-            let declared = self.length.unwrap_or(self.min_length);
-            return Err(cut_short(format!(
-                "it declares {declared} samples but holds {decoded}"
-            )));
+    /// Refuses a file that was cut, given how many frames it holds, and whether its last packet
+    /// ends where the file does.
+    pub fn check_whole(&self, frames: usize, ends_with_packet: bool) -> Result<(), String> {
+        if frames >= self.min_length || (self.may_overstate && ends_with_packet) {
+            return Ok(());
         }
+        let declared = self.length.unwrap_or(self.min_length);
+        Err(cut_short(format!(
+            "it declares {declared} samples but holds {frames}"
+        )))
+    }
+
+    /// Drops the padding from the end of a track that has been decoded.
+    pub fn drop_padding(&self, downmix: &mut Downmix) -> Result<(), String> {
+        let decoded = downmix.frame_count();
         let padding = match self.length {
             Some(length) => decoded.checked_sub(length),
             None => non_zero(self.padding),
@@ -87,6 +101,12 @@ impl Trim {
             _ => Ok(()),
         }
     }
+}
+
+/// Whether a FLAC encoder went back to fill in its header. One that writes to a pipe cannot, and
+/// leaves the checksum of the samples zero.
+fn is_flac_header_final(file: &[u8]) -> bool {
+    array_at(file, FLAC_CHECKSUM_OFFSET) != Some([0; 16])
 }
 
 fn non_zero(frames: usize) -> Option<usize> {

@@ -1,12 +1,13 @@
-//! Reads WAV files of integer or floating-point samples.
+//! Reads the headers of WAV files of integer or floating-point samples.
 //!
 //! Symphonia is not used for these, because it takes neither streamed files nor every number of
 //! channels.
 
+use std::ops::Range;
+
 use super::bytes::array_at;
-use super::compressed;
 use super::error::{cut_short, undecodable};
-use super::mono::{Decoded, Downmix};
+use super::pcm::{PcmLayout, SampleType};
 
 // The format tags that name an encoding.
 const INTEGER: u16 = 1;
@@ -52,55 +53,39 @@ impl SampleFormat {
     }
 }
 
-pub fn decode(bytes: &[u8], max_seconds: f32) -> Result<Decoded, String> {
-    let (format, data) = format_and_data(bytes)?;
-    let sample_bytes = usize::from(format.bits.div_ceil(8));
-    let read_sample: fn(&[u8]) -> f64 = match (format.encoding, sample_bytes) {
-        (INTEGER, 1) => read_unsigned_byte,
-        (INTEGER, 2..=4) => read_signed,
-        (FLOAT, 4) => read_f32,
-        (FLOAT, 8) => read_f64,
+pub fn is_riff(file: &[u8]) -> bool {
+    file.starts_with(b"RIFF")
+}
+
+/// The layout of a WAV file's samples, and their place in the file. `None` if they are compressed,
+/// as A-law, µ-law and ADPCM are.
+pub fn plain_samples(file: &[u8]) -> Result<Option<(PcmLayout, Range<usize>)>, String> {
+    let (format, data) = format_and_data(file)?;
+    let sample_type = match (format.encoding, format.bits.div_ceil(8)) {
+        (INTEGER, 1) => SampleType::U8,
+        (INTEGER, 2) => SampleType::I16,
+        (INTEGER, 3) => SampleType::I24,
+        (INTEGER, 4) => SampleType::I32,
+        (FLOAT, 4) => SampleType::F32,
+        (FLOAT, 8) => SampleType::F64,
         (INTEGER | FLOAT, _) => {
             return Err(undecodable(format!(
                 "its samples have {} bits",
                 format.bits
             )));
         }
-        // Symphonia reads A-law, µ-law and ADPCM.
-        _ => return compressed::decode(bytes, max_seconds),
+        _ => return Ok(None),
     };
-    let mut downmix = Downmix::new(format.rate, max_seconds, 0, 0)?;
-    for frame in data.chunks_exact(sample_bytes * format.channels) {
-        downmix.push(frame.chunks_exact(sample_bytes).map(read_sample))?;
-    }
-    Ok(downmix.finish("audio/wav"))
-}
-
-fn read_unsigned_byte(bytes: &[u8]) -> f64 {
-    (f64::from(bytes[0]) - 128.0) / 128.0
-}
-
-/// Reads a little-endian integer of two to four bytes, as a fraction of full scale.
-fn read_signed(bytes: &[u8]) -> f64 {
-    let mut left_aligned = 0;
-    for &byte in bytes {
-        left_aligned = left_aligned >> 8 | u32::from(byte) << 24;
-    }
-    f64::from(left_aligned.cast_signed()) / 2_147_483_648.0
-}
-
-fn read_f32(bytes: &[u8]) -> f64 {
-    array_at(bytes, 0)
-        .map_or(f32::NAN, f32::from_le_bytes)
-        .into()
-}
-
-fn read_f64(bytes: &[u8]) -> f64 {
-    array_at(bytes, 0).map_or(f64::NAN, f64::from_le_bytes)
+    let layout = PcmLayout {
+        rate: format.rate,
+        channels: format.channels,
+        sample_type,
+    };
+    Ok(Some((layout, data)))
 }
 
 /// Finds the format chunk and the data chunk, in either order.
-fn format_and_data(file: &[u8]) -> Result<(SampleFormat, &[u8]), String> {
+fn format_and_data(file: &[u8]) -> Result<(SampleFormat, Range<usize>), String> {
     if array_at(file, CHUNK_HEADER_BYTES).is_some_and(|form| &form != b"WAVE") {
         return Err(undecodable("it is a RIFF file but not a WAV file"));
     }
@@ -108,14 +93,15 @@ fn format_and_data(file: &[u8]) -> Result<(SampleFormat, &[u8]), String> {
     let mut data = None;
     let mut rest = file.get(RIFF_HEADER_BYTES..).unwrap_or_default();
     loop {
+        let body_start = file.len() - rest.len() + CHUNK_HEADER_BYTES;
         let (name, body) = take_chunk(&mut rest)?;
         match &name {
             b"fmt " => format = Some(body),
-            b"data" => data = Some(body),
+            b"data" => data = Some(body_start..body_start + body.len()),
             _ => {}
         }
         if let Some(format) = format
-            && let Some(data) = data
+            && let Some(data) = data.clone()
         {
             let format = SampleFormat::parse(format)
                 .ok_or_else(|| undecodable("its WAV header is damaged"))?;

@@ -9,6 +9,7 @@ pub const SIGNATURE: &[u8] = b"\x1A\x45\xDF\xA3";
 // The ids of EBML elements.
 const SEGMENT: u64 = 0x1853_8067;
 const CLUSTER: u64 = 0x1F43_B675;
+const SIMPLE_BLOCK: u64 = 0xA3;
 const BLOCK_GROUP: u64 = 0xA0;
 const DISCARD_PADDING: u64 = 0x75A2;
 
@@ -18,6 +19,10 @@ pub fn padding_seconds(file: &[u8]) -> Result<f64, String> {
     let mut nanoseconds = 0;
     while !rest.is_empty() {
         let id = big_endian(take_varint(&mut rest)?);
+        // A browser that hands a recording over in slices may end one just after a block's id.
+        if id == SIMPLE_BLOCK && rest.is_empty() {
+            break;
+        }
         let size_bytes = take_varint(&mut rest)?;
         // Each byte holds seven bits of the size, and a size of all ones is unknown.
         let all_ones = (1 << (7 * size_bytes.len())) - 1;

@@ -1,8 +1,8 @@
 //! Sample rate conversion, with rubato.
 //!
-//! A whole clip goes through an FFT filter, which is long and sharp. A stream cannot: an FFT block
-//! is a whole number of the two rates' common period, which is a full second for coprime rates. So
-//! a stream goes through a short windowed sinc.
+//! A clip or a recording goes through an FFT filter, which is long and sharp. A stream that is
+//! being played cannot: an FFT block is a whole number of the two rates' common period, which is a
+//! full second for coprime rates. So a stream goes through a short windowed sinc.
 //!
 //! Both give `ceil(n * to / from)` samples for `n`, and neither delays the signal.
 
@@ -12,6 +12,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use clip::BlockResampler;
 pub use clip::resample;
 pub(crate) use rates::check_clip_rate;
 pub(crate) use stream::StreamResampler;

@@ -6,7 +6,8 @@ use std::sync::Once;
 use fastrand::Rng;
 
 use super::files::{DELAYED, EXACT, FLOAT, INTEGER, Wav, fixture};
-use crate::decode::{catch_panic, decode};
+use crate::decode::decode;
+use crate::decode::error::catch_panic;
 
 #[track_caller]
 fn refusal(bytes: &[u8], max_seconds: f32) -> String {
@@ -104,7 +105,7 @@ fn is_in_third_party_decoder(location: &str) -> bool {
 
 #[test]
 fn a_panic_becomes_an_error_and_is_traced_to_its_crate() {
-    let (result, location) = watch_for_panic(|| catch_panic(|| panic!("on purpose")));
+    let (result, location) = watch_for_panic(|| catch_panic::<()>(|| panic!("on purpose")));
     assert_eq!(
         result.unwrap_err(),
         "cannot be decoded as audio: the file is damaged"

@@ -1,5 +1,6 @@
-//! Tests of `decode`, on whole files and on damaged ones.
+//! Tests of `decode`, on whole files, on damaged ones, and on files that are read in pieces.
 
 mod damaged;
 mod files;
 mod formats;
+mod recordings;
