@@ -1,7 +1,9 @@
 //! A second family for the tests. It needs no weights, and "speaks" each byte `b` as four samples
 //! of `b / 256`. Some bytes make it misbehave. With the option `chats` it repeats the last message
-//! instead.
+//! instead, and with the option `listens` it is a recogniser of that speech.
 
+mod gate;
+mod listener;
 mod reverse;
 
 use std::path::Path;
@@ -18,14 +20,14 @@ use plugin_api::{
     Program, Request, Result, Rows, StageId, Task, WeightFormat,
 };
 
+use crate::gate::{WAIT, wait_for_gate};
+
 plugin_api::export_plugin!(Toy);
 
 const PANIC_IN_TASK: u8 = b'!';
 const PANIC_IN_CUSTOM_OP: u8 = b'#';
 const NOT_FINITE: u8 = b'?';
 const WRONG_WIDTH: u8 = b'%';
-/// The task waits at this byte, and goes on once the file that the field `gate` names exists.
-const WAIT: u8 = b'|';
 /// A text that has this byte holds a worker until the file that the field `gate` names exists.
 const HOLD_WORKER: u8 = b'^';
 
@@ -36,6 +38,7 @@ const RUN_AWAY: u8 = b'~';
 enum Toy {
     Speaker(Arc<Speaker>),
     Echo(Port<String>),
+    Listener(listener::Listener),
 }
 
 struct Speaker {
@@ -57,7 +60,7 @@ impl Model for Toy {
                 holds: None,
             }],
             stages: vec!["spell".into(), "sound".into()],
-            options: ["misshapen", "chats", "takes_live_text"]
+            options: ["misshapen", "chats", "listens", "takes_live_text"]
                 .map(|name| Field::new(name, FieldType::Flag))
                 .into(),
             request_fields: vec![
@@ -70,6 +73,9 @@ impl Model for Toy {
     }
 
     fn load(_: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self> {
+        if options.flag("listens") == Some(true) {
+            return Ok(Self::Listener(listener::Listener::declare(blueprint)));
+        }
         let text = Port::text(blueprint, "text");
         if options.flag("chats") == Some(true) {
             blueprint.stage("spell", &[], &[text.id()]);
@@ -116,6 +122,7 @@ impl Model for Toy {
         assert!(request.fields.flag("panic_in_open").is_none(), "asked to");
         Ok(match &*self {
             Self::Echo(port) => Box::pin(echo(*port, request, io)),
+            Self::Listener(listener) => Box::pin(listener.listen(request, io)),
             Self::Speaker(speaker) if stage == speaker.spell => {
                 Box::pin(speaker.clone().spell(request, io))
             }
@@ -143,17 +150,6 @@ fn hold_worker(gate: &Path) {
     tracing::info!("holding a worker");
     while !gate.exists() {
         std::thread::sleep(Duration::from_millis(2));
-    }
-}
-
-async fn wait_for_gate(request: &Request, io: &Io) {
-    while request
-        .fields
-        .text("gate")
-        .is_some_and(|gate| !Path::new(gate).exists())
-    {
-        io.blocking(|| std::thread::sleep(Duration::from_millis(2)))
-            .await;
     }
 }
 

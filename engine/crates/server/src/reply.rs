@@ -29,7 +29,7 @@ const TEXT_COPIES: usize = 3;
 
 /// What an adapter has to frame.
 pub enum ReplyEvent {
-    /// More of a chat's reply.
+    /// More of a chat's reply, or of a transcript.
     Text(String),
     FileStart(AudioHeader),
     Bytes(Vec<u8>),
@@ -165,6 +165,7 @@ async fn prepare(
     let kind = match request.input {
         Input::Chat(_) => ModelKind::Chat,
         Input::Text(_) | Input::LiveText(_) => ModelKind::Speech,
+        Input::Recording(_) => ModelKind::Transcription,
     };
     let model = find_model(&engine, request.model.as_deref(), kind)?;
     if let Some(metrics) = metrics {
@@ -210,7 +211,7 @@ impl SessionTask {
     async fn run_session(&mut self, request: Request) -> Result<Summary, ApiError> {
         let text_bytes = match &request.input {
             Input::Text(text) => text.len(),
-            Input::LiveText(_) | Input::Chat(_) => 0,
+            Input::LiveText(_) | Input::Chat(_) | Input::Recording(_) => 0,
         };
         let own_bytes = SESSION_BYTES + TEXT_COPIES * text_bytes;
         let is_streamed = request.is_streamed;

@@ -8,16 +8,21 @@ use descant_config::Deploy;
 use descant_runtime::plugin::PluginFault;
 use descant_runtime::{CheckedModel, Loader, Registry, Schedulers};
 use indexmap::IndexMap;
+use plugin_api::Offer;
 
 use crate::factory::ModelFactory;
 use crate::generation::log_error;
 use crate::model::Model;
 use crate::pipeline::PipelinePlan;
 use crate::prepare::{Prepared, check_input_kind};
-use crate::request::Request;
+use crate::request::{Input, Request};
 use crate::resolve::Resolver;
 use crate::session::Session;
+use crate::transcription::{Recogniser, no_recogniser_error};
 use crate::voices::{NewVoice, Store, StoredVoice, Voices, profiles};
+
+/// The only one of OpenAI's recognisers whose name does not start as its chat models' do.
+const OPENAI_RECOGNISER: &str = "whisper-1";
 
 /// A loaded deployment. It never changes, apart from loading voices: a reload makes a new engine.
 pub struct Engine {
@@ -39,6 +44,8 @@ pub enum ModelKind {
     Speech,
     /// It answers a conversation.
     Chat,
+    /// It turns a recording into text.
+    Transcription,
 }
 
 /// All that a loaded model depends on. A reload keeps a model for which this has not changed.
@@ -50,7 +57,7 @@ struct Fingerprint {
 }
 
 impl Engine {
-    /// Loads a deployment. It returns when every model is loaded and has spoken once.
+    /// Loads a deployment. It returns when every model is loaded and has run once.
     pub fn load(deploy: &Deploy, registry: &Registry) -> Result<Self> {
         let factory = ModelFactory {
             schedulers: Schedulers::default(),
@@ -165,13 +172,22 @@ impl Engine {
         self.models.iter().filter(|model| !model.is_pipeline)
     }
 
-    /// The first model of this kind, or else the first of all.
+    /// The first model of this kind, or else the first that is not a recogniser, or else the first.
     pub fn default_model(&self, kind: ModelKind) -> &Arc<Model> {
         let suits = |model: &&Arc<Model>| match kind {
             ModelKind::Speech => model.reads_text(),
             ModelKind::Chat => model.chats(),
+            ModelKind::Transcription => model.transcribes(),
         };
-        self.models.iter().find(suits).unwrap_or(&self.models[0])
+        let suitable = self.models.iter().find(suits);
+        suitable
+            .or_else(|| self.models.iter().find(|model| !model.transcribes()))
+            .unwrap_or(&self.models[0])
+    }
+
+    /// The default recogniser, if the deployment has any.
+    pub fn recogniser(&self) -> Option<Recogniser> {
+        self.models.iter().find_map(Recogniser::shared)
     }
 
     /// The model with this name, or else with this checkpoint.
@@ -186,6 +202,11 @@ impl Engine {
         if let Some(target) = self.factory.deploy.aliases.models.get(name) {
             return self.model(target);
         }
+        let kind = if name == OPENAI_RECOGNISER && self.recogniser().is_some() {
+            ModelKind::Transcription
+        } else {
+            kind
+        };
         self.model(name)
             .or_else(|| is_openai_model(name).then(|| self.default_model(kind)))
     }
@@ -203,7 +224,15 @@ impl Engine {
         model: &Model,
         mut request: Request,
     ) -> plugin_api::Result<Prepared> {
+        let is_recording = matches!(request.input, Input::Recording(_));
+        if is_recording && self.recogniser().is_none() {
+            return Err(no_recogniser_error("file"));
+        }
         check_input_kind(model, &request)?;
+        if is_recording {
+            // A recogniser has no voices to resolve.
+            return Prepared::new(model.clone(), request).await;
+        }
         let deploy = &self.factory.deploy;
         let resolver = Resolver {
             aliases: &deploy.aliases,
@@ -253,7 +282,23 @@ impl Engine {
 
 /// Whether a name is of one of OpenAI's model families. Its list of models changes often.
 pub fn is_openai_model(name: &str) -> bool {
-    name.starts_with("tts-1") || name.starts_with("gpt-")
+    name.starts_with("tts-1") || name.starts_with("gpt-") || name == OPENAI_RECOGNISER
+}
+
+/// The name of the deployment's first model whose offer `suits`. The models up to that one are
+/// checked, and downloaded if need be, but none is loaded.
+pub fn first_model_that(
+    deploy: &Deploy,
+    registry: &Registry,
+    suits: impl Fn(&Offer) -> bool,
+) -> Result<Option<String>> {
+    let loader = Loader::new(deploy, registry)?;
+    for name in deploy.models.keys() {
+        if suits(&loader.check(name)?.blueprint.offer) {
+            return Ok(Some(name.clone()));
+        }
+    }
+    Ok(None)
 }
 
 /// Checks a deployment without loading weights or using the network. Returns a line about each

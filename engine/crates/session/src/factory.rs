@@ -88,8 +88,13 @@ impl ModelFactory {
             } else {
                 &weight_files
             };
+            let verb = if model.transcribes() {
+                "transcribe"
+            } else {
+                "speak"
+            };
             warm_up(&model).with_context(|| {
-                format!("the model {name} failed to speak its warm-up from {source}")
+                format!("the model {name} failed to {verb} its warm-up from {source}")
             })?;
         }
         self.with_capacity(model, config.max_streams)

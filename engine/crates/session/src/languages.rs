@@ -121,7 +121,8 @@ fn english_name(language: Language) -> &'static str {
     language.to_name().trim_start_matches("Modern ")
 }
 
-fn language_name(given: &str) -> Option<&'static str> {
+/// The English name of a language that is given by its name or by a code.
+pub(crate) fn language_name(given: &str) -> Option<&'static str> {
     let given = folded(given);
     for (tag, name) in OTHER_NAMES {
         if primary_subtag(&given) == tag {

@@ -7,7 +7,8 @@
 //! - A protocol adapter parses its wire format into a [`Request`].
 //! - [`Engine::prepare`] resolves names, checks fields, and fetches and decodes media.
 //! - A [`Session`] cuts the text into segments, has the runtime generate them, puts their audio in
-//!   order, and stretches and encodes it. Dropping the session cancels all its work.
+//!   order, and stretches and encodes it. For a recording, it feeds a recogniser and gathers the
+//!   [`Transcript`]. Dropping the session cancels all its work.
 //!
 //! A request that waits holds no thread. The futures here do short bursts of computing, such as
 //! encoding a chunk, so a server should not poll them on its network threads. Whatever blocks goes
@@ -28,14 +29,18 @@ pub mod request;
 mod resolve;
 mod sampling;
 mod session;
+mod transcription;
 mod trial;
 pub mod voices;
 
-pub use engine::{Engine, ModelKind, check_deployment, is_openai_model};
+pub use engine::{Engine, ModelKind, check_deployment, first_model_that, is_openai_model};
 pub use model::{Model, VoiceDetails};
 pub use prepare::Prepared;
 pub use request::{Input, Request};
 pub use session::{
     AudioChunk, AudioHeader, CachedSegment, Collected, Event, FailedSegment, SegmentCache, Session,
     Summary,
+};
+pub use transcription::{
+    Recogniser, Transcript, TranscriptFormat, TranscriptionProgress, no_recogniser_error,
 };

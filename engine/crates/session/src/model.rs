@@ -17,6 +17,8 @@ pub struct Model {
     /// The folder or hub id that it was loaded from. A pipeline has its name here.
     pub checkpoint: String,
     pub(crate) is_pipeline: bool,
+    /// In a pipeline that hears a chat: the recogniser, which turns the chat's sounds into text.
+    pub(crate) listener: Option<Step>,
     /// In a pipeline that speaks a chat: the chat model, whose text `steps` read out.
     pub(crate) writer: Option<Step>,
     /// The steps that run together for each segment, joined by their ports. Never empty.
@@ -76,10 +78,16 @@ impl Model {
             checkpoint: name.into(),
             is_pipeline: true,
             offer: joint_offer(writer.as_ref(), &steps),
+            listener: None,
             writer,
             steps,
             capacity: None,
         }
+    }
+
+    /// The same chat model or pipeline, with a recogniser before it.
+    pub(crate) fn with_listener(self, listener: Option<Step>) -> Self {
+        Self { listener, ..self }
     }
 
     /// The same model with another step in place of the one that has the voices.
@@ -93,6 +101,7 @@ impl Model {
     /// The model that reads out this pipeline's chat, or else this model itself.
     pub(crate) fn without_writer(&self) -> Self {
         Self {
+            listener: None,
             writer: None,
             offer: joint_offer(None, &self.steps),
             ..self.clone()
@@ -107,6 +116,11 @@ impl Model {
     /// Whether it answers conversations, instead of reading texts out.
     pub fn chats(&self) -> bool {
         self.offer.chat.is_some()
+    }
+
+    /// Whether it turns recordings into text.
+    pub fn transcribes(&self) -> bool {
+        self.offer.recogniser.is_some()
     }
 
     /// Whether it can give audio. A chat model may give only text.
@@ -175,6 +189,9 @@ impl Model {
 
     /// The values that the field `voice` takes, given the voices that are stored.
     pub fn voices<'a>(&'a self, stored: &'a [StoredVoice]) -> Vec<&'a str> {
+        if self.transcribes() {
+            return Vec::new();
+        }
         self.voice_step().voice_names(stored)
     }
 
@@ -204,12 +221,12 @@ impl Model {
     }
 
     pub(crate) fn all_steps(&self) -> impl Iterator<Item = &Step> {
-        self.writer.iter().chain(&self.steps)
+        self.listener.iter().chain(&self.writer).chain(&self.steps)
     }
 
     fn plugin_fields(&self) -> impl Iterator<Item = &Field> {
-        self.all_steps()
-            .flat_map(|step| step.stages.request_fields())
+        let steps = self.writer.iter().chain(&self.steps);
+        steps.flat_map(|step| step.stages.request_fields())
     }
 }
 

@@ -14,6 +14,8 @@ use crate::model::{Model, PortLink, Step};
 /// A pipeline whose steps are known to fit each other.
 pub struct PipelinePlan {
     name: String,
+    /// The model of a recogniser that comes before `steps`, which then start with a chat model.
+    listener: Option<String>,
     steps: Vec<StepPlan>,
     /// The links from each step to the next. The first of each list feeds the main input.
     links: Vec<Vec<PortLink>>,
@@ -51,9 +53,11 @@ impl PipelinePlan {
             };
             steps.push(StepPlan::new(config, blueprint).map_err(located)?);
         }
+        let listener = take_listener(&mut steps).map_err(located)?;
         let links = link_steps(&steps).map_err(|error| PluginFault(located(error)))?;
         Ok(Some(Self {
             name: name.into(),
+            listener,
             steps,
             links,
         }))
@@ -77,16 +81,16 @@ impl PipelinePlan {
         } else {
             None
         };
-        Model::pipeline(&self.name, writer, steps)
+        let listener = self.listener.as_ref().map(|name| whole_step(name, models));
+        Model::pipeline(&self.name, writer, steps).with_listener(listener)
     }
 
     fn build_step(&self, index: usize, models: &[Arc<Model>]) -> Step {
         let plan = &self.steps[index];
-        let model = models.iter().find(|model| model.name == plan.model);
-        let mut step = model
-            .expect("the plan was made from this model's blueprint")
-            .voice_step()
-            .clone();
+        let mut step = whole_step(&plan.model, models);
+        if plan.is_recogniser() {
+            return step;
+        }
 
         let mut external_ports = Vec::from_iter(plan.main_input);
         // A writer's text needs no link: the session carries it to the step that speaks it.
@@ -107,6 +111,42 @@ impl PipelinePlan {
         }
         step
     }
+}
+
+/// All the stages of the loaded model with this name.
+fn whole_step(name: &str, models: &[Arc<Model>]) -> Step {
+    let model = models.iter().find(|model| model.name == name);
+    let model = model.expect("the plan was made from this model's blueprint");
+    model.voice_step().clone()
+}
+
+/// Removes a recogniser that comes before a chat model, and returns its name. It needs no link: its
+/// transcripts go into the chat's messages. The only other place for a recogniser is on its own.
+fn take_listener(steps: &mut Vec<StepPlan>) -> Result<Option<String>> {
+    for (index, step) in steps.iter().enumerate() {
+        if !step.is_recogniser() {
+            continue;
+        }
+        let name = &step.model;
+        ensure!(index == 0, "{name} is a recogniser, so it must be first");
+        ensure!(
+            step.stages.len() == step.blueprint.stages.len(),
+            "{name} is a recogniser, so it must run all its stages"
+        );
+    }
+    let [first, second, ..] = steps.as_slice() else {
+        return Ok(None);
+    };
+    if !first.is_recogniser() {
+        return Ok(None);
+    }
+    ensure!(
+        second.route.text.is_some(),
+        "{} is a recogniser, so a chat model must follow it, and {} is not one",
+        first.model,
+        second.model
+    );
+    Ok(Some(steps.remove(0).model))
 }
 
 fn link_steps(steps: &[StepPlan]) -> Result<Vec<Vec<PortLink>>> {
@@ -179,6 +219,10 @@ impl StepPlan {
             main_input,
             route,
         })
+    }
+
+    fn is_recogniser(&self) -> bool {
+        self.blueprint.offer.recogniser.is_some()
     }
 
     /// Joins the ports that have the same name and type. If no output has the main input's name,

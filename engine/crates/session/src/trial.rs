@@ -6,12 +6,13 @@ use descant_audio::playback::Player;
 use descant_runtime::AUDIBLE_GAP;
 use futures_util::future::join_all;
 use plugin_api::describe::Cloning;
+use plugin_api::transcription::TranscriptionTask;
 use plugin_api::{ErrorKind, Fields, Result};
 use serde_json::{Map, Value as Json};
 
 use crate::model::Model;
 use crate::prepare::Prepared;
-use crate::request::{Conversation, Input, Request, Split, VoiceRequest};
+use crate::request::{Conversation, Input, Recording, Request, Split, VoiceRequest};
 use crate::session::{Event, Session};
 use crate::voices::stock_sentence;
 
@@ -23,9 +24,14 @@ const MAX_STREAMS: usize = 256;
 
 impl Model {
     /// A streamed request for exactly `frames` frames, with whatever else the model needs to speak.
-    /// The request's `fields` win over those of the trial.
+    /// The request's `fields` win over those of the trial. A recogniser gets a made-up sound in
+    /// place of `text`, and writes at most `frames` tokens.
     pub fn trial(&self, text: &str, frames: usize, fields: Map<String, Json>) -> Result<Request> {
         let offer = self.offer();
+        if let Some(recogniser) = &offer.recogniser {
+            let fields = Fields(fields).or(&offer.trial_fields).0;
+            return transcription_trial(recogniser.sample_rate, frames, fields);
+        }
         let mut request = Request::speech(text.into(), Fields(fields).or(&offer.trial_fields).0)?;
         let has_voice = request.voice.name.is_some() || request.voice.brings_a_voice();
         if let Some(cloning) = &offer.cloning
@@ -48,22 +54,37 @@ impl Model {
     }
 }
 
+/// The sound lasts a tenth of a second for each token.
+fn transcription_trial(rate: u32, tokens: usize, fields: Map<String, Json>) -> Result<Request> {
+    let recording = Recording::samples(&chirp(tokens * rate as usize / 10), rate);
+    let task = TranscriptionTask::Transcribe;
+    let mut request = Request::transcription(recording, task, false, fields)?;
+    request.options.max_new_tokens.get_or_insert(tokens);
+    request.options.seed.get_or_insert(0);
+    request.is_streamed = true;
+    Ok(request)
+}
+
+/// A tone that rises from nothing.
+fn chirp(length: usize) -> Vec<f32> {
+    let sample = |index: usize| 0.3 * ((index * index) as f32 / length as f32).sin();
+    (0..length).map(sample).collect()
+}
+
 /// An embedding if the model takes one, and otherwise the shortest clip that it takes.
 fn cheapest_voice(cloning: &Cloning) -> VoiceRequest {
     if let Some(size) = cloning.embedding_size {
         return VoiceRequest::from_embedding(vec![0.0; size]);
     }
     let length = (cloning.min_seconds * cloning.sample_rate as f32) as usize + 1;
-    let chirp_sample = |index: usize| 0.3 * ((index * index) as f32 / length as f32).sin();
-    let chirp: Vec<_> = (0..length).map(chirp_sample).collect();
-    VoiceRequest::from_samples(&chirp, cloning.sample_rate, None)
+    VoiceRequest::from_samples(&chirp(length), cloning.sample_rate, None)
 }
 
 async fn start_trial(model: &Model, text: &str, frames: usize) -> Result<Session> {
     Session::new(Prepared::new(model.clone(), model.trial(text, frames, Map::new())?).await?)
 }
 
-/// Has the model speak once, so that its faults show at the start. This blocks.
+/// Has the model run once, so that its faults show at the start. This blocks.
 pub(crate) fn warm_up(model: &Model) -> Result<()> {
     pollster::block_on(async { start_trial(model, "Hello.", 2).await?.collect().await })?;
     Ok(())

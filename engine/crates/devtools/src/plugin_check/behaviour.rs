@@ -138,7 +138,15 @@ fn start(engine: &Engine, request: Request) -> Result<Session> {
 }
 
 fn collect(session: Session) -> Result<Reply> {
-    let Collected { text, samples, .. } = block_on(session.collect())?;
+    let Collected {
+        mut text,
+        samples,
+        summary,
+    } = block_on(session.collect())?;
+    // A recogniser may rightly hear no words in a trial's sound. Its language and times count too.
+    if let Some(transcript) = summary.transcript {
+        text = format!("{transcript:?}");
+    }
     Ok(Reply { text, samples })
 }
 

@@ -123,8 +123,7 @@ impl Generator {
 
     /// Starts a generation. It waits only if a stage's weights have to be loaded first.
     pub async fn start(&mut self, text: &str, options: StartOptions) -> Result<Generation> {
-        let id = GENERATIONS.fetch_add(1, Ordering::Relaxed);
-        let span = tracing::info_span!("request", id, model = self.model_name);
+        let span = request_span(&self.model_name);
         let started = self
             .start_in(&span, text, options)
             .instrument(span.clone())
@@ -248,7 +247,14 @@ fn plugin_request(step: &Step, request: &Request) -> Result<plugin_api::Request>
     })
 }
 
-async fn load_stages(opened: Vec<OpenedRequest>) -> Result<Vec<OpenedRequest>> {
+/// The span under which one run of a model logs.
+pub(crate) fn request_span(model_name: &str) -> Span {
+    let id = GENERATIONS.fetch_add(1, Ordering::Relaxed);
+    tracing::info_span!("request", id, model = model_name)
+}
+
+/// Loads any weights that the requests need and that are not loaded yet.
+pub(crate) async fn load_stages(opened: Vec<OpenedRequest>) -> Result<Vec<OpenedRequest>> {
     if !opened.iter().any(OpenedRequest::needs_loading) {
         return Ok(opened);
     }

@@ -12,6 +12,7 @@ use unused_fields::check_unused_fields;
 use crate::generator::Generator;
 use crate::model::{Model, Step};
 use crate::request::{Input, Options, Request};
+use crate::transcription::{Transcriber, transcribe_sounds};
 
 /// Sampling fields that go to the chat model of a pipeline, even if its plugin does not know them.
 const WRITER_FIELDS: [&str; 2] = ["temperature", "top_p"];
@@ -26,6 +27,8 @@ pub struct Prepared {
     pub(crate) chat: Option<Generator>,
     /// Speaks the request's text, or the text that `chat` writes.
     pub(crate) speech: Option<Generator>,
+    /// Turns the request's recording into text.
+    pub(crate) transcriber: Option<Box<Transcriber>>,
     pub(crate) warnings: Warnings,
     pub(crate) lexicon: Lexicon,
     /// A deployed model that can clone a voice which `model` makes up.
@@ -38,9 +41,20 @@ impl Prepared {
         check_input_kind(&model, &request)?;
         let mut warnings = check_unused_fields(&model, &request)?;
 
+        if let Some(listener) = &model.listener
+            && let Input::Chat(conversation) = &mut request.input
+        {
+            transcribe_sounds(&model.name, listener, conversation).await?;
+        }
+
         let mut chat = None;
         let mut speech = None;
-        if let Some(writer) = &model.writer {
+        let mut transcriber = None;
+        if let Input::Recording(transcription) = &request.input {
+            let step = model.voice_step();
+            let prepared = Transcriber::prepare(&model.name, step, transcription.clone(), &request);
+            transcriber = Some(Box::new(prepared.await?));
+        } else if let Some(writer) = &model.writer {
             let wants_audio = request.wants_audio();
             let mut writer_request = take_writer_request(writer, &mut request);
             if wants_audio {
@@ -65,6 +79,7 @@ impl Prepared {
             request,
             chat,
             speech,
+            transcriber,
             warnings,
             lexicon: Lexicon::default(),
             cloner: None,
@@ -77,14 +92,20 @@ impl Prepared {
     }
 }
 
-/// Refuses a chat for a speech model, a text for a chat model, and audio from a model with none.
+/// Refuses an input that is for another kind of model, and audio from a model with none.
 pub(crate) fn check_input_kind(model: &Model, request: &Request) -> Result<()> {
-    let is_chat = matches!(request.input, Input::Chat(_));
-    if is_chat != model.chats() {
-        let route = if is_chat {
-            "/v1/audio/speech"
-        } else {
+    let suits = match request.input {
+        Input::Text(_) | Input::LiveText(_) => !model.chats() && !model.transcribes(),
+        Input::Chat(_) => model.chats(),
+        Input::Recording(_) => model.transcribes(),
+    };
+    if !suits {
+        let route = if model.transcribes() {
+            "/v1/audio/transcriptions and /v1/audio/translations"
+        } else if model.chats() {
             "/v1/chat/completions"
+        } else {
+            "/v1/audio/speech"
         };
         let problem = format!("is {}, which answers only POST {route}", model.name);
         return Err(Error::invalid("model", problem));

@@ -4,6 +4,7 @@ mod chat;
 mod fields;
 mod live_text;
 mod options;
+mod transcription;
 mod voice;
 
 pub use chat::Conversation;
@@ -13,17 +14,19 @@ use fields::FieldReader;
 pub(crate) use fields::{checked_text, is_set, unusable_field};
 pub use live_text::{TextReader, TextWriter, live_text};
 pub use options::Options;
+use plugin_api::transcription::TranscriptionTask;
 use plugin_api::{Error, Result};
 use serde_json::{Map, Value as Json};
+pub use transcription::{Recording, Transcription};
 pub use voice::VoiceRequest;
 pub(crate) use voice::{ClipRequest, ClipSource, DIALOGUE_FIELDS, REFERENCE_FIELDS};
 
-/// Everything that a client asks for: speech, or a chat reply that may be spoken.
+/// Everything that a client asks for: speech, a chat reply that may be spoken, or a transcript.
 #[derive(Clone, Default)]
 pub struct Request {
     /// The name or alias of a model or a pipeline. `None` asks for the default one.
     pub model: Option<String>,
-    /// What to speak, or to answer.
+    /// What to speak, to answer or to transcribe.
     pub input: Input,
     /// Rows of codes, in place of a text, for a pipeline that begins after a model's first stage.
     /// Their shape depends on that pipeline, so they are read when the request is prepared.
@@ -52,6 +55,8 @@ pub enum Input {
     LiveText(TextReader),
     /// Messages for a chat model to answer.
     Chat(Conversation),
+    /// A recording for a recogniser to transcribe.
+    Recording(Transcription),
 }
 
 impl Default for Input {
@@ -109,6 +114,21 @@ impl Request {
         Self::read(Input::Chat(conversation), fields)
     }
 
+    /// Reads a request for the text of `recording`, whose `fields` may have OpenAI's `language`,
+    /// `prompt` and `temperature`.
+    pub fn transcription(
+        recording: Recording,
+        task: TranscriptionTask,
+        wants_word_times: bool,
+        fields: Map<String, Json>,
+    ) -> Result<Self> {
+        let mut fields = FieldReader::new(fields);
+        let mut transcription = Transcription::read(recording, &mut fields)?;
+        transcription.request.task = task;
+        transcription.request.wants_word_times = wants_word_times;
+        Self::read(Input::Recording(transcription), fields)
+    }
+
     fn read(input: Input, mut fields: FieldReader) -> Result<Self> {
         Ok(Self {
             model: fields.text("model")?,
@@ -121,11 +141,12 @@ impl Request {
         })
     }
 
-    /// Whether the reply is to have audio. Only a chat's may be text alone.
+    /// Whether the reply is to have audio. A chat's may be text alone, as a transcript is.
     pub fn wants_audio(&self) -> bool {
         match &self.input {
             Input::Chat(conversation) => conversation.wants_audio,
             Input::Text(_) | Input::LiveText(_) => true,
+            Input::Recording(_) => false,
         }
     }
 

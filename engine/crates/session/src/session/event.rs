@@ -6,10 +6,12 @@ use descant_runtime::Warnings;
 use descant_text::{Cue, FaultKind, TimedWord};
 use plugin_api::Finish;
 
+use crate::transcription::Transcript;
+
 /// One step of a reply. A request with an encoding gets files, and one without gets samples.
 #[derive(Debug)]
 pub enum Event {
-    /// More of a chat's reply.
+    /// More of a chat's reply, or of a transcript.
     Text(String),
     /// Mono samples at the model's rate and the request's speed.
     Samples(Vec<f32>),
@@ -69,6 +71,8 @@ pub struct Summary {
     pub has_run_away: bool,
     /// When each segment is spoken, for subtitles.
     pub cues: Vec<Cue>,
+    /// What a recogniser has made of the request's recording.
+    pub transcript: Option<Box<Transcript>>,
     /// What the client should know about the reply.
     pub warnings: Warnings,
     /// With `verify`: how many segments a recogniser has listened to.
@@ -99,7 +103,7 @@ pub struct FailedSegment {
 /// A whole reply to a request with no encoding.
 #[derive(Debug)]
 pub struct Collected {
-    /// A chat's reply.
+    /// A chat's reply, or a transcript's text.
     pub text: String,
     /// Mono samples at the model's rate.
     pub samples: Vec<f32>,

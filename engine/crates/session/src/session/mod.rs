@@ -1,4 +1,4 @@
-//! A request that is under way. Speech, chats and pipelines all run as a [`Session`].
+//! A request that is under way. Speech, chats, transcriptions and pipelines all run as a [`Session`].
 //!
 //! ```text
 //! chat model --text--+
@@ -18,7 +18,7 @@ mod text_queue;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use descant_runtime::AdmissionPermit;
@@ -34,6 +34,7 @@ use crate::generator::{Generator, StartOptions};
 use crate::model::Model;
 use crate::prepare::Prepared;
 use crate::request::{Input, TextReader};
+use crate::transcription::{Transcriber, TranscriberEvent, TranscriptionProgress};
 
 /// One request, from its text or its chat to its encoded audio. It makes progress only while
 /// [`Self::next`] is awaited. Dropping it cancels all its work.
@@ -43,6 +44,8 @@ pub struct Session {
     chat: Chat,
     /// `None` if there is no text to read out, and once it is all spoken.
     speech: Option<SegmentQueue>,
+    /// `None` if there is no recording, and once it is all transcribed.
+    transcriber: Option<Box<Transcriber>>,
     output: AudioOutput,
     permit: AdmissionPermit,
     /// Events that are ready to be given.
@@ -72,6 +75,7 @@ impl Session {
             mut request,
             chat,
             speech,
+            transcriber,
             warnings,
             lexicon,
             cloner,
@@ -85,7 +89,7 @@ impl Session {
             let source = match &input {
                 _ if chat.is_some() => TextSource::ChatReply,
                 Input::Text(text) => TextSource::Whole(text),
-                Input::LiveText(_) | Input::Chat(_) => TextSource::Live,
+                Input::LiveText(_) | Input::Chat(_) | Input::Recording(_) => TextSource::Live,
             };
             let speaker = Speaker::new(model.without_writer(), request, generator, cloner);
             queue = Some(SegmentQueue::new(speaker, source, lexicon)?);
@@ -94,7 +98,7 @@ impl Session {
         match input {
             Input::Text(text) if chat.is_none() => output.set_whole_text(text),
             Input::LiveText(reader) => live_text = Some(reader),
-            Input::Text(_) | Input::Chat(_) => {}
+            Input::Text(_) | Input::Chat(_) | Input::Recording(_) => {}
         }
 
         let permit = admission_permit(&model, speed)?;
@@ -107,6 +111,7 @@ impl Session {
             live_text,
             chat: chat.map_or(Chat::None, Chat::Unstarted),
             speech: queue,
+            transcriber,
             output,
             permit,
             events: VecDeque::new(),
@@ -168,6 +173,11 @@ impl Session {
             .map_or(Duration::ZERO, SegmentQueue::total_pause)
     }
 
+    /// How much of a recording has been transcribed. `None` unless a recogniser is at work.
+    pub fn transcription_progress(&self) -> Option<TranscriptionProgress> {
+        self.transcriber.as_deref().map(Transcriber::progress)
+    }
+
     /// The first few warnings so far, in a line that is short enough for a header.
     pub fn warning_line(&self) -> Option<String> {
         self.summary.warnings.line()
@@ -175,6 +185,9 @@ impl Session {
 
     /// Queues whatever can run now. It waits only while weights are loaded or a voice is sampled.
     pub async fn submit(&mut self) -> Result<()> {
+        if let Some(transcriber) = &mut self.transcriber {
+            transcriber.submit(false).await?;
+        }
         if let Chat::Unstarted(generator) = &mut self.chat {
             self.chat = Chat::Running(generator.start("", StartOptions::default()).await?);
         }
@@ -214,8 +227,14 @@ impl Session {
         }
     }
 
-    /// Ready once the live text, the chat or the speech has moved.
+    /// Ready once the transcription, the live text, the chat or the speech has moved.
     fn poll_sources(&mut self, context: &mut Context) -> Poll<Result<()>> {
+        if let Some(transcriber) = &mut self.transcriber {
+            let event = ready!(transcriber.poll_next(context))?;
+            self.summary.warnings.append(transcriber.take_warnings());
+            self.on_transcriber_event(event);
+            return Poll::Ready(Ok(()));
+        }
         if self.speech.is_none() && !matches!(self.chat, Chat::Running(_)) {
             return Poll::Ready(self.finish());
         }
@@ -238,6 +257,18 @@ impl Session {
             return Poll::Ready(self.on_segment_event(event));
         }
         Poll::Pending
+    }
+
+    fn on_transcriber_event(&mut self, event: TranscriberEvent) {
+        match event {
+            TranscriberEvent::Text(text) => self.events.push_back(Event::Text(text)),
+            TranscriberEvent::Progress => {}
+            TranscriberEvent::Done(transcript, finish) => {
+                self.transcriber = None;
+                self.summary.transcript = Some(Box::new(transcript));
+                self.summary.finish = finish;
+            }
+        }
     }
 
     fn on_live_text(&mut self, piece: Option<String>) -> Result<()> {
