@@ -33,6 +33,7 @@ mod scheduling;
 mod speech_route;
 mod support;
 mod trained;
+mod transcription;
 mod vectors;
 mod voice_names;
 mod voices;
