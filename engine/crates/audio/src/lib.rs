@@ -2,19 +2,27 @@
 //!
 //! - [`decode`] reads an uploaded file, and resamples it for a model.
 //! - [`Stretcher`] changes the speed of a reply, and [`Encoder`] turns a reply into a [`Format`].
+//! - [`Loudness`] finds the gain for a voice, and [`FileEncoder`] writes tags and chapter marks.
 //! - [`median_pitch`] and [`playback`] measure a voice and a stream.
 
 #![warn(missing_docs)]
 
 pub mod decode;
 mod encode;
+mod limiter;
+mod loudness;
 mod pitch;
 pub mod playback;
 mod resample;
 mod stretch;
+mod tagged;
 #[cfg(test)]
 mod test_signals;
+#[cfg(test)]
+mod test_tools;
 
 pub use encode::{Encoder, Ending, Format, pcm16, round_to_16_bits, wav_file};
+pub use loudness::{Loudness, integrated_loudness};
 pub use pitch::median_pitch;
 pub use stretch::Stretcher;
+pub use tagged::{Cover, FileEncoder, FileFormat, Tags};

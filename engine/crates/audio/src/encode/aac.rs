@@ -30,12 +30,17 @@ const SECTION_ESCAPE: usize = 31;
 /// The codebook of a band that is all zeros, for which nothing more is written.
 const ZERO_CODEBOOK: usize = 0;
 const ESCAPE_CODEBOOK: usize = 11;
+/// The bits of a frame that belong to no section and no band.
+const FIXED_FRAME_BITS: usize = 32;
+/// About how many bits a line that is not zero saves when the gain rises by one.
+const BITS_PER_LINE_AND_GAIN: f32 = 0.24;
 
 pub struct Aac {
     rate: u32,
     window: Vec<f32>,
     band_widths: Vec<usize>,
     previous_block: [f32; FRAME_LEN],
+    previous_gain: u32,
     pending: Vec<f32>,
 }
 
@@ -74,6 +79,7 @@ impl Aac {
             window,
             band_widths,
             previous_block: [0.0; FRAME_LEN],
+            previous_gain: GAINS.start,
             pending: Vec::new(),
         }
     }
@@ -87,35 +93,35 @@ impl Aac {
     fn encode_block(&mut self, block: &[f32; FRAME_LEN]) -> Vec<u8> {
         let spectrum = analyze_long(&self.previous_block, block, &self.window);
         self.previous_block = *block;
-        let companded: Vec<f32> = spectrum
-            .iter()
-            .map(|line| line.abs().powf(0.75).copysign(*line))
-            .collect();
-
-        let budget = self.frame_budget();
-        let gains: Vec<u32> = GAINS.collect();
-        let too_fine = gains.partition_point(|&gain| {
-            let frame = self.encode_with_gain(&companded, gain);
-            frame.is_none_or(|frame| frame.len() > budget)
-        });
-        self.encode_with_gain(&companded, GAINS.start + too_fine as u32)
-            .expect("the largest step takes any sample in range")
+        let companded: Vec<f32> = spectrum.iter().map(|&line| compand(line)).collect();
+        let quantised = self.finest_that_fits(&companded);
+        self.previous_gain = quantised.gain;
+        write_frame(&quantised)
     }
 
-    /// Gives `None` if a level is beyond the format's range.
-    fn encode_with_gain(&self, companded: &[f32], gain: u32) -> Option<Vec<u8>> {
-        let levels = quantise(companded, gain)?;
-        let mut rest = levels.as_slice();
-        let mut bands = Vec::with_capacity(self.band_widths.len());
-        for &width in &self.band_widths {
-            let (levels, after) = rest.split_at(width);
-            bands.push(Band {
-                codebook: best_codebook(levels),
-                levels,
-            });
-            rest = after;
+    /// Searches for the smallest gain whose frame fits the budget. Each guess follows from how far
+    /// the last one was off, which takes about three guesses where bisection takes eight.
+    fn finest_that_fits(&self, companded: &[f32]) -> Quantised {
+        let budget = 8 * self.frame_budget();
+        let mut untried = lowest_gain_in_range(companded)..GAINS.end;
+        let mut best = None;
+        let mut guess = self.previous_gain;
+        while !untried.is_empty() {
+            let gain = guess.clamp(untried.start, untried.end - 1);
+            let quantised = Quantised::new(companded, gain, &self.band_widths);
+            let bits = quantised.frame_bits();
+            let coded_lines = quantised.levels.iter().filter(|&&level| level != 0).count();
+            let bits_per_gain = BITS_PER_LINE_AND_GAIN * coded_lines.max(1) as f32;
+            let steps = (bits as f32 - budget as f32) / bits_per_gain;
+            guess = gain.saturating_add_signed(steps.ceil() as i32);
+            if bits <= budget {
+                untried.end = gain;
+                best = Some(quantised);
+            } else {
+                untried.start = gain + 1;
+            }
         }
-        Some(write_frame(gain, &bands))
+        best.expect("the largest step makes every level zero")
     }
 }
 
@@ -149,33 +155,108 @@ impl Codec for Aac {
     }
 }
 
+/// The frames in whole ADTS output of this encoder, without their headers.
+pub fn adts_payloads(mut adts: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let header: &[u8; HEADER_BYTES] = adts.first_chunk()?;
+        // The frame's length is in bits 30 to 42 of its header.
+        let bits = u32::from_be_bytes([0, header[3], header[4], header[5]]);
+        let length = (bits >> 5 & 0x1fff) as usize;
+        adts.split_off(..length)?.get(HEADER_BYTES..)
+    })
+}
+
+/// A spectrum in whole steps of one size.
+struct Quantised {
+    gain: u32,
+    levels: Vec<i32>,
+    bands: Vec<Band>,
+}
+
 /// One scale factor band of a quantised spectrum.
-struct Band<'a> {
+struct Band {
+    lines: Range<usize>,
     codebook: usize,
-    levels: &'a [i32],
+    /// The length of the Huffman codes of the band's levels.
+    bits: usize,
 }
 
-/// Gives `None` if a level is beyond the format's range.
-fn quantise(companded: &[f32], gain: u32) -> Option<Vec<i32>> {
+impl Quantised {
+    /// `gain` must be at least that of [`lowest_gain_in_range`].
+    fn new(companded: &[f32], gain: u32, band_widths: &[usize]) -> Self {
+        let scale = scale_of(gain);
+        let level = |line: &f32| (line * scale + ROUNDING_OFFSET.copysign(*line)) as i32;
+        let levels: Vec<i32> = companded.iter().map(level).collect();
+        let mut bands = Vec::with_capacity(band_widths.len());
+        let mut start = 0;
+        for width in band_widths {
+            let lines = start..start + width;
+            start = lines.end;
+            let (codebook, bits) = best_codebook(&levels[lines.clone()]);
+            bands.push(Band {
+                lines,
+                codebook,
+                bits,
+            });
+        }
+        Self {
+            gain,
+            levels,
+            bands,
+        }
+    }
+
+    /// The runs of bands that have the same codebook.
+    fn sections(&self) -> impl Iterator<Item = &[Band]> {
+        self.bands.chunk_by(|a, b| a.codebook == b.codebook)
+    }
+
+    fn coded_bands(&self) -> impl Iterator<Item = &Band> {
+        self.bands
+            .iter()
+            .filter(|band| band.codebook != ZERO_CODEBOOK)
+    }
+
+    /// The bits that [`write_frame`] writes.
+    fn frame_bits(&self) -> usize {
+        let section_bits = |section: &[Band]| 4 + 5 * (1 + section.len() / SECTION_ESCAPE);
+        let sections: usize = self.sections().map(section_bits).sum();
+        let bands: usize = self.coded_bands().map(|band| 1 + band.bits).sum();
+        FIXED_FRAME_BITS + sections + bands
+    }
+}
+
+/// Raises a line's magnitude to the power 3/4. Two square roots are much faster than `powf`.
+fn compand(line: f32) -> f32 {
+    let magnitude = line.abs();
+    (magnitude * magnitude.sqrt()).sqrt().copysign(line)
+}
+
+/// The factor from a companded line to its level.
+fn scale_of(gain: u32) -> f32 {
     // The spectrum was raised to the power 3/4, so the step's exponent of 1/4 becomes 3/16.
-    let scale = (-0.1875 * (gain - UNIT_GAIN) as f32).exp2();
-    let level = |line: &f32| {
-        let magnitude = line.abs() * scale + ROUNDING_OFFSET;
-        (magnitude < MAX_LEVEL).then(|| magnitude.copysign(*line) as i32)
-    };
-    companded.iter().map(level).collect()
+    (-0.1875 * (gain - UNIT_GAIN) as f32).exp2()
 }
 
-fn write_frame(gain: u32, bands: &[Band]) -> Vec<u8> {
+/// The lowest gain at which no level is beyond the format's range.
+fn lowest_gain_in_range(companded: &[f32]) -> u32 {
+    let largest = companded.iter().map(|line| line.abs()).fold(0.0, f32::max);
+    GAINS
+        .into_iter()
+        .find(|&gain| largest * scale_of(gain) + ROUNDING_OFFSET < MAX_LEVEL)
+        .expect("the largest step takes any sample in range")
+}
+
+fn write_frame(quantised: &Quantised) -> Vec<u8> {
     let mut bits = BitWriter::new();
     bits.write(SINGLE_CHANNEL_ELEMENT, 3);
     bits.write(0, 4); // The element's instance.
-    bits.write(gain, 8);
+    bits.write(quantised.gain, 8);
     bits.write(0, 4); // A long sine window.
-    bits.write(bands.len() as u32, 6);
+    bits.write(quantised.bands.len() as u32, 6);
     bits.write(0, 1); // No prediction.
 
-    for section in bands.chunk_by(|a, b| a.codebook == b.codebook) {
+    for section in quantised.sections() {
         bits.write(section[0].codebook as u32, 4);
         for _ in 0..section.len() / SECTION_ESCAPE {
             bits.write(SECTION_ESCAPE as u32, 5);
@@ -183,17 +264,17 @@ fn write_frame(gain: u32, bands: &[Band]) -> Vec<u8> {
         bits.write((section.len() % SECTION_ESCAPE) as u32, 5);
     }
 
-    let coded_bands = bands.iter().filter(|band| band.codebook != ZERO_CODEBOOK);
-    for _ in coded_bands.clone() {
+    for _ in quantised.coded_bands() {
         bits.write(0, 1); // The scale factor is the same as the one before.
     }
     bits.write(0, 3); // No pulses, noise shaping or gain control.
-    for band in coded_bands {
-        for tuple in tuples(band.codebook, band.levels) {
+    for band in quantised.coded_bands() {
+        for tuple in tuples(band.codebook, &quantised.levels[band.lines.clone()]) {
             spectral_emit(band.codebook, tuple, &mut bits);
         }
     }
     bits.write(END_ELEMENT, 3);
+    debug_assert_eq!(bits.bit_len(), quantised.frame_bits());
     bits.into_bytes()
 }
 
@@ -202,28 +283,27 @@ fn tuples(codebook: usize, levels: &[i32]) -> impl Iterator<Item = &[i32]> {
     levels.chunks_exact(if codebook <= 4 { 4 } else { 2 })
 }
 
-/// Codebooks come in pairs with the same range. This picks the cheaper one of the smallest pair
-/// that holds the levels.
-fn best_codebook(levels: &[i32]) -> usize {
-    let first = match levels.iter().map(|level| level.abs()).max() {
-        None | Some(0) => return ZERO_CODEBOOK,
-        Some(1) => 1,
-        Some(2) => 3,
-        Some(3..=4) => 5,
-        Some(5..=7) => 7,
-        Some(8..=12) => 9,
-        Some(_) => return ESCAPE_CODEBOOK,
+/// Codebooks come in pairs with the same range. This gives the cheaper one of the smallest pair
+/// that holds the levels, and its cost in bits.
+fn best_codebook(levels: &[i32]) -> (usize, usize) {
+    let candidates: &[usize] = match levels.iter().map(|level| level.abs()).max() {
+        None | Some(0) => return (ZERO_CODEBOOK, 0),
+        Some(1) => &[1, 2],
+        Some(2) => &[3, 4],
+        Some(3..=4) => &[5, 6],
+        Some(5..=7) => &[7, 8],
+        Some(8..=12) => &[9, 10],
+        Some(_) => &[ESCAPE_CODEBOOK],
     };
-    let second = first + 1;
-    if cost_in_bits(second, levels) < cost_in_bits(first, levels) {
-        second
-    } else {
-        first
-    }
+    candidates
+        .iter()
+        .map(|&codebook| (codebook, cost_in_bits(codebook, levels)))
+        .min_by_key(|&(_, bits)| bits)
+        .expect("there is a candidate")
 }
 
-fn cost_in_bits(codebook: usize, levels: &[i32]) -> Option<usize> {
+fn cost_in_bits(codebook: usize, levels: &[i32]) -> usize {
     tuples(codebook, levels)
-        .map(|tuple| spectral_bits(codebook, tuple))
+        .map(|tuple| spectral_bits(codebook, tuple).expect("the codebook holds the levels"))
         .sum()
 }

@@ -82,6 +82,17 @@ impl Format {
         }
     }
 
+    /// How far below a true-peak limit the encoder's input must stay, in decibels. A codec's noise
+    /// adds to the peaks, and meters differ a little.
+    pub(crate) fn peak_headroom_db(self) -> f32 {
+        match self {
+            Self::Wav | Self::Pcm | Self::Flac => 0.2,
+            Self::Mulaw | Self::Alaw => 0.5,
+            Self::Mp3 | Self::Aac => 1.0,
+            Self::Opus => 3.5,
+        }
+    }
+
     /// The rates of a format that takes only some, in rising order.
     fn listed_rates(self) -> Option<&'static [u32]> {
         match self {

@@ -1,4 +1,4 @@
-//! Encodes a reply, a chunk at a time: clips the samples, resamples them, and runs a codec.
+//! Encodes a reply, a chunk at a time: resamples it, limits or clips its peaks, and runs a codec.
 
 mod aac;
 mod codec;
@@ -12,20 +12,28 @@ mod pcm;
 mod tests;
 mod wav;
 
+pub(crate) use aac::adts_payloads;
 pub use codec::Ending;
 use codec::{Codec, Delivery, Error};
 pub use format::Format;
 pub use pcm::{pcm16, round_to_16_bits};
 pub use wav::wav_file;
 
+use crate::limiter::Limiter;
 use crate::resample::StreamResampler;
+
+const FULL_SCALE: f32 = 1.0;
+/// A limiter takes samples above full scale, but no infinite ones.
+const MAX_LIMITER_INPUT: f32 = 100.0;
 
 /// Turns mono samples into the bytes of one [`Format`].
 ///
 /// The output decodes to the same samples however the input is cut into chunks.
 pub struct Encoder {
+    format: Format,
     output_rate: u32,
     resampler: Option<StreamResampler>,
+    limiter: Option<Limiter>,
     codec: Box<dyn Codec>,
 }
 
@@ -64,10 +72,19 @@ impl Encoder {
             Some(StreamResampler::new(input_rate, output_rate).map_err(refuse)?)
         };
         Ok(Self {
+            format,
             output_rate,
             resampler,
+            limiter: None,
             codec,
         })
+    }
+
+    /// Lowers loud passages smoothly instead of clipping them, so that the decoded output has no
+    /// true peak above this many dBTP. Call it before the first [`Encoder::push`].
+    pub fn limit_true_peak(&mut self, decibels: f32) {
+        let ceiling = decibels - self.format.peak_headroom_db();
+        self.limiter = Some(Limiter::new(self.output_rate, ceiling));
     }
 
     /// The sample rate of the output, in Hz.
@@ -77,24 +94,35 @@ impl Encoder {
 
     /// Gives the bytes that are ready, which may be none. The first call gives the header too.
     pub fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>, String> {
-        let mut samples = clipped(samples);
+        let highest = match self.limiter {
+            Some(_) => MAX_LIMITER_INPUT,
+            None => FULL_SCALE,
+        };
+        let mut samples = clipped(samples, highest);
         if let Some(resampler) = &mut self.resampler {
-            let resampled = resampler.push(&samples).map_err(encoding_failed)?;
-            // The resampler's filter can overshoot.
-            samples = clipped(&resampled);
+            samples = resampler.push(&samples).map_err(encoding_failed)?;
         }
+        if let Some(limiter) = &mut self.limiter {
+            samples = limiter.push(&samples);
+        }
+        // The resampler's filter can overshoot.
+        let samples = clipped(&samples, FULL_SCALE);
         self.codec.push(&samples).map_err(encoding_failed)
     }
 
     /// Encodes the samples that were held back, and ends the output.
     pub fn finish(mut self) -> Result<Ending, String> {
-        let held_back = match self.resampler {
+        let mut held_back = match self.resampler {
             Some(resampler) => resampler.finish().map_err(encoding_failed)?,
             None => Vec::new(),
         };
+        if let Some(mut limiter) = self.limiter {
+            held_back = limiter.push(&held_back);
+            held_back.extend(limiter.finish());
+        }
         let mut tail = self
             .codec
-            .push(&clipped(&held_back))
+            .push(&clipped(&held_back, FULL_SCALE))
             .map_err(encoding_failed)?;
         let ending = self.codec.finish().map_err(encoding_failed)?;
         tail.extend(ending.tail);
@@ -127,15 +155,18 @@ fn open_codec(format: Format, rate: u32, delivery: Delivery) -> Result<Box<dyn C
     })
 }
 
-fn clipped(samples: &[f32]) -> Vec<f32> {
-    samples.iter().copied().map(clip).collect()
+fn clipped(samples: &[f32], highest: f32) -> Vec<f32> {
+    samples
+        .iter()
+        .map(|&sample| clip(sample, highest))
+        .collect()
 }
 
-fn clip(sample: f32) -> f32 {
+fn clip(sample: f32, highest: f32) -> f32 {
     if sample.is_nan() {
         0.0
     } else {
-        sample.clamp(-1.0, 1.0)
+        sample.clamp(-highest, highest)
     }
 }
 

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use super::encode_in_chunks;
 use crate::test_signals::{snr, tone, voice};
+use crate::test_tools::has_ffmpeg;
 use crate::{Encoder, Format, pcm16};
 
 /// The usual rates, and an odd one that only some formats take.
@@ -15,17 +16,6 @@ const MIN_AAC_SNR: f64 = 25.0;
 const STREAMED_MP3_DELAY: usize = 1057;
 const AAC_DELAY: usize = 1024;
 const AAC_FRAME_LENGTH: usize = 1024;
-
-/// Without ffmpeg a test says that it is skipped, or fails if `DESCANT_REQUIRE_TOOLS` is set.
-fn has_ffmpeg() -> bool {
-    if Command::new("ffmpeg").arg("-version").output().is_ok() {
-        return true;
-    }
-    let is_required = std::env::var_os("DESCANT_REQUIRE_TOOLS").is_some();
-    assert!(!is_required, "this test needs ffmpeg");
-    eprintln!("skipped: this test needs ffmpeg");
-    false
-}
 
 struct Input<'a> {
     /// What ffmpeg must be told to read the bytes, with spaces between the arguments.
