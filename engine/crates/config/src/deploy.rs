@@ -18,6 +18,7 @@ use crate::source::Source;
 use crate::suggest::unknown;
 
 const DEFAULT_MAX_MEDIA_BYTES: usize = 64 << 20;
+const DEFAULT_MAX_RECORDING_SECONDS: u32 = 6 * 3600;
 
 /// A deployment. The default has no models, and stands for an empty file.
 #[derive(Clone, Default, Deserialize)]
@@ -129,6 +130,12 @@ impl Deploy {
     pub fn max_media_bytes(&self) -> usize {
         let configured = self.server.max_media_size;
         configured.map_or(DEFAULT_MAX_MEDIA_BYTES, |bytes| bytes.0)
+    }
+
+    /// The length of the longest recording that is transcribed.
+    pub fn max_recording_seconds(&self) -> f32 {
+        let configured = self.server.max_recording_seconds;
+        configured.map_or(DEFAULT_MAX_RECORDING_SECONDS, u32::from) as f32
     }
 
     /// The folder of stored voices. By default it is in the user's data folder.

@@ -1,7 +1,7 @@
 //! The table `[server]`.
 
 use std::net::IpAddr;
-use std::num::{NonZeroU16, NonZeroUsize};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -46,6 +46,10 @@ pub struct Server {
     pub max_media_size: Option<Bytes>,
     /// The timeout for fetching one clip, image or video.
     pub media_timeout_seconds: Option<NonZeroU16>,
+    /// The size limit for a recording that is uploaded to be transcribed.
+    pub max_recording_size: Option<Bytes>,
+    /// The longest recording that is transcribed.
+    pub max_recording_seconds: Option<NonZeroU32>,
     /// Whose layout a chat reply has.
     pub chat_shape: ChatShape,
     /// How the list of voices is written.

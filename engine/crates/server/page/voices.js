@@ -57,7 +57,9 @@ async function loadVoices(wantedVoice) {
 
 export async function loadModels() {
   const { models } = await getJson("v1/audio/models");
-  if (models.length === 0) throw new Error("No model on this server speaks a text. Use POST /v1/chat/completions.");
+  if (models.length === 0) {
+    throw new Error("No model on this server speaks a text. Its models chat or transcribe, through the API.");
+  }
   fill(byId("model"), models.map(({ id }) => option(id)));
   await loadVoices();
 }

@@ -101,6 +101,13 @@ impl App {
         })
     }
 
+    /// The most bytes that may be [buffered](Self::buffered).
+    pub fn buffer_budget(&self) -> usize {
+        let engine = self.engine.read();
+        let has_recogniser = engine.as_ref().is_ok_and(|it| it.recogniser().is_some());
+        self.settings.buffer_bytes(has_recogniser)
+    }
+
     /// Runs `work` on a thread pool, within the reply timeout. Work that parses, fetches, decodes
     /// or uses the disk must stay off the network threads.
     pub async fn run_blocking<T: Send + 'static>(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
 use axum::http::StatusCode;
 use descant_session::Model;
 use futures_util::StreamExt;
@@ -39,19 +39,46 @@ fn takes_files(model: &Model) -> bool {
 
 /// Reads a body of at most `limit` bytes into the first buffer of a new request.
 pub async fn read(app: &Arc<App>, body: Body, limit: usize) -> Result<Buffer, ApiError> {
-    if body.size_hint().lower() > limit as u64 {
-        return Err(too_large(limit));
-    }
-    let mut chunks = body.into_data_stream();
+    let mut chunks = Chunks::new(app, body, limit)?;
     let mut buffer = Buffer::new(app);
-    let start = Instant::now();
-    loop {
-        let time_at_min_rate =
-            Duration::from_secs_f64(buffer.bytes.len() as f64 / MIN_BYTES_PER_SECOND);
-        let deadline = Instant::now().min(start + time_at_min_rate) + app.settings.client_timeout;
-        let chunk = match timeout_at(deadline, chunks.next()).await {
+    while let Some(chunk) = chunks.next().await? {
+        buffer.extend(&chunk)?;
+    }
+    Ok(buffer)
+}
+
+/// The pieces of a body as they arrive, within the limits of size and time.
+pub struct Chunks {
+    stream: BodyDataStream,
+    limit: usize,
+    client_timeout: Duration,
+    start: Instant,
+    /// The bytes so far.
+    pub received: usize,
+}
+
+impl Chunks {
+    /// Fails at once if the body declares more than `limit` bytes.
+    pub fn new(app: &App, body: Body, limit: usize) -> Result<Self, ApiError> {
+        if body.size_hint().lower() > limit as u64 {
+            return Err(too_large(limit));
+        }
+        Ok(Self {
+            stream: body.into_data_stream(),
+            limit,
+            client_timeout: app.settings.client_timeout,
+            start: Instant::now(),
+            received: 0,
+        })
+    }
+
+    /// The next piece, or `None` at the end of the body.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
+        let time_at_min_rate = Duration::from_secs_f64(self.received as f64 / MIN_BYTES_PER_SECOND);
+        let deadline = Instant::now().min(self.start + time_at_min_rate) + self.client_timeout;
+        let chunk = match timeout_at(deadline, self.stream.next()).await {
             Ok(Some(Ok(chunk))) => chunk,
-            Ok(None) => return Ok(buffer),
+            Ok(None) => return Ok(None),
             Ok(Some(Err(error))) => {
                 return Err(ApiError::bad_request(format!(
                     "the body is cut short: {error}"
@@ -64,10 +91,11 @@ pub async fn read(app: &Arc<App>, body: Body, limit: usize) -> Result<Buffer, Ap
                 ));
             }
         };
-        if buffer.bytes.len() + chunk.len() > limit {
-            return Err(too_large(limit));
+        self.received += chunk.len();
+        if self.received > self.limit {
+            return Err(too_large(self.limit));
         }
-        buffer.extend(&chunk)?;
+        Ok(Some(chunk))
     }
 }
 

@@ -30,6 +30,7 @@ mod routes;
 mod scrape;
 mod settings;
 mod speech;
+mod transcription;
 mod transcripts;
 mod voices;
 pub mod wyoming_frames;

@@ -74,7 +74,7 @@ impl Charge {
     /// requests nothing.
     pub fn resize(&mut self, bytes: usize) -> Result<(), ApiError> {
         let Account { app, total } = &self.account;
-        let budget = app.settings.buffer_bytes;
+        let budget = app.buffer_budget();
         let growth = bytes.saturating_sub(self.in_server.amount());
         if growth > 0 && total.total().saturating_add(growth) > budget {
             let message = format!(

@@ -1,6 +1,8 @@
 //! The counters and histograms that requests update. Labels hold only the deployment's names and
 //! fixed words, never what a client has sent.
 
+use std::sync::atomic::AtomicU64;
+
 use axum::http::StatusCode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -31,6 +33,7 @@ pub struct Metrics {
     pub real_time_factor: ModelHistogram,
     /// The seconds of silence in all of a stream's underruns.
     pub underrun: ModelHistogram,
+    transcribed_seconds: Family<Labels, Counter<f64, AtomicU64>>,
     underruns: Family<Labels, Counter>,
     requests: Family<Labels, Counter>,
     responses: Family<Labels, Counter>,
@@ -84,7 +87,14 @@ impl Default for Metrics {
         let mut registry = Registry::default();
         let seconds = || Histogram::new(SECONDS);
         let ratios = || Histogram::new(RATIOS);
+        let transcribed_seconds = Family::default();
+        registry.register(
+            "descant_transcribed_seconds",
+            "The length of the recordings that have been transcribed",
+            transcribed_seconds.clone(),
+        );
         Self {
+            transcribed_seconds,
             underruns: register_counter(
                 &mut registry,
                 "descant_underruns",
@@ -150,6 +160,14 @@ impl Metrics {
             ("finish_reason", finish_reason.into()),
         ];
         self.requests.get_or_create(&labels).inc();
+    }
+
+    /// Adds a recording that a model has transcribed.
+    pub fn count_transcribed(&self, model: &str, seconds: f64) {
+        let labels = vec![("model", model.into())];
+        self.transcribed_seconds
+            .get_or_create(&labels)
+            .inc_by(seconds);
     }
 
     /// Adds to a model's underruns. Adding zero makes the series appear in a scrape.

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use descant_session::request::Files;
-use descant_session::{AudioHeader, Event, Input, ModelKind, Prepared, Request, Session, Summary};
+use descant_session::{
+    AudioHeader, Event, Input, ModelKind, Prepared, Request, Session, Summary, Transcript,
+};
 use plugin_api::Error;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::time::timeout;
@@ -107,6 +109,17 @@ impl Reply {
         }
     }
 
+    /// Waits for the end of a transcription, and gives its transcript and any warning. If the future
+    /// is dropped, a later call goes on where this one stopped.
+    pub async fn transcript(&mut self) -> Result<(Transcript, Option<String>), ApiError> {
+        loop {
+            if let ReplyEvent::Done(summary) = self.next().await? {
+                let transcript = summary.transcript.unwrap_or_default();
+                return Ok((*transcript, summary.warnings.line()));
+            }
+        }
+    }
+
     /// Waits for the end of a reply that is one file.
     pub async fn collect(mut self) -> Result<WholeReply, ApiError> {
         let mut text = String::new();
@@ -203,6 +216,14 @@ impl SessionTask {
         }
         self.metrics
             .record_end(outcome.as_ref().map(|summary| summary.finish));
+        if let Ok(summary) = &outcome
+            && let Some(transcript) = &summary.transcript
+        {
+            let model = &self.metrics.model;
+            self.app
+                .metrics
+                .count_transcribed(model, transcript.seconds);
+        }
         // The request is counted, and its memory is free, before its client learns of the end.
         drop(self);
         let _ = sender.send(outcome.map(ReplyEvent::Done)).await;

@@ -10,7 +10,9 @@ use axum::routing::{delete, get, post};
 
 use crate::app::App;
 use crate::error::ApiError;
-use crate::{chat, health, middleware, models, page, protocols, scrape, speech, voices};
+use crate::{
+    chat, health, middleware, models, page, protocols, scrape, speech, transcription, voices,
+};
 
 /// Every route, behind the middleware that checks and counts requests.
 pub fn router(app: &Arc<App>) -> Router {
@@ -33,11 +35,13 @@ pub fn router(app: &Arc<App>) -> Router {
             "/v1/audio/speech/stream",
             get(protocols::speech_stream::upgrade),
         )
+        .route("/v1/audio/transcriptions", post(transcription::transcribe))
+        .route("/v1/audio/translations", post(transcription::translate))
         .route("/v1/realtime", get(protocols::realtime::upgrade))
         .route("/v1/chat/completions", post(chat::completions))
         .fallback(not_found)
         .method_not_allowed_fallback(method_not_allowed)
-        // `body::read` applies the limits on a body's size.
+        // The `body` module applies the limits on a body's size.
         .layer(DefaultBodyLimit::disable())
         .layer(from_fn_with_state(app.clone(), middleware::handle))
         .with_state(app.clone())

@@ -12,6 +12,10 @@ use crate::hosts::AllowedHosts;
 const DEFAULT_MAX_CONNECTIONS: usize = 2048;
 const DEFAULT_MAX_TEXT_CHARACTERS: usize = 200_000;
 const DEFAULT_BUFFER_BYTES: usize = 2 << 30;
+/// Four hours of 16-bit stereo at 48 kHz take 2.6 GiB.
+const DEFAULT_MAX_RECORDING_BYTES: usize = 3 << 30;
+/// The largest recording fits, with room for other requests.
+const DEFAULT_BUFFER_BYTES_WITH_RECOGNISER: usize = 4 << 30;
 const DEFAULT_CLIENT_TIMEOUT_SECONDS: u16 = 60;
 const DEFAULT_REPLY_TIMEOUT_SECONDS: u16 = 900;
 const DEFAULT_DRAIN_SECONDS: u16 = 30;
@@ -26,9 +30,11 @@ pub struct Settings {
     pub(crate) chat_shape: ChatShape,
     pub(crate) voice_list: VoiceList,
     pub(crate) max_media_bytes: usize,
+    pub(crate) max_recording_bytes: usize,
+    pub(crate) max_recording_seconds: f32,
     pub(crate) max_connections: usize,
     pub(crate) max_text_characters: usize,
-    pub(crate) buffer_bytes: usize,
+    buffer_bytes: Option<usize>,
     /// How long the server waits for a client to send or to read.
     pub(crate) client_timeout: Duration,
     /// How long a request may make no progress.
@@ -62,15 +68,17 @@ impl Settings {
             chat_shape: server.chat_shape,
             voice_list: server.voice_list,
             max_media_bytes: deploy.max_media_bytes(),
+            max_recording_bytes: server
+                .max_recording_size
+                .map_or(DEFAULT_MAX_RECORDING_BYTES, |bytes| bytes.0),
+            max_recording_seconds: deploy.max_recording_seconds(),
             max_connections: server
                 .max_connections
                 .map_or(DEFAULT_MAX_CONNECTIONS, usize::from),
             max_text_characters: server
                 .max_text_characters
                 .map_or(DEFAULT_MAX_TEXT_CHARACTERS, usize::from),
-            buffer_bytes: server
-                .buffer_memory
-                .map_or(DEFAULT_BUFFER_BYTES, |bytes| bytes.0),
+            buffer_bytes: server.buffer_memory.map(|bytes| bytes.0),
             client_timeout: seconds(
                 server.client_timeout_seconds.map(NonZeroU16::get),
                 DEFAULT_CLIENT_TIMEOUT_SECONDS,
@@ -92,6 +100,15 @@ impl Settings {
     /// Whether every client may use Wyoming.
     pub fn is_wyoming_open(&self) -> bool {
         self.wyoming_peers.is_none() && !self.has_keys()
+    }
+
+    /// The value of `buffer_memory`, whose default depends on whether recordings are uploaded.
+    pub(crate) fn buffer_bytes(&self, has_recogniser: bool) -> usize {
+        match self.buffer_bytes {
+            Some(bytes) => bytes,
+            None if has_recogniser => DEFAULT_BUFFER_BYTES_WITH_RECOGNISER,
+            None => DEFAULT_BUFFER_BYTES,
+        }
     }
 
     pub(crate) fn accepts_wyoming_peer(&self, address: IpAddr) -> bool {

@@ -16,7 +16,7 @@ use base64::prelude::*;
 use descant_audio::Format;
 use futures_util::stream;
 use plugin_api::Error;
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub use self::batch::batch;
 use self::request::{SpeechRequest, SubtitleWriter, Transport};
@@ -25,7 +25,7 @@ use crate::app::App;
 use crate::audio_json::AudioJson;
 use crate::body::read_json;
 use crate::error::ApiError;
-use crate::headers::{UNBUFFERED, event_stream, warning_header};
+use crate::headers::{UNBUFFERED, event_stream, sse_event, warning_header};
 use crate::json::parse_object;
 use crate::reply::{Reply, ReplyEvent, WholeReply, ran_away};
 
@@ -184,9 +184,4 @@ impl SpeechStream {
             }
         }
     }
-}
-
-fn sse_event(name: &str, mut fields: Value) -> String {
-    fields["type"] = name.into();
-    format!("event: {name}\ndata: {fields}\n\n")
 }

@@ -1,6 +1,8 @@
 //! The Wyoming protocol, for Home Assistant. The protocol has no place for an API key, so clients
 //! are allowed or refused by their addresses.
 
+mod info;
+mod transcriptions;
 mod voices;
 
 use std::collections::VecDeque;
@@ -14,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::sleep;
 
+use self::transcriptions::Transcriptions;
 use super::utterances::{UtteranceEvent, Utterances};
 use super::websocket::MAX_MESSAGE_BYTES;
 use crate::app::{App, Phase};
@@ -30,6 +33,7 @@ struct Connection {
     app: Arc<App>,
     socket: ClientStream,
     utterances: Utterances,
+    transcriptions: Transcriptions,
     /// For each queued utterance, whether it began with `synthesize-start`.
     is_text_streamed: VecDeque<bool>,
     /// The sample rate, between an `audio-start` and its `audio-stop`.
@@ -41,6 +45,7 @@ struct Connection {
 pub async fn serve(app: Arc<App>, socket: ClientStream) {
     let mut connection = Connection {
         utterances: Utterances::new(&app),
+        transcriptions: Transcriptions::new(&app),
         app,
         socket,
         is_text_streamed: VecDeque::new(),
@@ -51,6 +56,7 @@ pub async fn serve(app: Arc<App>, socket: ClientStream) {
         Err(error) => connection.send_error(&error).await,
     };
     connection.utterances.cancel();
+    connection.transcriptions.cancel();
     if outcome.is_ok() {
         let _ = connection.socket.shutdown().await;
     }
@@ -77,8 +83,8 @@ impl Connection {
         let mut decoder = Decoder::new(MAX_MESSAGE_BYTES);
         let mut bytes = vec![0; READ_BUFFER_BYTES];
         loop {
-            let is_idle = self.utterances.is_empty();
-            let was_speaking = self.utterances.is_speaking();
+            let is_idle = self.utterances.is_empty() && self.transcriptions.is_idle();
+            let was_answering = self.is_answering();
             tokio::select! {
                 biased;
                 count = self.socket.read(&mut bytes) => match count? {
@@ -86,10 +92,14 @@ impl Connection {
                     count => decoder.push(&bytes[..count]),
                 },
                 event = self.utterances.next() => self.handle_event(event).await?,
+                answer = self.transcriptions.next() => match answer {
+                    Ok(transcript) => self.send(transcript).await?,
+                    Err(error) => self.send_error(&error).await?,
+                },
                 () = self.app.wait_for_phase(Phase::Draining), if is_idle => return Ok(()),
                 () = sleep(self.app.settings.client_timeout) => {
-                    // A client that waits for audio has no reason to send anything.
-                    if !was_speaking && !self.utterances.is_speaking() {
+                    // A client that waits for an answer has no reason to send anything.
+                    if !was_answering && !self.is_answering() {
                         return Ok(());
                     }
                 }
@@ -108,12 +118,16 @@ impl Connection {
         }
     }
 
+    fn is_answering(&self) -> bool {
+        self.utterances.is_speaking() || self.transcriptions.is_transcribing()
+    }
+
     /// Carries out a client's frame, and returns the answer if there is an immediate one.
     async fn handle_frame(&mut self, frame: Frame) -> Result<Option<Frame>, ApiError> {
         let is_open = self.utterances.is_open();
         match frame.kind.as_str() {
             "describe" => {
-                let info = self.app.run_blocking(|app| voices::info(app)).await?;
+                let info = self.app.run_blocking(|app| info::describe(app)).await?;
                 return Ok(Some(info));
             }
             "ping" => return Ok(Some(Frame::new("pong", frame.data.into()))),
@@ -137,6 +151,10 @@ impl Connection {
             }
             "synthesize-chunk" => self.utterances.push(required_text(&frame.data, "text")?),
             "synthesize-stop" => self.utterances.end(),
+            "transcribe" => self.transcriptions.configure(&frame.data),
+            "audio-start" => self.transcriptions.start(&frame.data)?,
+            "audio-chunk" => self.transcriptions.push(&frame)?,
+            "audio-stop" => self.transcriptions.stop()?,
             // The protocol asks servers to ignore the events that they do not know.
             _ => {}
         }

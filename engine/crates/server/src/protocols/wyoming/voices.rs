@@ -3,62 +3,14 @@
 
 use descant_audio::Format;
 use descant_session::voices::SPEAKER_MARK;
-use descant_session::{Model, ModelKind, Request};
-use serde_json::{Value, json};
+use descant_session::{ModelKind, Request};
+use serde_json::Value;
 
 use crate::app::App;
 use crate::error::ApiError;
 use crate::json::object_of;
 use crate::models::find_model;
 use crate::speech::request::{encoding_of, read_speech_fields};
-use crate::wyoming_frames::Frame;
-
-/// The answer to `describe`. This reads the voice store, so it blocks.
-pub fn info(app: &App) -> Result<Frame, ApiError> {
-    let engine = app.engine()?;
-    let stored = engine.voice_store().list()?;
-    let default_model = engine.default_model(ModelKind::Speech);
-    let mut voices = Vec::new();
-    for model in engine.models().iter().filter(|model| model.reads_text()) {
-        for name in model.voices(&stored) {
-            voices.push(voice_json(model, name, model.name == default_model.name));
-        }
-    }
-    let mut program = artifact_json("Descant", "Descant");
-    program["voices"] = voices.into();
-    program["version"] = env!("CARGO_PKG_VERSION").into();
-    program["supports_synthesize_streaming"] = true.into();
-    Ok(Frame::new("info", json!({"tts": [program]})))
-}
-
-fn voice_json(model: &Model, name: &str, is_default_model: bool) -> Value {
-    let full_name = if is_default_model {
-        name.to_owned()
-    } else {
-        format!("{}/{name}", model.name)
-    };
-    let details = model.voice_details(name);
-    let mut voice = artifact_json(&full_name, &model.name);
-    // Home Assistant offers a voice only for the languages that the voice lists.
-    voice["languages"] = if details.languages.is_empty() {
-        json!(["en"])
-    } else {
-        json!(details.languages)
-    };
-    voice["sample_rate"] = details.sample_rate.into();
-    voice
-}
-
-/// The fields that Wyoming requires of every program and voice.
-fn artifact_json(name: &str, maker: &str) -> Value {
-    json!({
-        "name": name,
-        "description": name,
-        "attribution": {"name": maker, "url": ""},
-        "installed": true,
-        "version": null,
-    })
-}
 
 /// A request, with no text yet, for PCM at the model's own rate in the `voice` of a client's frame.
 pub fn speech_request(app: &App, voice: &Value) -> Result<Request, ApiError> {
