@@ -56,6 +56,13 @@ pub struct Offer {
     /// With one seed, a streamed reply has the same samples as a whole one. `engine plugin check`
     /// tests it.
     pub streams_exactly: bool,
+    /// The model's own tags, such as `<strong>` or `[breath]`, which the host never reads as HTML
+    /// or Markdown. Each starts with `<` or `[`.
+    pub markup: Vec<String>,
+    /// The model cannot tell a telephone number, a unit or a sign from its context. The host then
+    /// writes `5 min` as `5 minutes`, and a telephone number as single digits. The plugin still
+    /// spells the digits.
+    pub needs_written_forms_expanded: bool,
 }
 
 /// What a model takes as a [`Reference`](crate::Reference). The host fetches, decodes and checks

@@ -9,4 +9,4 @@ mod words;
 pub use detokenizer::Detokenizer;
 pub use sentences::Sentences;
 pub use tokens::Tokens;
-pub use words::has_words;
+pub use words::{ends_in_phonemes, has_words};

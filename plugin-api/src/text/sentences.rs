@@ -3,6 +3,8 @@
 mod ends;
 mod long_run;
 
+use super::words::ends_in_phonemes;
+
 /// The most characters in a sentence. A longer run is cut at a comma, at a space, or failing
 /// those between two characters.
 const MAX_SENTENCE_CHARS: usize = 400;
@@ -53,7 +55,7 @@ impl Sentences {
             if !next.is_whitespace() {
                 // With no answer, more text must come before this place can be judged.
                 let is_boundary = ends::is_sentence_boundary(before, after)?;
-                if is_boundary {
+                if is_boundary && !ends_in_phonemes(before) {
                     return Some(before.len());
                 }
             }
@@ -113,6 +115,18 @@ mod tests {
                 "„Geh!“ ",
                 "»Nein.« ",
                 "Gut.",
+            ],
+            &[
+                "Das war ihr 4. Anlauf. ",
+                "Eine Frage bzgl. Ihrer Rechnung. ",
+                "Montag, 3. Oktober, ist sein 100. Geburtstag. ",
+                "Es sind 3. ",
+                "Maike zahlt zzgl. MwSt. den Rest.",
+            ],
+            &[
+                "Gen. Lee met Gov. Ray at five E S T. ",
+                "Say [[ wʌn. Tuː ]] now. ",
+                "Go.",
             ],
             &[
                 "M. Roy dit : « Bonjour. ",

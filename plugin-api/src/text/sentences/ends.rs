@@ -14,10 +14,15 @@ const SHORTEST_THAI: usize = 40;
 /// Abbreviations that never end a sentence.
 const TITLES: &str = "mr mrs ms dr prof st mt jr sr vs e.g i.e cf fig approx capt lt sgt messrs \
     hr fr nr bzw vgl ggf evtl inkl sog z.b d.h u.a sra srta dra ud uds avda ej mme mlle mgr ste \
+    gov col maj cpl cmdr adm pres supt insp viz \
+    bzgl bezgl zzgl abzgl exkl bspw insb insbes einschl ggü geb dipl hrn frl hl \
+    z.t z.zt u.u v.a i.d.r o.g i.a i.v eigtl urspr ehem allg tägl monatl jährl \
     ул проф тов гр напр св т.е т.к т.н";
+/// Titles that are also words, and so are titles only with a capital.
+const CAPITALISED_TITLES: &str = "Gen Rev Sen Rep Hon Ing Ft";
 /// Abbreviations that do not end a sentence if a number follows.
 const BEFORE_NUMBERS: &str = "no nos vol ch chap pp art sec op ca est tel ext jan feb mar apr jun \
-    jul aug sep sept oct nov dec abs abb bd kap pág núm cap env стр рис гл ст кв табл";
+    jul aug sep sept oct nov dec abs abb bd kap mind max okt dez pág núm cap env стр рис гл ст кв табл";
 /// Of the words that are long enough to end a sentence in a text without capitals, these are
 /// abbreviations.
 const LONG_ABBREVIATIONS: &str =
@@ -26,7 +31,14 @@ const LONG_ABBREVIATIONS: &str =
 const SHORT_WORDS: &str = "it me us you him her ok so too yes no up out off now do go be is was \
     are did not one all day way bad fun lol hi hey bye";
 /// German words after which a number with a full stop is an ordinal.
-const BEFORE_ORDINALS: &str = "am im vom zum zur beim der dem den des das die bis seit";
+const BEFORE_ORDINALS: &str = "am im vom zum zur beim ins ans aufs fürs der dem den des das die \
+    bis seit ab";
+/// German determiners that do the same, with any of the [`DETERMINER_ENDINGS`].
+const DETERMINER_STEMS: &str = "ein kein mein dein sein ihr unser euer eur jed";
+const DETERMINER_ENDINGS: [&str; 6] = ["", "e", "em", "en", "er", "es"];
+/// German words before which a number with a full stop is an ordinal.
+const AFTER_ORDINALS: &str = "Januar Jänner Februar März April Mai Juni Juli August September \
+    Oktober November Dezember Jahrhundert Jahrhunderts Klasse Stock Etage Auflage Platz Mal";
 
 /// Whether a sentence ends with `before`. `None` if that depends on more of `after`, which starts
 /// with no space.
@@ -96,7 +108,40 @@ pub(super) fn is_sentence_boundary(before: &str, after: &str) -> Option<bool> {
     if first.is_lowercase() {
         return Some(!is_closed && ends_without_capitals(bare));
     }
-    Some(!is_abbreviated(bare, next))
+    if is_abbreviated(bare, next) {
+        return Some(false);
+    }
+    let follows_number = bare
+        .strip_suffix('.')
+        .map(last_word)
+        .is_some_and(is_short_number);
+    if follows_number && !is_closed {
+        return Some(!starts_with_word_of(AFTER_ORDINALS, after)?);
+    }
+    Some(true)
+}
+
+/// Whether the first word of `text` is in `list`. `None` if that depends on more of the text.
+fn starts_with_word_of(list: &str, text: &str) -> Option<bool> {
+    if let Some((word, _)) = text.split_once(|c: char| !c.is_alphabetic()) {
+        return Some(is_in(list, word));
+    }
+    let may_become_entry = list.split(' ').any(|entry| entry.starts_with(text));
+    if may_become_entry { None } else { Some(false) }
+}
+
+fn is_short_number(word: &str) -> bool {
+    (1..=3).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Whether a number with a full stop is an ordinal after the German `word`.
+fn leads_to_ordinal(word: &str) -> bool {
+    let word = word.to_lowercase();
+    let is_determiner = DETERMINER_ENDINGS
+        .iter()
+        .filter_map(|ending| word.strip_suffix(ending))
+        .any(|stem| is_in(DETERMINER_STEMS, stem));
+    is_determiner || is_in(BEFORE_ORDINALS, &word)
 }
 
 /// The text without the closing quotes, brackets and spaces at its end.
@@ -134,14 +179,24 @@ fn is_abbreviated(text: &str, next: char) -> bool {
     let word = last_word(line);
     let lower = word.to_lowercase();
     let is_initial = |part: &str| part.chars().count() == 1 && part.chars().all(char::is_uppercase);
-    if (1..=2).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_digit()) {
+    if is_short_number(word) {
         let lead = text[..text.len() - word.len()].trim_end();
-        return word == line
-            || is_in(BEFORE_ORDINALS, &last_word(lead).to_lowercase()) && !lead.ends_with("I am");
+        return word == line || leads_to_ordinal(last_word(lead)) && !lead.ends_with("I am");
+    }
+    // Three capitals with spaces between them spell a word, and are nobody's initials.
+    if line
+        .rsplit(' ')
+        .take(3)
+        .filter(|part| is_initial(part))
+        .count()
+        == 3
+    {
+        return false;
     }
     // Not the end of `don't` or `Li's`.
     let stands_alone = !line[..line.len() - word.len()].ends_with(['\'', '’']);
     is_in(TITLES, &lower)
+        || is_in(CAPITALISED_TITLES, word)
         || next.is_numeric() && is_in(BEFORE_NUMBERS, &lower)
         || word != "I" && word.split('.').all(is_initial)
         || stands_alone && is_in("z d u v p c s г т с д п", word)

@@ -134,6 +134,11 @@ impl Model for CosyVoice3 {
             unused_fields: settings::unused_fields(options),
             sample_rate: config.hift.sampling_rate,
             has_native_speed: true,
+            markup: talker::MARKUP
+                .split_whitespace()
+                .map(String::from)
+                .collect(),
+            needs_written_forms_expanded: true,
             cloning: Some(Cloning {
                 sample_rate: clip::ENCODER_RATE,
                 keeps_rate: true,

@@ -140,6 +140,7 @@ impl Model for Piper {
         offer.voices = voice.speakers();
         offer.has_native_speed = true;
         offer.takes_live_text = true;
+        offer.needs_written_forms_expanded = true;
         offer.segment_gap_seconds = options
             .number("sentence_silence")
             .unwrap_or(speech::SILENCE_SECONDS);

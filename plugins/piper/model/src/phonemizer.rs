@@ -1,6 +1,9 @@
 //! Chooses what turns a voice's text into phonemes.
 
+use std::sync::LazyLock;
+
 use plugin_api::{Error, Result};
+use regex::Regex;
 
 use crate::english::{self, Accent, English};
 use crate::espeak::Espeak;
@@ -8,6 +11,11 @@ use crate::voice::Voice;
 use crate::whitespace::collapse_whitespace;
 
 const CHOICES: [&str; 3] = ["auto", "builtin", "espeak"];
+
+/// Phonemes that the text gives itself, and the punctuation directly after them.
+static GIVEN_PHONEMES: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?s)\[\[(?<phonemes>.*?)\]\](?<mark>[,;:.!?]?)").expect("the pattern is valid")
+});
 
 /// Turns a sentence into the symbols that a voice was trained on.
 pub enum Phonemizer {
@@ -75,6 +83,7 @@ impl Phonemizer {
             Self::Espeak(_) => false,
             Self::Letters => !voice.knows_letters_of(&word.to_lowercase()),
         };
+        let sentence = GIVEN_PHONEMES.replace_all(sentence, " ");
         let words = Vec::from_iter(sentence.split_whitespace());
         words
             .split(|word| !is_unreadable(word))
@@ -84,7 +93,36 @@ impl Phonemizer {
     }
 
     /// A sentence's symbols, with spaces and punctuation. This blocks while espeak-ng runs.
+    ///
+    /// As in piper-tts, `[[ phonemes ]]` go to the voice as they are, and the text on each side of
+    /// them is read separately.
     pub fn phonemes(&self, sentence: &str) -> Result<String> {
+        let mut symbols = String::new();
+        let mut start = 0;
+        for given in GIVEN_PHONEMES.captures_iter(sentence) {
+            let place = given.get_match().range();
+            self.append_words(&sentence[start..place.start], &mut symbols)?;
+            symbols += given["phonemes"].trim();
+            symbols += &given["mark"];
+            start = place.end;
+        }
+        self.append_words(&sentence[start..], &mut symbols)?;
+        Ok(collapse_whitespace(&symbols))
+    }
+
+    /// Appends the symbols of `words`, with a space on each side where `words` has one.
+    fn append_words(&self, words: &str, symbols: &mut String) -> Result<()> {
+        if words.starts_with(char::is_whitespace) {
+            symbols.push(' ');
+        }
+        *symbols += &self.phonemes_of_words(words)?;
+        if words.ends_with(char::is_whitespace) {
+            symbols.push(' ');
+        }
+        Ok(())
+    }
+
+    fn phonemes_of_words(&self, sentence: &str) -> Result<String> {
         match self {
             Self::English(english) => Ok(english.phonemes(sentence)),
             Self::Espeak(espeak) => espeak.phonemes(sentence),
@@ -117,6 +155,23 @@ mod tests {
         assert_eq!(read("de", "1⅝"), read("de", "1 5/8"));
         assert_eq!(read("ru", "1½"), read("ru", "1 1/2"));
         assert!(read("cmn", "今天下雨").starts_with("tɕ"));
+    }
+
+    #[test]
+    fn phonemes_in_double_brackets_reach_the_voice_as_they_are() {
+        let voice = voice(json!({"espeak": {"voice": "en-us"}}));
+        let phonemizer = Phonemizer::choose("auto", &voice).unwrap();
+        let read = |text| phonemizer.phonemes(text).unwrap();
+        assert_eq!(
+            read("I am the [[ bˈætmæn ]] now."),
+            format!("{} bˈætmæn nˈaʊ.", read("I am the"))
+        );
+        assert_eq!(read("[[ɡˈoʊ]][[ɪŋ]], [[ fˈɑːɹ ]]!"), "ɡˈoʊɪŋ, fˈɑːɹ!");
+        assert!(
+            phonemizer
+                .unreadable_runs("[[ bˈætmæn ]]", &voice)
+                .is_empty()
+        );
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Cuts a request's text into the phrases that the network reads one at a time. How the text
 //! arrives makes no difference.
 
-use plugin_api::text::Sentences;
+use plugin_api::text::{Sentences, ends_in_phonemes};
 
 /// Marks that end a clause only before a space, so not in `1,000` or `12:30`.
 const SPACED_MARKS: &str = ",;:،؛";
@@ -93,7 +93,7 @@ fn ends_clause(text: &str, shortest: usize) -> bool {
         return false;
     };
     // After a digit, the mark may be inside a date such as `May 3, 2024`.
-    if words.ends_with(char::is_numeric) {
+    if words.ends_with(char::is_numeric) || ends_in_phonemes(words) {
         return false;
     }
     words.chars().filter(|c| c.is_alphanumeric()).count() >= shortest
@@ -139,6 +139,12 @@ mod tests {
     #[test]
     fn a_clause_does_not_wait_for_the_next_word() {
         assert_eq!(PhraseSplitter::new(true).push("When it rained, ").len(), 1);
+    }
+
+    #[test]
+    fn phonemes_in_brackets_are_never_cut() {
+        let phrases = PhraseSplitter::new(true).push("She said [[ həlˈoʊ, wˈɜːld ]] twice, ");
+        assert_eq!(phrases[0].text, "She said [[ həlˈoʊ, wˈɜːld ]] twice,");
     }
 
     #[test]

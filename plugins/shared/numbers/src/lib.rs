@@ -12,6 +12,7 @@ use regex::{Captures, Regex};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::passes::{PASSES, Pass};
+pub use crate::words::{cardinal, ordinal};
 
 /// A power after a number or a unit of length, or else a character that stands for a number and is
 /// no ASCII digit.

@@ -12,6 +12,7 @@ use plugin_api::{
     Blueprint, CacheId, Error, Fields, Finish, FinishReason, Host, Io, Kind, Program, Result,
     Scope, WeightFormat,
 };
+pub use prompt::MARKUP;
 use prompt::{Prompter, TokenizedText};
 use sampler::{Sampler, SamplerInputs};
 

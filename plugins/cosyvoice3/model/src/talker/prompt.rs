@@ -15,7 +15,7 @@ const LONGEST_OWN_PROMPT: usize = 2048;
 
 /// Sound tags, English phonemes and pinyin. No checkpoint lists them: they are from the code of
 /// github.com/FunAudioLLM/CosyVoice (Apache-2.0), in its order.
-const MARKUP: &str = include_str!("../added_tokens.txt");
+pub const MARKUP: &str = include_str!("../added_tokens.txt");
 
 /// Wraps a request's text in the talker's prompt, splits it into pieces and tokenizes them.
 pub struct Prompter {

@@ -96,9 +96,14 @@ impl English {
 
     fn clause_ipa(&self, clause: &Clause) -> String {
         let mut words: Vec<SpokenWord> = Vec::new();
-        for word in &clause.words {
+        for (at, word) in clause.words.iter().enumerate() {
             let previous = words.last().map_or("", |word| &word.spelling);
-            words.push(self.pronounce(word, previous));
+            // The "A" of "A B C" is a letter, even at the start of a clause.
+            let is_before_letter = clause.words.get(at + 1).is_some_and(is_capital_letter);
+            words.push(match word {
+                Word::Whole(letter) if letter == "A" && is_before_letter => self.spell(letter),
+                _ => self.pronounce(word, previous),
+            });
         }
         let mut ipa = String::new();
         for (at, word) in words.iter().enumerate() {
@@ -181,6 +186,11 @@ impl English {
     }
 }
 
+fn is_capital_letter(word: &Word) -> bool {
+    let (Word::Whole(letters) | Word::Letters(letters)) = word;
+    matches!(letters.as_bytes(), [b'A'..=b'Z'])
+}
+
 /// The ARPAbet of a word that `previous` shows to be a verb or a noun, if that changes its sound.
 fn heteronym(spelling: &str, previous: &str) -> Option<&'static str> {
     let readings: &[(&str, &str)] = if BEFORE_VERBS.contains(&previous) {
@@ -258,6 +268,7 @@ mod tests {
         assert_eq!(british("had read"), "had ɹˈɛd");
         assert_eq!(british("a cat"), "ɐ kˈat");
         assert_eq!(british("plan A cat"), "plˈan ˈeɪ kˈat");
+        assert_eq!(british("A B"), "ˈeɪ bˈiː");
     }
 
     #[test]
