@@ -52,6 +52,7 @@ pub fn registry() -> Registry {
             linked_table::<moss_tts_model::MossTts>(),
             linked_table::<qwen2_5_omni_model::Qwen25Omni>(),
             linked_table::<piper_model::Piper>(),
+            linked_table::<whisper_model::Whisper>(),
         ],
         cache_folder: descant_backend::cache_folder(),
         tap: None,

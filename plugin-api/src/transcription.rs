@@ -88,6 +88,6 @@ pub struct Word {
     pub start: f64,
     /// When the word ends.
     pub end: f64,
-    /// The mean probability of the word's tokens.
+    /// The mean probability of the word's tokens. It is 1 for a word of a text that was aligned.
     pub probability: f32,
 }
