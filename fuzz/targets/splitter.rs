@@ -1,15 +1,18 @@
 //! Fuzzes everything that reads a text in chunks, where the result must not depend on the chunks.
 //!
-//! The input's first byte picks the granularity, its second byte picks the size of the chunks, and
-//! the other bytes are the text.
+//! The input's first byte picks the granularity and the format, its second byte picks the size of
+//! the chunks, and the other bytes are the text.
 #![no_main]
 
 use std::sync::LazyLock;
 
-use descant_text::{Granularity, Lexicon, Markup, Piece, Rewriter, Segmenter, unwrap_lines};
+use descant_text::{
+    Granularity, Lexicon, Piece, Preparer, PreparerSettings, Respeller, Segmenter, TextFormat,
+    unwrap_lines,
+};
 
 const MAX_CHUNK_CHARS: u8 = 16;
-const SOFT_HYPHEN: char = '\u{ad}';
+const HYPHENS: [char; 3] = ['-', '‐', '\u{ad}'];
 
 static LEXICON: LazyLock<Lexicon> = LazyLock::new(|| {
     let entries = [
@@ -39,11 +42,16 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert_keeps_words(&text, &segments.join(" "));
     assert_keeps_words(&text, &unwrap_lines(&text));
 
-    if let Some(pieces) = parse_markup(&whole) {
-        assert_eq!(parse_markup(&chunks), Some(pieces));
-    }
-
-    assert_eq!(rewrite(&chunks), LEXICON.rewrite(&text));
+    let (_, format) =
+        TextFormat::NAMES[usize::from(granularity_byte / 4) % TextFormat::NAMES.len()];
+    let settings = PreparerSettings {
+        format,
+        expands_written_forms: true,
+        lexicon: LEXICON.clone(),
+        ..PreparerSettings::default()
+    };
+    assert_eq!(prepare(&settings, &chunks), prepare(&settings, &whole));
+    assert_eq!(respell(&settings, &chunks), respell(&settings, &whole));
 });
 
 fn pick_granularity(byte: u8) -> Granularity {
@@ -65,23 +73,26 @@ fn segment(granularity: Granularity, chunks: &[String]) -> Vec<String> {
     segments
 }
 
-fn rewrite(chunks: &[String]) -> String {
-    let mut rewriter = Rewriter::new(LEXICON.clone());
-    let mut rewritten = String::new();
+fn respell(settings: &PreparerSettings, chunks: &[String]) -> String {
+    let mut respeller = Respeller::new(settings);
+    let mut respelled = String::new();
     for chunk in chunks {
-        rewritten += &rewriter.push(chunk);
+        respelled += &respeller.push(chunk);
     }
-    rewritten + &rewriter.finish()
+    respelled + &respeller.finish()
 }
 
-/// Parses the tags in a text, and joins neighbouring pieces of text. `None` if a tag is refused.
-fn parse_markup(chunks: &[String]) -> Option<Vec<Piece>> {
-    let mut markup = Markup::default();
+/// Reads the markup in a text, and joins neighbouring pieces of text. `None` if it is refused.
+fn prepare(settings: &PreparerSettings, chunks: &[String]) -> Option<Vec<Piece>> {
+    let mut preparer = Preparer::new(settings.clone());
     let mut pieces = Vec::new();
     for chunk in chunks {
-        pieces.extend(markup.push(chunk).ok()?);
+        pieces.extend(preparer.push(chunk));
     }
-    pieces.extend(markup.finish());
+    pieces.extend(preparer.finish());
+    if preparer.take_fault().is_some() {
+        return None;
+    }
 
     let mut joined = Vec::new();
     for piece in pieces {
@@ -105,7 +116,8 @@ fn assert_keeps_words(before: &str, after: &str) {
     let letters_after: String = after.chars().filter(must_stay).collect();
     assert_eq!(letters_after, letters_before);
 
-    if !has_speaker_tags && !before.contains(SOFT_HYPHEN) {
+    // A word that a line's end hyphenates becomes whole.
+    if !has_speaker_tags && !before.contains(HYPHENS) {
         assert!(
             count_words(after) >= count_words(before),
             "{before:?} became {after:?}"

@@ -5,6 +5,10 @@ pub const SOFT_HYPHEN: char = '\u{ad}';
 pub const PARAGRAPH_SEPARATOR: char = '\u{2029}';
 /// Line feed, carriage return, vertical tab, next line and line separator.
 pub const LINE_ENDS: [char; 5] = ['\n', '\r', '\u{b}', '\u{85}', '\u{2028}'];
+/// A raised or bracketed number directly after one of these marks a footnote.
+pub const BEFORE_NOTE_MARKS: &str = ".,;!?”";
+/// The raised digits, in the order of their values.
+pub const SUPERSCRIPTS: [char; 10] = ['⁰', '¹', '²', '³', '⁴', '⁵', '⁶', '⁷', '⁸', '⁹'];
 
 /// Whether `c` is Chinese or Japanese, or their punctuation. Korean is left out, because it has
 /// spaces between words.
@@ -60,7 +64,8 @@ pub fn append_spaced(text: &mut String, more: &str) {
     text.push_str(more);
 }
 
-fn needs_space_between(last: char, next: char) -> bool {
+/// Whether two lines or sentences that end and start with these characters need a space.
+pub fn needs_space_between(last: char, next: char) -> bool {
     let is_within_cjk =
         (is_cjk(last) && may_adjoin_cjk(next)) || (may_adjoin_cjk(last) && is_cjk(next));
     !is_within_cjk

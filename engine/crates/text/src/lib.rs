@@ -1,7 +1,9 @@
 //! Turns what a user wrote into what a model is asked to speak.
 //!
 //! - [`file`](mod@file) and [`unwrap_lines`] read a document.
-//! - [`Markup`] finds pauses, [`Lexicon`] rewrites words, and [`Segmenter`] cuts the text.
+//! - [`Preparer`] reads Markdown, HTML and SSML, and gives words, pauses and changes of voice.
+//! - [`Segmenter`] cuts the words, and [`Respeller`] applies the [`Lexicon`] and the
+//!   [`WrittenForms`] to them. [`words_to_speak`] shows the result.
 //! - [`srt`] and [`web_vtt`] write subtitles for the segments.
 //! - [`compare`] judges what a recogniser heard, and [`written_words`] times the words of a text.
 //!
@@ -12,19 +14,33 @@
 mod chars;
 mod compare;
 pub mod file;
+mod hyphens;
 mod lexicon;
 mod lines;
+mod lookahead;
 mod markup;
+mod piece;
+mod prepare;
+mod respeller;
+mod roman;
+mod script;
 mod segmenter;
+mod spoken;
 mod subtitles;
 mod tags;
 mod word_times;
+mod words;
 
 pub use compare::{Comparison, FaultKind, compare, letters_to_say};
 pub use lexicon::{Lexicon, Rewriter};
 pub use lines::unwrap_lines;
-pub use markup::{Markup, Piece};
+pub use markup::Markup;
+pub use piece::{Break, Piece};
+pub use prepare::{MAX_NESTING, Preparer, PreparerSettings, TextFormat};
+pub use respeller::Respeller;
+pub use script::words_to_speak;
 pub use segmenter::{Granularity, Segmenter, speaker_tag};
+pub use spoken::{Language, WrittenForms};
 pub use subtitles::{Cue, srt, subtitle_writer, web_vtt};
 pub use tags::has_sound_tag;
 pub use word_times::{

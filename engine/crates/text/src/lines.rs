@@ -1,6 +1,7 @@
 //! Tells the line ends that wrap a paragraph from the line ends that finish one.
 
 use crate::chars::{LINE_ENDS, PARAGRAPH_SEPARATOR, SOFT_HYPHEN, append_spaced, is_cjk, is_wide};
+use crate::hyphens::{Joint, joint};
 
 const FORM_FEED: char = '\u{c}';
 const SENTENCE_ENDS: &str = ".!?…:。｡．！？：।॥؟۔։።។။།";
@@ -26,12 +27,27 @@ pub fn unwrap_lines(text: &str) -> String {
             unwrapped.push_str("\n\n");
             unwrapped.push_str(&line.text);
         } else if above.ends_within_word() {
-            unwrapped.push_str(&line.text);
+            append_after_dash(&mut unwrapped, &line.text);
         } else {
             append_spaced(&mut unwrapped, &line.text);
         }
     }
     unwrapped.replace(SOFT_HYPHEN, "")
+}
+
+/// Adds the line that follows a hyphen or a dash. A hyphen that only broke a word is dropped.
+fn append_after_dash(text: &mut String, line: &str) {
+    if let Some(before) = text.strip_suffix(['-', '‐'])
+        && before.ends_with(char::is_alphabetic)
+        && line.starts_with(char::is_alphabetic)
+    {
+        match joint(before, line) {
+            Joint::Nothing => text.truncate(before.len()),
+            Joint::Hyphen => {}
+            Joint::HyphenAndSpace => text.push(' '),
+        }
+    }
+    text.push_str(line);
 }
 
 struct Line {

@@ -1,29 +1,32 @@
-//! Finds tags such as `[pause 1.5s]` in text that arrives in pieces.
+//! Finds tags such as `[pause 1.5s]` and `[voice ann]` in text that arrives in pieces.
 
 use std::time::Duration;
 
+use crate::piece::{Piece, append_text};
+
 const MAX_PAUSE: Duration = Duration::from_secs(60);
-/// Anything longer is plain text. This limit bounds the text that is held back.
-const MAX_TAG_BYTES: usize = 80;
+/// Anything longer is plain text. These limits bound the text that is held back.
+const MAX_PAUSE_TAG_BYTES: usize = 80;
+const MAX_VOICE_TAG_BYTES: usize = 160;
 
-/// A part of a text whose tags have been parsed.
-#[derive(Debug, PartialEq, Clone)]
-pub enum Piece {
-    /// Text to be spoken. Brackets that are not a pause tag stay in the text.
-    Text(String),
-    /// Silence that a tag asked for.
-    Pause(Duration),
-}
-
-/// Splits text that arrives in pieces at its pause tags.
+/// Splits text that arrives in pieces at its tags. The default finds only pauses.
 #[derive(Default)]
 pub struct Markup {
     /// Text that may still become a tag.
     pending: String,
     ready: Vec<Piece>,
+    finds_voices: bool,
 }
 
 impl Markup {
+    /// Finds changes of voice as well as pauses.
+    pub fn with_voices() -> Self {
+        Self {
+            finds_voices: true,
+            ..Self::default()
+        }
+    }
+
     /// Takes more text, and gives everything up to what may still become a tag.
     ///
     /// Too long a pause is an error, which continues a sentence that starts with the name of a
@@ -52,16 +55,13 @@ impl Markup {
             self.flush_as_text();
         }
         self.pending.push(c);
-        match parse_tag(&self.pending) {
-            Ok(PauseTag { length, written }) => {
+        match parse_tag(&self.pending, self.finds_voices) {
+            Ok(tag) => {
                 self.pending.clear();
-                if length > MAX_PAUSE {
-                    let longest = MAX_PAUSE.as_secs();
-                    return Err(format!(
-                        "has a pause of {written}, and the longest is {longest} s"
-                    ));
-                }
-                self.ready.push(Piece::Pause(length));
+                self.ready.push(match tag {
+                    Tag::Pause(pause) => Piece::Pause(pause.checked()?),
+                    Tag::Voice(name) => Piece::Voice(Some(name)),
+                });
             }
             Err(ParseError::Incomplete) => {}
             Err(ParseError::NotATag) => self.flush_as_text(),
@@ -70,21 +70,50 @@ impl Markup {
     }
 
     fn flush_as_text(&mut self) {
-        if self.pending.is_empty() {
-            return;
-        }
-        match self.ready.last_mut() {
-            Some(Piece::Text(text)) => text.push_str(&self.pending),
-            _ => self.ready.push(Piece::Text(self.pending.clone())),
-        }
+        append_text(&mut self.ready, &self.pending);
         self.pending.clear();
     }
 }
 
-struct PauseTag {
+/// Whether `text` is one whole `[pause]` or `[voice]` tag.
+pub fn is_command(text: &str) -> bool {
+    parse_tag(text, true).is_ok()
+}
+
+/// Reads a length such as `1.5s` or `300ms`. An error continues a sentence that starts with the
+/// name of a field.
+pub fn parse_pause_length(text: &str) -> Result<Duration, String> {
+    let mut rest = text;
+    match take_length(&mut rest) {
+        Ok(pause) if rest.is_empty() => pause.checked(),
+        _ => Err(format!(
+            "has a pause of \"{text:.40}\", which is no length such as 1.5s or 300ms"
+        )),
+    }
+}
+
+enum Tag {
+    Pause(PauseLength),
+    Voice(String),
+}
+
+struct PauseLength {
     length: Duration,
     /// The number as the user wrote it, and its unit, for an error message.
     written: String,
+}
+
+impl PauseLength {
+    fn checked(self) -> Result<Duration, String> {
+        if self.length > MAX_PAUSE {
+            let longest = MAX_PAUSE.as_secs();
+            let written = self.written;
+            return Err(format!(
+                "has a pause of {written}, and the longest is {longest} s"
+            ));
+        }
+        Ok(self.length)
+    }
 }
 
 enum ParseError {
@@ -108,15 +137,49 @@ const MILLISECONDS: Unit = Unit {
     decimal_places: 6,
 };
 
-fn parse_tag(tag: &str) -> Result<PauseTag, ParseError> {
-    if tag.len() > MAX_TAG_BYTES {
-        return Err(ParseError::NotATag);
-    }
+fn parse_tag(tag: &str, finds_voices: bool) -> Result<Tag, ParseError> {
     let mut rest = tag;
     take_token(&mut rest, "[")?;
+    let is_voice = finds_voices && rest.starts_with(['v', 'V']);
+    let max_bytes = if is_voice {
+        MAX_VOICE_TAG_BYTES
+    } else {
+        MAX_PAUSE_TAG_BYTES
+    };
+    if tag.len() > max_bytes {
+        return Err(ParseError::NotATag);
+    }
+    if is_voice {
+        take_token(&mut rest, "voice ")?;
+        return parse_voice_name(rest).map(Tag::Voice);
+    }
     take_token(&mut rest, "pause")?;
+    let length = take_length(&mut rest)?;
+    take_token(&mut rest, "]")?;
+    Ok(Tag::Pause(length))
+}
 
-    let from_number = rest;
+/// Reads `NAME]`. A name with spaces needs quotes or a capital, since a transcript's
+/// `[voice trails off]` names no voice.
+fn parse_voice_name(rest: &str) -> Result<String, ParseError> {
+    let written = rest.trim_end_matches(']').trim_end();
+    let is_prose = written.contains(' ') && written.starts_with(char::is_lowercase);
+    if is_prose || rest.contains(['\n', ',', '!', '?']) {
+        return Err(ParseError::NotATag);
+    }
+    if !rest.ends_with(']') {
+        return Err(ParseError::Incomplete);
+    }
+    match written.trim_matches(['"', '“', '”']) {
+        "" => Err(ParseError::NotATag),
+        name => Ok(name.into()),
+    }
+}
+
+/// Takes a number, its unit and the spaces after them off the front of `text`.
+fn take_length(text: &mut &str) -> Result<PauseLength, ParseError> {
+    let from_number = *text;
+    let mut rest = from_number;
     let whole = take_digits(&mut rest);
     let mut fraction = "";
     if let Some(after_point) = rest.strip_prefix(['.', ',']) {
@@ -138,13 +201,13 @@ fn parse_tag(tag: &str) -> Result<PauseTag, ParseError> {
         SECONDS
     };
     take_token(&mut rest, unit.name)?;
-    take_token(&mut rest, "]")?;
+    *text = rest;
 
     // The digits are read as whole nanoseconds, so that 0.1 s is exact. The fraction is padded or
     // cut to the unit's decimal places. The parse fails only on overflow.
     let places = unit.decimal_places;
     let digits = format!("{whole}{fraction:0<places$.places$}");
-    Ok(PauseTag {
+    Ok(PauseLength {
         length: Duration::from_nanos(digits.parse().unwrap_or(u64::MAX)),
         written: format!("{number} {}", unit.name),
     })

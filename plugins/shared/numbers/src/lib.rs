@@ -138,6 +138,7 @@ mod tests {
                 "It is 3.05, or 1,000,000 (5%).",
                 "It is three point zero five, or one million (five percent).",
             ),
+            ("1920 meters", "one thousand nine hundred twenty meters"),
             ("1½ 2⅓ １２", "one and one half two and one third twelve"),
             ("10² 2¹⁰ H₂O", "ten squared two to the power of ten H two O"),
         ] {

@@ -19,6 +19,9 @@ const UNITS: [(&str, &str); 15] = [
     ("lbs", "pound"), ("oz", "ounce"), ("KB", "kilobyte"), ("MB", "megabyte"), ("GB", "gigabyte"),
     ("TB", "terabyte"), ("°", "degree"),
 ];
+/// The starts of the names of units, before which four digits are an amount and no year.
+const UNIT_NAMES: &str = "kilo mega giga tera milli centi micro nano meters miles feet yards square \
+    cubic grams pounds ounces liters seconds minutes hours years degrees hertz watts volts";
 /// A number with its commas and decimals.
 const NUMBER: &str = r"(?:[0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+)(?:\.[0-9]+)*";
 
@@ -187,8 +190,12 @@ fn decade(found: &Captures) -> String {
     }
 }
 
-/// Reads `1500MB`, if the letters are one of [`UNITS`].
+/// Reads `1500MB`, if the letters are one of [`UNITS`], and the number of `1920 meters`.
 fn measurement(found: &Captures) -> String {
+    let word = &found[2];
+    if UNIT_NAMES.split(' ').any(|name| word.starts_with(name)) {
+        return format!("{} {word}", number(&found[1]));
+    }
     let Some((_, unit)) = UNITS.iter().find(|(symbol, _)| *symbol == &found[2]) else {
         return found[0].into();
     };

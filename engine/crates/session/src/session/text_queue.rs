@@ -200,6 +200,8 @@ impl TextQueue {
                     self.total_pause += length;
                     self.follows_pause = true;
                 }
+                // `Markup` finds only pauses here.
+                Piece::Break(_) | Piece::Heading | Piece::Voice(_) | Piece::Rate(_) => {}
             }
         }
     }

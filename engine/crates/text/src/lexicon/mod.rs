@@ -3,6 +3,7 @@
 mod boundary;
 mod trie;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use boundary::{is_emoji_selector, is_mark, is_word_boundary};
@@ -15,6 +16,8 @@ use trie::{Match, NeedMoreText, Trie};
 #[derive(Default, Clone, Debug)]
 pub struct Lexicon {
     trie: Arc<Trie>,
+    /// The characters in the keys that are neither letters nor digits, such as emoji.
+    symbols: Arc<HashSet<char>>,
 }
 
 impl Lexicon {
@@ -23,6 +26,7 @@ impl Lexicon {
     /// A blank key is an error, which continues a sentence that starts with the name of a field.
     pub fn new(entries: impl IntoIterator<Item = (String, String)>) -> Result<Self, String> {
         let mut trie = Trie::default();
+        let mut symbols = HashSet::new();
         for (key, spoken) in entries {
             let words: Vec<&str> = key.split_whitespace().collect();
             let key = words.join(" ");
@@ -30,10 +34,20 @@ impl Lexicon {
                 return Err(format!("has a blank key, for {spoken:?}"));
             }
             trie.insert(&key, &spoken);
+            symbols.extend(
+                key.chars()
+                    .filter(|&c| !c.is_alphanumeric() && !is_emoji_selector(c)),
+            );
         }
         Ok(Self {
             trie: Arc::new(trie),
+            symbols: Arc::new(symbols),
         })
+    }
+
+    /// Whether any key holds `symbol`, which is neither a letter nor a digit.
+    pub(crate) fn has_symbol(&self, symbol: char) -> bool {
+        self.symbols.contains(&symbol)
     }
 
     /// Rewrites a whole text. A spoken form is never rewritten again.
