@@ -35,6 +35,7 @@ mod support;
 mod trained;
 mod transcription;
 mod vectors;
+mod verify;
 mod voice_names;
 mod voices;
 mod weight_cache;

@@ -13,7 +13,7 @@ use crate::chat_llm::{expectations, library};
 use crate::support::*;
 
 /// Whether trained models may be downloaded. If not, this says that the test is skipped.
-fn may_download() -> bool {
+pub fn may_download() -> bool {
     let is_allowed = std::env::var_os("DESCANT_TRAINED").is_some();
     if !is_allowed {
         say_skipped("set DESCANT_TRAINED to download and test trained models");

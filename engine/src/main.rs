@@ -14,6 +14,7 @@ mod say;
 mod selftest;
 mod serve;
 mod verdicts;
+mod verify;
 mod voices;
 
 use std::io::Write;
@@ -54,6 +55,8 @@ enum Command {
     Check(Deployment),
     /// Time a model, beside the limits of this machine
     Bench(bench::Bench),
+    /// Have a model speak some sentences, and a recogniser judge whether it says them
+    Verify(verify::Verify),
     /// List the GPUs and the CPU, and say why a backend has no device
     Devices,
     /// Compare every op on a backend with the reference, and time it
@@ -99,6 +102,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Plugin(plugin) => return plugin.run(),
         Command::Check(deployment) => check_deployment(&deployment)?,
         Command::Bench(bench) => bench.run()?,
+        Command::Verify(verify) => return verify.run(),
         Command::Devices => devices::run()?,
         Command::Selftest(selftest) => return selftest.run(),
         Command::Conform(conform) => return conform.run(),

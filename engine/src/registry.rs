@@ -16,6 +16,8 @@ pub const DEFAULT_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice";
 pub const DESIGN_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign";
 /// The default checkpoint for a request that clones a clip or uses a stored voice.
 pub const CLONING_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-Base";
+/// The speech recogniser that a command fetches when it needs one and the user names none.
+pub const RECOGNISER_MODEL: &str = "openai/whisper-base";
 /// The checkpoint with the smallest download, which is suggested when another download fails.
 pub const SMALLEST_MODEL: &str = "rhasspy/piper-voices";
 /// The deploy file that loads [`SMALLEST_MODEL`].

@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use descant_config::Deploy;
 use descant_session::request::Split;
-use descant_session::voices::{NewVoice, Voices, check_name};
+use descant_session::voices::{NewVoice, StoredVoice, Voices, check_name};
 use descant_session::{Engine, Request};
 use plugin_api::FinishReason;
 use serde_json::{Map, json};
 
-use crate::flags::{Deployment, read_clip, read_deploy_file};
+use crate::flags::{Deployment, RecogniserFlag, read_clip, read_deploy_file};
 use crate::registry::{DESIGN_MODEL, registry};
 
 /// The text that a designed voice speaks by default. It lasts about seven seconds, and has most of
@@ -58,7 +58,8 @@ pub struct Add {
          [default model: {DESIGN_MODEL}]"
     ))]
     describe: Option<String>,
-    /// The clip's transcript, or with --describe the sample to speak
+    /// The clip's transcript [default: what a recogniser hears], or with --describe the sample to
+    /// speak
     #[arg(long, value_name = "TEXT")]
     ref_text: Option<String>,
     /// A record of the speaker's consent
@@ -72,6 +73,8 @@ pub struct Add {
     language: Option<String>,
     #[command(flatten)]
     deployment: Deployment,
+    #[command(flatten)]
+    recogniser: RecogniserFlag,
 }
 
 impl Folder {
@@ -85,7 +88,7 @@ impl Folder {
 }
 
 impl VoicesCommand {
-    /// Runs the subcommand. Only `add --describe` loads a model.
+    /// Runs the subcommand. Only `add` may load a model.
     pub fn run(self) -> Result<()> {
         match self {
             Self::Add(add) => add.run(),
@@ -100,10 +103,11 @@ fn list(folder: Folder) -> Result<()> {
     let voices = store.list()?;
     for voice in &voices {
         let media_type = voice.media_type.as_deref().unwrap_or("embedding");
-        let transcript = match &voice.transcript {
-            // The text is escaped, so that a voice takes one line and cannot drive the terminal.
-            Some(text) => format!("{text:?}"),
-            None => "no transcript".into(),
+        // The text is escaped, so that a voice takes one line and cannot drive the terminal.
+        let transcript = match (&voice.transcript, &voice.heard_transcript) {
+            (Some(text), _) => format!("{text:?}"),
+            (None, Some(heard)) => format!("heard as {heard:?}"),
+            (None, None) => "no transcript".into(),
         };
         println!("{}\t{media_type}\t{transcript}", voice.name);
     }
@@ -137,23 +141,37 @@ impl Add {
         };
 
         let new_voice = NewVoice {
-            name: self.name,
+            name: self.name.clone(),
             clip: Some(clip),
             embedding: None,
             transcript,
-            description: self.describe,
-            consent: self.consent,
+            description: self.describe.clone(),
+            consent: self.consent.clone(),
         };
         let voices = Voices::new(&deploy);
-        let (stored, _) = voices.add(new_voice, &[])?;
-        let remark = if stored.transcript.is_none() {
-            "; with --ref-text it would be cloned more closely"
-        } else {
-            ""
-        };
+        let (mut stored, _) = voices.add(new_voice, &[])?;
         let folder = voices.store.folder();
-        eprintln!("stored {:?} in {}{remark}", stored.name, folder.display());
+        eprintln!("stored {:?} in {}", stored.name, folder.display());
+        if stored.transcript.is_some() {
+            return Ok(());
+        }
+
+        // The voice can be cloned with no transcript, so it stays even if no recogniser loads.
+        if let Err(error) = self.transcribe(&mut stored, deploy) {
+            eprintln!("warning: the clip is not transcribed: {error:#}");
+        }
+        match &stored.heard_transcript {
+            Some(heard) => {
+                eprintln!("heard {heard:?}; if that is wrong, add it again with --ref-text")
+            }
+            None => eprintln!("with --ref-text it would be cloned more closely"),
+        }
         Ok(())
+    }
+
+    fn transcribe(&self, voice: &mut StoredVoice, deploy: Deploy) -> Result<()> {
+        let engine = self.recogniser.load_alone(deploy, &self.deployment)?;
+        Ok(pollster::block_on(engine.transcribe_voice(voice))?)
     }
 
     /// The request that speaks `text`, as one segment, in the voice that `--describe` describes.
@@ -164,6 +182,8 @@ impl Add {
         fields.insert("language".into(), json!(self.language));
         let mut request = Request::speech(text.to_owned(), fields)?;
         request.split = Split::Never;
+        // Only the model that designs the voice is loaded.
+        request.options.verify = Some(false);
         Ok(request)
     }
 }

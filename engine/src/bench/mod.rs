@@ -82,7 +82,9 @@ impl Bench {
         let load_s = load_start.elapsed().as_secs_f64();
 
         let model = &engine.models()[0];
-        let fields = self.fields.to_fields(model)?;
+        let mut fields = self.fields.to_fields(model)?;
+        // The model is timed alone, even if the deploy file has its speech verified.
+        fields.entry("verify").or_insert(false.into());
         let mut request = model.trial(&self.text, self.frames.get(), fields)?;
         request.is_streamed = !self.whole;
 

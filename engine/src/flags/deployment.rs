@@ -111,8 +111,13 @@ impl Deployment {
         Ok(Some(deploy))
     }
 
+    /// Reads the deploy file alone, with none of the other flags applied to it.
+    pub(super) fn read_file(&self) -> Result<Deploy> {
+        read_deploy_file(self.config.as_deref())
+    }
+
     fn read_with_model(&self, model: Option<String>) -> Result<Deploy> {
-        read_deploy_file(self.config.as_deref())?.with(Overrides {
+        self.read_file()?.with(Overrides {
             model,
             precision: self.precision,
             backend: self.backend.clone(),

@@ -2,6 +2,8 @@
 
 mod deployment;
 mod fields;
+mod recogniser;
 
 pub use deployment::{Deployment, parse_backends, read_deploy_file};
 pub use fields::{FieldFlags, read_clip};
+pub use recogniser::RecogniserFlag;

@@ -1,6 +1,7 @@
 //! `engine say`: speaks a text into a file, with no server.
 
 mod output;
+mod passages;
 mod pending_file;
 mod progress;
 mod segment_cache;
@@ -22,7 +23,7 @@ use self::output::{Destination, Output};
 use self::pending_file::PendingFile;
 use self::progress::Progress;
 use self::segment_cache::SegmentFolder;
-use crate::flags::{Deployment, FieldFlags};
+use crate::flags::{Deployment, FieldFlags, RecogniserFlag};
 use crate::registry::registry;
 
 #[derive(Args)]
@@ -47,10 +48,19 @@ pub struct Say {
     /// Write each sentence's times to this .srt or .vtt file
     #[arg(long, value_name = "FILE")]
     subtitles: Option<PathBuf>,
+    /// Time each word with a recogniser, and cut long subtitles between words
+    #[arg(long, requires = "subtitles")]
+    word_timestamps: bool,
+    /// Have a recogniser check each segment, make it again if it skips, repeats or invents words,
+    /// and list the passages that are still wrong
+    #[arg(long)]
+    verify: bool,
     #[command(flatten)]
     fields: FieldFlags,
     #[command(flatten)]
     deployment: Deployment,
+    #[command(flatten)]
+    recogniser: RecogniserFlag,
 }
 
 fn parse_format(name: &str) -> Result<Format, String> {
@@ -89,7 +99,9 @@ impl Say {
             engine = engine.reload(&all_models, &registry())?;
         }
         let request = self.request(text, model)?;
-        let prepared = block_on(engine.prepare(model, request))?;
+        let prepared = self
+            .recogniser
+            .prepare(&mut engine, &self.deployment, model, request)?;
         let mut session = Session::new(prepared)?;
 
         let mut cache = None;
@@ -153,6 +165,12 @@ impl Say {
         if let Some(speed) = self.speed {
             fields.insert("speed".into(), speed.into());
         }
+        if self.verify {
+            fields.insert("verify".into(), true.into());
+        }
+        if self.word_timestamps {
+            fields.insert("word_timestamps".into(), true.into());
+        }
         let mut request = Request::speech(text, fields)?;
         if self.subtitles.is_some() {
             request.split = Split::Sentence;
@@ -174,6 +192,7 @@ impl Say {
             self.output.display(),
             spoken.audio_seconds
         );
+        passages::print_verification(&spoken.summary);
     }
 }
 

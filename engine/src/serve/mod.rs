@@ -77,6 +77,7 @@ impl Serve {
         signal_handler.spawn(server.clone(), notifier)?;
 
         let engine = Arc::new(Engine::load(&deploy, &registry())?);
+        engine.check_can_verify()?;
         server.fill(engine.clone());
         tracing::info!("ready");
         self.supervise(&server, engine, deploy, &notifications)
@@ -138,6 +139,7 @@ impl Serve {
     fn reload_from_file(&self, engine: &Engine) -> Result<(Engine, Deploy)> {
         let deploy = self.read_deploy()?;
         let reloaded = reload(engine, &deploy)?;
+        reloaded.check_can_verify()?;
         Ok((reloaded, deploy))
     }
 }

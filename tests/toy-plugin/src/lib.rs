@@ -35,6 +35,10 @@ const HOLD_WORKER: u8 = b'^';
 /// every request that has it twice in a row.
 const RUN_AWAY: u8 = b'~';
 
+/// With the field `stumbles`, the speech ends at one of a text's first so many commas, which the
+/// seed picks. A text that lacks that comma is spoken in full.
+const STUMBLING_COMMAS: i64 = 4;
+
 enum Toy {
     Speaker(Arc<Speaker>),
     Echo(Port<String>),
@@ -66,6 +70,7 @@ impl Model for Toy {
             request_fields: vec![
                 Field::new("panic_in_open", FieldType::Flag),
                 Field::new("gate", FieldType::Text),
+                Field::new("stumbles", FieldType::Flag),
             ],
             examples: reverse::examples(),
             ..Description::default()
@@ -177,7 +182,13 @@ fn has_flaw(name: &str) -> bool {
 
 impl Speaker {
     async fn spell(self: Arc<Self>, request: Request, io: Io) -> Result<Finish> {
-        let text = self.text.receive_all(&io).await?;
+        let mut text = self.text.receive_all(&io).await?;
+        let comma = request.seed.rem_euclid(STUMBLING_COMMAS) as usize;
+        if request.fields.flag("stumbles") == Some(true)
+            && let Some((end, _)) = text.match_indices(',').nth(comma)
+        {
+            text.truncate(end);
+        }
         if text.as_bytes().contains(&HOLD_WORKER) {
             let gate = request.fields.text("gate").unwrap_or_default().to_owned();
             io.blocking(move || hold_worker(Path::new(&gate))).await;

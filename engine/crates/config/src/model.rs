@@ -45,6 +45,9 @@ pub struct ModelConfig {
     pub max_streams: Option<NonZeroUsize>,
     /// A longer text is split into segments.
     pub max_utterance_characters: Option<NonZeroUsize>,
+    /// The request field `verify`, for a request that leaves it out.
+    #[serde(default)]
+    pub verify: bool,
 }
 
 impl ModelConfig {

@@ -4,6 +4,7 @@
 use std::sync::atomic::AtomicU64;
 
 use axum::http::StatusCode;
+use descant_session::Summary;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
@@ -34,6 +35,9 @@ pub struct Metrics {
     /// The seconds of silence in all of a stream's underruns.
     pub underrun: ModelHistogram,
     transcribed_seconds: Family<Labels, Counter<f64, AtomicU64>>,
+    verified_segments: Family<Labels, Counter>,
+    verify_retries: Family<Labels, Counter>,
+    failed_segments: Family<Labels, Counter>,
     underruns: Family<Labels, Counter>,
     requests: Family<Labels, Counter>,
     responses: Family<Labels, Counter>,
@@ -95,6 +99,21 @@ impl Default for Metrics {
         );
         Self {
             transcribed_seconds,
+            verified_segments: register_counter(
+                &mut registry,
+                "descant_verified_segments",
+                "Segments that a recogniser has checked",
+            ),
+            verify_retries: register_counter(
+                &mut registry,
+                "descant_verify_retries",
+                "Times that a segment was made again because of a fault",
+            ),
+            failed_segments: register_counter(
+                &mut registry,
+                "descant_failed_segments",
+                "Segments that were sent although every try had a fault",
+            ),
             underruns: register_counter(
                 &mut registry,
                 "descant_underruns",
@@ -168,6 +187,21 @@ impl Metrics {
         self.transcribed_seconds
             .get_or_create(&labels)
             .inc_by(seconds);
+    }
+
+    /// Adds the segments of a reply, if it was verified.
+    pub fn count_verified(&self, model: &str, summary: &Summary) {
+        if summary.verified_segments == 0 {
+            return;
+        }
+        let labels = vec![("model", model.into())];
+        for (counter, count) in [
+            (&self.verified_segments, summary.verified_segments),
+            (&self.verify_retries, summary.retries),
+            (&self.failed_segments, summary.failed_segments.len()),
+        ] {
+            counter.get_or_create(&labels).inc_by(count as u64);
+        }
     }
 
     /// Adds to a model's underruns. Adding zero makes the series appear in a scrape.

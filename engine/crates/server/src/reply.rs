@@ -10,6 +10,7 @@ use descant_session::request::Files;
 use descant_session::{
     AudioHeader, Event, Input, ModelKind, Prepared, Request, Session, Summary, Transcript,
 };
+use descant_text::TimedWord;
 use plugin_api::Error;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::time::timeout;
@@ -37,6 +38,8 @@ pub enum ReplyEvent {
     Bytes(Vec<u8>),
     /// In a file that is not streamed, these bytes replace its first ones.
     FileEnd(Vec<u8>),
+    /// The words of a segment whose audio has been given, timed from the start of their file.
+    Words(Vec<TimedWord>),
     Done(Summary),
 }
 
@@ -131,6 +134,7 @@ impl Reply {
                 ReplyEvent::FileStart(start) => header = Some(start),
                 ReplyEvent::Bytes(bytes) => file.extend(&bytes)?,
                 ReplyEvent::FileEnd(start) => file.overwrite_start(&start),
+                ReplyEvent::Words(_) => {}
                 ReplyEvent::Done(summary) => {
                     return Ok(WholeReply {
                         text,
@@ -216,13 +220,14 @@ impl SessionTask {
         }
         self.metrics
             .record_end(outcome.as_ref().map(|summary| summary.finish));
-        if let Ok(summary) = &outcome
-            && let Some(transcript) = &summary.transcript
-        {
+        if let Ok(summary) = &outcome {
             let model = &self.metrics.model;
-            self.app
-                .metrics
-                .count_transcribed(model, transcript.seconds);
+            if let Some(transcript) = &summary.transcript {
+                self.app
+                    .metrics
+                    .count_transcribed(model, transcript.seconds);
+            }
+            self.app.metrics.count_verified(model, summary);
         }
         // The request is counted, and its memory is free, before its client learns of the end.
         drop(self);
@@ -243,6 +248,8 @@ impl SessionTask {
         let prepared = prepare(&self.app, request, Some(&mut self.metrics)).await?;
         self.charge.resize(own_bytes)?;
         let mut session = Session::new(prepared)?;
+        let mut audio_given = Duration::ZERO;
+        let mut file_start = Duration::ZERO;
         loop {
             let held_bytes = own_bytes + session.held_bytes();
             if is_streamed {
@@ -259,8 +266,12 @@ impl SessionTask {
 
             let event = match self.next_event(&mut session).await? {
                 Event::Text(text) => ReplyEvent::Text(text),
-                Event::FileStart(header) => ReplyEvent::FileStart(header),
+                Event::FileStart(header) => {
+                    file_start = audio_given;
+                    ReplyEvent::FileStart(header)
+                }
                 Event::Audio(chunk) => {
+                    audio_given += chunk.duration;
                     self.metrics.record_audio(chunk.duration, session.permit());
                     if chunk.bytes.is_empty() {
                         continue;
@@ -270,9 +281,8 @@ impl SessionTask {
                 }
                 Event::FileEnd { header } => ReplyEvent::FileEnd(header),
                 Event::Done(summary) => return Ok(summary),
-                Event::Samples(_) | Event::Words(_) | Event::SegmentEnd | Event::Progress => {
-                    continue;
-                }
+                Event::Words(words) => ReplyEvent::Words(timed_from(file_start, words)),
+                Event::Samples(_) | Event::SegmentEnd | Event::Progress => continue,
             };
             self.first_warning.get_or_init(|| session.warning_line());
             self.send(event).await;
@@ -313,6 +323,15 @@ impl SessionTask {
         let _ = self.sender.send(Ok(event)).await;
         self.metrics.waited_for_client += start.elapsed();
     }
+}
+
+/// Counts the words' times from `origin`, and not from the start of the reply.
+fn timed_from(origin: Duration, mut words: Vec<TimedWord>) -> Vec<TimedWord> {
+    for word in &mut words {
+        word.start = word.start.saturating_sub(origin);
+        word.end = word.end.saturating_sub(origin);
+    }
+    words
 }
 
 /// The error that ends a runaway, in a protocol that has no place for a finish reason.

@@ -14,6 +14,7 @@ use descant_session::voices::{NewVoice, StoredVoice};
 use descant_session::{ModelKind, VoiceDetails};
 use plugin_api::Error;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::app::App;
 use crate::body::{self, MAX_BODY_BYTES};
@@ -91,9 +92,23 @@ pub async fn add(State(app): State<Arc<App>>, request: Request) -> Result<Json<V
     };
     let voice = read_form(form, max_clip_bytes).await?;
     let engine = app.engine()?;
-    let (stored, warning) = app
-        .run_blocking(move |_| Ok(engine.add_voice(voice)?))
-        .await?;
+    let add = {
+        let engine = engine.clone();
+        move |_: &Arc<App>| Ok(engine.add_voice(voice)?)
+    };
+    let (mut stored, mut warning) = app.run_blocking(add).await?;
+    if engine.needs_transcripts() {
+        // The voice is stored by now, and can be cloned with no transcript.
+        let transcription = timeout(
+            app.settings.reply_timeout,
+            engine.transcribe_voice(&mut stored),
+        );
+        match transcription.await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => warning = Some(format!("the clip is not transcribed: {error}")),
+            Err(_) => warning = Some("the clip is not transcribed: it took too long".into()),
+        }
+    }
     let mut reply = json!({
         "success": true,
         "voice": stored_voice_json(&stored),
@@ -147,6 +162,9 @@ fn stored_voice_json(voice: &StoredVoice) -> Value {
     });
     if let Some(transcript) = &voice.transcript {
         fields["ref_text"] = transcript.as_str().into();
+    }
+    if let Some(heard) = &voice.heard_transcript {
+        fields["heard_text"] = heard.as_str().into();
     }
     if let Some(description) = &voice.description {
         fields["speaker_description"] = description.as_str().into();

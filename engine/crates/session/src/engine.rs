@@ -6,20 +6,21 @@ use std::sync::Arc;
 use anyhow::{Error, Result, anyhow};
 use descant_config::Deploy;
 use descant_runtime::plugin::PluginFault;
-use descant_runtime::{CheckedModel, Loader, Registry, Schedulers};
+use descant_runtime::{CheckedModel, Loader, Registry, Schedulers, Warnings};
 use indexmap::IndexMap;
 use plugin_api::Offer;
 
 use crate::factory::ModelFactory;
 use crate::generation::log_error;
+use crate::listening::{check_can_verify, recogniser_for};
 use crate::model::Model;
 use crate::pipeline::PipelinePlan;
 use crate::prepare::{Prepared, check_input_kind};
-use crate::request::{Input, Request};
+use crate::request::{Input, Options, Request};
 use crate::resolve::Resolver;
 use crate::session::Session;
 use crate::transcription::{Recogniser, no_recogniser_error};
-use crate::voices::{NewVoice, Store, StoredVoice, Voices, profiles};
+use crate::voices::{NewVoice, Store, StoredVoice, Voices, profiles, transcribe_stored_voice};
 
 /// The only one of OpenAI's recognisers whose name does not start as its chat models' do.
 const OPENAI_RECOGNISER: &str = "whisper-1";
@@ -239,14 +240,48 @@ impl Engine {
             models: &self.models,
             factory: &self.factory,
         };
+        // A request that is not verified has the same fields whether it says so or not.
+        request.options.verify = self.verifies(model, &request.options).then_some(true);
+        let mut warnings = Warnings::default();
+        let recogniser = recogniser_for(model, &mut request, self.recogniser(), &mut warnings)?;
+
         let model = resolver.resolve(model, &mut request).await?;
         let cloner = resolver.cloner_for(&model).cloned();
-        let prepared = Prepared::new(model, request).await?;
+        let mut prepared = Prepared::new(model, request).await?;
+        prepared.warnings.append(warnings);
+        if let Some(speech) = &mut prepared.speech {
+            speech
+                .add_missing_transcripts(self.recogniser().as_ref())
+                .await?;
+        }
         Ok(Prepared {
             lexicon: deploy.lexicon.0.clone(),
             cloner,
+            recogniser,
             ..prepared
         })
+    }
+
+    /// Whether a request with these `options` asks for `verify`, itself or by the deploy file. A
+    /// pipeline has the setting if any of its models has.
+    fn verifies(&self, model: &Model, options: &Options) -> bool {
+        let deploy = &self.factory.deploy;
+        let is_set = |name: &String| deploy.models.get(name).is_some_and(|config| config.verify);
+        let by_default = match deploy.pipelines.get(&model.name) {
+            Some(pipeline) => pipeline.steps.iter().any(|step| is_set(&step.model)),
+            None => is_set(&model.name),
+        };
+        options.verify.unwrap_or(by_default)
+    }
+
+    /// Fails if the deploy file sets `verify` and has no recogniser, which would fail every request.
+    pub fn check_can_verify(&self) -> Result<()> {
+        check_can_verify(&self.factory.deploy, self.recogniser().is_some())
+    }
+
+    /// The deployment that the engine was loaded from.
+    pub fn deploy(&self) -> &Deploy {
+        &self.factory.deploy
     }
 
     /// Prepares a request, and returns its session once the first work is queued.
@@ -277,6 +312,26 @@ impl Engine {
             .filter_map(|model| model.offer().cloning.as_ref())
             .collect();
         self.factory.voices.add(voice, &limits)
+    }
+
+    /// Whether a deployed model refuses a clip that has no transcript.
+    pub fn needs_transcripts(&self) -> bool {
+        let mut cloners = self
+            .models
+            .iter()
+            .filter_map(|model| model.offer().cloning.as_ref());
+        cloners.any(|cloning| cloning.needs_transcript)
+    }
+
+    /// Has the recogniser, if there is one, transcribe a stored `voice` that has a clip and no
+    /// transcript. What it hears is kept with the voice, and put in `voice`.
+    pub async fn transcribe_voice(&self, voice: &mut StoredVoice) -> plugin_api::Result<()> {
+        match self.recogniser() {
+            Some(recogniser) => {
+                transcribe_stored_voice(&self.factory.voices, voice, &recogniser).await
+            }
+            None => Ok(()),
+        }
     }
 }
 
@@ -315,6 +370,12 @@ pub fn check_deployment(deploy: &Deploy, registry: &Registry) -> Result<Vec<Stri
             blueprints.insert(name.as_str(), blueprint);
         }
     }
+    // A model that is still on the hub may turn out to be a recogniser.
+    let may_listen = blueprints.len() < deploy.models.len()
+        || blueprints
+            .values()
+            .any(|blueprint| blueprint.offer.recogniser.is_some());
+    check_can_verify(deploy, may_listen)?;
     for name in deploy.pipelines.keys() {
         lines.push(match PipelinePlan::new(deploy, name, &blueprints)? {
             Some(_) => format!("{name}: its ports fit"),

@@ -21,6 +21,7 @@ mod factory;
 mod generation;
 mod generator;
 mod languages;
+pub mod listening;
 mod model;
 mod pipeline;
 pub mod pool;

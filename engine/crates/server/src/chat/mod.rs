@@ -113,7 +113,9 @@ impl ChatStream {
                 data_line(&self.writer.text_chunk(&text))
             }
             Ok(ReplyEvent::Bytes(bytes)) => data_line(&self.writer.audio_chunk(&bytes)),
-            Ok(ReplyEvent::FileStart(_) | ReplyEvent::FileEnd(_)) => String::new(),
+            Ok(ReplyEvent::FileStart(_) | ReplyEvent::FileEnd(_) | ReplyEvent::Words(_)) => {
+                String::new()
+            }
             Ok(ReplyEvent::Done(summary)) => {
                 self.has_ended = true;
                 self.writer

@@ -7,6 +7,7 @@ use descant_session::{AudioHeader, Model, Summary};
 use serde_json::{Value, json};
 
 use super::request::ReplyStyle;
+use crate::speech::review::add_review;
 use crate::transcripts::Transcripts;
 
 /// Clients require an expiry date. A transcript is in fact kept until newer ones push it out.
@@ -80,6 +81,7 @@ impl Writer {
         }
         let mut completion = self.envelope("chat.completion", json!([choice]));
         completion["usage"] = usage(summary);
+        add_review(&mut completion, summary);
         completion
     }
 
@@ -121,7 +123,9 @@ impl Writer {
         } else {
             json!({})
         };
-        let mut chunks = vec![self.chunk("text", delta, Some(summary.finish.reason.name()))];
+        let mut last = self.chunk("text", delta, Some(summary.finish.reason.name()));
+        add_review(&mut last, summary);
+        let mut chunks = vec![last];
         if self.style.streams_usage {
             let mut usage_chunk = self.envelope("chat.completion.chunk", json!([]));
             usage_chunk["usage"] = usage(summary);

@@ -3,6 +3,7 @@
 
 pub mod realtime;
 pub mod speech_stream;
+mod timed_chunks;
 mod utterances;
 mod websocket;
 pub mod wyoming;

@@ -7,10 +7,12 @@ use axum::response::Response;
 use descant_audio::Format;
 use descant_session::request::{Files, Split};
 use descant_session::{AudioHeader, ModelKind, Request, Summary};
+use descant_text::TimedWord;
 use plugin_api::describe::FieldType;
 use plugin_api::{Error, Field, Fields};
 use serde_json::{Value, json};
 
+use super::timed_chunks::TimedChunks;
 use super::utterances::{UtteranceEvent, Utterances};
 use super::websocket::{self, ClientMessage, Closed, JsonSocket, Upgrade};
 use crate::app::{App, Phase};
@@ -20,6 +22,7 @@ use crate::memory::Buffer;
 use crate::models::find_model;
 use crate::reply::{self, ReplyEvent};
 use crate::speech::request::{encoding_of, read_speech_fields};
+use crate::speech::review::verification_fields;
 use crate::speech::summary::usage;
 
 const MESSAGE_TYPES: [&str; 5] = [
@@ -57,6 +60,8 @@ struct AudioFile {
     bytes_sent: usize,
     /// Without `stream_audio`, the file is collected here and sent as one frame at its end.
     buffer: Option<Buffer>,
+    /// With `word_timestamps`, JSON messages take the place of binary frames.
+    timed_chunks: Option<TimedChunks>,
 }
 
 /// Upgrades the request to a WebSocket, and serves the protocol on it.
@@ -168,6 +173,7 @@ impl Connection {
             UtteranceEvent::Reply(ReplyEvent::FileStart(header)) => self.start_file(header).await?,
             UtteranceEvent::Reply(ReplyEvent::Bytes(bytes)) => self.write_audio(bytes).await?,
             UtteranceEvent::Reply(ReplyEvent::FileEnd(head)) => self.end_file(&head).await?,
+            UtteranceEvent::Reply(ReplyEvent::Words(words)) => self.record_words(words),
             UtteranceEvent::Reply(ReplyEvent::Done(summary)) => self.record_summary(&summary),
             UtteranceEvent::Reply(ReplyEvent::Text(_)) => {}
             UtteranceEvent::Failed(error) => self.fail_utterance(&error).await?,
@@ -189,9 +195,13 @@ impl Connection {
         if let Some(warning) = header.warning {
             fields["warning"] = warning.into();
         }
+        let times_words = request.options.times_words();
+        // PCM has no header to complete, so timed chunks are never held back.
+        let is_buffered = !request.is_streamed && !times_words;
         self.file = Some(AudioFile {
             bytes_sent: 0,
-            buffer: (!request.is_streamed).then(|| Buffer::new(&self.app)),
+            buffer: is_buffered.then(|| Buffer::new(&self.app)),
+            timed_chunks: times_words.then(|| TimedChunks::new(header.sample_rate)),
         });
         self.send("audio.start", fields).await
     }
@@ -202,7 +212,14 @@ impl Connection {
         };
         let Some(buffer) = &mut file.buffer else {
             file.bytes_sent += bytes.len();
-            return self.socket.send(bytes).await;
+            return match file
+                .timed_chunks
+                .as_mut()
+                .map(|chunks| chunks.audio(&bytes))
+            {
+                Some(fields) => self.send_chunk(fields).await,
+                None => self.socket.send(bytes).await,
+            };
         };
         // The bytes are charged twice, since the WebSocket library copies a frame to send it.
         let charged = buffer.charge.grow(bytes.len());
@@ -220,13 +237,30 @@ impl Connection {
             file.bytes_sent = buffer.bytes.len();
             self.socket.send(buffer.bytes).await?;
         }
+        if let Some(chunks) = self.file.as_mut().and_then(|file| file.timed_chunks.take()) {
+            self.send_chunk(chunks.last()).await?;
+        }
         self.send_audio_done(json!({"error": false})).await
+    }
+
+    async fn send_chunk(&mut self, mut fields: Value) -> Result<(), Closed> {
+        fields["sentence_index"] = self.sentence_index.into();
+        self.send("audio.chunk", fields).await
+    }
+
+    fn record_words(&mut self, words: Vec<TimedWord>) {
+        if let Some(file) = &mut self.file
+            && let Some(chunks) = &mut file.timed_chunks
+        {
+            chunks.words.extend(words);
+        }
     }
 
     fn record_summary(&mut self, summary: &Summary) {
         let fields = &mut self.done_fields;
         fields.insert("finish_reason".into(), summary.finish.reason.name().into());
         fields.insert("usage".into(), usage(summary.finish));
+        fields.extend(verification_fields(summary));
         if !summary.warnings.is_empty() {
             fields.insert("warnings".into(), summary.warnings.messages().into());
         }
@@ -276,14 +310,19 @@ fn error_json(error: &ApiError) -> Value {
 
 /// Reads a `session.config`, and finds its faults before any text comes.
 async fn read_config(app: &Arc<App>, fields: Object) -> Result<Config, ApiError> {
-    let schema = [Field::new("stream_audio", FieldType::Flag)];
-    let is_streamed = Fields::checked(&schema, &fields)?.flag("stream_audio") == Some(true);
-    let default_format = if is_streamed {
+    let schema = ["stream_audio", "word_timestamps"].map(|name| Field::new(name, FieldType::Flag));
+    let checked = Fields::checked(&schema, &fields)?;
+    let is_streamed = checked.flag("stream_audio") == Some(true);
+    let default_format = if is_streamed || checked.flag("word_timestamps") == Some(true) {
         Format::Pcm
     } else {
         Format::Wav
     };
     let mut request = read_speech_fields(fields, default_format)?;
+    if request.options.times_words() && encoding_of(&mut request).format != Format::Pcm {
+        let problem = "needs `response_format` \"pcm\" on a WebSocket";
+        return Err(Error::invalid("word_timestamps", problem).into());
+    }
     let takes_live_text = {
         let engine = app.engine()?;
         let model = find_model(&engine, request.model.as_deref(), ModelKind::Speech)?;

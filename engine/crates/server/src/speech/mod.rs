@@ -3,6 +3,7 @@
 
 mod batch;
 pub mod request;
+pub mod review;
 pub mod summary;
 
 use std::convert::Infallible;
@@ -20,6 +21,7 @@ use serde_json::json;
 
 pub use self::batch::batch;
 use self::request::{SpeechRequest, SubtitleWriter, Transport};
+use self::review::{review_headers, words_json};
 use self::summary::with_summary;
 use crate::app::App;
 use crate::audio_json::AudioJson;
@@ -86,7 +88,7 @@ fn whole_response(
         )?
     } else {
         let content_type = [(header::CONTENT_TYPE, format.media_type())];
-        (content_type, file.into_body()).into_response()
+        (content_type, review_headers(&summary), file.into_body()).into_response()
     };
     let header = header.ok_or_else(|| Error::failed("the reply has no beginning"))?;
 
@@ -133,7 +135,10 @@ async fn next_bytes(reply: &mut Reply) -> Result<Option<Vec<u8>>, ApiError> {
             ReplyEvent::Bytes(bytes) => return Ok(Some(bytes)),
             ReplyEvent::Done(summary) if summary.has_run_away => return Err(ran_away()),
             ReplyEvent::Done(_) => return Ok(None),
-            ReplyEvent::Text(_) | ReplyEvent::FileStart(_) | ReplyEvent::FileEnd(_) => {}
+            ReplyEvent::Text(_)
+            | ReplyEvent::FileStart(_)
+            | ReplyEvent::FileEnd(_)
+            | ReplyEvent::Words(_) => {}
         }
     }
 }
@@ -168,6 +173,10 @@ impl SpeechStream {
                     let audio = BASE64_STANDARD.encode(bytes);
                     let fields = json!({"audio": audio, "response_format": self.format.name()});
                     return Some(sse_event("speech.audio.delta", fields));
+                }
+                Ok(ReplyEvent::Words(words)) => {
+                    let fields = json!({"word_timestamps": words_json(&words)});
+                    return Some(sse_event("speech.audio.words", fields));
                 }
                 Ok(ReplyEvent::Done(summary)) => {
                     self.reply = None;

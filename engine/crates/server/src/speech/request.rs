@@ -1,7 +1,7 @@
 //! A speech request, in OpenAI's and vLLM-Omni's spelling.
 
 use descant_audio::Format;
-use descant_session::request::{Encoding, Files, Split};
+use descant_session::request::{Encoding, Files, Options, Split};
 use descant_session::{Input, Request, is_openai_model};
 use descant_text::Cue;
 use plugin_api::describe::FieldType;
@@ -46,14 +46,8 @@ pub fn read_speech_fields(fields: Object, default_format: Format) -> Result<Requ
         Field::new("response_format", FieldType::Text),
         Field::count("sample_rate", 1),
         Field::new("split_granularity", FieldType::Text),
-        Field::new("word_timestamps", FieldType::Flag),
     ];
     let checked = Fields::checked(&schema, &fields)?;
-    // Ignoring `word_timestamps` would give a reply that is not what was asked for.
-    if checked.flag("word_timestamps") == Some(true) {
-        let problem = "must be false; `subtitle_format` gives the sentences' times";
-        return Err(Error::invalid("word_timestamps", problem));
-    }
     let format = match checked.text("response_format") {
         Some(name) => Format::named(name)
             .ok_or_else(|| Error::not_one_of("response_format", name, Format::NAMES))?,
@@ -122,7 +116,7 @@ impl SpeechRequest {
             .text("subtitle_format")
             .map(subtitle_writer)
             .transpose()?;
-        let transport = choose_transport(&checked, format, subtitle_writer.is_some())?;
+        let transport = choose_transport(&checked, format, &request.options)?;
         request.is_streamed = transport != Transport::Whole;
         if subtitle_writer.is_some() && request.split == Split::Auto {
             request.split = Split::Sentence;
@@ -137,22 +131,30 @@ impl SpeechRequest {
 }
 
 /// `stream_format` decides, and then `stream`. With neither, audio is streamed if its format has no
-/// header that states its length.
-fn choose_transport(fields: &Fields, format: Format, has_subtitles: bool) -> Result<Transport> {
+/// header that states its length, and the client asks for nothing that is known only at the end.
+fn choose_transport(fields: &Fields, format: Format, options: &Options) -> Result<Transport> {
+    let timing_field = if fields.text("subtitle_format").is_some() {
+        Some("subtitle_format")
+    } else {
+        options.times_words().then_some("word_timestamps")
+    };
     match fields.text("stream_format") {
-        Some("audio") if has_subtitles => {
+        Some("audio") => {
             let problem = "needs a whole reply or `stream_format` \"sse\"";
-            return Err(Error::invalid("subtitle_format", problem));
+            return match timing_field {
+                Some(field) => Err(Error::invalid(field, problem)),
+                None => Ok(Transport::Raw),
+            };
         }
-        Some("audio") => return Ok(Transport::Raw),
         Some("sse") => return Ok(Transport::Events),
         Some(other) => return Err(Error::not_one_of("stream_format", other, ["audio", "sse"])),
         None => {}
     }
     let states_its_length = matches!(format, Format::Wav | Format::Flac);
+    let has_report = timing_field.is_some() || options.verifies();
     Ok(match fields.flag("stream") {
         Some(true) => Transport::Events,
-        None if !states_its_length && !has_subtitles => Transport::Raw,
+        None if !states_its_length && !has_report => Transport::Raw,
         Some(false) | None => Transport::Whole,
     })
 }

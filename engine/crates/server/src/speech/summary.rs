@@ -6,6 +6,7 @@ use plugin_api::Finish;
 use serde_json::{Value, json};
 
 use super::request::SubtitleWriter;
+use super::review::add_review;
 
 /// A reply's token counts, in OpenAI's shape.
 pub fn usage(finish: Finish) -> Value {
@@ -17,7 +18,8 @@ pub fn usage(finish: Finish) -> Value {
     })
 }
 
-/// Adds a reply's warnings, usage, finish reason and subtitles to the object `fields`.
+/// Adds a reply's warnings, usage, finish reason and subtitles to the object `fields`, with what a
+/// recogniser has found in it.
 pub fn with_summary(
     mut fields: Value,
     summary: &Summary,
@@ -32,6 +34,7 @@ pub fn with_summary(
         fields["subtitles"] = write_subtitles(&summary.cues).into();
         fields["segments"] = summary.cues.iter().map(segment).collect();
     }
+    add_review(&mut fields, summary);
     fields
 }
 

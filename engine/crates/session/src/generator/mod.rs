@@ -4,6 +4,7 @@
 mod codes;
 mod media;
 mod messages;
+mod transcripts;
 mod voice;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -18,10 +19,14 @@ use crate::languages::{check_language, own_spelling};
 use crate::model::Step;
 use crate::pool::LONG_JOBS;
 use crate::request::{Input, Request, blank_text_error, is_blank};
-use crate::voices::terse_transcript_warning;
+use crate::voices::{ClipOrigin, terse_transcript_warning};
 
 /// Numbers the generations, for the log.
 static GENERATIONS: AtomicU64 = AtomicU64::new(0);
+
+/// What each further try at a segment adds to the request's seed. It is far from the small steps
+/// by which clients vary their seeds.
+const SEED_STEP: i64 = 0x1E37_79B9_7F4A_7C15;
 
 pub(crate) struct Generator {
     model_name: String,
@@ -29,6 +34,8 @@ pub(crate) struct Generator {
     steps: Vec<(Step, plugin_api::Request)>,
     codes: Option<(PortId, Rows)>,
     first_chunk_frames: Option<usize>,
+    /// The stored voices that the request clones.
+    origins: Vec<ClipOrigin>,
 }
 
 /// What differs between the generations of one request.
@@ -40,6 +47,8 @@ pub(crate) struct StartOptions {
     pub is_admitted: bool,
     /// In place of the request's `max_new_tokens`.
     pub max_frames: Option<usize>,
+    /// How often this text has been tried before. Each try has a seed of its own.
+    pub earlier_tries: usize,
 }
 
 impl Generator {
@@ -63,11 +72,13 @@ impl Generator {
 
         let asked_voice =
             voice::fetch_clips(std::mem::take(&mut request.voice), &first.voices).await?;
+        let mut origins = Vec::new();
         for (step, plugin_request) in &mut prepared {
             let voice = voice::choose(step, asked_voice.clone()).await?;
             plugin_request.voice = voice.built_in;
             plugin_request.references = voice.references;
             plugin_request.transcript = voice.transcript;
+            origins.extend(voice.origins);
         }
         if let Input::Chat(conversation) = &mut request.input {
             let conversation = std::mem::take(conversation);
@@ -82,6 +93,7 @@ impl Generator {
                 .options
                 .initial_codec_chunk_frames
                 .filter(|&frames| frames > 0),
+            origins,
         })
     }
 
@@ -159,6 +171,7 @@ impl Generator {
     }
 
     fn open(&mut self, options: StartOptions) -> Result<Vec<OpenedRequest>> {
+        let seed_offset = SEED_STEP.wrapping_mul(options.earlier_tries as i64);
         let mut opened = Vec::new();
         for (step, prepared) in &mut self.steps {
             // A chat has one generation, and its messages may hold a whole video.
@@ -166,7 +179,7 @@ impl Generator {
             let request = plugin_api::Request {
                 messages,
                 seed: if prepared.is_seeded {
-                    prepared.seed
+                    prepared.seed.wrapping_add(seed_offset)
                 } else {
                     fastrand::i64(..)
                 },

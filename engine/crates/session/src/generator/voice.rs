@@ -9,13 +9,17 @@ use plugin_api::{Error, Reference, Result};
 use crate::model::Step;
 use crate::pool::{LONG_JOBS, SHORT_JOBS};
 use crate::request::{ClipRequest, ClipSource, VoiceRequest};
-use crate::voices::{Voices, embedding_reference, folded, is_default_voice, samples_reference};
+use crate::voices::{
+    ClipOrigin, Voices, embedding_reference, folded, is_default_voice, samples_reference,
+};
 
 #[derive(Default)]
 pub struct ChosenVoice {
     pub built_in: Option<String>,
     pub references: Vec<Reference>,
     pub transcript: Option<String>,
+    /// Those of `references` that are of stored voices.
+    pub origins: Vec<ClipOrigin>,
 }
 
 /// Replaces each URL in `voice` with the file that it leads to.
@@ -69,9 +73,11 @@ fn choose_blocking(step: &Step, asked: VoiceRequest) -> Result<ChosenVoice> {
             .find(|voice| folded(voice) == folded(name))
         {
             Some(voice) => chosen.built_in = Some(voice.clone()),
-            None => chosen
-                .references
-                .push(named_reference(step, "voice", name, transcript)?),
+            None => {
+                let reference =
+                    named_reference(step, "voice", name, transcript, &mut chosen.origins)?;
+                chosen.references.push(reference);
+            }
         }
     }
     let Some(cloning) = &step.offer.cloning else {
@@ -85,9 +91,8 @@ fn choose_blocking(step: &Step, asked: VoiceRequest) -> Result<ChosenVoice> {
         )?);
     }
     for clip in asked.speakers.into_iter().chain(asked.turns) {
-        chosen
-            .references
-            .push(clip_reference(step, cloning, clip, transcript)?);
+        let reference = clip_reference(step, cloning, clip, transcript, &mut chosen.origins)?;
+        chosen.references.push(reference);
     }
     Ok(chosen)
 }
@@ -119,6 +124,7 @@ fn clip_reference(
     cloning: &Cloning,
     clip: ClipRequest,
     ref_text: Option<&str>,
+    origins: &mut Vec<ClipOrigin>,
 ) -> Result<Reference> {
     let ClipRequest {
         field,
@@ -130,7 +136,7 @@ fn clip_reference(
         ClipSource::Voice(name) => {
             return Ok(Reference {
                 role,
-                ..named_reference(step, field, &name, ref_text)?
+                ..named_reference(step, field, &name, ref_text, origins)?
             });
         }
         ClipSource::File(file) => step.voices.file_reference(field, &file, cloning)?,
@@ -145,12 +151,14 @@ fn clip_reference(
     })
 }
 
-/// A precomputed or a stored voice. `ref_text` overrides its transcript.
+/// A precomputed voice, or a stored one, which is added to `origins`. `ref_text` overrides its
+/// transcript.
 fn named_reference(
     step: &Step,
     field: &str,
     name: &str,
     ref_text: Option<&str>,
+    origins: &mut Vec<ClipOrigin>,
 ) -> Result<Reference> {
     let profile = step
         .profiles
@@ -158,7 +166,11 @@ fn named_reference(
         .find(|(known, _)| *known == folded(name));
     let found = match (profile, &step.offer.cloning) {
         (Some((_, profile)), _) => Some(profile.clone()),
-        (None, Some(cloning)) => step.voices.stored_reference(name, cloning)?,
+        (None, Some(cloning)) => {
+            let (reference, origin) = step.voices.stored_reference(name, cloning)?.unzip();
+            origins.extend(origin);
+            reference
+        }
         (None, None) => None,
     };
     let mut reference = found.ok_or_else(|| unknown_voice_error(step, field, name))?;

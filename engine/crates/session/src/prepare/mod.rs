@@ -12,7 +12,7 @@ use unused_fields::check_unused_fields;
 use crate::generator::Generator;
 use crate::model::{Model, Step};
 use crate::request::{Input, Options, Request};
-use crate::transcription::{Transcriber, transcribe_sounds};
+use crate::transcription::{Recogniser, Transcriber, transcribe_sounds};
 
 /// Sampling fields that go to the chat model of a pipeline, even if its plugin does not know them.
 const WRITER_FIELDS: [&str; 2] = ["temperature", "top_p"];
@@ -33,6 +33,8 @@ pub struct Prepared {
     pub(crate) lexicon: Lexicon,
     /// A deployed model that can clone a voice which `model` makes up.
     pub(crate) cloner: Option<Arc<Model>>,
+    /// Checks the speech or times its words, if the request asks for either.
+    pub(crate) recogniser: Option<Recogniser>,
 }
 
 impl Prepared {
@@ -83,6 +85,7 @@ impl Prepared {
             warnings,
             lexicon: Lexicon::default(),
             cloner: None,
+            recogniser: None,
         })
     }
 

@@ -61,6 +61,16 @@ impl FieldReader {
         Ok(value.as_u64().map(|count| count as usize))
     }
 
+    pub fn count_within(
+        &mut self,
+        name: &'static str,
+        range: RangeInclusive<i64>,
+    ) -> Result<Option<usize>> {
+        let (min, max) = range.into_inner();
+        let value = self.checked(Field::new(name, FieldType::Integer { min, max }), name)?;
+        Ok(value.as_u64().map(|count| count as usize))
+    }
+
     pub fn number(
         &mut self,
         name: &'static str,

@@ -3,11 +3,17 @@
 //! To add one, give [`Options`] a field with the name that clients use, and a line in
 //! [`Options::read`]. Every protocol and the command line's `--set` then take it.
 
+use std::time::Duration;
+
+use descant_text::CueLimits;
 use plugin_api::Result;
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
 use super::fields::FieldReader;
+
+const DEFAULT_VERIFY_TRIES: usize = 3;
+const MAX_VERIFY_TRIES: i64 = 10;
 
 /// The common fields of a request, each under its name in the API. `None` is a field left out.
 #[derive(Clone, Default, Serialize)]
@@ -28,6 +34,19 @@ pub struct Options {
     pub ignore_eos: Option<bool>,
     /// The frames in a stream's first chunk. 0 leaves that to the deploy file.
     pub initial_codec_chunk_frames: Option<usize>,
+    /// Has a recogniser check each segment, and makes it again if it has a fault. `None` leaves
+    /// that to the deploy file.
+    pub verify: Option<bool>,
+    /// The most times that `verify` makes a segment.
+    pub verify_tries: Option<usize>,
+    /// Asks for the time of each word, and has subtitles cut by words.
+    pub word_timestamps: Option<bool>,
+    /// The most characters in a line of a subtitle that is cut by words.
+    pub subtitle_line_length: Option<usize>,
+    /// The most lines in such a subtitle.
+    pub subtitle_lines: Option<usize>,
+    /// The longest that such a subtitle lasts.
+    pub subtitle_seconds: Option<f32>,
 }
 
 impl Options {
@@ -41,6 +60,12 @@ impl Options {
             max_audio_tokens: fields.count("max_audio_tokens", 1)?,
             ignore_eos: fields.flag("ignore_eos")?,
             initial_codec_chunk_frames: fields.count("initial_codec_chunk_frames", 0)?,
+            verify: fields.flag("verify")?,
+            verify_tries: fields.count_within("verify_tries", 1..=MAX_VERIFY_TRIES)?,
+            word_timestamps: fields.flag("word_timestamps")?,
+            subtitle_line_length: fields.count_within("subtitle_line_length", 1..=200)?,
+            subtitle_lines: fields.count_within("subtitle_lines", 1..=4)?,
+            subtitle_seconds: fields.number("subtitle_seconds", 0.1..=60.0)?,
         })
     }
 
@@ -58,6 +83,36 @@ impl Options {
             .iter()
             .any(|name| language.trim().eq_ignore_ascii_case(name));
         if is_automatic { None } else { Some(language) }
+    }
+
+    /// Whether each segment is checked by a recogniser.
+    pub fn verifies(&self) -> bool {
+        self.verify == Some(true)
+    }
+
+    /// The most times that a segment is made, if it is checked.
+    pub(crate) fn max_tries(&self) -> usize {
+        self.verify_tries.unwrap_or(DEFAULT_VERIFY_TRIES)
+    }
+
+    /// Whether the reply has word times. A limit on subtitles cannot be kept without them.
+    pub fn times_words(&self) -> bool {
+        self.word_timestamps == Some(true)
+            || self.subtitle_line_length.is_some()
+            || self.subtitle_lines.is_some()
+            || self.subtitle_seconds.is_some()
+    }
+
+    /// The limits of a subtitle that is cut by words.
+    pub(crate) fn cue_limits(&self) -> CueLimits {
+        let usual = CueLimits::default();
+        CueLimits {
+            line_length: self.subtitle_line_length.unwrap_or(usual.line_length),
+            lines: self.subtitle_lines.unwrap_or(usual.lines),
+            duration: self
+                .subtitle_seconds
+                .map_or(usual.duration, Duration::from_secs_f32),
+        }
     }
 
     /// The fields that were given, as JSON.

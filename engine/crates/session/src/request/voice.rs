@@ -127,7 +127,7 @@ impl VoiceRequest {
     }
 
     /// Whether the request has any field about clips or embeddings.
-    pub(crate) fn brings_a_voice(&self) -> bool {
+    pub fn brings_a_voice(&self) -> bool {
         !self.given_fields.is_empty() || !self.speakers.is_empty() || self.embedding.is_some()
     }
 

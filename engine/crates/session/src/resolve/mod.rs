@@ -79,7 +79,8 @@ impl Resolver<'_> {
         }
 
         // A chat that is spoken sentence by sentence would get another voice for each sentence.
-        let speaks_by_sentence = model.writer.is_some() && !step.offer.takes_live_text;
+        let is_one_utterance = step.offer.takes_live_text && !request.options.verifies();
+        let speaks_by_sentence = model.writer.is_some() && !is_one_utterance;
         let needs_steady_voice =
             openai_voice.is_some() || (speaks_by_sentence && is_default_voice(&asked));
         if !needs_steady_voice || !request.wants_audio() || !would_invent_a_voice(step, request) {

@@ -69,8 +69,10 @@ pub struct Summary {
     pub sample_rate: u32,
     /// A segment was cut at a limit that the request did not set, so its audio is probably wrong.
     pub has_run_away: bool,
-    /// When each segment is spoken, for subtitles.
+    /// When each segment is spoken, for subtitles. With `word_timestamps` they are cut by words.
     pub cues: Vec<Cue>,
+    /// With `word_timestamps`: every word, timed from the start of the reply.
+    pub words: Option<Vec<TimedWord>>,
     /// What a recogniser has made of the request's recording.
     pub transcript: Option<Box<Transcript>>,
     /// What the client should know about the reply.

@@ -10,11 +10,15 @@
 
 mod dialogue;
 mod event;
+mod hearing;
 mod output;
+mod own_speech;
+mod review;
 mod segment;
 mod segment_queue;
 mod speaker;
 mod text_queue;
+mod tries;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -23,14 +27,20 @@ use std::time::Duration;
 
 use descant_runtime::AdmissionPermit;
 pub use event::{AudioChunk, AudioHeader, Collected, Event, FailedSegment, Summary};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use hearing::HearingSetup;
 use output::AudioOutput;
+use own_speech::OwnSpeech;
 use plugin_api::{Error, ErrorKind, Finish, FinishReason, Result};
+use review::{Review, Reviews};
 use segment_queue::{SegmentEvent, SegmentQueue, TextSource};
 use speaker::Speaker;
 pub use speaker::{CachedSegment, SegmentCache};
 
 use crate::generation::{Generation, Output, log_error};
 use crate::generator::{Generator, StartOptions};
+use crate::listening::{Listener, SegmentWords};
 use crate::model::Model;
 use crate::prepare::Prepared;
 use crate::request::{Input, TextReader};
@@ -46,7 +56,10 @@ pub struct Session {
     speech: Option<SegmentQueue>,
     /// `None` if there is no recording, and once it is all transcribed.
     transcriber: Option<Box<Transcriber>>,
+    /// `None` unless a chat model speaks its own reply, whose words are to be timed.
+    own_speech: Option<OwnSpeech>,
     output: AudioOutput,
+    reviews: Reviews,
     permit: AdmissionPermit,
     /// Events that are ready to be given.
     events: VecDeque<Event>,
@@ -59,6 +72,12 @@ enum Chat {
     None,
     Unstarted(Generator),
     Running(Generation),
+    /// The model has spoken its own reply, and a recogniser is timing the words.
+    Aligning {
+        finish: Finish,
+        text: String,
+        words: BoxFuture<'static, Result<SegmentWords>>,
+    },
     Done(Finish),
 }
 
@@ -79,12 +98,17 @@ impl Session {
             warnings,
             lexicon,
             cloner,
+            recogniser,
         } = prepared;
         let mut output = AudioOutput::new(&model, &request)?;
         let speed = request.options.speed.unwrap_or(1.0);
         let input = std::mem::take(&mut request.input);
 
+        let reviews = Reviews::new(request.options.cue_limits());
+        let times_words = recogniser.is_some() && request.options.times_words();
+
         let mut queue = None;
+        let mut own_speech = None;
         if let Some(generator) = speech {
             let source = match &input {
                 _ if chat.is_some() => TextSource::ChatReply,
@@ -92,7 +116,15 @@ impl Session {
                 Input::LiveText(_) | Input::Chat(_) | Input::Recording(_) => TextSource::Live,
             };
             let speaker = Speaker::new(model.without_writer(), request, generator, cloner);
-            queue = Some(SegmentQueue::new(speaker, source, lexicon)?);
+            let queue = queue.insert(SegmentQueue::new(speaker, source, lexicon.clone())?);
+            if let Some(recogniser) = recogniser {
+                queue.set_hearing(HearingSetup {
+                    recogniser,
+                    lexicon,
+                });
+            }
+        } else if let Some(recogniser) = recogniser {
+            own_speech = Some(OwnSpeech::new(Listener::new(recogniser, &model, &request)));
         }
         let mut live_text = None;
         match input {
@@ -112,11 +144,14 @@ impl Session {
             chat: chat.map_or(Chat::None, Chat::Unstarted),
             speech: queue,
             transcriber,
+            own_speech,
             output,
+            reviews,
             permit,
             events: VecDeque::new(),
             summary: Summary {
                 warnings,
+                words: times_words.then(Vec::new),
                 ..Summary::default()
             },
         })
@@ -235,6 +270,20 @@ impl Session {
             self.on_transcriber_event(event);
             return Poll::Ready(Ok(()));
         }
+        if let Chat::Aligning {
+            finish,
+            text,
+            words,
+        } = &mut self.chat
+        {
+            let review = Review {
+                words: Some(ready!(words.poll_unpin(context))?),
+                verification: None,
+            };
+            let text = std::mem::take(text);
+            self.chat = Chat::Done(*finish);
+            return Poll::Ready(self.end_segment(text, review));
+        }
         if self.speech.is_none() && !matches!(self.chat, Chat::Running(_)) {
             return Poll::Ready(self.finish());
         }
@@ -291,6 +340,9 @@ impl Session {
                 if let Some(speech) = &mut self.speech {
                     speech.push_text(&text)?;
                 }
+                if let Some(own_speech) = &mut self.own_speech {
+                    own_speech.text += &text;
+                }
                 self.events.push_back(Event::Text(text));
             }
             // A model that speaks its own reply gives all of it as one segment.
@@ -298,14 +350,24 @@ impl Session {
                 if !self.output.is_in_segment() {
                     self.start_segment(String::new(), false)?;
                 }
+                if let Some(own_speech) = &mut self.own_speech {
+                    own_speech.samples.extend(&samples);
+                }
                 self.output.push(samples, &mut self.events)?;
             }
             Output::Done(finish) => {
                 self.chat = Chat::Done(finish);
                 self.summary.audio_frames += audio_frames;
-                match &mut self.speech {
-                    Some(speech) => speech.end_text()?,
-                    None => self.output.end_segment(String::new(), &mut self.events)?,
+                if let Some(speech) = &mut self.speech {
+                    speech.end_text()?;
+                } else if let Some(own_speech) = self.own_speech.take() {
+                    self.chat = Chat::Aligning {
+                        finish,
+                        text: own_speech.text.clone(),
+                        words: own_speech.time_words(),
+                    };
+                } else {
+                    self.end_segment(String::new(), Review::default())?;
                 }
             }
         }
@@ -316,7 +378,7 @@ impl Session {
         match event {
             SegmentEvent::Start { text, is_pause } => self.start_segment(text, is_pause)?,
             SegmentEvent::Samples(samples) => self.output.push(samples, &mut self.events)?,
-            SegmentEvent::End { text } => self.output.end_segment(text, &mut self.events)?,
+            SegmentEvent::End { text, review } => self.end_segment(text, review)?,
             SegmentEvent::Progress => {}
             SegmentEvent::Done {
                 finish,
@@ -336,12 +398,23 @@ impl Session {
             .start_segment(text, is_pause, &self.summary.warnings, &mut self.events)
     }
 
+    /// The segment's words come before the events that end it.
+    fn end_segment(&mut self, text: String, review: Review) -> Result<()> {
+        let mut ending = VecDeque::new();
+        self.output.end_segment(text, &mut ending)?;
+        if let Some(cue) = self.output.take_cues().pop() {
+            self.reviews
+                .add(cue, review, &mut self.summary, &mut self.events);
+        }
+        self.events.extend(ending);
+        Ok(())
+    }
+
     fn finish(&mut self) -> Result<()> {
         self.output.end_file(&mut self.events)?;
         let mut summary = std::mem::take(&mut self.summary);
         summary.samples = self.output.samples_given();
         summary.sample_rate = self.output.sample_rate();
-        summary.cues = self.output.take_cues();
         if let Chat::Done(mut finish) = self.chat {
             if summary.finish.reason == FinishReason::Length {
                 finish.reason = FinishReason::Length;

@@ -9,9 +9,12 @@ use descant_runtime::Warnings;
 use descant_text::{Granularity, Lexicon};
 use plugin_api::{Error, ErrorKind, Finish, FinishReason, Result};
 
+use super::hearing::{Hearing, HearingSetup};
+use super::review::Review;
 use super::segment::{Segment, State};
 use super::speaker::{SegmentCache, Speaker};
 use super::text_queue::{Item, Line, TextQueue};
+use super::tries::Tries;
 use crate::generator::StartOptions;
 use crate::request::{Split, blank_text_error};
 
@@ -46,6 +49,7 @@ pub enum SegmentEvent {
     /// The segment has ended. This is all of its text.
     End {
         text: String,
+        review: Review,
     },
     /// Something was made that cannot be given yet.
     Progress,
@@ -59,6 +63,7 @@ pub struct SegmentQueue {
     speaker: Speaker,
     text: TextQueue,
     cache: Option<Arc<dyn SegmentCache>>,
+    hearing: Option<HearingSetup>,
     /// The segments that have been started and not given in full, in order.
     segments: VecDeque<Segment>,
     /// The model gets its text while that is being written, as one utterance.
@@ -99,6 +104,7 @@ impl SegmentQueue {
             speaker,
             text: TextQueue::new(granularity, lexicon, !is_chat_reply),
             cache: None,
+            hearing: None,
             segments: VecDeque::new(),
             is_running_utterance: granularity.is_none(),
             is_chat_reply,
@@ -155,6 +161,11 @@ impl SegmentQueue {
         self.cache = Some(cache);
     }
 
+    /// Has a recogniser hear each segment.
+    pub fn set_hearing(&mut self, setup: HearingSetup) {
+        self.hearing = Some(setup);
+    }
+
     pub fn push_text(&mut self, text: &str) -> Result<()> {
         self.text.push(text)
     }
@@ -192,7 +203,7 @@ impl SegmentQueue {
         {
             open.extend(&more);
         }
-        self.retry_runaways().await?;
+        self.retry_segments().await?;
         while self.has_room()
             && let Some(item) = self.text.pop_ready()
         {
@@ -232,37 +243,42 @@ impl SegmentQueue {
         }
         let is_only_line = self.lines_started == 0 && self.text.is_over();
         self.lines_started += 1;
+        let setup = self.hearing.as_ref();
+        let hearing = setup.map(|setup| Hearing::new(setup, &self.speaker, &mut self.warnings));
 
         if let Some(cache) = &self.cache
             && let Some(cached) = cache.get(&self.speaker.cache_key(&line.spoken))
         {
             self.speaker
                 .offer_anchor(&line.spoken, &cached.samples, cached.finish);
-            return Ok(Segment::cached(line, cached));
+            return Ok(Segment::cached(line, cached, hearing));
         }
         let options = StartOptions {
             is_live: self.is_running_utterance,
             is_admitted: self.is_admitted,
             max_frames: self.frames_left,
+            earlier_tries: 0,
         };
         let mut generation = self.speaker.generator.start(&line.spoken, options).await?;
         if !line.is_open {
             generation.end_text();
         }
         let number = (!is_only_line).then_some(self.lines_started);
-        let mut segment = Segment::generating(line, generation, number, &self.speaker);
+        let mut segment = Segment::generating(line, generation, number, &self.speaker, hearing);
         segment.may_retry = self.speaker.may_retry() && !self.is_running_utterance;
         Ok(segment)
     }
 
-    /// Each retry draws another random seed.
-    async fn retry_runaways(&mut self) -> Result<()> {
-        let options = StartOptions {
-            is_admitted: true,
-            ..StartOptions::default()
-        };
+    /// Starts again, with another seed, each segment that has run away or has a fault.
+    async fn retry_segments(&mut self) -> Result<()> {
         for (position, segment) in self.segments.iter_mut().enumerate() {
             if matches!(segment.state, State::NeedsRetry) {
+                let options = StartOptions {
+                    is_live: false,
+                    is_admitted: true,
+                    max_frames: self.frames_left,
+                    earlier_tries: segment.tries().map_or(0, Tries::made),
+                };
                 let generation = self
                     .speaker
                     .generator
@@ -372,8 +388,9 @@ impl SegmentQueue {
         }
         self.is_playing = false;
         self.has_spoken_a_line |= !segment.is_pause();
+        let review = std::mem::take(&mut segment.review);
         let text = self.remove_first_segment()?.written;
-        Ok(Some(SegmentEvent::End { text }))
+        Ok(Some(SegmentEvent::End { text, review }))
     }
 
     /// Adds the first segment, which has ended, to the totals, and returns its line.
@@ -421,10 +438,12 @@ impl SegmentQueue {
 /// Where the text is cut. `None` gives the model one running utterance.
 fn granularity(speaker: &Speaker, is_live: bool) -> Option<Granularity> {
     let model = &speaker.model;
+    // A running utterance is played before it ends, so it could not be checked first.
+    let takes_live_text = model.offer().takes_live_text && !speaker.request.options.verifies();
     match speaker.request.split {
         Split::Sentence => Some(Granularity::Sentence),
         Split::Clause => Some(Granularity::Clause),
-        Split::Auto | Split::Never if is_live && model.offer().takes_live_text => None,
+        Split::Auto | Split::Never if is_live && takes_live_text => None,
         Split::Auto if is_live => Some(Granularity::Sentence),
         Split::Auto if !speaker.has_whole_text_field() => {
             Some(Granularity::Passage(model.longest_utterance()))

@@ -19,6 +19,7 @@ mod transcript;
 
 pub(crate) use conversation::transcribe_sounds;
 pub use formats::TranscriptFormat;
+pub(crate) use recogniser::RECOGNISER_IS_MISSING;
 pub use recogniser::{Recogniser, no_recogniser_error};
 pub(crate) use transcriber::{Transcriber, TranscriberEvent};
 pub use transcript::{Transcript, TranscriptionProgress};

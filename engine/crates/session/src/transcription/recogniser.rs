@@ -11,6 +11,10 @@ use super::transcript::Transcript;
 use crate::model::Model;
 use crate::request::{Recording, Request, Transcription};
 
+/// The end of a sentence about something that a deployment with no recogniser cannot do.
+pub const RECOGNISER_IS_MISSING: &str = "needs a speech recogniser, and none is deployed; add one \
+    to the deploy file, such as [models.whisper] with checkpoint = \"openai/whisper-base\"";
+
 /// A deployed model that turns speech into text. A clone is cheap.
 #[derive(Clone)]
 pub struct Recogniser(Arc<Model>);
@@ -63,7 +67,5 @@ impl Recogniser {
 
 /// The error for a `field` that needs a recogniser, in a deployment that has none.
 pub fn no_recogniser_error(field: &str) -> Error {
-    let problem = "needs a speech recogniser, and none is deployed; add one to the deploy file, \
-        such as [models.whisper] with checkpoint = \"openai/whisper-base\"";
-    Error::invalid(field, problem)
+    Error::invalid(field, RECOGNISER_IS_MISSING)
 }

@@ -11,12 +11,14 @@ use descant_runtime::lru::Lru;
 use parking_lot::Mutex;
 use plugin_api::describe::Cloning;
 use plugin_api::{Error, Reference, Result};
+use tokio::sync::OnceCell;
 
 use super::hash::sha256;
 use super::store::{Store, StoredVoice, check_name, folded};
 use crate::request::checked_text;
 
 const DECODED_CACHE_BYTES: usize = 64 << 20;
+const TRANSCRIPT_CACHE_BYTES: usize = 4 << 20;
 const MAX_EMBEDDING_SIZE: usize = 16_384;
 const DEFAULT_FETCH_TIMEOUT_SECONDS: u16 = 15;
 /// What a stored clip may last when no model that clones is loaded to say.
@@ -38,6 +40,15 @@ pub struct Voices {
     pub(crate) policy: Policy,
     /// By the hash of the file and the model's limits.
     decoded: Mutex<Lru<Arc<Reference>>>,
+    /// What recognisers have heard in recent clips, or are about to.
+    pub(super) heard: Mutex<Lru<Arc<OnceCell<String>>>>,
+}
+
+/// The stored voice that one of a request's references was made from.
+pub struct ClipOrigin {
+    /// The [`Reference::hash`] of that reference.
+    pub reference_hash: String,
+    pub voice: StoredVoice,
 }
 
 /// A voice to store. It has either a clip or an embedding.
@@ -98,6 +109,7 @@ impl Voices {
             store,
             policy,
             decoded: Mutex::new(Lru::new(DECODED_CACHE_BYTES)),
+            heard: Mutex::new(Lru::new(TRANSCRIPT_CACHE_BYTES)),
         }
     }
 
@@ -170,19 +182,21 @@ impl Voices {
         &self,
         name: &str,
         cloning: &Cloning,
-    ) -> Result<Option<Reference>> {
+    ) -> Result<Option<(Reference, ClipOrigin)>> {
         let Some((stored, clip)) = self.store.get(name)? else {
             return Ok(None);
         };
-        let reference = if clip.is_empty() {
-            embedding_reference("voice", stored.embedding, cloning)?
+        let mut reference = if clip.is_empty() {
+            embedding_reference("voice", stored.embedding.clone(), cloning)?
         } else {
             self.cached_reference("voice", &clip, &stored.clip_sha256, cloning)?
         };
-        Ok(Some(Reference {
-            transcript: stored.transcript,
-            ..reference
-        }))
+        reference.transcript = stored.transcript.clone();
+        let origin = ClipOrigin {
+            reference_hash: reference.hash.clone(),
+            voice: stored,
+        };
+        Ok(Some((reference, origin)))
     }
 
     fn cached_reference(

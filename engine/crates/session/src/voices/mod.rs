@@ -8,15 +8,19 @@ pub(crate) mod profiles;
 mod sample;
 mod separate;
 mod store;
+mod transcripts;
 
+pub(crate) use clips::{
+    ClipOrigin, embedding_reference, samples_reference, terse_transcript_warning,
+};
 pub use clips::{NewVoice, Voices};
-pub(crate) use clips::{embedding_reference, samples_reference, terse_transcript_warning};
 pub(crate) use hash::sha256;
 pub use sample::stock_sentence;
 pub(crate) use sample::{Sample, SampleCache};
 pub use separate::SPEAKER_MARK;
 pub(crate) use separate::{SeparateVoiceSlot, SeparateVoices};
 pub use store::{Store, StoredVoice, check_name, folded};
+pub(crate) use transcripts::{transcribe_clip, transcribe_stored_voice};
 
 /// Whether a value of the field `voice` leaves the choice to the model.
 pub(crate) fn is_default_voice(name: &str) -> bool {

@@ -8,6 +8,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use plugin_api::{Error, Result};
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
@@ -37,6 +38,10 @@ pub struct StoredVoice {
     pub consent: Option<String>,
     /// The words that are spoken in the clip.
     pub transcript: Option<String>,
+    /// What a recogniser has heard in a clip that came with no transcript. Only a model that needs
+    /// a transcript is given it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heard_transcript: Option<String>,
     /// Free text about the voice.
     pub description: Option<String>,
     /// The clip's media type, as told from its content.
@@ -52,6 +57,8 @@ pub struct StoredVoice {
 /// A folder of stored voices.
 pub struct Store {
     folder: PathBuf,
+    /// Held while a file is changed, so that adding a transcript undoes no other change.
+    changing: Mutex<()>,
 }
 
 /// The form in which names are compared. An accent may be typed as one character or as two.
@@ -83,7 +90,10 @@ pub fn check_name(name: &str) -> Result<()> {
 impl Store {
     /// The folder need not exist yet: it is created when the first voice is stored.
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder }
+        Self {
+            folder,
+            changing: Mutex::default(),
+        }
     }
 
     /// The folder that holds the voices' files.
@@ -182,6 +192,7 @@ impl Store {
     /// Stores a voice in place of any of the same name, and fills in its clip's size and hash.
     pub fn put(&self, voice: &mut StoredVoice, clip: &[u8]) -> Result<()> {
         check_name(&voice.name)?;
+        let _changing = self.changing.lock();
         let replaced = self.find(&voice.name).filter(|path| path.exists());
         let files = self.files()?;
         let count = files.iter().filter(|path| is_voice(path)).count();
@@ -198,6 +209,18 @@ impl Store {
         voice.clip_sha256 = sha256(&[clip]);
         self.write(voice, clip, replaced.as_deref())
             .map_err(|error| self.io_error("store a voice", error))
+    }
+
+    /// Keeps what was `heard` in the clip of `voice`, unless that voice has been replaced or deleted.
+    pub(super) fn add_heard_transcript(&self, voice: &StoredVoice, heard: String) -> Result<()> {
+        let _changing = self.changing.lock();
+        let Some((mut stored, clip)) = self.get(&voice.name)?.filter(|(stored, _)| stored == voice)
+        else {
+            return Ok(());
+        };
+        stored.heard_transcript = Some(heard);
+        self.write(&stored, &clip, None)
+            .map_err(|error| self.io_error("keep a voice's transcript", error))
     }
 
     /// `replaced` is the file of the voice that has this name now, perhaps in another spelling.
@@ -232,6 +255,7 @@ impl Store {
 
     /// Deletes a voice, and returns whether there was one.
     pub fn remove(&self, name: &str) -> Result<bool> {
+        let _changing = self.changing.lock();
         let Some(path) = self.find(name) else {
             return Ok(false);
         };

@@ -189,6 +189,7 @@ impl Modules {
             let ids = g.input(Kind::Ids, 1, Extent::Steps);
             let noise = g.input(Kind::Floats, NOISE_CHANNELS, Extent::Steps);
             let speaker = self.speaker_input(g);
+            g.label(ids, "phoneme_ids");
             let encoded = self.encoder.apply(g, ids);
             let log_durations = self
                 .durations

@@ -92,6 +92,8 @@ impl Encoders {
             default_voice: options.text("voice").map(String::from),
             fields_to_drop: vec!["task_type".into()],
             fields_without_transcript: Fields::default().with("x_vector_only_mode", true),
+            needs_transcript: true,
+            transcript_is_optional_with: Fields::default().with("x_vector_only_mode", true),
             ..Cloning::default()
         }
     }

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 
 use crate::error::ApiError;
 use crate::id::random_id;
+use crate::json::Object;
 use crate::memory::Charge;
 use crate::reply::{Reply, ReplyEvent};
+use crate::speech::review::verification_fields;
 use crate::speech::summary::usage;
 
 /// A message to the client, which gets its `event_id` when it is sent.
@@ -42,6 +44,8 @@ pub struct RealtimeResponse {
     /// Whether the output item has been announced.
     has_item: bool,
     warnings: Vec<String>,
+    /// The fields that report what `verify` has found.
+    verification: Object,
 }
 
 impl RealtimeResponse {
@@ -56,6 +60,7 @@ impl RealtimeResponse {
             metadata,
             has_item: false,
             warnings: Vec::new(),
+            verification: Object::new(),
         }
     }
 
@@ -79,7 +84,7 @@ impl RealtimeResponse {
                 let fields = json!({"delta": BASE64_STANDARD.encode(bytes)});
                 vec![self.item_event("response.output_audio.delta", fields)]
             }
-            Ok(ReplyEvent::Text(_) | ReplyEvent::FileEnd(_)) => Vec::new(),
+            Ok(ReplyEvent::Text(_) | ReplyEvent::FileEnd(_) | ReplyEvent::Words(_)) => Vec::new(),
             Ok(ReplyEvent::Done(summary)) => self.finish(&summary),
             Err(error) => {
                 let details = json!({"type": "failed", "error": error.detail()});
@@ -102,6 +107,7 @@ impl RealtimeResponse {
 
     fn finish(&mut self, summary: &Summary) -> Vec<ServerEvent> {
         self.warnings = summary.warnings.messages();
+        self.verification = verification_fields(summary);
         let usage = usage(summary.finish);
         match summary.finish.reason {
             FinishReason::Stop => self.closing_events("completed", Value::Null, usage),
@@ -119,6 +125,9 @@ impl RealtimeResponse {
         response["usage"] = usage;
         if !self.warnings.is_empty() {
             response["warnings"] = self.warnings.clone().into();
+        }
+        for (name, value) in &self.verification {
+            response[name] = value.clone();
         }
         let mut events = Vec::new();
         if self.has_item {

@@ -180,7 +180,9 @@ impl Connection {
                 frame.payload = bytes;
                 self.send(frame).await?;
             }
-            UtteranceEvent::Reply(ReplyEvent::Text(_) | ReplyEvent::FileEnd(_)) => {}
+            UtteranceEvent::Reply(
+                ReplyEvent::Text(_) | ReplyEvent::FileEnd(_) | ReplyEvent::Words(_),
+            ) => {}
             UtteranceEvent::Reply(ReplyEvent::Done(summary)) => {
                 // The error goes before `audio-stop`, after which clients read no more.
                 if summary.has_run_away {
