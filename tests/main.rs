@@ -39,4 +39,5 @@ mod verify;
 mod voice_names;
 mod voices;
 mod weight_cache;
+mod whisper;
 mod wordless_text;

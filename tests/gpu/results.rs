@@ -265,6 +265,18 @@ fn qwen_omni_answers_as_it_does_on_the_cpu(gpu: Gpu) {
     });
 }
 
+on_both!(whisper_writes_the_tokens_of_transformers);
+fn whisper_writes_the_tokens_of_transformers(gpu: Gpu) {
+    let settings = format!("precision = 'f32'\nbackend = '{}'", gpu.name());
+    let (_folder, config) = crate::whisper::deployment(&settings);
+    let server = Server::ready(gpu.engine(&["serve", "--config", &config]));
+    assert_mentions(
+        &server.log(),
+        &[&format!("recogniser is on {}", gpu.name())],
+    );
+    crate::whisper::check_stored_cases(&server);
+}
+
 on_both!(a_damaged_weight_is_an_error_and_never_silence);
 fn a_damaged_weight_is_an_error_and_never_silence(gpu: Gpu) {
     for (precision, tensor) in [("bf16", "self_attn.v_proj"), ("q8", "mlp.down_proj")] {

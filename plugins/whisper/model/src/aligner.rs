@@ -4,7 +4,7 @@ use plugin_api::transcription::{TranscriptSegment, Word};
 use plugin_api::{Finish, Io, Result};
 
 use crate::config::{FRAME_SAMPLES, seconds};
-use crate::decoding::{BatchDecoder, Job, detect_language};
+use crate::decoding::{BatchDecoder, Job, detect_language, probe};
 use crate::loudness::is_audible;
 use crate::network::Network;
 use crate::recording::{Recording, cut};
@@ -41,7 +41,10 @@ pub async fn align(
             let window = network.encoder.encode(io, samples, true).await?;
             let language = match &language {
                 Some(language) => language,
-                None => language.insert(detect_language(io, network, &[&window]).await?),
+                None => {
+                    let probes = probe(io, network, std::slice::from_ref(&window)).await?;
+                    language.insert(detect_language(&probes).into())
+                }
             };
 
             let mut count = words_that_fit(words);

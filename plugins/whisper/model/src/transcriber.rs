@@ -11,7 +11,7 @@ use plugin_api::transcription::TranscriptSegment;
 use plugin_api::{Finish, Io, Result};
 
 use crate::config::{FRAME_SAMPLES, SAMPLE_RATE, seconds};
-use crate::decoding::{BatchDecoder, Decoded, Job, detect_language};
+use crate::decoding::{BatchDecoder, Decoded, Job, detect_language, probe};
 use crate::loudness::is_audible;
 use crate::network::{Network, Window};
 use crate::recording::Recording;
@@ -133,42 +133,36 @@ impl<'a> Transcriber<'a> {
 
     /// Decodes one window of each stretch that is not done.
     async fn advance(&mut self, stretches: &mut [Stretch]) -> Result<()> {
-        let mut active = Vec::new();
+        let skips_non_speech = self.settings.skips_non_speech;
+        let mut audible = Vec::new();
         for stretch in stretches.iter_mut().filter(|stretch| !stretch.is_done) {
             let samples = self.recording.get(&stretch.left);
             let may_hold_speech = samples.len() >= MIN_SAMPLES && is_audible(samples);
-            if may_hold_speech || !self.settings.skips_non_speech {
-                active.push(stretch);
+            if may_hold_speech || !skips_non_speech {
+                audible.push(stretch);
             } else {
-                stretch.consume(stretch.left.len());
+                stretch.skip();
             }
         }
-        if active.is_empty() {
+        if audible.is_empty() {
             return Ok(());
         }
 
-        self.network.reserve(self.io, active.len()).await;
-        let mut windows = Vec::new();
-        for stretch in &active {
-            let samples = self.recording.get(&stretch.left);
-            let for_alignment = self.settings.wants_word_times;
-            windows.push(
-                self.network
-                    .encoder
-                    .encode(self.io, samples, for_alignment)
-                    .await?,
-            );
-        }
-        let language = match &self.language {
-            Some(language) => language.clone(),
-            None => {
-                let windows: Vec<_> = windows.iter().collect();
-                detect_language(self.io, self.network, &windows).await?
+        let windows = self.encode(&audible).await?;
+        let probes = probe(self.io, self.network, &windows).await?;
+        let language = self.language.as_deref();
+        let language = language.unwrap_or(detect_language(&probes)).to_owned();
+        let mut spoken = Vec::new();
+        for ((stretch, window), probe) in audible.into_iter().zip(&windows).zip(probes) {
+            if probe.holds_speech || !skips_non_speech {
+                spoken.push((stretch, window));
+            } else {
+                stretch.skip();
             }
-        };
+        }
 
         let mut jobs = Vec::new();
-        for (stretch, window) in active.iter().zip(&windows) {
+        for (stretch, window) in &spoken {
             jobs.push(Job {
                 window,
                 prompt: &stretch.prompt,
@@ -183,9 +177,9 @@ impl<'a> Transcriber<'a> {
         };
         let all_decoded = decoder.decode(&jobs).await?;
 
-        for ((stretch, window), decoded) in active.into_iter().zip(&windows).zip(all_decoded) {
-            if self.settings.skips_non_speech && decoded.is_non_speech() {
-                stretch.consume(stretch.left.len());
+        for ((stretch, window), decoded) in spoken.into_iter().zip(all_decoded) {
+            if skips_non_speech && decoded.is_non_speech() {
+                stretch.skip();
                 continue;
             }
             self.language = Some(language.clone());
@@ -193,6 +187,19 @@ impl<'a> Transcriber<'a> {
                 .await?;
         }
         Ok(())
+    }
+
+    /// Has the encoder hear what is left of each stretch.
+    async fn encode(&self, stretches: &[&mut Stretch]) -> Result<Vec<Window>> {
+        self.network.reserve(self.io, stretches.len()).await;
+        let encoder = &self.network.encoder;
+        let for_alignment = self.settings.wants_word_times;
+        let mut windows = Vec::new();
+        for stretch in stretches {
+            let samples = self.recording.get(&stretch.left);
+            windows.push(encoder.encode(self.io, samples, for_alignment).await?);
+        }
+        Ok(windows)
     }
 
     /// Adds a window's segments to its stretch, and moves the stretch on.
@@ -275,6 +282,15 @@ impl<'a> Transcriber<'a> {
 }
 
 impl Stretch {
+    /// Moves past the rest of the stretch, which holds no speech.
+    fn skip(&mut self) {
+        let length = self.left.len();
+        // A word may begin at the very end of a window that was not cut at a pause, so the next
+        // window hears that end again.
+        let overlap = if self.is_open_ended { length / 10 } else { 0 };
+        self.consume(length - overlap);
+    }
+
     fn consume(&mut self, samples: usize) {
         self.left.start += samples;
         self.is_done = self.is_open_ended || self.left.is_empty();

@@ -2,7 +2,8 @@
 
 use plugin_api::blueprint::{Cache, Traits};
 use plugin_api::op::{
-    Attention, AttentionMask, Axis, Conv1d, Extent, Op, Reduction, Regroup, RopeStyle,
+    Attention, AttentionMask, Axis, Conv1d, CrossAttention, Extent, Op, Reduction, Regroup,
+    RopeStyle,
 };
 use plugin_api::{Blueprint, CacheId, Graph, Kind, Result, Sampling, Scope, Value, WeightFormat};
 
@@ -299,4 +300,35 @@ fn a_sliceable_program_may_not_look_ahead() {
         sliceable.check_look_ahead(1),
         "a sliceable program cannot look ahead",
     );
+}
+
+fn write_cache(g: &mut Graph, x: Value, cache: CacheId) -> Value {
+    g.op(Op::WriteCache { cache, layer: 0 }, &[x, x])
+}
+
+fn cross_attend(g: &mut Graph, x: Value, cache: CacheId) -> Value {
+    let attention = CrossAttention {
+        head_size: CHANNELS,
+        scale: 1.0,
+        cache,
+        layer: 0,
+    };
+    g.op(Op::CrossAttention(attention), &[x])
+}
+
+#[test]
+fn cross_attention_is_sliceable_unless_the_same_program_writes_its_keys() {
+    assert_sliceable(|g, x| {
+        let cache = cache(g, false);
+        write_cache(g, x, cache)
+    });
+    assert_sliceable(|g, x| {
+        let cache = cache(g, false);
+        cross_attend(g, x, cache)
+    });
+    assert_not_sliceable("attends to keys that each slice adds to", |g, x| {
+        let cache = cache(g, false);
+        let keys = write_cache(g, x, cache);
+        cross_attend(g, keys, cache)
+    });
 }

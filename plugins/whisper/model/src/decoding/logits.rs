@@ -43,6 +43,15 @@ pub fn log_sum_exp(logits: &[f32]) -> f32 {
     top + sum.ln() as f32
 }
 
+/// The probability that the next token is one of `tokens`.
+pub fn probability(logits: &[f32], tokens: &[i32]) -> f32 {
+    let total = log_sum_exp(logits);
+    tokens
+        .iter()
+        .map(|&token| (logits[token as usize] - total).exp())
+        .sum()
+}
+
 /// Picks a token. `draw` is uniform in [0, 1), and plays no part at a temperature of 0.
 pub fn pick(logits: &[f32], temperature: f32, draw: f32) -> usize {
     let top = largest(logits);

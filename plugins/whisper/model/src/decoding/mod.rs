@@ -1,15 +1,16 @@
 //! Writes the tokens of a batch of windows, and tries again where the text is implausible.
 
 mod logits;
+mod probe;
 mod rules;
 
 use plugin_api::random::Stream;
 use plugin_api::{Io, Lane, Result};
 
-use self::logits::{log_sum_exp, pick};
+use self::logits::{log_sum_exp, pick, probability};
+pub use self::probe::{detect_language, probe};
 use crate::network::{Network, Window};
 use crate::settings::Settings;
-use crate::vocabulary::ENGLISH;
 
 /// Text that compresses better than this repeats itself.
 const MAX_COMPRESSION_RATIO: f32 = 2.4;
@@ -38,8 +39,6 @@ pub struct Decoded {
     pub avg_logprob: f32,
     pub compression_ratio: f32,
     pub no_speech_prob: f32,
-    /// How much the model wanted to begin with a symbol that is not spoken, as in `[MUSIC]`.
-    pub annotation_prob: f32,
 }
 
 impl Decoded {
@@ -63,39 +62,6 @@ impl Decoded {
         }
         self.avg_logprob > other.avg_logprob
     }
-}
-
-/// The language of the first window that holds speech, or else of the first window.
-pub async fn detect_language(io: &Io, network: &Network, windows: &[&Window]) -> Result<String> {
-    let vocabulary = &network.vocabulary;
-    let mut first_guess = None;
-    for window in windows {
-        let lane = io.fork(&window.lane).await;
-        let logits = network
-            .decoder
-            .step
-            .call(io, &lane, vec![vocabulary.start])
-            .await?;
-        let likeliest = vocabulary
-            .languages
-            .iter()
-            .max_by(|(_, a), (_, b)| logits[*a as usize].total_cmp(&logits[*b as usize]));
-        let code = likeliest.map_or(ENGLISH, |(code, _)| code);
-        if probability(&logits, &[vocabulary.no_speech]) <= NO_SPEECH_THRESHOLD {
-            return Ok(code.into());
-        }
-        first_guess.get_or_insert(code);
-    }
-    Ok(first_guess.unwrap_or(ENGLISH).into())
-}
-
-/// The probability that the next token is one of `tokens`.
-fn probability(logits: &[f32], tokens: &[i32]) -> f32 {
-    let total = log_sum_exp(logits);
-    tokens
-        .iter()
-        .map(|&token| (logits[token as usize] - total).exp())
-        .sum()
 }
 
 /// Decodes windows of one language, for one request.
@@ -226,10 +192,6 @@ impl BatchDecoder<'_> {
         let vocabulary = &self.network.vocabulary;
         let decoded = &mut sequence.decoded;
         let has_timestamps = self.settings.has_timestamps;
-        let is_first_word = decoded.tokens.len() == usize::from(has_timestamps);
-        if is_first_word {
-            decoded.annotation_prob = probability(&logits, &vocabulary.non_speech);
-        }
         rules::apply(vocabulary, has_timestamps, &decoded.tokens, &mut logits);
         let draw = sequence.draws.uniform(decoded.tokens.len());
         let token = pick(&logits, decoded.temperature, draw);
@@ -258,7 +220,6 @@ impl BatchDecoder<'_> {
             avg_logprob = decoded.avg_logprob,
             compression_ratio = decoded.compression_ratio,
             no_speech_prob = decoded.no_speech_prob,
-            annotation_prob = decoded.annotation_prob,
             "decoded a window"
         );
         Ok(decoded)
