@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs real clients and a browser against an engine. It needs Python 3.11 or later with pip, chromium, curl and ffmpeg,
-# installs the clients under target/, and downloads a Piper voice.
+# installs the clients under target/, and downloads a Piper voice and other small models.
 set -euo pipefail
 [[ $# -ge 1 && -x $1 ]] || { echo "usage: $0 ENGINE [--screenshot | PYTEST_ARGUMENTS...]" >&2; exit 2; }
 DESCANT_ENGINE=$(realpath "$1")

@@ -13,6 +13,7 @@ mod registry;
 mod say;
 mod selftest;
 mod serve;
+mod transcribe;
 mod verdicts;
 mod verify;
 mod voices;
@@ -45,6 +46,8 @@ enum Command {
     Serve(serve::Serve),
     /// Speak a text into a file, with no server
     Say(say::Say),
+    /// Write down what is said in an audio file or a video, with no server
+    Transcribe(transcribe::Transcribe),
     /// Add, list and remove stored voices
     #[command(subcommand)]
     Voices(voices::VoicesCommand),
@@ -85,10 +88,11 @@ fn main() -> ExitCode {
     };
     logs::init(log_format, default_filter);
 
+    let listens = matches!(command, Command::Transcribe(_));
     match run(command) {
         Ok(status) => status,
         Err(error) => {
-            report_error(&error, log_format);
+            report_error(&error, log_format, listens);
             ExitCode::FAILURE
         }
     }
@@ -98,6 +102,7 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Serve(serve) => serve.run()?,
         Command::Say(say) => say.run()?,
+        Command::Transcribe(transcribe) => transcribe.run()?,
         Command::Voices(voices) => voices.run()?,
         Command::Plugin(plugin) => return plugin.run(),
         Command::Check(deployment) => check_deployment(&deployment)?,
@@ -112,7 +117,8 @@ fn run(command: Command) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn report_error(error: &anyhow::Error, log_format: LogFormat) {
+/// A command that `listens` has no use for the advice to try a smaller voice.
+fn report_error(error: &anyhow::Error, log_format: LogFormat, listens: bool) {
     let message = format!("{error:#}");
     if matches!(log_format, LogFormat::Json) {
         tracing::error!("{message}");
@@ -123,7 +129,7 @@ fn report_error(error: &anyhow::Error, log_format: LogFormat) {
     // A failed download is recognised by its text, because no type survives on the way here: a
     // plugin asks for its files through the plugin ABI, whose errors are a kind and a message.
     let is_failed_download = message.contains("cannot download");
-    if is_failed_download && !message.contains(registry::SMALLEST_MODEL) {
+    if is_failed_download && !listens && !message.contains(registry::SMALLEST_MODEL) {
         eprintln!(
             "  - or hear a voice of 60 MB: engine say --config {} \"Hello.\"",
             registry::SMALLEST_CONFIG

@@ -3,7 +3,7 @@ import subprocess
 
 import openai
 import pytest
-from support import FIXTURES, KEY, PIPER, TIMEOUT, Server, engine
+from support import FIXTURES, KEY, PIPER, TIMEOUT, WHISPER, Server, engine
 
 # Every client is given a loopback address. These keep a developer's own settings from sending anything elsewhere.
 for name in [name for name in os.environ if name.startswith(("OPENAI_", "LIVEKIT_", "OTEL_"))]:
@@ -49,6 +49,13 @@ def locked(tmp_path_factory):
         public_routes = ["/v1/audio/voices", "/v1/audio/models"]
     """
     with Server(tmp_path_factory.mktemp("locked"), PIPER + settings, KEY) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def listener(tmp_path_factory):
+    """Whisper, and Piper to give it speech."""
+    with Server(tmp_path_factory.mktemp("listener"), PIPER + WHISPER) as server:
         yield server
 
 

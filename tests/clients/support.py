@@ -22,6 +22,7 @@ PIPER_RATE, OPENAI_RATE = 22_050, 24_000
 TIMEOUT = 60
 # With no noise Piper repeats itself, so what a client hears can be compared with a plain request's samples.
 PIPER = (REPOSITORY / "configs/piper.toml").read_text() + "noise_scale = 0\nnoise_w = 0\n"
+WHISPER = (REPOSITORY / "configs/whisper.toml").read_text()
 # MP3 and ADTS add an encoder's delay and fill their last frame: at most 3 frames of 1,152 samples.
 CODEC_PADDING = 3 * 1152 / PIPER_RATE
 
@@ -132,6 +133,11 @@ def best_match(samples: np.ndarray, part: np.ndarray) -> tuple[int, float]:
     start = int(products[: len(samples) - len(part) + 1].argmax())
     found = samples[start : start + len(part)]
     return start, float(found @ part / (np.linalg.norm(found) * np.linalg.norm(part) + 1e-9))
+
+
+def words(text: str) -> list[str]:
+    """The words of a text, in lower case and with no punctuation."""
+    return re.findall(r"[a-z0-9']+", text.lower())
 
 
 def sse_events(text: str) -> list[dict]:

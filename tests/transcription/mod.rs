@@ -1,6 +1,7 @@
 //! Speech to text, with the toy as the recogniser. It hears exactly what the toy speaks.
 
 mod bad_input;
+mod command;
 mod pipelines;
 mod recogniser;
 mod routes;

@@ -43,10 +43,20 @@ pub struct FieldFlags {
 }
 
 /// Parses `FIELD=VALUE`. A value that is not JSON is taken as a string.
-fn parse_assignment(assignment: &str) -> Result<(String, Value), &'static str> {
+pub fn parse_assignment(assignment: &str) -> Result<(String, Value), &'static str> {
     let (name, text) = assignment.split_once('=').ok_or("write FIELD=VALUE")?;
     let value = serde_json::from_str(text).unwrap_or_else(|_| text.into());
     Ok((name.into(), value))
+}
+
+/// Refuses a name in `--set` that is not `known`.
+pub fn check_field_names(set: &[(String, Value)], known: &[&str]) -> Result<()> {
+    for (name, _) in set {
+        if !known.contains(&name.as_str()) {
+            bail!("--set: {}", descant_config::unknown("field", name, known));
+        }
+    }
+    Ok(())
 }
 
 /// Keeps a URL as it is, and turns a file into a data URL.
@@ -71,12 +81,7 @@ pub fn read_clip(path: &Path) -> Result<Vec<u8>> {
 impl FieldFlags {
     /// The flags as a request's fields. A name in `--set` that `model` does not know is an error.
     pub fn to_fields(&self, model: &Model) -> Result<Map<String, Value>> {
-        let known = model.field_names();
-        for (name, _) in &self.set {
-            if !known.contains(&name.as_str()) {
-                bail!("--set: {}", descant_config::unknown("field", name, known));
-            }
-        }
+        check_field_names(&self.set, &model.field_names())?;
 
         let mut fields = Map::new();
         fields.insert("ref_text".into(), json!(self.ref_text));

@@ -5,5 +5,5 @@ mod fields;
 mod recogniser;
 
 pub use deployment::{Deployment, parse_backends, read_deploy_file};
-pub use fields::{FieldFlags, read_clip};
+pub use fields::{FieldFlags, check_field_names, parse_assignment, read_clip};
 pub use recogniser::RecogniserFlag;

@@ -2,7 +2,7 @@
 
 mod output;
 mod passages;
-mod pending_file;
+pub mod pending_file;
 mod progress;
 mod segment_cache;
 
