@@ -9,6 +9,10 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 
+/// Libraries whose logs are always off. Symphonia warns of every good MP4 file, and logs a client's bad
+/// file as an error. The trace of `ureq_proto` has the bytes of each request, with any key among them.
+const SILENCED: [&str; 2] = ["symphonia=off", "ureq_proto=off"];
+
 #[derive(Clone, Copy, Default, ValueEnum)]
 pub enum LogFormat {
     #[default]
@@ -20,6 +24,9 @@ pub enum LogFormat {
 /// Installs the global logger. `default_filter` applies unless `RUST_LOG` holds a valid filter.
 pub fn init(format: LogFormat, default_filter: &str) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into());
+    let filter = SILENCED.iter().fold(filter, |filter, directive| {
+        filter.add_directive(directive.parse().expect("it is a valid directive"))
+    });
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)

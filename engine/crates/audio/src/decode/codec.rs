@@ -42,7 +42,7 @@ impl PacketDecoder {
         options.gapless = parameters.codec == CODEC_ID_VORBIS;
         let decoder = symphonia::default::get_codecs()
             .make_audio_decoder(parameters, &options)
-            .map_err(undecodable)?;
+            .map_err(explain)?;
         let Some(rate) = decoder.codec_params().sample_rate else {
             return Err(undecodable("it states no sample rate"));
         };
@@ -82,5 +82,15 @@ impl PacketDecoder {
                 Ok(buffer.spec().channels().count().max(1))
             }
         }
+    }
+}
+
+/// Says why a track has no decoder.
+fn explain(error: Error) -> String {
+    match error {
+        Error::Unsupported(detail) => undecodable(format!(
+            "its codec is not supported ({detail}); convert it to FLAC, MP3, Opus or AAC-LC"
+        )),
+        other => undecodable(other),
     }
 }
