@@ -1,6 +1,4 @@
-//! The example chat plugin, loaded as a third party's library is, on a tiny seeded Llama.
-
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+//! The plugin for text models, on a tiny seeded Llama.
 
 use serde_json::{Value, json};
 
@@ -22,15 +20,6 @@ pub fn checkpoint() -> Folder {
     folder
 }
 
-/// The path of the plugin's library. Cargo builds the libraries of a test's dependencies beside the
-/// test.
-pub fn library() -> String {
-    let path = std::env::current_exe()
-        .unwrap()
-        .with_file_name(format!("{DLL_PREFIX}descant_chat_llm{DLL_SUFFIX}"));
-    path.to_str().unwrap().into()
-}
-
 /// Reads a fixture that holds requests and the replies that transformers gave.
 pub fn expectations(file: &str) -> Value {
     serde_json::from_slice(&std::fs::read(KIT.path(file)).unwrap()).unwrap()
@@ -39,10 +28,7 @@ pub fn expectations(file: &str) -> Value {
 fn deploy_file(folder: &Folder) -> String {
     folder.write(
         "deploy.toml",
-        format!(
-            "[models.llm]\ncheckpoint = '.'\nprecision = 'f32'\nplugin = {:?}",
-            library()
-        ),
+        "[models.llm]\ncheckpoint = '.'\nprecision = 'f32'",
     )
 }
 
@@ -112,6 +98,30 @@ fn a_seed_repeats_a_sampled_reply_and_a_narrow_choice_is_greedy() {
         reply(json!({"temperature": 5, "top_p": 0.001})),
         reply(json!({}))
     );
+}
+
+#[test]
+fn a_later_turn_starts_from_the_cache_and_gets_the_same_reply() {
+    let folder = checkpoint();
+    let cached = serve(&folder);
+    let settings = "[models.llm]\ncheckpoint = '.'\nprecision = 'f32'\n\
+        stages.llm.cache_memory = '0 MiB'";
+    let uncached = Server::start(&["--config", &folder.write("uncached.toml", settings)]);
+
+    let mut messages =
+        vec![json!({"role": "system", "content": "Answer like a keeper of a lamp."})];
+    let hits_before = cached.metric("descant_cache_hits_total");
+    for question in ["Hello.", "Who is there?", "Why?"] {
+        messages.push(json!({"role": "user", "content": question}));
+        let request = json!({"messages": messages, "max_tokens": 12, "repetition_penalty": 1.3});
+        let reply = post(&cached, &request).json();
+        assert_eq!(content(&reply), content(&post(&uncached, &request).json()));
+        // Only a part of the reply comes back, as after an interruption.
+        let heard: String = content(&reply).chars().take(9).collect();
+        messages.push(json!({"role": "assistant", "content": heard}));
+    }
+    assert_eq!(cached.metric("descant_cache_hits_total") - hits_before, 2.0);
+    assert_eq!(uncached.metric("descant_cache_hits_total"), 0.0);
 }
 
 #[test]

@@ -10,16 +10,7 @@ fn every_shipped_file_is_valid() {
         .map(|entry| entry.unwrap().path())
         .collect();
     assert!(files.len() >= 3);
-    // One of the files names the example plugin, where its own build puts it.
-    let checkout = Folder::empty();
-    let example = format!(
-        "examples/chat-llm/target/release/{}",
-        crate::plugins::file_name("descant_chat_llm")
-    );
-    checkout.write(&example, crate::plugins::library("descant_chat_llm"));
     for file in files {
-        let name = format!("configs/{}", file.file_name().unwrap().display());
-        let file = checkout.write(&name, std::fs::read(file).unwrap());
         assert!(succeeds(engine(&["check", "--config"]).arg(file)).ends_with(b"ok\n"));
     }
 }

@@ -5,6 +5,7 @@ mod checkpoints;
 mod cloning;
 mod command_line;
 mod conformance;
+mod conversation;
 mod cosyvoice3;
 mod deploy_files;
 mod determinism;

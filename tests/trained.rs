@@ -1,5 +1,4 @@
-//! Trained weights, which are downloaded: SmolLM2 through the example chat plugin, and three Piper
-//! voices.
+//! Trained weights, which are downloaded: SmolLM2 and three Piper voices.
 
 use std::sync::{Arc, Mutex};
 
@@ -9,7 +8,7 @@ use descant_session::Engine;
 use plugin_api::Rows;
 use serde_json::{Value, json};
 
-use crate::chat_llm::{expectations, library};
+use crate::chat_llm::expectations;
 use crate::support::*;
 
 /// Whether trained models may be downloaded. If not, this says that the test is skipped.
@@ -27,11 +26,7 @@ fn smollm2() -> Option<Value> {
 }
 
 fn load_model(expected: &Value, settings: &str, tap: Option<Tap>) -> Engine {
-    load(
-        expected["checkpoint"].as_str().unwrap(),
-        &format!("plugin = {:?}\n{settings}", library()),
-        tap,
-    )
+    load(expected["checkpoint"].as_str().unwrap(), settings, tap)
 }
 
 #[test]
@@ -164,8 +159,7 @@ fn the_shipped_voice_chat_speaks_what_it_writes() {
     if !may_download() {
         return;
     }
-    let mut deploy = Deploy::read(&repository().join("configs/voice-chat.toml")).unwrap();
-    deploy.models["chat"].plugin = Some(library());
+    let deploy = Deploy::read(&repository().join("configs/voice-chat.toml")).unwrap();
     let engine = Engine::load(&deploy, &registry()).unwrap();
     let steady = json!({"noise_scale": 0, "noise_w": 0});
     let asked = json!({

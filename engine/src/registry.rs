@@ -51,6 +51,7 @@ pub fn registry() -> Registry {
         linked_plugins: vec![
             linked_table::<qwen3_tts_model::Qwen3Tts>(),
             linked_table::<cosyvoice3_model::CosyVoice3>(),
+            linked_table::<chat_llm_model::ChatLlm>(),
             linked_table::<moss_tts_model::MossTts>(),
             linked_table::<qwen2_5_omni_model::Qwen25Omni>(),
             linked_table::<piper_model::Piper>(),

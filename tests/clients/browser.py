@@ -18,20 +18,20 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    # A microphone that plays the clip, and needs no permission.
+    # A microphone that plays a file, and needs no permission.
     "--use-fake-ui-for-media-stream",
     "--use-fake-device-for-media-stream",
-    f"--use-file-for-fake-audio-capture={CLIP}",
 ]
 
 expect.set_options(timeout=1000 * TIMEOUT)
 
 
 @contextlib.contextmanager
-def chromium():
+def chromium(microphone=CLIP):
+    flags = [*FLAGS, f"--use-file-for-fake-audio-capture={microphone}"]
     path = os.environ.get("DESCANT_CHROMIUM") or shutil.which("chromium")
     assert path, "put chromium on the PATH, or name it in DESCANT_CHROMIUM"
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=FLAGS) as browser:
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=flags) as browser:
         yield browser
 
 

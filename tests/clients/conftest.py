@@ -3,7 +3,7 @@ import subprocess
 
 import openai
 import pytest
-from support import FIXTURES, KEY, PIPER, TIMEOUT, WHISPER, Server, engine
+from support import FIXTURES, KEY, PIPER, TIMEOUT, VOICE_AGENT, WHISPER, Server, engine
 
 # Every client is given a loopback address. These keep a developer's own settings from sending anything elsewhere.
 for name in [name for name in os.environ if name.startswith(("OPENAI_", "LIVEKIT_", "OTEL_"))]:
@@ -56,6 +56,13 @@ def locked(tmp_path_factory):
 def listener(tmp_path_factory):
     """Whisper, and Piper to give it speech."""
     with Server(tmp_path_factory.mktemp("listener"), PIPER + WHISPER) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def agent(tmp_path_factory):
+    """The shipped voice agent: Whisper, SmolLM2 and Piper."""
+    with Server(tmp_path_factory.mktemp("agent"), VOICE_AGENT) as server:
         yield server
 
 

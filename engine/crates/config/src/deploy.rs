@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::aliases::Aliases;
 use crate::backends::{DeviceConfig, GPU_BACKENDS, is_gpu};
+use crate::chat_server::ChatServerConfig;
 use crate::lexicon::LexiconConfig;
 use crate::model::{ModelConfig, StageConfig};
 use crate::onnx::OnnxConfig;
@@ -30,6 +31,8 @@ pub struct Deploy {
     pub models: IndexMap<String, ModelConfig>,
     /// The pipelines by the names that requests use, in the file's order.
     pub pipelines: IndexMap<String, PipelineConfig>,
+    /// Other programs that a pipeline may use as its chat model, by the names that its steps use.
+    pub chat_servers: IndexMap<String, ChatServerConfig>,
     /// Settings for one GPU, such as `cuda:0`, or for all the GPUs of a backend, such as `cuda`.
     pub devices: IndexMap<String, DeviceConfig>,
     /// How ONNX files are run.
@@ -62,6 +65,7 @@ impl Deploy {
         deploy.source = source;
 
         deploy.check_devices()?;
+        deploy.check_chat_servers()?;
         deploy.check_pipelines()?;
         deploy.check_aliases()?;
         deploy.server.check(&deploy.source)?;
@@ -83,9 +87,23 @@ impl Deploy {
         Ok(())
     }
 
+    fn check_chat_servers(&self) -> Result<()> {
+        for name in self.chat_servers.keys() {
+            let problem = if self.models.contains_key(name) {
+                format!("`{name}` is the name of a model too")
+            } else if !self.pipelines.values().any(|pipeline| pipeline.uses(name)) {
+                format!("no pipeline has `{name}` among its steps")
+            } else {
+                continue;
+            };
+            return Err(self.source.at(&["chat_servers", name], problem));
+        }
+        Ok(())
+    }
+
     fn check_pipelines(&self) -> Result<()> {
         for (name, pipeline) in &self.pipelines {
-            if let Err(problem) = pipeline.check(name, &self.models) {
+            if let Err(problem) = pipeline.check(name, &self.models, &self.chat_servers) {
                 return Err(self.source.at(&["pipelines", name, "steps"], problem));
             }
         }

@@ -6,6 +6,7 @@
 
 mod aliases;
 mod backends;
+mod chat_server;
 mod deploy;
 mod lexicon;
 mod model;
@@ -20,6 +21,7 @@ mod values;
 
 pub use aliases::{Aliases, VoiceCandidates};
 pub use backends::{Backends, DeviceConfig};
+pub use chat_server::ChatServerConfig;
 pub use deploy::Deploy;
 pub use lexicon::LexiconConfig;
 pub use model::{Buckets, Kernels, ModelConfig, StageConfig, parse_precision};

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+use crate::chat_server::ChatServerConfig;
 use crate::model::ModelConfig;
 use crate::suggest::unknown;
 
@@ -24,15 +25,17 @@ impl PipelineConfig {
         self.steps.iter().any(|step| step.model == model)
     }
 
-    /// Checks the pipeline called `name` against the deploy file's models.
+    /// Checks the pipeline called `name` against the deploy file's models and chat servers.
     pub(crate) fn check(
         &self,
         name: &str,
         models: &IndexMap<String, ModelConfig>,
+        chat_servers: &IndexMap<String, ChatServerConfig>,
     ) -> Result<(), String> {
+        let known = || models.keys().chain(chat_servers.keys());
         for step in &self.steps {
-            if !models.contains_key(&step.model) {
-                return Err(unknown("model", &step.model, models.keys()));
+            if !known().any(|name| *name == step.model) {
+                return Err(unknown("model", &step.model, known()));
             }
         }
         if models.contains_key(name) {
@@ -54,7 +57,7 @@ impl PipelineConfig {
 #[derive(Clone, Deserialize)]
 #[serde(from = "StepSyntax")]
 pub struct StepConfig {
-    /// The name of one of the deploy file's models.
+    /// The name of one of the deploy file's models or chat servers.
     pub model: String,
     /// The stages to run. `None` means all of the model's stages.
     pub stages: Option<Vec<String>>,

@@ -15,6 +15,9 @@ export function useKey(text) {
   key = text;
 }
 
+/** A browser's WebSocket can carry the key only as the name of a protocol. */
+export const socketProtocols = () => (key ? ["realtime", `openai-insecure-api-key.${key}`] : ["realtime"]);
+
 /** Gives a successful response, or throws the server's own message. */
 export async function call(path, options = {}) {
   const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };

@@ -4,6 +4,7 @@ import { SPEECH, hasKey, reportingTo, server, useKey } from "./api.js";
 import { copyFrom, curlCommand } from "./curl.js";
 import { currentRequest } from "./request.js";
 import { setUpSpeaking } from "./speak.js";
+import { loadTalkModels, setUpTalking } from "./talk.js";
 import { loadModels, setUpVoices } from "./voices.js";
 
 const byId = (id) => document.getElementById(id);
@@ -25,6 +26,7 @@ async function waitUntilReady() {
 }
 
 const load = reportingTo(byId("speech-problem"), async () => {
+  await loadTalkModels();
   await loadModels();
   byId("speak").disabled = byId("copy").disabled = false;
 });
@@ -55,8 +57,17 @@ byId("speech-form").oninput = byId("format").oninput = () => (byId("copied").tex
 const showSpeed = () => (byId("speed-shown").textContent = `${Number(byId("speed").value).toFixed(2)}×`);
 byId("speed").oninput = showSpeed;
 
+function showView() {
+  const shown = location.hash === "#talk" ? "#talk" : "#speech";
+  for (const part of document.querySelectorAll("[data-view]")) part.hidden = part.dataset.view !== shown;
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === shown ? "page" : null;
+}
+window.addEventListener("hashchange", showView);
+
+showView();
 showSpeed();
 setUpVoices();
 setUpSpeaking();
+setUpTalking();
 await waitUntilReady();
 await load();

@@ -47,6 +47,8 @@ pub enum ModelKind {
     Chat,
     /// It turns a recording into text.
     Transcription,
+    /// It holds a spoken conversation, or else reads a text out.
+    Conversation,
 }
 
 /// All that a loaded model depends on. A reload keeps a model for which this has not changed.
@@ -179,8 +181,12 @@ impl Engine {
             ModelKind::Speech => model.reads_text(),
             ModelKind::Chat => model.chats(),
             ModelKind::Transcription => model.transcribes(),
+            ModelKind::Conversation => model.listener.is_some() && model.speaks(),
         };
         let suitable = self.models.iter().find(suits);
+        if suitable.is_none() && kind == ModelKind::Conversation {
+            return self.default_model(ModelKind::Speech);
+        }
         suitable
             .or_else(|| self.models.iter().find(|model| !model.transcribes()))
             .unwrap_or(&self.models[0])

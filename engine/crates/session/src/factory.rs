@@ -108,7 +108,12 @@ impl ModelFactory {
         let streams = match stated {
             Some(streams) => streams.get(),
             None => {
-                measure_capacity(&model).with_context(|| format!("cannot time {}", model.name))?
+                // A chat server's work is not this machine's, and may cost money.
+                let timed = match model.chat_server {
+                    Some(_) => &model.without_writer(),
+                    None => &model,
+                };
+                measure_capacity(timed).with_context(|| format!("cannot time {}", model.name))?
             }
         };
         model.capacity = Some(Arc::new(Capacity::new(streams)));

@@ -16,6 +16,7 @@
 
 #![warn(missing_docs)]
 
+mod chat_server;
 mod engine;
 mod factory;
 mod generation;

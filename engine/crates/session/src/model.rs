@@ -5,6 +5,7 @@ use std::sync::Arc;
 use descant_runtime::{Capacity, StageGroup, StageStats};
 use plugin_api::{Field, Offer, PortId, Reference};
 
+use crate::chat_server::{ChatServer, FORWARDED_FIELDS};
 use crate::languages::language_codes;
 use crate::request::{DIALOGUE_FIELDS, Options, REFERENCE_FIELDS};
 use crate::voices::{SampleCache, SeparateVoices, StoredVoice, Voices, folded};
@@ -19,8 +20,12 @@ pub struct Model {
     pub(crate) is_pipeline: bool,
     /// In a pipeline that hears a chat: the recogniser, which turns the chat's sounds into text.
     pub(crate) listener: Option<Step>,
+    /// The name under which `listener` is deployed.
+    listener_name: Option<String>,
     /// In a pipeline that speaks a chat: the chat model, whose text `steps` read out.
     pub(crate) writer: Option<Step>,
+    /// Another program that takes the place of `writer`.
+    pub(crate) chat_server: Option<Arc<ChatServer>>,
     /// The steps that run together for each segment, joined by their ports. Never empty.
     pub(crate) steps: Vec<Step>,
     /// Only with real-time admission.
@@ -79,15 +84,28 @@ impl Model {
             is_pipeline: true,
             offer: joint_offer(writer.as_ref(), &steps),
             listener: None,
+            listener_name: None,
             writer,
+            chat_server: None,
             steps,
             capacity: None,
         }
     }
 
-    /// The same chat model or pipeline, with a recogniser before it.
-    pub(crate) fn with_listener(self, listener: Option<Step>) -> Self {
-        Self { listener, ..self }
+    /// The same chat model or pipeline, with the recogniser called `name` before it.
+    pub(crate) fn with_listener(self, name: &str, listener: Step) -> Self {
+        Self {
+            listener: Some(listener),
+            listener_name: Some(name.into()),
+            ..self
+        }
+    }
+
+    /// The same speech model or pipeline, which reads out what `chat_server` writes.
+    pub(crate) fn with_chat_server(mut self, chat_server: Arc<ChatServer>) -> Self {
+        self.offer.chat = Some(chat_server.offer());
+        self.chat_server = Some(chat_server);
+        self
     }
 
     /// The same model with another step in place of the one that has the voices.
@@ -95,14 +113,19 @@ impl Model {
         let mut model = self.clone();
         model.steps[0] = step;
         model.offer = joint_offer(model.writer.as_ref(), &model.steps);
-        model
+        match &self.chat_server {
+            Some(chat_server) => model.with_chat_server(chat_server.clone()),
+            None => model,
+        }
     }
 
     /// The model that reads out this pipeline's chat, or else this model itself.
     pub(crate) fn without_writer(&self) -> Self {
         Self {
             listener: None,
+            listener_name: None,
             writer: None,
+            chat_server: None,
             offer: joint_offer(None, &self.steps),
             ..self.clone()
         }
@@ -116,6 +139,21 @@ impl Model {
     /// Whether it answers conversations, instead of reading texts out.
     pub fn chats(&self) -> bool {
         self.offer.chat.is_some()
+    }
+
+    /// Whether a chat's `tools` reach the model, which may then call them.
+    pub fn calls_tools(&self) -> bool {
+        self.chat_server.is_some()
+    }
+
+    /// The name of the recogniser with which this pipeline starts, if a chat model follows it.
+    pub fn listener_name(&self) -> Option<&str> {
+        self.listener_name.as_deref()
+    }
+
+    /// Whether a chat model or a chat server writes the text that the steps read out.
+    pub(crate) fn has_writer(&self) -> bool {
+        self.writer.is_some() || self.chat_server.is_some()
     }
 
     /// Whether it turns recordings into text.
@@ -132,7 +170,7 @@ impl Model {
 
     /// Whether its input is a text to speak, and not a chat or codes.
     pub fn reads_text(&self) -> bool {
-        self.writer.is_none() && self.voice_step().stages.route().input.is_some()
+        !self.has_writer() && self.voice_step().stages.route().input.is_some()
     }
 
     /// Whether its requests have `codes` in place of a text.
@@ -179,7 +217,8 @@ impl Model {
         let is_checked_by_host = name == "language" && !self.offer.languages.is_empty();
         let is_declared = self.plugin_fields().any(|field| field.name == name);
         let is_unused = self.offer.unused_fields.iter().any(|unused| unused == name);
-        (is_checked_by_host || is_declared) && !is_unused
+        let is_forwarded = self.chat_server.is_some() && FORWARDED_FIELDS.contains(&name);
+        is_forwarded || ((is_checked_by_host || is_declared) && !is_unused)
     }
 
     /// Each stage's name and figures, summed over the separate voices that are loaded.

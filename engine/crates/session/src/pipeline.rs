@@ -9,6 +9,7 @@ use descant_runtime::Route;
 use descant_runtime::plugin::PluginFault;
 use plugin_api::{Blueprint, PortId, PortKind, StageId};
 
+use crate::chat_server::ChatServer;
 use crate::model::{Model, PortLink, Step};
 
 /// A pipeline whose steps are known to fit each other.
@@ -16,6 +17,8 @@ pub struct PipelinePlan {
     name: String,
     /// The model of a recogniser that comes before `steps`, which then start with a chat model.
     listener: Option<String>,
+    /// Another program that is the chat model. `steps` then start with a speech model.
+    chat_server: Option<Arc<ChatServer>>,
     steps: Vec<StepPlan>,
     /// The links from each step to the next. The first of each list feeds the main input.
     links: Vec<Vec<PortLink>>,
@@ -47,17 +50,31 @@ impl PipelinePlan {
             deploy.source.at(&keys, format!("{error:#}"))
         };
         let mut steps = Vec::new();
-        for config in &deploy.pipelines[name].steps {
+        let mut chat_server = None;
+        let mut server_places = Vec::new();
+        for (place, config) in deploy.pipelines[name].steps.iter().enumerate() {
+            if let Some(settings) = deploy.chat_servers.get(&config.model) {
+                let server = ChatServer::new(&config.model, settings)
+                    .map_err(|error| deploy.source.at(&["chat_servers", &config.model], error))?;
+                chat_server = Some(Arc::new(server));
+                server_places.push(place);
+                continue;
+            }
             let Some(blueprint) = blueprints.get(config.model.as_str()) else {
                 return Ok(None);
             };
             steps.push(StepPlan::new(config, blueprint).map_err(located)?);
         }
-        let listener = take_listener(&mut steps).map_err(located)?;
+        let listener = if server_places.is_empty() {
+            take_listener(&mut steps).map_err(located)?
+        } else {
+            take_listener_of_server(&mut steps, &server_places).map_err(located)?
+        };
         let links = link_steps(&steps).map_err(|error| PluginFault(located(error)))?;
         Ok(Some(Self {
             name: name.into(),
             listener,
+            chat_server,
             steps,
             links,
         }))
@@ -81,8 +98,14 @@ impl PipelinePlan {
         } else {
             None
         };
-        let listener = self.listener.as_ref().map(|name| whole_step(name, models));
-        Model::pipeline(&self.name, writer, steps).with_listener(listener)
+        let mut model = Model::pipeline(&self.name, writer, steps);
+        if let Some(name) = &self.listener {
+            model = model.with_listener(name, whole_step(name, models));
+        }
+        if let Some(chat_server) = &self.chat_server {
+            model = model.with_chat_server(chat_server.clone());
+        }
+        model
     }
 
     fn build_step(&self, index: usize, models: &[Arc<Model>]) -> Step {
@@ -123,17 +146,7 @@ fn whole_step(name: &str, models: &[Arc<Model>]) -> Step {
 /// Removes a recogniser that comes before a chat model, and returns its name. It needs no link: its
 /// transcripts go into the chat's messages. The only other place for a recogniser is on its own.
 fn take_listener(steps: &mut Vec<StepPlan>) -> Result<Option<String>> {
-    for (index, step) in steps.iter().enumerate() {
-        if !step.is_recogniser() {
-            continue;
-        }
-        let name = &step.model;
-        ensure!(index == 0, "{name} is a recogniser, so it must be first");
-        ensure!(
-            step.stages.len() == step.blueprint.stages.len(),
-            "{name} is a recogniser, so it must run all its stages"
-        );
-    }
+    check_recognisers(steps)?;
     let [first, second, ..] = steps.as_slice() else {
         return Ok(None);
     };
@@ -147,6 +160,40 @@ fn take_listener(steps: &mut Vec<StepPlan>) -> Result<Option<String>> {
         second.model
     );
     Ok(Some(steps.remove(0).model))
+}
+
+/// As [`take_listener`], for the `steps` that are left without the chat servers at `server_places`.
+fn take_listener_of_server(
+    steps: &mut Vec<StepPlan>,
+    server_places: &[usize],
+) -> Result<Option<String>> {
+    check_recognisers(steps)?;
+    let has_listener = steps.first().is_some_and(StepPlan::is_recogniser);
+    ensure!(
+        server_places == [usize::from(has_listener)],
+        "a pipeline may have one chat server, which must be first or follow a recogniser"
+    );
+    let listener = has_listener.then(|| steps.remove(0).model);
+    ensure!(
+        steps.first().is_some_and(|step| step.route.input.is_some()),
+        "a model that speaks a text must follow the chat server"
+    );
+    Ok(listener)
+}
+
+fn check_recognisers(steps: &[StepPlan]) -> Result<()> {
+    for (index, step) in steps.iter().enumerate() {
+        if !step.is_recogniser() {
+            continue;
+        }
+        let name = &step.model;
+        ensure!(index == 0, "{name} is a recogniser, so it must be first");
+        ensure!(
+            step.stages.len() == step.blueprint.stages.len(),
+            "{name} is a recogniser, so it must run all its stages"
+        );
+    }
+    Ok(())
 }
 
 fn link_steps(steps: &[StepPlan]) -> Result<Vec<Vec<PortLink>>> {

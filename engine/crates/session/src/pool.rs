@@ -13,6 +13,9 @@ pub static SHORT_JOBS: Pool = Pool(LazyLock::new(|| start_threads("short-job", 4
 /// so that a slow web server cannot hold up requests that need none of these.
 pub static LONG_JOBS: Pool = Pool(LazyLock::new(|| start_threads("long-job", 16)));
 
+/// For reading a chat server's reply, which holds a thread for as long as that server writes.
+pub(crate) static CHAT_SERVER_JOBS: Pool = Pool(LazyLock::new(|| start_threads("chat-server", 64)));
+
 /// Threads that run jobs in order of arrival. They are started at the first job.
 pub struct Pool(LazyLock<ThreadPool>);
 
@@ -29,6 +32,17 @@ impl Pool {
     /// Starts the threads now, so that no request has to.
     pub fn start(&self) {
         LazyLock::force(&self.0);
+    }
+
+    /// Starts `job` on the pool, and does not wait for it. A panic ends only the job.
+    pub(crate) fn spawn(&self, job: impl FnOnce() + Send + 'static) {
+        let span = tracing::Span::current();
+        self.0.spawn_fifo(move || {
+            let _ = Error::catch("a job", || {
+                span.in_scope(job);
+                Ok(())
+            });
+        });
     }
 
     /// Runs `job` on the pool. If the future is dropped before the job's turn, the job is not run.

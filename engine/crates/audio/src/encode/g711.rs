@@ -8,6 +8,8 @@ use super::pcm::to_i16;
 const SIGN_BIT: u8 = 0x80;
 const STEPS_PER_SEGMENT: i32 = 16;
 const BIAS: i32 = 132;
+const MU_LAW_INVERTED_BITS: u8 = 0xFF;
+const A_LAW_INVERTED_BITS: u8 = 0xD5;
 
 pub struct G711 {
     /// The points halfway from each level to the next, as 14-bit magnitudes.
@@ -18,11 +20,11 @@ pub struct G711 {
 
 impl G711 {
     pub fn mu_law() -> Self {
-        Self::new(0xFF, mu_law_magnitude)
+        Self::new(MU_LAW_INVERTED_BITS, mu_law_magnitude)
     }
 
     pub fn a_law() -> Self {
-        Self::new(0xD5, a_law_magnitude)
+        Self::new(A_LAW_INVERTED_BITS, a_law_magnitude)
     }
 
     /// `magnitude` gives the 16-bit level of a segment and a step.
@@ -49,6 +51,26 @@ impl G711 {
     }
 }
 
+/// The 16-bit sample that a µ-law code stands for.
+pub fn mu_law_level(code: u8) -> i16 {
+    level_of(code ^ MU_LAW_INVERTED_BITS, mu_law_magnitude)
+}
+
+/// The 16-bit sample that an A-law code stands for.
+pub fn a_law_level(code: u8) -> i16 {
+    level_of(code ^ A_LAW_INVERTED_BITS, a_law_magnitude)
+}
+
+fn level_of(plain_code: u8, magnitude: fn(i32, i32) -> i32) -> i16 {
+    let unsigned = i32::from(plain_code & !SIGN_BIT);
+    let level = magnitude(unsigned / STEPS_PER_SEGMENT, unsigned % STEPS_PER_SEGMENT) as i16;
+    if plain_code & SIGN_BIT == 0 {
+        level
+    } else {
+        -level
+    }
+}
+
 fn mu_law_magnitude(segment: i32, step: i32) -> i32 {
     ((8 * step + BIAS) << segment) - BIAS
 }
@@ -64,5 +86,25 @@ fn a_law_magnitude(segment: i32, step: i32) -> i32 {
 impl Codec for G711 {
     fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>, Error> {
         Ok(samples.iter().map(|&sample| self.encode(sample)).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_code_has_the_level_that_encodes_to_it() {
+        assert_eq!([0x00, 0x80, 0xFF].map(mu_law_level), [-32124, 32124, 0]);
+        assert_eq!([0x2A, 0xAA, 0xD5].map(a_law_level), [-32256, 32256, 8]);
+        assert_round_trips(&G711::mu_law(), mu_law_level);
+        assert_round_trips(&G711::a_law(), a_law_level);
+    }
+
+    fn assert_round_trips(law: &G711, level: fn(u8) -> i16) {
+        for code in 0..=u8::MAX {
+            let again = law.encode(f32::from(level(code)) / 32768.0);
+            assert_eq!(level(again), level(code));
+        }
     }
 }

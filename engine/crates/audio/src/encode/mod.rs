@@ -16,6 +16,7 @@ pub(crate) use aac::adts_payloads;
 pub use codec::Ending;
 use codec::{Codec, Delivery, Error};
 pub use format::Format;
+pub use g711::{a_law_level, mu_law_level};
 pub use pcm::{pcm16, round_to_16_bits};
 pub use wav::wav_file;
 

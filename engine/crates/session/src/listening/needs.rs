@@ -54,7 +54,7 @@ pub fn recogniser_for(
 ) -> Result<Option<Recogniser>> {
     let wants_audio = request.wants_audio();
     let options = &mut request.options;
-    let speaks_own_reply = model.chats() && model.writer.is_none();
+    let speaks_own_reply = model.chats() && !model.has_writer();
     if options.verifies() && wants_audio && (speaks_own_reply || !is_speech(model)) {
         warnings.push("`verify` is ignored: this model does not make its audio from a text".into());
         options.verify = None;

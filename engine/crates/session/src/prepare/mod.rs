@@ -9,6 +9,7 @@ use descant_text::Lexicon;
 use plugin_api::{Error, Result};
 use unused_fields::check_unused_fields;
 
+use crate::chat_server::ServerReply;
 use crate::generator::Generator;
 use crate::model::{Model, Step};
 use crate::request::{Input, Options, Request};
@@ -25,6 +26,8 @@ pub struct Prepared {
     pub(crate) request: Request,
     /// Answers a chat. A model such as Qwen2.5-Omni also speaks the answer with it.
     pub(crate) chat: Option<Generator>,
+    /// Answers a chat in place of `chat`.
+    pub(crate) server_reply: Option<ServerReply>,
     /// Speaks the request's text, or the text that `chat` writes.
     pub(crate) speech: Option<Generator>,
     /// Turns the request's recording into text.
@@ -50,12 +53,19 @@ impl Prepared {
         }
 
         let mut chat = None;
+        let mut server_reply = None;
         let mut speech = None;
         let mut transcriber = None;
         if let Input::Recording(transcription) = &request.input {
             let step = model.voice_step();
             let prepared = Transcriber::prepare(&model.name, step, transcription.clone(), &request);
             transcriber = Some(Box::new(prepared.await?));
+        } else if let Some(chat_server) = &model.chat_server {
+            let wants_audio = request.wants_audio();
+            server_reply = Some(chat_server.prepare(&mut request)?);
+            if wants_audio {
+                speech = Some(Generator::prepare(&model.name, &model.steps, &mut request).await?);
+            }
         } else if let Some(writer) = &model.writer {
             let wants_audio = request.wants_audio();
             let mut writer_request = take_writer_request(writer, &mut request);
@@ -80,6 +90,7 @@ impl Prepared {
             model,
             request,
             chat,
+            server_reply,
             speech,
             transcriber,
             warnings,

@@ -2,7 +2,7 @@
 
 use plugin_api::chat::Author;
 use plugin_api::{Error, Result};
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
 use super::fields::FieldReader;
 
@@ -19,12 +19,28 @@ pub struct Conversation {
     pub(crate) use_audio_in_video: bool,
     /// The most pixels in an image, or in a frame of a video.
     pub(crate) max_pixels: Option<usize>,
+    /// `tools` and the fields that go with it, as OpenAI's chat completions spell them. Only a model
+    /// that [calls tools](crate::Model::calls_tools) reads them.
+    pub tool_fields: Map<String, Json>,
+}
+
+/// A model's wish that the client run one of its tools.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ToolCall {
+    /// Joins the call to its result.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// A JSON object, as the model wrote it.
+    pub arguments: String,
 }
 
 #[derive(Clone)]
 pub(crate) struct MessageRequest {
     pub author: Author,
     pub parts: Vec<PartRequest>,
+    /// The tools that the model called at the end of this message, each with its result.
+    pub tool_uses: Vec<(ToolCall, String)>,
 }
 
 #[derive(Clone)]
@@ -49,15 +65,62 @@ pub(crate) enum MediaKind {
 impl Conversation {
     /// A conversation of one message from the user.
     pub(crate) fn from_question(text: &str, wants_audio: bool) -> Self {
-        let parts = vec![PartRequest::Text(text.into())];
-        Self {
-            messages: vec![MessageRequest {
-                author: Author::User,
-                parts,
-            }],
+        let mut conversation = Self {
             wants_audio,
             ..Self::default()
+        };
+        conversation.add_text(Author::User, text);
+        conversation
+    }
+
+    /// Adds a text. Many chat templates need the authors to alternate, so it joins the last message
+    /// if that has the same author.
+    pub fn add_text(&mut self, author: Author, text: &str) {
+        let parts = &mut self.open_message(author).parts;
+        match parts.last_mut() {
+            Some(PartRequest::Text(earlier)) => *earlier += &format!("\n{text}"),
+            _ => parts.push(PartRequest::Text(text.into())),
         }
+    }
+
+    /// Adds a sound from the user, given as a URL. Like a text, it may join the last message.
+    pub fn add_sound(&mut self, url: String) {
+        self.open_message(Author::User)
+            .parts
+            .push(PartRequest::Media {
+                kind: MediaKind::Sound,
+                url,
+                field: "messages".into(),
+            });
+    }
+
+    /// Adds a call that the model has made, with what the tool gave.
+    pub fn add_tool_use(&mut self, call: ToolCall, output: String) {
+        match self.messages.last_mut() {
+            Some(last) if last.author == Author::Assistant => last.tool_uses.push((call, output)),
+            _ => self
+                .open_message(Author::Assistant)
+                .tool_uses
+                .push((call, output)),
+        }
+    }
+
+    /// Whether there is no message.
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    /// The last message if `author` can add to it, or else a new one.
+    fn open_message(&mut self, author: Author) -> &mut MessageRequest {
+        let is_open = |last: &MessageRequest| last.author == author && last.tool_uses.is_empty();
+        if !self.messages.last().is_some_and(is_open) {
+            self.messages.push(MessageRequest {
+                author,
+                parts: Vec::new(),
+                tool_uses: Vec::new(),
+            });
+        }
+        self.messages.last_mut().expect("there is a message now")
     }
 
     pub(super) fn read(fields: &mut FieldReader) -> Result<Self> {
@@ -94,6 +157,7 @@ impl Conversation {
             wants_audio,
             use_audio_in_video: use_audio_in_video.unwrap_or(false),
             max_pixels,
+            tool_fields: Map::new(),
         })
     }
 
@@ -142,7 +206,11 @@ fn read_message(field: &str, message: &Json) -> Result<MessageRequest> {
             return Err(Error::invalid(&format!("{field}.content"), problem));
         }
     }
-    Ok(MessageRequest { author, parts })
+    Ok(MessageRequest {
+        author,
+        parts,
+        tool_uses: Vec::new(),
+    })
 }
 
 fn read_part(field: String, part: &Json) -> Result<PartRequest> {

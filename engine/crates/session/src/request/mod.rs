@@ -7,8 +7,8 @@ mod options;
 mod transcription;
 mod voice;
 
-pub use chat::Conversation;
-pub(crate) use chat::{MediaKind, PartRequest};
+pub use chat::{Conversation, ToolCall};
+pub(crate) use chat::{MediaKind, MessageRequest, PartRequest};
 use descant_audio::Format;
 use fields::FieldReader;
 pub(crate) use fields::{checked_text, is_set, unusable_field};

@@ -11,7 +11,7 @@ use crate::factory::ModelFactory;
 use crate::generator::unknown_voice_error;
 use crate::languages::check_language;
 use crate::model::{Model, Step};
-use crate::request::Request;
+use crate::request::{Request, Split};
 use crate::sampling::{ask_to_clone, steady_sample};
 use crate::voices::{folded, is_default_voice};
 
@@ -79,14 +79,16 @@ impl Resolver<'_> {
         }
 
         // A chat that is spoken sentence by sentence would get another voice for each sentence.
-        let is_one_utterance = step.offer.takes_live_text && !request.options.verifies();
-        let speaks_by_sentence = model.writer.is_some() && !is_one_utterance;
+        let is_cut =
+            request.options.verifies() || matches!(request.split, Split::Sentence | Split::Clause);
+        let is_one_utterance = step.offer.takes_live_text && !is_cut;
+        let speaks_by_sentence = model.has_writer() && !is_one_utterance;
         let needs_steady_voice =
             openai_voice.is_some() || (speaks_by_sentence && is_default_voice(&asked));
         if !needs_steady_voice || !request.wants_audio() || !would_invent_a_voice(step, request) {
             return Ok(model.clone());
         }
-        let is_one_step = model.all_steps().count() == 1;
+        let is_one_step = model.all_steps().count() == 1 && !model.has_writer();
         let cloner = if is_one_step {
             self.cloner_for(model).map(Arc::as_ref)
         } else {

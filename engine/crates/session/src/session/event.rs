@@ -6,6 +6,7 @@ use descant_runtime::Warnings;
 use descant_text::{Cue, FaultKind, TimedWord};
 use plugin_api::Finish;
 
+use crate::request::ToolCall;
 use crate::transcription::Transcript;
 
 /// One step of a reply. A request with an encoding gets files, and one without gets samples.
@@ -75,6 +76,8 @@ pub struct Summary {
     pub words: Option<Vec<TimedWord>>,
     /// What a recogniser has made of the request's recording.
     pub transcript: Option<Box<Transcript>>,
+    /// The tools that a chat server has called.
+    pub tool_calls: Vec<ToolCall>,
     /// What the client should know about the reply.
     pub warnings: Warnings,
     /// With `verify`: how many segments a recogniser has listened to.

@@ -38,6 +38,7 @@ use segment_queue::{SegmentEvent, SegmentQueue, TextSource};
 use speaker::Speaker;
 pub use speaker::{CachedSegment, SegmentCache};
 
+use crate::chat_server::{ServerOutput, ServerReply};
 use crate::generation::{Generation, Output, log_error};
 use crate::generator::{Generator, StartOptions};
 use crate::listening::{Listener, SegmentWords};
@@ -70,6 +71,8 @@ pub struct Session {
 enum Chat {
     /// The request is not a chat.
     None,
+    /// A chat server writes the reply.
+    Remote(ServerReply),
     Unstarted(Generator),
     Running(Generation),
     /// The model has spoken its own reply, and a recogniser is timing the words.
@@ -93,6 +96,7 @@ impl Session {
             model,
             mut request,
             chat,
+            server_reply,
             speech,
             transcriber,
             warnings,
@@ -100,6 +104,10 @@ impl Session {
             cloner,
             recogniser,
         } = prepared;
+        let chat = match (chat, server_reply) {
+            (Some(generator), _) => Some(Chat::Unstarted(generator)),
+            (None, reply) => reply.map(Chat::Remote),
+        };
         let mut output = AudioOutput::new(&model, &request)?;
         let speed = request.options.speed.unwrap_or(1.0);
         let input = std::mem::take(&mut request.input);
@@ -141,7 +149,7 @@ impl Session {
         }
         Ok(Self {
             live_text,
-            chat: chat.map_or(Chat::None, Chat::Unstarted),
+            chat: chat.unwrap_or(Chat::None),
             speech: queue,
             transcriber,
             own_speech,
@@ -284,13 +292,18 @@ impl Session {
             self.chat = Chat::Done(*finish);
             return Poll::Ready(self.end_segment(text, review));
         }
-        if self.speech.is_none() && !matches!(self.chat, Chat::Running(_)) {
+        if self.speech.is_none() && !matches!(self.chat, Chat::Running(_) | Chat::Remote(_)) {
             return Poll::Ready(self.finish());
         }
         if let Some(reader) = &self.live_text
             && let Poll::Ready(piece) = reader.poll_next(context)
         {
             return Poll::Ready(self.on_live_text(piece));
+        }
+        if let Chat::Remote(reply) = &mut self.chat
+            && let Poll::Ready(output) = reply.poll_next(context)?
+        {
+            return Poll::Ready(self.on_server_output(output));
         }
         if let Chat::Running(generation) = &mut self.chat
             && let Poll::Ready(output) = generation.poll_next(context.waker())?
@@ -330,6 +343,16 @@ impl Session {
             None => {
                 self.live_text = None;
                 speech.end_text()
+            }
+        }
+    }
+
+    fn on_server_output(&mut self, output: ServerOutput) -> Result<()> {
+        match output {
+            ServerOutput::Text(text) => self.on_chat_output(Output::Text(text), 0),
+            ServerOutput::Done(finish, tool_calls) => {
+                self.summary.tool_calls = tool_calls;
+                self.on_chat_output(Output::Done(finish), 0)
             }
         }
     }
