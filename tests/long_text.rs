@@ -124,17 +124,17 @@ fn a_pause_is_exactly_its_silence_and_the_lexicon_rewrites_only_what_is_spoken()
     assert!(fast[500] > 0.0);
 
     let request =
-        json!({"input": "I use SQL. [pause 1s] <b>So</b> do you.", "subtitle_format": "vtt"});
+        json!({"input": "I use SQL. [pause 1s] <x>So</x> do you.", "subtitle_format": "vtt"});
     let reply = server.speak(&request).json();
     let expected = json!([
         {"start": 0.0, "end": 0.0065, "text": "I use SQL."},
-        {"start": 1.0065, "end": 1.015, "text": "<b>So</b> do you."},
+        {"start": 1.0065, "end": 1.015, "text": "<x>So</x> do you."},
     ]);
     assert_eq!(reply["segments"], expected);
     assert_eq!(from_base64(&reply["audio"]).len(), WAV_HEADER + 2 * 8120);
     assert_mentions(
         reply["subtitles"].as_str().unwrap(),
-        &["WEBVTT", "--> 00:00:01.015\n&lt;b"],
+        &["WEBVTT", "--> 00:00:01.015\n&lt;x"],
     );
     let done = server
         .speak(&with(
@@ -266,7 +266,7 @@ fn say_goes_on_where_it_was_killed() {
         second.stderr
     );
     assert_eq!(
-        without_spaces(&toy_text(&floats(&folder.read("book.wav")[WAV_HEADER..]))),
+        without_spaces(&toy_text(&floats(&folder.read("book.wav")[WAV_HEADER..]))).replace('_', ""),
         without_spaces(&text)
     );
     assert!(partial_files(&out).is_empty());

@@ -33,6 +33,7 @@ mod say_files;
 mod scheduling;
 mod speech_route;
 mod support;
+mod text_preparation;
 mod trained;
 mod transcription;
 mod vectors;

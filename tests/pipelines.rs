@@ -30,9 +30,12 @@ fn toy_chat(folder: &Folder, speaker: &str) -> String {
 #[test]
 fn a_chat_is_spoken_by_sentence_or_as_one_live_text() {
     let text = "Dr. Li is in.  ---\n\nSo am I. Bye";
-    for (speaker, spoken) in [
-        ("", "Dr. Li is in.So am I.Bye"),
-        ("options.takes_live_text = true", text),
+    for (speaker, paragraphs) in [
+        ("", ["Dr. Li is in.", "So am I.Bye"]),
+        (
+            "options.takes_live_text = true",
+            ["Dr. Li is in.  ---\n", "So am I. Bye"],
+        ),
     ] {
         let folder = Folder::empty();
         let server = Server::start(&["--config", &toy_chat(&folder, speaker)]);
@@ -41,11 +44,11 @@ fn a_chat_is_spoken_by_sentence_or_as_one_live_text() {
         assert_eq!(reply["choices"][0]["message"]["content"], json!(text));
         assert_eq!(
             samples_of(&reply["choices"][0]["message"]["audio"]["data"], WAV_HEADER),
-            toy_audio(spoken)
+            paragraphs.map(toy_audio).join([0.0; 4000].as_slice())
         );
         assert_eq!(
             reply["usage"]["completion_tokens_details"]["audio_tokens"],
-            spoken.len()
+            paragraphs.concat().len()
         );
 
         let silent = post(

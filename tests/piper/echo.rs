@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::support::Folder;
 
 /// The voice's phonemes and marks. A sign's id is its position in this string.
-const SIGNS: &str = "_^$ .,!?ˈˌːabdefhijklmnopstuvwzæðŋɐɑɒɔəɚɛɜɡɪɹɾʃʊʌʒθᵻ";
+const SIGNS: &str = "_^$ .,!?ˈˌːabdefhijklmnopstuvwzæðŋɐɑɒɔəɚɛɜɡɪɹɾʃʊʌʒθᵻrxyçɕʲ";
 /// The network divides its output by this number, so that every sample is in range.
 pub const FULL_SCALE: f32 = 128.0;
 
@@ -144,4 +144,26 @@ pub fn echo_with(phonemes: &str, settings: &[f32]) -> Vec<f32> {
 /// As [`echo_with`], for a voice with one speaker and the default scales.
 pub fn echo(phonemes: &str) -> Vec<f32> {
     echo_with(phonemes, &[0.5, 1.0, 0.25])
+}
+
+/// The opposite of [`echo`], for any number of sentences. Each silence is shown as its milliseconds
+/// in braces.
+pub fn phonemes_in(samples: &[f32]) -> String {
+    let signs = Vec::from_iter(SIGNS.chars());
+    let mut phonemes = String::new();
+    let mut rest = samples;
+    while let Some(start) = rest.iter().position(|&sample| sample != 0.0) {
+        if start > 0 {
+            phonemes += &format!("{{{start}}}");
+        }
+        let ids = rest[start..].iter().step_by(2);
+        let sentence: String = ids
+            .map(|sample| signs[(sample * FULL_SCALE) as usize])
+            .skip(1)
+            .take_while(|&sign| sign != '$')
+            .collect();
+        rest = &rest[start + echo(&sentence).len()..];
+        phonemes += &sentence;
+    }
+    phonemes
 }

@@ -3,6 +3,7 @@
 mod echo;
 mod network;
 mod requests;
+mod texts;
 mod voices;
 
 use serde_json::{Value, json};

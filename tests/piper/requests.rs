@@ -73,7 +73,7 @@ fn unpronounceable_text_is_skipped_or_refused() {
     let one_word = say("Go to Αθήνα now.");
     assert_eq!(one_word.samples(), say("Go to now.").samples());
     assert_mentions(one_word.header("x-warning"), &["skipped \"%CE%91%CE%B8"]);
-    let clean = say("\"Don't go,\" I said. The cafe is shut.").samples();
+    let clean = say("\"Don't go,\" I said.\n\nThe cafe is shut.").samples();
     assert_eq!(
         say("“Don’t\u{a0}go,” I said.\r\n\r\n你好。The café 😀 is\r\nshut.").samples(),
         clean

@@ -28,6 +28,7 @@ pub use encode::{
 };
 pub use loudness::{Loudness, integrated_loudness};
 pub use pitch::median_pitch;
+pub use resample::StreamResampler;
 pub use stretch::Stretcher;
 pub use tagged::{Cover, FileEncoder, FileFormat, Tags};
 pub use turns::{TurnDetector, TurnEvent, TurnSettings};

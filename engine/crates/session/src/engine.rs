@@ -17,7 +17,7 @@ use crate::model::Model;
 use crate::pipeline::PipelinePlan;
 use crate::prepare::{Prepared, check_input_kind};
 use crate::request::{Input, Options, Request};
-use crate::resolve::Resolver;
+use crate::resolve::{Resolver, VoiceFinder};
 use crate::session::Session;
 use crate::transcription::{Recogniser, no_recogniser_error};
 use crate::voices::{NewVoice, Store, StoredVoice, Voices, profiles, transcribe_stored_voice};
@@ -251,6 +251,9 @@ impl Engine {
         let mut warnings = Warnings::default();
         let recogniser = recogniser_for(model, &mut request, self.recogniser(), &mut warnings)?;
 
+        let voice_finder = model
+            .reads_text()
+            .then(|| VoiceFinder::new(&resolver, model, &request, self.recogniser()));
         let model = resolver.resolve(model, &mut request).await?;
         let cloner = resolver.cloner_for(&model).cloned();
         let mut prepared = Prepared::new(model, request).await?;
@@ -263,6 +266,7 @@ impl Engine {
         Ok(Prepared {
             lexicon: deploy.lexicon.0.clone(),
             cloner,
+            voice_finder: voice_finder.map(Arc::new),
             recogniser,
             ..prepared
         })

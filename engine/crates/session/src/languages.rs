@@ -76,7 +76,8 @@ pub(crate) fn language_codes(languages: &[String]) -> Vec<String> {
         .collect()
 }
 
-fn language_code(given: &str) -> Option<String> {
+/// A language as a code, such as `en` or `en-US`.
+pub(crate) fn language_code(given: &str) -> Option<String> {
     let code = language(given)?.to_639_1()?;
     match given.split(SUBTAG_SEPARATORS).nth(1) {
         Some(region) if region.len() == 2 => Some(format!("{code}-{}", region.to_uppercase())),

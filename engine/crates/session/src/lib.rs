@@ -6,9 +6,9 @@
 //!
 //! - A protocol adapter parses its wire format into a [`Request`].
 //! - [`Engine::prepare`] resolves names, checks fields, and fetches and decodes media.
-//! - A [`Session`] cuts the text into segments, has the runtime generate them, puts their audio in
-//!   order, and stretches and encodes it. For a recording, it feeds a recogniser and gathers the
-//!   [`Transcript`]. Dropping the session cancels all its work.
+//! - A [`Session`] prepares the text, cuts it into segments, has the runtime generate them, puts
+//!   their audio in order, and stretches and encodes it. For a recording, it feeds a recogniser and
+//!   gathers the [`Transcript`]. Dropping the session cancels all its work.
 //!
 //! A request that waits holds no thread. The futures here do short bursts of computing, such as
 //! encoding a chunk, so a server should not poll them on its network threads. Whatever blocks goes
@@ -31,6 +31,7 @@ pub mod request;
 mod resolve;
 mod sampling;
 mod session;
+mod text_settings;
 mod transcription;
 mod trial;
 pub mod voices;
@@ -43,6 +44,7 @@ pub use session::{
     AudioChunk, AudioHeader, CachedSegment, Collected, Event, FailedSegment, SegmentCache, Session,
     Summary,
 };
+pub use text_settings::text_settings;
 pub use transcription::{
     Recogniser, Transcript, TranscriptFormat, TranscriptionProgress, no_recogniser_error,
 };

@@ -15,4 +15,4 @@ mod tests;
 pub(crate) use clip::BlockResampler;
 pub use clip::resample;
 pub(crate) use rates::check_clip_rate;
-pub(crate) use stream::StreamResampler;
+pub use stream::StreamResampler;

@@ -28,8 +28,10 @@ const CHANNELS: usize = 1;
 /// rounding the same however the input is cut, and holds back no sample that could be made.
 const SAMPLES_PER_CALL: usize = 1;
 
+/// Changes the sample rate of audio that arrives in chunks.
+///
 /// Gives `ceil(n * to / from)` samples in all, the same ones however the input is cut into chunks.
-pub(crate) struct StreamResampler {
+pub struct StreamResampler {
     filter: Async<f32>,
     from: u32,
     to: u32,
@@ -40,7 +42,8 @@ pub(crate) struct StreamResampler {
 }
 
 impl StreamResampler {
-    pub(crate) fn new(from: u32, to: u32) -> Result<Self, Box<dyn Error>> {
+    /// Starts a stream that goes from one rate to another, in Hz.
+    pub fn new(from: u32, to: u32) -> Result<Self, Box<dyn Error>> {
         let ratio = f64::from(to) / f64::from(from);
         let parameters = filter_parameters(from as usize, to as usize);
         // Rubato starts this many input samples before the signal. That is no whole number of
@@ -69,7 +72,7 @@ impl StreamResampler {
     }
 
     /// Gives every output sample whose input has now arrived.
-    pub(crate) fn push(&mut self, samples: &[f32]) -> Result<Vec<f32>, Box<dyn Error>> {
+    pub fn push(&mut self, samples: &[f32]) -> Result<Vec<f32>, Box<dyn Error>> {
         self.input_length += samples.len() as u64;
         self.pending.extend_from_slice(samples);
         let mut pending = std::mem::take(&mut self.pending);
@@ -84,7 +87,7 @@ impl StreamResampler {
     }
 
     /// Gives the last samples, as if silence followed the input.
-    pub(crate) fn finish(mut self) -> Result<Vec<f32>, Box<dyn Error>> {
+    pub fn finish(mut self) -> Result<Vec<f32>, Box<dyn Error>> {
         let total = (self.input_length * u64::from(self.to)).div_ceil(self.from.into());
         let mut input = std::mem::take(&mut self.pending);
         let mut output = Vec::new();

@@ -334,11 +334,12 @@ async fn read_config(app: &Arc<App>, fields: Object) -> Result<Config, ApiError>
         Split::Sentence | Split::Clause => true,
     };
     // In this protocol `none` means one file, and a long text is still spoken in parts.
-    if request.split == Split::Never {
+    let wants_one_file = request.split == Split::Never;
+    if wants_one_file {
         request.split = Split::Auto;
     }
     request.is_streamed = is_streamed;
-    if is_live {
+    if is_live && !wants_one_file {
         encoding_of(&mut request).files = Files::PerSegment;
     }
     reply::check(app, request.clone()).await?;

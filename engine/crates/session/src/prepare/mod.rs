@@ -13,6 +13,7 @@ use crate::chat_server::ServerReply;
 use crate::generator::Generator;
 use crate::model::{Model, Step};
 use crate::request::{Input, Options, Request};
+use crate::resolve::VoiceFinder;
 use crate::transcription::{Recogniser, Transcriber, transcribe_sounds};
 
 /// Sampling fields that go to the chat model of a pipeline, even if its plugin does not know them.
@@ -36,6 +37,8 @@ pub struct Prepared {
     pub(crate) lexicon: Lexicon,
     /// A deployed model that can clone a voice which `model` makes up.
     pub(crate) cloner: Option<Arc<Model>>,
+    /// Finds the other voices that the text names. `None` if it may name none.
+    pub(crate) voice_finder: Option<Arc<VoiceFinder>>,
     /// Checks the speech or times its words, if the request asks for either.
     pub(crate) recogniser: Option<Recogniser>,
 }
@@ -96,6 +99,7 @@ impl Prepared {
             warnings,
             lexicon: Lexicon::default(),
             cloner: None,
+            voice_finder: None,
             recogniser: None,
         })
     }

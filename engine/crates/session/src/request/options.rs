@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use descant_text::CueLimits;
-use plugin_api::Result;
+use descant_text::{CueLimits, TextFormat};
+use plugin_api::{Error, Result};
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
@@ -24,6 +24,9 @@ pub struct Options {
     pub speed: Option<f32>,
     /// The text's language, by name or code. See [`Self::asked_language`].
     pub language: Option<String>,
+    /// How the text is written. Only the host reads it.
+    #[serde(skip)]
+    pub text_format: Option<TextFormat>,
     /// How to speak. For a model that designs voices, it describes the voice.
     pub instructions: Option<String>,
     /// The most frames of speech, or in a chat the most tokens of text.
@@ -55,6 +58,7 @@ impl Options {
             seed: fields.integer("seed")?,
             speed: fields.number("speed", 0.25..=4.0)?,
             language: fields.text("language")?,
+            text_format: read_text_format(fields)?,
             instructions: fields.text("instructions")?,
             max_new_tokens: fields.count("max_new_tokens", 1)?,
             max_audio_tokens: fields.count("max_audio_tokens", 1)?,
@@ -123,4 +127,14 @@ impl Options {
         fields.retain(|_, value| !value.is_null());
         fields
     }
+}
+
+fn read_text_format(fields: &mut FieldReader) -> Result<Option<TextFormat>> {
+    let Some(name) = fields.text("text_format")?.filter(|name| !name.is_empty()) else {
+        return Ok(None);
+    };
+    let known = TextFormat::NAMES.map(|(name, _)| name);
+    let format = TextFormat::named(&name);
+    let format = format.ok_or_else(|| Error::not_one_of("text_format", &name, known))?;
+    Ok(Some(format))
 }

@@ -1,11 +1,13 @@
 //! Works out which weights and which voice a request's names stand for.
 
 mod openai_voices;
+mod voice_finder;
 
 use std::sync::Arc;
 
 use descant_config::Aliases;
 use plugin_api::Result;
+pub use voice_finder::VoiceFinder;
 
 use crate::factory::ModelFactory;
 use crate::generator::unknown_voice_error;
@@ -22,11 +24,14 @@ pub struct Resolver<'a> {
     pub factory: &'a Arc<ModelFactory>,
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
     /// Returns the model that speaks in the request's voice, and changes `request` to ask that
     /// model for it. This waits while a voice is loaded, or while a model makes one up.
     pub async fn resolve(&self, model: &Model, request: &mut Request) -> Result<Model> {
-        self.replace_alias(model, request);
+        let asked = request.voice.name.as_deref();
+        if let Some(target) = asked.and_then(|asked| self.alias_target(model, asked)) {
+            request.voice.name = Some(target.into());
+        }
         let model = self.choose_steady_voice(model, request).await?;
         self.with_separate_voice(model, request).await
     }
@@ -48,20 +53,18 @@ impl Resolver<'_> {
         self.models.iter().filter(can_clone).min_by_key(rank)
     }
 
-    /// Applies the deploy file's aliases. Of an alias's targets, the first that exists is taken.
-    fn replace_alias(&self, model: &Model, request: &mut Request) {
-        let Some(asked) = request.voice.name.as_deref().map(folded) else {
-            return;
-        };
+    /// The voice that one of the deploy file's aliases stands for: the first of its targets that
+    /// `model` has.
+    fn alias_target(&self, model: &Model, asked: &str) -> Option<&'a str> {
+        let asked = folded(asked);
         let matching = self
             .aliases
             .voices
             .iter()
             .filter(|(alias, _)| folded(alias) == asked);
         let mut targets = matching.flat_map(|(_, targets)| &targets.0);
-        if let Some(target) = targets.find(|target| model.voice_step().knows_voice(target)) {
-            request.voice.name = Some(target.clone());
-        }
+        let target = targets.find(|target| model.voice_step().knows_voice(target))?;
+        Some(target)
     }
 
     /// Gives each of OpenAI's voice names one steady voice: a built-in one if the model has any,

@@ -4,10 +4,11 @@
 //! chat model --text--+
 //!                    v
 //! request's text --> TextQueue --> SegmentQueue --> AudioOutput --> Event
-//!                    (segments)    (generation,     (gaps, speed,
-//!                                   order)           encoder)
+//!                    (markup,      (voices,         (gaps, speed,
+//!                     segments)     generation)      encoder)
 //! ```
 
+mod cast;
 mod dialogue;
 mod event;
 mod hearing;
@@ -30,7 +31,7 @@ pub use event::{AudioChunk, AudioHeader, Collected, Event, FailedSegment, Summar
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hearing::HearingSetup;
-use output::AudioOutput;
+use output::{AudioOutput, Delivery};
 use own_speech::OwnSpeech;
 use plugin_api::{Error, ErrorKind, Finish, FinishReason, Result};
 use review::{Review, Reviews};
@@ -102,6 +103,7 @@ impl Session {
             warnings,
             lexicon,
             cloner,
+            voice_finder,
             recogniser,
         } = prepared;
         let chat = match (chat, server_reply) {
@@ -124,7 +126,8 @@ impl Session {
                 Input::LiveText(_) | Input::Chat(_) | Input::Recording(_) => TextSource::Live,
             };
             let speaker = Speaker::new(model.without_writer(), request, generator, cloner);
-            let queue = queue.insert(SegmentQueue::new(speaker, source, lexicon.clone())?);
+            let segments = SegmentQueue::new(speaker, source, lexicon.clone(), voice_finder)?;
+            let queue = queue.insert(segments);
             if let Some(recogniser) = recogniser {
                 queue.set_hearing(HearingSetup {
                     recogniser,
@@ -371,7 +374,8 @@ impl Session {
             // A model that speaks its own reply gives all of it as one segment.
             Output::Audio(samples) => {
                 if !self.output.is_in_segment() {
-                    self.start_segment(String::new(), false)?;
+                    let delivery = Delivery::plain(self.sample_rate());
+                    self.start_segment(String::new(), &delivery)?;
                 }
                 if let Some(own_speech) = &mut self.own_speech {
                     own_speech.samples.extend(&samples);
@@ -399,7 +403,7 @@ impl Session {
 
     fn on_segment_event(&mut self, event: SegmentEvent) -> Result<()> {
         match event {
-            SegmentEvent::Start { text, is_pause } => self.start_segment(text, is_pause)?,
+            SegmentEvent::Start { text, delivery } => self.start_segment(text, &delivery)?,
             SegmentEvent::Samples(samples) => self.output.push(samples, &mut self.events)?,
             SegmentEvent::End { text, review } => self.end_segment(text, review)?,
             SegmentEvent::Progress => {}
@@ -416,9 +420,9 @@ impl Session {
         Ok(())
     }
 
-    fn start_segment(&mut self, text: String, is_pause: bool) -> Result<()> {
+    fn start_segment(&mut self, text: String, delivery: &Delivery) -> Result<()> {
         self.output
-            .start_segment(text, is_pause, &self.summary.warnings, &mut self.events)
+            .start_segment(text, delivery, &self.summary.warnings, &mut self.events)
     }
 
     /// The segment's words come before the events that end it.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use descant_audio::{Encoder, Stretcher};
+use descant_audio::{Encoder, StreamResampler, Stretcher};
 use descant_runtime::Warnings;
 use descant_text::Cue;
 use plugin_api::{Error, Result};
@@ -16,10 +16,11 @@ type Events = VecDeque<Event>;
 
 pub struct AudioOutput {
     sample_rate: u32,
-    /// The request's speed, unless it is 1 or the model sees to it.
-    stretch: Option<f32>,
-    /// The silence between two segments of speech.
-    gap_samples: usize,
+    speed: f32,
+    /// The request's speed, or 1 if the model sees to it.
+    stretch: f32,
+    /// The silence between two sentences, at the request's speed.
+    gap_seconds: f32,
     /// `None` if the request wants plain samples.
     files: Option<FileWriter>,
     /// The request's text, until the file that holds all of it begins.
@@ -30,10 +31,34 @@ pub struct AudioOutput {
     cues: Vec<Cue>,
 }
 
+/// How a segment's audio is fitted into the reply.
+pub struct Delivery {
+    pub is_pause: bool,
+    /// What the text's structure adds to the gap before the segment, at speed 1.
+    pub extra_silence: Duration,
+    /// How fast the text asks for the segment to be spoken, as a factor of the request's speed.
+    pub rate: f32,
+    /// The sample rate of the segment's voice, which may not be that of the reply.
+    pub sample_rate: u32,
+}
+
+impl Delivery {
+    /// Speech at `sample_rate`, with no more than the usual gap before it.
+    pub fn plain(sample_rate: u32) -> Self {
+        Self {
+            is_pause: false,
+            extra_silence: Duration::ZERO,
+            rate: 1.0,
+            sample_rate,
+        }
+    }
+}
+
 /// The segment that has started and not ended.
 struct OpenSegment {
     is_pause: bool,
     start: Duration,
+    resampler: Option<StreamResampler>,
     stretcher: Option<Stretcher>,
 }
 
@@ -66,8 +91,9 @@ impl AudioOutput {
         };
         Ok(Self {
             sample_rate: offer.sample_rate,
-            stretch: (speed != 1.0 && !is_speed_native).then_some(speed),
-            gap_samples: (f64::from(gap_seconds) * f64::from(offer.sample_rate)).round() as usize,
+            speed,
+            stretch: if is_speed_native { 1.0 } else { speed },
+            gap_seconds,
             files,
             whole_text: None,
             segment: None,
@@ -114,7 +140,7 @@ impl AudioOutput {
     pub fn start_segment(
         &mut self,
         text: String,
-        is_pause: bool,
+        delivery: &Delivery,
         warnings: &Warnings,
         events: &mut Events,
     ) -> Result<()> {
@@ -128,17 +154,27 @@ impl AudioOutput {
                 warning: warnings.line(),
             }));
         }
+        let is_pause = delivery.is_pause;
         if self.follows_speech && !is_pause {
-            self.give(vec![0.0; self.gap_samples], events)?;
+            let extra_seconds = delivery.extra_silence.as_secs_f64() / f64::from(self.speed);
+            let seconds = f64::from(self.gap_seconds) + extra_seconds;
+            let length = (seconds * f64::from(self.sample_rate)).round() as usize;
+            self.give(vec![0.0; length], events)?;
         }
         self.follows_speech = !is_pause;
 
+        let resampler = (delivery.sample_rate != self.sample_rate)
+            .then(|| StreamResampler::new(delivery.sample_rate, self.sample_rate))
+            .transpose()
+            .map_err(Error::failed)?;
         // A pause lasts as long as it says, at any speed.
-        let stretch = if is_pause { None } else { self.stretch };
-        let stretcher = stretch.map(|speed| Stretcher::new(self.sample_rate, speed));
+        let stretch = self.stretch * delivery.rate;
+        let stretcher =
+            (stretch != 1.0 && !is_pause).then(|| Stretcher::new(self.sample_rate, stretch));
         self.segment = Some(OpenSegment {
             is_pause,
             start: self.time(),
+            resampler,
             stretcher,
         });
         Ok(())
@@ -146,18 +182,23 @@ impl AudioOutput {
 
     /// Adds samples to the open segment.
     pub fn push(&mut self, mut samples: Vec<f32>, events: &mut Events) -> Result<()> {
-        if let Some(OpenSegment {
-            stretcher: Some(stretcher),
-            ..
-        }) = &mut self.segment
-        {
-            samples = stretcher.push(&samples);
+        if let Some(segment) = &mut self.segment {
+            if let Some(resampler) = &mut segment.resampler {
+                samples = resampler.push(&samples).map_err(Error::failed)?;
+            }
+            if let Some(stretcher) = &mut segment.stretcher {
+                samples = stretcher.push(&samples);
+            }
         }
         self.give(samples, events)
     }
 
     /// Ends the open segment, if there is one. `text` is all of the segment's.
     pub fn end_segment(&mut self, text: String, events: &mut Events) -> Result<()> {
+        let resampler = self.segment.as_mut().and_then(|open| open.resampler.take());
+        if let Some(resampler) = resampler {
+            self.push(resampler.finish().map_err(Error::failed)?, events)?;
+        }
         let Some(segment) = self.segment.take() else {
             return Ok(());
         };

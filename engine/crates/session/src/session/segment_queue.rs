@@ -6,17 +6,21 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use descant_runtime::Warnings;
-use descant_text::{Granularity, Lexicon};
+use descant_text::{Break, Granularity, Lexicon, speaker_tag};
 use plugin_api::{Error, ErrorKind, Finish, FinishReason, Result};
 
+use super::cast::Cast;
 use super::hearing::{Hearing, HearingSetup};
+use super::output::Delivery;
 use super::review::Review;
 use super::segment::{Segment, State};
 use super::speaker::{SegmentCache, Speaker};
-use super::text_queue::{Item, Line, TextQueue};
+use super::text_queue::{Item, Line, MIN_ANCHOR_BYTES, TextQueue};
 use super::tries::Tries;
 use crate::generator::StartOptions;
 use crate::request::{Split, blank_text_error};
+use crate::resolve::VoiceFinder;
+use crate::text_settings::text_settings;
 
 /// The most segments that are generated at once.
 const MAX_RUNNING: usize = 8;
@@ -43,7 +47,7 @@ pub enum SegmentEvent {
     /// A segment begins, with as much of its text as is known.
     Start {
         text: String,
-        is_pause: bool,
+        delivery: Delivery,
     },
     Samples(Vec<f32>),
     /// The segment has ended. This is all of its text.
@@ -60,7 +64,9 @@ pub enum SegmentEvent {
 }
 
 pub struct SegmentQueue {
+    /// The request's own voice.
     speaker: Speaker,
+    cast: Cast,
     text: TextQueue,
     cache: Option<Arc<dyn SegmentCache>>,
     hearing: Option<HearingSetup>,
@@ -77,6 +83,7 @@ pub struct SegmentQueue {
     /// What is left of a chat's `max_audio_tokens`.
     frames_left: Option<usize>,
     lines_started: usize,
+    has_started_own_voice: bool,
     /// The first of `segments` has given its `Start`.
     is_playing: bool,
     has_spoken_a_line: bool,
@@ -91,7 +98,12 @@ pub struct SegmentQueue {
 
 impl SegmentQueue {
     /// Fails if the request cannot be spoken, or if the model's queue is full.
-    pub fn new(speaker: Speaker, source: TextSource, lexicon: Lexicon) -> Result<Self> {
+    pub fn new(
+        speaker: Speaker,
+        source: TextSource,
+        lexicon: Lexicon,
+        voice_finder: Option<Arc<VoiceFinder>>,
+    ) -> Result<Self> {
         let is_chat_reply = matches!(source, TextSource::ChatReply);
         let is_live = !matches!(source, TextSource::Whole(_));
         let granularity = granularity(&speaker, is_live);
@@ -100,9 +112,14 @@ impl SegmentQueue {
             .options
             .max_audio_tokens
             .filter(|_| is_chat_reply);
+        let mut settings = text_settings(speaker.model.offer(), &speaker.request.options, lexicon);
+        settings.ignores_commands = is_chat_reply;
+        let mut text = TextQueue::new(granularity, settings, voice_finder.clone());
+        text.keep_uncut(uncut_bytes(&speaker, granularity, &source));
         let mut queue = Self {
             speaker,
-            text: TextQueue::new(granularity, lexicon, !is_chat_reply),
+            cast: Cast::new(voice_finder),
+            text,
             cache: None,
             hearing: None,
             segments: VecDeque::new(),
@@ -114,6 +131,7 @@ impl SegmentQueue {
             is_admitted: is_chat_reply,
             frames_left,
             lines_started: 0,
+            has_started_own_voice: false,
             is_playing: false,
             has_spoken_a_line: false,
             has_skipped_a_line: false,
@@ -136,20 +154,21 @@ impl SegmentQueue {
     }
 
     fn set_whole_text(&mut self, text: &str) -> Result<()> {
-        self.text.set_whole(text, self.speaker.needs_words())?;
+        self.text.set_whole(text, self.speaker.needs_words());
+        self.text.check()?;
         if self.speaker.request.split == Split::Auto && self.speaker.needs_anchor() {
             self.text.lengthen_first_line();
         }
-        match self.text.line_count() {
+        self.is_one_line = self.text.line_count() == 1;
+        if self.text.line_count() == 0 {
             // No line will reach the plugin, which would otherwise find the request's faults.
-            0 => self.speaker.generator.check(),
-            1 => {
-                self.is_one_line = true;
-                self.speaker.forgo_anchor();
-                Ok(())
-            }
-            _ => self.speaker.check_can_keep_voice(),
+            self.speaker.generator.check()?;
         }
+        if self.text.own_line_count() > 1 {
+            return self.speaker.check_can_keep_voice();
+        }
+        self.speaker.forgo_anchor();
+        Ok(())
     }
 
     /// With real-time admission a request has one share of its device, and so runs one segment.
@@ -167,7 +186,8 @@ impl SegmentQueue {
     }
 
     pub fn push_text(&mut self, text: &str) -> Result<()> {
-        self.text.push(text)
+        self.text.push(text);
+        self.check_text()
     }
 
     pub fn end_text(&mut self) -> Result<()> {
@@ -175,7 +195,19 @@ impl SegmentQueue {
         if self.text.is_blank() && !self.is_chat_reply && self.speaker.needs_words() {
             return Err(blank_text_error());
         }
-        Ok(())
+        self.check_text()
+    }
+
+    /// A fault in a chat's reply is only a warning, since the client did not write it.
+    fn check_text(&mut self) -> Result<()> {
+        match self.text.check() {
+            Err(error) if self.is_chat_reply => {
+                let warning = format!("a part of the reply may be misread: {error}");
+                self.warnings.push(warning);
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     pub fn segments_left(&self) -> usize {
@@ -202,6 +234,12 @@ impl SegmentQueue {
             && let Some(more) = self.text.pop_rest_of_line()
         {
             open.extend(&more);
+        }
+        for name in self.text.take_new_voices() {
+            self.cast.add(name).await?;
+        }
+        if self.text.has_ended() {
+            self.cast.close();
         }
         self.retry_segments().await?;
         while self.has_room()
@@ -234,23 +272,26 @@ impl SegmentQueue {
     }
 
     async fn start_line(&mut self, line: Line) -> Result<Segment> {
-        self.speaker.adopt_anchor().await?;
-        if self.lines_started > 0 {
-            self.speaker.check_can_keep_voice()?;
+        let speaker = self.cast.speaker_of(&line, &mut self.speaker);
+        if line.style.voice.is_none() {
+            speaker.adopt_anchor().await?;
+            if self.has_started_own_voice {
+                speaker.check_can_keep_voice()?;
+            }
+            self.has_started_own_voice = true;
         }
         if !self.is_one_line {
-            self.speaker.cast_dialogue(&line.spoken).await?;
+            speaker.cast_dialogue(&line.spoken).await?;
         }
         let is_only_line = self.lines_started == 0 && self.text.is_over();
         self.lines_started += 1;
         let setup = self.hearing.as_ref();
-        let hearing = setup.map(|setup| Hearing::new(setup, &self.speaker, &mut self.warnings));
+        let hearing = setup.map(|setup| Hearing::new(setup, speaker, &mut self.warnings));
 
         if let Some(cache) = &self.cache
-            && let Some(cached) = cache.get(&self.speaker.cache_key(&line.spoken))
+            && let Some(cached) = cache.get(&speaker.cache_key(&line.spoken))
         {
-            self.speaker
-                .offer_anchor(&line.spoken, &cached.samples, cached.finish);
+            speaker.offer_anchor(&line.spoken, &cached.samples, cached.finish);
             return Ok(Segment::cached(line, cached, hearing));
         }
         let options = StartOptions {
@@ -259,13 +300,13 @@ impl SegmentQueue {
             max_frames: self.frames_left,
             earlier_tries: 0,
         };
-        let mut generation = self.speaker.generator.start(&line.spoken, options).await?;
+        let mut generation = speaker.generator.start(&line.spoken, options).await?;
         if !line.is_open {
             generation.end_text();
         }
         let number = (!is_only_line).then_some(self.lines_started);
-        let mut segment = Segment::generating(line, generation, number, &self.speaker, hearing);
-        segment.may_retry = self.speaker.may_retry() && !self.is_running_utterance;
+        let mut segment = Segment::generating(line, generation, number, speaker, hearing);
+        segment.may_retry = speaker.may_retry() && !self.is_running_utterance;
         Ok(segment)
     }
 
@@ -279,8 +320,8 @@ impl SegmentQueue {
                     max_frames: self.frames_left,
                     earlier_tries: segment.tries().map_or(0, Tries::made),
                 };
-                let generation = self
-                    .speaker
+                let speaker = self.cast.speaker_of(&segment.line, &mut self.speaker);
+                let generation = speaker
                     .generator
                     .start(&segment.line.spoken, options)
                     .await?;
@@ -328,8 +369,8 @@ impl SegmentQueue {
         let mut has_received = false;
         for (position, segment) in self.segments.iter_mut().enumerate() {
             let is_heard = position == 0 && self.speaker.request.is_streamed;
-            has_received |=
-                segment.receive(is_heard, &mut self.speaker, self.cache.as_deref(), waker);
+            let speaker = self.cast.speaker_of(&segment.line, &mut self.speaker);
+            has_received |= segment.receive(is_heard, speaker, self.cache.as_deref(), waker);
         }
         match self.next_event()? {
             Some(event) => Poll::Ready(Ok(event)),
@@ -340,7 +381,6 @@ impl SegmentQueue {
 
     /// The next event of the first segment, if it has one.
     fn next_event(&mut self) -> Result<Option<SegmentEvent>> {
-        let sample_rate = self.sample_rate();
         let Some(segment) = self.segments.front_mut() else {
             return if self.text.is_over() {
                 self.done().map(Some)
@@ -351,6 +391,9 @@ impl SegmentQueue {
         if self.is_chat_reply {
             forgive_unspeakable_text(segment);
         }
+        let speaker = self.cast.speaker_of(&segment.line, &mut self.speaker);
+        let sample_rate = speaker.model.offer().sample_rate;
+        let rate = segment.line.style.rate;
 
         if !self.is_playing {
             if segment.is_skipped() {
@@ -365,10 +408,14 @@ impl SegmentQueue {
             segment.may_retry = false;
             self.warnings.append(std::mem::take(&mut segment.warnings));
             let text = segment.line.written.clone();
-            return Ok(Some(SegmentEvent::Start {
-                text,
+            let break_before = segment.line.break_before;
+            let delivery = Delivery {
                 is_pause: segment.is_pause(),
-            }));
+                extra_silence: break_before.map_or(Duration::ZERO, Break::extra_silence),
+                rate,
+                sample_rate,
+            };
+            return Ok(Some(SegmentEvent::Start { text, delivery }));
         }
 
         if let Some(samples) = segment.pop_audio(sample_rate as usize) {
@@ -379,7 +426,8 @@ impl SegmentQueue {
                 .speed
                 .filter(|_| !segment.is_pause())
                 .unwrap_or(1.0);
-            self.seconds_given += samples.len() as f64 / f64::from(sample_rate) / f64::from(speed);
+            let seconds = samples.len() as f64 / f64::from(sample_rate);
+            self.seconds_given += seconds / f64::from(speed * rate);
             self.first_audio.get_or_insert_with(Instant::now);
             return Ok(Some(SegmentEvent::Samples(samples)));
         }
@@ -449,6 +497,24 @@ fn granularity(speaker: &Speaker, is_live: bool) -> Option<Granularity> {
             Some(Granularity::Passage(model.longest_utterance()))
         }
         Split::Auto | Split::Never => Some(Granularity::Whole),
+    }
+}
+
+/// How much of a text's start is not cut at its headings, paragraphs and items.
+fn uncut_bytes(speaker: &Speaker, granularity: Option<Granularity>, source: &TextSource) -> usize {
+    let cloning = speaker.model.offer().cloning.as_ref();
+    // A model times the turns of a dialogue by itself, and needs to see them together.
+    let is_dialogue = cloning.is_some_and(|cloning| cloning.takes_dialogue)
+        && matches!(source, TextSource::Whole(text) if speaker_tag(text.trim_start()).is_some());
+    let must_stay_whole = speaker.request.split == Split::Never
+        || speaker.has_whole_text_field()
+        || speaker.check_can_keep_voice().is_err()
+        || is_dialogue;
+    match granularity {
+        Some(Granularity::Sentence | Granularity::Clause) => 0,
+        _ if must_stay_whole => usize::MAX,
+        _ if speaker.needs_anchor() => MIN_ANCHOR_BYTES,
+        _ => 0,
     }
 }
 

@@ -1,28 +1,55 @@
 //! Turns a text, whole or in pieces, into the lines and pauses that are yet to be spoken.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
-use descant_text::{Granularity, Lexicon, Markup, Piece, Rewriter, Segmenter, speaker_tag};
+use descant_text::{
+    Break, Granularity, Language, Piece, Preparer, PreparerSettings, Respeller, Segmenter,
+    speaker_tag,
+};
 use plugin_api::text::has_words;
 use plugin_api::{Error, Result};
 
 use crate::request::is_blank;
+use crate::resolve::VoiceFinder;
+use crate::voices::{folded, is_default_voice};
 
 /// What a text of only punctuation or emoji sounds like. A model would make up words for it.
 const WORDLESS_SILENCE: Duration = Duration::from_millis(250);
 /// The shortest first line whose voice is cloned. A title alone would be too short a clip.
-const MIN_ANCHOR_BYTES: usize = 80;
+pub const MIN_ANCHOR_BYTES: usize = 80;
 
 /// The text of one segment.
 #[derive(Clone, Default)]
 pub struct Line {
-    /// As the client wrote it, for subtitles.
+    /// As the client wrote it, without its markup, for subtitles.
     pub written: String,
-    /// As the model gets it, after the lexicon.
+    /// As the model gets it, after the lexicon and the written forms.
     pub spoken: String,
     /// The line is a running utterance, and more of it may come.
     pub is_open: bool,
+    /// The strongest break in the text's structure between the previous line and this one.
+    pub break_before: Option<Break>,
+    pub style: Style,
+}
+
+/// How the text has asked for a line to be spoken.
+#[derive(Clone, PartialEq)]
+pub struct Style {
+    /// `None` is the request's own voice.
+    pub voice: Option<String>,
+    /// A factor of the request's speed.
+    pub rate: f32,
+}
+
+impl Default for Style {
+    fn default() -> Self {
+        Self {
+            voice: None,
+            rate: 1.0,
+        }
+    }
 }
 
 impl Line {
@@ -41,17 +68,30 @@ pub enum Item {
 pub struct TextQueue {
     /// The first item may be the rest of an open line that has been popped.
     items: VecDeque<Item>,
-    /// Finds `[pause 2s]`. `None` for a text in which that is not a command.
-    markup: Option<Markup>,
-    /// `None` for a running utterance, which is cut only at pauses.
+    preparer: Preparer,
+    /// `None` for a running utterance, which is cut only at pauses, breaks and changes of style.
     segmenter: Option<Segmenter>,
-    lexicon: Lexicon,
-    /// Applies the lexicon to a running utterance.
-    rewriter: Rewriter,
+    respeller: Respeller,
+    /// The language of the request's own voice.
+    language: Language,
+    /// Knows the languages of the other voices. `None` once the text has ended.
+    voice_finder: Option<Arc<VoiceFinder>>,
+    style: Style,
+    /// The voices that lines have been given, and that have not been taken yet.
+    new_voices: Vec<String>,
+    /// The strongest break since the last line.
+    pending_break: Option<Break>,
+    /// How much more text must come before a break ends a line.
+    uncut_bytes: usize,
+    /// The strongest break since the last text, if it has not ended a line.
+    uncut_break: Option<Break>,
+    /// Whether more than whitespace has come since the last cut.
+    has_passage: bool,
+    ends_in_line_end: bool,
     total_pause: Duration,
     /// The tag of a dialogue's latest speaker, who goes on in the next line.
     speaker_tag: String,
-    follows_pause: bool,
+    follows_cut: bool,
     /// The model has ended the open line by itself, so the rest of that line is dropped.
     is_skipping: bool,
     /// The open line has been popped, so the rest of it counts even if it has no word.
@@ -63,16 +103,28 @@ pub struct TextQueue {
 
 impl TextQueue {
     /// With no `granularity`, the text is one running utterance.
-    pub fn new(granularity: Option<Granularity>, lexicon: Lexicon, has_markup: bool) -> Self {
+    pub fn new(
+        granularity: Option<Granularity>,
+        settings: PreparerSettings,
+        voice_finder: Option<Arc<VoiceFinder>>,
+    ) -> Self {
         Self {
             items: VecDeque::new(),
-            markup: has_markup.then(Markup::default),
             segmenter: granularity.map(Segmenter::new),
-            rewriter: Rewriter::new(lexicon.clone()),
-            lexicon,
+            respeller: Respeller::new(&settings),
+            language: settings.language,
+            preparer: Preparer::new(settings),
+            voice_finder,
+            style: Style::default(),
+            new_voices: Vec::new(),
+            pending_break: None,
+            uncut_bytes: 0,
+            uncut_break: None,
+            has_passage: false,
+            ends_in_line_end: false,
             total_pause: Duration::ZERO,
             speaker_tag: String::new(),
-            follows_pause: false,
+            follows_cut: false,
             is_skipping: false,
             is_open_line_popped: false,
             is_blank: true,
@@ -81,22 +133,29 @@ impl TextQueue {
         }
     }
 
+    /// Within the first `bytes` of the text, a break in its structure is only a line end, which the
+    /// model reads as it likes.
+    pub fn keep_uncut(&mut self, bytes: usize) {
+        self.uncut_bytes = bytes;
+    }
+
     /// Takes all of the text at once.
-    pub fn set_whole(&mut self, text: &str, model_needs_words: bool) -> Result<()> {
-        self.push(text)?;
+    pub fn set_whole(&mut self, text: &str, model_needs_words: bool) {
+        self.push(text);
         self.flush();
         if self.items.is_empty() && (self.is_blank || !model_needs_words) {
             // It is for the model to say whether it can speak this.
-            self.add_line(text.into(), self.lexicon.rewrite(text));
+            let spoken = self.respeller.respell(text);
+            self.add_line(text.into(), spoken);
         }
-        self.end();
-        Ok(())
+        self.close();
     }
 
     /// Joins the first lines, until the first is long enough to clone a voice from.
     pub fn lengthen_first_line(&mut self) {
         while let [Item::Line(first), Item::Line(second), ..] = self.items.make_contiguous()
             && first.spoken.len() < MIN_ANCHOR_BYTES
+            && first.style == second.style
         {
             second.written = format!("{}\n{}", first.written, second.written);
             second.spoken = format!("{}\n{}", first.spoken, second.spoken);
@@ -104,24 +163,32 @@ impl TextQueue {
         }
     }
 
-    pub fn push(&mut self, text: &str) -> Result<()> {
+    pub fn push(&mut self, text: &str) {
         self.is_blank &= is_blank(text);
-        let pieces = match &mut self.markup {
-            Some(markup) => markup
-                .push(text)
-                .map_err(|problem| Error::invalid("input", problem))?,
-            None => vec![Piece::Text(text.into())],
-        };
+        let pieces = self.preparer.push(text);
         self.add_pieces(pieces);
-        Ok(())
     }
 
     pub fn end(&mut self) {
         self.flush();
-        if !self.is_blank && !self.has_popped_item && self.items.is_empty() {
-            self.items.push_back(Item::Pause(WORDLESS_SILENCE));
+        self.close();
+    }
+
+    /// Fails if the text that has come since the last call has a fault, such as too long a pause.
+    pub fn check(&mut self) -> Result<()> {
+        match self.preparer.take_fault() {
+            Some(problem) => Err(Error::invalid("input", problem)),
+            None => Ok(()),
         }
-        self.has_ended = true;
+    }
+
+    /// The voices of the lines that have been added since the last call. One may be listed twice.
+    pub fn take_new_voices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.new_voices)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
     }
 
     /// The lines and pauses that are known and not popped yet.
@@ -134,6 +201,14 @@ impl TextQueue {
         self.items
             .iter()
             .filter(|item| matches!(item, Item::Line(_)))
+            .count()
+    }
+
+    /// Those of the known lines that are in the request's own voice.
+    pub fn own_line_count(&self) -> usize {
+        self.items
+            .iter()
+            .filter(|item| matches!(item, Item::Line(line) if line.style.voice.is_none()))
             .count()
     }
 
@@ -183,68 +258,117 @@ impl TextQueue {
     }
 
     fn flush(&mut self) {
-        if let Some(markup) = &mut self.markup {
-            let pieces = markup.finish();
-            self.add_pieces(pieces);
-        }
+        let pieces = self.preparer.finish();
+        self.add_pieces(pieces);
         self.end_passage(false);
+    }
+
+    fn close(&mut self) {
+        if !self.is_blank && !self.has_popped_item && self.items.is_empty() {
+            self.items.push_back(Item::Pause(WORDLESS_SILENCE));
+        }
+        self.voice_finder = None;
+        self.has_ended = true;
     }
 
     fn add_pieces(&mut self, pieces: Vec<Piece>) {
         for piece in pieces {
-            match piece {
-                Piece::Text(text) => self.add_text(&text),
+            match &piece {
+                Piece::Text(text) => self.add_text(text),
                 Piece::Pause(length) => {
                     self.end_passage(true);
-                    self.items.push_back(Item::Pause(length));
-                    self.total_pause += length;
-                    self.follows_pause = true;
+                    self.items.push_back(Item::Pause(*length));
+                    self.total_pause += *length;
                 }
-                // `Markup` finds only pauses here.
-                Piece::Break(_) | Piece::Heading | Piece::Voice(_) | Piece::Rate(_) => {}
+                Piece::Break(strength) => self.add_break(*strength),
+                Piece::Heading => {}
+                Piece::Voice(name) => self.set_voice(name.as_deref()),
+                Piece::Rate(rate) if *rate == self.style.rate => {}
+                Piece::Rate(rate) => {
+                    self.end_passage(true);
+                    self.style.rate = *rate;
+                }
             }
+            self.respeller.follow(&piece);
         }
     }
 
-    fn add_text(&mut self, mut text: &str) {
-        if self.follows_pause {
-            text = text.trim_start();
-            self.follows_pause = text.is_empty();
+    fn add_break(&mut self, strength: Break) {
+        if self.has_passage && self.uncut_bytes > 0 {
+            self.uncut_break = self.uncut_break.max(Some(strength));
+        } else {
+            self.end_passage(true);
+            self.pending_break = self.pending_break.max(Some(strength));
         }
+    }
+
+    fn set_voice(&mut self, name: Option<&str>) {
+        let name = name.filter(|name| !is_default_voice(name));
+        let voice = name.map(folded);
+        if voice == self.style.voice {
+            return;
+        }
+        self.end_passage(true);
+        self.style.voice = voice;
+        let own_language = name.and_then(|name| self.voice_finder.as_ref()?.language_of(name));
+        self.respeller
+            .set_language(own_language.unwrap_or(self.language));
+    }
+
+    fn add_text(&mut self, mut text: &str) {
+        if self.follows_cut {
+            text = text.trim_start();
+            self.follows_cut = text.is_empty();
+        }
+        if let Some(strength) = self.uncut_break.take() {
+            // The line end that came before the break is a part of it.
+            let written = usize::from(self.ends_in_line_end);
+            self.extend_passage(&strength.as_text()[written..]);
+        }
+        self.extend_passage(text);
+    }
+
+    fn extend_passage(&mut self, text: &str) {
+        self.has_passage |= !text.trim().is_empty();
+        self.ends_in_line_end = text.ends_with('\n');
+        self.uncut_bytes = self.uncut_bytes.saturating_sub(text.len());
         if let Some(segmenter) = &mut self.segmenter {
             let segments = segmenter.push(text);
             self.add_segments(segments);
         } else {
-            let spoken = self.rewriter.push(text);
-            self.extend_open_line(Line {
-                written: text.into(),
-                spoken,
-                is_open: true,
-            });
+            let spoken = self.respeller.push(text);
+            self.extend_open_line(text.into(), spoken, true);
         }
     }
 
-    /// Ends the text that comes before a pause, or before the end.
-    fn end_passage(&mut self, is_at_pause: bool) {
+    /// Ends the text that comes before a pause, a break or a change of style, which are all cuts,
+    /// or before the end.
+    fn end_passage(&mut self, is_cut: bool) {
         if let Some(segmenter) = &mut self.segmenter {
             let mut segments = segmenter.finish();
-            if is_at_pause {
+            if is_cut {
                 for segment in &mut segments {
                     segment.truncate(segment.trim_end().len());
                 }
             }
             self.add_segments(segments);
-            return;
+        } else {
+            self.end_open_line();
         }
-        let spoken = self.rewriter.finish();
-        self.extend_open_line(Line {
-            written: String::new(),
-            spoken,
-            is_open: false,
-        });
-        if !self.is_open_line_popped {
-            self.items
-                .pop_back_if(|item| matches!(item, Item::Line(line) if !has_words(&line.spoken)));
+        self.pending_break = self.pending_break.max(self.uncut_break.take());
+        self.has_passage = false;
+        self.follows_cut = is_cut;
+    }
+
+    fn end_open_line(&mut self) {
+        let spoken = self.respeller.finish();
+        self.extend_open_line(String::new(), spoken, false);
+        let is_wordless =
+            |item: &mut Item| matches!(item, Item::Line(line) if !has_words(&line.spoken));
+        if !self.is_open_line_popped
+            && let Some(Item::Line(dropped)) = self.items.pop_back_if(is_wordless)
+        {
+            self.pending_break = self.pending_break.max(dropped.break_before);
         }
         self.is_skipping = false;
         self.is_open_line_popped = false;
@@ -253,7 +377,7 @@ impl TextQueue {
     /// Adds a line for each segment that has a word.
     fn add_segments(&mut self, segments: Vec<String>) {
         for written in segments {
-            let spoken = self.lexicon.rewrite(&written);
+            let spoken = self.respeller.respell(&written);
             if has_words(&spoken) {
                 self.add_line(written, spoken);
             }
@@ -268,20 +392,36 @@ impl TextQueue {
             .rmatch_indices('[')
             .find_map(|(start, _)| speaker_tag(&spoken[start..]));
         self.speaker_tag = last_tag.unwrap_or_default().into();
-        self.items.push_back(Item::Line(Line {
-            written,
-            spoken,
-            is_open: false,
-        }));
+        self.push_line(written, spoken, false);
     }
 
-    fn extend_open_line(&mut self, more: Line) {
+    fn extend_open_line(&mut self, written: String, spoken: String, is_open: bool) {
         if self.is_skipping {
             return;
         }
         match self.items.back_mut() {
-            Some(Item::Line(line)) if line.is_open => line.extend(&more),
-            _ => self.items.push_back(Item::Line(more)),
+            Some(Item::Line(line)) if line.is_open => line.extend(&Line {
+                written,
+                spoken,
+                is_open,
+                ..Line::default()
+            }),
+            _ => self.push_line(written, spoken, is_open),
         }
+    }
+
+    fn push_line(&mut self, written: String, spoken: String, is_open: bool) {
+        if let Some(voice) = &self.style.voice
+            && self.new_voices.last() != Some(voice)
+        {
+            self.new_voices.push(voice.clone());
+        }
+        self.items.push_back(Item::Line(Line {
+            written,
+            spoken,
+            is_open,
+            break_before: self.pending_break.take(),
+            style: self.style.clone(),
+        }));
     }
 }

@@ -3,7 +3,7 @@
 use super::context::{Before, skip_inner_full_stop, spaced};
 use super::language::Language;
 use crate::lookahead::{Decided, Lookahead};
-use crate::words::is_listed;
+use crate::words::{is_listed, last_word};
 
 /// Each unit's symbols, and its names in English and in German. A name gives its singular and its
 /// plural, unless they are the same. Longer symbols come before those that they start with.
@@ -106,7 +106,15 @@ pub fn read_unit(before: &Before, ahead: &mut Lookahead) -> Decided<Option<Strin
             english
         };
         let (singular, plural) = names.split_once('|').unwrap_or((names, names));
-        let name = if amount == "1" { singular } else { plural };
+        let lead = before.text.trim_end().trim_end_matches(amount);
+        // In "a 5 km walk", the unit describes the noun after it.
+        let is_attribute = is_listed("a an A An", last_word(lead.trim_end()))
+            && before.language == Language::English;
+        let name = if amount == "1" || is_attribute {
+            singular
+        } else {
+            plural
+        };
         let space = if is_attached { " " } else { "" };
         let square = if is_square { "square " } else { "" };
         return Ok(Some(format!("{space}{square}{name}")));

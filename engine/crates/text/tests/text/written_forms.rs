@@ -151,6 +151,7 @@ fn units_zones_signs_and_streets_become_words() {
                 "She lives on Elm Dr. Bob does too.",
                 "She lives on Elm Drive. Bob does too.",
             ),
+            ("A 5 km walk", "A 5 kilometer walk"),
             ("We know 3 < 5.", "We know 3 is less than 5."),
             (
                 "If x>=2, p<0.05 or <5%",

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use descant_session::request::is_blank;
+use descant_text::TextFormat;
 use plugin_api::Error;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -163,7 +164,11 @@ impl Connection {
 
     fn open_utterance(&mut self, data: &Object, is_text_streamed: bool) -> Result<(), ApiError> {
         let voice = data.get("voice").unwrap_or(&Value::Null);
-        let request = voices::speech_request(&self.app, voice)?;
+        let mut request = voices::speech_request(&self.app, voice)?;
+        // The protocol's other format is `text`, which a language model may well have written in
+        // Markdown. It and any unknown format get the default.
+        let format = data.get("text_format").and_then(Value::as_str);
+        request.options.text_format = format.and_then(TextFormat::named);
         self.utterances.open(&request.into(), is_text_streamed)?;
         self.is_text_streamed.push_back(is_text_streamed);
         Ok(())

@@ -9,6 +9,7 @@ use crate::lookahead::{Decided, Lookahead};
 use crate::piece::Break;
 use crate::prepare::elements::Elements;
 use crate::prepare::html::character_reference;
+use crate::prepare::settings::{MAX_NESTING, too_deep};
 
 /// Each of these may start markup, or is decided on by the reader of lines.
 const SPECIAL: &str = "\\&<![]`*_~| \n";
@@ -87,6 +88,9 @@ impl InlineReader {
             }
             Bracket::Text(text) => {
                 self.open_brackets += usize::from(text == "[");
+                if self.open_brackets > MAX_NESTING {
+                    elements.output.fail(too_deep());
+                }
                 elements.text(text);
             }
         }

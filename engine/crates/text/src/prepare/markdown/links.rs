@@ -10,6 +10,9 @@ const MAX_LABEL_BYTES: usize = 300;
 const MAX_ADDRESS_BYTES: usize = 4096;
 const MAX_REFERENCE_BYTES: usize = 64;
 const MAX_TITLE_BYTES: usize = 200;
+/// The deepest that brackets are nested in a link's text, or parentheses in its address. Giving up
+/// there keeps a long run of them from being searched again for each one.
+const MAX_BRACKET_DEPTH: i32 = 4;
 /// A shorter word before a full stop may be an abbreviation.
 const MIN_LAST_WORD_BYTES: usize = 3;
 
@@ -155,6 +158,7 @@ fn find_label<'a>(ahead: &Lookahead<'a>) -> Decided<Option<&'a str>> {
     let mut depth = 0;
     while take_within_sentence(&mut label, "[]\\")? {
         match label.take()? {
+            Some('[') if depth == MAX_BRACKET_DEPTH => return Ok(None),
             Some('[') => depth += 1,
             Some(']') if depth == 1 => return Ok(Some(label.taken())),
             Some(']') => depth -= 1,
@@ -180,7 +184,8 @@ fn take_address<'a>(ahead: &mut Lookahead<'a>, is_image: bool) -> Decided<Option
             ')' => depth -= 1,
             _ => {}
         }
-        depth >= 0 && (!c.is_whitespace() || (is_bracketed && c == ' '))
+        (0..=MAX_BRACKET_DEPTH).contains(&depth)
+            && (!c.is_whitespace() || (is_bracketed && c == ' '))
     })?;
 
     let mut closed = address;

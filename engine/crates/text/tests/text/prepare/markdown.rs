@@ -176,6 +176,7 @@ fn markup_that_is_nested_too_deep_is_refused() {
         "> ".repeat(50_000) + "a",
         "- ".repeat(depth) + "a",
         "<b>".repeat(depth),
+        "[".repeat(depth) + "a",
         indented,
     ] {
         check_refused(TextFormat::Auto, &text, "nested more than 256 levels");
