@@ -1,5 +1,6 @@
 //! Tests of the whole engine. They are one binary, because each binary costs a link.
 
+mod books;
 mod chat_llm;
 mod checkpoints;
 mod cloning;
@@ -15,6 +16,7 @@ mod gpu;
 mod http;
 mod live_text;
 mod long_text;
+mod loudness;
 mod moss_tts;
 #[cfg(unix)]
 mod operations;

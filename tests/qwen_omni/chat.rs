@@ -259,3 +259,15 @@ fn temperature_is_the_texts_alone_and_cut_speech_is_reported() {
         "length"
     );
 }
+
+#[test]
+fn the_models_own_speech_follows_loudness() {
+    let folder = checkpoint();
+    let case = case("speech-pad");
+    let fields = json!({"audio": {"voice": "M02", "format": "pcm16"}, "loudness": -35});
+    let reply = post(&serve(&folder, ""), &with(&case.request, fields)).json();
+    let samples = samples_of(&reply["choices"][0]["message"]["audio"]["data"], 0);
+    assert_eq!(samples.len(), case.stored["audio"].values.len());
+    let lufs = descant_audio::integrated_loudness(&samples, 24_000).unwrap();
+    assert!((lufs + 35.0).abs() < 0.5, "{lufs} LUFS");
+}

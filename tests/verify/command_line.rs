@@ -35,6 +35,22 @@ fn say_ends_with_the_passages_to_listen_to() {
 }
 
 #[test]
+fn a_books_passages_have_their_chapter_and_their_time_in_its_file() {
+    let folder = Folder::empty();
+    let config = toy_deployment(&folder, EARS);
+    let book = format!("# One\n\nRope. [pause 9s]\n\n# Two\n\n[pause 3s] {FOUR_COMMAS}");
+    let flags = "--verify --seed 0 --set stumbles=true --loudness off --format wav -o";
+    for (output, place) in [
+        ("book.wav", "0:00:14, skip, in chapter 2 (Two)"),
+        ("book/", "0:00:03, skip, in chapter 2 (Two)"),
+    ] {
+        let mut say = engine(&["say", "--config", &config]);
+        say.args(flags.split(' ')).arg(folder.join(output));
+        assert_mentions(&run(&mut say, book.as_bytes()).stderr, &[place]);
+    }
+}
+
+#[test]
 fn say_cuts_subtitles_by_words() {
     let folder = Folder::empty();
     let config = toy_deployment(&folder, EARS);

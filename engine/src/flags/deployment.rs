@@ -61,6 +61,11 @@ impl Deployment {
         self.read_with_default(DEFAULT_MODEL)
     }
 
+    /// Whether the user has chosen a model or a deploy file.
+    pub fn names_a_model(&self) -> bool {
+        self.model.is_some() || self.config.is_some()
+    }
+
     /// Like [`Self::read`], with the model to load if there is neither `--config` nor `--model`.
     pub fn read_with_default(&self, default_model: &str) -> Result<Deploy> {
         let mut model = self.model.clone();

@@ -30,7 +30,7 @@ pub struct FieldFlags {
     ref_text: Option<String>,
     /// The text's language, such as English
     #[arg(long)]
-    language: Option<String>,
+    pub language: Option<String>,
     /// How to speak; for a VoiceDesign checkpoint, the voice itself
     #[arg(long)]
     instructions: Option<String>,

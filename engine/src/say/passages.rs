@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
-use descant_session::{FailedSegment, Summary};
+use descant_session::FailedSegment;
+
+use super::recording::Spoken;
+use super::source::Source;
 
 /// Prints the counts, and then each segment that still has a fault. A reply that was not verified
-/// prints nothing.
-pub fn print_verification(summary: &Summary) {
+/// prints nothing. If each chapter has a file, a passage's times are those in that file.
+pub fn print_verification(spoken: &Spoken, source: &Source, has_chapter_files: bool) {
+    let summary = &spoken.summary;
     if summary.verified_segments == 0 {
         return;
     }
@@ -16,17 +20,29 @@ pub fn print_verification(summary: &Summary) {
         summary.retries,
         summary.failed_segments.len()
     );
+    let starts = &spoken.chapter_starts;
     for segment in &summary.failed_segments {
-        eprintln!("{}", passage(segment));
+        let index = starts.partition_point(|&start| start <= segment.start) - 1;
+        let mut place = String::new();
+        if source.chapter_count > 1 {
+            let chapter = &source.chapters[index];
+            place = format!(", in chapter {} ({})", chapter.number, chapter.title);
+        }
+        let file_start = if has_chapter_files {
+            starts[index]
+        } else {
+            Duration::ZERO
+        };
+        eprintln!("{}", passage(segment, file_start, &place));
     }
 }
 
 /// The texts are escaped, so that each takes one line and cannot drive the terminal.
-fn passage(segment: &FailedSegment) -> String {
+fn passage(segment: &FailedSegment, file_start: Duration, place: &str) -> String {
     format!(
-        "  {} to {}, {}\n    text:  {:?}\n    heard: {:?}",
-        clock_time(segment.start),
-        clock_time(segment.end),
+        "  {} to {}, {}{place}\n    text:  {:?}\n    heard: {:?}",
+        clock_time(segment.start - file_start),
+        clock_time(segment.end - file_start),
         segment.fault.name(),
         segment.text,
         segment.heard

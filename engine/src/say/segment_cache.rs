@@ -6,7 +6,8 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use descant_audio::{Encoder, Format};
 use descant_config::{Deploy, ModelConfig};
@@ -21,18 +22,20 @@ const TEMPORARY_PREFIX: &str = ".unfinished-";
 /// FLAC must state a rate. Nothing reads it, since the samples are only stored.
 const NOMINAL_RATE: u32 = 24_000;
 
-/// A segment cache in the folder `OUTPUT.partial`, which is made when the first segment is stored.
+/// A segment cache in a folder, which is made when the first segment is stored.
 pub struct SegmentFolder {
     folder: PathBuf,
     /// The settings of the models, on which the audio depends as well as on a segment's key.
     model_settings: String,
+    reused_count: AtomicUsize,
 }
 
 impl SegmentFolder {
-    /// The cache for the file `output`. Tells the user if an earlier run left segments in it.
-    pub fn beside(output: &Path, deploy: &Deploy) -> Self {
+    /// Tells the user if an earlier run left segments in `folder`.
+    pub fn new(folder: PathBuf, deploy: &Deploy) -> Self {
         let cache = Self {
-            folder: output.with_added_extension("partial"),
+            folder,
+            reused_count: AtomicUsize::new(0),
             model_settings: deploy.models.values().map(audible_settings).collect(),
         };
         let count = cache.count();
@@ -48,6 +51,11 @@ impl SegmentFolder {
             .iter()
             .filter(|path| path.extension().is_some_and(|name| name == EXTENSION))
             .count()
+    }
+
+    /// The number of segments that have been read from the folder.
+    pub fn reused_count(&self) -> usize {
+        self.reused_count.load(Ordering::Relaxed)
     }
 
     /// Deletes the cache's own files, and then the folder if it is empty. The folder may have been
@@ -135,6 +143,7 @@ impl SegmentCache for SegmentFolder {
         if samples.len() != sample_count {
             return None;
         }
+        self.reused_count.fetch_add(1, Ordering::Relaxed);
         Some(CachedSegment {
             samples,
             finish,

@@ -282,7 +282,9 @@ impl SessionTask {
                 Event::FileEnd { header } => ReplyEvent::FileEnd(header),
                 Event::Done(summary) => return Ok(summary),
                 Event::Words(words) => ReplyEvent::Words(timed_from(file_start, words)),
-                Event::Samples(_) | Event::SegmentEnd | Event::Progress => continue,
+                Event::Samples(_) | Event::SegmentEnd | Event::ChapterEnd | Event::Progress => {
+                    continue;
+                }
             };
             self.first_warning.get_or_init(|| session.warning_line());
             self.send(event).await;

@@ -6,7 +6,7 @@ use descant_runtime::{Capacity, StageGroup, StageStats};
 use plugin_api::{Field, Offer, PortId, Reference};
 
 use crate::chat_server::{ChatServer, FORWARDED_FIELDS};
-use crate::languages::language_codes;
+use crate::languages::{closeness, language_codes, language_name};
 use crate::request::{DIALOGUE_FIELDS, Options, REFERENCE_FIELDS};
 use crate::voices::{SampleCache, SeparateVoices, StoredVoice, Voices, folded};
 
@@ -247,6 +247,14 @@ impl Model {
             languages: language_codes(languages),
             sample_rate,
         }
+    }
+
+    /// Whether `language` is a known one, and is not among those that the model speaks.
+    pub fn lacks_language(&self, language: &str) -> bool {
+        let offered = &self.offer.languages;
+        let is_listed = offered.iter().any(|own| closeness(language, own) > 0);
+        let speaks_any = offered.is_empty() || self.offer.takes_any_language;
+        language_name(language).is_some() && !is_listed && !speaks_any
     }
 
     /// Whether `name` is a voice with weights of its own, or a speaker of one.

@@ -47,6 +47,14 @@ impl FileFormat {
         }
     }
 
+    /// The format of the audio inside the file.
+    pub fn codec(self) -> Format {
+        match self {
+            Self::Streamable(format) => format,
+            Self::M4a | Self::M4b => Format::Aac,
+        }
+    }
+
     /// Whether [`Tags`] are written in this format.
     pub fn has_tags(self) -> bool {
         matches!(self, Self::Streamable(Format::Mp3) | Self::M4a | Self::M4b)
@@ -80,14 +88,14 @@ impl FileEncoder {
         asked_rate: Option<u32>,
         tags: Tags,
     ) -> Result<Self, String> {
-        let (codec, container) = match format {
-            FileFormat::Streamable(Format::Mp3) => (Format::Mp3, Container::Id3),
-            FileFormat::Streamable(format) => (format, Container::None),
-            FileFormat::M4a => (Format::Aac, Container::Mp4(Mp4::new(b"M4A "))),
-            FileFormat::M4b => (Format::Aac, Container::Mp4(Mp4::new(b"M4B "))),
+        let container = match format {
+            FileFormat::Streamable(Format::Mp3) => Container::Id3,
+            FileFormat::Streamable(_) => Container::None,
+            FileFormat::M4a => Container::Mp4(Mp4::new(b"M4A ")),
+            FileFormat::M4b => Container::Mp4(Mp4::new(b"M4B ")),
         };
         Ok(Self {
-            encoder: Encoder::file(codec, input_rate, asked_rate)?,
+            encoder: Encoder::file(format.codec(), input_rate, asked_rate)?,
             container,
             tags,
             input_rate,

@@ -28,6 +28,9 @@ pub struct Request {
     pub model: Option<String>,
     /// What to speak, to answer or to transcribe.
     pub input: Input,
+    /// For a whole text that has chapters: the byte at which each one after the first starts, in
+    /// rising order. Each chapter is a document of its own, whose markup ends with it.
+    pub chapter_starts: Vec<usize>,
     /// Rows of codes, in place of a text, for a pipeline that begins after a model's first stage.
     /// Their shape depends on that pipeline, so they are read when the request is prepared.
     pub codes: Option<Json>,

@@ -12,6 +12,8 @@ use serde_json::{Map, Value as Json};
 
 use super::fields::FieldReader;
 
+/// In dBTP. EBU R 128 allows no higher peak.
+const DEFAULT_TRUE_PEAK: f32 = -1.0;
 const DEFAULT_VERIFY_TRIES: usize = 3;
 const MAX_VERIFY_TRIES: i64 = 10;
 
@@ -22,6 +24,12 @@ pub struct Options {
     pub seed: Option<i64>,
     /// How fast to speak, at the same pitch. 1 is the model's own pace.
     pub speed: Option<f32>,
+    /// The integrated loudness to reach, in LUFS. Only the host reads it.
+    #[serde(skip)]
+    pub loudness: Option<f32>,
+    /// The highest true peak, in dBTP. Only the host reads it. See [`Self::peak_limit`].
+    #[serde(skip)]
+    pub true_peak: Option<f32>,
     /// The text's language, by name or code. See [`Self::asked_language`].
     pub language: Option<String>,
     /// How the text is written. Only the host reads it.
@@ -57,6 +65,8 @@ impl Options {
         Ok(Self {
             seed: fields.integer("seed")?,
             speed: fields.number("speed", 0.25..=4.0)?,
+            loudness: fields.number("loudness", -40.0..=-10.0)?,
+            true_peak: fields.number("true_peak", -12.0..=0.0)?,
             language: fields.text("language")?,
             text_format: read_text_format(fields)?,
             instructions: fields.text("instructions")?,
@@ -87,6 +97,11 @@ impl Options {
             .iter()
             .any(|name| language.trim().eq_ignore_ascii_case(name));
         if is_automatic { None } else { Some(language) }
+    }
+
+    /// The true peak at which the audio is limited, in dBTP. A gain always comes with a limit.
+    pub(crate) fn peak_limit(&self) -> Option<f32> {
+        self.true_peak.or(self.loudness.map(|_| DEFAULT_TRUE_PEAK))
     }
 
     /// Whether each segment is checked by a recogniser.

@@ -30,6 +30,8 @@ pub enum Event {
     Words(Vec<TimedWord>),
     /// A segment or a pause has been given in full.
     SegmentEnd,
+    /// A chapter other than the last has been given in full.
+    ChapterEnd,
     /// The request has moved on, and has nothing to give yet.
     Progress,
     /// The last event.

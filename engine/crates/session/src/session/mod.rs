@@ -3,15 +3,16 @@
 //! ```text
 //! chat model --text--+
 //!                    v
-//! request's text --> TextQueue --> SegmentQueue --> AudioOutput --> Event
-//!                    (markup,      (voices,         (gaps, speed,
-//!                     segments)     generation)      encoder)
+//! request's text --> TextQueue --> SegmentQueue --> Leveller --> AudioOutput --> Event
+//!                    (markup,      (voices,         (gain)       (gaps, speed,
+//!                     segments)     generation)                   encoder)
 //! ```
 
 mod cast;
 mod dialogue;
 mod event;
 mod hearing;
+mod leveller;
 mod output;
 mod own_speech;
 mod review;
@@ -26,11 +27,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use descant_audio::Format;
 use descant_runtime::AdmissionPermit;
 pub use event::{AudioChunk, AudioHeader, Collected, Event, FailedSegment, Summary};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hearing::HearingSetup;
+use leveller::Leveller;
 use output::{AudioOutput, Delivery};
 use own_speech::OwnSpeech;
 use plugin_api::{Error, ErrorKind, Finish, FinishReason, Result};
@@ -60,6 +63,9 @@ pub struct Session {
     transcriber: Option<Box<Transcriber>>,
     /// `None` unless a chat model speaks its own reply, whose words are to be timed.
     own_speech: Option<OwnSpeech>,
+    /// `None` unless the request asks for a loudness.
+    leveller: Option<Leveller>,
+    peak_limit: Option<f32>,
     output: AudioOutput,
     reviews: Reviews,
     permit: AdmissionPermit,
@@ -111,6 +117,8 @@ impl Session {
             (None, reply) => reply.map(Chat::Remote),
         };
         let mut output = AudioOutput::new(&model, &request)?;
+        let leveller = Leveller::new(&request, output.sample_rate());
+        let peak_limit = request.options.peak_limit();
         let speed = request.options.speed.unwrap_or(1.0);
         let input = std::mem::take(&mut request.input);
 
@@ -156,6 +164,8 @@ impl Session {
             speech: queue,
             transcriber,
             own_speech,
+            leveller,
+            peak_limit,
             output,
             reviews,
             permit,
@@ -180,6 +190,18 @@ impl Session {
         if let Some(speech) = &mut self.speech {
             speech.set_cache(cache);
         }
+    }
+
+    /// Says how the caller will encode [`Event::Samples`], since that affects their loudness.
+    pub fn set_later_encoding(&mut self, format: Format, sample_rate: Option<u32>) {
+        if let Some(leveller) = &mut self.leveller {
+            leveller.set_encoding(format, sample_rate);
+        }
+    }
+
+    /// The true peak, in dBTP, at which the caller must limit [`Event::Samples`] as it encodes them.
+    pub fn peak_limit(&self) -> Option<f32> {
+        self.peak_limit
     }
 
     /// The model's sample rate, which is that of [`Event::Samples`].
@@ -209,7 +231,8 @@ impl Session {
 
     /// The memory of the audio that has been made and not given yet.
     pub fn held_bytes(&self) -> usize {
-        self.speech.as_ref().map_or(0, SegmentQueue::held_bytes)
+        let queued = self.speech.as_ref().map_or(0, SegmentQueue::held_bytes);
+        queued + self.leveller.as_ref().map_or(0, Leveller::held_bytes)
     }
 
     /// The length of all the pauses that the text has asked for so far.
@@ -275,6 +298,9 @@ impl Session {
 
     /// Ready once the transcription, the live text, the chat or the speech has moved.
     fn poll_sources(&mut self, context: &mut Context) -> Poll<Result<()>> {
+        if let Some(event) = self.leveller.as_mut().and_then(Leveller::pop) {
+            return Poll::Ready(self.on_segment_event(event));
+        }
         if let Some(transcriber) = &mut self.transcriber {
             let event = ready!(transcriber.poll_next(context))?;
             self.summary.warnings.append(transcriber.take_warnings());
@@ -319,7 +345,7 @@ impl Session {
             && let Poll::Ready(event) = speech.poll_next(context.waker())?
         {
             self.summary.warnings.append(speech.take_warnings());
-            return Poll::Ready(self.on_segment_event(event));
+            return Poll::Ready(self.level(event));
         }
         Poll::Pending
     }
@@ -380,9 +406,12 @@ impl Session {
                 if let Some(own_speech) = &mut self.own_speech {
                     own_speech.samples.extend(&samples);
                 }
-                self.output.push(samples, &mut self.events)?;
+                self.level(SegmentEvent::Samples(samples))?;
             }
             Output::Done(finish) => {
+                if self.speech.is_none() {
+                    self.drain_leveller()?;
+                }
                 self.chat = Chat::Done(finish);
                 self.summary.audio_frames += audio_frames;
                 if let Some(speech) = &mut self.speech {
@@ -401,11 +430,32 @@ impl Session {
         Ok(())
     }
 
+    /// Passes an event on, through the leveller if there is one.
+    fn level(&mut self, event: SegmentEvent) -> Result<()> {
+        let Some(leveller) = &mut self.leveller else {
+            return self.on_segment_event(event);
+        };
+        leveller.push(event);
+        Ok(())
+    }
+
+    /// Passes on all that the leveller holds.
+    fn drain_leveller(&mut self) -> Result<()> {
+        if let Some(leveller) = &mut self.leveller {
+            leveller.release_all();
+        }
+        while let Some(event) = self.leveller.as_mut().and_then(Leveller::pop) {
+            self.on_segment_event(event)?;
+        }
+        Ok(())
+    }
+
     fn on_segment_event(&mut self, event: SegmentEvent) -> Result<()> {
         match event {
             SegmentEvent::Start { text, delivery } => self.start_segment(text, &delivery)?,
             SegmentEvent::Samples(samples) => self.output.push(samples, &mut self.events)?,
             SegmentEvent::End { text, review } => self.end_segment(text, review)?,
+            SegmentEvent::ChapterEnd => self.events.push_back(Event::ChapterEnd),
             SegmentEvent::Progress => {}
             SegmentEvent::Done {
                 finish,

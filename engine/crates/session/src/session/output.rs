@@ -34,6 +34,8 @@ pub struct AudioOutput {
 /// How a segment's audio is fitted into the reply.
 pub struct Delivery {
     pub is_pause: bool,
+    /// `None` is the request's own voice.
+    pub voice: Option<String>,
     /// What the text's structure adds to the gap before the segment, at speed 1.
     pub extra_silence: Duration,
     /// How fast the text asks for the segment to be spoken, as a factor of the request's speed.
@@ -47,6 +49,7 @@ impl Delivery {
     pub fn plain(sample_rate: u32) -> Self {
         Self {
             is_pause: false,
+            voice: None,
             extra_silence: Duration::ZERO,
             rate: 1.0,
             sample_rate,
@@ -66,6 +69,8 @@ struct FileWriter {
     encoding: Encoding,
     is_streamed: bool,
     model_rate: u32,
+    /// In dBTP.
+    peak_limit: Option<f32>,
     /// The encoder of the open file, or else of the next one.
     encoder: Encoder,
     is_file_open: bool,
@@ -86,6 +91,7 @@ impl AudioOutput {
                 encoding,
                 request.is_streamed,
                 offer.sample_rate,
+                request.options.peak_limit(),
             )?),
             None => None,
         };
@@ -257,13 +263,19 @@ impl AudioOutput {
 }
 
 impl FileWriter {
-    fn new(encoding: Encoding, is_streamed: bool, model_rate: u32) -> Result<Self> {
+    fn new(
+        encoding: Encoding,
+        is_streamed: bool,
+        model_rate: u32,
+        peak_limit: Option<f32>,
+    ) -> Result<Self> {
         let is_streamed = is_streamed && encoding.files != Files::PerChunk;
-        let encoder = new_encoder(encoding, is_streamed, model_rate)?;
+        let encoder = new_encoder(encoding, is_streamed, model_rate, peak_limit)?;
         Ok(Self {
             encoding,
             is_streamed,
             model_rate,
+            peak_limit,
             encoder,
             is_file_open: false,
         })
@@ -295,16 +307,30 @@ impl FileWriter {
 
     /// Makes an encoder for the next file, and returns the old one.
     fn replace_encoder(&mut self) -> Result<Encoder> {
-        let next = new_encoder(self.encoding, self.is_streamed, self.model_rate)?;
+        let next = new_encoder(
+            self.encoding,
+            self.is_streamed,
+            self.model_rate,
+            self.peak_limit,
+        )?;
         Ok(std::mem::replace(&mut self.encoder, next))
     }
 }
 
-fn new_encoder(encoding: Encoding, is_streamed: bool, model_rate: u32) -> Result<Encoder> {
+fn new_encoder(
+    encoding: Encoding,
+    is_streamed: bool,
+    model_rate: u32,
+    peak_limit: Option<f32>,
+) -> Result<Encoder> {
     let encoder = if is_streamed {
         Encoder::streamed(encoding.format, model_rate, encoding.sample_rate)
     } else {
         Encoder::file(encoding.format, model_rate, encoding.sample_rate)
     };
-    encoder.map_err(|problem| Error::invalid("sample_rate", problem))
+    let mut encoder = encoder.map_err(|problem| Error::invalid("sample_rate", problem))?;
+    if let Some(decibels) = peak_limit {
+        encoder.limit_true_peak(decibels);
+    }
+    Ok(encoder)
 }

@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use descant_runtime::Warnings;
-use descant_text::{Break, Granularity, Lexicon, speaker_tag};
+use descant_text::{Break, Granularity, Lexicon, PreparerSettings, speaker_tag};
 use plugin_api::{Error, ErrorKind, Finish, FinishReason, Result};
 
 use super::cast::Cast;
@@ -55,6 +55,7 @@ pub enum SegmentEvent {
         text: String,
         review: Review,
     },
+    ChapterEnd,
     /// Something was made that cannot be given yet.
     Progress,
     Done {
@@ -68,6 +69,8 @@ pub struct SegmentQueue {
     speaker: Speaker,
     cast: Cast,
     text: TextQueue,
+    /// For each chapter that another follows: how many segments are left when it has ended.
+    chapter_ends: VecDeque<usize>,
     cache: Option<Arc<dyn SegmentCache>>,
     hearing: Option<HearingSetup>,
     /// The segments that have been started and not given in full, in order.
@@ -114,12 +117,13 @@ impl SegmentQueue {
             .filter(|_| is_chat_reply);
         let mut settings = text_settings(speaker.model.offer(), &speaker.request.options, lexicon);
         settings.ignores_commands = is_chat_reply;
-        let mut text = TextQueue::new(granularity, settings, voice_finder.clone());
+        let mut text = TextQueue::new(granularity, settings.clone(), voice_finder.clone());
         text.keep_uncut(uncut_bytes(&speaker, granularity, &source));
         let mut queue = Self {
             speaker,
             cast: Cast::new(voice_finder),
             text,
+            chapter_ends: VecDeque::new(),
             cache: None,
             hearing: None,
             segments: VecDeque::new(),
@@ -141,7 +145,7 @@ impl SegmentQueue {
             warnings: Warnings::default(),
         };
         match source {
-            TextSource::Whole(text) => queue.set_whole_text(text)?,
+            TextSource::Whole(text) => queue.set_whole_text(text, &settings)?,
             // The plugin's refusal must come before the first byte of the chat's reply.
             TextSource::ChatReply => queue.speaker.generator.check()?,
             TextSource::Live => {}
@@ -153,9 +157,14 @@ impl SegmentQueue {
         Ok(queue)
     }
 
-    fn set_whole_text(&mut self, text: &str) -> Result<()> {
-        self.text.set_whole(text, self.speaker.needs_words());
-        self.text.check()?;
+    fn set_whole_text(&mut self, text: &str, settings: &PreparerSettings) -> Result<()> {
+        let starts = &self.speaker.request.chapter_starts;
+        if starts.is_empty() {
+            self.text.set_whole(text, self.speaker.needs_words());
+            self.text.check()?;
+        } else {
+            self.chapter_ends = self.text.set_chapters(&chapters(text, starts), settings)?;
+        }
         if self.speaker.request.split == Split::Auto && self.speaker.needs_anchor() {
             self.text.lengthen_first_line();
         }
@@ -381,6 +390,10 @@ impl SegmentQueue {
 
     /// The next event of the first segment, if it has one.
     fn next_event(&mut self) -> Result<Option<SegmentEvent>> {
+        if self.chapter_ends.front() == Some(&self.segments_left()) {
+            self.chapter_ends.pop_front();
+            return Ok(Some(SegmentEvent::ChapterEnd));
+        }
         let Some(segment) = self.segments.front_mut() else {
             return if self.text.is_over() {
                 self.done().map(Some)
@@ -411,6 +424,7 @@ impl SegmentQueue {
             let break_before = segment.line.break_before;
             let delivery = Delivery {
                 is_pause: segment.is_pause(),
+                voice: segment.line.style.voice.clone(),
                 extra_silence: break_before.map_or(Duration::ZERO, Break::extra_silence),
                 rate,
                 sample_rate,
@@ -481,6 +495,13 @@ impl SegmentQueue {
     fn sample_rate(&self) -> u32 {
         self.speaker.model.offer().sample_rate
     }
+}
+
+/// Cuts `text` at the bytes `starts`.
+fn chapters<'a>(text: &'a str, starts: &[usize]) -> Vec<&'a str> {
+    let bounds = [&[0], starts, &[text.len()]].concat();
+    let chapters = bounds.windows(2).map(|pair| &text[pair[0]..pair[1]]);
+    chapters.collect()
 }
 
 /// Where the text is cut. `None` gives the model one running utterance.

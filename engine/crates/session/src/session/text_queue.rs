@@ -17,6 +17,11 @@ use crate::voices::{folded, is_default_voice};
 
 /// What a text of only punctuation or emoji sounds like. A model would make up words for it.
 const WORDLESS_SILENCE: Duration = Duration::from_millis(250);
+/// The silence at the end of a chapter that another follows.
+const SILENCE_AFTER_CHAPTER: Duration = Duration::from_millis(1500);
+/// The silence with which that other chapter begins, so that a player which jumps to it cuts off no
+/// word.
+const SILENCE_BEFORE_CHAPTER: Duration = Duration::from_millis(500);
 /// The shortest first line whose voice is cloned. A title alone would be too short a clip.
 pub const MIN_ANCHOR_BYTES: usize = 80;
 
@@ -149,6 +154,28 @@ impl TextQueue {
             self.add_line(text.into(), spoken);
         }
         self.close();
+    }
+
+    /// Takes all of a book at once. Returns how many items follow each chapter except the last.
+    pub fn set_chapters(
+        &mut self,
+        chapters: &[&str],
+        settings: &PreparerSettings,
+    ) -> Result<VecDeque<usize>> {
+        let mut ends = Vec::new();
+        for (index, chapter) in chapters.iter().enumerate() {
+            if index > 0 {
+                self.items.push_back(Item::Pause(SILENCE_AFTER_CHAPTER));
+                ends.push(self.items.len());
+                self.items.push_back(Item::Pause(SILENCE_BEFORE_CHAPTER));
+            }
+            self.preparer = Preparer::new(settings.clone());
+            self.push(chapter);
+            self.flush();
+            self.check()?;
+        }
+        self.close();
+        Ok(ends.iter().map(|end| self.items.len() - end).collect())
     }
 
     /// Joins the first lines, until the first is long enough to clone a voice from.
