@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Lints the page's scripts, and checks the JSDoc types of those that begin with `// @ts-check`.
+# Lints the page's scripts, and checks their JSDoc types.
 # It needs Node.js with npm, and installs its tools under target/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -13,4 +13,4 @@ fi
 
 page=engine/crates/server/page
 "$tools/node_modules/.bin/oxlint" --deny-warnings "$page"
-"$tools/node_modules/.bin/tsc" --noEmit --allowJs --strict --target es2022 --module es2022 "$page"/*.js "$page"/*.d.ts
+"$tools/node_modules/.bin/tsc" --noEmit --allowJs --checkJs --strict --target es2022 --module es2022 "$page"/*.js "$page"/*.d.ts

@@ -420,3 +420,39 @@ fn a_socks_proxy_reaches_the_hub_and_a_token_can_be_held_back() {
             .env("ALL_PROXY", format!("socks5://{proxy}")),
     );
 }
+
+#[test]
+fn a_model_is_pulled_listed_and_removed_by_its_short_name() {
+    let hub = Hub::start();
+    let models = |arguments: &[&str]| hub.point_here(engine(&[&["models"], arguments].concat()));
+    let here = || {
+        let list = String::from_utf8(succeeds(&mut models(&["list"]))).unwrap();
+        let row = list
+            .lines()
+            .find(|row| row.starts_with("qwen3-tts "))
+            .unwrap();
+        assert_mentions(
+            row,
+            &["2.5 GB", "10 languages", "Apache-2.0", "nine voices"],
+        );
+        row.split_whitespace().nth(3).unwrap() != "no"
+    };
+    assert!(!here());
+    succeeds(&mut models(&["pull", "qwen3-tts"]));
+    assert!(here());
+    let mut say = hub.point_here(say_hello(&["--model", "qwen3-tts"]));
+    succeeds(say.env("HF_HUB_OFFLINE", "1"));
+
+    let unasked = fails(&mut models(&["remove", "qwen3-tts"]));
+    assert_mentions(
+        &unasked,
+        &["Other programs", "engine models remove qwen3-tts --yes"],
+    );
+    assert!(here());
+    succeeds(&mut models(&["remove", "qwen3-tts", "--yes"]));
+    assert!(!here());
+    assert_mentions(
+        &fails(&mut models(&["remove", ID, "--yes"])),
+        &["not in the cache"],
+    );
+}

@@ -1,5 +1,7 @@
 //! Tests of the whole engine. They are one binary, because each binary costs a link.
 
+#[cfg(target_os = "linux")]
+mod announcing;
 mod books;
 mod chat_llm;
 mod checkpoints;
@@ -17,6 +19,7 @@ mod http;
 mod live_text;
 mod long_text;
 mod loudness;
+mod model_names;
 mod moss_tts;
 #[cfg(unix)]
 mod operations;
@@ -28,8 +31,10 @@ mod piper;
 mod plugins;
 mod precision;
 mod qwen_omni;
+mod recordings;
 #[cfg(unix)]
 mod reloading;
+mod routing;
 #[cfg(unix)]
 mod say_files;
 mod scheduling;

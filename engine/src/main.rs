@@ -3,16 +3,19 @@
 //! A doc comment on an item that derives one of clap's traits is help text that users see.
 
 mod bench;
+mod catalogue;
 mod conform;
 mod devices;
 mod environment;
 mod flags;
 mod logs;
+mod models;
 mod plugin;
 mod registry;
 mod say;
 mod selftest;
 mod serve;
+mod table;
 mod transcribe;
 mod verdicts;
 mod verify;
@@ -33,7 +36,8 @@ use crate::logs::LogFormat;
 #[command(
     name = "engine",
     version,
-    after_help = "RUST_LOG sets the detail of the logs: error, warn, info, debug or trace."
+    after_help = "To start, run: engine serve --model piper --model whisper\n\n\
+                  RUST_LOG sets the detail of the logs: error, warn, info, debug or trace."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -48,7 +52,10 @@ enum Command {
     Say(say::Say),
     /// Write down what is said in an audio file or a video, with no server
     Transcribe(transcribe::Transcribe),
-    /// Add, list and remove stored voices
+    /// List, download and remove models
+    #[command(subcommand)]
+    Models(models::ModelsCommand),
+    /// List a model's voices, and add and remove stored ones
     #[command(subcommand)]
     Voices(voices::VoicesCommand),
     /// Start, list and test plugins
@@ -103,6 +110,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Serve(serve) => serve.run()?,
         Command::Say(say) => say.run()?,
         Command::Transcribe(transcribe) => transcribe.run()?,
+        Command::Models(models) => models.run()?,
         Command::Voices(voices) => voices.run()?,
         Command::Plugin(plugin) => return plugin.run(),
         Command::Check(deployment) => check_deployment(&deployment)?,
@@ -131,8 +139,8 @@ fn report_error(error: &anyhow::Error, log_format: LogFormat, listens: bool) {
     let is_failed_download = message.contains("cannot download");
     if is_failed_download && !listens && !message.contains(registry::SMALLEST_MODEL) {
         eprintln!(
-            "  - or hear a voice of 60 MB: engine say --config {} \"Hello.\"",
-            registry::SMALLEST_CONFIG
+            "  - or hear a voice of 60 MB: engine say --model {} \"Hello.\"",
+            registry::SMALLEST_MODEL
         );
     }
 }

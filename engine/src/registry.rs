@@ -18,10 +18,9 @@ pub const DESIGN_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign";
 pub const CLONING_MODEL: &str = "Qwen/Qwen3-TTS-12Hz-0.6B-Base";
 /// The speech recogniser that a command fetches when it needs one and the user names none.
 pub const RECOGNISER_MODEL: &str = "openai/whisper-base";
-/// The checkpoint with the smallest download, which is suggested when another download fails.
-pub const SMALLEST_MODEL: &str = "rhasspy/piper-voices";
-/// The deploy file that loads [`SMALLEST_MODEL`].
-pub const SMALLEST_CONFIG: &str = "configs/piper.toml";
+/// The short name of the model with the smallest download, which is faster than real time on any
+/// CPU. It is suggested when another model cannot be fetched, or is too slow.
+pub const SMALLEST_MODEL: &str = "piper";
 
 /// The CPU backend, with the best instruction set that this processor has.
 pub fn cpu(threads: usize) -> Cpu {

@@ -2,17 +2,22 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
+use descant_audio::clip::WantedPart;
 use descant_config::Deploy;
+use descant_runtime::Loader;
 use descant_session::request::Split;
-use descant_session::voices::{NewVoice, StoredVoice, Voices, check_name};
+use descant_session::voices::{IfTaken, NewVoice, StoredVoice, Voices, check_name};
 use descant_session::{Engine, Request};
 use plugin_api::FinishReason;
+use plugin_api::published::PublishedVoice;
 use serde_json::{Map, json};
 
+use crate::catalogue::Catalogue;
 use crate::flags::{Deployment, RecogniserFlag, read_clip, read_deploy_file};
-use crate::registry::{DESIGN_MODEL, registry};
+use crate::registry::{DESIGN_MODEL, SMALLEST_MODEL, registry};
+use crate::table::print_table;
 
 /// The text that a designed voice speaks by default. It lasts about seven seconds, and has most of
 /// the sounds of English.
@@ -23,8 +28,15 @@ const SAMPLE_TEXT: &str = "When the evening ferry was due, she would put down he
 pub enum VoicesCommand {
     /// Store a voice, from a clip or from a description. It replaces one of the same name
     Add(Box<Add>),
-    /// List the stored voices
-    List(Folder),
+    /// List the stored voices, or with --model that model's own
+    List {
+        /// A name from `engine models list`, a checkpoint's folder or hub id, or a model in the
+        /// deploy file
+        #[arg(short, long, value_name = "NAME")]
+        model: Option<String>,
+        #[command(flatten)]
+        folder: Folder,
+    },
     /// Delete a stored voice
     Remove {
         name: String,
@@ -47,7 +59,7 @@ pub struct Folder {
 #[command(group = clap::ArgGroup::new("source").required(true))]
 pub struct Add {
     name: String,
-    /// A clip of the voice
+    /// A recording of the voice. The best part of a long one is taken
     #[arg(group = "source")]
     clip: Option<PathBuf>,
     /// The same file, under the flag that `say` has
@@ -62,6 +74,12 @@ pub struct Add {
     /// speak
     #[arg(long, value_name = "TEXT")]
     ref_text: Option<String>,
+    /// Clone from this second of the recording on [default: where its best speech starts]
+    #[arg(long, value_name = "SECONDS", visible_alias = "start", value_parser = parse_seconds)]
+    ref_start: Option<f64>,
+    /// Clone up to this second of the recording
+    #[arg(long, value_name = "SECONDS", visible_alias = "end", value_parser = parse_seconds)]
+    ref_end: Option<f64>,
     /// A record of the speaker's consent
     #[arg(long, value_name = "TEXT")]
     consent: Option<String>,
@@ -75,6 +93,11 @@ pub struct Add {
     deployment: Deployment,
     #[command(flatten)]
     recogniser: RecogniserFlag,
+}
+
+fn parse_seconds(text: &str) -> Result<f64, &'static str> {
+    let seconds = text.parse().ok().filter(|&seconds: &f64| seconds >= 0.0);
+    seconds.ok_or("write a number of seconds, such as 12.5")
 }
 
 impl Folder {
@@ -92,7 +115,14 @@ impl VoicesCommand {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Add(add) => add.run(),
-            Self::List(folder) => list(folder),
+            Self::List {
+                model: Some(model),
+                folder,
+            } => list_of_model(&model, folder),
+            Self::List {
+                model: None,
+                folder,
+            } => list(folder),
             Self::Remove { name, folder } => remove(&name, folder),
         }
     }
@@ -112,7 +142,39 @@ fn list(folder: Folder) -> Result<()> {
         println!("{}\t{media_type}\t{transcript}", voice.name);
     }
     eprintln!("{} in {}", voices.len(), store.folder().display());
+    eprintln!("to see a model's own voices, run: engine voices list --model {SMALLEST_MODEL}");
     Ok(())
+}
+
+/// A model with a short name is not downloaded for this.
+fn list_of_model(name: &str, folder: Folder) -> Result<()> {
+    let deploy = Deployment::of_file_and_models(folder.config, vec![name.into()]).read()?;
+    let (name, config) = deploy.models.last().context("there is no model")?;
+    let voices = match Catalogue::of(&deploy).find(&config.checkpoint) {
+        Some(entry) => entry.voices()?,
+        None => voices_of_checkpoint(&deploy, name)?,
+    };
+    if voices.is_empty() {
+        eprintln!("{name} has no voices of its own");
+    }
+    let rows = voices.into_iter().map(|voice| [voice.name, voice.summary]);
+    print_table(&Vec::from_iter(rows))
+}
+
+fn voices_of_checkpoint(deploy: &Deploy, name: &str) -> Result<Vec<PublishedVoice>> {
+    let registry = registry();
+    let checked = Loader::new(deploy, &registry)?.check(name)?;
+    let mut voices = Vec::new();
+    for voice in &checked.separate_voices {
+        voices.push(PublishedVoice::new(
+            &voice.name,
+            &voice.languages.join(", "),
+        ));
+    }
+    for voice in &checked.blueprint.offer.voices {
+        voices.push(PublishedVoice::new(voice, ""));
+    }
+    Ok(voices)
 }
 
 fn remove(name: &str, folder: Folder) -> Result<()> {
@@ -144,12 +206,20 @@ impl Add {
             name: self.name.clone(),
             clip: Some(clip),
             embedding: None,
+            wanted: WantedPart {
+                start: self.ref_start,
+                end: self.ref_end,
+            },
+            if_taken: IfTaken::Replace,
             transcript,
             description: self.describe.clone(),
             consent: self.consent.clone(),
         };
         let voices = Voices::new(&deploy);
-        let (mut stored, _) = voices.add(new_voice, &[])?;
+        let (mut stored, warning) = voices.add(new_voice, &[])?;
+        if let Some(warning) = warning {
+            eprintln!("{warning}");
+        }
         let folder = voices.store.folder();
         eprintln!("stored {:?} in {}", stored.name, folder.display());
         if stored.transcript.is_some() {
@@ -160,7 +230,11 @@ impl Add {
         if let Err(error) = self.transcribe(&mut stored, deploy) {
             eprintln!("warning: the clip is not transcribed: {error:#}");
         }
-        match &stored.heard_transcript {
+        match stored
+            .transcript
+            .as_ref()
+            .or(stored.heard_transcript.as_ref())
+        {
             Some(heard) => {
                 eprintln!("heard {heard:?}; if that is wrong, add it again with --ref-text")
             }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::blueprint::Blueprint;
-pub use crate::fields::{Field, FieldType, Fields};
+pub use crate::fields::{Control, Field, FieldType, Fields};
 pub use crate::offer::{Cloning, Offer, Profiles, Sex, Speaker};
+use crate::published::PublishedModel;
 
 /// What [`Model::describe`](crate::Model::describe) gives. It needs no checkpoint.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -32,6 +33,8 @@ pub struct Description {
     /// [`Extent::Steps`](crate::op::Extent::Steps). That input and the stored weights are seeded
     /// noise.
     pub examples: Blueprint,
+    /// The family's checkpoints on the hub, the usual choice first.
+    pub published: Vec<PublishedModel>,
 }
 
 /// A voice with weights of its own. The host loads it as a model, under the name of the one that

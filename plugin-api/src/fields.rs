@@ -13,6 +13,22 @@ pub struct Field {
     /// The values that it accepts.
     #[serde(rename = "takes")]
     pub field_type: FieldType,
+    /// How the page shows it.
+    #[serde(default)]
+    pub control: Control,
+}
+
+/// How the page shows a request field. By default the field is among the further settings, under a
+/// label that is made from its name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Control {
+    /// What the page calls the field.
+    pub label: Option<String>,
+    /// A sentence about the field, for someone who does not know the API.
+    pub help: Option<String>,
+    /// The page has no control for the field, since it suits only some requests.
+    pub is_hidden: bool,
 }
 
 /// The values that a [`Field`] accepts. Any field may also be absent.
@@ -49,7 +65,21 @@ impl Field {
         Self {
             name: name.into(),
             field_type,
+            control: Control::default(),
         }
+    }
+
+    /// The same field, with the label and the sentence of help that the page shows for it.
+    pub fn labelled(mut self, label: &str, help: &str) -> Self {
+        self.control.label = Some(label.into());
+        self.control.help = Some(help.into());
+        self
+    }
+
+    /// The same field, with no control on the page.
+    pub fn hidden(mut self) -> Self {
+        self.control.is_hidden = true;
+        self
     }
 
     /// An integer from `min` up.

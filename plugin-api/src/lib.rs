@@ -23,6 +23,7 @@ mod offer;
 pub mod op;
 pub mod operands;
 pub mod protocol;
+pub mod published;
 pub mod random;
 mod request;
 pub mod resample;

@@ -23,6 +23,11 @@ pub struct Offer {
     /// checkpoint does not follow. The host refuses a request with one of them, or warns if stock
     /// clients send that field to every model.
     pub unused_fields: Vec<String>,
+    /// The request fields without which this checkpoint refuses a request. The page asks for them.
+    pub required_fields: Vec<String>,
+    /// A sentence on how to write a text for this model, such as with its speakers' tags. The page
+    /// shows it.
+    pub text_hint: Option<String>,
     /// The rate of the reply's audio, in Hz. A model with an audio port must set it.
     pub sample_rate: u32,
     /// A request may have blank text.
@@ -103,6 +108,8 @@ pub struct Cloning {
     pub needs_transcript: bool,
     /// A request that has any of these fields, with the value given here, needs no transcript.
     pub transcript_is_optional_with: Fields,
+    /// The model refuses a request that has both `ref_text` and one of these fields.
+    pub fields_that_exclude_transcript: Vec<String>,
 }
 
 /// The precomputed voices of vLLM-Omni that fit a model.

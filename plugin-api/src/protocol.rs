@@ -16,6 +16,10 @@ pub const CUSTOM_OP: &str = "custom-op/1";
 /// [`HostTable`](crate::abi::HostTable), which is valid until it returns.
 pub const SEPARATE_VOICES: &str = "separate-voices/1";
 
+/// The extension that lists the voices of a [catalogue](crate::published::Catalogue). It takes a
+/// host table as [`SEPARATE_VOICES`] does, and ignores its head.
+pub const VOICE_CATALOGUE: &str = "voice-catalogue/1";
+
 /// What a plugin answers when it is asked to describe itself.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Described {

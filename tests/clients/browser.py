@@ -1,14 +1,11 @@
-"""Headless Chromium. Run as a script, it makes the picture of the page: `scripts/clients.sh ENGINE --screenshot`."""
+"""Headless Chromium and Firefox, each with a made-up microphone and no way out to the network."""
 
 import contextlib
 import os
 import shutil
-import tempfile
-from pathlib import Path
 
-from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from support import CLIP, PIPER, REPOSITORY, TIMEOUT, Server
+from support import CLIP, TIMEOUT
 
 FLAGS = [
     "--disable-gpu",
@@ -23,6 +20,16 @@ FLAGS = [
     "--use-fake-device-for-media-stream",
 ]
 
+FIREFOX_PREFERENCES = {
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "media.autoplay.default": 0,
+    "media.autoplay.block-webaudio": False,
+    # A microphone that plays a tone, and needs no permission.
+    "media.navigator.streams.fake": True,
+    "media.navigator.permission.disabled": True,
+}
+
 expect.set_options(timeout=1000 * TIMEOUT)
 
 
@@ -35,16 +42,11 @@ def chromium(microphone=CLIP):
         yield browser
 
 
-def screenshot(target: Path):
-    with tempfile.TemporaryDirectory() as folder, Server(Path(folder), PIPER) as server, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1040, "height": 600})
-        page.goto(server.url)
-        page.get_by_role("button", name="Speak").click()
-        expect(page.locator("#activity")).to_have_text("Playing…")
-        page.wait_for_timeout(2000)
-        page.screenshot(path=target, full_page=True)
-    Image.open(target).quantize(128, Image.Quantize.MAXCOVERAGE).save(target, optimize=True)
-
-
-if __name__ == "__main__":
-    screenshot(REPOSITORY / "docs/page.png")
+@contextlib.contextmanager
+def firefox():
+    path = os.environ.get("DESCANT_FIREFOX") or shutil.which("firefox-esr") or shutil.which("firefox")
+    assert path, "put firefox on the PATH, or name it in DESCANT_FIREFOX"
+    # This channel drives an ordinary Firefox, and not Playwright's own build of it.
+    options = {"channel": "moz-firefox", "executable_path": path, "firefox_user_prefs": FIREFOX_PREFERENCES}
+    with sync_playwright() as playwright, playwright.firefox.launch(**options) as browser:
+        yield browser

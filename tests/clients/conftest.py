@@ -1,9 +1,9 @@
 import os
-import subprocess
 
 import openai
 import pytest
-from support import FIXTURES, KEY, PIPER, TIMEOUT, VOICE_AGENT, WHISPER, Server, engine
+from page_support import browser, dialogs, page  # noqa: F401
+from support import KEY, PIPER, TIMEOUT, VOICE_AGENT, WHISPER, Server, every_family, seeded_model
 
 # Every client is given a loopback address. These keep a developer's own settings from sending anything elsewhere.
 for name in [name for name in os.environ if name.startswith(("OPENAI_", "LIVEKIT_", "OTEL_"))]:
@@ -15,27 +15,16 @@ os.environ |= {
     "no_proxy": "127.0.0.1",
 }
 
-SEEDED = """
-[models.voices]
-checkpoint = "tiny-instruct"
-options = { temperature = 0 }
-
-[models.cloner]
-checkpoint = "tiny-base"
-options = { temperature = 0 }
-
-[models.omni]
-checkpoint = "tiny-omni"
-"""
-
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """Piper, which answers to OpenAI's names, and seeded models with voices, with cloning and for chat."""
     folder = tmp_path_factory.mktemp("server")
-    for family, recipe in [("qwen3-tts", "tiny-instruct"), ("qwen3-tts", "tiny-base"), ("qwen2_5-omni", "tiny-omni")]:
-        subprocess.run([engine(), "synth", FIXTURES / family / "recipes" / recipe, folder / recipe], check=True)
-    with Server(folder, PIPER + SEEDED) as server:
+    deploy = PIPER
+    deploy += seeded_model(folder, "voices", "qwen3-tts", "tiny-instruct", "temperature = 0")
+    deploy += seeded_model(folder, "cloner", "qwen3-tts", "tiny-base", "temperature = 0")
+    deploy += seeded_model(folder, "omni", "qwen2_5-omni", "tiny-omni")
+    with Server(folder, deploy) as server:
         yield server
 
 
@@ -63,6 +52,14 @@ def listener(tmp_path_factory):
 def agent(tmp_path_factory):
     """The shipped voice agent: Whisper, SmolLM2 and Piper."""
     with Server(tmp_path_factory.mktemp("agent"), VOICE_AGENT) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def studio(tmp_path_factory):
+    """Every family at once."""
+    folder = tmp_path_factory.mktemp("studio")
+    with Server(folder, every_family(folder)) as server:
         yield server
 
 

@@ -32,16 +32,38 @@ def engine() -> str:
     return os.environ["DESCANT_ENGINE"]
 
 
+def seeded_model(folder: Path, name: str, family: str, recipe: str, options: str = "") -> str:
+    """Makes a checkpoint with seeded weights in `folder`, and gives its table for a deploy file there."""
+    subprocess.run([engine(), "synth", FIXTURES / family / "recipes" / recipe, folder / name], check=True)
+    return f'\n[models.{name}]\ncheckpoint = "{name}"\noptions = {{ {options} }}\n'
+
+
+def every_family(folder: Path) -> str:
+    """A deploy file with trained Piper and Whisper, and a seeded model for each other thing that the page does."""
+    quick = "max_tokens = 4, max_audio_tokens = 8, solver = 'euler', flow_steps = 1"
+    tables = [
+        PIPER,
+        WHISPER,
+        seeded_model(folder, "cloner", "qwen3-tts", "tiny-base", "temperature = 0"),
+        seeded_model(folder, "designer", "qwen3-tts", "tiny-design"),
+        seeded_model(folder, "cosy", "cosyvoice3", "tiny-base", "flow_steps = 1"),
+        seeded_model(folder, "dialogue", "moss-tts", "tiny-ttsd"),
+        seeded_model(folder, "sounds", "moss-tts", "tiny-soundeffect"),
+        seeded_model(folder, "omni", "qwen2_5-omni", "tiny-omni", quick),
+    ]
+    return "".join(tables)
+
+
 class Server:
     """`engine serve` on free loopback ports, with a deploy file's text and its own store of voices."""
 
-    def __init__(self, folder: Path, deploy: str, key: str | None = None):
+    def __init__(self, folder: Path, deploy: str, key: str | None = None, listen: str = "127.0.0.1:0"):
         if library := os.environ.get("DESCANT_ONNXRUNTIME"):
             deploy += f"\n[onnx]\nlibrary = {json.dumps(library)}\n"
         (folder / "deploy.toml").write_text(deploy)
         self.voices, self.log = folder / "voices", folder / "log"
         flags = ["--config", folder / "deploy.toml", "--voices-dir", self.voices, "--backend", "cpu"]
-        flags += ["--listen", "127.0.0.1:0", "--wyoming", "127.0.0.1:0"]
+        flags += ["--listen", listen, "--wyoming", "127.0.0.1:0"]
         environment = {name: value for name, value in os.environ.items() if name != "DESCANT_API_KEY"}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(

@@ -75,7 +75,7 @@ def test_each_get_route_answers_as_described(server, path):
             assert socket.response.status_code == 101
         call(server, "get", path, 400)
     else:
-        call(server, "get", path, name="page.js")
+        call(server, "get", path, 404 if path.endswith("/audio") else 200, name="page.js")
 
 
 def test_it_says_which_routes_need_a_key(locked):
@@ -111,6 +111,11 @@ def test_voices(server, locked):
     form = {"name": "Bea", "ref_text": "The gulls follow it.", "speaker_description": "Bright."}
     call(server, "post", "/v1/audio/voices", data=form, files={"audio_sample": CLIP.read_bytes()})
     assert "Bea" in call(server, "get", "/v1/audio/voices", params={"model": "cloner"}).json()["voices"]
+    call(server, "post", "/v1/audio/voices", 409, data=form | {"overwrite": False}, files={"audio_sample": CLIP.read_bytes()})
+    call(server, "patch", "/v1/audio/voices/{name}", name="Bea", json={"ref_text": "The gulls follow."})
+    call(server, "get", "/v1/audio/voices/{name}/audio", name="Bea")
+    call(server, "post", "/v1/audio/clips", files={"audio_sample": CLIP.read_bytes()})
+    call(server, "post", "/v1/audio/convert", params={"response_format": "mp3"}, content=CLIP.read_bytes())
     call(server, "delete", "/v1/audio/voices/{name}", name="Bea")
     call(server, "delete", "/v1/audio/voices/{name}", 404, name="Bea")
     call(locked, "get", "/v1/audio/voices")

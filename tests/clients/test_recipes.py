@@ -1,8 +1,11 @@
-"""The requests of clients that are too large to install, written from their source."""
+"""The requests of clients that are too large to install, written from their source, and the manual's own."""
+
+import re
+import wave
 
 import httpx2
 import pytest
-from support import CODEC_PADDING, PIPER_RATE, SENTENCES, decode
+from support import CODEC_PADDING, PIPER_RATE, REPOSITORY, SENTENCES, decode
 
 
 def test_open_webui_gets_its_lists_with_no_key(locked):
@@ -25,3 +28,11 @@ def test_a_stock_request_gets_mp3(locked, fields):
     reply = locked.http.post("/v1/audio/speech", json=fields | {"input": SENTENCES[0]})
     assert reply.headers["content-type"] == "audio/mpeg"
     locked.assert_says(decode(reply.content, PIPER_RATE), PIPER_RATE, SENTENCES[:1], likeness=0.95, spare=CODEC_PADDING)
+
+
+def test_the_manuals_websocket_client_runs(server, tmp_path, monkeypatch):
+    source = re.search(r"```python\n(.*?)```", (REPOSITORY / "docs/live-text.md").read_text(), re.DOTALL)[1]
+    monkeypatch.chdir(tmp_path)
+    exec(source.replace("ws://127.0.0.1:8000", server.ws_url), {})
+    with wave.open("ferry.wav") as file:
+        assert 1 < file.getnframes() / file.getframerate() < 3

@@ -7,10 +7,10 @@ import wave
 
 import numpy as np
 from browser import chromium
+from page_support import HEARD, LISTENER
 from playwright.sync_api import expect
 from support import KEY, OPENAI_RATE, TIMEOUT, decode, words
 from test_conversation import NO_NOISE, QUESTION, Reply, assert_understood
-from test_page import HEARD, LISTENER
 
 # Keeps the page's socket, and notes its events. The loudspeaker stalls, so a reply is still playing when it is
 # interrupted, on a machine of any speed.
@@ -77,5 +77,5 @@ def test_a_server_that_only_speaks_says_so(locked):
         page.goto(f"{locked.url}/#talk")
         page.get_by_label("API key").fill(KEY)
         page.get_by_role("button", name="Use key").click()
-        expect(page.locator("#talk-status")).to_contain_text("configs/voice-agent.toml")
-        expect(page.get_by_role("button", name="Start talking")).to_be_disabled()
+        expect(page.locator("#no-talk")).to_be_visible()
+        expect(page.get_by_role("button", name="Start talking")).to_be_hidden()

@@ -15,7 +15,7 @@ const URL_PREFIXES: [&str; 4] = ["http://", "https://", "data:", "file:"];
 /// Request fields on the command line.
 #[derive(Args)]
 pub struct FieldFlags {
-    /// One of the model's voices, or a stored one
+    /// One of the model's voices, or a stored one. A Piper voice needs no --model
     #[arg(long)]
     pub(super) voice: Option<String>,
     /// A clip of the voice to clone. For a dialogue, repeat it for each speaker
@@ -28,6 +28,12 @@ pub struct FieldFlags {
     /// The clip's transcript
     #[arg(long, value_name = "TEXT")]
     ref_text: Option<String>,
+    /// Clone from this second of the recording on [default: where its best speech starts]
+    #[arg(long, value_name = "SECONDS", requires = "ref_audio")]
+    ref_start: Option<f64>,
+    /// Clone up to this second of the recording
+    #[arg(long, value_name = "SECONDS", requires = "ref_audio")]
+    ref_end: Option<f64>,
     /// The text's language, such as English
     #[arg(long)]
     pub language: Option<String>,
@@ -85,6 +91,8 @@ impl FieldFlags {
 
         let mut fields = Map::new();
         fields.insert("ref_text".into(), json!(self.ref_text));
+        fields.insert("ref_start".into(), json!(self.ref_start));
+        fields.insert("ref_end".into(), json!(self.ref_end));
         fields.insert("voice".into(), json!(self.voice));
         fields.insert("language".into(), json!(self.language));
         fields.insert("instructions".into(), json!(self.instructions));

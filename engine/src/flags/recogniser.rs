@@ -8,11 +8,12 @@ use descant_session::{Engine, Model, Prepared, Request, first_model_that};
 use pollster::block_on;
 
 use super::deployment::Deployment;
+use crate::catalogue::Catalogue;
 use crate::registry::{RECOGNISER_MODEL, registry};
 
 #[derive(Args)]
 pub struct RecogniserFlag {
-    #[arg(long, value_name = "DIR_OR_ID", help = format!(
+    #[arg(long, value_name = "NAME", help = format!(
         "The speech recogniser, which is fetched only if it is needed \
          [default: the deploy file's, or {RECOGNISER_MODEL}]"
     ))]
@@ -65,12 +66,13 @@ impl RecogniserFlag {
             deploy.models.insert(name, config);
             return Ok(deploy);
         }
-        let checkpoint = self.recogniser.as_deref().unwrap_or(RECOGNISER_MODEL);
+        let name = self.recogniser.as_deref().unwrap_or(RECOGNISER_MODEL);
+        let choice = Catalogue::of(&deploy).choice(name)?;
         let config = ModelConfig {
-            checkpoint: checkpoint.into(),
+            checkpoint: choice.checkpoint,
             ..ModelConfig::default()
         };
-        deploy.models.entry(checkpoint.into()).or_insert(config);
+        deploy.models.entry(choice.name).or_insert(config);
         Ok(deploy)
     }
 }

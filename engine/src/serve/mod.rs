@@ -1,7 +1,9 @@
 //! `engine serve`: opens the ports and loads the models. The main thread then stays to reload the
 //! deploy file and to recover from lost devices.
 
+mod announce;
 mod notify;
+mod pace;
 #[cfg(unix)]
 mod signals;
 
@@ -29,6 +31,9 @@ const RECOVERY_WAIT_SECONDS: [u64; 5] = [0, 1, 2, 4, 8];
 pub struct Serve {
     #[command(flatten)]
     deployment: Deployment,
+    /// A voice to download and serve, such as en_US-john-medium. May be repeated
+    #[arg(long)]
+    voice: Vec<String>,
     /// [default: 127.0.0.1:8000]
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
     listen: Option<Listen>,
@@ -65,8 +70,10 @@ impl Serve {
 
         let http = bind(&deploy.server.listen, "--listen")?;
         let wyoming = self.bind_wyoming(&deploy)?;
+        let mut address_to_announce = None;
         if let Some(listener) = &wyoming {
             log_wyoming_address(listener, &settings)?;
+            address_to_announce = announce::address(listener.local_addr()?, &deploy, &settings);
         }
         log_http_address(&http, &settings)?;
 
@@ -77,14 +84,19 @@ impl Serve {
         signal_handler.spawn(server.clone(), notifier)?;
 
         let engine = Arc::new(Engine::load(&deploy, &registry())?);
-        engine.check_can_verify()?;
+        engine.check_can_serve()?;
+        pace::warn_of_slow_models(&engine)?;
         server.fill(engine.clone());
         tracing::info!("ready");
+        // Home Assistant asks for the voices as soon as it hears of a server.
+        if let Some(address) = address_to_announce {
+            announce::start(address);
+        }
         self.supervise(&server, engine, deploy, &notifications)
     }
 
     fn read_deploy(&self) -> Result<Deploy> {
-        let mut deploy = self.deployment.read()?;
+        let mut deploy = self.deployment.read_with_voices(&self.voice)?;
         let server = &mut deploy.server;
         server.allowed_hosts.extend(self.allow_host.iter().cloned());
         if let Some(address) = &self.listen {
@@ -139,7 +151,7 @@ impl Serve {
     fn reload_from_file(&self, engine: &Engine) -> Result<(Engine, Deploy)> {
         let deploy = self.read_deploy()?;
         let reloaded = reload(engine, &deploy)?;
-        reloaded.check_can_verify()?;
+        reloaded.check_can_serve()?;
         Ok((reloaded, deploy))
     }
 }

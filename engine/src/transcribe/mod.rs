@@ -29,7 +29,7 @@ const CHECK_RATE: u32 = 16_000;
 
 #[derive(Args)]
 #[command(mut_arg("model", |flag| flag.help(format!(
-    "A recogniser's folder or hub id, or its name in the deploy file \
+    "A recogniser's short name, folder or hub id, or its name in the deploy file \
      [default: the deploy file's first recogniser, or {RECOGNISER_MODEL}]"
 ))))]
 pub struct Transcribe {

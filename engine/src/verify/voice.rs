@@ -9,6 +9,7 @@ use descant_session::{Engine, Model, Request};
 use pollster::block_on;
 use serde_json::{Map, Value};
 
+use crate::catalogue::Catalogue;
 use crate::registry::{SMALLEST_MODEL, registry};
 
 const DESCRIPTION: &str = "A calm adult narrator with a clear voice and a steady pace.";
@@ -44,7 +45,7 @@ pub fn add_if_needed(fields: &mut Map<String, Value>, model: &Model) -> Result<(
 /// A WAV file in which the smallest model says `words`, the same each time.
 fn speak_clip(words: &str) -> Result<Vec<u8>> {
     let deploy = Deploy::default().with(Overrides {
-        model: Some(SMALLEST_MODEL.into()),
+        models: vec![Catalogue::of(&Deploy::default()).choice(SMALLEST_MODEL)?],
         ..Overrides::default()
     })?;
     let engine = Engine::load(&deploy, &registry())?;

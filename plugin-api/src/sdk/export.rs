@@ -15,7 +15,7 @@ use super::log;
 use super::model::Model;
 use super::task::RunningTask;
 use crate::abi::{Answer, Handle, HostTable, Message, Plugin, PluginRef};
-use crate::protocol::{CUSTOM_OP, Described, Open, SEPARATE_VOICES};
+use crate::protocol::{CUSTOM_OP, Described, Open, SEPARATE_VOICES, VOICE_CATALOGUE};
 use crate::{Blueprint, Error};
 
 /// Who the error for a panic names.
@@ -91,7 +91,7 @@ extern "C" fn describe<M: Model>() -> Answer {
     Answer::guard(CULPRIT, || {
         let described = Described {
             description: M::describe(),
-            extensions: vec![SEPARATE_VOICES.into()],
+            extensions: vec![SEPARATE_VOICES.into(), VOICE_CATALOGUE.into()],
         };
         Message::new(&described, vec![])
     })
@@ -167,7 +167,7 @@ unsafe extern "C" fn extension<M: Model, const FORWARD_LOGS: bool>(
             let (op, inputs): (String, _) = message.read()?;
             Message::new(&(), vec![M::custom_op(&op, &inputs)?])
         }
-        SEPARATE_VOICES => {
+        SEPARATE_VOICES | VOICE_CATALOGUE => {
             // SAFETY: this extension's handle points to a table, which is valid until the extension
             // returns.
             let table = unsafe { *handle.cast::<HostTable>() };
@@ -176,6 +176,9 @@ unsafe extern "C" fn extension<M: Model, const FORWARD_LOGS: bool>(
             }
             // SAFETY: the guard is dropped before the extension returns.
             let guard = unsafe { connect(table) };
+            if name == VOICE_CATALOGUE {
+                return Message::new(&M::voice_catalogue(guard.host())?, vec![]);
+            }
             let (options, _) = message.read()?;
             let voices = M::separate_voices(guard.host(), &options)?;
             Message::new(&voices, vec![])

@@ -6,6 +6,7 @@ use super::host::Host;
 use super::io::Io;
 use super::task::Task;
 use crate::describe::SeparateVoice;
+use crate::published::PublishedVoice;
 use crate::{Blueprint, Description, Error, Fields, Request, Result, Rows, StageId};
 
 /// A family of models. One value serves all the requests to a deployed model, from any thread.
@@ -21,6 +22,12 @@ pub trait Model: Send + Sync + Sized + 'static {
     /// [`Self::load`] for each when it is first used, so this should read only small files. `host`
     /// stops working when this returns.
     fn separate_voices(_host: &Host, _options: &Fields) -> Result<Vec<SeparateVoice>> {
+        Ok(Vec::new())
+    }
+
+    /// Every voice that can be downloaded, for a checkpoint that has a
+    /// [`Catalogue`](crate::published::Catalogue). `host` stops working when this returns.
+    fn voice_catalogue(_host: &Host) -> Result<Vec<PublishedVoice>> {
         Ok(Vec::new())
     }
 

@@ -1,6 +1,7 @@
 //! Mono audio, from a client's file to a model and from a model to a client's bytes.
 //!
 //! - [`decode`] reads an uploaded file, and resamples it for a model.
+//! - [`clip`] takes the part of a recording that a model clones.
 //! - [`Stretcher`] changes the speed of a reply, and [`Encoder`] turns a reply into a [`Format`].
 //! - [`Loudness`] finds the gain for a voice, and [`FileEncoder`] writes tags and chapter marks.
 //! - [`TurnDetector`] finds where someone starts and stops speaking in live audio.
@@ -8,6 +9,7 @@
 
 #![warn(missing_docs)]
 
+pub mod clip;
 pub mod decode;
 mod encode;
 mod limiter;

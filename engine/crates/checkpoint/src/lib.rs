@@ -14,6 +14,6 @@ mod tokenizer;
 mod weights;
 
 pub use checkpoint::Checkpoint;
-pub use hub::{HubAccess, is_hub_id};
+pub use hub::{Downloaded, HubAccess, is_hub_id};
 pub use tokenizer::Tokenizer;
 pub use weights::{WeightFiles, WeightOverrides, WeightTable};

@@ -15,7 +15,7 @@ pub struct Aliases {
     pub voices: IndexMap<String, VoiceCandidates>,
 }
 
-/// The names of voices. A request uses the first voice that its model has.
+/// The names of voices, each perhaps as `MODEL/VOICE`. A request uses the first that its model has.
 #[derive(Clone, Deserialize)]
 #[serde(from = "OneOrMany")]
 pub struct VoiceCandidates(pub Vec<String>);

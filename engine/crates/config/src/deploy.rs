@@ -44,6 +44,9 @@ pub struct Deploy {
     /// The file's text, so that a later error can point at a line.
     #[serde(skip)]
     pub source: Source,
+    /// `--model` has left out or replaced some of the file's models.
+    #[serde(skip)]
+    pub is_partial: bool,
     /// The folder that holds the file.
     #[serde(skip)]
     folder: PathBuf,
@@ -115,6 +118,18 @@ impl Deploy {
             if !self.served_names().any(|name| name == target) {
                 let problem = unknown("model", target, self.served_names());
                 return Err(self.source.at(&["aliases", "models", alias], problem));
+            }
+        }
+        for (alias, targets) in &self.aliases.voices {
+            for (model, _) in targets
+                .0
+                .iter()
+                .filter_map(|target| target.rsplit_once('/'))
+            {
+                if !self.serves(model) {
+                    let problem = unknown("model", model, self.served_names());
+                    return Err(self.source.at(&["aliases", "voices", alias], problem));
+                }
             }
         }
         Ok(())

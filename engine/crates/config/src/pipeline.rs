@@ -20,6 +20,15 @@ pub struct PipelineConfig {
 }
 
 impl PipelineConfig {
+    /// A pipeline of all the stages of these models.
+    pub fn of_models(names: impl IntoIterator<Item = String>) -> Self {
+        let steps = names.into_iter().map(StepSyntax::Name);
+        Self {
+            steps: steps.map(StepConfig::from).collect(),
+            max_streams: None,
+        }
+    }
+
     /// Whether some step runs this model.
     pub(crate) fn uses(&self, model: &str) -> bool {
         self.steps.iter().any(|step| step.model == model)

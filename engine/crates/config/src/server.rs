@@ -26,6 +26,8 @@ pub struct Server {
     pub listen: Listen,
     /// The address for the Wyoming protocol, which is off by default.
     pub wyoming_listen: Option<Listen>,
+    /// Whether the Wyoming port is announced on its network, which is the default.
+    pub wyoming_announce: Option<bool>,
     /// The addresses that may connect to the Wyoming port.
     pub wyoming_peers: Option<Vec<Peers>>,
     /// The size of the pool of compute threads that all models share.

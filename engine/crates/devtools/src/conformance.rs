@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use descant_backend::Precision;
-use descant_config::{Backends, Deploy, Overrides};
+use descant_config::{Backends, Deploy, ModelChoice, Overrides};
 use descant_runtime::Registry;
 use descant_runtime::selftest::snr;
 use descant_session::{Engine, Request, Session};
@@ -69,7 +69,7 @@ pub fn run(
         let checkpoint = tempfile::tempdir()?;
         synthesise(&kit.join("recipes").join(&recipe), checkpoint.path())?;
         let deploy = Deploy::default().with(Overrides {
-            model: Some(checkpoint.path().to_string_lossy().into()),
+            models: vec![ModelChoice::named(&checkpoint.path().to_string_lossy())],
             precision: Some(Precision::F32),
             backend: Some(backend.clone()),
             ..Overrides::default()

@@ -1,81 +1,182 @@
-// The clip to clone: an uploaded file or a recording.
+// The clip to clone: a file, a recording or a result. The server checks it before it replaces another.
 
-import { reportingTo } from "./api.js";
+import { ApiError, VOICES, callForJson, dataUrlOf, withForm } from "./api.js";
+import { deployment, modelsThat, onDeploymentChange, refresh } from "./deployment.js";
+import { byId, pickFiles } from "./dom.js";
+import { inPlainWords, reporting } from "./problems.js";
+import { Recorder } from "./recorder.js";
 
-const byId = (id) => document.getElementById(id);
-/** Just under the 30 s that models take. */
-const MAX_RECORDING_MS = 29_000;
+/**
+ * @typedef {{ref_start?: number, ref_end?: number}} Part A part of a recording. With neither, it is all of it.
+ *
+ * @typedef {object} Clip
+ * @property {File} file
+ * @property {string} dataUrl
+ * @property {Part} part
+ * @property {boolean} isOnlyHere It was recorded on this page, and has not been stored.
+ * @property {Set<string>} refusedBy The models that cannot clone it.
+ */
 
-/** `{file, dataUrl}`, or null. */
+const card = byId("clone");
+const problem = byId("clip-problem");
+const note = byId("clip-name");
+const player = byId("clip-player", HTMLAudioElement);
+const startInput = byId("clip-start", HTMLInputElement);
+const endInput = byId("clip-end", HTMLInputElement);
+const transcript = byId("transcript", HTMLTextAreaElement);
+const nameInput = byId("voice-name", HTMLInputElement);
+const recorder = new Recorder(byId("record"));
+
+/** @type {Clip | null} */
 export let clip = null;
-let recorder = null;
+let fileUrl = "";
+/** The model that the clip is for. It is empty if the chosen model does not clone. */
+let modelId = "";
+/** It counts the checks, so that a slow one cannot undo a later one. */
+let checks = 0;
+/** @type {(voice?: string) => void} */
+let onChange = () => {};
 
-function dataUrlOf(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
-    // The server tells the format from the content, and a recorder's own type may hold commas.
-    reader.readAsDataURL(new Blob([file], { type: "application/octet-stream" }));
+/** The value in a list of voices for the clip itself. No voice has a slash in its name. */
+export const THE_CLIP = "/clip";
+
+export const clipTranscript = () => transcript.value.trim();
+
+/**
+ * Asks the server what it would clone. Null if a later check has begun meanwhile.
+ * @param {File} file
+ * @param {Part} part
+ */
+async function check(file, part) {
+  const number = ++checks;
+  const path = `v1/audio/clips?${new URLSearchParams({ model: modelId })}`;
+  const preview = await callForJson(path, withForm({ audio_sample: file, ...part }));
+  return number === checks ? preview : null;
+}
+
+/**
+ * @param {Clip} shown
+ * @param {Record<string, any>} preview
+ */
+function showPreview(shown, preview) {
+  const isWhole = preview.ref_start === 0 && preview.ref_end === preview.duration;
+  shown.part = isWhole ? {} : { ref_start: preview.ref_start, ref_end: preview.ref_end };
+  shown.refusedBy.delete(modelId);
+  startInput.value = preview.ref_start.toFixed(2);
+  endInput.value = preview.ref_end.toFixed(2);
+  player.src = isWhole ? fileUrl : `${fileUrl}#t=${preview.ref_start},${preview.ref_end}`;
+  note.textContent = preview.warning ? `${shown.file.name}. ${inPlainWords(preview.warning)}` : shown.file.name;
+}
+
+const mayReplaceClip = () => !clip?.isOnlyHere || confirm("Your recording has not been stored. Replace it?");
+
+/**
+ * @param {File} file
+ * @param {{isOnlyHere?: boolean, words?: string}} about `words` are what the whole file says.
+ */
+async function choose(file, { isOnlyHere = false, words = "" } = {}) {
+  // With no model that clones there is nobody to ask, and the voice can only be stored for later.
+  const canCheck = modelsThat((model) => model.cloning).length > 0;
+  const preview = canCheck ? await check(file, {}) : undefined;
+  if (preview === null) return;
+  const dataUrl = await dataUrlOf(file);
+  if (!mayReplaceClip()) return;
+
+  clip = { file, dataUrl, part: {}, isOnlyHere, refusedBy: new Set() };
+  URL.revokeObjectURL(fileUrl);
+  fileUrl = URL.createObjectURL(file);
+  player.src = fileUrl;
+  note.textContent = file.name;
+  startInput.disabled = endInput.disabled = !canCheck;
+  if (preview) showPreview(clip, preview);
+  const isWhole = clip.part.ref_start === undefined;
+  transcript.value = (isWhole && words) || preview?.heard_text || "";
+  byId("clip-part").hidden = card.hidden = false;
+  onChange(THE_CLIP);
+}
+
+/** @param {Part} part */
+async function changePart(part) {
+  const changed = clip;
+  const preview = changed && (await check(changed.file, part));
+  if (!changed || !preview) return;
+  const before = JSON.stringify(changed.part);
+  showPreview(changed, preview);
+  if (JSON.stringify(changed.part) !== before) transcript.value = preview.heard_text ?? transcript.value;
+  onChange();
+}
+
+/**
+ * Says which model is chosen, and has that model check the clip.
+ * @param {import("./deployment.js").Model | undefined} model
+ */
+export function useClipFor(model) {
+  const id = model?.cloning ? model.id : "";
+  if (id === modelId) return;
+  modelId = id;
+  const checked = clip;
+  if (!checked || !id) return;
+  const recheck = () =>
+    changePart(checked.part).catch((error) => {
+      if (error instanceof ApiError && error.status === 400) checked.refusedBy.add(id);
+      onChange();
+      throw error;
+    });
+  reporting(problem, recheck, card);
+}
+
+/**
+ * Makes a result the clip, so that its voice can be stored.
+ * @param {File} file
+ * @param {string} words
+ */
+export async function keepAsClip(file, words) {
+  await choose(file, { words });
+  nameInput.focus();
+}
+
+async function store() {
+  const stored = clip;
+  if (!stored) return;
+  const name = nameInput.value.trim();
+  const fields = { name, audio_sample: stored.file, ref_text: clipTranscript() || undefined, ...stored.part };
+  const reply = await callForJson(VOICES, withForm({ ...fields, overwrite: false })).catch((error) => {
+    if (!(error instanceof ApiError && error.code === "voice_exists")) throw error;
+    return confirm(`A voice “${name}” is stored already. Replace it?`) ? callForJson(VOICES, withForm(fields)) : null;
   });
+  if (!reply) return;
+  stored.isOnlyHere = false;
+  nameInput.value = "";
+  await refresh();
+  note.textContent = `Stored as “${reply.name}”. ${reply.warning ? inPlainWords(reply.warning) : ""}`.trim();
+  onChange(reply.name);
 }
 
-async function choose(file) {
-  if (file.size === 0) throw new Error(`${file.name} is empty.`);
-  clip = { file, dataUrl: await dataUrlOf(file) };
-  const player = byId("clip-player");
-  URL.revokeObjectURL(player.src);
-  player.src = URL.createObjectURL(file);
-  player.hidden = byId("store").disabled = false;
-  byId("clip-name").textContent = file.name;
-}
+/** @param {(voice?: string) => void} listener It is told of each change, and of the voice to choose. */
+export function setUpClip(listener) {
+  onChange = listener;
+  /** @param {() => unknown} action */
+  const run = (action) => reporting(problem, action, card);
+  const record = async () => choose(await recorder.record(), { isOnlyHere: true });
+  byId("record").onclick = () => (recorder.isBusy ? recorder.stop() : run(record));
+  pickFiles(byId("upload"), byId("clip-file", HTMLInputElement), (file) => run(() => choose(file)));
 
-async function record() {
-  if (!navigator.mediaDevices) throw new Error("A browser records only on HTTPS or localhost. Upload a clip instead.");
-  // Processing meant for calls would become part of the cloned voice.
-  const audio = { echoCancellation: false, noiseSuppression: false };
-  const microphone = await navigator.mediaDevices.getUserMedia({ audio }).catch((error) => {
-    throw new Error(`The microphone cannot be used: ${error.message}`);
+  /** @param {HTMLInputElement} input */
+  const secondsIn = (input) => (input.value === "" ? undefined : input.valueAsNumber);
+  startInput.onchange = endInput.onchange = () =>
+    run(() => changePart({ ref_start: secondsIn(startInput), ref_end: secondsIn(endInput) }));
+  byId("store-form").onsubmit = (event) => {
+    event.preventDefault();
+    run(store);
+  };
+
+  window.addEventListener("beforeunload", (event) => {
+    if (clip?.isOnlyHere || recorder.isBusy) event.preventDefault();
   });
-  const button = byId("record");
-  const limit = setTimeout(() => recorder.stop(), MAX_RECORDING_MS);
-  try {
-    const parts = [];
-    recorder = new MediaRecorder(microphone);
-    recorder.ondataavailable = ({ data }) => parts.push(data);
-    recorder.start();
-    button.textContent = "Stop recording";
-    button.classList.add("recording");
-    await new Promise((resolve) => (recorder.onstop = resolve));
-    return new File(parts, "Your recording", { type: parts[0]?.type });
-  } finally {
-    clearTimeout(limit);
-    for (const track of microphone.getTracks()) track.stop();
-    button.textContent = "Record";
-    button.classList.remove("recording");
-  }
-}
-
-export function stopRecording() {
-  recorder?.stop();
-}
-
-export function setUpClip(onChosen) {
-  const [problem, input] = [byId("voice-problem"), byId("clip-file")];
-  let isRecording = false;
-  byId("record").onclick = reportingTo(problem, async () => {
-    if (isRecording) return stopRecording();
-    isRecording = true;
-    await choose(await record().finally(() => (isRecording = false)));
-    onChosen();
-  });
-  byId("upload").onclick = () => input.click();
-  input.onchange = reportingTo(problem, async () => {
-    const [file] = input.files;
-    // So that choosing the same file again is a change too.
-    input.value = "";
-    if (!file) return;
-    await choose(file);
-    onChosen();
+  onDeploymentChange(() => {
+    const canClone = modelsThat((model) => model.cloning).length > 0;
+    card.hidden = !canClone && !clip;
+    for (const id of ["record", "upload"]) byId(id, HTMLButtonElement).hidden = !canClone;
+    byId("store", HTMLButtonElement).disabled = !deployment.isReady;
   });
 }

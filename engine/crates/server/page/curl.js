@@ -3,11 +3,18 @@
 /** Linux allows 128 KiB for one argument, and a character takes up to 3 bytes. */
 const MAX_ARGUMENT_LENGTH = 40_000;
 
+/** @param {string} text */
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
-/** The key itself is left out, since commands get shared. */
+/**
+ * The key itself is left out, since commands get shared.
+ * @param {string} url
+ * @param {{response_format: string}} request
+ * @param {boolean} needsKey
+ */
 export function curlCommand(url, request, needsKey) {
   // JSON leaves these control characters as they are, and a terminal would act on them.
+  /** @param {string} character */
   const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
   const body = quoted(JSON.stringify(request).replace(/[\x7f-\x9f]/g, escaped));
   const isLong = body.length > MAX_ARGUMENT_LENGTH;
@@ -21,7 +28,10 @@ export function curlCommand(url, request, needsKey) {
   return (isLong ? `printf %s ${body} |\n` : "") + lines.join(" \\\n  ");
 }
 
-/** Says whether it worked. The clipboard API exists only on HTTPS and localhost. */
+/**
+ * Says whether it worked. The clipboard API exists only on HTTPS and localhost.
+ * @param {HTMLTextAreaElement} textarea
+ */
 export async function copyFrom(textarea) {
   try {
     await navigator.clipboard.writeText(textarea.value);

@@ -1,4 +1,3 @@
-// @ts-check
 // Runs on the audio thread, and sends the page the microphone's samples in pieces of about 20 ms.
 
 const PIECE_SAMPLES = Math.round(sampleRate / 50);

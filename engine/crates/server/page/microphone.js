@@ -1,4 +1,3 @@
-// @ts-check
 // The microphone, as a stream of 16-bit samples.
 
 export class Microphone {

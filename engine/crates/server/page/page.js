@@ -1,73 +1,55 @@
-// Starts the page: waits for the server, asks for its key, and joins the parts.
+// Starts the page: joins its views, shows the server's health, and asks for its key.
 
-import { SPEECH, hasKey, reportingTo, server, useKey } from "./api.js";
-import { copyFrom, curlCommand } from "./curl.js";
-import { currentRequest } from "./request.js";
-import { setUpSpeaking } from "./speak.js";
-import { loadTalkModels, setUpTalking } from "./talk.js";
-import { loadModels, setUpVoices } from "./voices.js";
+import { useKey } from "./api.js";
+import { setUpChat } from "./chat.js";
+import { deployment, onDeploymentChange, refresh, watchDeployment } from "./deployment.js";
+import { byId, write } from "./dom.js";
+import { setUpSpeech } from "./speech.js";
+import { setUpTalking } from "./talk.js";
+import { setUpTranscribing } from "./transcribe.js";
 
-const byId = (id) => document.getElementById(id);
+const keyForm = byId("key-form");
+const keyInput = byId("key", HTMLInputElement);
+const links = [...document.querySelectorAll("nav a")].filter((link) => link instanceof HTMLAnchorElement);
 
-async function waitUntilReady() {
-  const status = byId("health");
-  for (;;) {
-    const response = await fetch("health", { cache: "no-store" }).catch(() => null);
-    if (response?.ok) {
-      const { unavailable } = await response.json().catch(() => ({}));
-      status.textContent = unavailable?.length ? `Ready, without ${unavailable.join(", ")}` : "Ready";
-      status.classList.add("ready");
-      return;
-    }
-    const reason = response?.status === 503 ? "Loading the models…" : "The server cannot be reached. Trying again…";
-    if (status.textContent !== reason) status.textContent = reason;
-    await new Promise((resolve) => setTimeout(resolve, 1000));
-  }
+/** The view that the address names, or else the one that suits the server's first model. */
+function currentView() {
+  if (links.some((link) => link.hash === location.hash)) return location.hash;
+  const models = deployment.models ?? [];
+  if (models.length === 0 || models.some((model) => model.reads_text)) return "#speech";
+  return models.some((model) => model.chat) ? "#chat" : "#transcribe";
 }
-
-const load = reportingTo(byId("speech-problem"), async () => {
-  await loadTalkModels();
-  await loadModels();
-  byId("speak").disabled = byId("copy").disabled = false;
-});
-
-server.addEventListener("unauthorized", () => {
-  byId("key-form").hidden = false;
-  byId("key").focus();
-});
-
-byId("key-form").onsubmit = (event) => {
-  useKey(byId("key").value.trim());
-  byId("key").value = "";
-  byId("key-form").hidden = true;
-  byId("text").focus();
-  load(event);
-};
-
-byId("copy").onclick = async () => {
-  const request = { ...currentRequest(), response_format: byId("format").value };
-  byId("curl").value = curlCommand(new URL(SPEECH, document.baseURI).href, request, hasKey());
-  byId("curl").hidden = false;
-  byId("copied").textContent = (await copyFrom(byId("curl"))) ? "Copied" : "Copy it from below";
-};
-
-// The command that was copied is now out of date.
-byId("speech-form").oninput = byId("format").oninput = () => (byId("copied").textContent = "");
-
-const showSpeed = () => (byId("speed-shown").textContent = `${Number(byId("speed").value).toFixed(2)}×`);
-byId("speed").oninput = showSpeed;
 
 function showView() {
-  const shown = location.hash === "#talk" ? "#talk" : "#speech";
-  for (const part of document.querySelectorAll("[data-view]")) part.hidden = part.dataset.view !== shown;
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === shown ? "page" : null;
+  const shown = currentView();
+  for (const view of document.querySelectorAll("[data-view]")) {
+    view.toggleAttribute("hidden", view.getAttribute("data-view") !== shown);
+  }
+  for (const link of links) link.ariaCurrent = link.hash === shown ? "page" : null;
 }
+
+function showServer() {
+  write(byId("health"), deployment.health);
+  byId("health").classList.toggle("ready", deployment.isReady);
+  write(byId("key-problem"), deployment.keyProblem);
+  const wasHidden = keyForm.hidden;
+  keyForm.hidden = deployment.keyProblem === "";
+  if (wasHidden && !keyForm.hidden) keyInput.focus();
+  showView();
+}
+
+keyForm.onsubmit = (event) => {
+  event.preventDefault();
+  useKey(keyInput.value.trim());
+  keyInput.value = "";
+  refresh();
+};
 window.addEventListener("hashchange", showView);
+onDeploymentChange(showServer);
 
 showView();
-showSpeed();
-setUpVoices();
-setUpSpeaking();
+setUpSpeech();
+setUpTranscribing();
+setUpChat();
 setUpTalking();
-await waitUntilReady();
-await load();
+watchDeployment();

@@ -4,8 +4,14 @@ const FIRST_LEAD_SECONDS = 0.06;
 const MAX_LEAD_SECONDS = 2;
 
 export class Player {
+  /** It is called when all that was pushed has been played. */
+  onIdle = () => {};
+  /** @type {AudioContext | null} */
   #context = null;
-  /** Each source that has not ended, with its start on the context's clock and in the audio, in frames. */
+  /**
+   * Each source that has not ended, with its start on the context's clock and in the audio, in frames.
+   * @type {Map<AudioBufferSourceNode, {start: number, offset: number}>}
+   */
   #queue = new Map();
   #nextFrame = 0;
   #queuedFrames = 0;
@@ -22,8 +28,10 @@ export class Player {
     this.#context.resume().catch(() => {});
   }
 
+  /** @param {Int16Array} samples */
   push(samples) {
     const context = this.#context;
+    if (!context) throw new Error("The player is not open.");
     const rate = context.sampleRate;
     const buffer = context.createBuffer(1, samples.length, rate);
     buffer.copyToChannel(new Float32Array(samples).map((sample) => sample / 32768), 0);
@@ -34,7 +42,10 @@ export class Player {
     }
     const source = new AudioBufferSourceNode(context, { buffer });
     source.connect(context.destination);
-    source.onended = () => this.#queue.delete(source);
+    source.onended = () => {
+      this.#queue.delete(source);
+      if (!this.isPlaying) this.onIdle();
+    };
     source.start(this.#nextFrame / rate);
     this.#queue.set(source, { start: this.#nextFrame, offset: this.#queuedFrames });
     this.#nextFrame += samples.length;
@@ -54,7 +65,7 @@ export class Player {
 
   get playedFrames() {
     const [current] = this.#queue.values();
-    if (!current) return this.#queuedFrames;
+    if (!current || !this.#context) return this.#queuedFrames;
     return current.offset + Math.max(0, this.#context.currentTime * this.#context.sampleRate - current.start);
   }
 }

@@ -1,19 +1,22 @@
-// @ts-check
 // The Talk view: a spoken conversation over the Realtime protocol.
 
-import { getJson, reportingTo, socketProtocols } from "./api.js";
+import { socketProtocols } from "./api.js";
+import { deployment, modelsThat, onDeploymentChange } from "./deployment.js";
+import { byId, fill } from "./dom.js";
 import { Microphone, levelOf } from "./microphone.js";
 import { Player } from "./player.js";
+import { inPlainWords, reporting } from "./problems.js";
 import { Turns } from "./turns.js";
+import { bytesOf } from "./wav.js";
 
 const OUTPUT_RATE = 24000;
 
-const button = /** @type {HTMLButtonElement} */ (document.getElementById("talk-button"));
-const models = /** @type {HTMLSelectElement} */ (document.getElementById("talk-model"));
-const meter = /** @type {HTMLMeterElement} */ (document.getElementById("level"));
-const status = /** @type {HTMLElement} */ (document.getElementById("talk-status"));
-const problem = /** @type {HTMLElement} */ (document.getElementById("talk-problem"));
-const list = /** @type {HTMLElement} */ (document.getElementById("turns"));
+const button = byId("talk-button", HTMLButtonElement);
+const models = byId("talk-model", HTMLSelectElement);
+const meter = byId("level", HTMLMeterElement);
+const status = byId("talk-status");
+const problem = byId("talk-problem");
+const list = byId("turns");
 
 const player = new Player();
 /** @type {Conversation | null} */
@@ -109,10 +112,10 @@ class Conversation {
         problem.textContent = event.response.status_details?.error?.message ?? "";
         break;
       case "conversation.item.input_audio_transcription.failed":
-        problem.textContent = event.error.message;
+        problem.textContent = inPlainWords(event.error.message);
         break;
       case "error":
-        problem.textContent = event.error.message;
+        problem.textContent = inPlainWords(event.error.message);
         // Every further piece of audio would get the same error.
         if (!this.#isReady || event.error.param === "audio") stop();
         break;
@@ -130,8 +133,7 @@ class Conversation {
       this.#turns.endStep("speech");
       this.#turns.showDelay(id);
     }
-    const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
-    player.push(new Int16Array(bytes.buffer));
+    player.push(new Int16Array(bytesOf(base64).buffer));
   }
 
   /** Stops a reply that is playing, and tells the server how much of it was heard. */
@@ -172,22 +174,21 @@ function stop() {
   button.textContent = "Start talking";
   models.disabled = false;
   status.textContent = "";
+  show();
 }
 
-/** Lists the models that do more than read a text aloud. */
-export async function loadTalkModels() {
-  /** @type {[{data: {id: string}[]}, {models: {id: string}[]}]} */
-  const [all, readers] = await Promise.all([getJson("v1/models"), getJson("v1/audio/models")]);
-  const listeners = all.data.filter(({ id }) => !readers.models.some((reader) => reader.id === id));
-  models.replaceChildren(...listeners.map(({ id }) => new Option(id)));
-  button.disabled = listeners.length === 0;
-  if (button.disabled) {
-    status.textContent = "No model of this server listens. Try: engine serve --config configs/voice-agent.toml";
-  }
+function show() {
+  if (conversation) return;
+  const options = modelsThat((model) => model.chat?.converses).map(({ id }) => new Option(id, id));
+  fill(models, options);
+  byId("no-talk").hidden = deployment.models === null || options.length > 0;
+  byId("talk-form").hidden = options.length === 0;
+  button.disabled = !deployment.isReady;
 }
 
 export function setUpTalking() {
-  button.onclick = reportingTo(problem, () => (conversation ? stop() : start()));
+  button.onclick = () => reporting(problem, () => (conversation ? stop() : start()));
+  onDeploymentChange(show);
   // The microphone must not stay on behind another view.
   window.addEventListener("hashchange", stop);
 }

@@ -1,4 +1,3 @@
-// @ts-check
 // Shows both sides of a conversation, and how long each step of an answer took.
 
 /** The steps from the end of the user's turn to the first audio, in order. */

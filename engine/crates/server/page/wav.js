@@ -1,30 +1,38 @@
-// 16-bit mono PCM: reading it from a response, and wrapping it as a file.
+// 16-bit mono PCM: reading it from a stream, and wrapping it as a file.
 
 const HEADER_BYTES = 44;
 
-/** Yields the samples of a streamed WAV file as they arrive. The network may cut one in two. */
-export async function* samplesOf(response) {
-  const reader = response.body.getReader();
-  let rest = [];
-  let header = HEADER_BYTES;
-  for (let part = await reader.read(); !part.done; part = await reader.read()) {
-    const data = part.value.subarray(header);
-    header -= part.value.length - data.length;
-    const bytes = new Uint8Array(rest.length + data.length);
-    bytes.set(rest);
-    bytes.set(data, rest.length);
-    const count = bytes.length >> 1;
-    rest = bytes.slice(2 * count);
-    if (count > 0) yield new Int16Array(bytes.buffer, 0, count);
+/** @param {string} base64 */
+export const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+
+/** Reads the samples of a WAV file that arrives in pieces, any of which may end within a sample. */
+export class WavReader {
+  #headerLeft = HEADER_BYTES;
+  #rest = new Uint8Array();
+
+  /** @param {Uint8Array} piece */
+  push(piece) {
+    const data = piece.subarray(this.#headerLeft);
+    this.#headerLeft -= piece.length - data.length;
+    const bytes = new Uint8Array(this.#rest.length + data.length);
+    bytes.set(this.#rest);
+    bytes.set(data, this.#rest.length);
+    const count = Math.floor(bytes.length / 2);
+    this.#rest = bytes.slice(2 * count);
+    return new Int16Array(bytes.buffer, 0, count);
   }
 }
 
+/**
+ * @param {Int16Array<ArrayBuffer>[]} chunks
+ * @param {number} rate
+ */
 export function wavFile(chunks, rate) {
   const size = chunks.reduce((sum, chunk) => sum + chunk.byteLength, 0);
-  const u16 = (...values) => new Uint16Array(values);
-  const u32 = (...values) => new Uint32Array(values);
-  const [pcm, channels, frameBytes, bits] = [1, 1, 2, 16];
-  const format = [u16(pcm, channels), u32(rate, rate * frameBytes), u16(frameBytes, bits)];
-  const parts = ["RIFF", u32(36 + size), "WAVE", "fmt ", u32(16), ...format, "data", u32(size), ...chunks];
-  return new Blob(parts, { type: "audio/wav" });
+  const pcmOfOneChannel = Uint16Array.of(1, 1);
+  const rates = Uint32Array.of(rate, 2 * rate);
+  const twoBytesOfSixteenBits = Uint16Array.of(2, 16);
+  const format = ["fmt ", Uint32Array.of(16), pcmOfOneChannel, rates, twoBytesOfSixteenBits];
+  const data = ["data", Uint32Array.of(size), ...chunks];
+  return new Blob(["RIFF", Uint32Array.of(36 + size), "WAVE", ...format, ...data], { type: "audio/wav" });
 }

@@ -6,10 +6,12 @@ const STEP_PIXELS = 4;
 
 export class Waveform {
   #canvas;
+  /** @type {number[]} */
   #peaks = [];
   #frames = 0;
   #played = Infinity;
 
+  /** @param {HTMLCanvasElement} canvas */
   constructor(canvas) {
     this.#canvas = canvas;
     new ResizeObserver(() => this.draw()).observe(canvas);
@@ -21,6 +23,7 @@ export class Waveform {
     this.#frames = 0;
   }
 
+  /** @param {Int16Array} samples */
   push(samples) {
     for (const sample of samples) {
       const index = Math.floor(this.#frames++ / FRAMES_PER_PEAK);
@@ -36,6 +39,7 @@ export class Waveform {
     canvas.width = width * devicePixelRatio;
     canvas.height = height * devicePixelRatio;
     const pen = canvas.getContext("2d");
+    if (!pen) return;
     pen.scale(devicePixelRatio, devicePixelRatio);
     const style = getComputedStyle(canvas);
     const [played, unplayed] = ["--accent", "--unplayed"].map((name) => style.getPropertyValue(name));
@@ -49,6 +53,7 @@ export class Waveform {
     });
   }
 
+  /** @param {number} count */
   #bars(count) {
     const share = this.#peaks.length / count;
     return Array.from({ length: count }, (_, index) => {

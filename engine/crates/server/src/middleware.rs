@@ -188,7 +188,10 @@ fn is_cross_origin(settings: &Settings, headers: &HeaderMap) -> bool {
 
 fn preflight(headers: &HeaderMap) -> Response {
     let allowed = [
-        (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"),
+        (
+            header::ACCESS_CONTROL_ALLOW_METHODS,
+            "GET, POST, PATCH, DELETE",
+        ),
         (
             header::ACCESS_CONTROL_ALLOW_HEADERS,
             header_text(headers, header::ACCESS_CONTROL_REQUEST_HEADERS),

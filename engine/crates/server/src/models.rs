@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use descant_session::{Engine, Model, ModelKind};
+use descant_session::{Engine, Model, ModelKind, Request};
 use plugin_api::Error;
 use serde_json::{Value, json};
 
@@ -34,6 +34,15 @@ pub fn find_model<'a>(
     let mut error = ApiError::from(Error::not_one_of("model", name, names));
     error.status = StatusCode::NOT_FOUND;
     Err(error.with_code("model_not_found"))
+}
+
+/// The model that a speech request names, or else the one that its voice or its language chooses.
+pub fn find_speech_model<'a>(engine: &'a Engine, request: &Request) -> Result<&'a Model, ApiError> {
+    let name = request.model.as_deref();
+    if engine.may_choose_model(name) {
+        return Ok(engine.speech_model_for(request)?);
+    }
+    find_model(engine, name, ModelKind::Speech)
 }
 
 /// `GET /v1/models`, in OpenAI's shape.

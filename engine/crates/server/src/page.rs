@@ -12,23 +12,33 @@ macro_rules! files {
 
 /// The name and the contents of each of the page's files.
 const FILES: &[(&str, &str)] = files![
-    "index.html",
     "api.js",
+    "chat.js",
     "clip.js",
     "curl.js",
+    "deployment.js",
+    "dom.js",
+    "fields.js",
     "icon.svg",
-    "microphone.js",
+    "index.html",
     "microphone-worklet.js",
+    "microphone.js",
     "page.css",
     "page.js",
     "player.js",
-    "request.js",
-    "speak.js",
+    "problems.js",
+    "recorder.js",
+    "result.js",
+    "speech-form.js",
+    "speech.js",
+    "stored.js",
+    "take.js",
     "talk.js",
+    "transcribe.js",
     "turns.js",
-    "voices.js",
     "wav.js",
-    "waveform.js"
+    "waveform.js",
+    "words.js"
 ];
 
 /// Keeps a user's text from becoming a script, and the page from loading anything from elsewhere.

@@ -20,7 +20,7 @@ use crate::app::App;
 use crate::counter::CounterGuard;
 use crate::error::ApiError;
 use crate::memory::{Account, Buffer, Charge};
-use crate::models::find_model;
+use crate::models::{find_model, find_speech_model};
 use crate::request_metrics::RequestMetrics;
 
 /// The events that are made before the client has taken the first.
@@ -179,12 +179,12 @@ async fn prepare(
     metrics: Option<&mut RequestMetrics>,
 ) -> Result<Prepared, ApiError> {
     let engine = app.engine()?;
-    let kind = match request.input {
-        Input::Chat(_) => ModelKind::Chat,
-        Input::Text(_) | Input::LiveText(_) => ModelKind::Speech,
-        Input::Recording(_) => ModelKind::Transcription,
+    let name = request.model.as_deref();
+    let model = match request.input {
+        Input::Chat(_) => find_model(&engine, name, ModelKind::Chat)?,
+        Input::Text(_) | Input::LiveText(_) => find_speech_model(&engine, &request)?,
+        Input::Recording(_) => find_model(&engine, name, ModelKind::Transcription)?,
     };
-    let model = find_model(&engine, request.model.as_deref(), kind)?;
     if let Some(metrics) = metrics {
         metrics.model = model.name.clone();
     }

@@ -11,7 +11,8 @@ use axum::routing::{delete, get, post};
 use crate::app::App;
 use crate::error::ApiError;
 use crate::{
-    chat, health, middleware, models, page, protocols, scrape, speech, transcription, voices,
+    capabilities, chat, convert, health, middleware, models, page, protocols, scrape, speech,
+    transcription, voices,
 };
 
 /// Every route, behind the middleware that checks and counts requests.
@@ -26,9 +27,16 @@ pub fn router(app: &Arc<App>) -> Router {
         .route("/metrics", get(scrape::scrape))
         .route("/v1/", get(health::readiness))
         .route("/v1/models", get(models::list))
+        .route("/v1/capabilities", get(capabilities::capabilities))
         .route("/v1/audio/models", get(models::list_speech_models))
         .route("/v1/audio/voices", get(voices::list).post(voices::add))
-        .route("/v1/audio/voices/{name}", delete(voices::remove))
+        .route(
+            "/v1/audio/voices/{name}",
+            delete(voices::remove).patch(voices::correct),
+        )
+        .route("/v1/audio/voices/{name}/audio", get(voices::recording))
+        .route("/v1/audio/clips", post(voices::preview_clip))
+        .route("/v1/audio/convert", post(convert::convert))
         .route("/v1/audio/speech", post(speech::speech))
         .route("/v1/audio/speech/batch", post(speech::batch))
         .route(

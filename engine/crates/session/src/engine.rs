@@ -20,7 +20,7 @@ use crate::request::{Input, Options, Request};
 use crate::resolve::{Resolver, VoiceFinder};
 use crate::session::Session;
 use crate::transcription::{Recogniser, no_recogniser_error};
-use crate::voices::{NewVoice, Store, StoredVoice, Voices, profiles, transcribe_stored_voice};
+use crate::voices::{Voices, profiles};
 
 /// The only one of OpenAI's recognisers whose name does not start as its chat models' do.
 const OPENAI_RECOGNISER: &str = "whisper-1";
@@ -28,7 +28,7 @@ const OPENAI_RECOGNISER: &str = "whisper-1";
 /// A loaded deployment. It never changes, apart from loading voices: a reload makes a new engine.
 pub struct Engine {
     // Dropped first, which stops the schedulers, so that no task outlives its model.
-    factory: Arc<ModelFactory>,
+    pub(crate) factory: Arc<ModelFactory>,
     /// The pipelines, and then the models.
     models: Vec<Arc<Model>>,
     fingerprints: HashMap<String, Fingerprint>,
@@ -218,6 +218,15 @@ impl Engine {
             .or_else(|| is_openai_model(name).then(|| self.default_model(kind)))
     }
 
+    /// Whether a request's `model` names no deployed model, and so leaves the choice to the server.
+    pub fn may_choose_model(&self, name: Option<&str>) -> bool {
+        let name = name.unwrap_or_default();
+        let is_deployed = self.factory.deploy.aliases.models.contains_key(name)
+            || self.unavailable.contains_key(name)
+            || self.model(name).is_some();
+        name.is_empty() || (is_openai_model(name) && name != OPENAI_RECOGNISER && !is_deployed)
+    }
+
     /// Resolves the request's voice, checks its fields against `model`, and fetches and decodes its
     /// media. Nothing is queued yet.
     pub async fn prepare(&self, model: &Model, request: Request) -> plugin_api::Result<Prepared> {
@@ -284,9 +293,11 @@ impl Engine {
         options.verify.unwrap_or(by_default)
     }
 
-    /// Fails if the deploy file sets `verify` and has no recogniser, which would fail every request.
-    pub fn check_can_verify(&self) -> Result<()> {
-        check_can_verify(&self.factory.deploy, self.recogniser().is_some())
+    /// Fails for a setting that would fail or mislead a server's requests: `verify` with no
+    /// recogniser, or an alias that leads nowhere.
+    pub fn check_can_serve(&self) -> Result<()> {
+        check_can_verify(&self.factory.deploy, self.recogniser().is_some())?;
+        self.check_voice_aliases()
     }
 
     /// The deployment that the engine was loaded from.
@@ -299,49 +310,6 @@ impl Engine {
         let mut session = Session::new(self.prepare(model, request).await?)?;
         session.submit().await?;
         Ok(session)
-    }
-
-    /// The stored voices.
-    pub fn voice_store(&self) -> &Store {
-        &self.factory.voices.store
-    }
-
-    /// Checks a voice against the deployed models, and stores it. Returns what was stored, and
-    /// maybe a warning about it. This blocks.
-    pub fn add_voice(&self, voice: NewVoice) -> plugin_api::Result<(StoredVoice, Option<String>)> {
-        if self
-            .models
-            .iter()
-            .any(|model| model.voice_step().has_own_voice(&voice.name))
-        {
-            return Err(Voices::built_in_name_error());
-        }
-        let limits: Vec<_> = self
-            .models
-            .iter()
-            .filter_map(|model| model.offer().cloning.as_ref())
-            .collect();
-        self.factory.voices.add(voice, &limits)
-    }
-
-    /// Whether a deployed model refuses a clip that has no transcript.
-    pub fn needs_transcripts(&self) -> bool {
-        let mut cloners = self
-            .models
-            .iter()
-            .filter_map(|model| model.offer().cloning.as_ref());
-        cloners.any(|cloning| cloning.needs_transcript)
-    }
-
-    /// Has the recogniser, if there is one, transcribe a stored `voice` that has a clip and no
-    /// transcript. What it hears is kept with the voice, and put in `voice`.
-    pub async fn transcribe_voice(&self, voice: &mut StoredVoice) -> plugin_api::Result<()> {
-        match self.recogniser() {
-            Some(recogniser) => {
-                transcribe_stored_voice(&self.factory.voices, voice, &recogniser).await
-            }
-            None => Ok(()),
-        }
     }
 }
 

@@ -34,12 +34,14 @@ mod session;
 mod text_settings;
 mod transcription;
 mod trial;
+mod voice_management;
 pub mod voices;
 
 pub use engine::{Engine, ModelKind, check_deployment, first_model_that, is_openai_model};
 pub use model::{Model, VoiceDetails};
 pub use prepare::Prepared;
 pub use request::{Input, Request};
+pub use resolve::{ListedVoice, is_voice_of_every_model};
 pub use session::{
     AudioChunk, AudioHeader, CachedSegment, Collected, Event, FailedSegment, SegmentCache, Session,
     Summary,
@@ -48,3 +50,4 @@ pub use text_settings::text_settings;
 pub use transcription::{
     Recogniser, Transcript, TranscriptFormat, TranscriptionProgress, no_recogniser_error,
 };
+pub use voice_management::ClipPreview;

@@ -7,7 +7,7 @@ use plugin_api::{Field, Offer, PortId, Reference};
 
 use crate::chat_server::{ChatServer, FORWARDED_FIELDS};
 use crate::languages::{closeness, language_codes, language_name};
-use crate::request::{DIALOGUE_FIELDS, Options, REFERENCE_FIELDS};
+use crate::request::{DIALOGUE_FIELDS, Options, PART_FIELDS, REFERENCE_FIELDS};
 use crate::voices::{SampleCache, SeparateVoices, StoredVoice, Voices, folded};
 
 /// A deployed model or pipeline. A clone shares everything that is loaded.
@@ -198,6 +198,7 @@ impl Model {
             }
         }
         names.extend(REFERENCE_FIELDS);
+        names.extend(PART_FIELDS);
         if self
             .offer
             .cloning
@@ -251,10 +252,14 @@ impl Model {
 
     /// Whether `language` is a known one, and is not among those that the model speaks.
     pub fn lacks_language(&self, language: &str) -> bool {
-        let offered = &self.offer.languages;
-        let is_listed = offered.iter().any(|own| closeness(language, own) > 0);
-        let speaks_any = offered.is_empty() || self.offer.takes_any_language;
-        language_name(language).is_some() && !is_listed && !speaks_any
+        let speaks_any = self.offer.languages.is_empty() || self.offer.takes_any_language;
+        language_name(language).is_some() && !self.lists_language(language) && !speaks_any
+    }
+
+    /// Whether `language` is among those that the model is known to speak.
+    pub(crate) fn lists_language(&self, language: &str) -> bool {
+        let mut offered = self.offer.languages.iter();
+        offered.any(|own| closeness(language, own) > 0)
     }
 
     /// Whether `name` is a voice with weights of its own, or a speaker of one.
@@ -269,6 +274,17 @@ impl Model {
 
     pub(crate) fn all_steps(&self) -> impl Iterator<Item = &Step> {
         self.listener.iter().chain(&self.writer).chain(&self.steps)
+    }
+
+    /// The plugins' request fields that this model follows.
+    pub fn own_fields(&self) -> Vec<&Field> {
+        let mut fields: Vec<&Field> = Vec::new();
+        for field in self.plugin_fields() {
+            if self.uses_field(&field.name) && !fields.iter().any(|it| it.name == field.name) {
+                fields.push(field);
+            }
+        }
+        fields
     }
 
     fn plugin_fields(&self) -> impl Iterator<Item = &Field> {

@@ -20,6 +20,8 @@ use crate::voices::stock_sentence;
 /// the time is for longer contexts, prefills and encoding.
 const HEADROOM: f64 = 1.5;
 const CAPACITY_TRIAL_FRAMES: usize = 48;
+/// They last over a second in every family.
+const TIMING_TRIAL_FRAMES: usize = 64;
 const MAX_STREAMS: usize = 256;
 
 impl Model {
@@ -51,6 +53,11 @@ impl Model {
         request.options.seed.get_or_insert(0);
         request.is_streamed = true;
         Ok(request)
+    }
+
+    /// Starts a stream of a sentence, whose chunks show how fast the model speaks.
+    pub async fn start_timing_trial(&self) -> Result<Session> {
+        start_trial(self, stock_sentence(false), TIMING_TRIAL_FRAMES).await
     }
 }
 

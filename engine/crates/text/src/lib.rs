@@ -44,5 +44,6 @@ pub use spoken::{Language, WrittenForms};
 pub use subtitles::{Cue, srt, subtitle_writer, web_vtt};
 pub use tags::has_sound_tag;
 pub use word_times::{
-    CueLimits, TimedWord, cut_by_words, spoken_word_times, text_to_align, written_words,
+    CueLimits, TimedWord, cut_by_words, excerpt_like, spoken_word_times, text_to_align,
+    written_words,
 };

@@ -9,6 +9,7 @@ mod config;
 mod graph;
 mod prefixes;
 mod prompt;
+mod published;
 mod settings;
 
 use std::collections::BTreeSet;
@@ -61,6 +62,7 @@ impl Model for ChatLlm {
             signatures: config::MODEL_TYPES.map(signature).into(),
             weight_files: [(graph::WEIGHT_FILE.into(), "model.safetensors".into())].into(),
             stages: vec![STAGE.into()],
+            published: published::models(),
             options: [settings::sampling_fields(), options].concat(),
             request_fields: [
                 settings::sampling_fields(),

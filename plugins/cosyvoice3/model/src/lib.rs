@@ -13,6 +13,7 @@ mod clip;
 mod config;
 mod flow;
 mod hift;
+mod published;
 mod settings;
 mod talker;
 mod text;
@@ -119,6 +120,7 @@ impl Model for CosyVoice3 {
                 .map(|(name, path)| (name.into(), path.into()))
                 .into(),
             stages: STAGES.map(String::from).into(),
+            published: published::models(),
             options: settings::options(),
             request_fields: settings::request_fields(),
             examples,
@@ -134,6 +136,7 @@ impl Model for CosyVoice3 {
             unused_fields: settings::unused_fields(options),
             sample_rate: config.hift.sampling_rate,
             has_native_speed: true,
+            text_hint: Some("Write [breath] or [laughter] for a sound.".into()),
             markup: talker::MARKUP
                 .split_whitespace()
                 .map(String::from)
@@ -145,6 +148,7 @@ impl Model for CosyVoice3 {
                 min_seconds: 0.25,
                 max_seconds: 30.0,
                 max_clips: 1,
+                fields_that_exclude_transcript: vec!["instructions".into()],
                 default_voice: options.text("voice").map(String::from),
                 ..Cloning::default()
             }),

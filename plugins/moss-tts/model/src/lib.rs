@@ -12,6 +12,7 @@ mod backbone;
 mod codec;
 mod config;
 mod delay;
+mod published;
 mod realtime;
 mod rows;
 mod sampler;
@@ -32,6 +33,8 @@ use realtime::Realtime;
 use settings::Settings;
 use variant::Variant;
 
+const DIALOGUE_HINT: &str =
+    "Start each turn with its speaker's tag, as in: [S1] Is it late? [S2] Not yet.";
 const STAGES: [&str; 3] = ["encoder", "talker", "decoder"];
 
 /// The names of the two weight files.
@@ -101,6 +104,7 @@ impl Model for MossTts {
             signatures: variant::model_types().map(signature).collect(),
             weight_files: files.map(|(name, path)| (name.into(), path)).into(),
             stages: STAGES.map(String::from).into(),
+            published: published::models(),
             options: settings::options(),
             request_fields: settings::request_fields(),
             examples: sampler::examples(),
@@ -141,6 +145,8 @@ impl Model for MossTts {
                 .collect(),
             takes_any_language: true,
             unused_fields: settings::unused_fields(variant),
+            required_fields: settings::required_fields(variant, options),
+            text_hint: (variant == Variant::Ttsd).then(|| DIALOGUE_HINT.into()),
             sample_rate: codec.sampling_rate,
             takes_blank_text: variant == Variant::SoundEffect,
             designs_voices: variant == Variant::VoiceGenerator,

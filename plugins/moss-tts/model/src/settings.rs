@@ -34,22 +34,21 @@ pub fn request_fields() -> Vec<Field> {
     fields.extend(
         ["repetition_penalty", "audio_repetition_penalty"].map(|name| number(name, 0.01, 100.0)),
     );
-    fields.extend(
-        ["instructions", "language", "ambient_sound", "mode"]
-            .map(|name| Field::new(name, FieldType::Text)),
-    );
+    let frames = FieldType::Integer {
+        min: 1,
+        max: 45_000,
+    };
     fields.extend([
+        Field::new("instructions", FieldType::Text),
+        Field::new("language", FieldType::Text),
+        Field::new("ambient_sound", FieldType::Text)
+            .labelled("Sound", "Describe it, such as rain on a tin roof."),
+        Field::new("mode", FieldType::Text).hidden(),
         Field::new("do_sample", FieldType::Flag),
         Field::count("repetition_window", 0),
         Field::count("min_tokens", 0),
-        number("duration_seconds", 0.001, 3600.0),
-        Field::new(
-            "token_count",
-            FieldType::Integer {
-                min: 1,
-                max: 45_000,
-            },
-        ),
+        number("duration_seconds", 0.001, 3600.0).labelled("Length", "The seconds to aim for."),
+        Field::new("token_count", frames).hidden(),
     ]);
     fields
 }
@@ -96,6 +95,14 @@ pub fn unused_fields(variant: Variant) -> Vec<String> {
         Variant::Tts | Variant::SoundEffect | Variant::VoiceGenerator => &["repetition_window"],
     };
     names.iter().map(|&name| name.into()).collect()
+}
+
+/// The fields that a request must have, since the deployment gives them no default.
+pub fn required_fields(variant: Variant, options: &Fields) -> Vec<String> {
+    match description_field(variant) {
+        Some((field, _)) if options.text(field).is_none() => vec![field.into()],
+        _ => Vec::new(),
+    }
 }
 
 /// The fields without which the host's trial request would be refused.

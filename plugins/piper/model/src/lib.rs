@@ -8,6 +8,7 @@ mod espeak;
 mod locate;
 mod phonemizer;
 mod phrases;
+mod published;
 mod speakers;
 mod speech;
 mod vits;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use phonemizer::Phonemizer;
 use plugin_api::describe::{FieldType, SeparateVoice, Signature};
+use plugin_api::published::PublishedVoice;
 use plugin_api::{
     Blueprint, Description, Error, Field, Fields, Host, Io, Model, Network, Port, Request, Result,
     Rows, StageId, Task,
@@ -46,10 +48,11 @@ pub struct Piper {
 fn request_fields() -> Vec<Field> {
     let number = |name, min, max| Field::new(name, FieldType::Number { min, max });
     vec![
-        number("noise_scale", 0.0, 2.0),
-        number("length_scale", 0.25, 4.0),
-        number("noise_w", 0.0, 2.0),
-        number("sentence_silence", 0.0, 5.0),
+        number("noise_scale", 0.0, 2.0)
+            .labelled("Expression", "How much the voice's sound varies."),
+        number("length_scale", 0.25, 4.0).labelled("Sound length", "A higher value is slower."),
+        number("noise_w", 0.0, 2.0).labelled("Rhythm", "How much the lengths of sounds vary."),
+        number("sentence_silence", 0.0, 5.0).labelled("Pause", "The seconds between sentences."),
     ]
 }
 
@@ -91,6 +94,7 @@ impl Model for Piper {
             options: options.into_iter().chain(request_fields()).collect(),
             request_fields: request_fields(),
             examples,
+            published: published::models(),
             ..Description::default()
         }
     }
@@ -102,6 +106,10 @@ impl Model for Piper {
             .into_iter()
             .map(|name| describe_voice(host, name, &files))
             .collect())
+    }
+
+    fn voice_catalogue(host: &Host) -> Result<Vec<PublishedVoice>> {
+        published::voices(host)
     }
 
     fn load(host: &Host, options: &Fields, blueprint: &mut Blueprint) -> Result<Self> {

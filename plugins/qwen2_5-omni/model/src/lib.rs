@@ -10,6 +10,7 @@
 
 mod config;
 mod decoder;
+mod published;
 mod settings;
 mod states;
 mod talker;
@@ -67,6 +68,7 @@ impl Model for Qwen25Omni {
             }],
             weight_files: files.map(|(name, path)| (name.into(), path.into())).into(),
             stages: STAGES.map(String::from).into(),
+            published: published::models(),
             options: settings::options(),
             request_fields: settings::request_fields(),
             examples: token2wav::examples(),

@@ -14,7 +14,7 @@ use serde_json::{Map, Value as Json};
 pub const CONTROL_IDS: usize = 1024;
 
 /// The published speakers, as their model card describes them. No config says this.
-const SPEAKERS: [(&str, Sex, &str); 9] = [
+pub const SPEAKERS: [(&str, Sex, &str); 9] = [
     ("vivian", Sex::Female, "zh"),
     ("serena", Sex::Female, "zh"),
     ("uncle_fu", Sex::Male, "zh"),

@@ -10,6 +10,7 @@ mod codec;
 mod config;
 mod frame;
 mod prompt;
+mod published;
 mod settings;
 mod snake;
 mod talker;
@@ -66,6 +67,7 @@ impl Model for Qwen3Tts {
             }],
             weight_files: files.map(|(name, path)| (name.into(), path.into())).into(),
             stages: vec!["talker".into(), "code2wav".into()],
+            published: published::models(),
             options: settings::options(),
             request_fields: settings::request_fields(),
             examples: snake::examples(),
@@ -156,6 +158,7 @@ fn offer(config: &Config, codec: &CodecConfig, defaults: &Fields, options: &Fiel
         languages: config.languages(),
         unused_fields,
         sample_rate: codec.output_sample_rate,
+        required_fields: trial_fields.0.keys().cloned().collect(),
         trial_fields,
         streams_exactly: true,
         takes_live_text: true,

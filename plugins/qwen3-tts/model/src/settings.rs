@@ -36,7 +36,10 @@ fn shared_fields() -> Vec<Field> {
         Field::count("min_tokens", 0),
         Field::new("language", FieldType::Text),
         Field::new("instructions", FieldType::Text),
-        Field::new("non_streaming_mode", FieldType::Flag),
+        Field::new("non_streaming_mode", FieldType::Flag).labelled(
+            "Whole text first",
+            "The model reads all of the text before it speaks.",
+        ),
     ]);
     fields
 }
@@ -54,8 +57,8 @@ pub fn options() -> Vec<Field> {
 /// The fields that a request may set, beside those that every model takes.
 pub fn request_fields() -> Vec<Field> {
     let mut fields = shared_fields();
-    fields.push(Field::new("task_type", FieldType::Text));
-    fields.push(Field::new("x_vector_only_mode", FieldType::Flag));
+    fields.push(Field::new("task_type", FieldType::Text).hidden());
+    fields.push(Field::new("x_vector_only_mode", FieldType::Flag).hidden());
     fields
 }
 

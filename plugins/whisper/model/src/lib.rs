@@ -14,6 +14,7 @@ mod config;
 mod decoding;
 mod loudness;
 mod network;
+mod published;
 mod recording;
 mod segments;
 mod settings;
@@ -58,6 +59,7 @@ impl Model for Whisper {
             }],
             weight_files: [(network::WEIGHT_FILE.into(), "model.safetensors".into())].into(),
             stages: vec![STAGE.into()],
+            published: published::models(),
             options: settings::fields(),
             request_fields: settings::fields(),
             ..Description::default()

@@ -21,7 +21,7 @@ mod wav;
 mod webm;
 
 pub use bytes::FileBytes;
-use decoder::Decoder;
+pub(crate) use decoder::Decoder;
 pub use pcm::{PcmLayout, SampleType};
 pub use recording::RecordingReader;
 

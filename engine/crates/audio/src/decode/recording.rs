@@ -20,6 +20,18 @@ impl RecordingReader {
         Self::new(Decoder::of_file(file, max_seconds)?, rate)
     }
 
+    /// As [`Self::of_file`], to be read at [`Self::own_rate`].
+    pub fn at_own_rate(file: FileBytes<'static>, max_seconds: f32) -> Result<Self, String> {
+        let decoder = Decoder::of_file(file, max_seconds)?;
+        let rate = decoder.rate();
+        Self::new(decoder, rate)
+    }
+
+    /// The sample rate of the file, in Hz.
+    pub fn own_rate(&self) -> u32 {
+        self.decoder.rate()
+    }
+
     /// Opens bytes that are all samples, to be read at `rate`.
     pub fn of_pcm(
         bytes: FileBytes<'static>,

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 pub(super) struct ModelCache {
-    folder: PathBuf,
+    pub folder: PathBuf,
     lock_folder: PathBuf,
 }
 

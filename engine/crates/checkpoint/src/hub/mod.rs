@@ -7,10 +7,12 @@ mod access;
 mod cache;
 mod client;
 mod download;
+mod downloaded;
 mod names;
 mod repo;
 mod retry;
 mod settings;
 
 pub use access::{HubAccess, is_hub_id};
+pub use downloaded::Downloaded;
 pub(crate) use repo::Repo;

@@ -1,6 +1,6 @@
 //! One revision of a model on the hub: decides between the cache and a download for each file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -119,7 +119,11 @@ impl Repo {
         self.cache.write_ref(&self.revision, commit)
     }
 
-    fn cached_commit(&self) -> Option<String> {
+    pub(super) fn cache_folder(&self) -> &Path {
+        &self.cache.folder
+    }
+
+    pub(super) fn cached_commit(&self) -> Option<String> {
         self.cache.commit_of(&self.revision)
     }
 

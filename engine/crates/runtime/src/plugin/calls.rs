@@ -6,12 +6,16 @@ use std::sync::Arc;
 
 use abi_stable::std_types::RStr;
 use descant_backend::Functions;
-use descant_checkpoint::WeightFiles;
 use descant_checkpoint::formats::FileStamp;
+use descant_checkpoint::{Checkpoint, WeightFiles, WeightOverrides};
 use plugin_api::abi::{Answer, Handle, HostTable, Message, PluginRef};
 use plugin_api::describe::SeparateVoice;
-use plugin_api::protocol::{CUSTOM_OP, Described, Open, SEPARATE_VOICES, Step, TaskResume};
+use plugin_api::protocol::{
+    CUSTOM_OP, Described, Open, SEPARATE_VOICES, Step, TaskResume, VOICE_CATALOGUE,
+};
+use plugin_api::published::PublishedVoice;
 use plugin_api::{Blueprint, Description, Error, Fields, Result, Rows};
+use serde::de::DeserializeOwned;
 
 use super::services::Services;
 
@@ -85,16 +89,32 @@ impl Plugin {
         files: Arc<WeightFiles>,
         options: &Fields,
     ) -> Result<Vec<SeparateVoice>> {
-        if !self.extensions.iter().any(|name| name == SEPARATE_VOICES) {
+        self.list_voices(SEPARATE_VOICES, files, options)
+    }
+
+    /// Every voice of the checkpoint that can be downloaded. Most plugins have no such list.
+    pub fn voice_catalogue(&self, checkpoint: Checkpoint) -> Result<Vec<PublishedVoice>> {
+        let weight_files = &self.description.weight_files;
+        let files = WeightFiles::new(checkpoint, weight_files, &WeightOverrides::default());
+        self.list_voices(VOICE_CATALOGUE, Arc::new(files), &Fields::default())
+    }
+
+    /// Calls one of the two extensions that list voices. A plugin that lacks it has none.
+    fn list_voices<T: DeserializeOwned>(
+        &self,
+        extension: &str,
+        files: Arc<WeightFiles>,
+        options: &Fields,
+    ) -> Result<Vec<T>> {
+        if !self.extensions.iter().any(|name| name == extension) {
             return Ok(Vec::new());
         }
         let services = Services::new(files);
         let mut host = host_table(&services);
         let options = Message::new(options, vec![])?;
-        // SAFETY: this extension takes a host table. The table and its services outlive the call.
-        let answer = unsafe {
-            self.table.extension()((&raw mut host).cast(), SEPARATE_VOICES.into(), options)
-        };
+        // SAFETY: both extensions take a host table. The table and its services outlive the call.
+        let answer =
+            unsafe { self.table.extension()((&raw mut host).cast(), extension.into(), options) };
         Ok(answer.read()?.0)
     }
 

@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::response::Response;
 use descant_audio::Format;
 use descant_session::request::{Files, Split};
-use descant_session::{AudioHeader, ModelKind, Request, Summary};
+use descant_session::{AudioHeader, Request, Summary};
 use descant_text::TimedWord;
 use plugin_api::describe::FieldType;
 use plugin_api::{Error, Field, Fields};
@@ -19,7 +19,7 @@ use crate::app::{App, Phase};
 use crate::error::ApiError;
 use crate::json::{Object, required_text};
 use crate::memory::Buffer;
-use crate::models::find_model;
+use crate::models::find_speech_model;
 use crate::reply::{self, ReplyEvent};
 use crate::speech::request::{encoding_of, read_speech_fields};
 use crate::speech::review::verification_fields;
@@ -325,7 +325,7 @@ async fn read_config(app: &Arc<App>, fields: Object) -> Result<Config, ApiError>
     }
     let takes_live_text = {
         let engine = app.engine()?;
-        let model = find_model(&engine, request.model.as_deref(), ModelKind::Speech)?;
+        let model = find_speech_model(&engine, &request)?;
         model.offer().takes_live_text
     };
     let is_live = match request.split {

@@ -34,7 +34,7 @@ pub(crate) struct Generator {
     steps: Vec<(Step, plugin_api::Request)>,
     codes: Option<(PortId, Rows)>,
     first_chunk_frames: Option<usize>,
-    /// The stored voices that the request clones.
+    /// Where the request's clips have come from.
     origins: Vec<ClipOrigin>,
 }
 
@@ -106,8 +106,15 @@ impl Generator {
         &mut self.steps[0].1
     }
 
-    /// A warning for the client about the clips that it asked for.
-    pub fn clip_warning(&self) -> Option<String> {
+    /// Warnings for the client about the clips that it asked for. What was done to a stored voice's
+    /// clip has been said when it was stored.
+    pub fn clip_warnings(&self) -> Vec<String> {
+        let unstored = self.origins.iter().filter(|origin| origin.voice.is_none());
+        let reports = unstored.filter_map(|origin| origin.fitting.as_ref()?.report());
+        reports.chain(self.terse_transcript_warning()).collect()
+    }
+
+    fn terse_transcript_warning(&self) -> Option<String> {
         self.voice_request().references.iter().find_map(|clip| {
             terse_transcript_warning(
                 clip.transcript.as_ref()?,

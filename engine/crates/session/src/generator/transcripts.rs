@@ -9,6 +9,7 @@ use crate::voices::{ClipOrigin, transcribe_clip};
 impl Generator {
     /// A mode that takes no transcript gets none, even if the voice has been transcribed before.
     pub async fn add_missing_transcripts(&mut self, recogniser: Option<&Recogniser>) -> Result<()> {
+        self.cut_recording_transcripts(recogniser).await?;
         if !self.voice_request().references.iter().any(lacks_transcript) {
             return Ok(());
         }
@@ -38,6 +39,28 @@ impl Generator {
         Ok(())
     }
 
+    /// Gives each clip that is cut from a recording with a transcript its own part of that transcript.
+    async fn cut_recording_transcripts(&mut self, recogniser: Option<&Recogniser>) -> Result<()> {
+        let voices = self.steps[0].0.voices.clone();
+        for clip in &mut self.steps[0].1.references {
+            let origin = origin_of(clip, &self.origins);
+            let has_longer_transcript = origin.is_some_and(|it| it.recording_transcript.is_some());
+            if !lacks_transcript(clip) || !has_longer_transcript {
+                continue;
+            }
+            let Some(recogniser) = recogniser else {
+                let problem = format!(
+                    "is of a recording that has to be cut. Give `ref_start` and `ref_end` with the \
+                     words of that part, since finding them {RECOGNISER_IS_MISSING}"
+                );
+                return Err(Error::invalid("ref_text", problem));
+            };
+            let words = transcribe_clip(&voices, clip, origin, recogniser).await?;
+            clip.transcript = Some(words).filter(|words| !words.is_empty());
+        }
+        Ok(())
+    }
+
     fn declares_need_for_transcript(&self) -> bool {
         let (step, request) = &self.steps[0];
         let Some(cloning) = &step.offer.cloning else {
@@ -60,7 +83,8 @@ impl Generator {
         for clip in &mut self.steps[0].1.references {
             let origin = origin_of(clip, &self.origins);
             if lacks_transcript(clip)
-                && let Some(heard) = origin.and_then(|origin| origin.voice.heard_transcript.clone())
+                && let Some(heard) =
+                    origin.and_then(|origin| origin.voice.as_ref()?.heard_transcript.clone())
             {
                 set_transcript(clip, heard);
             }

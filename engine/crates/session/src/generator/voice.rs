@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use descant_media::fetch::fetch;
 use plugin_api::describe::Cloning;
-use plugin_api::{Error, Reference, Result};
+use plugin_api::{Error, Reference, Result, Role};
 
 use crate::model::Step;
 use crate::pool::{LONG_JOBS, SHORT_JOBS};
 use crate::request::{ClipRequest, ClipSource, VoiceRequest};
 use crate::voices::{
-    ClipOrigin, Voices, embedding_reference, folded, is_default_voice, samples_reference,
+    ClipOrigin, Fitting, Voices, embedding_reference, folded, is_default_voice, samples_reference,
 };
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct ChosenVoice {
     pub built_in: Option<String>,
     pub references: Vec<Reference>,
     pub transcript: Option<String>,
-    /// Those of `references` that are of stored voices.
+    /// Where those of `references` have come from that are of files or of stored voices.
     pub origins: Vec<ClipOrigin>,
 }
 
@@ -94,7 +94,37 @@ fn choose_blocking(step: &Step, asked: VoiceRequest) -> Result<ChosenVoice> {
         let reference = clip_reference(step, cloning, clip, transcript, &mut chosen.origins)?;
         chosen.references.push(reference);
     }
+    chosen.set_aside_transcripts_of_cut_clips()?;
     Ok(chosen)
+}
+
+impl ChosenVoice {
+    /// The transcript of a whole recording does not fit a clip that is cut from it, and a model that
+    /// got both would speak the words that it has not heard.
+    fn set_aside_transcripts_of_cut_clips(&mut self) -> Result<()> {
+        let has_one_clip = self.references.len() == 1;
+        for clip in &mut self.references {
+            let origin = self
+                .origins
+                .iter_mut()
+                .find(|origin| origin.reference_hash == clip.hash);
+            let Some(origin) = origin.filter(|it| it.fitting.as_ref().is_some_and(Fitting::is_cut))
+            else {
+                continue;
+            };
+            let is_turn = !matches!(clip.role, Role::Speaker(_));
+            if is_turn || (self.transcript.is_some() && !has_one_clip) {
+                let problem = "is longer than this model takes, and cannot be cut apart from its \
+                               text; give a shorter recording";
+                return Err(Error::invalid(&clip.field, problem));
+            }
+            self.transcript = None;
+            if let Some(transcript) = clip.transcript.take() {
+                origin.recording_transcript = Some(transcript);
+            }
+        }
+        Ok(())
+    }
 }
 
 /// The request's voice name or the model's default, with the plugin's aliases applied. `None` if
@@ -130,6 +160,7 @@ fn clip_reference(
         field,
         role,
         source,
+        wanted,
         transcript,
     } = clip;
     let reference = match source {
@@ -139,7 +170,16 @@ fn clip_reference(
                 ..named_reference(step, field, &name, ref_text, origins)?
             });
         }
-        ClipSource::File(file) => step.voices.file_reference(field, &file, cloning)?,
+        ClipSource::File(file) => {
+            let (reference, fitting) = step.voices.file_reference(field, &file, wanted, cloning)?;
+            origins.push(ClipOrigin {
+                reference_hash: reference.hash.clone(),
+                voice: None,
+                fitting: Some(fitting),
+                recording_transcript: None,
+            });
+            reference
+        }
         ClipSource::Samples { samples, rate } => samples_reference(field, &samples, rate, cloning)?,
         ClipSource::Url(_) => unreachable!("clips are fetched before a voice is chosen"),
     };

@@ -6,7 +6,7 @@ use plugin_api::{Error, ErrorKind, Result};
 
 use crate::model::Model;
 use crate::request::Request;
-use crate::transcription::{Recogniser, no_recogniser_error};
+use crate::transcription::{RECOGNISER_IS_MISSING, Recogniser, no_recogniser_error};
 
 /// Whether a recogniser would have prevented the `error` with which a deployment that has none
 /// refused to [prepare](crate::Engine::prepare) `request`.
@@ -16,7 +16,9 @@ pub fn lacks_recogniser(error: &Error, request: &Request) -> bool {
     };
     match field.as_str() {
         "verify" | "word_timestamps" => true,
-        "ref_text" => request.voice.transcript.is_none(),
+        "ref_text" => {
+            request.voice.transcript.is_none() || error.message.contains(RECOGNISER_IS_MISSING)
+        }
         _ => false,
     }
 }

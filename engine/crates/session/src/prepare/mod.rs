@@ -87,7 +87,7 @@ impl Prepared {
             speech
                 .iter()
                 .chain(&chat)
-                .filter_map(Generator::clip_warning),
+                .flat_map(Generator::clip_warnings),
         );
         Ok(Self {
             model,

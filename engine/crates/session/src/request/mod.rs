@@ -19,7 +19,7 @@ use plugin_api::{Error, Result};
 use serde_json::{Map, Value as Json};
 pub use transcription::{Recording, Transcription};
 pub use voice::VoiceRequest;
-pub(crate) use voice::{ClipRequest, ClipSource, DIALOGUE_FIELDS, REFERENCE_FIELDS};
+pub(crate) use voice::{ClipRequest, ClipSource, DIALOGUE_FIELDS, PART_FIELDS, REFERENCE_FIELDS};
 
 /// Everything that a client asks for: speech, a chat reply that may be spoken, or a transcript.
 #[derive(Clone, Default)]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use descant_audio::clip::{MAX_RECORDING_SECONDS, WantedPart};
 use plugin_api::describe::Cloning;
 use plugin_api::{Error, Result, Role};
 use serde_json::{Map, Value as Json};
@@ -11,6 +12,8 @@ use super::fields::{FieldReader, checked_text, into_text, is_set, unusable_field
 /// The fields that bring a voice to any model that clones.
 pub(crate) const REFERENCE_FIELDS: [&str; 4] =
     ["ref_audio", "speaker_embedding", "references", "ref_text"];
+/// The fields that choose the part of the first clip's recording that is cloned.
+pub(crate) const PART_FIELDS: [&str; 2] = ["ref_start", "ref_end"];
 /// The fields that only a model with [`Cloning::takes_dialogue`] follows.
 pub(crate) const DIALOGUE_FIELDS: [&str; 3] = ["ref_audio_2", "voices", "context"];
 /// Far more speakers than any model takes, so a longer list is refused without being read whole.
@@ -41,6 +44,7 @@ pub(crate) struct ClipRequest {
     pub field: &'static str,
     pub role: Role,
     pub source: ClipSource,
+    pub wanted: WantedPart,
     pub transcript: Option<String>,
 }
 
@@ -98,7 +102,35 @@ impl VoiceRequest {
             voice.turns = read_turns(context)?;
         }
         voice.speakers.sort_by_key(ClipRequest::speaker);
+        voice.read_wanted_part(fields)?;
         Ok(voice)
+    }
+
+    fn read_wanted_part(&mut self, fields: &mut FieldReader) -> Result<()> {
+        let seconds = 0.0..=f64::from(MAX_RECORDING_SECONDS);
+        let [start_field, end_field] = PART_FIELDS;
+        let wanted = WantedPart {
+            start: fields.number(start_field, seconds.clone())?.map(f64::from),
+            end: fields.number(end_field, seconds)?.map(f64::from),
+        };
+        match self.speakers.first_mut() {
+            Some(clip) if matches!(clip.source, ClipSource::Url(_)) => clip.wanted = wanted,
+            _ if wanted == WantedPart::default() => {}
+            _ => {
+                let field = if wanted.start.is_some() {
+                    start_field
+                } else {
+                    end_field
+                };
+                return Err(Error::invalid(field, "needs a recording in `ref_audio`"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the request has a clip or an embedding to clone.
+    pub(crate) fn brings_a_clip(&self) -> bool {
+        !self.speakers.is_empty() || self.embedding.is_some()
     }
 
     /// Asks to clone audio that the engine has made itself.
@@ -111,6 +143,7 @@ impl VoiceRequest {
             field: "references",
             role: Role::Speaker(0),
             source,
+            wanted: WantedPart::default(),
             transcript,
         };
         Self {
@@ -128,7 +161,7 @@ impl VoiceRequest {
 
     /// Whether the request has any field about clips or embeddings.
     pub fn brings_a_voice(&self) -> bool {
-        !self.given_fields.is_empty() || !self.speakers.is_empty() || self.embedding.is_some()
+        !self.given_fields.is_empty() || self.brings_a_clip()
     }
 
     /// Refuses what a model with this `cloning` cannot take, before anything is fetched.
@@ -212,6 +245,7 @@ impl VoiceRequest {
             field,
             role: Role::Speaker(speaker),
             source,
+            wanted: WantedPart::default(),
             transcript,
         })
     }
@@ -242,6 +276,7 @@ impl VoiceRequest {
                 field,
                 role: Role::Speaker(speaker),
                 source,
+                wanted: WantedPart::default(),
                 transcript: None,
             })?;
         }
@@ -322,6 +357,7 @@ fn read_turn(number: usize, mut item: Map<String, Json>) -> Result<ClipRequest> 
         field: "context",
         role,
         source: ClipSource::Url(into_text("context", audio)?),
+        wanted: WantedPart::default(),
         transcript: Some(transcript),
     })
 }

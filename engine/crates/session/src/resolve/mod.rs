@@ -1,12 +1,14 @@
 //! Works out which weights and which voice a request's names stand for.
 
 mod openai_voices;
+mod routing;
 mod voice_finder;
 
 use std::sync::Arc;
 
 use descant_config::Aliases;
 use plugin_api::Result;
+pub use routing::{ListedVoice, is_voice_of_every_model};
 pub use voice_finder::VoiceFinder;
 
 use crate::factory::ModelFactory;
@@ -28,9 +30,11 @@ impl<'a> Resolver<'a> {
     /// Returns the model that speaks in the request's voice, and changes `request` to ask that
     /// model for it. This waits while a voice is loaded, or while a model makes one up.
     pub async fn resolve(&self, model: &Model, request: &mut Request) -> Result<Model> {
-        let asked = request.voice.name.as_deref();
-        if let Some(target) = asked.and_then(|asked| self.alias_target(model, asked)) {
-            request.voice.name = Some(target.into());
+        if let Some(asked) = &request.voice.name {
+            let name = self
+                .alias_target(model, asked)
+                .unwrap_or(model.unqualified(asked));
+            request.voice.name = Some(name.into());
         }
         let model = self.choose_steady_voice(model, request).await?;
         self.with_separate_voice(model, request).await
@@ -63,8 +67,7 @@ impl<'a> Resolver<'a> {
             .iter()
             .filter(|(alias, _)| folded(alias) == asked);
         let mut targets = matching.flat_map(|(_, targets)| &targets.0);
-        let target = targets.find(|target| model.voice_step().knows_voice(target))?;
-        Some(target)
+        targets.find_map(|target| model.own_name_of(target))
     }
 
     /// Gives each of OpenAI's voice names one steady voice: a built-in one if the model has any,

@@ -12,8 +12,9 @@ use crate::model::Model;
 use crate::request::{Recording, Request, Transcription};
 
 /// The end of a sentence about something that a deployment with no recogniser cannot do.
-pub const RECOGNISER_IS_MISSING: &str = "needs a speech recogniser, and none is deployed; add one \
-    to the deploy file, such as [models.whisper] with checkpoint = \"openai/whisper-base\"";
+pub const RECOGNISER_IS_MISSING: &str = "needs a speech recogniser, and none is deployed; start \
+    the server with --model whisper too, or give its deploy file [models.whisper] with checkpoint = \
+    \"openai/whisper-base\"";
 
 /// A deployed model that turns speech into text. A clone is cheap.
 #[derive(Clone)]

@@ -1,10 +1,12 @@
 //! Turns audio files and embeddings into the references that a model clones, and stores voices.
 //! Decoding and the disk are slow, so the methods here block.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use descant_audio::decode::{Decoded, decode, resample};
+use descant_audio::clip::{ClipLength, WantedPart};
+use descant_audio::decode::{Decoded, resample};
 use descant_config::Deploy;
 use descant_media::fetch::Policy;
 use descant_runtime::lru::Lru;
@@ -13,8 +15,9 @@ use plugin_api::describe::Cloning;
 use plugin_api::{Error, Reference, Result};
 use tokio::sync::OnceCell;
 
+use super::fitting::{Fitting, check_usable, fit, length_for};
 use super::hash::sha256;
-use super::store::{Store, StoredVoice, check_name, folded};
+use super::store::{Excerpt, IfTaken, Store, StoredVoice, check_name, folded};
 use crate::request::checked_text;
 
 const DECODED_CACHE_BYTES: usize = 64 << 20;
@@ -26,9 +29,6 @@ const USUAL_LENGTH: ClipLength = ClipLength {
     min_seconds: 0.25,
     max_seconds: 30.0,
 };
-/// A muted microphone gives zeros, a constant, or the last bit of dither. All of those stay within
-/// this range, which is -66 dB around one level.
-const SILENT_RANGE: f32 = 1e-3;
 /// Speech has 12 or more bytes of text a second in any script, so this many is far too few.
 const TERSE_BYTES_PER_SECOND: f32 = 3.0;
 
@@ -38,17 +38,22 @@ pub struct Voices {
     pub store: Store,
     /// What a request may fetch.
     pub(crate) policy: Policy,
-    /// By the hash of the file and the model's limits.
-    decoded: Mutex<Lru<Arc<Reference>>>,
+    /// By the hash of the file, the wanted part and the model's limits.
+    decoded: Mutex<Lru<Arc<(Reference, Fitting)>>>,
     /// What recognisers have heard in recent clips, or are about to.
     pub(super) heard: Mutex<Lru<Arc<OnceCell<String>>>>,
 }
 
-/// The stored voice that one of a request's references was made from.
+/// Where one of a request's references has come from.
 pub struct ClipOrigin {
     /// The [`Reference::hash`] of that reference.
     pub reference_hash: String,
-    pub voice: StoredVoice,
+    /// The stored voice whose transcripts are of exactly this clip.
+    pub voice: Option<StoredVoice>,
+    /// `None` for an embedding.
+    pub fitting: Option<Fitting>,
+    /// A transcript of more than the clip, in which the clip's own words have yet to be found.
+    pub recording_transcript: Option<String>,
 }
 
 /// A voice to store. It has either a clip or an embedding.
@@ -60,34 +65,16 @@ pub struct NewVoice {
     pub clip: Option<Vec<u8>>,
     /// A speaker embedding, for a model that takes one.
     pub embedding: Option<Vec<f32>>,
-    /// What the clip says.
+    /// The part of `clip` to clone.
+    pub wanted: WantedPart,
+    /// Whether it may replace a voice with the same name.
+    pub if_taken: IfTaken,
+    /// What that part says.
     pub transcript: Option<String>,
     /// Free text about the speaker, which is only stored.
     pub description: Option<String>,
     /// A record of the speaker's consent, which is only stored.
     pub consent: Option<String>,
-}
-
-#[derive(Clone, Copy)]
-struct ClipLength {
-    min_seconds: f32,
-    max_seconds: f32,
-}
-
-impl ClipLength {
-    fn of(cloning: &Cloning) -> Self {
-        Self {
-            min_seconds: cloning.min_seconds,
-            max_seconds: cloning.max_seconds,
-        }
-    }
-
-    fn union(self, other: Self) -> Self {
-        Self {
-            min_seconds: self.min_seconds.min(other.min_seconds),
-            max_seconds: self.max_seconds.max(other.max_seconds),
-        }
-    }
 }
 
 impl Voices {
@@ -137,14 +124,21 @@ impl Voices {
         let mut warning = None;
         match (&voice.clip, voice.embedding) {
             (Some(clip), None) => {
-                let lengths = models.iter().map(|cloning| ClipLength::of(cloning));
-                let length = lengths.reduce(ClipLength::union).unwrap_or(USUAL_LENGTH);
-                let decoded = self.decode("audio_sample", clip, length)?;
+                let (decoded, fitting) =
+                    self.decode("audio_sample", clip, voice.wanted, widest_length(models))?;
                 stored.media_type = Some(decoded.media_type.into());
-                if let Some(transcript) = &stored.transcript {
-                    warning =
-                        terse_transcript_warning(transcript, decoded.samples.len(), decoded.rate);
+                if fitting.is_cut() || voice.wanted != WantedPart::default() {
+                    let Range { start, end } = fitting.selection.span;
+                    stored.excerpt = Some(Excerpt { start, end });
                 }
+                if fitting.is_cut() {
+                    stored.recording_transcript = stored.transcript.take();
+                }
+                let terse = stored.transcript.as_ref().and_then(|transcript| {
+                    terse_transcript_warning(transcript, decoded.samples.len(), decoded.rate)
+                });
+                let warnings: Vec<_> = fitting.report().into_iter().chain(terse).collect();
+                warning = (!warnings.is_empty()).then(|| warnings.join("; "));
             }
             (None, Some(embedding)) => stored.embedding = checked_embedding(embedding, models)?,
             (None, None) => {
@@ -158,23 +152,35 @@ impl Voices {
                 ));
             }
         }
-        self.store
-            .put(&mut stored, voice.clip.as_deref().unwrap_or_default())?;
+        self.store.put(
+            &mut stored,
+            voice.clip.as_deref().unwrap_or_default(),
+            voice.if_taken,
+        )?;
         Ok((stored, warning))
+    }
+
+    /// Gives a stored voice a typed transcript of its clip, or takes that away if `transcript` is
+    /// blank. `None` if there is no such voice.
+    pub fn set_transcript(&self, name: &str, transcript: String) -> Result<Option<StoredVoice>> {
+        let transcript = checked_text("ref_text", Some(transcript.trim().into()))?;
+        self.store
+            .update(name, |voice| voice.transcript = transcript)
     }
 
     pub(crate) fn built_in_name_error() -> Error {
         Error::invalid("name", "is that of a built-in voice; choose another")
     }
 
-    /// An audio file as a model takes it, with no transcript yet.
+    /// The `wanted` part of an audio file as a model takes it, with no transcript yet.
     pub(crate) fn file_reference(
         &self,
         field: &str,
         file: &[u8],
+        wanted: WantedPart,
         cloning: &Cloning,
-    ) -> Result<Reference> {
-        self.cached_reference(field, file, &sha256(&[file]), cloning)
+    ) -> Result<(Reference, Fitting)> {
+        self.cached_reference(field, file, &sha256(&[file]), wanted, cloning)
     }
 
     /// A stored voice as a model takes it. `None` if there is no such voice.
@@ -186,16 +192,36 @@ impl Voices {
         let Some((stored, clip)) = self.store.get(name)? else {
             return Ok(None);
         };
+        let mut fitting = None;
         let mut reference = if clip.is_empty() {
             embedding_reference("voice", stored.embedding.clone(), cloning)?
         } else {
-            self.cached_reference("voice", &clip, &stored.clip_sha256, cloning)?
+            let (reference, how) = self.cached_reference(
+                "voice",
+                &clip,
+                &stored.clip_sha256,
+                stored.wanted_part(),
+                cloning,
+            )?;
+            fitting = Some(how);
+            reference
         };
-        reference.transcript = stored.transcript.clone();
-        let origin = ClipOrigin {
+        let mut origin = ClipOrigin {
             reference_hash: reference.hash.clone(),
-            voice: stored,
+            voice: None,
+            recording_transcript: stored
+                .transcript
+                .clone()
+                .or(stored.recording_transcript.clone()),
+            fitting,
         };
+        // This model may take less than the one for which the voice was stored.
+        if !origin.fitting.as_ref().is_some_and(Fitting::is_cut) {
+            if stored.transcript.is_some() {
+                reference.transcript = origin.recording_transcript.take();
+            }
+            origin.voice = Some(stored);
+        }
         Ok(Some((reference, origin)))
     }
 
@@ -204,33 +230,37 @@ impl Voices {
         field: &str,
         file: &[u8],
         file_hash: &str,
+        wanted: WantedPart,
         cloning: &Cloning,
-    ) -> Result<Reference> {
-        let Cloning {
-            sample_rate,
-            keeps_rate,
-            min_seconds,
-            max_seconds,
-            ..
-        } = *cloning;
-        let key = format!("{file_hash} {sample_rate} {keeps_rate} {min_seconds} {max_seconds}");
+    ) -> Result<(Reference, Fitting)> {
+        let length = length_for(cloning);
+        let key = format!(
+            "{file_hash} {wanted:?} {length:?} {} {}",
+            cloning.sample_rate, cloning.keeps_rate
+        );
         let cached = self.decoded.lock().get(&key).cloned();
-        if let Some(reference) = cached {
-            return Ok(Reference {
-                field: field.into(),
-                ..Reference::clone(&reference)
-            });
+        if let Some(entry) = cached {
+            let (mut reference, fitting) = (*entry).clone();
+            reference.field = field.into();
+            return Ok((reference, fitting));
         }
-        let decoded = self.decode(field, file, ClipLength::of(cloning))?;
+        let (decoded, fitting) = self.decode(field, file, wanted, length)?;
         let reference = resampled_reference(field, &decoded.samples, decoded.rate, cloning)?;
         let bytes = size_of_val(reference.samples.as_slice());
+        let entry = (reference, fitting);
         self.decoded
             .lock()
-            .insert(key, Arc::new(reference.clone()), bytes);
-        Ok(reference)
+            .insert(key, Arc::new(entry.clone()), bytes);
+        Ok(entry)
     }
 
-    fn decode(&self, field: &str, file: &[u8], length: ClipLength) -> Result<Decoded> {
+    fn decode(
+        &self,
+        field: &str,
+        file: &[u8],
+        wanted: WantedPart,
+        length: ClipLength,
+    ) -> Result<(Decoded, Fitting)> {
         let max_bytes = self.policy.max_bytes;
         if file.len() > max_bytes {
             return Err(Error::invalid(
@@ -238,11 +268,28 @@ impl Voices {
                 format!("is larger than the limit of {max_bytes} bytes"),
             ));
         }
-        let decoded =
-            decode(file, length.max_seconds).map_err(|problem| Error::invalid(field, problem))?;
-        check_usable(field, &decoded.samples, decoded.rate, length.min_seconds)?;
-        Ok(decoded)
+        fit(field, file, wanted, length)
     }
+}
+
+impl StoredVoice {
+    /// The part of the recording that is cloned.
+    pub(super) fn wanted_part(&self) -> WantedPart {
+        WantedPart {
+            start: self.excerpt.map(|excerpt| excerpt.start),
+            end: self.excerpt.map(|excerpt| excerpt.end),
+        }
+    }
+}
+
+/// The lengths that any of `models` takes.
+fn widest_length(models: &[&Cloning]) -> ClipLength {
+    let lengths = models.iter().map(|cloning| length_for(cloning));
+    let widest = lengths.reduce(|left, right| ClipLength {
+        min_seconds: left.min_seconds.min(right.min_seconds),
+        max_seconds: left.max_seconds.max(right.max_seconds),
+    });
+    widest.unwrap_or(USUAL_LENGTH)
 }
 
 /// Audio that the engine has made itself, as a model takes it.
@@ -258,24 +305,6 @@ pub fn samples_reference(
     descant_audio::round_to_16_bits(&mut samples);
     check_usable(field, &samples, rate, cloning.min_seconds)?;
     resampled_reference(field, &samples, rate, cloning)
-}
-
-fn check_usable(field: &str, samples: &[f32], rate: u32, min_seconds: f32) -> Result<()> {
-    let seconds = samples.len() as f64 / f64::from(rate);
-    if (seconds as f32) < min_seconds {
-        let seconds = (seconds * 1e3).floor() / 1e3;
-        let problem =
-            format!("is too short: it lasts {seconds} s, and the least is {min_seconds} s");
-        return Err(Error::invalid(field, problem));
-    }
-    let lowest = samples.iter().copied().fold(f32::INFINITY, f32::min);
-    if samples.iter().all(|sample| sample - lowest < SILENT_RANGE) {
-        return Err(Error::invalid(
-            field,
-            "is silent: it must hold the voice to clone",
-        ));
-    }
-    Ok(())
 }
 
 fn resampled_reference(

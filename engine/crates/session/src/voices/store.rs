@@ -42,6 +42,12 @@ pub struct StoredVoice {
     /// a transcript is given it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub heard_transcript: Option<String>,
+    /// The part of the recording that is cloned, and that the transcripts are of. `None` is all of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<Excerpt>,
+    /// The words of the whole recording, if the uploader gave those and only an excerpt is cloned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recording_transcript: Option<String>,
     /// Free text about the voice.
     pub description: Option<String>,
     /// The clip's media type, as told from its content.
@@ -52,6 +58,34 @@ pub struct StoredVoice {
     pub clip_sha256: String,
     /// A speaker embedding that stands in place of a clip. It is empty if there is a clip.
     pub embedding: Vec<f32>,
+}
+
+/// A part of a stored recording, in seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Excerpt {
+    /// Where it starts.
+    pub start: f64,
+    /// Where it ends.
+    pub end: f64,
+}
+
+/// What happens if a voice is stored under a name that is in use.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum IfTaken {
+    /// The new voice takes the old one's place.
+    #[default]
+    Replace,
+    /// The old voice stays, and [`is_name_taken`] holds for the error.
+    Refuse,
+}
+
+/// Whether `error` is the refusal that [`IfTaken::Refuse`] asks for.
+pub fn is_name_taken(error: &Error) -> bool {
+    error.message == name_taken_error().message
+}
+
+fn name_taken_error() -> Error {
+    Error::invalid("name", "is that of another stored voice")
 }
 
 /// A folder of stored voices.
@@ -189,11 +223,14 @@ impl Store {
             .map_err(|error| self.io_error(&format!("read the voice {name:?}"), error))
     }
 
-    /// Stores a voice in place of any of the same name, and fills in its clip's size and hash.
-    pub fn put(&self, voice: &mut StoredVoice, clip: &[u8]) -> Result<()> {
+    /// Stores a voice, and fills in its clip's size and hash.
+    pub fn put(&self, voice: &mut StoredVoice, clip: &[u8], if_taken: IfTaken) -> Result<()> {
         check_name(&voice.name)?;
         let _changing = self.changing.lock();
         let replaced = self.find(&voice.name).filter(|path| path.exists());
+        if replaced.is_some() && if_taken == IfTaken::Refuse {
+            return Err(name_taken_error());
+        }
         let files = self.files()?;
         let count = files.iter().filter(|path| is_voice(path)).count();
         if replaced.is_none() && count >= MAX_VOICES {
@@ -207,24 +244,45 @@ impl Store {
         }
         voice.clip_bytes = clip.len();
         voice.clip_sha256 = sha256(&[clip]);
-        self.write(voice, clip, replaced.as_deref())
-            .map_err(|error| self.io_error("store a voice", error))
+        match self.write(voice, clip, replaced.as_deref(), if_taken) {
+            // Another process has stored a voice with this name since it was looked for.
+            Err(error)
+                if error.kind() == io::ErrorKind::AlreadyExists && if_taken == IfTaken::Refuse =>
+            {
+                Err(name_taken_error())
+            }
+            written => written.map_err(|error| self.io_error("store a voice", error)),
+        }
     }
 
-    /// Keeps what was `heard` in the clip of `voice`, unless that voice has been replaced or deleted.
-    pub(super) fn add_heard_transcript(&self, voice: &StoredVoice, heard: String) -> Result<()> {
+    /// Changes the header of the voice with this name, and returns it. The file is written only if
+    /// `change` changes something. `None` if there is no such voice.
+    pub fn update(
+        &self,
+        name: &str,
+        change: impl FnOnce(&mut StoredVoice),
+    ) -> Result<Option<StoredVoice>> {
         let _changing = self.changing.lock();
-        let Some((mut stored, clip)) = self.get(&voice.name)?.filter(|(stored, _)| stored == voice)
-        else {
-            return Ok(());
+        let Some((old, clip)) = self.get(name)? else {
+            return Ok(None);
         };
-        stored.heard_transcript = Some(heard);
-        self.write(&stored, &clip, None)
-            .map_err(|error| self.io_error("keep a voice's transcript", error))
+        let mut voice = old.clone();
+        change(&mut voice);
+        if voice != old {
+            self.write(&voice, &clip, None, IfTaken::Replace)
+                .map_err(|error| self.io_error("change a voice", error))?;
+        }
+        Ok(Some(voice))
     }
 
     /// `replaced` is the file of the voice that has this name now, perhaps in another spelling.
-    fn write(&self, voice: &StoredVoice, clip: &[u8], replaced: Option<&Path>) -> io::Result<()> {
+    fn write(
+        &self,
+        voice: &StoredVoice,
+        clip: &[u8],
+        replaced: Option<&Path>,
+        if_taken: IfTaken,
+    ) -> io::Result<()> {
         let path = self.path(&voice.name).unwrap_or_default();
         let header = format!("{MAGIC} {VERSION}\n{}\n", serde_json::to_string(voice)?);
         privacy::create_folder(&self.folder)?;
@@ -235,7 +293,10 @@ impl Store {
         file.write_all(header.as_bytes())?;
         file.write_all(clip)?;
         file.as_file().sync_all()?;
-        file.persist(&path)?;
+        match if_taken {
+            IfTaken::Replace => file.persist(&path)?,
+            IfTaken::Refuse => file.persist_noclobber(&path)?,
+        };
 
         if let Some(replaced) = replaced
             && replaced != path

@@ -5,12 +5,14 @@
 //! them over to the words that were there before the lexicon.
 
 mod cues;
+mod excerpt;
 mod split;
 mod written;
 
 use std::ops::Range;
 
 pub use cues::{CueLimits, cut_by_words};
+pub use excerpt::excerpt_like;
 use plugin_api::transcription::Word;
 use split::word_ranges;
 pub use written::{TimedWord, written_words};

@@ -42,6 +42,11 @@ fn is_separate_voice(app: &App, model_name: Option<&str>, name: &str) -> bool {
     let Ok(engine) = app.engine() else {
         return false;
     };
+    if model_name.is_none() {
+        return engine
+            .speech_models()
+            .any(|model| model.has_separate_voice(name));
+    }
     find_model(&engine, model_name, ModelKind::Speech)
         .is_ok_and(|model| model.has_separate_voice(name))
 }
