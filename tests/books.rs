@@ -170,7 +170,7 @@ fn a_dry_run_prints_the_words_that_are_then_spoken() {
     assert_eq!(words_in(&desk.samples("out.wav")), printed_words);
     assert_eq!(
         printed_words.replace('.', ""),
-        "Chapter 1 We left at seven Chapter 3 We came home"
+        "Chapter one We left at seven Chapter three We came home"
     );
 }
 

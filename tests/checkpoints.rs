@@ -77,11 +77,7 @@ fn a_damaged_file_is_named_with_its_cause() {
             "git lfs pull",
         ),
         (TALKER, "<!DOCTYPE html><html>", "not a safetensors file"),
-        (
-            "config.json",
-            "{\"model_type\": \"whisper\"}",
-            "\"whisper\"",
-        ),
+        ("config.json", "{\"model_type\": \"bark\"}", "\"bark\""),
         (
             "config.json",
             "{\"model_type\": \"qwen3_tts\"}",

@@ -343,8 +343,8 @@ fn a_bad_reference_is_a_400_that_names_the_field_and_the_limit() {
         ),
         (
             with_clip(&wav(8_000, &sound(1, 31 * 8_000))),
-            "ref_audio",
-            "30 s",
+            "ref_text",
+            "has to be cut",
         ),
         (with_clip(&vec![7; 2_000_001]), "ref_audio", "limit"),
         (with_clip(b"<html>Not found</html>"), "ref_audio", "WAV"),

@@ -144,6 +144,61 @@ fn bench_reports_every_figure_on_a_checkpoint_from_synth() {
 }
 
 #[test]
+fn bench_sweeps_over_thread_counts() {
+    let folder = Folder::checkpoint("tiny-custom");
+    let flags = [
+        "--frames",
+        "2",
+        "--rounds",
+        "1",
+        "--thread-sweep",
+        "1,2",
+        "--json",
+    ];
+    let output = succeeds(engine(&["bench", "--model", folder.path()]).args(flags));
+    let reports = serde_json::Deserializer::from_slice(&output).into_iter::<serde_json::Value>();
+    let [one, two] = &reports.map(Result::unwrap).collect::<Vec<_>>()[..] else {
+        panic!("there are not two reports");
+    };
+    assert_eq!((&one["threads"], &two["threads"]), (&json!(1), &json!(2)));
+    assert_eq!(one["barriers_per_frame"], 0.0);
+    assert!(two["barriers_per_frame"].as_f64().unwrap() > 0.0);
+    assert!(two["serial_share"].as_f64().unwrap() < 1.0);
+}
+
+/// The quota is in files of the test's own, which a mount namespace puts in place of the system's.
+#[test]
+fn the_threads_follow_a_cgroups_quota() {
+    const SCRIPT: &str = r#"
+        mount -t tmpfs none /sys/fs/cgroup && cd /sys/fs/cgroup || exit
+        own=./$(sed -n 's/^0:://p' /proc/self/cgroup)
+        mkdir -p "$own" cpu && touch cgroup.controllers "$own/cgroup.controllers"
+        echo '100000 100000' > "$own/cpu.max"
+        own=cpu/$(sed -n 's/^[0-9]*:cpu\(,cpuacct\)\?://p' /proc/self/cgroup)
+        mkdir -p "$own"
+        echo 100000 | tee "$own/cpu.cfs_quota_us" > "$own/cpu.cfs_period_us"
+        exec "$0" selftest --backend cpu --only delay"#;
+    let unshare = |arguments: &[&str]| {
+        let mut command = command("/usr/bin/unshare", &["--map-root-user", "--mount"]);
+        command.args(arguments).env("PATH", "/usr/bin:/bin");
+        command
+    };
+    if !unshare(&["true"])
+        .status()
+        .is_ok_and(|status| status.success())
+    {
+        return say_skipped("it needs a mount namespace");
+    }
+    let report = succeeds(&mut unshare(&[
+        "sh",
+        "-c",
+        SCRIPT,
+        env!("CARGO_BIN_EXE_engine"),
+    ]));
+    assert_mentions(&String::from_utf8_lossy(&report), &["cpu (1 threads"]);
+}
+
+#[test]
 fn a_port_in_use_is_reported() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();

@@ -288,8 +288,7 @@ fn a_refused_download_says_what_to_do_instead() {
             "403",
             "HF_TOKEN",
             "HF_ENDPOINT",
-            "--model",
-            "configs/piper.toml",
+            "engine say --model piper",
         ],
     );
     let error = fails(hub.say().args(["--model", "nobody/nothing"]));

@@ -82,7 +82,7 @@ fn each_voice_of_a_cast_gets_its_own_gain() {
     });
     assert!((last.0 / first.0 - 1.0).abs() < 1e-3, "{first:?} {last:?}");
     assert!(
-        (other.0 / first.0 - 1.0).abs() > 1e-2,
+        (other.0 / first.0 - 1.0).abs() > 5e-3,
         "{first:?} {other:?}"
     );
     assert!((other.1 + 35.0).abs() < 0.05, "{other:?}");

@@ -26,10 +26,15 @@ fn outcome(backend: &dyn Backend, case: &Case, precision: Precision) -> Outcome 
         .unwrap_or_else(|error| panic!("{} at {precision:?}: {error}", case.name))
 }
 
+/// The cases of published widths would take minutes on the portable kernels.
+fn small_cases() -> impl Iterator<Item = Case> {
+    cases().into_iter().filter(|case| !case.is_published)
+}
+
 fn check(isa: Isa) {
     let one_thread = Cpu::new(1, isa);
     let many_threads = Cpu::new(3, isa);
-    for case in cases() {
+    for case in small_cases() {
         for &precision in case.precisions() {
             let one = outcome(&one_thread, &case, precision);
             let many = outcome(&many_threads, &case, precision);
@@ -61,7 +66,7 @@ fn the_portable_kernels_agree_with_the_reference_and_with_themselves() {
 
 #[test]
 fn the_reference_gives_the_same_in_chunks_as_whole() {
-    for case in cases() {
+    for case in small_cases() {
         outcome(&Reference, &case, Precision::F32);
     }
 }

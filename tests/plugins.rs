@@ -153,7 +153,7 @@ fn a_plugins_logs_appear_in_the_spans_of_the_request_and_stage() {
     server.speak(&json!({"input": "secret"})).samples();
     assert_mentions(
         &server.log(),
-        &[r#"request{id=1 model="toy"}:stage{name="spell"}: plugin: spelling on_a_worker=true"#],
+        &[r#"request{id=2 model="toy"}:stage{name="spell"}: plugin: spelling on_a_worker=true"#],
     );
     assert!(!server.log().contains("secret"));
 }

@@ -71,7 +71,7 @@ fn a_long_recording_is_cut_and_so_is_its_transcript() {
     let reply = server.speak(&asked);
     assert_mentions(
         reply.header("x-warning"),
-        &["too long", "41.8 s to 46.2 s of its 60.0 s"],
+        &["too long", "41.8 s to 46.3 s of its 60.0 s"],
     );
     let parts = [
         ("name", &b"me"[..]),

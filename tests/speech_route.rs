@@ -170,7 +170,7 @@ fn openais_names_aliases_and_language_codes_mean_the_configured_ones() {
     assert!(speak(json!({"model": "b"})) != speak(json!({})));
     assert_eq!(
         server.get(VOICES).json()["voices"][0],
-        json!({"id": "ada", "name": "ada", "languages": ["zh", "en", "de"], "sample_rate": 24_000})
+        json!({"id": "ada", "name": "ada", "model": "a", "languages": ["zh", "en", "de"], "sample_rate": 24_000})
     );
     assert_eq!(
         server.get("/v1/audio/models").json()["models"][1]["id"],
@@ -250,6 +250,10 @@ fn every_file_of_the_page_is_served_and_shells_get_completions() {
     let page = repository().join("engine/crates/server/page");
     for entry in std::fs::read_dir(page).unwrap() {
         let file = entry.unwrap();
+        // Declarations are only for the type checker.
+        if file.file_name().to_string_lossy().ends_with(".d.ts") {
+            continue;
+        }
         let served = server.get(&format!("/page/{}", file.file_name().display()));
         assert!(
             served.body == std::fs::read(file.path()).unwrap(),

@@ -185,7 +185,7 @@ fn bad_markup_is_refused_by_its_cause() {
         ("<div>".repeat(20_000) + "a", "256 levels"),
         (">".repeat(100_000) + " a", "256 levels"),
         ("<speak><break time='soon'/></speak>".into(), "soon"),
-        ("Hello. [voice eve] Hi.".into(), "\"eve\""),
+        ("Hello. [voice eve] Hi there. It is".into(), "\"eve\""),
     ] {
         let refusal = server.speak(&json!({"input": text}));
         assert_mentions(&refusal.error(400, Some("input")), &[cause]);

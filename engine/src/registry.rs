@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
+use descant_backend::Resources;
 use descant_cpu::{Cpu, Isa};
+use descant_gpu_core::{Gpu, NullDevice};
 use descant_reference::Reference;
 use descant_runtime::{GpuKind, Registry};
 use plugin_api::linked_table;
@@ -46,6 +48,7 @@ pub fn registry() -> Registry {
                 open: descant_wgpu::open,
             },
         ],
+        auto_needs_gpu: false,
         onnx: descant_onnx::open,
         linked_plugins: vec![
             linked_table::<qwen3_tts_model::Qwen3Tts>(),
@@ -58,5 +61,20 @@ pub fn registry() -> Registry {
         ],
         cache_folder: descant_backend::cache_folder(),
         tap: None,
+    }
+}
+
+/// The same plugins, with a device that computes nothing in place of the CPU and every GPU.
+pub fn with_null_device() -> Registry {
+    Registry {
+        cpu: |threads| {
+            let resources = Resources {
+                threads,
+                memory: None,
+            };
+            Arc::new(Gpu::new(NullDevice::default(), resources))
+        },
+        gpus: Vec::new(),
+        ..registry()
     }
 }

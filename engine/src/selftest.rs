@@ -30,6 +30,9 @@ pub struct Selftest {
         hide_default_value = true
     )]
     only: String,
+    /// Leave out the cases of published widths, which take minutes on an emulated device
+    #[arg(long)]
+    small: bool,
 }
 
 impl Selftest {
@@ -44,6 +47,7 @@ impl Selftest {
         cases.extend(descant_runtime::plugin_cases(&deploy, &registry)?);
         let name_filter = self.only.to_lowercase();
         cases.retain(|case| case.name.to_lowercase().contains(&name_filter));
+        cases.retain(|case| !(self.small && case.is_published));
         ensure!(!cases.is_empty(), "no case has {:?} in its name", self.only);
 
         let reference = (registry.reference)(deploy.threads());

@@ -10,6 +10,7 @@ impl Blueprint {
             shape,
             recipe,
             lowest_format: None,
+            takes_8_bit_inputs: false,
         };
         let key = format!("{weight:?}");
         if let Some(&id) = self.declared.get(&key) {

@@ -226,6 +226,22 @@ impl<'a> Graph<'a> {
         built
     }
 
+    /// Lets the linear layers that `build` adds round their inputs to 8 bits, in blocks of 32,
+    /// wherever their weights have 8 bits and that doubles the CPU's rate.
+    ///
+    /// The error is about that of the weights' own rounding. It suits layers that get many rows at
+    /// once, and whose inputs have no extreme outliers.
+    pub fn with_8_bit_inputs<T>(&mut self, build: impl FnOnce(&mut Self) -> T) -> T {
+        let first = self.nodes.len();
+        let built = build(self);
+        for node in &self.nodes[first..] {
+            if let Op::Linear { weight, .. } = node.op {
+                self.model.weights[weight.0].takes_8_bit_inputs = true;
+            }
+        }
+        built
+    }
+
     /// Gives the custom op that made `value` its GPU source.
     pub fn with_kernel(&mut self, value: Value, kernel: Kernel) -> Value {
         self.nodes[value.0].kernel = Some(Box::new(kernel));

@@ -35,6 +35,9 @@ pub struct Weight {
     /// [`Traits::lowest_format`](crate::blueprint::Traits).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lowest_format: Option<WeightFormat>,
+    /// See [`Graph::with_8_bit_inputs`](crate::Graph::with_8_bit_inputs).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_8_bit_inputs: bool,
 }
 
 /// How the host makes a [`Weight`]. A recipe names only weights that were declared before it.

@@ -111,7 +111,14 @@ def test_voices(server, locked):
     form = {"name": "Bea", "ref_text": "The gulls follow it.", "speaker_description": "Bright."}
     call(server, "post", "/v1/audio/voices", data=form, files={"audio_sample": CLIP.read_bytes()})
     assert "Bea" in call(server, "get", "/v1/audio/voices", params={"model": "cloner"}).json()["voices"]
-    call(server, "post", "/v1/audio/voices", 409, data=form | {"overwrite": False}, files={"audio_sample": CLIP.read_bytes()})
+    call(
+        server,
+        "post",
+        "/v1/audio/voices",
+        409,
+        data=form | {"overwrite": False},
+        files={"audio_sample": CLIP.read_bytes()},
+    )
     call(server, "patch", "/v1/audio/voices/{name}", name="Bea", json={"ref_text": "The gulls follow."})
     call(server, "get", "/v1/audio/voices/{name}/audio", name="Bea")
     call(server, "post", "/v1/audio/clips", files={"audio_sample": CLIP.read_bytes()})

@@ -33,6 +33,6 @@ def test_a_stock_request_gets_mp3(locked, fields):
 def test_the_manuals_websocket_client_runs(server, tmp_path, monkeypatch):
     source = re.search(r"```python\n(.*?)```", (REPOSITORY / "docs/live-text.md").read_text(), re.DOTALL)[1]
     monkeypatch.chdir(tmp_path)
-    exec(source.replace("ws://127.0.0.1:8000", server.ws_url), {})
+    exec(source.replace("ws://127.0.0.1:8000", server.ws_url), {})  # noqa: S102
     with wave.open("ferry.wav") as file:
         assert 1 < file.getnframes() / file.getframerate() < 3

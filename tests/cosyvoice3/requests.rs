@@ -189,7 +189,11 @@ fn a_stored_voice_speaks_in_every_mode_and_bad_requests_are_refused_by_name() {
             "16000 Hz or more",
         ),
         (clip(16_000, &sound(1, 800)), "ref_audio", "too short"),
-        (clip(16_000, &sound(1, 31 * 16_000)), "ref_audio", "30 s"),
+        (
+            clip(16_000, &sound(1, 31 * 16_000)),
+            "ref_text",
+            "has to be cut",
+        ),
         (clip(16_000, &[0.0; 16_000]), "ref_audio", "silent"),
         (
             json!({"ref_audio": null, "speaker_embedding": [0.5]}),

@@ -16,6 +16,7 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <set>
 #include <sstream>
 
 #include "common.h"
@@ -31,6 +32,7 @@ enum Result {
     INVALID_CONTEXT = 201,
     INVALID_IMAGE = 200,
     NOT_FOUND = 500,
+    ILLEGAL_ADDRESS = 700,
     DRIVER_MISMATCH = 803,
     CAPTURE_UNSUPPORTED = 900
 };
@@ -40,6 +42,11 @@ enum Attribute {
     COMPUTE_CAPABILITY_MAJOR = 75,
     COMPUTE_CAPABILITY_MINOR = 76,
 };
+
+constexpr int MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
+// What a launch may have without asking, and the most that sm_86, sm_89 and sm_120 can give.
+constexpr unsigned DEFAULT_SHARED_BYTES = 48 << 10;
+constexpr unsigned MAX_SHARED_BYTES = 99 << 10;
 
 using Work = std::vector<std::function<void()>>;
 struct Context {
@@ -57,9 +64,12 @@ struct Stream {
 struct Module {
     Context* context;
     const Kernel* kernel;
+    unsigned max_shared_bytes = DEFAULT_SHARED_BYTES;
 };
 
 std::mutex lock;
+std::set<Stream*> streams;
+std::map<const char*, size_t> pinned_buffers;
 std::vector<Context> contexts;
 std::map<char*, size_t> buffers;
 thread_local Context* current;
@@ -69,7 +79,33 @@ size_t round_up_to_pages(size_t bytes) {
     return (bytes + getpagesize() - 1) / getpagesize() * getpagesize();
 }
 
+bool is_lost() { return std::ifstream(setting("EMULATED_LOSS", "")).good(); }
+
+bool is_pinned(const char* address) {
+    std::lock_guard held(lock);
+    const auto after = pinned_buffers.upper_bound(address);
+    return after != pinned_buffers.begin() &&
+           address < std::prev(after)->first + std::prev(after)->second;
+}
+
+// The caller holds the lock.
+Result finish(Stream* stream) {
+    if (stream->capture) {
+        return CAPTURE_UNSUPPORTED;
+    }
+    Work waiting;
+    waiting.swap(stream->waiting);
+    if (is_lost()) {
+        return ILLEGAL_ADDRESS;
+    }
+    for (auto& work : waiting) {
+        work();
+    }
+    return SUCCESS;
+}
+
 Result enqueue(Stream* stream, const char* event, std::function<void()> work) {
+    std::lock_guard held(lock);
     if (stream->context != current) {
         return INVALID_CONTEXT;
     }
@@ -104,6 +140,9 @@ Result cuGetErrorName(Result result, const char** name) {
     switch (result) {
         case OUT_OF_MEMORY:
             *name = "CUDA_ERROR_OUT_OF_MEMORY";
+            return SUCCESS;
+        case ILLEGAL_ADDRESS:
+            *name = "CUDA_ERROR_ILLEGAL_ADDRESS";
             return SUCCESS;
         case DRIVER_MISMATCH:
             *name = "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH";
@@ -164,29 +203,51 @@ Result cuCtxSetCurrent(Context* context) {
 }
 
 Result cuStreamCreate(Stream** stream, unsigned) {
+    std::lock_guard held(lock);
     *stream = new Stream{current, {}};
+    streams.insert(*stream);
     return current ? SUCCESS : INVALID_CONTEXT;
 }
 
 Result cuStreamDestroy_v2(Stream* stream) {
+    std::lock_guard held(lock);
+    streams.erase(stream);
     delete stream;
     return SUCCESS;
 }
 
 Result cuStreamSynchronize(Stream* stream) {
-    if (stream->capture) {
-        return CAPTURE_UNSUPPORTED;
-    }
-    const bool is_lost = std::ifstream(setting("EMULATED_LOSS", "")).good();
-    if (is_lost) {
-        stream->waiting.clear();
-        return INVALID_CONTEXT;
-    }
     std::lock_guard held(lock);
-    for (auto& work : stream->waiting) {
-        work();
+    return finish(stream);
+}
+
+Result cuCtxSynchronize() {
+    std::lock_guard held(lock);
+    Result outcome = SUCCESS;
+    for (Stream* stream : streams) {
+        const Result finished = stream->context == current ? finish(stream) : SUCCESS;
+        if (finished == CAPTURE_UNSUPPORTED) {
+            fputs("a context is synchronised during a capture\n", stderr);
+            abort();
+        }
+        if (finished != SUCCESS) {
+            outcome = finished;
+        }
     }
-    stream->waiting.clear();
+    return outcome;
+}
+
+Result cuMemHostAlloc(char** address, size_t bytes, unsigned) {
+    std::lock_guard held(lock);
+    *address = new char[bytes];
+    pinned_buffers[*address] = bytes;
+    return SUCCESS;
+}
+
+Result cuMemFreeHost(char* address) {
+    std::lock_guard held(lock);
+    pinned_buffers.erase(address);
+    delete[] address;
     return SUCCESS;
 }
 
@@ -203,6 +264,9 @@ Result cuMemAlloc_v2(char** address, size_t bytes) {
     }
     if (bytes == 0) {
         return INVALID_VALUE;
+    }
+    if (is_lost()) {
+        return ILLEGAL_ADDRESS;
     }
     if (current->used + bytes > memory()) {
         return OUT_OF_MEMORY;
@@ -230,7 +294,11 @@ Result cuMemFree_v2(char* address) {
     return SUCCESS;
 }
 
+// Pageable memory is staged at once. Pinned memory is not read until the copy's turn comes.
 Result cuMemcpyHtoDAsync_v2(char* to, const char* from, size_t bytes, Stream* stream) {
+    if (is_pinned(from)) {
+        return enqueue(stream, "write", [=] { memcpy(to, from, bytes); });
+    }
     return enqueue(stream, "write",
                    [to, staged = std::string(from, bytes)] { staged.copy(to, staged.size()); });
 }
@@ -270,6 +338,14 @@ Result cuModuleGetFunction(Module** function, Module* module, const char* name) 
     return strcmp(name, "run") ? NOT_FOUND : SUCCESS;
 }
 
+Result cuFuncSetAttribute(Module* function, int attribute, int value) {
+    if (attribute != MAX_DYNAMIC_SHARED_SIZE_BYTES || (unsigned)value > MAX_SHARED_BYTES) {
+        return INVALID_VALUE;
+    }
+    function->max_shared_bytes = value;
+    return SUCCESS;
+}
+
 Result cuModuleUnload(Module* module) {
     delete module;
     return SUCCESS;
@@ -283,14 +359,20 @@ Result cuLaunchKernel(Module* function, unsigned blocks, unsigned grid_y, unsign
         return INVALID_CONTEXT;
     }
     const bool is_one_dimensional = grid_y * grid_z * block_y * block_z == 1;
-    if (blocks == 0 || threads != kernel->threads || !is_one_dimensional || shared_bytes != 0) {
+    if (blocks == 0 || threads != kernel->threads || !is_one_dimensional ||
+        shared_bytes > function->max_shared_bytes) {
         return INVALID_VALUE;
     }
     const auto work =
         [=, parameter = std::vector<char>(*parameters, *parameters + kernel->parameter_size)] {
+            fibers::machine.dynamic_shared_bytes = shared_bytes;
+            copies::bytes_copied = 0;
             if (!fibers::run_grid(*kernel, blocks, parameter.data())) {
                 fputs("a barrier is not reached by all its threads\n", stderr);
                 abort();
+            }
+            if (copies::bytes_copied > 0) {
+                log_event("staged " + std::to_string(copies::bytes_copied));
             }
         };
     if (stream->capture) {
@@ -301,11 +383,13 @@ Result cuLaunchKernel(Module* function, unsigned blocks, unsigned grid_y, unsign
 }
 
 Result cuStreamBeginCapture_v2(Stream* stream, int) {
+    std::lock_guard held(lock);
     stream->capture = new Work;
     return SUCCESS;
 }
 
 Result cuStreamEndCapture(Stream* stream, Work** graph) {
+    std::lock_guard held(lock);
     *graph = stream->capture;
     stream->capture = nullptr;
     return SUCCESS;

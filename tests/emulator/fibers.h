@@ -12,6 +12,7 @@
 #include <cstring>
 #include <vector>
 
+#include "copies.h"
 #include "machine.h"
 
 namespace fibers {
@@ -35,6 +36,7 @@ inline unsigned exchanges[MAX_THREADS];
 // There are two rounds, since a lane may write its next operands while another still reads the
 // last.
 inline LaneOperands operands[2][MAX_THREADS];
+inline copies::Queue copy_queues[MAX_THREADS];
 
 [[noreturn]] inline void run_next() {
     if (ready.empty()) {
@@ -96,6 +98,11 @@ inline void start_fibers() {
     }
     machine.sync_block = sync_block;
     machine.exchange = exchange;
+    machine.copy_async = [](void* to, const void* from) {
+        copy_queues[machine.thread.x].start(to, from);
+    };
+    machine.commit_copies = [] { copy_queues[machine.thread.x].commit(); };
+    machine.wait_for_copies = [](unsigned pending) { copy_queues[machine.thread.x].wait(pending); };
 }
 
 // Returns false if some threads wait at a barrier that others never reach.
@@ -104,6 +111,7 @@ inline bool run_block(bool backwards) {
     for (unsigned i = 0; i < running; i++) {
         ready.push_back(backwards ? i : running - 1 - i);
         exchanges[i] = 0;
+        copy_queues[i].clear();
     }
     memset(kernel->shared_start, 0xff, kernel->shared_end - kernel->shared_start);
     if (!_setjmp(scheduler)) {

@@ -21,6 +21,11 @@ struct Machine {
     // Waits for the whole warp, and gives every lane's operands.
     const LaneOperands* (*exchange)(const LaneOperands& mine);
     bool has_faulty_tensor_cores;
+    unsigned dynamic_shared_bytes;
+    // Asynchronous copies of 16 bytes, which land only when their thread waits for their group.
+    void (*copy_async)(void* to, const void* from);
+    void (*commit_copies)();
+    void (*wait_for_copies)(unsigned pending_groups);
 };
 
 // A kernel's library exports one of these, named `emulated_kernel`.

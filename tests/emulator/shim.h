@@ -100,6 +100,23 @@ inline float to_tf32(float value) {
     return value != value ? value : __uint_as_float(__float_as_uint(value) + 0x1000 & 0xffffe000);
 }
 
+template <int BYTES>
+uint4* dynamic_shared() {
+    static uint4 vectors[BYTES / 16];
+    if (machine->dynamic_shared_bytes < BYTES) {
+        __builtin_trap();
+    }
+    return vectors;
+}
+
+inline void copy_async(uint4* to, const void* from) { machine->copy_async(to, from); }
+inline void commit_copies() { machine->commit_copies(); }
+
+template <int PENDING>
+void wait_for_copies() {
+    machine->wait_for_copies(PENDING);
+}
+
 // m16n8k8 in TF32, with the registers that the PTX manual gives each lane. Operands lose their low
 // 13 bits.
 static __attribute__((noinline)) void mma(float (&sums)[4], float a0, float a1, float a2, float a3,

@@ -46,13 +46,16 @@ fn capture_and_buckets_change_the_calls_and_not_the_audio() {
     assert_eq!(count_calls(&uncaptured, "capture"), 0);
     assert_eq!(count_calls(&uncaptured, "replay"), 0);
 
-    // The warm-up has captured the only bucket.
-    let one_bucket = calls_with("buckets = [100]");
-    assert!(count_calls(&one_bucket, "replay") >= 3);
-    assert_eq!(count_calls(&one_bucket, "capture"), 0);
-    assert_eq!(count_calls(&one_bucket, "launch"), 0);
+    for buckets in ["", "buckets = [100]", "buckets = [3, 1, 5]"] {
+        let calls = calls_with(buckets);
+        assert!(count_calls(&calls, "replay") >= 3);
+        for made_under_load in ["capture", "launch", "holds"] {
+            assert_eq!(count_calls(&calls, made_under_load), 0, "{buckets}");
+        }
+    }
 
-    assert!(count_calls(&calls_with("buckets = [3, 1, 5]"), "capture") > 0);
+    let unprepared = calls_with("buckets = [3, 1, 5]\nprepared_streams = 0");
+    assert!(count_calls(&unprepared, "capture") > 0);
 }
 
 #[test]

@@ -1,21 +1,24 @@
 //! NVIDIA's own compiler turns the kernels into machine code, for every generation of chip.
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use descant_backend::{Backend, GpuSettings, Resources};
 use descant_cuda::Nvrtc;
 use descant_gpu_core::{BufferOffset, Device, DeviceProperties, Language, Launch, Source};
-use descant_reference::Reference;
 use descant_runtime::Registry;
 use descant_runtime::selftest::{self, Trial};
 use plugin_api::{Result, WeightFormat};
+use sha2::{Digest, Sha256};
 
 use super::*;
 
 /// The kernels that must not spill registers.
-const HOT: [&str; 11] = [
+const HOT: [&str; 13] = [
     "matmul",
+    "tiled_matmul",
+    "tiled_attention",
     "snake_conv",
     "prepare_attention",
     "attention",
@@ -66,6 +69,9 @@ impl Device for Collector {
     fn read(&self, _: &(), _: &mut [u8]) -> Result<()> {
         Ok(())
     }
+    fn finish(&self) -> Result<()> {
+        Ok(())
+    }
     fn compile(&self, source: &Source) -> Result<()> {
         COLLECTED.lock().unwrap().push(CollectedSource {
             tensor_cores: self.0.tensor_cores,
@@ -86,6 +92,7 @@ fn collector<const TENSOR_CORES: bool>(threads: usize) -> Arc<dyn Backend> {
         description: "collector".into(),
         language: Language::Cuda,
         tensor_cores: TENSOR_CORES,
+        has_queues: false,
         max_buffer: 1 << 31,
         memory: usize::MAX,
     };
@@ -138,14 +145,18 @@ fn collect_from_model(checkpoint: &str, settings: &str) {
     }
 }
 
-fn collect_from_selftest() {
+fn collect_from_selftest(is_published: bool) {
     for backend in [collector::<false>(1), collector::<true>(1)] {
         let trial = Trial {
             backend: &*backend,
-            oracle: &Reference,
+            oracle: &*(registry().cpu)(2),
             gpu: GpuSettings::default(),
         };
-        for case in selftest::cases().iter() {
+        let cases = selftest::cases();
+        for case in cases
+            .iter()
+            .filter(|case| case.is_published == is_published)
+        {
             // The case fails, since nothing is computed, but by then its kernels are collected.
             let _ = trial.run(case, descant_backend::Precision::Bf16);
         }
@@ -158,9 +169,10 @@ fn sources() -> HashSet<CollectedSource> {
     for precision in ["f32", "bf16", "q8"] {
         collect_from_model(checkpoint.path(), &format!("precision = '{precision}'"));
     }
+    collect_from_selftest(true);
     let mut sources: HashSet<_> = take_collected().into_iter().collect();
 
-    collect_from_selftest();
+    collect_from_selftest(false);
     collect_from_model(crate::cosyvoice3::checkpoint().path(), "");
     collect_from_model(
         crate::piper::folder_with(&[crate::piper::SPEAKERS]).path(),
@@ -215,6 +227,11 @@ fn compile_and_find_spill(nvrtc: &Nvrtc, source: &Source, arch: u32) -> Option<S
         .compile(source, arch)
         .unwrap_or_else(|error| panic!("{name} on sm_{arch}: {error}"));
     assert!(compiled.cubin.starts_with(b"\x7fELF"));
+    if let Some(folder) = std::env::var_os("DESCANT_KEEP_CUBINS") {
+        let hash = hex(&Sha256::digest(&source.text)[..6]);
+        let file = format!("{name}-{hash}-sm_{arch}.cubin");
+        std::fs::write(Path::new(&folder).join(file), &compiled.cubin).unwrap();
+    }
     // An array that is indexed at run time goes to the stack, which is as slow as a spill.
     let no_spills = " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
     if !HOT.contains(&name) || compiled.log.contains(no_spills) {
@@ -253,7 +270,7 @@ fn every_kernel_compiles_for_every_architecture_and_the_hot_ones_do_not_spill() 
     let mut jobs = Vec::new();
     for collected in &sources {
         let archs: &[u32] = if collected.tensor_cores {
-            &[80, 90, 120]
+            &[80, 89, 90, 120]
         } else {
             &[75]
         };
@@ -293,6 +310,7 @@ fn nvrtc_13_0_compiles_from_its_wheel() {
         name: "one".into(),
         text,
         threads: 1,
+        shared_bytes: 0,
         writes: vec![true],
     };
     let compiled = nvrtc.compile(&source, 90).unwrap();

@@ -10,7 +10,7 @@ use super::*;
 fn talker_on_cuda(more: &str) -> Deployment {
     Deployment::new(&format!(
         "precision = 'f32'\nbackend = 'cpu'\n\
-         stages.talker = {{ backend = 'cuda', max_batch_rows = 32 }}\n{more}"
+         stages.talker = {{ backend = 'cuda', max_batch_rows = 32, prepared_streams = 0 }}\n{more}"
     ))
 }
 
@@ -21,8 +21,8 @@ fn prompt_of(tokens: usize) -> Value {
 #[test]
 fn memory_is_the_weights_and_the_caches_in_use_and_a_cache_survives_growing() {
     let Some(gpu) = Gpu::emulated() else { return };
-    let talker =
-        "stages.talker = { backend = 'cuda', max_batch_rows = 32, cache_memory = '0 MiB' }";
+    let talker = "stages.talker = { backend = 'cuda', max_batch_rows = 32, cache_memory = '0 MiB', \
+        prepared_streams = 0 }";
     let deployment = Deployment::new(&format!("precision = 'f32'\nbackend = 'cpu'\n{talker}"));
     let server = deployment.serve(gpu, &[]);
     let cpu = Server::start(&["--model", deployment.folder.path(), "--precision", "f32"]);

@@ -4,8 +4,11 @@
 mod calls;
 mod choice;
 mod cubins;
+mod faults;
 mod memory;
 mod results;
+mod traffic;
+mod watched;
 
 use std::process::Command;
 

@@ -41,9 +41,12 @@ fn passing_report(command: &mut Command) -> String {
 
 on_both!(every_op_passes_the_self_test);
 fn every_op_passes_the_self_test(gpu: Gpu) {
-    let report = passing_report(&mut gpu.engine(&["selftest", "--backend", gpu.name()]));
+    let report = passing_report(&mut gpu.engine(&["selftest", "--small", "--backend", gpu.name()]));
     assert!(report.starts_with(gpu.name()));
     for case in descant_runtime::selftest::cases() {
+        if case.is_published {
+            continue;
+        }
         assert_mentions(&report, &[&format!("ok    {} [f32]: ", case.name)]);
     }
     assert_mentions(
@@ -71,10 +74,22 @@ fn every_op_passes_the_self_test(gpu: Gpu) {
     }
 }
 
+on_both!(a_published_width_passes_at_the_default_precision);
+fn a_published_width_passes_at_the_default_precision(gpu: Gpu) {
+    let flags = [
+        "selftest",
+        "--backend",
+        gpu.name(),
+        "--only",
+        "published: a unit",
+    ];
+    assert_mentions(&passing_report(&mut gpu.engine(&flags)), &["codec [auto]"]);
+}
+
 #[test]
 fn narrow_weights_pass_without_tensor_cores() {
     let Some(gpu) = Gpu::emulated() else { return };
-    for cases in ["linear, 45", "gate", "snake"] {
+    for cases in ["linear, 45", "and gate", "snake"] {
         let report = passing_report(
             gpu.engine(&["selftest", "--backend", "cuda", "--only", cases])
                 .env("EMULATED_GPUS", "75"),

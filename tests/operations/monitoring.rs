@@ -11,7 +11,7 @@ use crate::support::*;
 fn requests_are_counted_by_their_ends_under_our_names_and_vllms() {
     let (server, folder) = serve_toy("", "stages.spell.max_requests = 1");
     for text in ["Fine.", "Fine.", "~~a", "#a", " "] {
-        server.speak(&json!({"input": text}));
+        server.speak(&json!({"input": text, "text_format": "plain"}));
     }
     let playing = server.begin(SPEECH, &gated_request(&folder));
     let waiting = server.send_only(SPEECH, r#"{"input": "a"}"#);

@@ -79,8 +79,9 @@ fn sentences_far_apart_are_each_heard_once_and_at_their_times() {
 
     let reply = transcribe(&server, &wav(RATE, &samples), &[VERBOSE, WITH_WORDS]).json();
     assert_eq!(reply["language"], "english");
-    // The model mishears a few of Piper's short words, so the test follows the long ones.
-    let is_long = |word: &String| word.len() > 4;
+    // The model mishears a few of Piper's short words, such as "their" for "the", so the test
+    // follows the long ones.
+    let is_long = |word: &String| word.len() > 4 && word != "their";
     let mut expected = plain_words(&SENTENCES.join(" "));
     let mut heard = plain_words(reply["text"].as_str().unwrap());
     assert!(heard.len().abs_diff(expected.len()) <= 1, "{heard:?}");

@@ -8,12 +8,13 @@ use std::time::Instant;
 
 use anyhow::Result;
 use clap::Args;
+use descant_config::{Deploy, Threads};
 use descant_cpu::limits::Arithmetic;
 use descant_devtools::bench::{self, Traffic};
 use descant_session::Engine;
 
 use self::report::{CpuLimits, Report};
-use crate::flags::{Deployment, FieldFlags};
+use crate::flags::{Deployment, FieldFlags, parse_threads};
 use crate::registry;
 
 /// The requests that one pattern of traffic may have. Each takes a thread.
@@ -58,10 +59,16 @@ pub struct Bench {
         value_parser = clap::value_parser!(u16).range(REQUEST_COUNTS)
     )]
     requests: u16,
+    /// Take every measurement at each of these numbers of threads, with commas between
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = parse_threads)]
+    thread_sweep: Vec<Threads>,
+    /// Time only the host's work for a GPU, on a device that computes nothing
+    #[arg(long)]
+    null_device: bool,
     /// Time whole replies instead of streamed ones
     #[arg(long)]
     whole: bool,
-    /// Print one JSON object instead of a table
+    /// Print one JSON object instead of each table
     #[arg(long)]
     json: bool,
 }
@@ -74,11 +81,29 @@ fn parse_rate(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Bench {
-    /// Loads the model, takes every measurement, and then prints the report.
+    /// Prints a report for the deployment as it is, or else one for each count in the sweep.
     pub fn run(self) -> Result<()> {
-        let deploy = self.deployment.read_single_model(&self.fields)?;
+        let mut deploy = self.deployment.read_single_model(&self.fields)?;
+        if self.thread_sweep.is_empty() {
+            return self.measure(&deploy);
+        }
+        for &threads in &self.thread_sweep {
+            deploy.server.threads = Some(threads);
+            self.measure(&deploy)?;
+        }
+        Ok(())
+    }
+
+    /// Loads the model, takes every measurement, and then prints the report.
+    fn measure(&self, deploy: &Deploy) -> Result<()> {
+        let registry = if self.null_device {
+            registry::with_null_device()
+        } else {
+            registry::registry()
+        };
         let load_start = Instant::now();
-        let engine = Engine::load(&deploy, &registry::registry())?;
+        let engine = Engine::load(deploy, &registry)?;
+        engine.prepare_for_streams();
         let load_s = load_start.elapsed().as_secs_f64();
 
         let model = &engine.models()[0];

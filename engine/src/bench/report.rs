@@ -53,6 +53,8 @@ impl Report {
             "stage_ms_per_frame": self.by_stage(|stage| stage.ms_per_frame),
             "stage_gflop_per_s": self.by_stage(|stage| stage.gflop_per_s),
             "stage_step_gb_per_s": self.by_stage(|stage| stage.step_gb_per_s),
+            "barriers_per_frame": self.timings.barriers_per_frame,
+            "serial_share": self.timings.serial_share,
             "compute_in_first_and_last_tenth": [drift.first_tenth, drift.last_tenth],
             "peak_memory_gib": self.peak_memory_gib,
             "threads": self.cpu.threads,
@@ -88,6 +90,13 @@ impl Report {
         for stage in &self.timings.stages {
             println!("{}", self.stage_line(stage));
         }
+        if self.timings.barriers_per_frame > 0.0 {
+            println!(
+                "threads      {:.0} barriers a frame, and {:.1}% of the work is on one thread",
+                self.timings.barriers_per_frame,
+                100.0 * self.timings.serial_share
+            );
+        }
         print_drift(&self.timings.drift);
         match self.peak_memory_gib {
             Some(gib) => println!("peak memory  {gib:.2} GiB"),
@@ -106,7 +115,7 @@ impl Report {
         let mut line = format!("{:12} {:.1} ms a frame", stage.name, stage.ms_per_frame);
         if stage.gflop_per_s > 0.0 {
             let rate = stage.gflop_per_s;
-            let share = self.share_of_limit(rate, self.cpu.gflop_per_s, "the f32 peak");
+            let share = self.share_of_limit(rate, self.cpu.integer_gop_per_s, "the 16-bit peak");
             line += &format!(", {rate:.0} GFLOP/s{share}");
         }
         if stage.step_gb_per_s > 0.0 {
@@ -120,7 +129,7 @@ impl Report {
     /// A remark such as ` (40% of the bandwidth)`. It is empty if the limit is not known, or if the
     /// model uses a GPU, about which the CPU's limits say nothing.
     fn share_of_limit(&self, figure: f64, limit: f64, limit_name: &str) -> String {
-        let is_on_cpu = self.devices.iter().all(|device| !device.is_gpu);
+        let is_on_cpu = self.devices.iter().all(|device| device.memory_gib.is_none());
         if is_on_cpu && limit > 0.0 {
             format!(" ({:.0}% of {limit_name})", 100.0 * figure / limit)
         } else {
@@ -167,4 +176,7 @@ fn print_traffic(report: &TrafficReport) {
         report.underruns,
         report.stalled_ms
     );
+    if let Some(milliseconds) = report.ms_per_frame {
+        println!("{:15} {milliseconds:.2} ms for a frame of them all", "");
+    }
 }

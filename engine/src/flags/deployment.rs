@@ -51,7 +51,8 @@ pub fn parse_backends(list: &str) -> Result<Backends, String> {
     Backends::new(names)
 }
 
-fn parse_threads(text: &str) -> Result<Threads, String> {
+/// Parses a number of compute threads.
+pub fn parse_threads(text: &str) -> Result<Threads, String> {
     let count = text.parse::<i64>().map_err(|error| error.to_string())?;
     Threads::try_from(count)
 }

@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use descant_config::{Deploy, Listen, parse_host};
+use descant_runtime::Registry;
 use descant_server::{Server, Settings};
 use descant_session::Engine;
 use plugin_api::Error;
@@ -85,6 +86,7 @@ impl Serve {
 
         let engine = Arc::new(Engine::load(&deploy, &registry())?);
         engine.check_can_serve()?;
+        engine.prepare_for_streams();
         pace::warn_of_slow_models(&engine)?;
         server.fill(engine.clone());
         tracing::info!("ready");
@@ -127,9 +129,10 @@ impl Serve {
             if let Some((reason, survivors)) = engine.without_lost_devices() {
                 tracing::error!("{reason}");
                 server.withdraw();
+                let has_lost_a_gpu = gpu_count(&survivors) < gpu_count(&engine);
                 // The old engine goes first, so that the device is closed and its memory is free.
                 drop(engine);
-                engine = Arc::new(recover(&survivors, &deploy)?);
+                engine = Arc::new(recover(&survivors, &deploy, has_lost_a_gpu)?);
                 server.fill(engine.clone());
                 tracing::info!("recovered");
             }
@@ -150,7 +153,7 @@ impl Serve {
 
     fn reload_from_file(&self, engine: &Engine) -> Result<(Engine, Deploy)> {
         let deploy = self.read_deploy()?;
-        let reloaded = reload(engine, &deploy)?;
+        let reloaded = reload(engine, &deploy, &registry())?;
         reloaded.check_can_serve()?;
         Ok((reloaded, deploy))
     }
@@ -195,23 +198,37 @@ fn log_http_address(listener: &TcpListener, settings: &Settings) -> Result<()> {
 }
 
 /// Makes a new engine for `deploy`. A panic becomes an error, so that the server stays up.
-fn reload(engine: &Engine, deploy: &Deploy) -> Result<Engine, Error> {
-    Error::catch("the loader", || {
+fn reload(engine: &Engine, deploy: &Deploy, registry: &Registry) -> Result<Engine, Error> {
+    let reloaded = Error::catch("the loader", || {
         engine
-            .reload(deploy, &registry())
+            .reload(deploy, registry)
             .map_err(|error| Error::failed(format!("{error:#}")))
-    })
+    })?;
+    reloaded.prepare_for_streams();
+    Ok(reloaded)
+}
+
+fn gpu_count(engine: &Engine) -> usize {
+    let devices = engine.schedulers().devices();
+    devices.iter().filter(|device| device.is_gpu).count()
 }
 
 /// Loads the models that a lost device held. Each stage takes the first of its backends that works
 /// now, which may be the same device.
-fn recover(survivors: &Engine, deploy: &Deploy) -> Result<Engine> {
+///
+/// After some of CUDA's errors, only a new process can use the GPU again. So `auto` does not settle
+/// for the CPU, where the server would look healthy and stay slow for good.
+fn recover(survivors: &Engine, deploy: &Deploy, has_lost_a_gpu: bool) -> Result<Engine> {
+    let registry = Registry {
+        auto_needs_gpu: has_lost_a_gpu,
+        ..registry()
+    };
     for seconds in RECOVERY_WAIT_SECONDS {
         std::thread::sleep(Duration::from_secs(seconds));
-        match reload(survivors, deploy) {
+        match reload(survivors, deploy, &registry) {
             Ok(engine) => return Ok(engine),
             Err(error) => tracing::error!("cannot recover: {error}"),
         }
     }
-    bail!("a device is lost, and its models have no other backend")
+    bail!("a device is lost, and its models have no other backend; start the server again")
 }

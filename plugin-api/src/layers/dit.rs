@@ -96,11 +96,13 @@ impl Dit {
                 let factor = next_part(g);
                 let gate = next_part(g);
                 let normed = modulate(g, x, factor, shift);
-                let branch = if is_attention {
-                    self.attention(g, &block.at("attn"), normed, angles, view(layer))
-                } else {
-                    self.feed_forward(g, &block, normed)
-                };
+                let branch = g.with_8_bit_inputs(|g| {
+                    if is_attention {
+                        self.attention(g, &block.at("attn"), normed, angles, view(layer))
+                    } else {
+                        self.feed_forward(g, &block, normed)
+                    }
+                });
                 let gated = g.binary(Binary::Mul, branch, gate);
                 x = g.add(x, gated);
             }

@@ -1,6 +1,7 @@
 //! A device, and the settings with which a stage is placed on it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use plugin_api::{Blueprint, CacheId, Result, Rows, WeightFormat};
 
@@ -25,6 +26,16 @@ pub trait Backend: Send + Sync {
         64
     }
 
+    /// Whether executors can run at the same time, so that each stage is worth a scheduler thread.
+    fn runs_stages_at_once(&self) -> bool {
+        false
+    }
+
+    /// The work that a CPU's threads have shared since the backend was opened.
+    fn shared_work(&self) -> SharedWork {
+        SharedWork::default()
+    }
+
     /// The format of matrices at the precision `auto`, where a program tolerates that format.
     fn auto_format(&self) -> WeightFormat;
 
@@ -47,6 +58,15 @@ pub trait Backend: Send + Sync {
     fn device_memory(&self) -> Option<usize> {
         None
     }
+}
+
+/// Totals over the jobs that several threads took part in.
+#[derive(Clone, Copy, Default)]
+pub struct SharedWork {
+    /// Each job ends with one barrier.
+    pub barriers: u64,
+    /// The time from the start of each job to its barrier.
+    pub time: Duration,
 }
 
 /// A device that is present, but not yet opened.

@@ -35,9 +35,24 @@ pub trait Executor: Send {
     /// Resets a lane, so that its next user finds its histories zeroed.
     fn clear_lane(&mut self, lane: usize);
 
+    /// Makes in advance what this load would otherwise make while requests wait, such as a GPU's
+    /// buffers and graphs.
+    fn prepare_for(&mut self, _load: &ExpectedLoad) -> Result<()> {
+        Ok(())
+    }
+
     /// Called after a burst of requests has ended. The executor may free its activations, and the
     /// pages that nobody holds.
     fn rest(&mut self, _is_held: &dyn Fn(CacheId, usize) -> bool) {}
+}
+
+/// What a stage should be ready for.
+#[derive(Clone)]
+pub struct ExpectedLoad {
+    /// The requests that run at once.
+    pub streams: usize,
+    /// For each program, the most steps in one batch.
+    pub batch_rows: Vec<usize>,
 }
 
 /// An order to copy one page of a KV cache.

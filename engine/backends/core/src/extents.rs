@@ -2,13 +2,13 @@
 //! into the KV caches.
 
 use plugin_api::op::{Axis, Edge, Node, Op, RowSelection};
-use plugin_api::{Blueprint, Result, Rows, require};
+use plugin_api::{Blueprint, CacheId, Result, Rows, require};
 
 use crate::Program;
 use crate::rows::{constant_rows, receptive_field};
 
 /// The sizes of one sequence in one call.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Extents {
     /// The rows of each value.
     pub rows: Vec<usize>,
@@ -82,6 +82,108 @@ impl Extents {
             starts,
             lengths,
         })
+    }
+}
+
+/// Measures one program's calls. Most calls have the shape of the one before, and differ only in
+/// their positions and the lengths of their lists, so that call's extents are copied and adjusted.
+pub struct ExtentsCache {
+    /// For each input, whether its number of rows has any effect on another value's.
+    shapes_others: Vec<bool>,
+    /// The nodes whose start is a position in a KV cache.
+    positioned_nodes: Vec<(usize, CacheId)>,
+    last: Option<MeasuredCall>,
+}
+
+struct MeasuredCall {
+    lengths_before: Vec<usize>,
+    is_final: bool,
+    extents: Extents,
+}
+
+impl ExtentsCache {
+    /// Starts with no call measured.
+    pub fn new(program: &Program) -> Self {
+        let mut is_measured = vec![false; program.nodes.len()];
+        let mut positioned_nodes = Vec::new();
+        for (index, node) in program.nodes.iter().enumerate() {
+            // The sampler's further inputs are lists of any length.
+            let measured_inputs = match node.op {
+                Op::Sample => 3,
+                _ => node.inputs.len(),
+            };
+            for input in node.inputs.iter().take(measured_inputs) {
+                is_measured[input.0] = true;
+            }
+            let cache = match &node.op {
+                Op::Positions { cache } => *cache,
+                Op::CrossAttention(attention) => Some(attention.cache),
+                op => op.written_layer().map(|(cache, _)| cache),
+            };
+            positioned_nodes.extend(cache.map(|cache| (index, cache)));
+        }
+        let inputs = program.inputs.iter();
+        Self {
+            shapes_others: inputs.map(|(value, _)| is_measured[value.0]).collect(),
+            positioned_nodes,
+            last: None,
+        }
+    }
+
+    /// Gives what [`Extents::measure`] gives.
+    pub fn measure(
+        &mut self,
+        model: &Blueprint,
+        program: &Program,
+        inputs: &[Rows],
+        lengths: &[usize],
+        is_final: bool,
+    ) -> Result<Extents> {
+        if let Some(extents) = self.adjust_last(program, inputs, lengths, is_final) {
+            return Ok(extents);
+        }
+        let extents = Extents::measure(model, program, inputs, lengths, is_final)?;
+        self.last = Some(MeasuredCall {
+            lengths_before: lengths.into(),
+            is_final,
+            extents: extents.clone(),
+        });
+        Ok(extents)
+    }
+
+    fn adjust_last(
+        &self,
+        program: &Program,
+        inputs: &[Rows],
+        lengths: &[usize],
+        is_final: bool,
+    ) -> Option<Extents> {
+        let last = self
+            .last
+            .as_ref()
+            .filter(|last| last.is_final == is_final)?;
+        // Cross-attention refuses a cache that is empty.
+        let mut both_lengths = lengths.iter().zip(&last.lengths_before);
+        if both_lengths.any(|(&now, &before)| now == 0 && before > 0) {
+            return None;
+        }
+        let mut extents = last.extents.clone();
+        for (index, (value, _)) in program.inputs.iter().enumerate() {
+            let rows = inputs[index].len();
+            if self.shapes_others[index] && rows != extents.rows[value.0] {
+                return None;
+            }
+            extents.rows[value.0] = rows;
+        }
+        let moved =
+            |position: usize, cache: usize| position - last.lengths_before[cache] + lengths[cache];
+        for &(node, cache) in &self.positioned_nodes {
+            extents.starts[node] = moved(extents.starts[node], cache.0);
+        }
+        for (cache, length) in extents.lengths.iter_mut().enumerate() {
+            *length = moved(*length, cache);
+        }
+        Some(extents)
     }
 }
 

@@ -22,9 +22,13 @@ mod tensor;
 mod weights;
 pub mod work;
 
-pub use backend::{Backend, DeviceInfo, Functions, GpuSettings, NoDevice, Resources, Setup};
-pub use executor::{Executor, PAGE_POSITIONS, PageCopy, PageTable, Sequence, id_outside_table};
-pub use extents::Extents;
+pub use backend::{
+    Backend, DeviceInfo, Functions, GpuSettings, NoDevice, Resources, Setup, SharedWork,
+};
+pub use executor::{
+    Executor, ExpectedLoad, PAGE_POSITIONS, PageCopy, PageTable, Sequence, id_outside_table,
+};
+pub use extents::{Extents, ExtentsCache};
 pub use precision::Precision;
 pub use program::{Custom, Program};
 pub use sharing::SharedWeights;

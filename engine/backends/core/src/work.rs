@@ -1,10 +1,13 @@
 //! The least that a call costs, for comparing its time with the machine's limits. Only matmuls and
 //! attention count.
 
+use std::collections::BTreeMap;
+
 use plugin_api::op::{AttentionMask, Conv1d, Op};
 use plugin_api::{Blueprint, WeightFormat};
 
 use crate::quantise::BLOCK;
+use crate::rows::row_classes;
 use crate::{Extents, Program};
 
 /// For each channel of a query and each key: a multiply-add for the score, and one for the value.
@@ -19,45 +22,74 @@ pub struct Work {
     pub weight_bytes: f64,
 }
 
-impl Work {
-    /// Counts the work of one batch of a program whose matrices are in `format`.
-    pub fn of<'a>(
-        model: &Blueprint,
-        program: &Program,
-        format: WeightFormat,
-        batch: impl Iterator<Item = &'a Extents> + Clone,
-    ) -> Self {
-        let mut work = Self::default();
+/// Counts the work of one program's batches. Nodes that always do the same amount are counted once,
+/// since this runs between every two batches of a GPU.
+pub struct WorkCounter {
+    /// For each row class that any matmul has: its work for a batch of one row.
+    matmuls: BTreeMap<usize, Work>,
+    /// One node of each kind of attention, with the channels of all the nodes of that kind.
+    attentions: Vec<(usize, Keys, usize)>,
+}
+
+/// The keys that an attention node's queries see.
+#[derive(Clone, Copy, PartialEq)]
+enum Keys {
+    Masked(AttentionMask),
+    /// All that a cache holds.
+    Cached,
+}
+
+impl WorkCounter {
+    /// For a program whose matrices are in `format`.
+    pub fn new(model: &Blueprint, program: &Program, format: WeightFormat) -> Self {
+        let classes = row_classes(model, &program.nodes);
+        let mut matmuls = BTreeMap::<usize, Work>::new();
+        let mut attentions: Vec<(usize, Keys, usize)> = Vec::new();
+        let mut last_kind = None;
         for (index, node) in program.nodes.iter().enumerate() {
-            let sequences = batch.clone();
-            let channels = program.shapes[index].channels;
-            match node.op {
+            let (keys, layer) = match node.op {
                 Op::Linear { weight, .. } | Op::Conv1d(Conv1d { weight, .. }) => {
-                    let rows: usize = sequences.map(|extents| extents.rows[index]).sum();
                     let weights = model.shape_of(weight).iter().product::<usize>() as f64;
-                    work.operations += 2.0 * weights * rows as f64;
-                    if rows > 0 {
-                        let format = model.format_of(weight, format);
-                        work.weight_bytes += weights * bytes_per_weight(format);
-                    }
+                    let work = matmuls.entry(classes[index]).or_default();
+                    work.operations += 2.0 * weights;
+                    work.weight_bytes += weights * bytes_per_weight(model.format_of(weight, format));
+                    continue;
                 }
-                Op::Attention(attention) => {
-                    let pairs: usize = sequences
-                        .map(|extents| visible_pairs(attention.mask, extents, index))
-                        .sum();
-                    work.operations += (ATTENTION_OPERATIONS * channels * pairs) as f64;
-                }
-                Op::RelativeAttention(_) => {
-                    let pairs: usize = sequences.map(|extents| extents.rows[index].pow(2)).sum();
-                    work.operations += (ATTENTION_OPERATIONS * channels * pairs) as f64;
-                }
-                Op::CrossAttention(_) => {
-                    let pairs: usize = sequences
-                        .map(|extents| extents.rows[index] * extents.starts[index])
-                        .sum();
-                    work.operations += (ATTENTION_OPERATIONS * channels * pairs) as f64;
-                }
-                _ => {}
+                Op::Attention(attention) => (Keys::Masked(attention.mask), attention.cache),
+                Op::RelativeAttention(_) => (Keys::Masked(AttentionMask::FULL), None),
+                Op::CrossAttention(cross) => (Keys::Cached, Some((cross.cache, cross.layer))),
+                _ => continue,
+            };
+            // The layers of one pass over a stack are at the same positions.
+            let kind = Some((classes[index], keys, layer.map(|(cache, _)| cache)));
+            let starts_a_pass = layer.is_some_and(|(_, layer)| layer == 0);
+            let channels = program.shapes[index].channels;
+            match attentions.last_mut() {
+                Some((_, _, total)) if kind == last_kind && !starts_a_pass => *total += channels,
+                _ => attentions.push((index, keys, channels)),
+            }
+            last_kind = kind;
+        }
+        Self { matmuls, attentions }
+    }
+
+    /// The work of one batch.
+    pub fn count<'a>(&self, batch: impl Iterator<Item = &'a Extents> + Clone) -> Work {
+        let mut work = Work::default();
+        for (&class, of_one_row) in &self.matmuls {
+            let rows: usize = batch.clone().map(|extents| extents.rows[class]).sum();
+            work.operations += of_one_row.operations * rows as f64;
+            if rows > 0 {
+                work.weight_bytes += of_one_row.weight_bytes;
+            }
+        }
+        for extents in batch {
+            for &(node, keys, channels) in &self.attentions {
+                let pairs = match keys {
+                    Keys::Masked(mask) => visible_pairs(mask, extents, node),
+                    Keys::Cached => extents.rows[node] * extents.starts[node],
+                };
+                work.operations += (ATTENTION_OPERATIONS * channels * pairs) as f64;
             }
         }
         work

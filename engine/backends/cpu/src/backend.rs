@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use descant_backend::{Backend, Executor, Setup};
+use descant_backend::{Backend, Executor, Setup, SharedWork};
 use plugin_api::WeightFormat;
 
 use crate::compile::AUTO_FORMAT;
@@ -36,6 +36,10 @@ impl Backend for Cpu {
 
     fn auto_format(&self) -> WeightFormat {
         AUTO_FORMAT
+    }
+
+    fn shared_work(&self) -> SharedWork {
+        self.workers.pool.totals()
     }
 
     fn weight_bytes(&self) -> usize {

@@ -12,7 +12,7 @@ use crate::attention::{KvCache, Queries, RelativeTables, Span, kv_cache};
 use crate::buffer::Buffer;
 use crate::compile::Compiled;
 use crate::histories::Histories;
-use crate::ops::{self, Matmul, Scratch, SequenceRows, View};
+use crate::ops::{self, Affine, Matmul, Scratch, SequenceRows, View};
 use crate::weights::StageWeights;
 use crate::workers::Workers;
 
@@ -146,11 +146,22 @@ impl Call<'_> {
             step.residual.map(values_of),
             step.second_residual.map(values_of),
         ];
+        let row_factors = step.factors.map(|factors| {
+            let mut rows = Vec::new();
+            for (sequence, view) in self.batch.iter().zip(self.sequence_views(factors, buffers)) {
+                rows.resize(
+                    rows.len() + sequence.extents.rows[step.output.0],
+                    view.values,
+                );
+            }
+            rows
+        });
         let matmul = Matmul::new(
             self.weights,
             &self.setup.model,
             self.compiled,
             step,
+            row_factors.as_deref(),
             residuals,
         );
         let x = self.view(step.inputs[0], buffers);
@@ -284,9 +295,8 @@ impl Call<'_> {
         faults: &mut [Option<Error>],
     ) {
         let mut views: Vec<_> = step
-            .inputs
-            .iter()
-            .map(|&input| self.sequence_views(input, buffers))
+            .reads()
+            .map(|input| self.sequence_views(input, buffers))
             .collect();
         let channels = self.compiled.program.shapes[step.output.0].channels;
         let mut start = 0;
@@ -306,7 +316,8 @@ impl Call<'_> {
         }
     }
 
-    /// Runs an op that is neither a matmul nor attention, for one sequence.
+    /// Runs an op that is neither a matmul nor attention, for one sequence. `inputs` are all that
+    /// the step reads.
     fn run_for_sequence(
         &self,
         step: &Step,
@@ -331,9 +342,15 @@ impl Call<'_> {
                 ops::gather(tables.iter().map(|&id| weights.table(id)), inputs[0], out)?
             }
             Op::Norm(norm) => {
-                let weight = norm.weight.map(|id| weights.vector(id));
-                let bias = norm.bias.map(|id| weights.vector(id));
-                ops::norm(workers, norm, weight, bias, inputs[0], out);
+                let own = Affine {
+                    factors: norm.weight.map(|id| weights.vector(id)),
+                    shifts: norm.bias.map(|id| weights.vector(id)),
+                };
+                let modulation = Affine {
+                    factors: inputs.get(1).map(|view| view.values),
+                    shifts: inputs.get(2).map(|view| view.values),
+                };
+                ops::norm(workers, norm, own, modulation, inputs[0], out);
             }
             Op::Glu(function) => ops::glu(workers, *function, inputs[0], out),
             Op::Snake(snake) => ops::snake(
@@ -354,7 +371,7 @@ impl Call<'_> {
                 ops::rope(workers, *heads, *style, inputs[0], inputs[1], out)
             }
             Op::Reduce { how, over } => ops::reduce(*how, *over, inputs[0], out),
-            Op::Slice { start, len } => ops::slice(*start..start + len, inputs[0], out),
+            Op::Slice { start, len } => ops::slice(workers, *start..start + len, inputs[0], out),
             Op::Concat => ops::concat(inputs, out),
             Op::PadRows { before, edge, .. } => ops::pad_rows(*before, *edge, inputs[0], out),
             Op::Delay(history) => {

@@ -27,11 +27,24 @@ const CASES: [(WeightFormat, usize, usize); 5] = [
 
 /// Fails if any of an instruction set's matmul kernels disagrees with the portable one.
 pub(crate) fn against_portable(isa: Isa) -> Result<()> {
+    let mut layouts = Vec::new();
+    for (format, width, taps) in CASES {
+        layouts.push(Layout::new(&[OUTPUTS, width, taps], 1, format));
+    }
+    if isa.multiplies_bytes() {
+        layouts.push(Layout::new(&[OUTPUTS, 64], 1, WeightFormat::Q8).with_8_bit_inputs());
+    }
     let tried = Workers::new(1, isa);
     let portable = Workers::new(1, Isa::PORTABLE);
-    for (format, width, taps) in CASES {
+    for layout in layouts {
+        let Layout {
+            encoding,
+            width,
+            taps,
+            ..
+        } = layout;
         let weights = noise("weights", OUTPUTS * width * taps);
-        let matrix = packed(&portable, &[OUTPUTS, width, taps], &weights, format)?;
+        let matrix = packed_as(&portable, layout, &weights)?;
         let inputs = noise("inputs", (MOST_ROWS + taps) * width);
         let expected = convolve(&portable, &matrix, &inputs, MOST_ROWS);
         for rows in 1..=MOST_ROWS {
@@ -42,7 +55,7 @@ pub(crate) fn against_portable(isa: Isa) -> Result<()> {
                 .all(|(a, b)| (a - b).abs() < TOLERANCE);
             require!(
                 agrees,
-                "they differ from the portable ones in a product of {rows} rows at {format:?}"
+                "they differ from the portable ones in a product of {rows} rows at {encoding:?}"
             );
         }
     }
@@ -56,14 +69,8 @@ pub(crate) fn noise(name: &str, len: usize) -> Vec<f32> {
 }
 
 /// Packs a weight that has one group.
-pub(crate) fn packed(
-    workers: &Workers,
-    shape: &[usize],
-    values: &[f32],
-    format: WeightFormat,
-) -> Result<Matrix> {
-    let layout = Layout::new(shape, 1, format);
-    let weight = Tensor::from_floats(shape.into(), values);
+pub(crate) fn packed_as(workers: &Workers, layout: Layout, values: &[f32]) -> Result<Matrix> {
+    let weight = Tensor::from_floats(vec![layout.outputs, layout.width, layout.taps], values);
     let data =
         Arena::default().allocate(layout.bytes(), |out| layout.pack(workers, &weight, out))?;
     Ok(Matrix::new(layout, data))

@@ -6,6 +6,8 @@ use descant_backend::fuse::{self, Fusions, Step};
 use descant_backend::{Program, Setup, Slots};
 use plugin_api::WeightFormat;
 
+use crate::isa::Isa;
+
 /// The format of matrices at the precision `auto`.
 pub(crate) const AUTO_FORMAT: WeightFormat = WeightFormat::Q8;
 
@@ -16,10 +18,12 @@ pub(crate) struct Compiled {
     pub slots: Slots,
     /// The format of the matrices, apart from those for which the model asks for more precision.
     pub format: WeightFormat,
+    /// Whether the matrices that allow 8-bit inputs get them.
+    pub multiplies_bytes: bool,
 }
 
 impl Compiled {
-    pub(crate) fn new(setup: &Setup, program: Arc<Program>) -> Self {
+    pub(crate) fn new(setup: &Setup, isa: Isa, program: Arc<Program>) -> Self {
         let fusions = Fusions {
             prologue: true,
             second_residual: true,
@@ -37,6 +41,7 @@ impl Compiled {
             steps,
             slots,
             format,
+            multiplies_bytes: isa.multiplies_bytes(),
         }
     }
 }

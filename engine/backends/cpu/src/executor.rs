@@ -40,7 +40,7 @@ impl CpuExecutor {
 
 impl Executor for CpuExecutor {
     fn compile(&mut self, program: Arc<Program>, weights: &dyn Weights) -> Result<()> {
-        let compiled = Compiled::new(&self.setup, program);
+        let compiled = Compiled::new(&self.setup, self.workers.isa, program);
         self.weights
             .load(&self.workers, &self.setup.model, &compiled, weights)?;
         if self.buffers.len() < compiled.slots.count {

@@ -86,6 +86,20 @@ impl Isa {
         self != Self::PORTABLE
     }
 
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub(crate) fn has_avx512(self) -> bool {
+        matches!(self.0, Kernels::Avx512Bw | Kernels::Avx512)
+    }
+
+    /// Whether 8-bit inputs are multiplied faster than 16-bit ones.
+    pub(crate) fn multiplies_bytes(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return self.0 == Kernels::Avx512;
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
+
     /// Runs plain Rust that the compiler has vectorised for this CPU. Only what is inlined into
     /// `work` gains.
     #[inline(always)]

@@ -25,6 +25,7 @@ mod math;
 mod matmul;
 mod ops;
 mod pool;
+mod streams;
 mod weights;
 mod workers;
 

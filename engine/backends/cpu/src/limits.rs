@@ -10,23 +10,24 @@ use crate::arena::Arena;
 use crate::backend::Cpu;
 use crate::isa::{CACHE_LINE, prefetch};
 pub use crate::matmul::Arithmetic;
+use crate::streams::Streams;
 
 const ROUNDS: usize = 25;
-/// The streams that each thread reads at once, as a kernel reads the panels of a tile.
-const STREAMS: usize = 4;
 /// The bytes of all the streams, which are far more than a CPU's caches hold.
 const TOTAL_BYTES: usize = 512 << 20;
 const PAGE_BYTES: usize = 4096;
 /// Added to a stream's length, so that the streams begin at different places in a page.
 const STAGGER_BYTES: usize = 17 * CACHE_LINE;
-const LINES_AHEAD: usize = 16;
+/// The lines that are read from one stream before the next, as a kernel reads a block.
+const LINES_IN_TURN: usize = 8;
 
 type Line = [u64; CACHE_LINE / size_of::<u64>()];
 
 impl Cpu {
     /// The bytes that all the threads together read from main memory in a second.
     pub fn measure_bandwidth(&self) -> Result<f64> {
-        let stream_count = STREAMS * self.workers.pool.threads();
+        let Streams { count, lead_bytes } = Streams::of(self.workers.isa);
+        let stream_count = count * self.workers.pool.threads();
         let stream_bytes =
             (TOTAL_BYTES / stream_count).next_multiple_of(PAGE_BYTES) + STAGGER_BYTES;
         let memory =
@@ -37,14 +38,14 @@ impl Cpu {
             .map(bytemuck::cast_slice)
             .collect();
         let seconds = self.fastest_round(|thread| {
-            let streams: [_; STREAMS] =
-                std::array::from_fn(|stream| streams[thread * STREAMS + stream]);
             let mut sum = 0;
-            for line in 0..stream_bytes / CACHE_LINE {
-                for stream in streams {
-                    prefetch(stream.as_ptr().wrapping_add(line + LINES_AHEAD));
-                    // Reading one word of a cache line brings in the whole line.
-                    sum ^= stream[line][0];
+            for turn in 0..stream_bytes / CACHE_LINE / LINES_IN_TURN {
+                for stream in &streams[thread * count..][..count] {
+                    for line in &stream[turn * LINES_IN_TURN..][..LINES_IN_TURN] {
+                        prefetch(line.as_ptr().wrapping_byte_add(lead_bytes));
+                        // Reading one word of a cache line brings in the whole line.
+                        sum ^= line[0];
+                    }
                 }
             }
             black_box(sum);

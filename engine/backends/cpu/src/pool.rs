@@ -11,6 +11,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use descant_backend::SharedWork;
+
 /// This is longer than the gap between two calls of a busy engine.
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_millis(1);
 const SPINS_BEFORE_YIELD: usize = 1024;
@@ -24,8 +26,8 @@ type Work<'a> = &'a (dyn Fn(usize) + Sync);
 pub(crate) struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
-    /// Held for the length of a job.
-    job_lock: Mutex<()>,
+    /// Locked for the length of a job.
+    totals: Mutex<SharedWork>,
 }
 
 #[repr(align(128))]
@@ -134,13 +136,18 @@ impl Pool {
         Self {
             shared,
             workers,
-            job_lock: Mutex::new(()),
+            totals: Mutex::default(),
         }
     }
 
     /// The threads that share a job, with the caller.
     pub(crate) fn threads(&self) -> usize {
         self.workers.len() + 1
+    }
+
+    /// The jobs that the threads have shared so far.
+    pub(crate) fn totals(&self) -> SharedWork {
+        *self.totals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Calls `work` once with each number below `tasks`, and returns when all calls have ended.
@@ -152,7 +159,8 @@ impl Pool {
             return;
         }
         assert!(u32::try_from(tasks).is_ok());
-        let _only_job = self.job_lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut totals = self.totals.lock().unwrap_or_else(PoisonError::into_inner);
+        let start = Instant::now();
         let shared = &self.shared;
         let threads = self.threads().min(tasks);
         // SAFETY: the last job has finished, so nobody reads the cell. This function does not
@@ -177,6 +185,8 @@ impl Pool {
         while !spin_until(|| shared.unfinished.load(Acquire) == 0) {
             std::thread::yield_now();
         }
+        totals.barriers += 1;
+        totals.time += start.elapsed();
         let panicked = shared.panicked.swap(false, Relaxed);
         assert!(!panicked, "a kernel failed");
     }

@@ -6,7 +6,7 @@ use descant_gpu_core::{BufferOffset, Device, DeviceProperties, Language, Launch,
 use plugin_api::Result;
 
 use crate::cache::KernelCache;
-use crate::driver::{Buffer, Context, Function, Graph, KernelLaunch, PhysicalDevice};
+use crate::driver::{Buffer, Context, Function, Graph, KernelLaunch, PhysicalDevice, Stream};
 use crate::nvrtc::Nvrtc;
 
 /// Ampere, the first architecture whose tensor cores take TF32.
@@ -18,8 +18,9 @@ pub(crate) struct Cuda {
     properties: DeviceProperties,
     arch: u32,
     context: Arc<Context>,
-    nvrtc: Nvrtc,
-    cache: KernelCache,
+    stream: Stream,
+    nvrtc: Arc<Nvrtc>,
+    cache: Arc<KernelCache>,
 }
 
 pub(crate) struct Kernel {
@@ -45,6 +46,7 @@ impl Cuda {
             ),
             language: Language::Cuda,
             tensor_cores: gpu.arch >= OLDEST_TF32_ARCH,
+            has_queues: true,
             max_buffer: MAX_BUFFER_BYTES,
             // A twentieth is left for the driver's own needs, such as kernels and graphs.
             memory: context.free_memory()? / 20 * 19,
@@ -52,9 +54,10 @@ impl Cuda {
         Ok(Self {
             properties,
             arch: gpu.arch,
+            stream: Stream::new(&context)?,
             context,
-            nvrtc,
-            cache: KernelCache::open(),
+            nvrtc: Arc::new(nvrtc),
+            cache: Arc::new(KernelCache::open()),
         })
     }
 }
@@ -83,6 +86,17 @@ impl Device for Cuda {
         &self.properties
     }
 
+    fn with_new_queue(&self) -> Result<Option<Self>> {
+        Ok(Some(Self {
+            properties: self.properties.clone(),
+            arch: self.arch,
+            context: self.context.clone(),
+            stream: Stream::new(&self.context)?,
+            nvrtc: self.nvrtc.clone(),
+            cache: self.cache.clone(),
+        }))
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Buffer> {
         self.context.allocate(bytes)
     }
@@ -91,11 +105,11 @@ impl Device for Cuda {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.context.write(buffer, offset, bytes)
+        self.stream.write(buffer, offset, bytes)
     }
 
     fn zero(&self, buffer: &Buffer, offset: usize, bytes: usize) -> Result<()> {
-        self.context.zero(buffer, offset, bytes)
+        self.stream.zero(buffer, offset, bytes)
     }
 
     fn copy(
@@ -104,14 +118,18 @@ impl Device for Cuda {
         to: BufferOffset<Buffer>,
         bytes: usize,
     ) -> Result<()> {
-        self.context.copy(from, to, bytes)
+        self.stream.copy(from, to, bytes)
     }
 
     fn read(&self, buffer: &Buffer, out: &mut [u8]) -> Result<()> {
         if out.is_empty() {
             return Ok(());
         }
-        self.context.read(buffer, out)
+        self.stream.read(buffer, out)
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.stream.wait()
     }
 
     fn compile(&self, source: &Source) -> Result<Kernel> {
@@ -124,7 +142,7 @@ impl Device for Cuda {
         let compile = || Ok(self.nvrtc.compile(source, self.arch)?.cubin);
         let cubin = self.cache.get_or_compile(&key, compile)?;
         Ok(Kernel {
-            function: Arc::new(self.context.load(&cubin)?),
+            function: Arc::new(self.context.load(&cubin, source.shared_bytes)?),
             threads: source.threads as u32,
         })
     }
@@ -132,7 +150,7 @@ impl Device for Cuda {
     fn record(&self, launches: Vec<Launch<Self>>, capture: bool) -> Result<Recording> {
         let launches: Vec<_> = launches.into_iter().map(pack_arguments).collect();
         if capture && !launches.is_empty() {
-            Ok(Recording::Graph(self.context.capture(&launches)?))
+            Ok(Recording::Graph(self.stream.capture(&launches)?))
         } else {
             Ok(Recording::Launches(launches))
         }
@@ -140,8 +158,8 @@ impl Device for Cuda {
 
     fn replay(&self, recording: &Recording) -> Result<()> {
         match recording {
-            Recording::Graph(graph) => self.context.replay(graph),
-            Recording::Launches(launches) => self.context.launch(launches),
+            Recording::Graph(graph) => self.stream.replay(graph),
+            Recording::Launches(launches) => self.stream.launch(launches),
         }
     }
 }

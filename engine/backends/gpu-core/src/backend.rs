@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use descant_backend::{Backend, Executor, Resources, Setup};
-use plugin_api::{ErrorKind, Result, WeightFormat};
+use plugin_api::{Result, WeightFormat};
 
 use crate::context::DeviceContext;
-use crate::device::{Device, WORD_BYTES};
+use crate::device::Device;
 use crate::executor::GpuExecutor;
 use crate::lower::AUTO_FORMAT;
 use crate::memory::Allocation;
@@ -27,14 +27,6 @@ impl<D: Device> Gpu<D> {
             context: Arc::new(DeviceContext::new(device, resources)),
         }
     }
-
-    /// Writes one word and reads it back.
-    fn round_trip(&self) -> Result<()> {
-        let device = &self.context.device;
-        let word = device.allocate(WORD_BYTES)?;
-        device.zero(&word, 0, WORD_BYTES)?;
-        device.read(&word, &mut [0; WORD_BYTES])
-    }
 }
 
 impl<D: Device> Backend for Gpu<D> {
@@ -54,6 +46,10 @@ impl<D: Device> Backend for Gpu<D> {
         MAX_REQUESTS
     }
 
+    fn runs_stages_at_once(&self) -> bool {
+        self.context.device.properties().has_queues
+    }
+
     fn auto_format(&self) -> WeightFormat {
         AUTO_FORMAT
     }
@@ -63,11 +59,7 @@ impl<D: Device> Backend for Gpu<D> {
     }
 
     fn probe(&self) -> Result<()> {
-        match self.round_trip() {
-            // A device that is only busy still works.
-            Err(error) if error.kind == ErrorKind::Busy => Ok(()),
-            outcome => outcome,
-        }
+        self.context.device.finish()
     }
 
     fn memory_limit(&self) -> Option<usize> {

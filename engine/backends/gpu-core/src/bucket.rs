@@ -1,5 +1,7 @@
 //! Batch sizes, rounded up so that many batches share one recording.
 
+use std::ops::RangeInclusive;
+
 use descant_backend::Program;
 use plugin_api::Blueprint;
 use plugin_api::op::{Axis, Extent, Op, RowSelection};
@@ -43,6 +45,28 @@ impl Bucket {
         }
     }
 
+    /// Every bucket that batches of up to so many sequences and steps can have, if their lists are
+    /// short. The last is the largest.
+    pub fn all_up_to(
+        program: &Program,
+        sizes: &[usize],
+        most_sequences: usize,
+        most_steps: usize,
+    ) -> Vec<Self> {
+        let mut buckets = Vec::new();
+        for sequences in rounded_counts(1..=most_sequences.min(most_steps), sizes) {
+            for steps in rounded_counts(sequences..=most_steps.max(sequences), sizes) {
+                let rows_of_input = |input: usize| match program.inputs[input].1.extent {
+                    Extent::Steps => steps,
+                    Extent::One | Extent::List => 0,
+                };
+                buckets.push(Self::for_batch(program, sizes, sequences, rows_of_input));
+            }
+        }
+        buckets.dedup();
+        buckets
+    }
+
     /// The most rows that each of the program's values can have.
     pub fn capacities(
         &self,
@@ -77,4 +101,15 @@ impl Bucket {
 fn round_up(count: usize, sizes: &[usize]) -> usize {
     let listed = sizes.iter().copied().find(|&size| size >= count);
     listed.unwrap_or(count.next_power_of_two())
+}
+
+/// The sizes to which the counts in a range are rounded up, ascending.
+fn rounded_counts(counts: RangeInclusive<usize>, sizes: &[usize]) -> Vec<usize> {
+    let mut rounded = vec![round_up(*counts.start(), sizes)];
+    while let Some(&last) = rounded.last()
+        && last < *counts.end()
+    {
+        rounded.push(round_up(last + 1, sizes));
+    }
+    rounded
 }

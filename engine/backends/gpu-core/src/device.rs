@@ -26,6 +26,8 @@ pub struct DeviceProperties {
     pub language: Language,
     /// Whether kernels may multiply in TF32 on tensor cores.
     pub tensor_cores: bool,
+    /// Whether [`Device::with_new_queue`] gives one.
+    pub has_queues: bool,
     /// The most bytes that a kernel can bind as one buffer.
     pub max_buffer: usize,
     /// The bytes that may be used unless the deployment says otherwise.
@@ -41,6 +43,8 @@ pub struct Source {
     pub text: String,
     /// The threads in one block.
     pub threads: usize,
+    /// The dynamic shared memory that a block needs, in CUDA.
+    pub shared_bytes: usize,
     /// For each buffer, whether the kernel writes it. No launch reads a buffer through one name
     /// and writes it through another.
     pub writes: Vec<bool>,
@@ -66,10 +70,10 @@ pub struct BufferOffset<'a, B> {
     pub offset: usize,
 }
 
-/// A GPU with one queue of work.
+/// A GPU, and one queue of work on it.
 ///
-/// Work is done in the order in which it is given, and only [`Device::read`] waits for it. Offsets
-/// and sizes are in bytes, and are multiples of [`WORD_BYTES`].
+/// Work is done in the order in which it is given, and only [`Device::read`] and [`Device::finish`]
+/// wait for it. Offsets and sizes are in bytes, and are multiples of [`WORD_BYTES`].
 pub trait Device: Send + Sync + Sized + 'static {
     /// Device memory, which is freed on drop.
     type Buffer: Send + Sync;
@@ -81,7 +85,13 @@ pub trait Device: Send + Sync + Sized + 'static {
     /// The device's limits and features, which never change.
     fn properties(&self) -> &DeviceProperties;
 
-    /// Makes a buffer whose contents are undefined.
+    /// The same GPU with a queue of its own, whose work may overlap this queue's. The two share
+    /// their buffers and kernels. `None` if the GPU has only one queue.
+    fn with_new_queue(&self) -> Result<Option<Self>> {
+        Ok(None)
+    }
+
+    /// Makes a buffer whose contents are undefined. The error is `Busy` only if memory is short.
     fn allocate(&self, bytes: usize) -> Result<Self::Buffer>;
 
     /// Copies host memory into a buffer. The caller may reuse `bytes` as soon as this returns.
@@ -100,6 +110,9 @@ pub trait Device: Send + Sync + Sized + 'static {
 
     /// Waits for all earlier work, and fills `out` from the start of a buffer.
     fn read(&self, buffer: &Self::Buffer, out: &mut [u8]) -> Result<()>;
+
+    /// Waits for all earlier work. It takes no memory, and fails if the device is lost.
+    fn finish(&self) -> Result<()>;
 
     /// Compiles a kernel. Several threads call this at once.
     fn compile(&self, source: &Source) -> Result<Self::Kernel>;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use descant_backend::{Executor, PageCopy, Program, Sequence, Setup, Weights};
+use descant_backend::{Executor, ExpectedLoad, PageCopy, Program, Sequence, Setup, Weights};
 use plugin_api::{Error, ErrorKind, Result, Rows, require};
 
 use crate::bucket::Bucket;
@@ -13,8 +13,12 @@ use crate::lower::lower;
 use crate::memory::Allocation;
 use crate::pack::PackedWeight;
 use crate::plan::{Command, Dispatch, HostCall, Plan, Storage, View};
-use crate::state::{BufferId, State};
+use crate::queue::StageGpu;
+use crate::state::{BufferId, Occupancy, State};
 use crate::table::{Layout, as_words, rows_from_words, total_rows};
+
+/// A stage sizes its buffers in advance from no more than the free memory divided by this.
+const PREPARED_MEMORY_DIVISOR: usize = 8;
 
 /// Fields drop in order: recordings before what they use, and the device last.
 pub(crate) struct GpuExecutor<D: Device> {
@@ -25,11 +29,12 @@ pub(crate) struct GpuExecutor<D: Device> {
     state: State<D>,
     /// How many fault codes at the start of the readback buffer are known to be zero.
     zeroed_faults: usize,
-    /// Set if a lane could not be cleared. Its next user would get the last user's state, so every
-    /// later call fails.
-    fatal_error: Option<Error>,
+    /// The lanes that could not be cleared. Their next users would get the last users' state, so
+    /// nothing runs until they are.
+    uncleared_lanes: Vec<usize>,
+    is_prepared: bool,
     setup: Setup,
-    gpu: Arc<DeviceContext<D>>,
+    gpu: StageGpu<D>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -55,9 +60,10 @@ impl<D: Device> GpuExecutor<D> {
             weights: HashMap::new(),
             state: State::new(&setup),
             zeroed_faults: 0,
-            fatal_error: None,
+            uncleared_lanes: Vec::new(),
+            is_prepared: false,
             setup,
-            gpu,
+            gpu: StageGpu::new(gpu),
         }
     }
 
@@ -66,7 +72,7 @@ impl<D: Device> GpuExecutor<D> {
         if self.weights.contains_key(packed) {
             return Ok(());
         }
-        let gpu = &self.gpu;
+        let gpu = &self.gpu.shared;
         let id = packed.weight();
         let upload = || gpu.upload(&packed.bytes(&weights.get(id)?, gpu.threads));
         let allocation =
@@ -84,6 +90,58 @@ impl<D: Device> GpuExecutor<D> {
         }
     }
 
+    fn clear_uncleared_lanes(&mut self) -> Result<()> {
+        while let Some(&lane) = self.uncleared_lanes.last() {
+            self.state.clear_lane(&self.gpu, lane)?;
+            self.uncleared_lanes.pop();
+        }
+        self.forget_stale_recordings();
+        Ok(())
+    }
+
+    /// The buckets that a load reaches, with their layouts. Each program's largest comes last.
+    fn buckets_of(&self, load: &ExpectedLoad) -> Vec<Vec<(Bucket, Layout)>> {
+        let mut by_program = Vec::new();
+        for (loaded, &steps) in self.programs.iter().zip(&load.batch_rows) {
+            let plan = &loaded.plan;
+            let sizes = &self.setup.gpu.buckets;
+            let mut buckets = Vec::new();
+            for bucket in Bucket::all_up_to(&plan.program, sizes, load.streams, steps) {
+                let layout = Layout::new(&self.setup.model, plan, &bucket);
+                buckets.push((bucket, layout));
+            }
+            by_program.push(buckets);
+        }
+        by_program
+    }
+
+    /// Halves a load until its buffers fit the stage's share of the free memory.
+    fn affordable_part_of(&self, load: &ExpectedLoad) -> Option<ExpectedLoad> {
+        let share = self.gpu.shared.budget.free() / PREPARED_MEMORY_DIVISOR;
+        let mut part = load.clone();
+        while part.streams > 0 {
+            let occupancy = Occupancy::of_streams(&self.setup, part.streams);
+            // The programs share their buffers, so the largest need stands for all.
+            let mut bytes = 0;
+            for (loaded, buckets) in self.programs.iter().zip(self.buckets_of(&part)) {
+                if let Some((_, largest)) = buckets.last() {
+                    let needed =
+                        self.state
+                            .estimate(&self.setup, &loaded.plan, largest, &occupancy);
+                    bytes = bytes.max(needed);
+                }
+            }
+            if bytes <= share {
+                return Some(part);
+            }
+            part.streams /= 2;
+            for rows in &mut part.batch_rows {
+                *rows = rows.div_ceil(2);
+            }
+        }
+        None
+    }
+
     /// Chooses a batch's bucket, and makes the buffers large enough for it.
     fn reserve(&mut self, program: usize, batch: &[Sequence]) -> Result<(Bucket, Layout)> {
         let setup = &self.setup;
@@ -99,11 +157,17 @@ impl<D: Device> GpuExecutor<D> {
             rows_of_input,
         );
         let layout = Layout::new(&setup.model, plan, &bucket);
-        let mut reserved = self.state.reserve(&self.gpu, setup, plan, &layout, batch);
+        let occupancy = Occupancy::of_batch(setup, batch);
+        self.state.use_lanes(batch);
+        let mut reserved = self
+            .state
+            .reserve(&self.gpu, setup, plan, &layout, &occupancy);
         if reserved.is_err() {
             // The activations may be sized for a larger batch than this one.
             self.state.release_activations();
-            reserved = self.state.reserve(&self.gpu, setup, plan, &layout, batch);
+            reserved = self
+                .state
+                .reserve(&self.gpu, setup, plan, &layout, &occupancy);
         }
         self.forget_stale_recordings();
         reserved?;
@@ -172,7 +236,7 @@ impl<D: Device> GpuExecutor<D> {
                 sequences = layout.sequences,
                 "recording"
             );
-            recordings.push(self.gpu.device.record(launches, self.setup.gpu.capture)?);
+            recordings.push(self.gpu.queue().record(launches, self.setup.gpu.capture)?);
         }
         Ok(recordings)
     }
@@ -184,7 +248,7 @@ impl<D: Device> GpuExecutor<D> {
         layout: &Layout,
         batch: &[Sequence],
     ) -> Result<BatchResults> {
-        let device = &self.gpu.device;
+        let device = self.gpu.queue();
         let loaded = &self.programs[key.program];
         let plan = &loaded.plan;
         if !self.recordings.contains_key(&key) {
@@ -257,7 +321,7 @@ impl<D: Device> GpuExecutor<D> {
         }
         let buffer = self.buffer(loaded, &call.output.storage);
         self.gpu
-            .device
+            .queue()
             .write(buffer, 0, bytemuck::cast_slice::<i32, u8>(&words))
     }
 
@@ -285,7 +349,7 @@ impl<D: Device> GpuExecutor<D> {
         let mut words = vec![0i32; end];
         let buffer = self.buffer(loaded, &view.storage);
         self.gpu
-            .device
+            .queue()
             .read(buffer, bytemuck::cast_slice_mut(&mut words))?;
 
         let mut values = Vec::with_capacity(batch.len());
@@ -315,16 +379,22 @@ fn check_shape(output: &Rows, view: &View, rows: usize) -> Result<()> {
 
 impl<D: Device> Executor for GpuExecutor<D> {
     fn compile(&mut self, program: Arc<Program>, weights: &dyn Weights) -> Result<()> {
-        let mut plan = lower(self.gpu.device.properties(), &self.setup, program, weights)?;
+        self.gpu.open_queue()?;
+        let mut plan = lower(self.gpu.queue().properties(), &self.setup, program, weights)?;
         // The host has no use for the sources or the vectors once the device has them.
-        let kernels = self.gpu.compile(&std::mem::take(&mut plan.sources))?;
+        let kernels = self
+            .gpu
+            .shared
+            .compile(&std::mem::take(&mut plan.sources))?;
         for storage in plan.commands.iter().flat_map(Command::storages) {
             if let Storage::Weight(packed) = storage {
                 self.load_weight(packed, weights)?;
             }
         }
         let vectors = std::mem::take(&mut plan.vectors);
-        let vectors = self.gpu.upload(bytemuck::cast_slice(&vectors))?;
+        let vectors = self.gpu.shared.upload(bytemuck::cast_slice(&vectors))?;
+        // The uploads went to the shared queue, and the stage's own queue does not wait for that.
+        self.gpu.shared.device.finish()?;
         self.programs.push(LoadedProgram {
             plan,
             kernels,
@@ -338,8 +408,8 @@ impl<D: Device> Executor for GpuExecutor<D> {
             return Vec::new();
         }
         let fail_all = |error: Error| vec![Err(error); batch.len()];
-        if let Some(error) = &self.fatal_error {
-            return fail_all(error.clone());
+        if let Err(error) = self.clear_uncleared_lanes() {
+            return fail_all(error);
         }
         match self.reserve(program, batch) {
             Ok((bucket, layout)) => {
@@ -358,6 +428,7 @@ impl<D: Device> Executor for GpuExecutor<D> {
     }
 
     fn copy_lane(&mut self, from: usize, to: usize, pages: &[PageCopy]) -> Result<()> {
+        self.clear_uncleared_lanes()?;
         let copied = self
             .state
             .copy_lane(&self.gpu, &self.setup, from, to, pages);
@@ -366,9 +437,48 @@ impl<D: Device> Executor for GpuExecutor<D> {
     }
 
     fn clear_lane(&mut self, lane: usize) {
-        if let Err(error) = self.state.clear_lane(&self.gpu, lane) {
-            self.fatal_error = Some(error);
+        self.uncleared_lanes.push(lane);
+        // The next call tries again, and reports the error if it lasts.
+        let _ = self.clear_uncleared_lanes();
+    }
+
+    fn prepare_for(&mut self, load: &ExpectedLoad) -> Result<()> {
+        if self.is_prepared || !self.gpu.shared.budget.is_known() {
+            return Ok(());
         }
+        self.is_prepared = true;
+        let Some(load) = self.affordable_part_of(load) else {
+            return Ok(());
+        };
+        let buckets = self.buckets_of(&load);
+        let occupancy = Occupancy::of_streams(&self.setup, load.streams);
+        // A buffer that moves spoils every recording, so all the buffers come first.
+        let reserved = self
+            .programs
+            .iter()
+            .zip(&buckets)
+            .try_for_each(|(loaded, buckets)| {
+                let Some((_, largest)) = buckets.last() else {
+                    return Ok(());
+                };
+                self.state
+                    .reserve(&self.gpu, &self.setup, &loaded.plan, largest, &occupancy)
+            });
         self.forget_stale_recordings();
+        reserved?;
+        self.state.keep_when_idle();
+        for (program, buckets) in buckets.into_iter().enumerate() {
+            for (bucket, layout) in buckets {
+                let recordings = self.record(&self.programs[program], &layout)?;
+                self.recordings
+                    .insert(RecordingKey { program, bucket }, recordings);
+            }
+        }
+        tracing::debug!(
+            streams = load.streams,
+            recordings = self.recordings.len(),
+            "prepared"
+        );
+        Ok(())
     }
 }

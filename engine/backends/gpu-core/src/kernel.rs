@@ -26,9 +26,21 @@ impl KernelFile {
 }
 
 /// Embeds the [`KernelFile`] of a kernel, or with `header`, of code that several kernels share.
+/// A `cuda_header` has no WGSL version.
 macro_rules! kernel_file {
     ($name:literal) => {
         $crate::kernel::kernel_file!($name, ".cu")
+    };
+    (cuda_header $name:literal) => {
+        $crate::kernel::KernelFile {
+            cuda: include_str!(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/kernels/cuda/",
+                $name,
+                ".cuh"
+            )),
+            wgsl: "",
+        }
     };
     (header $name:literal) => {
         $crate::kernel::kernel_file!($name, ".cuh")
@@ -149,6 +161,7 @@ impl From<WeightFormat> for Constant {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct BufferArg {
     pub name: String,
     pub element: Element,
@@ -157,6 +170,7 @@ pub(crate) struct BufferArg {
 }
 
 /// An argument of one of the prelude's structs, which all have four integers.
+#[derive(Clone)]
 pub(crate) struct StructArg {
     pub name: String,
     pub type_name: &'static str,
@@ -164,7 +178,7 @@ pub(crate) struct StructArg {
 }
 
 /// A kernel's code, with the name and the value of everything that the code refers to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct KernelSpec {
     pub name: String,
     /// The code, in order. Each file may use the declarations and the files before it.
@@ -175,9 +189,20 @@ pub(crate) struct KernelSpec {
     pub integers: Vec<(String, IntArg)>,
     /// The body of `formula(x, y)`: an expression that means the same in both languages.
     pub formula: Option<String>,
+    /// The dynamic shared memory of a block. A kernel that has any knows it as `SHARED_BYTES`.
+    pub shared_bytes: usize,
 }
 
 impl KernelSpec {
+    /// Appends a file to the code.
+    pub fn add_code(&mut self, language: Language, code: &str) {
+        self.files.push(match language {
+            // The directive makes the compiler's errors count lines as the file does.
+            Language::Cuda => format!("#line 1\n{code}"),
+            Language::Wgsl => code.into(),
+        });
+    }
+
     /// The structs' fields and then the integers, in the order in which the source declares them.
     pub fn integer_args(&self) -> Vec<IntArg> {
         let fields = self.structs.iter().flat_map(|arg| arg.fields);
@@ -201,6 +226,9 @@ impl KernelSpec {
             declare(name, *value);
         }
         declare("THREADS", threads.into());
+        if self.shared_bytes > 0 {
+            declare("SHARED_BYTES", self.shared_bytes.into());
+        }
         for (name, format) in FORMATS {
             declare(name, format.into());
         }
@@ -223,6 +251,7 @@ impl KernelSpec {
             name: self.name.clone(),
             text,
             threads,
+            shared_bytes: self.shared_bytes,
             writes,
         }
     }

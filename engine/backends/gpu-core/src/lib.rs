@@ -17,10 +17,14 @@ mod history;
 mod kernel;
 mod lower;
 mod memory;
+mod null;
 mod pack;
 mod plan;
+mod queue;
 mod state;
 mod table;
 
 pub use backend::Gpu;
 pub use device::{BufferOffset, Device, DeviceProperties, Language, Launch, Source, WORD_BYTES};
+pub use memory::out_of_memory;
+pub use null::NullDevice;

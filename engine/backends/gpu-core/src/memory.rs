@@ -29,6 +29,15 @@ impl Budget {
         self.used.load(Ordering::Relaxed)
     }
 
+    pub fn free(&self) -> usize {
+        self.limit - self.used()
+    }
+
+    /// False on a device that cannot say how much memory it has.
+    pub fn is_known(&self) -> bool {
+        self.limit != usize::MAX
+    }
+
     fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Reservation> {
         let add = |used: usize| (used + bytes <= self.limit).then_some(used + bytes);
         let outcome = self
@@ -80,6 +89,10 @@ impl<D: Device> Allocation<D> {
         }
         let reservation = budget.reserve(bytes)?;
         let buffer = device.allocate(bytes).map_err(|error| {
+            // Any other error may mean that the device is lost, which waiting does not mend.
+            if error.kind != ErrorKind::Busy {
+                return error;
+            }
             let size = format_bytes(bytes);
             out_of_memory(format!("the GPU has no room for {size} more: {error}"))
         })?;
@@ -95,7 +108,7 @@ impl<D: Device> Allocation<D> {
 }
 
 /// Running out of memory is [`ErrorKind::Busy`], since other requests will give memory back.
-fn out_of_memory(message: String) -> Error {
+pub fn out_of_memory(message: String) -> Error {
     Error {
         kind: ErrorKind::Busy,
         message,

@@ -17,7 +17,7 @@ use plugin_api::{Blueprint, WeightFormat, WeightId};
 /// The outputs in a tile.
 pub(crate) const PANEL: usize = 16;
 /// The inputs in a tile.
-const CHUNK: usize = 32;
+pub(crate) const CHUNK: usize = 32;
 const TILE: usize = PANEL * CHUNK;
 const SCALE_BYTES: usize = size_of::<f16>();
 /// Packing gets one more thread for each this many bytes.
@@ -108,7 +108,7 @@ impl Matrix {
         self.groups * self.outputs.len().div_ceil(PANEL)
     }
 
-    fn tile_bytes(&self) -> usize {
+    pub fn tile_bytes(&self) -> usize {
         match self.format {
             WeightFormat::Q4 => TILE / 2 + SCALE_BYTES * PANEL,
             WeightFormat::Q8 => TILE + SCALE_BYTES * PANEL,

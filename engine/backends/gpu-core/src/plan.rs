@@ -85,12 +85,12 @@ pub(crate) struct Dispatch {
 }
 
 impl Dispatch {
-    /// The first variant whose tile covers `rows`, or else the tallest.
+    /// The first variant that is meant for so many rows, or else the tallest.
     pub fn variant_for(&self, rows: usize) -> &Variant {
         let tallest = &self.variants[self.variants.len() - 1];
         self.variants
             .iter()
-            .find(|variant| variant.grid.tile_rows >= rows)
+            .find(|variant| variant.max_rows >= rows)
             .unwrap_or(tallest)
     }
 }
@@ -100,6 +100,8 @@ pub(crate) struct Variant {
     /// An index into [`Plan::sources`].
     pub source: usize,
     pub grid: Grid,
+    /// A bucket with more rows than these takes a taller tile, if there is one.
+    pub max_rows: usize,
 }
 
 /// How the number of blocks follows from the number of rows.

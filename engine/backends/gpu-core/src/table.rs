@@ -76,11 +76,9 @@ impl Layout {
         index * (self.sequences + 1)
     }
 
-    /// The most words that a batch's table can have.
-    pub fn table_words(&self, batch: &[Sequence]) -> usize {
-        let page_tables = batch.iter().flat_map(|sequence| sequence.pages);
-        let pages: usize = page_tables.map(|table| table.pages.len()).sum();
-        self.inputs.end + pages
+    /// The words of a table that lists so many page numbers.
+    pub fn table_words(&self, listed_pages: usize) -> usize {
+        self.inputs.end + listed_pages
     }
 
     pub fn readback_words(&self) -> usize {

@@ -70,9 +70,10 @@ impl Wgpu {
             description: format!("wgpu:{index} ({})", adapter::describe(&adapter.get_info())),
             language: Language::Wgsl,
             tensor_cores: false,
+            has_queues: false,
             max_buffer: max_buffer / VECTOR_BYTES * VECTOR_BYTES,
-            // wgpu cannot tell how much memory there is. An allocation that fails is handled like a
-            // budget that is used up.
+            // wgpu does not tell how much memory there is. It refuses a buffer that would not fit,
+            // which is handled like a budget that is used up.
             memory: usize::MAX,
         };
         let descriptor = wgpu::DeviceDescriptor {
@@ -275,6 +276,13 @@ impl Device for Wgpu {
         self.with_pending(|pending| self.read_and_verify(pending, buffer, out))
     }
 
+    fn finish(&self) -> Result<()> {
+        self.with_pending(|pending| {
+            self.submit(pending);
+            self.wait(pending)
+        })
+    }
+
     fn compile(&self, source: &Source) -> Result<Kernel> {
         Kernel::compile(&self.device, &self.errors, source)
     }
@@ -351,6 +359,7 @@ mod tests {
             name: "increment".into(),
             text: INCREMENT.into(),
             threads: 1,
+            shared_bytes: 0,
             writes: vec![true],
         };
         let kernel = device.compile(&source).unwrap();

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use descant_gpu_core::out_of_memory;
 use plugin_api::{Error, Result};
 use wgpu::ErrorFilter;
 
@@ -48,6 +49,7 @@ impl ErrorMonitor {
             return Err(Error::failed(message));
         }
         match reported {
+            Some(error @ wgpu::Error::OutOfMemory { .. }) => Err(out_of_memory(one_line(error))),
             Some(error) => Err(Error::failed(one_line(error))),
             None => Ok(result),
         }

@@ -99,6 +99,8 @@ pub struct StageConfig {
     pub buckets: Option<Buckets>,
     /// Whether each call is replayed as one CUDA graph.
     pub capture: Option<bool>,
+    /// The streams for which a GPU's buffers and graphs are made before the server is ready.
+    pub prepared_streams: Option<usize>,
     /// Loads at the start a stage that would otherwise wait until a request needs it.
     pub preload: bool,
 }

@@ -161,7 +161,14 @@ impl<'a> Devices<'a> {
                 Err(absent) => tracing::debug!("{}: {}", gpu.name, absent.reason),
             }
         }
-        candidates.push(Candidate::Host("cpu", registry.cpu));
+        if !registry.auto_needs_gpu {
+            candidates.push(Candidate::Host("cpu", registry.cpu));
+        } else if candidates.is_empty() {
+            candidates.push(Candidate::Missing {
+                name: "auto".into(),
+                reason: "no GPU is left".into(),
+            });
+        }
         candidates
     }
 

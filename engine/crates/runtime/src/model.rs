@@ -119,6 +119,11 @@ impl StageGroup {
         limits.min().unwrap_or(usize::MAX)
     }
 
+    /// Has each stage on a GPU size its buffers and capture its graphs. This blocks.
+    pub fn prepare_for_streams(&self) -> Result<()> {
+        self.stages().try_for_each(Stage::prepare_for_streams)
+    }
+
     /// Fails with a `Busy` error if a stage's queue has no room for another request.
     pub fn check_queues(&self) -> Result<()> {
         self.stages().try_for_each(|stage| stage.check_queue())

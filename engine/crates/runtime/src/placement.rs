@@ -287,7 +287,7 @@ impl<'a> Placer<'a> {
         };
         Ok(PlacedStage {
             stage: Arc::new(stage),
-            scheduler: self.schedulers.handle_for(&loaded.device)?,
+            scheduler: self.schedulers.handle_for(&loaded.device, spec.id)?,
         })
     }
 

@@ -36,6 +36,8 @@ pub struct Registry {
     pub reference: OpenHost,
     /// The GPU backends, in the order in which `auto` tries them.
     pub gpus: Vec<GpuKind>,
+    /// Keeps `auto` from choosing the CPU, as when a lost GPU's models are loaded again.
+    pub auto_needs_gpu: bool,
     /// Opens an ONNX file.
     pub onnx: descant_backend::onnx::Open,
     /// Plugins of last resort, for a binary that was installed without its libraries.

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
-use descant_backend::work::Work;
+use descant_backend::work::{Work, WorkCounter};
 use descant_backend::{
-    Backend, Executor, Extents, PAGE_POSITIONS, Program, Sequence, Setup, Weights,
+    Backend, Executor, ExpectedLoad, Extents, ExtentsCache, PAGE_POSITIONS, Program, Sequence,
+    Setup, Weights,
 };
 use plugin_api::op::Op;
 use plugin_api::{CacheId, Error, ErrorKind, Result, Rows, WeightFormat, require};
@@ -21,6 +22,10 @@ pub struct Runner {
     setup: Setup,
     executor: Box<dyn Executor>,
     programs: Vec<Arc<Program>>,
+    /// One for each program.
+    extents: Vec<ExtentsCache>,
+    /// One for each program.
+    work_counters: Vec<WorkCounter>,
     pub(crate) lanes: Lanes,
     auto_format: WeightFormat,
     /// The prefix cache, by the keys that the plugin chose.
@@ -59,6 +64,8 @@ impl Runner {
             work: Work::default(),
             executor: backend.executor(setup),
             programs: Vec::new(),
+            extents: Vec::new(),
+            work_counters: Vec::new(),
         }
     }
 
@@ -75,6 +82,9 @@ impl Runner {
             }
         }
         self.executor.compile(program.clone(), weights)?;
+        let format = self.setup.precision.format(self.auto_format, program.traits.lowest_format);
+        self.work_counters.push(WorkCounter::new(&self.setup.model, &program, format));
+        self.extents.push(ExtentsCache::new(&program));
         self.programs.push(program);
         Ok(())
     }
@@ -93,6 +103,11 @@ impl Runner {
     pub fn close_lane(&mut self, lane: usize) {
         self.executor.clear_lane(lane);
         self.lanes.close(lane);
+    }
+
+    /// Has the backend make in advance what a load needs.
+    pub(crate) fn prepare_for(&mut self, load: &ExpectedLoad) -> Result<()> {
+        Error::catch("the backend", || self.executor.prepare_for(load))
     }
 
     /// Lets the backend free the memory that an idle stage does not need.
@@ -236,7 +251,7 @@ impl Runner {
         let program = &self.programs[index];
         program.check_and_count_steps(&item.inputs)?;
         let lengths = &self.lanes.get(item.lane).lengths;
-        let extents = Extents::measure(
+        let extents = self.extents[index].measure(
             &self.setup.model,
             program,
             &item.inputs,
@@ -266,13 +281,8 @@ impl Runner {
                 });
             }
         }
-        let program = &self.programs[index];
-        let format = self
-            .setup
-            .precision
-            .format(self.auto_format, program.traits.lowest_format);
         let batch_extents = batch.iter().map(|sequence| sequence.extents);
-        self.work = Work::of(&self.setup.model, program, format, batch_extents);
+        self.work = self.work_counters[index].count(batch_extents);
 
         let results = Error::catch("the backend", || {
             Ok(self.executor.run_while(index, &batch, is_wanted))

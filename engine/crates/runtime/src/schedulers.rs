@@ -1,10 +1,12 @@
-//! The running schedulers, one for each device that has a stage, and their health.
+//! The running schedulers and their health. A device has one, or one for each position in a model's
+//! order of stages if it can run stages at once.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use plugin_api::Error;
+use plugin_api::{Error, StageId};
 
 use crate::devices::Device;
 use crate::model::StageGroup;
@@ -18,6 +20,8 @@ pub struct Schedulers(Arc<Mutex<Vec<Entry>>>);
 #[derive(Clone)]
 struct Entry {
     device: Device,
+    /// Which of the device's schedulers this is.
+    index: usize,
     scheduler: Arc<Scheduler>,
 }
 
@@ -32,12 +36,22 @@ impl Entry {
 }
 
 impl Schedulers {
-    /// The scheduler of `device`, which is started at its first use.
-    pub(crate) fn handle_for(&self, device: &Device) -> std::io::Result<SchedulerHandle> {
+    /// The scheduler for a stage on `device`, which is started at its first use. While one thread
+    /// waits for its stage's batch, the thread of another stage prepares and submits its own.
+    pub(crate) fn handle_for(
+        &self,
+        device: &Device,
+        stage: StageId,
+    ) -> std::io::Result<SchedulerHandle> {
+        let index = if device.backend.runs_stages_at_once() {
+            stage.0
+        } else {
+            0
+        };
         let mut entries = self.0.lock();
         if let Some(entry) = entries
             .iter()
-            .find(|entry| entry.device.name == device.name)
+            .find(|entry| entry.device.name == device.name && entry.index == index)
         {
             return Ok(entry.scheduler.handle().clone());
         }
@@ -45,6 +59,7 @@ impl Schedulers {
         let handle = scheduler.handle().clone();
         entries.push(Entry {
             device: device.clone(),
+            index,
             scheduler,
         });
         Ok(handle)
@@ -52,11 +67,13 @@ impl Schedulers {
 
     /// The devices that have, or once had, a stage.
     pub fn devices(&self) -> Vec<Device> {
-        self.0
-            .lock()
-            .iter()
-            .map(|entry| entry.device.clone())
-            .collect()
+        let mut devices: Vec<Device> = Vec::new();
+        for entry in self.0.lock().iter() {
+            if devices.iter().all(|known| known.name != entry.device.name) {
+                devices.push(entry.device.clone());
+            }
+        }
+        devices
     }
 
     /// Whether any scheduler has ended in a panic. Its device then counts as lost.
@@ -80,19 +97,22 @@ impl Schedulers {
     /// Probes every device. If any is lost, returns why, and a new list without the lost ones.
     pub fn without_lost_devices(&self) -> Option<(String, Self)> {
         // A probe can be slow, so the list is not locked meanwhile.
-        let entries = self.0.lock().clone();
-        let mut healthy = Vec::new();
-        let mut reasons = Vec::new();
-        for entry in entries {
-            match entry.check_health() {
-                Ok(()) => healthy.push(entry),
-                Err(error) => reasons.push(format!("{} is lost: {error}", entry.device.name)),
+        let mut entries = self.0.lock().clone();
+        let mut lost = BTreeMap::new();
+        for entry in &entries {
+            if let Err(error) = entry.check_health() {
+                lost.insert(entry.device.name.clone(), error);
             }
         }
-        if reasons.is_empty() {
+        if lost.is_empty() {
             return None;
         }
-        Some((reasons.join("; "), Self(Arc::new(Mutex::new(healthy)))))
+        entries.retain(|entry| !lost.contains_key(&entry.device.name));
+        let reasons: Vec<_> = lost
+            .iter()
+            .map(|(name, error)| format!("{name} is lost: {error}"))
+            .collect();
+        Some((reasons.join("; "), Self(Arc::new(Mutex::new(entries)))))
     }
 
     /// Whether every stage of `group` is on one of these schedulers.

@@ -300,6 +300,18 @@ impl Engine {
         self.check_voice_aliases()
     }
 
+    /// Makes the buffers and graphs that many streams need on a GPU, so that none of them waits for
+    /// that. It comes after all models are loaded, since their weights need the memory more.
+    pub fn prepare_for_streams(&self) {
+        for model in self.loaded_models() {
+            for step in model.all_steps() {
+                if let Err(error) = step.stages.prepare_for_streams() {
+                    tracing::warn!("{} will size its buffers under load: {error}", model.name);
+                }
+            }
+        }
+    }
+
     /// The deployment that the engine was loaded from.
     pub fn deploy(&self) -> &Deploy {
         &self.factory.deploy

@@ -2,12 +2,14 @@
 //!
 //! A matmul (a linear layer or a convolution) absorbs the snake, activation or norm before it, and
 //! then any padding with zeros. Of the ops after it, a matmul absorbs the activation or gate, the
-//! scale and the residuals, in that order. Attention absorbs the norms and RoPE of its queries and
-//! keys. An op is never absorbed if another op reads its output too.
+//! scale, each sequence's factors and the residuals, in that order. A norm absorbs each sequence's
+//! factors and shifts, which is how a diffusion transformer modulates it. Attention absorbs the
+//! norms and RoPE of its queries and keys. An op is never absorbed if another op reads its output
+//! too.
 
 mod step;
 
-use plugin_api::op::{Binary, Conv1d, Edge, Norm, Op, RopeStyle, Unary};
+use plugin_api::op::{Binary, Conv1d, Edge, Extent, Norm, Op, RopeStyle, RowSelection, Unary};
 use plugin_api::{Blueprint, Value};
 pub use step::{Rope, Step};
 
@@ -101,10 +103,13 @@ impl<'a> Fuser<'a> {
             (Op::Linear { .. }, _) if self.fusions.norm => self.fuse_norm(step)?,
             (&Op::Unary(function), &[x]) => self.fuse_activation(x, function)?,
             (&Op::Glu(function), &[x]) if self.fusions.gate => self.fuse_gate(x, function)?,
-            (Op::Binary(Binary::Mul), &[x, factors]) => self.fuse_scale(x, factors)?,
+            (Op::Binary(Binary::Mul), &[x, factors]) => self
+                .fuse_scale(x, factors)
+                .or_else(|| self.fuse_factors(x, factors))?,
             (Op::Binary(Binary::Add), &[a, b]) if self.have_same_size(a, b) => self
                 .fuse_residual(b, a)
                 .or_else(|| self.fuse_residual(a, b))?,
+            (Op::Binary(Binary::Add), &[x, shifts]) => self.fuse_shifts(x, shifts)?,
             (Op::Attention(attention), _) if self.fusions.rope => {
                 self.fuse_rope(step, attention.head_size)?
             }
@@ -148,7 +153,7 @@ impl<'a> Fuser<'a> {
 
     fn fuse_activation(&mut self, x: Value, function: Unary) -> Option<Step> {
         let source = self.source_matmul(x)?;
-        if source.activation.is_some() || source.scale.is_some() || source.residual.is_some() {
+        if source.activation.is_some() || source.scale.is_some() || has_late_fusions(source) {
             return None;
         }
         let mut matmul = self.steps[x.0].take()?;
@@ -171,12 +176,37 @@ impl<'a> Fuser<'a> {
         };
         let source = self.source_matmul(x)?;
         let is_by_channel = self.model.shape_of(weight) == [self.channels(x)];
-        if !is_by_channel || source.scale.is_some() || source.residual.is_some() {
+        if !is_by_channel || source.scale.is_some() || has_late_fusions(source) {
             return None;
         }
         let mut matmul = self.steps[x.0].take()?;
         matmul.scale = Some(weight);
         Some(matmul)
+    }
+
+    fn fuse_factors(&mut self, x: Value, factors: Value) -> Option<Step> {
+        let source = self.source(x)?;
+        let takes_factors = matches!(
+            self.op_of(source),
+            Op::Linear { .. } | Op::Conv1d(_) | Op::Norm(_)
+        );
+        if !takes_factors || has_late_fusions(source) || !self.is_one_row_of(factors, x) {
+            return None;
+        }
+        let mut step = self.steps[x.0].take()?;
+        step.factors = Some(factors);
+        Some(step)
+    }
+
+    fn fuse_shifts(&mut self, x: Value, shifts: Value) -> Option<Step> {
+        let source = self.source(x)?;
+        let is_scaled_norm = matches!(self.op_of(source), Op::Norm(_)) && source.factors.is_some();
+        if !is_scaled_norm || source.shifts.is_some() || !self.is_one_row_of(shifts, x) {
+            return None;
+        }
+        let mut norm = self.steps[x.0].take()?;
+        norm.shifts = Some(shifts);
+        Some(norm)
     }
 
     /// The step that gives `x + residual`, if a matmul gives `x` and can take another residual.
@@ -243,7 +273,8 @@ impl<'a> Fuser<'a> {
     }
 
     fn source_rms_norm(&self, value: Value, width: usize) -> Option<Norm> {
-        match self.source_op(value)? {
+        let source = self.source(value).filter(|step| step.factors.is_none())?;
+        match self.op_of(source) {
             Op::Norm(norm) if !norm.centred && norm.bias.is_none() && norm.width == width => {
                 Some(*norm)
             }
@@ -271,11 +302,27 @@ impl<'a> Fuser<'a> {
         self.program.shapes[value.0].channels
     }
 
+    /// Whether `row` always has one row for each sequence, and is as wide as `value`.
+    fn is_one_row_of(&self, row: Value, value: Value) -> bool {
+        let is_one_row = match &self.program.nodes[self.row_classes[row.0]].op {
+            Op::Input(input) => input.extent == Extent::One,
+            // Only the last slice of a call has a last row.
+            Op::TakeRows(RowSelection::Last) => !self.program.traits.sliceable,
+            _ => false,
+        };
+        is_one_row && self.channels(row) == self.channels(value)
+    }
+
     /// Whether two values have the same rows and channels in every call.
     fn have_same_size(&self, a: Value, b: Value) -> bool {
         self.row_classes[a.0] == self.row_classes[b.0]
             && self.program.shapes[a.0] == self.program.shapes[b.0]
     }
+}
+
+/// Whether a step ends with ops that would have to come after any further activation or factor.
+fn has_late_fusions(step: &Step) -> bool {
+    step.factors.is_some() || step.residual.is_some()
 }
 
 /// Keeps the steps that the outputs need, and those that may write to a lane.

@@ -11,7 +11,7 @@ pub struct Step {
     pub node: usize,
     /// One of [`Program::customs`](crate::Program::customs), whose kernel runs in place of the op.
     pub kernel: Option<usize>,
-    /// The values that the op reads. Residuals and RoPE's angles are not among them.
+    /// The values that the op reads. Those of the fused ops are not among them.
     pub inputs: Vec<Value>,
     /// The value that the step writes, which is that of the last fused op.
     pub output: Value,
@@ -29,10 +29,14 @@ pub struct Step {
     pub gated: bool,
     /// A factor for each output channel.
     pub scale: Option<WeightId>,
+    /// One row for each sequence, which multiplies all its rows. A norm may have this too.
+    pub factors: Option<Value>,
     /// A value of the output's shape that is added to the output.
     pub residual: Option<Value>,
     /// Another such value, which is added after `residual`.
     pub second_residual: Option<Value>,
+    /// One row for each sequence, which a norm adds to all its rows after the `factors`.
+    pub shifts: Option<Value>,
     /// What an attention op first does to its queries and keys.
     pub rope: Option<Rope>,
 }
@@ -63,16 +67,24 @@ impl Step {
             activation: None,
             gated: false,
             scale: None,
+            factors: None,
             residual: None,
             second_residual: None,
+            shifts: None,
             rope: None,
         }
     }
 
-    /// Every value that the step reads: its inputs, its residuals and RoPE's angles.
+    /// Every value that the step reads: its inputs, and then those of the fused ops.
     pub fn reads(&self) -> impl Iterator<Item = Value> {
         let angles = self.rope.map(|rope| rope.angles);
-        let fused_inputs = [self.residual, self.second_residual, angles];
+        let fused_inputs = [
+            self.factors,
+            self.shifts,
+            self.residual,
+            self.second_residual,
+            angles,
+        ];
         self.inputs
             .iter()
             .copied()

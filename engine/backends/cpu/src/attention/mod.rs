@@ -83,17 +83,7 @@ impl<T: Element> KvCache for Pages<T> {
         keys: &[f32],
         values: &[f32],
     ) {
-        let width = self.shape.heads * self.shape.head_size;
-        let mut first_row = 0;
-        for span in spans.iter().filter(|span| span.rows > 0) {
-            let new_keys = &keys[first_row * width..][..span.rows * width];
-            let new_values = &values[first_row * width..][..span.rows * width];
-            workers.isa.vectorised(
-                #[inline(always)]
-                || self.write(layer, span, new_keys, new_values),
-            );
-            first_row += span.rows;
-        }
+        self.write(workers, layer, spans, keys, values);
     }
 
     fn attend(
@@ -143,10 +133,7 @@ impl<T: Element> KvCache for Pages<T> {
         workers.pool.run(tasks, &|task| {
             let mut scores = Vec::new();
             for block in &blocks[blocks.len() * task / tasks..blocks.len() * (task + 1) / tasks] {
-                workers.isa.vectorised(
-                    #[inline(always)]
-                    || pass.attend(block, &mut scores),
-                );
+                pass.attend(block, &mut scores);
             }
         });
     }

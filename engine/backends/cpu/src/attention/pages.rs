@@ -1,9 +1,13 @@
 //! The storage behind a KV cache's pages.
 
+use std::ops::Range;
+
 use descant_backend::{PAGE_POSITIONS, PageTable};
 use plugin_api::blueprint::Cache;
 
 use super::tile::{Element, Vector, WIDTH};
+use crate::disjoint::Disjoint;
+use crate::workers::Workers;
 
 // One vector holds a channel of the keys for every position of a page.
 const _: () = assert!(PAGE_POSITIONS == WIDTH);
@@ -16,6 +20,14 @@ pub(crate) struct Span<'a> {
     pub rows: usize,
     /// The positions that the cache holds, including any that the op adds.
     pub end: usize,
+}
+
+/// The rows of a batch that go into one page.
+struct PageRun {
+    page: usize,
+    /// Counted from the start of the page.
+    positions: Range<usize>,
+    first_row: usize,
 }
 
 /// A page is `[layer][head]`, and is allocated when it is first written.
@@ -51,36 +63,69 @@ impl<T: Element> Pages<T> {
         &page[(layer * self.shape.heads + head) * self.head_len..][..self.head_len]
     }
 
-    /// Stores a span's keys and values, page by page.
-    #[inline(always)]
-    pub(crate) fn write(&mut self, layer: usize, span: &Span, keys: &[f32], values: &[f32]) {
+    /// Stores the spans' keys and values. The threads share out the pages.
+    pub(crate) fn write(
+        &mut self,
+        workers: &Workers,
+        layer: usize,
+        spans: &[Span],
+        keys: &[f32],
+        values: &[f32],
+    ) {
         let Cache {
-            layers,
-            heads,
-            head_size,
-            ..
+            heads, head_size, ..
         } = self.shape;
-        let width = keys.len() / span.rows;
-        let layer_len = heads * self.head_len;
-        let mut first = span.start;
-        while first < span.end {
-            let end = span.end.min((first + 1).next_multiple_of(PAGE_POSITIONS));
-            let number = span.table.page_of(first);
-            self.add_pages_up_to(number);
-            let page = &mut self.pages[number];
-            page.resize(layers * layer_len, [T::default(); WIDTH]);
-            let stored_heads =
-                page[layer * layer_len..][..layer_len].chunks_exact_mut(self.head_len);
-            for (head, stored) in stored_heads.enumerate() {
-                for position in first..end {
-                    let at = (position - span.start) * width + head * head_size;
-                    let key = &keys[at..at + head_size];
-                    let value = &values[at..at + head_size];
-                    write_position(stored, position % PAGE_POSITIONS, key, value);
+        let width = heads * head_size;
+        let head_len = self.head_len;
+        let mut runs = self.allocate_runs(spans);
+        let cycles_per_run = 2 * keys.len() / runs.len().max(1);
+        let pages = Disjoint::new(&mut self.pages);
+        workers.split(
+            &mut runs,
+            1,
+            cycles_per_run,
+            #[inline(always)]
+            |_, runs| {
+                for run in runs {
+                    #[allow(unsafe_code)]
+                    // SAFETY: a page that is written belongs to one sequence, and so to one run.
+                    let page = unsafe { &mut pages.range(run.page..run.page + 1)[0] };
+                    for head in 0..heads {
+                        let stored = &mut page[(layer * heads + head) * head_len..][..head_len];
+                        for (row, position) in (run.first_row..).zip(run.positions.clone()) {
+                            let at = row * width + head * head_size;
+                            let key = &keys[at..at + head_size];
+                            write_position(stored, position, key, &values[at..at + head_size]);
+                        }
+                    }
                 }
+            },
+        );
+    }
+
+    /// Cuts the spans where their pages end, and allocates those pages.
+    fn allocate_runs(&mut self, spans: &[Span]) -> Vec<PageRun> {
+        let page_len = self.shape.layers * self.shape.heads * self.head_len;
+        let mut runs = Vec::new();
+        let mut first_row = 0;
+        for span in spans {
+            let mut first = span.start;
+            while first < span.end {
+                let offset = first % PAGE_POSITIONS;
+                let rows = (span.end - first).min(PAGE_POSITIONS - offset);
+                let page = span.table.page_of(first);
+                self.add_pages_up_to(page);
+                self.pages[page].resize(page_len, [T::default(); WIDTH]);
+                runs.push(PageRun {
+                    page,
+                    positions: offset..offset + rows,
+                    first_row,
+                });
+                first += rows;
+                first_row += rows;
             }
-            first = end;
         }
+        runs
     }
 
     pub(crate) fn retain(&mut self, is_held: &dyn Fn(usize) -> bool) {
@@ -108,13 +153,31 @@ impl<T: Element> Pages<T> {
 #[inline(always)]
 fn write_position<T: Element>(head: &mut [Vector<T>], position: usize, key: &[f32], value: &[f32]) {
     let (stored_keys, stored_values) = head.split_at_mut(key.len());
-    for (vector, &channel) in stored_keys.iter_mut().zip(key) {
-        vector[T::slot(position)] = T::store(channel);
-    }
-    for (run, channels) in value.chunks(WIDTH).enumerate() {
-        let vector = &mut stored_values[run * PAGE_POSITIONS + position];
-        for (lane, &channel) in channels.iter().enumerate() {
-            vector[T::slot(lane)] = T::store(channel);
+    for (vectors, channels) in stored_keys.chunks_mut(WIDTH).zip(key.chunks(WIDTH)) {
+        for (vector, channel) in vectors.iter_mut().zip(converted::<T>(channels)) {
+            vector[T::slot(position)] = channel;
         }
     }
+    for (run, channels) in value.chunks(WIDTH).enumerate() {
+        let mut vector = [T::default(); WIDTH];
+        for (lane, channel) in converted::<T>(channels).into_iter().enumerate() {
+            vector[T::slot(lane)] = channel;
+        }
+        stored_values[run * PAGE_POSITIONS + position] = vector;
+    }
+}
+
+/// Converts up to a vector of channels at once, and pads them with zeros.
+#[inline(always)]
+fn converted<T: Element>(channels: &[f32]) -> [T; WIDTH] {
+    let mut padded = [0.0; WIDTH];
+    match channels.first_chunk() {
+        Some(&whole) => padded = whole,
+        None => padded[..channels.len()].copy_from_slice(channels),
+    }
+    let mut elements = [T::default(); WIDTH];
+    for lane in 0..WIDTH {
+        elements[lane] = T::store(padded[lane]);
+    }
+    elements
 }

@@ -65,8 +65,23 @@ pub(crate) fn even_parts(count: usize, most: usize) -> impl Iterator<Item = Rang
 
 impl<T: Element> Pass<'_, T> {
     /// Writes one block's outputs. `scores` is only kept to save allocations.
-    #[inline(always)]
     pub(crate) fn attend(&self, block: &QueryBlock, scores: &mut Vec<f32>) {
+        #[cfg(target_arch = "x86_64")]
+        if self.isa.has_avx512() {
+            return self.isa.vectorised(
+                #[inline(always)]
+                || self.attend_in_tiles::<{ tile::AVX512_COLUMNS }>(block, scores),
+            );
+        }
+        self.isa.vectorised(
+            #[inline(always)]
+            || self.attend_in_tiles::<1>(block, scores),
+        );
+    }
+
+    /// A tile is `COLUMNS` vectors wide.
+    #[inline(always)]
+    fn attend_in_tiles<const COLUMNS: usize>(&self, block: &QueryBlock, scores: &mut Vec<f32>) {
         let QueryBlock { span, head, .. } = *block;
         let size = self.op.head_size;
         let count = block.queries.len();
@@ -94,7 +109,7 @@ impl<T: Element> Pass<'_, T> {
             scores.resize(count * layout.stride, 0.0);
         }
 
-        self.score(&layout, scores);
+        self.score::<COLUMNS>(&layout, scores);
         if let Some(relative) = self.relative {
             for (index, query) in block.queries.clone().enumerate() {
                 let channels = &self.queries[offsets[index]..][..size];
@@ -103,7 +118,7 @@ impl<T: Element> Pass<'_, T> {
             }
         }
         let totals = self.scores_to_weights(&layout, scores);
-        self.sum_values(&layout, scores, &totals);
+        self.sum_values::<COLUMNS>(&layout, scores, &totals);
         if let Some(relative) = self.relative {
             for (index, query) in block.queries.clone().enumerate() {
                 let weights = &scores[index * layout.stride..][..span.rows];
@@ -117,19 +132,32 @@ impl<T: Element> Pass<'_, T> {
 
     /// Multiplies every query by every key of the block's pages.
     #[inline(always)]
-    fn score(&self, layout: &BlockLayout<T>, scores: &mut [f32]) {
-        let mut sums = [[0.0; WIDTH]; TILE_ROWS];
-        for (page, stored) in layout.pages.iter().enumerate() {
-            // Pages are scattered, so the next is prefetched, with the values that follow its keys.
-            if let Some(next) = layout.pages.get(page + 1) {
+    fn score<const COLUMNS: usize>(&self, layout: &BlockLayout<T>, scores: &mut [f32]) {
+        let mut sums = [[[0.0; WIDTH]; COLUMNS]; TILE_ROWS];
+        for (index, pages) in layout.pages.chunks(COLUMNS).enumerate() {
+            // Pages are scattered, so the next are prefetched, with the values that follow their
+            // keys.
+            for next in layout
+                .pages
+                .iter()
+                .skip((index + 1) * COLUMNS)
+                .take(COLUMNS)
+            {
                 tile::prefetch(next);
             }
-            let keys = &stored[..self.op.head_size];
+            // The last page fills the columns that have none.
+            let keys = std::array::from_fn(|column| {
+                &pages[column.min(pages.len() - 1)][..self.op.head_size]
+            });
             for rows in &layout.tiles {
                 let offsets = &layout.offsets[rows.clone()];
                 tile::multiply(self.isa, self.queries, offsets, &[keys], &mut sums);
                 for (row, sums) in rows.clone().zip(&sums) {
-                    scores[row * layout.stride + page * WIDTH..][..WIDTH].copy_from_slice(sums);
+                    let scores = &mut scores[row * layout.stride..][..layout.stride];
+                    let (scores, _) = scores[index * COLUMNS * WIDTH..].as_chunks_mut();
+                    for (scores, sums) in scores.iter_mut().zip(sums) {
+                        *scores = *sums;
+                    }
                 }
             }
         }
@@ -157,7 +185,12 @@ impl<T: Element> Pass<'_, T> {
 
     /// Writes each query's weighted sum of the values, divided by its total weight.
     #[inline(always)]
-    fn sum_values(&self, layout: &BlockLayout<T>, weights: &[f32], totals: &[f32; BLOCK_QUERIES]) {
+    fn sum_values<const COLUMNS: usize>(
+        &self,
+        layout: &BlockLayout<T>,
+        weights: &[f32],
+        totals: &[f32; BLOCK_QUERIES],
+    ) {
         let size = self.op.head_size;
         // Only the positions that this sequence has written are read: the rest of a page may hold
         // anything.
@@ -165,16 +198,20 @@ impl<T: Element> Pass<'_, T> {
         let end = layout.visible[layout.visible.len() - 1].end - layout.origin;
         let weight_offsets: [_; BLOCK_QUERIES] =
             std::array::from_fn(|query| query * layout.stride + start);
-        let mut sums = [[0.0; WIDTH]; TILE_ROWS];
+        let last_run = (size - 1) / WIDTH * WIDTH;
+        let mut sums = [[[0.0; WIDTH]; COLUMNS]; TILE_ROWS];
         let mut panels = Vec::with_capacity(layout.pages.len());
-        for channel in (0..size).step_by(WIDTH) {
+        for channel in (0..size).step_by(COLUMNS * WIDTH) {
             panels.clear();
             for (page, stored) in layout.pages.iter().enumerate() {
                 let first = page * PAGE_POSITIONS;
                 let positions = start.saturating_sub(first)..PAGE_POSITIONS.min(end - first);
-                panels.push(&stored[size + channel..][positions]);
+                // The last run of channels fills the columns that have none.
+                panels.push(std::array::from_fn(|column| {
+                    &stored[size + last_run.min(channel + column * WIDTH)..][positions.clone()]
+                }));
             }
-            let end_channel = size.min(channel + WIDTH);
+            let end_channel = size.min(channel + COLUMNS * WIDTH);
             for rows in &layout.tiles {
                 let offsets = &weight_offsets[rows.clone()];
                 tile::multiply(self.isa, weights, offsets, &panels, &mut sums);
@@ -184,7 +221,7 @@ impl<T: Element> Pass<'_, T> {
                     #[allow(unsafe_code)]
                     // SAFETY: each query is in one block, which one thread has.
                     let out = unsafe { self.out.range(offset + channel..offset + end_channel) };
-                    for (out, sum) in out.iter_mut().zip(sums) {
+                    for (out, sum) in out.iter_mut().zip(sums.as_flattened()) {
                         *out = sum / total;
                     }
                 }

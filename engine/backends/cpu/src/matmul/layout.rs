@@ -15,11 +15,19 @@ pub(crate) const QUAD: usize = 8;
 /// The longest block of 16-bit weights. Twice as long would cost 3 dB, and save 1% of the time.
 pub(crate) const WIDE_BLOCK: usize = 128;
 
+/// VNNI multiplies unsigned bytes by signed ones, so this makes an 8-bit weight unsigned.
+pub(crate) const WEIGHT_OFFSET: i32 = 128;
+/// The words of a block of 8-bit inputs: its scale, what [`WEIGHT_OFFSET`] takes away from each sum
+/// with the block, and its levels in fours.
+pub(crate) const BYTE_BLOCK_WORDS: usize = 2 + BLOCK / 4;
+
 /// How a packed matrix holds each weight.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Encoding {
     Q4,
     Q8,
+    /// 8-bit weights that are multiplied by 8-bit inputs, four at a time.
+    Q8ByQ8,
     /// 16-bit integers, which stand in for [`WeightFormat::F16`]. They are about as precise, and
     /// twice as fast to multiply.
     Q16,
@@ -33,7 +41,8 @@ pub(crate) enum Encoding {
 /// A panel of floats is `[tap][input][output]`. A panel of integers is `[tap][block]`. A block has
 /// a scale for each output, and then the weights as `[pair of inputs][output][input of the pair]`.
 /// A scale is f32 at 16 bits, and otherwise f16. At 4 bits, a quad's four pairs share their 16-bit
-/// words, with the first pair in the lowest bits.
+/// words, with the first pair in the lowest bits. Beside 8-bit inputs, the weights are in fours and
+/// not in pairs, and each is stored plus [`WEIGHT_OFFSET`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
     pub encoding: Encoding,
@@ -86,7 +95,7 @@ impl Layout {
         let blocks = width.div_ceil(block_len);
         let tap_bytes = match encoding {
             Encoding::Q4 => blocks * block_bytes(4, block_len),
-            Encoding::Q8 => blocks * block_bytes(8, block_len),
+            Encoding::Q8 | Encoding::Q8ByQ8 => blocks * block_bytes(8, block_len),
             Encoding::Q16 => blocks * block_bytes(16, block_len),
             Encoding::Bf16 => width * PANEL * size_of::<half::bf16>(),
             Encoding::F32 => width * PANEL * size_of::<f32>(),
@@ -108,9 +117,17 @@ impl Layout {
         }
     }
 
+    /// The same matrix for 8-bit inputs, if it has 8-bit weights in whole blocks.
+    pub(crate) fn with_8_bit_inputs(mut self) -> Self {
+        if self.encoding == Encoding::Q8 && self.width.is_multiple_of(BLOCK) {
+            self.encoding = Encoding::Q8ByQ8;
+        }
+        self
+    }
+
     /// Whether the matrix's inputs are quantised before they are multiplied.
     pub(crate) fn is_integer(&self) -> bool {
-        matches!(self.encoding, Encoding::Q4 | Encoding::Q8 | Encoding::Q16)
+        !matches!(self.encoding, Encoding::Bf16 | Encoding::F32)
     }
 
     /// The size of the packed matrix, which is a whole number of cache lines.
@@ -122,10 +139,15 @@ impl Layout {
         self.outputs.div_ceil(PANEL)
     }
 
-    /// The words of one block of a quantised input row: its scale, and its levels in pairs.
+    /// The words of one block of a quantised input row. At 16 bits, they are its scale and then its
+    /// levels in pairs.
     #[inline(always)]
     pub(super) fn input_block_words(&self) -> usize {
-        1 + self.block_len / 2
+        if self.encoding == Encoding::Q8ByQ8 {
+            BYTE_BLOCK_WORDS
+        } else {
+            1 + self.block_len / 2
+        }
     }
 
     /// The words of one quantised input row.

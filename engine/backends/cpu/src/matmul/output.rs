@@ -20,14 +20,16 @@ pub(crate) struct Epilogue<'a> {
     pub activation: Option<Unary>,
     /// A factor for each output channel.
     pub scale: Option<&'a [f32]>,
+    /// For each output row, a factor for each channel.
+    pub row_factors: Option<&'a [&'a [f32]]>,
     /// Each residual has the shape of the whole output.
     pub residuals: [Option<&'a [f32]>; 2],
 }
 
 impl Epilogue<'_> {
-    /// `sums` begin at `channel`, and at `index` in the whole output.
+    /// `sums` begin at `channel` of `row`, which is at `index` in the whole output.
     #[inline(always)]
-    pub(crate) fn apply(&self, sums: &mut [f32], channel: usize, index: usize) {
+    pub(crate) fn apply(&self, sums: &mut [f32], row: usize, channel: usize, index: usize) {
         let len = sums.len();
         if let Some(bias) = self.bias {
             math::add_assign(sums, &bias[channel..][..len]);
@@ -37,6 +39,9 @@ impl Epilogue<'_> {
         }
         if let Some(scale) = self.scale {
             math::mul_assign(sums, &scale[channel..][..len]);
+        }
+        if let Some(factors) = self.row_factors {
+            math::mul_assign(sums, &factors[row][channel..][..len]);
         }
         for residual in self.residuals.into_iter().flatten() {
             math::add_assign(sums, &residual[index..][..len]);

@@ -4,7 +4,9 @@ use descant_backend::Tensor;
 use descant_backend::quantise::{BLOCK, q4_block, q8_scale};
 use half::{bf16, f16};
 
-use super::layout::{Encoding, Layout, PANEL, QUAD, WIDE_BLOCK, block_bytes, scale_bytes};
+use super::layout::{
+    Encoding, Layout, PANEL, QUAD, WEIGHT_OFFSET, WIDE_BLOCK, block_bytes, scale_bytes,
+};
 use super::quantise::WEIGHT_NORM;
 use crate::math::{self, inverse_or_zero};
 use crate::workers::Workers;
@@ -54,6 +56,7 @@ impl Layout {
         match self.encoding {
             Encoding::Q4 => pack_short_integers::<4>(rows, self.width, panel),
             Encoding::Q8 => pack_short_integers::<8>(rows, self.width, panel),
+            Encoding::Q8ByQ8 => pack_unsigned_fours(rows, self.width, panel),
             Encoding::Q16 => self.pack_wide_integers(rows, inverse_gains, panel),
             Encoding::Bf16 => pack_floats(rows, self.taps, panel, to_bf16),
             Encoding::F32 => pack_floats(rows, self.taps, panel, f32::to_ne_bytes),
@@ -144,6 +147,34 @@ fn pack_short_integers<const BITS: usize>(rows: &[f32], width: usize, panel: &mu
     }
 }
 
+/// Packs a panel of 8-bit weights for 8-bit inputs.
+#[inline(always)]
+fn pack_unsigned_fours(rows: &[f32], width: usize, panel: &mut [u8]) {
+    for (output, row) in rows.chunks_exact(width).enumerate() {
+        let blocks = panel.chunks_exact_mut(block_bytes(8, BLOCK));
+        for (values, block) in row.as_chunks().0.iter().zip(blocks) {
+            let (scales, fours) = block.split_at_mut(scale_bytes(8));
+            let (scale, levels) = q8_levels(values);
+            scales.as_chunks_mut().0[output] = scale.to_ne_bytes();
+            for (index, four) in levels.as_chunks::<4>().0.iter().enumerate() {
+                let unsigned = four.map(|level| level.wrapping_add(WEIGHT_OFFSET as u8));
+                fours.as_chunks_mut().0[index * PANEL + output] = unsigned;
+            }
+        }
+    }
+}
+
+/// The scale of a block of 8-bit weights, and its levels in two's complement.
+#[inline(always)]
+fn q8_levels(values: &[f32; BLOCK]) -> (f16, [u8; BLOCK]) {
+    let (scale, inverse) = q8_scale(math::largest_magnitude(values));
+    let mut levels = [0; BLOCK];
+    for (level, value) in levels.iter_mut().zip(values) {
+        *level = (value * inverse + math::ROUNDER).to_bits() as u8;
+    }
+    (scale, levels)
+}
+
 /// Writes one output's levels into a block, and returns their scale. The scale keeps the levels'
 /// norm within [`WEIGHT_NORM`], and each level within an i16.
 #[inline(always)]
@@ -168,11 +199,7 @@ fn write_q16(values: &[f32], output: usize, pairs: &mut [[u8; 4]]) -> f32 {
 /// Writes one output's levels into a block, and returns their scale.
 #[inline(always)]
 fn write_q8(values: &[f32; BLOCK], output: usize, pairs: &mut [[u8; 2]]) -> f16 {
-    let (scale, inverse) = q8_scale(math::largest_magnitude(values));
-    let mut levels = [0; BLOCK];
-    for (level, value) in levels.iter_mut().zip(values) {
-        *level = (value * inverse + math::ROUNDER).to_bits() as u8;
-    }
+    let (scale, levels) = q8_levels(values);
     for (pair, levels) in levels.as_chunks::<2>().0.iter().enumerate() {
         pairs[pair * PANEL + output] = *levels;
     }

@@ -5,7 +5,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::kernel::{Kernel, Operands, Sums, Tile};
-use super::layout::{Encoding, PANEL, block_bytes, scale_bytes};
+use super::layout::{BYTE_BLOCK_WORDS, Encoding, PANEL, block_bytes, scale_bytes};
 
 const MAX_TILE_ROWS: usize = 6;
 
@@ -22,6 +22,7 @@ pub(crate) fn kernel(encoding: Encoding) -> Kernel {
     match encoding {
         Encoding::Q4 => integers::<4>,
         Encoding::Q8 => integers::<8>,
+        Encoding::Q8ByQ8 => bytes_by_bytes,
         Encoding::Q16 => integers::<16>,
         Encoding::Bf16 => |operands, tile, sums| floats(operands, tile, sums, widen_bf16),
         Encoding::F32 => |operands, tile, sums| floats(operands, tile, sums, |weight: f32| weight),
@@ -89,6 +90,36 @@ fn integers<const BITS: usize>(operands: &Operands, tile: &Tile, sums: &mut Sums
             };
             for ((sum, exact), scale) in sums.iter_mut().zip(exact).zip(scales) {
                 *sum += exact as f32 * scale * input_scale;
+            }
+        }
+    }
+}
+
+fn bytes_by_bytes(operands: &Operands, tile: &Tile, sums: &mut Sums) {
+    let blocks = operands
+        .matrix
+        .panel(tile.panel)
+        .chunks_exact(block_bytes(8, BLOCK));
+    for (sums, &start) in sums
+        .0
+        .iter_mut()
+        .zip(&operands.x.starts[tile.row..][..tile.rows])
+    {
+        *sums = [0.0; PANEL];
+        let inputs = operands
+            .quantised
+            .rows_from(start)
+            .chunks_exact(BYTE_BLOCK_WORDS);
+        for (block, input) in blocks.clone().zip(inputs) {
+            let (scales, weights) = block.split_at(scale_bytes(8));
+            let levels: &[i8] = bytemuck::cast_slice(&input[2..]);
+            for (output, scale) in bytemuck::cast_slice::<_, f16>(scales).iter().enumerate() {
+                let mut exact = input[1] as i32;
+                for (index, &level) in levels.iter().enumerate() {
+                    let weight = weights[(index / 4 * PANEL + output) * 4 + index % 4];
+                    exact += i32::from(weight) * i32::from(level);
+                }
+                sums[output] += exact as f32 * scale.to_f32() * f32::from_bits(input[0]);
             }
         }
     }

@@ -76,6 +76,7 @@ impl<'a> TileWriter<'a> {
             bias,
             activation,
             scale,
+            row_factors,
             residuals: [residual, second_residual],
         } = self.epilogue;
         for panel in 0..tile.panels {
@@ -85,7 +86,7 @@ impl<'a> TileWriter<'a> {
             let len = self.end_channel - channel;
             if len < PANEL {
                 // SAFETY: the caller has the tile to itself.
-                unsafe { self.store_partial_panel(sums, len, channel, index) };
+                unsafe { self.store_partial_panel(sums, len, tile.row, channel) };
                 continue;
             }
             // Adding -0.0 and multiplying by 1.0 change no value, so one loop serves with or
@@ -96,8 +97,11 @@ impl<'a> TileWriter<'a> {
                 self.activate(function, bias, sums);
                 bias = [-0.0; PANEL];
             }
-            for &sums in sums.iter() {
+            for (row, &sums) in (tile.row..).zip(sums.iter()) {
                 let mut values = multiply(add(sums, bias), scale);
+                if let Some(factors) = row_factors {
+                    values = multiply(values, panel_of(factors[row], channel));
+                }
                 if let Some(residual) = residual {
                     values = add(values, panel_of(residual, index));
                 }
@@ -135,17 +139,17 @@ impl<'a> TileWriter<'a> {
         &self,
         sums: &mut [[f32; PANEL]],
         len: usize,
+        first_row: usize,
         channel: usize,
-        mut index: usize,
     ) {
         self.isa.vectorised(
             #[inline(always)]
             || {
-                for sums in sums {
-                    self.epilogue.apply(&mut sums[..len], channel, index);
+                for (row, sums) in (first_row..).zip(sums) {
+                    let index = row * self.channels + channel;
+                    self.epilogue.apply(&mut sums[..len], row, channel, index);
                     // SAFETY: the caller has these outputs to itself.
                     unsafe { self.out.range(index..index + len) }.copy_from_slice(&sums[..len]);
-                    index += self.channels;
                 }
             },
         );

@@ -3,8 +3,8 @@
 use plugin_api::WeightFormat::{self, Bf16, F16, F32, Q4, Q8};
 
 use super::input::WriteRows;
-use super::{Epilogue, Input, LAYOUT_VERSION, Matrix, Output, Quantised, multiply};
-use crate::check::{against_portable, convolve, noise, packed};
+use super::{Epilogue, Input, LAYOUT_VERSION, Layout, Matrix, Output, Quantised, multiply};
+use crate::check::{against_portable, convolve, noise, packed_as};
 use crate::isa::Isa;
 use crate::workers::Workers;
 
@@ -24,6 +24,15 @@ fn on_every_isa<T: Copy>(cases: &[T]) -> Vec<(Isa, T)> {
         }
     }
     pairs
+}
+
+fn packed(
+    workers: &Workers,
+    shape: &[usize],
+    values: &[f32],
+    format: WeightFormat,
+) -> plugin_api::Result<Matrix> {
+    packed_as(workers, Layout::new(shape, 1, format), values)
 }
 
 fn random_matrix(workers: &Workers, shape: [usize; 3], format: WeightFormat) -> Matrix {
@@ -270,5 +279,44 @@ fn the_packed_bytes_change_only_with_the_layout_version() {
             (1, 1_592_452_792),
             "caches hold the old bytes: raise the version"
         );
+    }
+}
+
+#[test]
+fn eight_bit_inputs_add_about_the_weights_own_error_and_hide_no_damage() {
+    const ROWS: usize = 19;
+    const WIDTH: usize = 96;
+    let shape = [70, WIDTH];
+    let weights = noise("weights", shape.iter().product());
+    let mut inputs = noise("inputs", ROWS * WIDTH);
+    inputs[..WIDTH].fill(0.0);
+    let mut isas = Isa::available();
+    isas.retain(|&isa| isa.multiplies_bytes() || isa == Isa::PORTABLE);
+    for isa in isas {
+        let workers = Workers::new(2, isa);
+        let exact = packed(&workers, &shape, &weights, F32).unwrap();
+        let exact = convolve(&workers, &exact, &inputs, ROWS);
+        let layout = Layout::new(&shape, 1, Q8).with_8_bit_inputs();
+        let matrix = packed_as(&workers, layout, &weights).unwrap();
+        let found = convolve(&workers, &matrix, &inputs, ROWS);
+        assert!(
+            found == convolve_row_by_row(&workers, &matrix, &inputs, ROWS),
+            "{isa:?}"
+        );
+        assert_eq!(found[..shape[0]], [0.0; 70]);
+
+        let signal: f32 = exact.iter().map(|value| value * value).sum();
+        let error: f32 = exact.iter().zip(&found).map(|(a, b)| (a - b).powi(2)).sum();
+        let snr = 10.0 * (signal / error).log10();
+        assert!((44.0..47.0).contains(&snr), "{isa:?}: {snr:.1} dB");
+
+        for damage in [f32::NAN, f32::INFINITY] {
+            let mut damaged = inputs[WIDTH..].to_vec();
+            damaged[35] = damage;
+            assert!(
+                !convolve(&workers, &matrix, &damaged, 1)[0].is_finite(),
+                "{isa:?}"
+            );
+        }
     }
 }

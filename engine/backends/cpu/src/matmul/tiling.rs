@@ -12,6 +12,7 @@ use super::matrix::Matrix;
 use super::output::Output;
 use super::quantise::Quantised;
 use super::store::TileWriter;
+use crate::streams::Streams;
 use crate::workers::Workers;
 
 /// A band of rows stays in the L2 cache while every panel passes over it.
@@ -26,9 +27,6 @@ const TASKS_PER_THREAD: usize = 16;
 const MIN_TALL_TASKS: usize = 4;
 /// The hardware prefetches the outputs by itself if a row has at most this many channels.
 const NARROW_ROW: usize = 64;
-/// How many bytes a column's only tile prefetches ahead of itself. Any further upsets the
-/// hardware's own prefetcher.
-const SINGLE_PASS_LEAD: usize = 1024;
 
 thread_local! {
     /// The rows that this thread's present task reads, in a tall matmul.
@@ -60,7 +58,8 @@ struct Tiling<'a> {
 impl<'a> Tiling<'a> {
     fn new(workers: &'a Workers, matrix: &'a Matrix, x: Input<'a>, output: Output<'a>) -> Self {
         let rows = x.starts.len();
-        let (tile_rows, tile_panels) = workers.isa.tile_shape(rows);
+        let (tile_rows, most_panels) = workers.isa.tile_shape(rows);
+        let tile_panels = most_panels.min(Streams::of(workers.isa).count);
         let writer = TileWriter::new(workers.isa, output, rows, matrix.layout.outputs);
         Self {
             workers,
@@ -241,6 +240,7 @@ impl<'a> Tiling<'a> {
         let panel_step = layout.panels() / self.tile_panels;
         let least_rows = rows.len() / passes;
         let taller_tiles = rows.len() % passes;
+        let single_pass_lead = Streams::of(*isa).lead_bytes;
         let share = WHOLE_SHARE / passes;
         let share_bytes = layout.panel_bytes / passes;
         let mut sums = Sums::default();
@@ -259,7 +259,7 @@ impl<'a> Tiling<'a> {
                     kernel = isa.kernel(layout.encoding, rows, panels);
                 }
                 let lead = if passes == 1 {
-                    SINGLE_PASS_LEAD
+                    single_pass_lead
                 } else {
                     layout.panel_bytes + pass * share_bytes
                 };

@@ -6,15 +6,36 @@ use super::view::View;
 use crate::math;
 use crate::workers::Workers;
 
+/// A factor for each channel, and then a shift.
+#[derive(Clone, Copy)]
+pub(crate) struct Affine<'a> {
+    pub factors: Option<&'a [f32]>,
+    pub shifts: Option<&'a [f32]>,
+}
+
+impl Affine<'_> {
+    #[inline(always)]
+    fn apply(self, first_channel: usize, values: &mut [f32]) {
+        if let Some(factors) = self.factors {
+            math::mul_assign(values, &factors[first_channel..]);
+        }
+        if let Some(shifts) = self.shifts {
+            math::add_assign(values, &shifts[first_channel..]);
+        }
+    }
+}
+
+/// `own` is as wide as the norm, and `modulation` as a whole row.
 pub(crate) fn norm(
     workers: &Workers,
     norm: &Norm,
-    weight: Option<&[f32]>,
-    bias: Option<&[f32]>,
+    own: Affine,
+    modulation: Affine,
     x: View,
     out: &mut [f32],
 ) {
     let width = norm.width;
+    let channels = x.channels();
     workers.for_each_piece(
         out,
         width,
@@ -33,12 +54,8 @@ pub(crate) fn norm(
             for (out, x) in out.iter_mut().zip(x) {
                 *out = (x - mean) * inverse;
             }
-            if let Some(weight) = weight {
-                math::mul_assign(out, weight);
-            }
-            if let Some(bias) = bias {
-                math::add_assign(out, bias);
-            }
+            own.apply(0, out);
+            modulation.apply(index * width % channels, out);
         },
     );
 }

@@ -68,10 +68,10 @@ pub(crate) fn positions(start: usize, out: &mut [f32]) {
     }
 }
 
-pub(crate) fn slice(channels: Range<usize>, x: View, out: &mut [f32]) {
-    for (out, row) in out.chunks_exact_mut(channels.len()).zip(x.rows()) {
-        out.copy_from_slice(&row[channels.clone()]);
-    }
+pub(crate) fn slice(workers: &Workers, channels: Range<usize>, x: View, out: &mut [f32]) {
+    workers.for_each_piece(out, channels.len(), channels.len() / 2, |row, out| {
+        out.copy_from_slice(&x.row(row)[channels.clone()]);
+    });
 }
 
 pub(crate) fn concat(parts: &[View], out: &mut [f32]) {

@@ -48,6 +48,7 @@ impl<'a> Matmul<'a> {
         model: &Blueprint,
         compiled: &Compiled,
         step: &Step,
+        row_factors: Option<&'a [&'a [f32]]>,
         residuals: [Option<&'a [f32]>; 2],
     ) -> Self {
         let conv = match compiled.program.nodes[step.node].op {
@@ -69,7 +70,7 @@ impl<'a> Matmul<'a> {
             }),
             None => step.input_activation.map(Activation::Unary),
         };
-        let key = MatrixKey::new(model, conv.weight, compiled.format, conv.groups);
+        let key = MatrixKey::new(model, conv.weight, compiled, conv.groups);
         Self {
             conv,
             packed: weights.matrix(key),
@@ -80,6 +81,7 @@ impl<'a> Matmul<'a> {
                 bias: conv.bias.map(|id| weights.vector(id)),
                 activation: step.activation,
                 scale: step.scale.map(|id| weights.vector(id)),
+                row_factors,
                 residuals,
             },
         }
@@ -208,7 +210,7 @@ impl<'a> Matmul<'a> {
                         *out += x * weight;
                     }
                 }
-                self.epilogue.apply(out, 0, row * width);
+                self.epilogue.apply(out, row, 0, row * width);
             },
         );
     }

@@ -7,7 +7,7 @@ mod prologue;
 mod sample;
 mod view;
 
-pub(crate) use elementwise::{angles, binary, glu, norm, reduce, rope, snake, unary};
+pub(crate) use elementwise::{Affine, angles, binary, glu, norm, reduce, rope, snake, unary};
 pub(crate) use layout::{
     concat, copy_rows, delay, gather, pad_rows, positions, regroup, slice, take_rows,
 };

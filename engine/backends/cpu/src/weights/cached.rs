@@ -38,22 +38,18 @@ pub(crate) fn matrices(
     let mut part_of_key = Vec::new();
     let mut file_len = 0;
     for &key in keys {
-        let MatrixKey {
-            weight,
-            format,
-            groups,
-        } = key;
+        let MatrixKey { weight, packing } = key;
         let Some(identity) = source.identity(weight) else {
             continue;
         };
         let Some(layout) = key.layout(model) else {
             continue;
         };
-        let line = format!("{identity} {format:?} {groups}\n");
+        let line = format!("{identity} {packing:?}\n");
         if !part_of_line.contains_key(&line) {
             name += &line;
             part_of_line.insert(line.clone(), parts.len());
-            let bytes = file_len..file_len + groups * layout.bytes();
+            let bytes = file_len..file_len + packing.groups * layout.bytes();
             file_len = bytes.end;
             parts.push(Part {
                 weight,

@@ -13,15 +13,15 @@ use descant_backend::fuse::Step;
 use descant_backend::{SharedWeights, Tensor, Weights};
 pub(crate) use key::MatrixKey;
 use plugin_api::op::{Conv1d, Op};
-use plugin_api::{Blueprint, Result, WeightFormat, WeightId};
+use plugin_api::{Blueprint, Result, WeightId};
 
 use crate::arena::{Arena, Region};
 use crate::compile::Compiled;
 use crate::matmul::{Layout, Matrix};
 use crate::workers::Workers;
 
-/// The matrices of all stages on one CPU backend, by format and number of groups.
-pub(crate) type SharedMatrices = SharedWeights<(WeightFormat, usize), Packed>;
+/// The matrices of all stages on one CPU backend, by how they are packed.
+pub(crate) type SharedMatrices = SharedWeights<key::Packing, Packed>;
 
 /// The weight of a linear layer or a convolution.
 pub(crate) enum Packed {
@@ -127,7 +127,7 @@ impl StageWeights {
                 Op::Conv1d(conv) => (conv.weight, conv.groups),
                 _ => continue,
             };
-            let key = MatrixKey::new(model, weight, compiled.format, groups);
+            let key = MatrixKey::new(model, weight, compiled, groups);
             if !self.matrices.contains_key(&key) && seen.insert(key) {
                 keys.push(key);
             }
@@ -152,19 +152,17 @@ impl StageWeights {
                 };
                 let cached = cached.as_ref().map_err(Clone::clone)?;
                 if let Some(data) = cached.get(&key) {
-                    return Ok(Packed::groups(layout, key.groups, data));
+                    return Ok(Packed::groups(layout, key.packing.groups, data));
                 }
                 let weight = source.get(key.weight)?;
-                let len = key.groups * layout.bytes();
+                let len = key.packing.groups * layout.bytes();
                 let data = self
                     .arena
                     .allocate(len, |out| layout.pack(workers, &weight, out))?;
-                Ok(Packed::groups(layout, key.groups, &data))
+                Ok(Packed::groups(layout, key.packing.groups, &data))
             };
             let identity = source.identity(key.weight);
-            let packed = self
-                .shared
-                .get_or_pack(identity, (key.format, key.groups), pack)?;
+            let packed = self.shared.get_or_pack(identity, key.packing, pack)?;
             self.matrices.insert(key, packed);
         }
         Ok(())

@@ -7,6 +7,8 @@
 mod context;
 mod discovery;
 mod status;
+mod stream;
 
-pub(crate) use context::{Buffer, Context, Function, Graph, KernelLaunch};
+pub(crate) use context::{Buffer, Context, Function, Graph};
 pub(crate) use discovery::{PhysicalDevice, physical_devices};
+pub(crate) use stream::{KernelLaunch, Stream};

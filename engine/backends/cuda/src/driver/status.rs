@@ -3,7 +3,8 @@
 use std::ffi::CStr;
 
 use cudarc::driver::sys::{self, CUresult};
-use plugin_api::{Result, require};
+use descant_gpu_core::out_of_memory;
+use plugin_api::{Error, Result};
 
 /// Calls a function of the driver and checks its status. It must be used inside `unsafe`.
 macro_rules! call {
@@ -17,12 +18,14 @@ macro_rules! call {
 pub(super) use call;
 
 pub(super) fn check(function: &str, status: CUresult) -> Result<()> {
-    require!(
-        status == CUresult::CUDA_SUCCESS,
-        "{function} failed with {}",
-        status_name(status)
-    );
-    Ok(())
+    if status == CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    let message = format!("{function} failed with {}", status_name(status));
+    if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
+        return Err(out_of_memory(message));
+    }
+    Err(Error::failed(message))
 }
 
 /// Asks the driver for the name, since a newer driver has codes that the bindings lack.

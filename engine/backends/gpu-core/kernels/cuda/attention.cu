@@ -4,7 +4,6 @@
 // merged at the end. A lane holds one piece of a head, which is 8 channels.
 
 constexpr int TEAMS = THREADS / TEAM;
-constexpr float LOWEST = -3e38f;
 
 DEVICE void load_piece(const Args& a, int piece, float (&out)[8]) {
     if (CACHE_IS_F32) {
@@ -43,14 +42,8 @@ KERNEL {
     const int key_piece = first_head / (QUERY_HEADS / KEY_HEADS) * PIECES + min(member, PIECES - 1);
     float* out = a.out + at(a.out_view, row) + first_head * HEAD_SIZE;
 
-    // The query sees the positions from `start` to `end`. The mask counts in blocks of `BLOCK`
-    // positions, and a negative `BACK` or `AHEAD` means no limit.
     const Place place = place_of(a, a.out_view, row);
-    const int first_new = listed(a, a.starts + place.sequence);
-    const int block = (first_new + place.index) / BLOCK;
-    const int start = BACK < 0 ? 0 : max(block - BACK, 0) * BLOCK;
-    const int length = first_new + (ADDS_KEYS ? place.rows : 0);
-    const int end = AHEAD < 0 ? length : min(length, (block + AHEAD + 1) * BLOCK);
+    const auto [start, end] = visible_to(a, place.sequence, place.index, place.rows);
 
     float queries[HEADS][8];
     float sums[HEADS][8] = {};

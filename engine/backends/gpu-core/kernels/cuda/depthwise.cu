@@ -21,6 +21,10 @@ KERNEL {
     if (HAS_SCALE) {
         value *= a.vectors[a.scale + channel];
     }
+    if (HAS_FACTORS) {
+        const int factors_row = beside(a, a.factors_view, a.out_view, row);
+        value *= a.factors[at(a.factors_view, factors_row) + channel];
+    }
     if (HAS_RESIDUAL) {
         value += a.residual[at(a.residual_view, row) + channel];
     }

@@ -1,43 +1,13 @@
-// A linear layer or a convolution, with the RMSNorm before it, and the bias, activation or gate,
-// scale and residual after it.
+// A linear layer or a convolution of few rows, with the ops that are fused before and after it.
 //
 // A tile is `ROWS` rows of `PANELS` times 16 outputs. `SPLIT` warps share out a tile's inputs, and
 // their partial sums are added at the end.
 
 constexpr int WARPS = THREADS / 32;
 constexpr int COLUMNS = 16 * PANELS;
-constexpr int CHUNKS = TAPS * CHUNKS_PER_TAP;
 constexpr int TILES_PER_GROUP = (OUTPUTS + COLUMNS - 1) / COLUMNS;
 constexpr int TILES_PER_ROW = GROUPS * TILES_PER_GROUP;
 using TileSums = Sums<PANELS, ROWS>;
-
-// Loads eight inputs from `first` on. Inputs beyond the width are zero.
-DEVICE void load_inputs(const float* row, int first, float (&x)[8]) {
-    if (ALIGNED && (WIDTH % 32 == 0 || first < WIDTH)) {
-        return load_eight(row + first, x);
-    }
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-        x[i] = !ALIGNED && first + i < WIDTH ? row[first + i] : 0.0f;
-    }
-}
-
-// What an output row reads: the row of `x` under its first tap, and that row's index in its
-// sequence.
-struct Window {
-    int row;
-    int index;
-    int sequence;
-};
-
-DEVICE Window window_of(const Args& a, int row) {
-    if (TAPS == 1 && STRIDE == 1) {
-        return {row, 0, 0};
-    }
-    const Place place = place_of(a, a.out_view, row);
-    const int index = place.index * STRIDE - HISTORY;
-    return {first_row_of(a, a.x_view, place.sequence) + index, index, place.sequence};
-}
 
 KERNEL {
     __shared__ float partial_sums[WARPS][ROWS][COLUMNS + 1];
@@ -87,21 +57,8 @@ KERNEL {
                     load_inputs(a.vectors + a.gain, first, gains);
                 }
                 sums.add(weights[step], [&](int slot, float (&x)[8]) {
-                    const Window window = windows[slot];
-                    const float* row = HISTORY > 0 && window.index + tap_offset < 0
-                                           ? a.history + past(a, a.history_ring, window.sequence,
-                                                              window.index + tap_offset)
-                                           : a.x + at(a.x_view, window.row + tap_offset);
-                    load_inputs(row + group * WIDTH, first, x);
-#pragma unroll
-                    for (int i = 0; i < 8; i++) {
-                        if (NORMED) {
-                            squares[slot] = fmaf(x[i], x[i], squares[slot]);
-                        }
-                        if (HAS_GAIN) {
-                            x[i] *= gains[i];
-                        }
-                    }
+                    load_inputs(inputs_of(a, windows[slot], tap_offset, group), first, x);
+                    apply_norm(gains, x, squares[slot]);
                 });
             }
         }
@@ -113,8 +70,6 @@ KERNEL {
     }
     __syncthreads();
 
-    // A gate's two halves are interleaved in the matrix, so two sums make one channel.
-    constexpr int OUTPUTS_PER_CHANNEL = GATED ? 2 : 1;
     constexpr int RESULTS = COLUMNS / OUTPUTS_PER_CHANNEL;
     for (int cell = threadIdx.x % (32 * SPLIT); cell < ROWS * RESULTS; cell += 32 * SPLIT) {
         const int row = cell / RESULTS;
@@ -136,17 +91,6 @@ KERNEL {
                 squares += partial_squares[member][row];
             }
         }
-        const int channel = (group * OUTPUTS + first_output + column) / OUTPUTS_PER_CHANNEL;
-        const float inverse_rms = NORMED ? rsqrtf(fmaf(squares, 1.0f / WIDTH, EPSILON)) : 1.0f;
-        const float bias = HAS_BIAS ? a.vectors[a.bias + channel] : 0.0f;
-        const float up_bias = HAS_UP_BIAS ? a.vectors[a.up_bias + channel] : 0.0f;
-        float value = formula(fmaf(sum, inverse_rms, bias), fmaf(up, inverse_rms, up_bias));
-        if (HAS_SCALE) {
-            value *= a.vectors[a.scale + channel];
-        }
-        if (HAS_RESIDUAL) {
-            value += a.residual[at(a.residual_view, first_row + row) + channel];
-        }
-        a.out[at(a.out_view, first_row + row) + channel] = value;
+        write_output(a, first_row + row, group * OUTPUTS + first_output + column, sum, up, squares);
     }
 }

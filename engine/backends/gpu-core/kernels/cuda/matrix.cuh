@@ -17,57 +17,43 @@ struct Weights {
     Piece pieces[PANELS][2];
 };
 
+// The size of a tile in vectors of 16 bytes. A quantised tile ends with 2 vectors of scales.
+constexpr int MATRIX_TILE_VECTORS = FORMAT == F32 ? 128 : FORMAT == Q8 ? 34 : FORMAT == Q4 ? 18 : 64;
+
+// Reads piece number `index` of a tile. `load(address)` reads the kind of memory that holds it.
+template <class Load>
+DEVICE Piece read_matrix_piece(const uint4* tile, int index, Load load) {
+    const unsigned short* scales = (const unsigned short*)(tile + MATRIX_TILE_VECTORS - 2);
+    Piece piece = {};
+    if (FORMAT == F32) {
+        piece = {load(tile + 2 * index), load(tile + 2 * index + 1)};
+    } else if (FORMAT == Q4) {
+        piece.low = {load((const unsigned*)tile + index), 0, load(scales + index / 4), 0};
+    } else if (FORMAT == Q8) {
+        const uint2 levels = load((const uint2*)tile + index);
+        piece.low = {levels.x, levels.y, load(scales + index / 4), 0};
+    } else {
+        piece.low = load(tile + index);
+    }
+    return piece;
+}
+
 // Loads the weights of `PANELS` times 16 outputs and of 32 inputs. `first_output` is a multiple of
 // 16, and `first_input` of 32. Beyond the last panel, the last panel is repeated.
-//
-// In vectors of 16 bytes, a tile takes 128 in f32, 64 in 16-bit formats, 32 + 2 of scales in q8,
-// and 16 + 2 of scales in q4.
 template <int PANELS>
 DEVICE Weights<PANELS> fetch_weights(const Args& a, int first_output, int tap, int first_input) {
     const int lane = threadIdx.x % 32;
-    Weights<PANELS> weights = {};
+    Weights<PANELS> weights;
 #pragma unroll
     for (int i = 0; i < 2 * PANELS; i++) {
         const int panel = min(first_output / 16 + i / 2, MATRIX_PANELS - 1);
         const int tile = (panel * TAPS + tap) * CHUNKS_PER_TAP + first_input / 32;
-        const int index = i % 2 * 32 + lane;
-        Piece& piece = weights.pieces[i / 2][i % 2];
-        if (FORMAT == F32) {
-            piece = {__ldg(a.matrix + tile * 128 + 2 * index),
-                     __ldg(a.matrix + tile * 128 + 2 * index + 1)};
-        } else if (FORMAT == Q4) {
-            const unsigned levels = __ldg((const unsigned*)(a.matrix + tile * 18) + index);
-            piece.low = {levels, 0,
-                         __ldg((const unsigned short*)(a.matrix + tile * 18 + 16) + index / 4), 0};
-        } else if (FORMAT == Q8) {
-            const uint2 levels = __ldg((const uint2*)(a.matrix + tile * 34) + index);
-            piece.low = {levels.x, levels.y,
-                         __ldg((const unsigned short*)(a.matrix + tile * 34 + 32) + index / 4), 0};
-        } else {
-            piece.low = __ldg(a.matrix + tile * 64 + index);
-        }
+        weights.pieces[i / 2][i % 2] =
+            read_matrix_piece(a.matrix + tile * MATRIX_TILE_VECTORS, i % 2 * 32 + lane,
+                              [](const auto* address) { return __ldg(address); });
     }
     return weights;
 }
-
-// Tensor cores take TF32, which holds bf16 and f16 weights exactly and, unlike f16, has the range
-// of activations.
-#if TENSOR_CORES && defined(__CUDACC_RTC__)
-DEVICE float to_tf32(float value) {
-    unsigned bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-    return __uint_as_float(bits);
-}
-
-DEVICE void mma(float (&sums)[4], float a0, float a1, float a2, float a3, float b0, float b1) {
-    asm volatile(
-        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(__float_as_uint(a0)), "r"(__float_as_uint(a1)), "r"(__float_as_uint(a2)),
-          "r"(__float_as_uint(a3)), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
-}
-#endif
 
 // Converts eight stored weights to floats.
 DEVICE void widen(const Piece& piece, float (&out)[8]) {
@@ -112,8 +98,8 @@ struct Sums {
     }
 
     // Adds one step. `inputs(slot, x)` must fill `x` with this lane's eight inputs of `row(slot)`,
-    // and inputs beyond the width must be zero.
-    template <class Inputs>
+    // and inputs beyond the width must be zero. `IS_TF32` says that they are rounded already.
+    template <bool IS_TF32 = false, class Inputs>
     DEVICE void add(const Weights<PANELS>& weights, Inputs inputs) {
         float w[PANELS][2][8];
 #pragma unroll
@@ -132,7 +118,9 @@ struct Sums {
                 const float* lower = w[panel][1] + k;
                 auto& sum = sums[panel][slot];
 #if TENSOR_CORES
-                mma(sum, upper[0], lower[0], upper[1], lower[1], to_tf32(x[k]), to_tf32(x[k + 1]));
+                const float first = IS_TF32 ? x[k] : to_tf32(x[k]);
+                const float second = IS_TF32 ? x[k + 1] : to_tf32(x[k + 1]);
+                mma(sum, upper[0], lower[0], upper[1], lower[1], first, second);
 #else
                 sum[0] = fmaf(upper[1], x[k + 1], fmaf(upper[0], x[k], sum[0]));
                 sum[1] = fmaf(lower[1], x[k + 1], fmaf(lower[0], x[k], sum[1]));

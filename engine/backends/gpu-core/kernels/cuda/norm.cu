@@ -1,4 +1,5 @@
-// RMSNorm or LayerNorm. A warp normalises one group of `WIDTH` channels.
+// RMSNorm or LayerNorm, with the modulation after it. A warp normalises one group of `WIDTH`
+// channels.
 
 KERNEL {
     constexpr int GROUPS_PER_ROW = CHANNELS / WIDTH;
@@ -22,8 +23,17 @@ KERNEL {
         squares = fmaf(x[i] - mean, x[i] - mean, squares);
     }
     const float inverse_rms = rsqrtf(sum_across(squares) / WIDTH + EPSILON);
+    const int factors_row = HAS_FACTORS ? beside(a, a.factors_view, a.out_view, row) : 0;
+    const int shifts_row = HAS_SHIFTS ? beside(a, a.shifts_view, a.out_view, row) : 0;
     for (int i = lane; i < WIDTH; i += 32) {
-        const float value = (x[i] - mean) * inverse_rms * (HAS_GAIN ? a.vectors[a.gain + i] : 1.0f);
-        a.out[at(a.out_view, row) + first + i] = value + (HAS_BIAS ? a.vectors[a.bias + i] : 0.0f);
+        float value = (x[i] - mean) * inverse_rms * (HAS_GAIN ? a.vectors[a.gain + i] : 1.0f);
+        value += HAS_BIAS ? a.vectors[a.bias + i] : 0.0f;
+        if (HAS_FACTORS) {
+            value *= a.factors[at(a.factors_view, factors_row) + first + i];
+        }
+        if (HAS_SHIFTS) {
+            value += a.shifts[at(a.shifts_view, shifts_row) + first + i];
+        }
+        a.out[at(a.out_view, row) + first + i] = value;
     }
 }

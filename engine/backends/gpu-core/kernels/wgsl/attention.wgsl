@@ -5,20 +5,12 @@
 // values. A piece is 8 channels of a head.
 
 const TEAMS = THREADS / PIECES;
-const LOWEST = -3e38f;
 
 var<workgroup> query: array<f32, 8 * PIECES>;
 var<workgroup> scores: array<f32, THREADS>;
 var<workgroup> pieces: array<i32, THREADS>;
 var<workgroup> team_sums: array<array<vec4f, 2>, THREADS>;
 var<workgroup> team_totals: array<f32, THREADS>;
-
-fn load_piece(piece: i32) -> Eight {
-    if CACHE_IS_F32 {
-        return Eight(bitcast<vec4f>(cache[2 * piece]), bitcast<vec4f>(cache[2 * piece + 1]));
-    }
-    return unpack_bf16(cache[piece]);
-}
 
 // Adds one piece of the row that a relative table has for a key which is `distance` rows after the
 // query.
@@ -47,20 +39,14 @@ fn kernel(block: i32, thread: i32) {
     for (var i = thread; i < 8 * PIECES; i += THREADS) {
         query[i] = select(0.0, SCALE * out[first_channel + min(i, HEAD_SIZE - 1)], i < HEAD_SIZE);
     }
-    // The query sees the positions from `start` to `end`. The mask counts in blocks of `BLOCK`
-    // positions, and a negative `BACK` or `AHEAD` means no limit.
     let place = place_of(a.out_view, row);
-    let first_new = table[a.starts + place.sequence];
-    let own_block = (first_new + place.index) / BLOCK;
-    let start = select(max(own_block - BACK, 0) * BLOCK, 0, BACK < 0);
-    let length = first_new + select(0, place.rows, ADDS_KEYS);
-    let end = select(min(length, (own_block + AHEAD + 1) * BLOCK), length, AHEAD < 0);
+    let visible = visible_to(place.sequence, place.index, place.rows);
 
     var max_score = LOWEST;
     var total = 0.0;
     var sum = Eight();
-    for (var first = start; first < end; first += THREADS) {
-        let count = min(THREADS, end - first);
+    for (var first = visible.start; first < visible.end; first += THREADS) {
+        let count = min(THREADS, visible.end - first);
         workgroupBarrier();
         if thread < count {
             let key_head = head / (QUERY_HEADS / KEY_HEADS);

@@ -28,6 +28,9 @@ fn kernel(block: i32, thread: i32) {
     if HAS_SCALE {
         value *= vectors[a.scale + channel];
     }
+    if HAS_FACTORS {
+        value *= factors[at(a.factors_view, beside(a.factors_view, a.out_view, row)) + channel];
+    }
     if HAS_RESIDUAL {
         value += residual[at(a.residual_view, row) + channel];
     }

@@ -20,8 +20,13 @@ fn nibbles(word: u32) -> vec4f {
 
 // The scale of piece number `index` of a tile whose scales start at `scales`.
 fn scale_of(scales: i32, index: i32) -> f32 {
-    let both = unpack2x16float(matrix[scales + (index >> 5u)][(index >> 3u) & 3]);
-    return select(both.x, both.y, (index & 4) != 0);
+    let both = matrix[scales + (index >> 5u)][(index >> 3u) & 3];
+    let bits = select(both & 0xffffu, both >> 16u, (index & 4) != 0);
+    if (bits & 0x7c00u) != 0u {
+        return unpack2x16float(bits).x;
+    }
+    // The scale of a block of faint weights is subnormal, and unpacking may flush that to zero.
+    return f32(bits & 0x3ffu) * select(0x1p-24f, -0x1p-24f, bits >= 0x8000u);
 }
 
 // Loads eight weights of one output. `index` counts a tile's pieces, four for each output.

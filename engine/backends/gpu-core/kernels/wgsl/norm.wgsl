@@ -1,4 +1,5 @@
-// RMSNorm or LayerNorm. A workgroup normalises one group of `WIDTH` channels.
+// RMSNorm or LayerNorm, with the modulation after it. A workgroup normalises one group of `WIDTH`
+// channels.
 
 fn kernel(block: i32, thread: i32) {
     let row = block / (CHANNELS / WIDTH);
@@ -27,6 +28,13 @@ fn kernel(block: i32, thread: i32) {
         }
         if HAS_BIAS {
             value += vectors[a.bias + i];
+        }
+        if HAS_FACTORS {
+            let factors_row = beside(a.factors_view, a.out_view, row);
+            value *= factors[at(a.factors_view, factors_row) + first + i];
+        }
+        if HAS_SHIFTS {
+            value += shifts[at(a.shifts_view, beside(a.shifts_view, a.out_view, row)) + first + i];
         }
         out[at(a.out_view, row) + first + i] = value;
     }

@@ -14,6 +14,7 @@ var<workgroup> bin_groups: array<u32, 16>;
 var<workgroup> shared_max_key: atomic<u32>;
 var<workgroup> whole_mass: atomic<u32>;
 var<workgroup> first_tie: atomic<u32>;
+var<workgroup> decision: u32;
 
 var<private> first_key: i32;
 var<private> temperature: f32;
@@ -21,6 +22,15 @@ var<private> max_key: u32;
 var<private> min_key: u32;
 var<private> mass_per_weight: f32;
 var<private> picked: u32;
+
+// Gives a condition on which all threads agree, in a form that may guard a barrier. WGSL does not
+// count private variables or atomic loads as uniform, and DirectX's FXC enforces that.
+fn as_uniform(thread: i32, condition: bool) -> bool {
+    if thread == 0 {
+        decision = u32(condition);
+    }
+    return workgroupUniformLoad(&decision) != 0u;
+}
 
 // Maps a score to an integer key, in the same order. Key 0 is kept for forbidden ids.
 fn key_of(score: f32) -> u32 {
@@ -205,12 +215,12 @@ fn kernel(row: i32, thread: i32) {
 
     picked = max_key;
     var tie = 0u;
-    if temperature > 0.0 && max_key > 0u {
+    if as_uniform(thread, temperature > 0.0 && max_key > 0u) {
         let fraction = draw[at(a.draw_view, first_row_of(a.draw_view, sequence))];
         tie = draw_key(thread, settings[first_setting + 1], settings[first_setting + 2], fraction);
     }
     var result: u32;
-    if tie > 0u {
+    if as_uniform(thread, tie > 0u) {
         result = ~radix_search(thread, TIES, tie + 1u).key;
     } else {
         for (var id = thread; id < VOCABULARY; id += THREADS) {

@@ -6,9 +6,9 @@ use plugin_api::op::{
     Attention, AttentionMask, CrossAttention, Op, RelativeAttention, RopeStyle, Unary,
 };
 use plugin_api::shape::Shape;
-use plugin_api::{CacheId, Result, require};
+use plugin_api::{CacheId, Result, WeightFormat, require};
 
-use super::builder::{LaunchBuilder, WARP_THREADS, WORKGROUP_THREADS};
+use super::builder::{Entry, LaunchBuilder, LaunchConfig, WARP_THREADS, WORKGROUP_THREADS};
 use super::lowering::Lowering;
 use crate::device::{Language, WORD_BYTES};
 use crate::kernel::{Access, Constant, Element, kernel_file};
@@ -18,6 +18,16 @@ use crate::plan::{Grid, List, PIECE_CHANNELS, Storage, View, kv_position_bytes};
 const MAX_HEAD_SIZE: usize = WARP_THREADS * PIECE_CHANNELS;
 /// The most query heads that a CUDA block serves from one read of their keys.
 const MAX_HEADS_PER_BLOCK: usize = 4;
+/// The tiled kernels keep a head's query and its sums in registers.
+const MAX_TILED_HEAD_SIZE: usize = 128;
+const TILE_QUERIES: usize = 64;
+/// The queries that a warp multiplies on tensor cores.
+const WARP_QUERIES: usize = 16;
+const CUDA_TILE_KEYS: usize = 32;
+/// Every adapter has room for this many keys and values of the widest head.
+const WGSL_TILE_KEYS: usize = 16;
+/// The most that the CUDA kernel adds to a key or a value in shared memory.
+const STAGED_PADDING_BYTES: usize = 32;
 
 /// The arguments that the two launches share.
 struct AttentionArgs<'a> {
@@ -50,6 +60,20 @@ impl AttentionArgs<'_> {
             .constant("KEY_HEADS", self.key_heads)
             .constant("HEAD_SIZE", self.op.head_size)
             .constant("PIECES", self.op.head_size.div_ceil(PIECE_CHANNELS))
+    }
+
+    fn bind_to_attend<'a, 'b>(
+        &self,
+        kernel: LaunchBuilder<'a, 'b>,
+        adds_keys: bool,
+    ) -> LaunchBuilder<'a, 'b> {
+        self.bind(kernel, Element::U32x4, Access::Read)
+            .file(kernel_file!(header "mask"))
+            .constant("SCALE", self.op.scale)
+            .constant("ADDS_KEYS", adds_keys)
+            .constant("BLOCK", self.op.mask.block)
+            .constant("BACK", mask_limit(self.op.mask.back))
+            .constant("AHEAD", mask_limit(self.op.mask.ahead))
     }
 }
 
@@ -175,6 +199,10 @@ impl Lowering<'_> {
         relative: Option<&RelativeAttention>,
         adds_keys: bool,
     ) {
+        if relative.is_none() && self.attends_in_tiles(args.op) {
+            self.attend_in_tiles(args, adds_keys);
+            return;
+        }
         let op = args.op;
         let is_short = op
             .cache
@@ -190,13 +218,8 @@ impl Lowering<'_> {
         let team_lanes = op.head_size.div_ceil(PIECE_CHANNELS).next_power_of_two();
         let window = relative.map_or(0, |relative| self.model.shape_of(relative.keys)[0] / 2);
         let grid = Grid::per_row(args.query_heads / heads_per_block, 1);
-        args.bind(self.kernel("attention"), Element::U32x4, Access::Read)
+        args.bind_to_attend(self.kernel("attention"), adds_keys)
             .file(kernel_file!("attention"))
-            .constant("SCALE", op.scale)
-            .constant("ADDS_KEYS", adds_keys)
-            .constant("BLOCK", op.mask.block)
-            .constant("BACK", mask_limit(op.mask.back))
-            .constant("AHEAD", mask_limit(op.mask.ahead))
             .constant("WINDOW", window)
             .vector("relative_keys", relative.map(|relative| relative.keys))
             .vector("relative_values", relative.map(|relative| relative.values))
@@ -204,6 +227,55 @@ impl Lowering<'_> {
             .constant("TEAM", team_lanes)
             .constant("DEPTH", keys_in_flight)
             .launch(threads, grid);
+    }
+
+    /// Tensor cores round their inputs, so the precision `f32` does not use them.
+    fn attends_in_tiles(&self, op: &Attention) -> bool {
+        let has_kernel = match self.device.language {
+            Language::Cuda => self.device.tensor_cores && self.format != WeightFormat::F32,
+            Language::Wgsl => true,
+        };
+        has_kernel && self.has_many_rows() && op.head_size <= MAX_TILED_HEAD_SIZE
+    }
+
+    fn attend_in_tiles(&mut self, args: &AttentionArgs, adds_keys: bool) {
+        let (threads, keys, shared_bytes) = match self.device.language {
+            Language::Cuda => {
+                let head_bytes = kv_position_bytes(1, args.op.head_size, args.cache_holds_f32);
+                let stage_bytes = CUDA_TILE_KEYS * (head_bytes + 2 * STAGED_PADDING_BYTES);
+                let threads = TILE_QUERIES / WARP_QUERIES * WARP_THREADS;
+                (threads, CUDA_TILE_KEYS, 2 * stage_bytes)
+            }
+            Language::Wgsl => (TILE_QUERIES, WGSL_TILE_KEYS, 0),
+        };
+        let config = LaunchConfig {
+            threads,
+            grid: Grid {
+                tile_rows: TILE_QUERIES,
+                by_sequence: true,
+                units_per_tile: args.query_heads,
+                units_per_block: 1,
+            },
+            max_rows: usize::MAX,
+            constants: vec![("TILE_ROWS", TILE_QUERIES.into()), ("KEYS", keys.into())],
+            entry: Some(Entry {
+                name: "tiled_attention",
+                files: vec![
+                    kernel_file!(cuda_header "tensor_cores"),
+                    kernel_file!(cuda_header "staging"),
+                    kernel_file!("tiled_attention"),
+                ],
+                shared_bytes,
+            }),
+        };
+        let tiles = List::Spans {
+            class: args.out.class,
+            tile_rows: TILE_QUERIES,
+        };
+        args.bind_to_attend(self.kernel("tiled_attention"), adds_keys)
+            .constant("TENSOR_CORES", true)
+            .list("tiles", Some(tiles))
+            .launch_one_of(&[config]);
     }
 }
 

@@ -28,7 +28,18 @@ pub(super) struct LaunchBuilder<'a, 'b> {
 pub(super) struct LaunchConfig {
     pub threads: usize,
     pub grid: Grid,
+    /// A bucket with more rows than these takes the next configuration, if there is one.
+    pub max_rows: usize,
     pub constants: Vec<(&'static str, Constant)>,
+    /// What ends the code, where a launch's configurations are different kernels.
+    pub entry: Option<Entry>,
+}
+
+/// The part of a kernel that has its entry point.
+pub(super) struct Entry {
+    pub name: &'static str,
+    pub files: Vec<KernelFile>,
+    pub shared_bytes: usize,
 }
 
 impl<'b> Lowering<'b> {
@@ -57,12 +68,7 @@ impl LaunchBuilder<'_, '_> {
     }
 
     pub fn code(mut self, code: &str) -> Self {
-        let file = match self.lowering.device.language {
-            // The directive makes the compiler's errors count lines as the file does.
-            Language::Cuda => format!("#line 1\n{code}"),
-            Language::Wgsl => code.into(),
-        };
-        self.kernel.files.push(file);
+        self.kernel.add_code(self.lowering.device.language, code);
         self
     }
 
@@ -199,6 +205,7 @@ impl LaunchBuilder<'_, '_> {
             .constant("OUTPUTS", matrix.outputs.len())
             .constant("MATRIX_PANELS", matrix.panels())
             .constant("TENSOR_CORES", tensor_cores)
+            .file(kernel_file!(cuda_header "tensor_cores"))
             .file(kernel_file!(header "matrix"))
     }
 
@@ -262,7 +269,9 @@ impl LaunchBuilder<'_, '_> {
         self.launch_one_of(&[LaunchConfig {
             threads,
             grid,
+            max_rows: usize::MAX,
             constants: Vec::new(),
+            entry: None,
         }]);
     }
 
@@ -275,15 +284,25 @@ impl LaunchBuilder<'_, '_> {
         } = self;
         // No bucket would choose a tile that is lower than the smallest call, so none is compiled.
         let min_rows = class.map_or(1, |class| lowering.min_rows[class]);
-        while configs.len() > 1 && configs[0].grid.tile_rows < min_rows {
+        while configs.len() > 1 && configs[0].max_rows < min_rows {
             configs = &configs[1..];
         }
         let mut variants = Vec::new();
+        let language = lowering.device.language;
         for config in configs {
-            let source = kernel.source(lowering.device.language, config.threads, &config.constants);
+            let mut kernel = kernel.clone();
+            if let Some(entry) = &config.entry {
+                kernel.name = entry.name.into();
+                kernel.shared_bytes = entry.shared_bytes;
+                for file in &entry.files {
+                    kernel.add_code(language, file.text(language));
+                }
+            }
+            let source = kernel.source(language, config.threads, &config.constants);
             variants.push(Variant {
                 source: lowering.source_index(source),
                 grid: config.grid,
+                max_rows: config.max_rows,
             });
         }
         let integers = kernel.integer_args();

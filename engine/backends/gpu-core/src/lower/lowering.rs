@@ -16,6 +16,9 @@ use crate::plan::{Base, Command, IntArg, List, Plan, Storage, Temporary, View};
 /// The weight format that `precision = "auto"` means on a GPU.
 pub(crate) const AUTO_FORMAT: WeightFormat = WeightFormat::Bf16;
 
+/// A program that cannot be sliced, and asks for batches of this many steps, gets long calls.
+const MANY_ROWS: usize = 200;
+
 pub(super) struct Lowering<'a> {
     pub device: &'a DeviceProperties,
     pub setup: &'a Setup,
@@ -153,6 +156,13 @@ impl<'a> Lowering<'a> {
         let start = self.add_vector(std::iter::repeat_n(0.0, length));
         self.vector_starts.insert(weight, start);
         start
+    }
+
+    /// Whether the program's calls are usually of many rows, as an encoder's or a diffusion
+    /// transformer's are. What follows from this may change a sum, since no batch has a say in it.
+    pub fn has_many_rows(&self) -> bool {
+        let traits = self.program.traits;
+        !traits.sliceable && traits.batch_rows >= MANY_ROWS
     }
 
     /// An f32 matrix stays off the tensor cores: f32 is for parity, and they would round it.

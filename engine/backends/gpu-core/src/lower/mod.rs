@@ -9,6 +9,7 @@ mod custom;
 mod layout;
 mod lowering;
 mod matmul;
+mod matmul_tiles;
 mod rowwise;
 
 use std::sync::Arc;
@@ -143,7 +144,7 @@ impl Lowering<'_> {
             Op::Glu(_) | Op::Snake(_) | Op::Unary(_) | Op::Binary(_) => {
                 self.elementwise(op, inputs, out);
             }
-            Op::Norm(norm) => self.norm(norm, &inputs[0], out),
+            Op::Norm(norm) => self.norm(norm, step, &inputs[0], out),
             Op::Reduce { how, over } => self.reduce(*how, *over, &inputs[0], out),
             Op::Positions { .. } => self.positions(step.node, out),
             Op::Angles {

@@ -1,5 +1,6 @@
 //! The ops that are one launch with no matrix: activations, norms, reductions, RoPE and sampling.
 
+use descant_backend::fuse::Step;
 use plugin_api::WeightId;
 use plugin_api::op::{Axis, Norm, Op, Reduction, RopeStyle};
 
@@ -43,7 +44,9 @@ impl Lowering<'_> {
             .launch_threads(channels);
     }
 
-    pub fn norm(&mut self, norm: &Norm, x: &View, out: &View) {
+    pub fn norm(&mut self, norm: &Norm, step: &Step, x: &View, out: &View) {
+        let factors = step.factors.map(|factors| self.view(factors));
+        let shifts = step.shifts.map(|shifts| self.view(shifts));
         self.kernel("norm")
             .file(kernel_file!("norm"))
             .input("x", x)
@@ -53,6 +56,8 @@ impl Lowering<'_> {
             .constant("EPSILON", norm.eps)
             .vector("gain", norm.weight)
             .vector("bias", norm.bias)
+            .optional_input("factors", factors.as_ref(), Element::F32)
+            .optional_input("shifts", shifts.as_ref(), Element::F32)
             .launch_warps(out.shape.channels / norm.width);
     }
 

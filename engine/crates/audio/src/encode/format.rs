@@ -86,8 +86,7 @@ impl Format {
     /// adds to the peaks, and meters differ a little.
     pub(crate) fn peak_headroom_db(self) -> f32 {
         match self {
-            Self::Wav | Self::Pcm | Self::Flac => 0.2,
-            Self::Mulaw | Self::Alaw => 0.5,
+            Self::Wav | Self::Pcm | Self::Flac | Self::Mulaw | Self::Alaw => 0.5,
             Self::Mp3 | Self::Aac => 1.0,
             Self::Opus => 3.5,
         }

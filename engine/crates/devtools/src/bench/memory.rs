@@ -9,10 +9,8 @@ const KIB_PER_GIB: f64 = (1 << 20) as f64;
 pub struct DeviceUsage {
     /// The backend's own description of the device.
     pub description: String,
-    /// The device memory that the backend holds, if the backend reports it.
+    /// The device memory that the backend holds. `None` on the CPU.
     pub memory_gib: Option<f64>,
-    /// Whether the device is a GPU, to which the CPU's limits do not apply.
-    pub is_gpu: bool,
 }
 
 /// Lists the devices that `engine` runs on, with the memory that each holds now.
@@ -23,7 +21,6 @@ pub fn device_usage(engine: &Engine) -> Vec<DeviceUsage> {
         usage.push(DeviceUsage {
             description: device.backend.describe(),
             memory_gib: bytes.map(|bytes| bytes as f64 / BYTES_PER_GIB),
-            is_gpu: device.is_gpu,
         });
     }
     usage

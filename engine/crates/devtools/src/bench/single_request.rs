@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use anyhow::Result;
+use descant_backend::SharedWork;
 use descant_runtime::StageStats;
 use descant_session::{Engine, Event, Model, Request};
 use pollster::block_on;
@@ -21,6 +22,10 @@ pub struct Timings {
     pub first_audio_ms: f64,
     /// What each stage spent, in the model's order of stages.
     pub stages: Vec<StageFigures>,
+    /// How often a CPU's threads waited for each other, for each frame.
+    pub barriers_per_frame: f64,
+    /// The part of the stages' busy time in which only one thread worked.
+    pub serial_share: f64,
     /// Whether the model slows down as the reply grows.
     pub drift: Drift,
 }
@@ -89,6 +94,8 @@ fn medians(rounds: &[Timings]) -> Timings {
         rtf: median(rounds, |round| round.rtf),
         first_audio_ms: median(rounds, |round| round.first_audio_ms),
         stages,
+        barriers_per_frame: median(rounds, |round| round.barriers_per_frame),
+        serial_share: median(rounds, |round| round.serial_share),
         drift: Drift {
             first_tenth: median(rounds, |round| round.drift.first_tenth),
             last_tenth: median(rounds, |round| round.drift.last_tenth),
@@ -103,6 +110,7 @@ fn time_round(engine: &Engine, model: &Model, request: Request) -> Result<Timing
         audio_seconds: 0.0,
         compute_seconds: busy_seconds(model),
     }];
+    let shared_before = shared_work(engine);
     let mut audio_seconds = 0.0;
     let mut first_audio = None;
 
@@ -123,6 +131,9 @@ fn time_round(engine: &Engine, model: &Model, request: Request) -> Result<Timing
         }
     };
     let elapsed = start.elapsed();
+    let shared = shared_work(engine);
+    let shared_seconds = (shared.time - shared_before.time).as_secs_f64();
+    let compute_seconds = busy_seconds(model) - progress[0].compute_seconds;
 
     let mut stages = Vec::new();
     for (before, (name, after)) in stats_before.iter().zip(model.stats()) {
@@ -137,8 +148,20 @@ fn time_round(engine: &Engine, model: &Model, request: Request) -> Result<Timing
         rtf: elapsed.as_secs_f64() / audio_seconds,
         first_audio_ms: first_audio.map_or(f64::NAN, |time| time.as_secs_f64() * 1e3),
         stages,
+        barriers_per_frame: (shared.barriers - shared_before.barriers) as f64 / frames as f64,
+        serial_share: 1.0 - shared_seconds / compute_seconds,
         drift,
     })
+}
+
+fn shared_work(engine: &Engine) -> SharedWork {
+    let mut total = SharedWork::default();
+    for device in engine.schedulers().devices() {
+        let work = device.backend.shared_work();
+        total.barriers += work.barriers;
+        total.time += work.time;
+    }
+    total
 }
 
 /// The time that all of a model's stages have been busy since the model was loaded.

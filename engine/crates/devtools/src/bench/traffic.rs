@@ -34,6 +34,8 @@ pub struct TrafficReport {
     pub refused: usize,
     /// The throughput: seconds of audio made in each second, over all streams.
     pub audio_s_per_s: f64,
+    /// The time for one frame of all the streams. `None` unless they start together.
+    pub ms_per_frame: Option<f64>,
     /// The median time from a request's arrival to its first audio.
     pub first_audio_p50_ms: f64,
     /// The 95th percentile of the time from a request's arrival to its first audio.
@@ -70,11 +72,16 @@ impl Traffic {
             .iter()
             .filter_map(|player| player.first_audio)
             .map(milliseconds);
+        let frames = request
+            .options
+            .max_new_tokens
+            .filter(|_| matches!(self, Self::Streams(_)));
         Ok(TrafficReport {
             traffic: self,
             requests: arrivals.len(),
             refused: arrivals.len() - players.len(),
             audio_s_per_s: audio.div_duration_f64(elapsed),
+            ms_per_frame: frames.map(|frames| milliseconds(elapsed) / frames as f64),
             first_audio_p50_ms: percentile(first_audio_ms.clone(), 50),
             first_audio_p95_ms: percentile(first_audio_ms, 95),
             streams_with_underruns: players.iter().filter(|player| player.underruns > 0).count(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use descant_backend::onnx::Array;
-use descant_backend::{Backend, Program};
+use descant_backend::{Backend, ExpectedLoad, Program};
 use descant_config::StageConfig;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use plugin_api::{Blueprint, Error, ErrorKind, NetworkId, ProgramId, Result, Rows, StageId};
@@ -17,6 +17,7 @@ use crate::registry::Tap;
 use crate::runner::{Runner, check_finite};
 
 const DEFAULT_MAX_WAITING: usize = 1024;
+const DEFAULT_PREPARED_STREAMS: usize = 64;
 const DEFAULT_INITIAL_CHUNK_FRAMES: usize = 1;
 const DEFAULT_MAX_CHUNK_FRAMES: usize = 8;
 
@@ -58,6 +59,7 @@ pub struct Callable {
 pub struct Limits {
     pub max_requests: usize,
     pub max_waiting: usize,
+    pub prepared_streams: usize,
     pub initial_chunk_frames: usize,
     pub max_chunk_frames: usize,
 }
@@ -69,6 +71,7 @@ impl Limits {
                 .max_requests
                 .map_or(backend.max_requests(), usize::from),
             max_waiting: config.max_waiting.unwrap_or(DEFAULT_MAX_WAITING),
+            prepared_streams: config.prepared_streams.unwrap_or(DEFAULT_PREPARED_STREAMS),
             initial_chunk_frames: config
                 .initial_chunk_frames
                 .map_or(DEFAULT_INITIAL_CHUNK_FRAMES, usize::from),
@@ -139,6 +142,23 @@ impl Stage {
         tracing::info!("{} is loaded, in {seconds:.1} s", self.name());
         *is_loaded = true;
         Ok(())
+    }
+
+    /// Has the backend make the buffers and graphs for the streams that the stage expects. This
+    /// blocks. A stage that is not loaded is left to make them as it goes.
+    pub fn prepare_for_streams(&self) -> Result<()> {
+        let is_loaded = self.is_loaded.read();
+        if !*is_loaded {
+            return Ok(());
+        }
+        let mut load = ExpectedLoad {
+            streams: self.limits.prepared_streams.min(self.limits.max_requests),
+            batch_rows: vec![0; self.programs.len()],
+        };
+        for callable in self.programs.values() {
+            load.batch_rows[callable.index] = callable.batch_rows;
+        }
+        self.with_runner(|runner| runner.prepare_for(&load))
     }
 
     /// Frees the stage's weights and caches, and returns whether it did. `is_in_use` is asked under

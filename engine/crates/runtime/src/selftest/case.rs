@@ -24,6 +24,8 @@ pub struct Case {
     /// The number of rows in each sequence.
     pub(super) lengths: &'static [usize],
     pub(super) calls: Calls,
+    /// The case has a published model's widths, and runs only at the default precision.
+    pub is_published: bool,
 }
 
 /// How a sequence may be cut into calls.
@@ -44,7 +46,9 @@ impl Case {
         let program = &self.model.programs[self.program];
         let lowest = program.traits.lowest_format;
         let is_q4 = |weight| self.model.format_of(weight, lowest) == WeightFormat::Q4;
-        if !depends_on_precision(&program.graph) {
+        if self.is_published {
+            &[Precision::Auto]
+        } else if !depends_on_precision(&program.graph) {
             &[F32]
         } else if matrices(&program.graph.nodes).any(is_q4) {
             &[F32, Bf16, Q8, Q4]
@@ -89,6 +93,7 @@ pub fn examples(plugin: &Plugin) -> impl Iterator<Item = Case> {
             } else {
                 Calls::Whole
             },
+            is_published: false,
         }
     })
 }

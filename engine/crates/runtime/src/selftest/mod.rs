@@ -16,7 +16,7 @@ pub use trial::{Outcome, Trial, snr};
 
 use crate::plugin::Plugin;
 
-const LENGTHS_AT_LOAD: &[usize] = &[2, 18];
+const LENGTHS_AT_LOAD: &[usize] = &[2, 38];
 
 /// Runs a few short cases that between them use the hot kernels, as a stage with this setup would.
 pub(crate) fn check_at_load(

@@ -60,8 +60,11 @@ impl Encoder {
                 let input = g.input(Kind::Floats, config.d_model, Extent::Steps);
                 let layer = encoder_scope().at("layers").at(index);
                 let heads = config.encoder_attention_heads;
-                let x = self_attention(g, &layer, input, heads, AttentionMask::FULL, None);
-                (input, feed_forward(g, &layer, x, config.encoder_ffn_dim))
+                let output = g.with_8_bit_inputs(|g| {
+                    let x = self_attention(g, &layer, input, heads, AttentionMask::FULL, None);
+                    feed_forward(g, &layer, x, config.encoder_ffn_dim)
+                });
+                (input, output)
             }));
         }
         let mut declare_store = |name, heads| {

@@ -4,10 +4,13 @@
 //! error that counts. Beside 16-bit weights, a block's sum must still fit in 32 bits. A dot product
 //! is at most the product of the two norms, so the scales bound the norms. That leaves some 80 dB,
 //! where bounding each term would leave 65.
+//!
+//! A matrix may allow 8-bit inputs instead, which `bytes` makes.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod block;
+mod bytes;
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -120,6 +123,12 @@ fn quantise_rows(isa: Isa, x: Input, matrix: &Matrix, first_row: usize, words: &
 /// Takes the same block of every row in turn, so that a CPU can overlap the work on several rows.
 fn quantise_batch(isa: Isa, values: &[f32], row_len: usize, matrix: &Matrix, words: &mut [u32]) {
     let layout = &matrix.layout;
+    if layout.encoding == Encoding::Q8ByQ8 {
+        for (row, words) in words.chunks_exact_mut(layout.input_row_words()).enumerate() {
+            bytes::quantise_row(isa, &values[row * row_len..][..layout.width], words);
+        }
+        return;
+    }
     let block_words = layout.input_block_words();
     for index in 0..layout.blocks {
         let channels = index * layout.block_len..layout.width.min((index + 1) * layout.block_len);

@@ -1,4 +1,5 @@
-//! AVX-512, with or without VNNI: a panel is one vector wide. It gives the same bits as AVX2.
+//! AVX-512, with or without VNNI: a panel is one vector wide. It gives the same bits as AVX2,
+//! apart from the matrices that take 8-bit inputs.
 //!
 //! The BF16 dot product is left out: it is no faster than the 16-bit integer one, and rounds its
 //! inputs to 8 bits.
@@ -9,8 +10,8 @@
 use std::arch::x86_64::*;
 
 use super::kernels::{self, select_kernel};
-use super::peak;
 use super::vectors::Vectors;
+use super::{peak, vnni};
 use crate::matmul::kernel::{Arithmetic, Kernel, Operands, Sums, Tile};
 use crate::matmul::layout::{Encoding, PANEL};
 
@@ -73,6 +74,11 @@ impl<const VNNI: bool> Vectors for Avx512<VNNI> {
         sums: &mut Sums,
     ) {
         kernels::compute_tile::<Self, ENCODING, ROWS, PANELS>(operands, tile, sums);
+    }
+
+    fn byte_kernel<const ROWS: usize, const PANELS: usize>() -> Kernel {
+        assert!(VNNI);
+        vnni::compute_tile::<ROWS, PANELS>
     }
 
     #[inline(always)]

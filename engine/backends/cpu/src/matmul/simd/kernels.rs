@@ -20,6 +20,7 @@ pub(crate) fn kernel<V: Vectors, const ROWS: usize, const PANELS: usize>(
     match encoding {
         Encoding::Q4 => V::compute_tile::<{ Encoding::Q4 as u8 }, ROWS, PANELS>,
         Encoding::Q8 => V::compute_tile::<{ Encoding::Q8 as u8 }, ROWS, PANELS>,
+        Encoding::Q8ByQ8 => V::byte_kernel::<ROWS, PANELS>(),
         Encoding::Q16 => V::compute_tile::<{ Encoding::Q16 as u8 }, ROWS, PANELS>,
         Encoding::Bf16 => V::compute_tile::<{ Encoding::Bf16 as u8 }, ROWS, PANELS>,
         Encoding::F32 => V::compute_tile::<{ Encoding::F32 as u8 }, ROWS, PANELS>,

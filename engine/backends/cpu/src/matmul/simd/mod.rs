@@ -14,3 +14,5 @@ mod kernels;
 pub(crate) mod neon;
 mod peak;
 mod vectors;
+#[cfg(target_arch = "x86_64")]
+mod vnni;

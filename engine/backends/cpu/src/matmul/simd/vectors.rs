@@ -1,6 +1,6 @@
 //! The vector operations that an instruction set provides to the kernels.
 
-use crate::matmul::kernel::{Operands, Sums, Tile};
+use crate::matmul::kernel::{Kernel, Operands, Sums, Tile};
 use crate::matmul::layout::PANEL;
 
 /// An instruction set, as operations on vectors that hold one value for each output of a panel.
@@ -22,6 +22,11 @@ pub(crate) trait Vectors: Sized {
         tile: &Tile,
         sums: &mut Sums,
     );
+
+    /// The kernel for 8-bit inputs, which are used only where the set multiplies bytes.
+    fn byte_kernel<const ROWS: usize, const PANELS: usize>() -> Kernel {
+        unreachable!("this instruction set does not multiply bytes")
+    }
 
     /// The same value for every output.
     unsafe fn splat(value: f32) -> Self::Floats;

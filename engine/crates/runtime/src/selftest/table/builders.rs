@@ -39,6 +39,7 @@ pub(super) fn case(
         functions,
         lengths: LENGTHS,
         calls: Calls::Chunked(1),
+        is_published: false,
     }
 }
 
@@ -53,6 +54,18 @@ impl Case {
             calls: Calls::Whole,
             ..self
         }
+    }
+
+    /// Declares the program as an encoder or a diffusion transformer does, which gets it the GPU
+    /// kernels for many rows.
+    pub(super) fn with_many_rows(mut self) -> Self {
+        let traits = &mut Arc::make_mut(&mut self.model).programs[self.program].traits;
+        traits.batch_rows = 1024;
+        self.whole_only()
+    }
+
+    pub(super) fn with_lengths(self, lengths: &'static [usize]) -> Self {
+        Self { lengths, ..self }
     }
 
     pub(super) fn in_multiples_of(self, rows: usize) -> Self {

@@ -5,7 +5,9 @@ mod attention;
 mod builders;
 mod fusions;
 mod layout;
+mod many_rows;
 mod products;
+mod published;
 mod sampling;
 
 use plugin_api::layers::Transformer;
@@ -26,11 +28,13 @@ pub fn cases() -> Vec<Case> {
         attention::cases(),
         sampling::cases(),
         layout::cases(),
+        many_rows::cases(),
+        published::cases(),
     ]
     .concat()
 }
 
-/// The cases for the ops in which a talker and a vocoder spend their time.
+/// The cases for the ops in which a talker, a flow and a vocoder spend their time.
 pub(super) fn essentials() -> Vec<Case> {
     let settings = Sampling {
         temperature: 0.9,
@@ -55,6 +59,7 @@ pub(super) fn essentials() -> Vec<Case> {
             let y = conv(g, y, [48, 2, 1, 1, 1], true);
             g.split_rows(y, 4)
         }),
+        many_rows::dit_block("a diffusion transformer's block", 2, 32),
         sampler("sample with every setting", 300, settings, None),
     ]
 }

@@ -1,6 +1,6 @@
 //! Cases for matrix products and convolutions.
 
-use super::builders::{case, conv, linear};
+use super::builders::{case, conv, linear, weight};
 use crate::selftest::case::Case;
 
 pub(super) fn cases() -> Vec<Case> {
@@ -11,6 +11,15 @@ pub(super) fn cases() -> Vec<Case> {
             linear(g, x, out)
         }));
     }
+    // At 8 bits, the scales of these weights are subnormal as f16.
+    cases.push(case("linear with faint weights", 64, |g, x| {
+        let usual = weight(g, &[24, 64]);
+        let faint = g.model.computed(&[24, 64], |g| {
+            let values = g.constant(usual);
+            g.affine(values, 0.02, 0.0)
+        });
+        g.linear(x, faint, None)
+    }));
     for shape in [
         [33, 7, 1, 1, 1],
         [1, 3, 1, 9, 1],
