@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs real clients and a browser against an engine. It needs Python 3.11 or later with pip, Chromium, Firefox, curl
-# and ffmpeg. It installs the clients under target/, and downloads a Piper voice and other small models.
+# Runs real clients and a browser against an engine. It needs Python 3.11 or later with pip, Chromium, Firefox, curl,
+# PulseAudio and ffmpeg. It installs the clients under target/, and downloads a Piper voice and other small models.
 set -euo pipefail
 [[ $# -ge 1 && -x $1 ]] || { echo "usage: $0 ENGINE [--screenshot [FOLDER] | PYTEST_ARGUMENTS...]" >&2; exit 2; }
 DESCANT_ENGINE=$(realpath "$1")

@@ -3,6 +3,10 @@
 import contextlib
 import os
 import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 from support import CLIP, TIMEOUT
@@ -43,10 +47,32 @@ def chromium(microphone=CLIP):
 
 
 @contextlib.contextmanager
+def silent_speakers():
+    """Gives the address of a sound server of our own. With no speakers, Firefox's audio clock does not run."""
+    with tempfile.TemporaryDirectory() as folder:
+        socket = Path(folder, "socket")
+        modules = ["-L", "module-null-sink", "-L", f"module-native-protocol-unix socket={socket} auth-anonymous=1"]
+        command = ["pulseaudio", "-n", "--exit-idle-time=-1", "--use-pid-file=no", *modules]
+        environment = {"PATH": os.environ["PATH"], "HOME": folder, "XDG_RUNTIME_DIR": folder}
+        with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as server:
+            try:
+                while not socket.exists():
+                    assert server.poll() is None, "pulseaudio did not start"
+                    time.sleep(0.05)
+                yield f"unix:{socket}"
+            finally:
+                server.terminate()
+
+
+@contextlib.contextmanager
 def firefox():
     path = os.environ.get("DESCANT_FIREFOX") or shutil.which("firefox-esr") or shutil.which("firefox")
     assert path, "put firefox on the PATH, or name it in DESCANT_FIREFOX"
     # This channel drives an ordinary Firefox, and not Playwright's own build of it.
     options = {"channel": "moz-firefox", "executable_path": path, "firefox_user_prefs": FIREFOX_PREFERENCES}
-    with sync_playwright() as playwright, playwright.firefox.launch(**options) as browser:
+    with (
+        silent_speakers() as speakers,
+        sync_playwright() as playwright,
+        playwright.firefox.launch(env=os.environ | {"PULSE_SERVER": speakers}, **options) as browser,
+    ):
         yield browser

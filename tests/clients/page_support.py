@@ -26,6 +26,25 @@ SPY = """
         return realFetch(path, options);
     };
 """
+# Notes each file that the page offers to save. Firefox does not tell Playwright of a download.
+SAVER = """
+    window.offered = [];
+    const files = new Map();
+    const createObjectURL = URL.createObjectURL;
+    URL.createObjectURL = (file) => {
+        const url = createObjectURL(file);
+        files.set(url, file);
+        return url;
+    };
+    HTMLAnchorElement.prototype.click = function () {
+        offered.push({ name: this.download, file: files.get(this.href) });
+    };
+"""
+OFFERED = """async () => {
+    while (offered.length === 0) await new Promise((resolve) => setTimeout(resolve, 20));
+    const { name, file } = offered.shift();
+    return [name, new Uint8Array(await file.arrayBuffer()).toHex()];
+}"""
 
 
 @pytest.fixture(scope="module", params=[chromium, firefox])
@@ -62,7 +81,7 @@ def page(browser, dialogs):
         faults = []
         urls = []
         page.set_default_timeout(1000 * TIMEOUT)
-        page.add_init_script(LISTENER + SPY)
+        page.add_init_script(LISTENER + SPY + (SAVER if is_firefox(page) else ""))
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
         page.on("dialog", dialogs.answer)
@@ -118,10 +137,24 @@ def speak(page, text=None):
     return page.evaluate("spoken.at(-1)")
 
 
-def saved_by(page, name):
+def is_firefox(page):
+    return page.context.browser.browser_type.name == "firefox"
+
+
+def saved_after(page, act):
+    """The name and the contents of the file that `act` makes the page save."""
+    if is_firefox(page):
+        act()
+        expect_file = f"() => Promise.race([({OFFERED})(), new Promise((end) => setTimeout(end, {1000 * TIMEOUT}))])"
+        name, contents = page.evaluate(expect_file)
+        return name, bytes.fromhex(contents)
     with page.expect_download() as saved:
-        button(page, name).click()
+        act()
     return saved.value.suggested_filename, saved.value.path().read_bytes()
+
+
+def saved_by(page, name):
+    return saved_after(page, button(page, name).click)
 
 
 def download(page, name="WAV"):

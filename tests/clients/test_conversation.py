@@ -67,8 +67,9 @@ def assert_understood(server, reply):
     heard, written = words(answer.json()["text"]), words(reply.text)
     if reply.status == "cancelled":
         written = written[: len(heard)]
-    likeness = difflib.SequenceMatcher(None, heard, written, autojunk=False).ratio()
-    assert len(heard) >= 3 and likeness >= 0.8, (heard, written)
+    # Letters are compared, since Whisper may write two words as one, such as "France's" for "France is".
+    likeness = difflib.SequenceMatcher(None, "".join(heard), "".join(written), autojunk=False).ratio()
+    assert len(heard) >= 3 and likeness >= 0.88, f"{heard} for {written}"
 
 
 def assert_conversation(server, questions, story, answer):

@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from page_support import HEARD, button, choose_model, download, select, speak, upload, visit
+from page_support import HEARD, button, choose_model, download, saved_after, select, speak, upload, visit
 from playwright.sync_api import expect
 from support import CLIP, CODEC_PADDING, KEY, PIPER, PIPER_RATE, SENTENCES, Server, best_match, decode, seeded_model
 
@@ -29,8 +29,7 @@ def run_copied_curl(page, folder):
 
 def test_speech_is_played_drawn_timed_and_saved(page, server):
     visit(page, server)
-    expect(button(page, "Record")).to_be_disabled()
-    assert page.locator("#waveform").evaluate(INKED_SHARE) < 0.02
+    expect(page.locator("#waveform")).to_be_hidden()
     speak(page, TEXT)
     expected = decode(server.wav(TEXT), PIPER_RATE)
     expect(page.locator("#length")).to_have_text(f"{len(expected) / PIPER_RATE:.2f} s")
@@ -78,9 +77,7 @@ def test_each_download_is_of_the_result_at_its_click(page, server):
     while len(held) < 2:
         page.wait_for_timeout(50)
     for route, sentence in [(held[1], SENTENCES[1]), (held[0], SENTENCES[0])]:
-        with page.expect_download() as saved:
-            route.continue_()
-        samples = decode(saved.value.path().read_bytes(), PIPER_RATE)
+        samples = decode(saved_after(page, route.continue_)[1], PIPER_RATE)
         assert np.array_equal(samples, decode(server.wav(sentence), PIPER_RATE))
 
 
@@ -104,7 +101,7 @@ def test_every_setting_reaches_the_server(page, server):
     page.get_by_label("Speed").fill("1.5")
     page.get_by_label("Instructions").fill("Slowly.")
     page.locator("#speech-fields summary").click()
-    page.get_by_label("Repetition penalty").fill("1.5")
+    page.get_by_role("spinbutton", name="Repetition penalty").fill("1.5")
     select(page, "Whole text first").select_option("Off")
     fields = {"model": "voices", "voice": voice, "language": "English", "speed": 1.5, "instructions": "Slowly."}
     fields |= {"repetition_penalty": 1.5, "non_streaming_mode": False}

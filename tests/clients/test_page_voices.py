@@ -74,7 +74,7 @@ def test_an_unstored_recording_survives_a_wrong_file_a_second_recording_and_a_li
     dialogs.says_yes = False
 
     choose_file(page, "#clip-file", wav_upload(b"This is no sound.", f"{MARKUP}.wav"))
-    expect(page.locator("#clip-problem")).to_have_text(re.compile("^The recording is [^`]*$"))
+    expect(page.locator("#clip-problem")).to_have_text(re.compile("^The recording cannot be decoded [^`]*$"))
     assert dialogs.asked == []
     with page.expect_event("dialog"):
         record(page)

@@ -129,7 +129,10 @@ impl Report {
     /// A remark such as ` (40% of the bandwidth)`. It is empty if the limit is not known, or if the
     /// model uses a GPU, about which the CPU's limits say nothing.
     fn share_of_limit(&self, figure: f64, limit: f64, limit_name: &str) -> String {
-        let is_on_cpu = self.devices.iter().all(|device| device.memory_gib.is_none());
+        let is_on_cpu = self
+            .devices
+            .iter()
+            .all(|device| device.memory_gib.is_none());
         if is_on_cpu && limit > 0.0 {
             format!(" ({:.0}% of {limit_name})", 100.0 * figure / limit)
         } else {

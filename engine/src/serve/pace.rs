@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use descant_config::Admission;
-use descant_session::{Engine, Event, Model};
+use descant_session::{Engine, Event, Model, without_logging};
 use tokio::time::timeout;
 
 use crate::registry::SMALLEST_MODEL;
@@ -28,9 +28,7 @@ pub fn warn_of_slow_models(engine: &Engine) -> Result<()> {
         if !model.speaks() || model.takes_codes() || deploy.models[&model.name].load_on_demand {
             continue;
         }
-        // The trial would fill the log.
-        let no_log = tracing::Dispatch::none();
-        let chunks = tracing::dispatcher::with_default(&no_log, || runtime.block_on(trial(model)));
+        let chunks = without_logging(|| runtime.block_on(trial(model)));
         if chunks.is_some_and(|chunks| is_slower_than_real_time(&chunks)) {
             tracing::warn!(
                 "{} is slower than real time on this machine, so its streams will have gaps; for a \

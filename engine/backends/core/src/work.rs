@@ -52,7 +52,8 @@ impl WorkCounter {
                     let weights = model.shape_of(weight).iter().product::<usize>() as f64;
                     let work = matmuls.entry(classes[index]).or_default();
                     work.operations += 2.0 * weights;
-                    work.weight_bytes += weights * bytes_per_weight(model.format_of(weight, format));
+                    work.weight_bytes +=
+                        weights * bytes_per_weight(model.format_of(weight, format));
                     continue;
                 }
                 Op::Attention(attention) => (Keys::Masked(attention.mask), attention.cache),
@@ -70,7 +71,10 @@ impl WorkCounter {
             }
             last_kind = kind;
         }
-        Self { matmuls, attentions }
+        Self {
+            matmuls,
+            attentions,
+        }
     }
 
     /// The work of one batch.

@@ -82,8 +82,12 @@ impl Runner {
             }
         }
         self.executor.compile(program.clone(), weights)?;
-        let format = self.setup.precision.format(self.auto_format, program.traits.lowest_format);
-        self.work_counters.push(WorkCounter::new(&self.setup.model, &program, format));
+        let format = self
+            .setup
+            .precision
+            .format(self.auto_format, program.traits.lowest_format);
+        self.work_counters
+            .push(WorkCounter::new(&self.setup.model, &program, format));
         self.extents.push(ExtentsCache::new(&program));
         self.programs.push(program);
         Ok(())

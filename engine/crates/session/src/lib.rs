@@ -50,4 +50,5 @@ pub use text_settings::text_settings;
 pub use transcription::{
     Recogniser, Transcript, TranscriptFormat, TranscriptionProgress, no_recogniser_error,
 };
+pub use trial::without_logging;
 pub use voice_management::ClipPreview;

@@ -9,6 +9,7 @@ use plugin_api::describe::Cloning;
 use plugin_api::transcription::TranscriptionTask;
 use plugin_api::{ErrorKind, Fields, Result};
 use serde_json::{Map, Value as Json};
+use tracing::subscriber::NoSubscriber;
 
 use crate::model::Model;
 use crate::prepare::Prepared;
@@ -111,11 +112,15 @@ pub(crate) fn measure_capacity(model: &Model) -> Result<usize> {
     Ok(streams)
 }
 
+/// Runs trials, which would otherwise fill the log.
+pub fn without_logging<T>(trials: impl FnOnce() -> T) -> T {
+    // Under `Dispatch::none`, a log statement that first ran in a trial would stay off for good.
+    tracing::subscriber::with_default(NoSubscriber::new(), trials)
+}
+
 fn all_keep_up(model: &Model, streams: usize) -> Result<bool> {
     let listeners = join_all((0..streams).map(|_| keeps_up(model)));
-    // The trials would fill the log.
-    let no_log = tracing::Dispatch::none();
-    let outcomes = tracing::dispatcher::with_default(&no_log, || pollster::block_on(listeners));
+    let outcomes = without_logging(|| pollster::block_on(listeners));
     for outcome in outcomes {
         match outcome {
             Ok(true) => {}
