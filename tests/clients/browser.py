@@ -51,7 +51,13 @@ def silent_speakers():
     """Gives the address of a sound server of our own. With no speakers, Firefox's audio clock does not run."""
     with tempfile.TemporaryDirectory() as folder:
         socket = Path(folder, "socket")
-        modules = ["-L", "module-null-sink", "-L", f"module-native-protocol-unix socket={socket} auth-anonymous=1"]
+        # With rewinds, the sink would take two seconds to start.
+        modules = [
+            "-L",
+            "module-null-sink norewinds=1",
+            "-L",
+            f"module-native-protocol-unix socket={socket} auth-anonymous=1",
+        ]
         command = ["pulseaudio", "-n", "--exit-idle-time=-1", "--use-pid-file=no", *modules]
         environment = {"PATH": os.environ["PATH"], "HOME": folder, "XDG_RUNTIME_DIR": folder}
         with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as server:

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from browser import chromium
-from page_support import button, choose_file, choose_model, speak, visit
+from page_support import SPY, button, choose_file, choose_model, speak, visit
 from PIL import Image
 from playwright.sync_api import expect
 from support import PIPER, REPOSITORY, SENTENCES, WHISPER, Server, every_family
@@ -17,6 +17,7 @@ from support import PIPER, REPOSITORY, SENTENCES, WHISPER, Server, every_family
 
 def readme_picture(browser, server, target: Path):
     page = browser.new_page(viewport={"width": 1040, "height": 600})
+    page.add_init_script(SPY)
     visit(page, server)
     text = page.get_by_label("Text", exact=True).input_value()
     speak(page, SENTENCES[1])
@@ -29,6 +30,7 @@ def readme_picture(browser, server, target: Path):
 
 def every_view(browser, server, folder: Path):
     page = browser.new_page()
+    page.add_init_script(SPY)
     recording = {"name": "harbour.wav", "mimeType": "audio/wav", "buffer": server.wav(" ".join(SENTENCES))}
 
     def capture(name):

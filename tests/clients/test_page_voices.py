@@ -100,31 +100,31 @@ def test_a_new_clip_does_not_keep_the_last_ones_transcript(page, server):
 def test_a_name_that_another_tab_has_taken_is_replaced_only_after_a_question(page, server, dialogs):
     visit(page, server, "cloner")
     upload(page, server.wav(SENTENCES[0]))
-    server.http.post(VOICES, data={"name": "ada"}, files={"audio_sample": CLIP.read_bytes()}).raise_for_status()
+    server.http.post(VOICES, data={"name": "ida"}, files={"audio_sample": CLIP.read_bytes()}).raise_for_status()
     dialogs.says_yes = False
     with page.expect_event("dialog"):
-        store(page, "Ada")
-    assert server.http.get(f"{VOICES}/ada/audio").content == CLIP.read_bytes()
+        store(page, "Ida")
+    assert server.http.get(f"{VOICES}/ida/audio").content == CLIP.read_bytes()
     dialogs.says_yes = True
-    store(page, "Ada")
+    store(page, "Ida")
     expect(page.locator("#clip-name")).to_contain_text("Stored as")
-    assert server.http.get(f"{VOICES}/ada/audio").content == server.wav(SENTENCES[0])
+    assert server.http.get(f"{VOICES}/ida/audio").content == server.wav(SENTENCES[0])
 
     store(page, "default")
     expect(page.locator("#name-problem")).to_have_text(re.compile("^The name is that of a built-in voice"))
 
 
 def test_a_stored_voice_is_played_and_its_transcript_corrected(page, server):
-    form = {"name": "Ada", "ref_text": "The girls follow it."}
+    form = {"name": "Ida", "ref_text": "The girls follow it."}
     server.http.post(VOICES, data=form, files={"audio_sample": CLIP.read_bytes()}).raise_for_status()
     visit(page, server)
-    button(page, "Play Ada").click()
+    button(page, "Play Ida").click()
     page.wait_for_function("() => document.querySelector('#stored audio').duration > 1")
 
     page.locator("#stored summary").click()
-    page.get_by_label("What Ada says").fill("The gulls follow it.")
-    with page.expect_response("**/voices/Ada"):
-        button(page, "Save the transcript of Ada").click()
+    page.get_by_label("What Ida says").fill("The gulls follow it.")
+    with page.expect_response("**/voices/Ida"):
+        button(page, "Save the transcript of Ida").click()
     assert server.http.get(VOICES).json()["uploaded_voices"][0]["ref_text"] == "The gulls follow it."
 
 
@@ -150,7 +150,7 @@ def test_a_long_recording_shows_the_part_that_is_taken_and_the_user_may_pick_ano
 
     page.get_by_label("To second").evaluate("(input) => (input.value = 5)")
     page.get_by_label("From second").fill("0")
-    page.get_by_label("From second").press("Tab")
+    page.get_by_label("From second").dispatch_event("change")
     expect(transcript).to_have_value(re.compile("warm coat"))
     assert {"ref_start": 0, "ref_end": 5}.items() <= speak(page, "Good one!").items()
 
