@@ -162,7 +162,8 @@ class PythonChain:
         tokens = self.tokenizer.encode(prompt)
         prompt_length = len(tokens)
         shared = len(os.path.commonprefix([tokens, self.cached_tokens]))
-        self.cache.crop(shared)
+        if shared < len(self.cached_tokens):
+            self.cache.crop(shared - len(self.cached_tokens))
         while len(tokens) < prompt_length + 64:
             with self.torch.inference_mode():
                 unread = self.torch.tensor([tokens[shared:]])

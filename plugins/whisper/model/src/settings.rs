@@ -7,7 +7,8 @@ use plugin_api::{Error, Field, Fields, Request, Result};
 use crate::vocabulary::{ENGLISH, Vocabulary};
 
 /// Each window of a batch holds a KV cache, and more than a few gain little on a CPU.
-const DEFAULT_BATCH_WINDOWS: usize = 4;
+/// Only the first window of a batch has the text before it, and the others make more errors.
+const DEFAULT_BATCH_WINDOWS: usize = 2;
 const MAX_BATCH_WINDOWS: i64 = 64;
 /// The temperatures that are tried in turn, until a window's text is plausible.
 const FALLBACK_TEMPERATURES: [f32; 6] = [0.0, 0.2, 0.4, 0.6, 0.8, 1.0];
