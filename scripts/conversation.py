@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 Event = dict[str, Any]
@@ -94,8 +95,9 @@ class Caller:
         self.wait_for("session.updated")
 
     def receive(self) -> None:
-        for message in self.socket:
-            self.events.append({"time": time.perf_counter()} | json.loads(message))
+        with contextlib.suppress(ConnectionClosed):
+            for message in self.socket:
+                self.events.append({"time": time.perf_counter()} | json.loads(message))
 
     def send(self, kind: str, **fields: object) -> None:
         self.socket.send(json.dumps({"type": kind} | fields))

@@ -26,7 +26,7 @@ const PAGE_NUMBER_LABELS: &str =
     "pagebreak doc-pagebreak pagenum pageno page-number pagenumber x-ebookmaker-pageno";
 /// What tools write as an image's description when nobody has described it.
 const PLACEHOLDERS: &str = "image images img picture photo figure illustration cover logo icon \
-    ornament decoration decorative alt graphic";
+    ornament decoration decorative alt graphic illo illus";
 const IMAGE_EXTENSIONS: &str = "png jpg jpeg gif svg webp";
 
 /// Whether `name` is that of an HTML or SSML element, and so no word in angle brackets.

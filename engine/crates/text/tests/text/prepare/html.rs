@@ -57,7 +57,7 @@ fn elements_are_heard_as_a_reader_sees_them() {
                 "漢字を読む",
             ),
             (
-                "A<img alt='A map'>B<img alt='image'><img alt='x_1.png'>",
+                "A<img alt='A map'>B<img alt='image'><img alt='x_1.png'><img alt='Illo3'>",
                 "A A map B",
             ),
             (
