@@ -29,6 +29,8 @@ const MAX_PROMPT_CHARACTERS: usize = 8_000;
 const MIN_SAMPLES: usize = SAMPLE_RATE / 10;
 /// A segment's words may lie this far outside its timestamps.
 const TIMESTAMP_SLACK: usize = SAMPLE_RATE;
+/// Speech has several tokens a second, so a segment with one in this long is mostly something else.
+const SPARSE_SAMPLES_PER_TOKEN: usize = 2 * SAMPLE_RATE;
 
 pub struct Transcriber<'a> {
     io: &'a Io,
@@ -222,8 +224,8 @@ impl<'a> Transcriber<'a> {
         let mut segments = Vec::new();
         for span in &split.spans {
             let mut segment = self.segment(stretch.left.start, span, decoded)?;
-            let is_invented = self.settings.skips_non_speech && !has_sound(samples, span);
-            if is_invented || segment.text.trim().is_empty() {
+            let is_invented = !has_sound(samples, span) || is_guess(span, decoded);
+            if (is_invented && self.settings.skips_non_speech) || segment.text.trim().is_empty() {
                 continue;
             }
             if self.settings.wants_word_times {
@@ -302,4 +304,10 @@ fn has_sound(samples: &[f32], span: &Span) -> bool {
     let start = span.samples.start.saturating_sub(TIMESTAMP_SLACK);
     let end = samples.len().min(span.samples.end + TIMESTAMP_SLACK);
     !span.samples.is_empty() && is_audible(&samples[start..end])
+}
+
+/// Whether a segment is a few unlikely words that are spread over a long time. The model writes
+/// those for music, in a window that passes the probe because speech comes later in it.
+fn is_guess(span: &Span, decoded: &Decoded) -> bool {
+    decoded.is_unlikely() && span.samples.len() > span.tokens.len() * SPARSE_SAMPLES_PER_TOKEN
 }

@@ -44,7 +44,12 @@ pub struct Decoded {
 impl Decoded {
     /// Whether the window holds only silence, noise or music, so that its text is invented.
     pub fn is_non_speech(&self) -> bool {
-        self.no_speech_prob > NO_SPEECH_THRESHOLD && self.avg_logprob < MIN_AVG_LOGPROB
+        self.no_speech_prob > NO_SPEECH_THRESHOLD && self.is_unlikely()
+    }
+
+    /// Whether the model itself has little faith in the text.
+    pub fn is_unlikely(&self) -> bool {
+        self.avg_logprob < MIN_AVG_LOGPROB
     }
 
     fn is_repetitive(&self) -> bool {
