@@ -40,6 +40,7 @@ QUESTION = "What is the capital of France?"
 BYTES_A_SECOND = 2 * OPENAI_RATE
 # How much of the story is received before it is interrupted.
 HEARD_BYTES = 2 * BYTES_A_SECOND
+WORDS_BEFORE_INTERRUPTION = 5
 NO_NOISE = {"noise_scale": 0, "noise_w": 0}
 
 
@@ -66,7 +67,8 @@ def assert_understood(server, reply):
     answer = server.http.post("/v1/audio/transcriptions", files={"file": file.getvalue()}).raise_for_status()
     heard, written = words(answer.json()["text"]), words(reply.text)
     if reply.status == "cancelled":
-        written = written[: len(heard)]
+        # The audio may end inside a word, from which Whisper goes on by itself.
+        heard, written = heard[:WORDS_BEFORE_INTERRUPTION], written[:WORDS_BEFORE_INTERRUPTION]
     # Letters are compared, since Whisper may write two words as one, such as "France's" for "France is".
     likeness = difflib.SequenceMatcher(None, "".join(heard), "".join(written), autojunk=False).ratio()
     assert len(heard) >= 3 and likeness >= 0.88, f"{heard} for {written}"

@@ -149,7 +149,7 @@ def test_a_long_recording_shows_the_part_that_is_taken_and_the_user_may_pick_ano
     assert words(transcript.input_value())[-3:] == words(SENTENCES[2])[-3:]
 
     page.get_by_label("To second").evaluate("(input) => (input.value = 5)")
-    page.get_by_label("From second").fill("0")
+    page.get_by_label("From second").evaluate("(input) => (input.value = 0)")
     page.get_by_label("From second").dispatch_event("change")
     expect(transcript).to_have_value(re.compile("warm coat"))
     assert {"ref_start": 0, "ref_end": 5}.items() <= speak(page, "Good one!").items()
