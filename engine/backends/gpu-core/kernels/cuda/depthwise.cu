@@ -17,16 +17,5 @@ KERNEL {
         sum = fmaf(a.vectors[a.taps + channel * TAPS + tap], source[channel / OUTPUTS_PER_INPUT],
                    sum);
     }
-    float value = formula(sum, 0.0f);
-    if (HAS_SCALE) {
-        value *= a.vectors[a.scale + channel];
-    }
-    if (HAS_FACTORS) {
-        const int factors_row = beside(a, a.factors_view, a.out_view, row);
-        value *= a.factors[at(a.factors_view, factors_row) + channel];
-    }
-    if (HAS_RESIDUAL) {
-        value += a.residual[at(a.residual_view, row) + channel];
-    }
-    a.out[at(a.out_view, row) + channel] = value;
+    store_output(a, row, channel, formula(sum, 0.0f));
 }

@@ -62,16 +62,6 @@ DEVICE void write_output(const Args& a, int row, int output, float sum, float up
     const float inverse_rms = NORMED ? rsqrtf(fmaf(squares, 1.0f / WIDTH, EPSILON)) : 1.0f;
     const float bias = HAS_BIAS ? a.vectors[a.bias + channel] : 0.0f;
     const float up_bias = HAS_UP_BIAS ? a.vectors[a.up_bias + channel] : 0.0f;
-    float value = formula(fmaf(sum, inverse_rms, bias), fmaf(up, inverse_rms, up_bias));
-    if (HAS_SCALE) {
-        value *= a.vectors[a.scale + channel];
-    }
-    if (HAS_FACTORS) {
-        const int factors_row = beside(a, a.factors_view, a.out_view, row);
-        value *= a.factors[at(a.factors_view, factors_row) + channel];
-    }
-    if (HAS_RESIDUAL) {
-        value += a.residual[at(a.residual_view, row) + channel];
-    }
-    a.out[at(a.out_view, row) + channel] = value;
+    const float value = formula(fmaf(sum, inverse_rms, bias), fmaf(up, inverse_rms, up_bias));
+    store_output(a, row, channel, value);
 }

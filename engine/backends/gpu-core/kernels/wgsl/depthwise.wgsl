@@ -24,15 +24,5 @@ fn kernel(block: i32, thread: i32) {
         }
         sum += vectors[a.taps + channel * TAPS + tap] * input;
     }
-    var value = formula(sum, 0.0);
-    if HAS_SCALE {
-        value *= vectors[a.scale + channel];
-    }
-    if HAS_FACTORS {
-        value *= factors[at(a.factors_view, beside(a.factors_view, a.out_view, row)) + channel];
-    }
-    if HAS_RESIDUAL {
-        value += residual[at(a.residual_view, row) + channel];
-    }
-    out[at(a.out_view, row) + channel] = value;
+    store_output(row, channel, formula(sum, 0.0));
 }

@@ -60,17 +60,7 @@ fn write_output(row: i32, channel: i32, sum: f32, up: f32) {
     if HAS_UP_BIAS {
         pair.y += vectors[a.up_bias + channel];
     }
-    var value = formula(pair.x, pair.y);
-    if HAS_SCALE {
-        value *= vectors[a.scale + channel];
-    }
-    if HAS_FACTORS {
-        value *= factors[at(a.factors_view, beside(a.factors_view, a.out_view, row)) + channel];
-    }
-    if HAS_RESIDUAL {
-        value += residual[at(a.residual_view, row) + channel];
-    }
-    out[at(a.out_view, row) + channel] = value;
+    store_output(row, channel, formula(pair.x, pair.y));
 }
 
 // Finishes one row of the 4 outputs from `first_output` on, from their sums.

@@ -88,6 +88,7 @@ impl Lowering<'_> {
         let channels = fused.out.shape.channels;
         let kernel = self
             .kernel("depthwise")
+            .file(kernel_file!(header "epilogue"))
             .file(kernel_file!("depthwise"))
             .input("x", fused.x);
         fused
@@ -124,6 +125,7 @@ impl Lowering<'_> {
         let kernel = self
             .kernel("matmul")
             .matrix(matrix)
+            .file(kernel_file!(header "epilogue"))
             .file(kernel_file!(header "matmul_edges"))
             .value("x", x, element, Access::Read);
         fused
