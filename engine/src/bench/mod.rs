@@ -17,7 +17,7 @@ use self::report::{CpuLimits, Report};
 use crate::flags::{Deployment, FieldFlags, parse_threads};
 use crate::registry;
 
-/// The requests that one pattern of traffic may have. Each takes a thread.
+/// The requests that one pattern of traffic may have. Each may take a thread.
 const REQUEST_COUNTS: RangeInclusive<i64> = 1..=4096;
 /// The rates of arrival that are accepted, in requests a second.
 const RATES: RangeInclusive<f64> = 0.001..=10_000.0;

@@ -1,22 +1,50 @@
 //! How many rows each value has for one sequence in one call, and at which positions those rows go
 //! into the KV caches.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
 use plugin_api::op::{Axis, Edge, Node, Op, RowSelection};
 use plugin_api::{Blueprint, CacheId, Result, Rows, require};
 
 use crate::Program;
 use crate::rows::{constant_rows, receptive_field};
 
+/// A vocoder's calls have a shape for each size of chunk.
+const CACHED_SHAPES: usize = 16;
+
 /// The sizes of one sequence in one call.
-#[derive(Clone, Debug, PartialEq)]
 pub struct Extents {
-    /// The rows of each value.
-    pub rows: Vec<usize>,
-    /// For each node that counts positions or writes a KV cache, the position of its first row. For
-    /// a `CrossAttention` node, the positions that its cache holds.
-    pub starts: Vec<usize>,
+    shape: Arc<CallShape>,
+    input_rows: Vec<usize>,
+    lengths_before: Vec<usize>,
     /// The length of each KV cache after the call.
     pub lengths: Vec<usize>,
+}
+
+/// What calls share if they differ only in their positions and in the lengths of their lists. A
+/// talker has thousands of values, so its sequences cannot each afford a copy.
+struct CallShape {
+    /// For each value.
+    rows: Vec<RowCount>,
+    /// For each node that has a position in a KV cache.
+    starts: Vec<Option<Start>>,
+    /// The positions that the call adds to each KV cache.
+    added: Vec<usize>,
+}
+
+#[derive(Clone, Copy)]
+enum RowCount {
+    Fixed(usize),
+    /// As many as the program's input with this index.
+    OfInput(usize),
+}
+
+#[derive(Clone, Copy)]
+struct Start {
+    cache: CacheId,
+    /// Counted from the cache's length before the call.
+    offset: usize,
 }
 
 impl Extents {
@@ -31,15 +59,56 @@ impl Extents {
         lengths: &[usize],
         is_final: bool,
     ) -> Result<Self> {
-        let mut layer_lengths: Vec<Vec<usize>> = model
+        let shape = CallShape::measure(model, program, inputs, lengths, is_final)?;
+        Ok(Self::new(Arc::new(shape), inputs, lengths))
+    }
+
+    fn new(shape: Arc<CallShape>, inputs: &[Rows], lengths: &[usize]) -> Self {
+        let growths = lengths.iter().zip(&shape.added);
+        Self {
+            input_rows: inputs.iter().map(Rows::len).collect(),
+            lengths_before: lengths.into(),
+            lengths: growths.map(|(length, added)| length + added).collect(),
+            shape,
+        }
+    }
+
+    /// The rows of the value with this index.
+    #[inline]
+    pub fn rows(&self, value: usize) -> usize {
+        match self.shape.rows[value] {
+            RowCount::Fixed(rows) => rows,
+            RowCount::OfInput(input) => self.input_rows[input],
+        }
+    }
+
+    /// For a node that counts positions or writes a KV cache, the position of its first row. For a
+    /// `CrossAttention` node, the positions that its cache holds. Otherwise 0.
+    #[inline]
+    pub fn start(&self, node: usize) -> usize {
+        match self.shape.starts[node] {
+            Some(start) => self.lengths_before[start.cache.0] + start.offset,
+            None => 0,
+        }
+    }
+}
+
+impl CallShape {
+    fn measure(
+        model: &Blueprint,
+        program: &Program,
+        inputs: &[Rows],
+        lengths: &[usize],
+        is_final: bool,
+    ) -> Result<Self> {
+        let mut added_by_layer: Vec<Vec<usize>> = model
             .caches
             .iter()
-            .zip(lengths)
-            .map(|(cache, &length)| vec![length; cache.layers])
+            .map(|cache| vec![0; cache.layers])
             .collect();
         let mut inputs = inputs.iter();
         let mut rows = Vec::with_capacity(program.nodes.len());
-        let mut starts = vec![0; program.nodes.len()];
+        let mut starts = vec![None; program.nodes.len()];
         for (index, node) in program.nodes.iter().enumerate() {
             let count = match &node.op {
                 Op::Input(_) => inputs.next().map_or(0, Rows::len),
@@ -50,53 +119,58 @@ impl Extents {
             };
             match node.op {
                 Op::Positions { cache: Some(cache) } => {
-                    starts[index] = first_layer_length(&layer_lengths[cache.0]);
+                    let offset = first_layer_length(&added_by_layer[cache.0]);
+                    starts[index] = Some(Start { cache, offset });
                 }
                 Op::CrossAttention(attention) => {
-                    starts[index] = layer_lengths[attention.cache.0][attention.layer];
+                    let cache = attention.cache;
+                    let offset = added_by_layer[cache.0][attention.layer];
                     require!(
-                        count == 0 || starts[index] > 0,
+                        count == 0 || lengths[cache.0] + offset > 0,
                         "value {index} attends to a KV cache that is empty"
                     );
+                    starts[index] = Some(Start { cache, offset });
                 }
                 _ => {}
             }
             if let Some((cache, layer)) = node.op.written_layer() {
-                starts[index] = layer_lengths[cache.0][layer];
-                layer_lengths[cache.0][layer] += count;
+                let offset = added_by_layer[cache.0][layer];
+                starts[index] = Some(Start { cache, offset });
+                added_by_layer[cache.0][layer] += count;
             }
             rows.push(count);
         }
 
-        let mut lengths = Vec::with_capacity(layer_lengths.len());
-        for layers in &layer_lengths {
+        let mut added = Vec::with_capacity(added_by_layer.len());
+        for layers in &added_by_layer {
             let length = first_layer_length(layers);
             require!(
                 layers.iter().all(|&other| other == length),
                 "the layers of a cache must all take the same number of rows"
             );
-            lengths.push(length);
+            added.push(length);
+        }
+        let mut rows: Vec<_> = rows.into_iter().map(RowCount::Fixed).collect();
+        for (input, (value, _)) in program.inputs.iter().enumerate() {
+            rows[value.0] = RowCount::OfInput(input);
         }
         Ok(Self {
             rows,
             starts,
-            lengths,
+            added,
         })
     }
 }
 
-/// Measures one program's calls. Most calls have the shape of the one before, and differ only in
-/// their positions and the lengths of their lists, so that call's extents are copied and adjusted.
+/// Measures one program's calls. Most calls have the shape of a recent one, and share it.
 pub struct ExtentsCache {
     /// For each input, whether its number of rows has any effect on another value's.
     shapes_others: Vec<bool>,
-    /// The nodes whose start is a position in a KV cache.
-    positioned_nodes: Vec<(usize, CacheId)>,
-    last: Option<MeasuredCall>,
+    /// The newest comes first.
+    measured: VecDeque<MeasuredCall>,
 }
 
 struct MeasuredCall {
-    lengths_before: Vec<usize>,
     is_final: bool,
     extents: Extents,
 }
@@ -105,8 +179,7 @@ impl ExtentsCache {
     /// Starts with no call measured.
     pub fn new(program: &Program) -> Self {
         let mut is_measured = vec![false; program.nodes.len()];
-        let mut positioned_nodes = Vec::new();
-        for (index, node) in program.nodes.iter().enumerate() {
+        for node in &program.nodes {
             // The sampler's further inputs are lists of any length.
             let measured_inputs = match node.op {
                 Op::Sample => 3,
@@ -115,18 +188,11 @@ impl ExtentsCache {
             for input in node.inputs.iter().take(measured_inputs) {
                 is_measured[input.0] = true;
             }
-            let cache = match &node.op {
-                Op::Positions { cache } => *cache,
-                Op::CrossAttention(attention) => Some(attention.cache),
-                op => op.written_layer().map(|(cache, _)| cache),
-            };
-            positioned_nodes.extend(cache.map(|cache| (index, cache)));
         }
         let inputs = program.inputs.iter();
         Self {
             shapes_others: inputs.map(|(value, _)| is_measured[value.0]).collect(),
-            positioned_nodes,
-            last: None,
+            measured: VecDeque::new(),
         }
     }
 
@@ -139,51 +205,27 @@ impl ExtentsCache {
         lengths: &[usize],
         is_final: bool,
     ) -> Result<Extents> {
-        if let Some(extents) = self.adjust_last(program, inputs, lengths, is_final) {
-            return Ok(extents);
+        for call in &self.measured {
+            if call.is_final == is_final && self.has_shape_of(&call.extents, inputs, lengths) {
+                return Ok(Extents::new(call.extents.shape.clone(), inputs, lengths));
+            }
         }
         let extents = Extents::measure(model, program, inputs, lengths, is_final)?;
-        self.last = Some(MeasuredCall {
-            lengths_before: lengths.into(),
-            is_final,
-            extents: extents.clone(),
-        });
-        Ok(extents)
+        let shape = extents.shape.clone();
+        self.measured.push_front(MeasuredCall { is_final, extents });
+        self.measured.truncate(CACHED_SHAPES);
+        Ok(Extents::new(shape, inputs, lengths))
     }
 
-    fn adjust_last(
-        &self,
-        program: &Program,
-        inputs: &[Rows],
-        lengths: &[usize],
-        is_final: bool,
-    ) -> Option<Extents> {
-        let last = self
-            .last
-            .as_ref()
-            .filter(|last| last.is_final == is_final)?;
-        // Cross-attention refuses a cache that is empty.
-        let mut both_lengths = lengths.iter().zip(&last.lengths_before);
-        if both_lengths.any(|(&now, &before)| now == 0 && before > 0) {
-            return None;
-        }
-        let mut extents = last.extents.clone();
-        for (index, (value, _)) in program.inputs.iter().enumerate() {
-            let rows = inputs[index].len();
-            if self.shapes_others[index] && rows != extents.rows[value.0] {
-                return None;
+    fn has_shape_of(&self, earlier: &Extents, inputs: &[Rows], lengths: &[usize]) -> bool {
+        for (index, input) in inputs.iter().enumerate() {
+            if self.shapes_others[index] && input.len() != earlier.input_rows[index] {
+                return false;
             }
-            extents.rows[value.0] = rows;
         }
-        let moved =
-            |position: usize, cache: usize| position - last.lengths_before[cache] + lengths[cache];
-        for &(node, cache) in &self.positioned_nodes {
-            extents.starts[node] = moved(extents.starts[node], cache.0);
-        }
-        for (cache, length) in extents.lengths.iter_mut().enumerate() {
-            *length = moved(*length, cache);
-        }
-        Some(extents)
+        // Cross-attention refuses a cache that is empty, which only measuring finds out.
+        let mut both_lengths = lengths.iter().zip(&earlier.lengths_before);
+        !both_lengths.any(|(&now, &before)| now == 0 && before > 0)
     }
 }
 

@@ -27,8 +27,15 @@ pub struct Work {
 pub struct WorkCounter {
     /// For each row class that any matmul has: its work for a batch of one row.
     matmuls: BTreeMap<usize, Work>,
-    /// One node of each kind of attention, with the channels of all the nodes of that kind.
-    attentions: Vec<(usize, Keys, usize)>,
+    attentions: Vec<AttentionGroup>,
+}
+
+/// Attention nodes whose queries see equally many keys in every call.
+struct AttentionGroup {
+    first_node: usize,
+    keys: Keys,
+    /// The queries' channels, over all the nodes.
+    channels: usize,
 }
 
 /// The keys that an attention node's queries see.
@@ -44,7 +51,7 @@ impl WorkCounter {
     pub fn new(model: &Blueprint, program: &Program, format: WeightFormat) -> Self {
         let classes = row_classes(model, &program.nodes);
         let mut matmuls = BTreeMap::<usize, Work>::new();
-        let mut attentions: Vec<(usize, Keys, usize)> = Vec::new();
+        let mut attentions: Vec<AttentionGroup> = Vec::new();
         let mut last_kind = None;
         for (index, node) in program.nodes.iter().enumerate() {
             let (keys, layer) = match node.op {
@@ -66,8 +73,12 @@ impl WorkCounter {
             let starts_a_pass = layer.is_some_and(|(_, layer)| layer == 0);
             let channels = program.shapes[index].channels;
             match attentions.last_mut() {
-                Some((_, _, total)) if kind == last_kind && !starts_a_pass => *total += channels,
-                _ => attentions.push((index, keys, channels)),
+                Some(group) if kind == last_kind && !starts_a_pass => group.channels += channels,
+                _ => attentions.push(AttentionGroup {
+                    first_node: index,
+                    keys,
+                    channels,
+                }),
             }
             last_kind = kind;
         }
@@ -81,19 +92,20 @@ impl WorkCounter {
     pub fn count<'a>(&self, batch: impl Iterator<Item = &'a Extents> + Clone) -> Work {
         let mut work = Work::default();
         for (&class, of_one_row) in &self.matmuls {
-            let rows: usize = batch.clone().map(|extents| extents.rows[class]).sum();
+            let rows: usize = batch.clone().map(|extents| extents.rows(class)).sum();
             work.operations += of_one_row.operations * rows as f64;
             if rows > 0 {
                 work.weight_bytes += of_one_row.weight_bytes;
             }
         }
         for extents in batch {
-            for &(node, keys, channels) in &self.attentions {
-                let pairs = match keys {
+            for group in &self.attentions {
+                let node = group.first_node;
+                let pairs = match group.keys {
                     Keys::Masked(mask) => visible_pairs(mask, extents, node),
-                    Keys::Cached => extents.rows[node] * extents.starts[node],
+                    Keys::Cached => extents.rows(node) * extents.start(node),
                 };
-                work.operations += (ATTENTION_OPERATIONS * channels * pairs) as f64;
+                work.operations += (ATTENTION_OPERATIONS * group.channels * pairs) as f64;
             }
         }
         work
@@ -102,8 +114,8 @@ impl WorkCounter {
 
 /// The pairs of a query and a key that one attention node computes for one sequence.
 fn visible_pairs(mask: AttentionMask, extents: &Extents, node: usize) -> usize {
-    let start = extents.starts[node];
-    let end = start + extents.rows[node];
+    let start = extents.start(node);
+    let end = start + extents.rows(node);
     (start..end)
         .map(|position| mask.keys(position, end).len())
         .sum()

@@ -55,7 +55,7 @@ impl Call<'_> {
         let rows: usize = self
             .batch
             .iter()
-            .map(|sequence| sequence.extents.rows[value.0])
+            .map(|sequence| sequence.extents.rows(value.0))
             .sum();
         rows * self.compiled.program.shapes[value.0].channels
     }
@@ -133,7 +133,7 @@ impl Call<'_> {
         let View { values, shape } = self.view(value, buffers);
         let mut start = 0;
         self.batch.iter().map(move |sequence| {
-            let len = sequence.extents.rows[value.0] * shape.channels;
+            let len = sequence.extents.rows(value.0) * shape.channels;
             let values = &values[start..][..len];
             start += len;
             View { values, shape }
@@ -150,7 +150,7 @@ impl Call<'_> {
             let mut rows = Vec::new();
             for (sequence, view) in self.batch.iter().zip(self.sequence_views(factors, buffers)) {
                 rows.resize(
-                    rows.len() + sequence.extents.rows[step.output.0],
+                    rows.len() + sequence.extents.rows(step.output.0),
                     view.values,
                 );
             }
@@ -167,8 +167,8 @@ impl Call<'_> {
         let x = self.view(step.inputs[0], buffers);
         let sequences = self.batch.iter().map(|sequence| SequenceRows {
             lane: sequence.lane,
-            rows_in: sequence.extents.rows[step.inputs[0].0],
-            rows_out: sequence.extents.rows[step.output.0],
+            rows_in: sequence.extents.rows(step.inputs[0].0),
+            rows_out: sequence.extents.rows(step.output.0),
         });
         matmul.run(
             self.workers,
@@ -259,8 +259,8 @@ impl Call<'_> {
     ) -> Vec<Span<'b>> {
         let mut spans = Vec::with_capacity(self.batch.len());
         for (sequence, table) in self.batch.iter().zip(tables) {
-            let start = sequence.extents.starts[step.node];
-            let rows = sequence.extents.rows[step.node];
+            let start = sequence.extents.start(step.node);
+            let rows = sequence.extents.rows(step.node);
             spans.push(Span {
                 table,
                 start,
@@ -276,7 +276,7 @@ impl Call<'_> {
         let mut tables = Vec::with_capacity(self.batch.len());
         let mut first_page = 0;
         for sequence in self.batch {
-            let count = sequence.extents.rows[step.node].div_ceil(PAGE_POSITIONS);
+            let count = sequence.extents.rows(step.node).div_ceil(PAGE_POSITIONS);
             tables.push(PageTable {
                 dropped: 0,
                 pages: (first_page..first_page + count).collect(),
@@ -302,7 +302,7 @@ impl Call<'_> {
         let mut start = 0;
         for (sequence, fault) in self.batch.iter().zip(faults) {
             let inputs: Vec<_> = views.iter_mut().filter_map(Iterator::next).collect();
-            let len = sequence.extents.rows[step.output.0] * channels;
+            let len = sequence.extents.rows(step.output.0) * channels;
             let out = &mut out[start..][..len];
             start += len;
             if len == 0 {
@@ -362,7 +362,7 @@ impl Call<'_> {
             ),
             Op::Unary(function) => ops::unary(workers, *function, inputs[0], out),
             Op::Binary(function) => ops::binary(workers, *function, inputs[0], inputs[1], out),
-            Op::Positions { .. } => ops::positions(sequence.extents.starts[step.node], out),
+            Op::Positions { .. } => ops::positions(sequence.extents.start(step.node), out),
             Op::Angles {
                 frequencies,
                 columns,

@@ -24,9 +24,13 @@ const PREPARED_MEMORY_DIVISOR: usize = 8;
 pub(crate) struct GpuExecutor<D: Device> {
     /// A program's host calls cut its launches into runs, and each run has one recording.
     recordings: HashMap<RecordingKey, Vec<D::Recording>>,
+    /// A layout takes a pass over the whole program, which is too slow for every call.
+    layouts: HashMap<RecordingKey, Arc<Layout>>,
     programs: Vec<LoadedProgram<D>>,
     weights: HashMap<PackedWeight, Arc<Allocation<D>>>,
     state: State<D>,
+    /// The host's copy of the readback buffer, which is kept to save allocations.
+    readback: Vec<i32>,
     /// How many fault codes at the start of the readback buffer are known to be zero.
     zeroed_faults: usize,
     /// The lanes that could not be cleared. Their next users would get the last users' state, so
@@ -56,9 +60,11 @@ impl<D: Device> GpuExecutor<D> {
     pub fn new(gpu: Arc<DeviceContext<D>>, setup: Setup) -> Self {
         Self {
             recordings: HashMap::new(),
+            layouts: HashMap::new(),
             programs: Vec::new(),
             weights: HashMap::new(),
             state: State::new(&setup),
+            readback: Vec::new(),
             zeroed_faults: 0,
             uncleared_lanes: Vec::new(),
             is_prepared: false,
@@ -143,7 +149,11 @@ impl<D: Device> GpuExecutor<D> {
     }
 
     /// Chooses a batch's bucket, and makes the buffers large enough for it.
-    fn reserve(&mut self, program: usize, batch: &[Sequence]) -> Result<(Bucket, Layout)> {
+    fn reserve(
+        &mut self,
+        program: usize,
+        batch: &[Sequence],
+    ) -> Result<(RecordingKey, Arc<Layout>)> {
         let setup = &self.setup;
         let plan = &self.programs[program].plan;
         let rows_of_input = |input: usize| {
@@ -156,7 +166,12 @@ impl<D: Device> GpuExecutor<D> {
             batch.len(),
             rows_of_input,
         );
-        let layout = Layout::new(&setup.model, plan, &bucket);
+        let key = RecordingKey { program, bucket };
+        let layout = self
+            .layouts
+            .entry(key.clone())
+            .or_insert_with(|| Arc::new(Layout::new(&setup.model, plan, &key.bucket)))
+            .clone();
         let occupancy = Occupancy::of_batch(setup, batch);
         self.state.use_lanes(batch);
         let mut reserved = self
@@ -171,7 +186,7 @@ impl<D: Device> GpuExecutor<D> {
         }
         self.forget_stale_recordings();
         reserved?;
-        Ok((bucket, layout))
+        Ok((key, layout))
     }
 
     fn buffer<'a>(&'a self, loaded: &'a LoadedProgram<D>, storage: &Storage) -> &'a D::Buffer {
@@ -257,7 +272,10 @@ impl<D: Device> GpuExecutor<D> {
         }
         let table = layout.build_table(plan, batch, &mut self.state.rings);
         let table_buffer = self.state.buffer(BufferId::Table);
-        device.write(table_buffer, 0, bytemuck::cast_slice(&table))?;
+        for part in &table.parts {
+            let offset = WORD_BYTES * part.start;
+            device.write(table_buffer, offset, bytemuck::cast_slice(&part.words))?;
+        }
 
         // No fault code is known to be zero again until this call has been read back.
         let zeroed_faults = std::mem::take(&mut self.zeroed_faults);
@@ -275,12 +293,16 @@ impl<D: Device> GpuExecutor<D> {
             }
         }
 
-        let mut readback = vec![0; layout.used_readback_words(&plan.program, batch)];
-        device.read(readback_buffer, bytemuck::cast_slice_mut(&mut readback))?;
+        let words = layout.used_readback_words(&plan.program, batch);
+        if self.readback.len() < words {
+            self.readback.resize(words, 0);
+        }
+        let readback = &mut self.readback[..words];
+        device.read(readback_buffer, bytemuck::cast_slice_mut(readback))?;
         let fault_codes = &readback[..layout.sequences];
         self.zeroed_faults = fault_codes.iter().take_while(|&&code| code == 0).count();
 
-        let mut results = layout.split_readback(&plan.program, batch, &readback);
+        let mut results = layout.split_readback(&plan.program, batch, readback);
         for (result, host_error) in results.iter_mut().zip(host_errors) {
             if let Some(error) = host_error {
                 *result = Err(error);
@@ -306,7 +328,7 @@ impl<D: Device> GpuExecutor<D> {
         let mut words = Vec::new();
         for (sequence, first_error) in batch.iter().zip(errors) {
             let arguments = inputs.iter_mut().filter_map(Iterator::next).collect();
-            let rows = sequence.extents.rows[call.output.class];
+            let rows = sequence.extents.rows(call.output.class);
             if rows == 0 {
                 continue;
             }
@@ -355,7 +377,7 @@ impl<D: Device> GpuExecutor<D> {
         let mut values = Vec::with_capacity(batch.len());
         let mut row_start = start;
         for sequence in batch {
-            let rows = sequence.extents.rows[view.class];
+            let rows = sequence.extents.rows(view.class);
             let mut packed = Vec::with_capacity(rows * channels);
             for _ in 0..rows {
                 packed.extend_from_slice(&words[row_start..row_start + channels]);
@@ -412,10 +434,7 @@ impl<D: Device> Executor for GpuExecutor<D> {
             return fail_all(error);
         }
         match self.reserve(program, batch) {
-            Ok((bucket, layout)) => {
-                let key = RecordingKey { program, bucket };
-                self.execute(key, &layout, batch).unwrap_or_else(fail_all)
-            }
+            Ok((key, layout)) => self.execute(key, &layout, batch).unwrap_or_else(fail_all),
             // Smaller batches need less memory, and only the sequences that cannot fit should fail.
             Err(error) if error.kind == ErrorKind::Busy && batch.len() > 1 => {
                 let (first_half, second_half) = batch.split_at(batch.len().div_ceil(2));

@@ -147,7 +147,7 @@ impl<D: Device> State<D> {
             readback_bytes,
             INITIAL_READBACK_BYTES,
         )?;
-        for (slot, bytes) in slot_bytes(plan, layout).into_iter().enumerate() {
+        for (slot, &bytes) in layout.slot_bytes.iter().enumerate() {
             self.grow(gpu, BufferId::Slot(slot), bytes, bytes)?;
         }
         if uses_histories(plan) {
@@ -167,7 +167,7 @@ impl<D: Device> State<D> {
         layout: &Layout,
         occupancy: &Occupancy,
     ) -> usize {
-        let mut bytes: usize = slot_bytes(plan, layout).iter().sum();
+        let mut bytes: usize = layout.slot_bytes.iter().sum();
         bytes += WORD_BYTES * (2 * layout.table_words(0) + layout.readback_words());
         if uses_histories(plan) {
             bytes += 2 * occupancy.lanes * self.rings.lane_bytes();
@@ -328,16 +328,6 @@ impl<D: Device> State<D> {
     fn total_bytes(&self) -> usize {
         self.buffers.values().map(Allocation::bytes).sum()
     }
-}
-
-/// The size of each buffer that a plan's temporaries share.
-fn slot_bytes(plan: &Plan, layout: &Layout) -> Vec<usize> {
-    let mut sizes = vec![0; plan.slots.count];
-    for (&slot, temporary) in plan.slots.of.iter().zip(&plan.temporaries) {
-        let bytes = WORD_BYTES * layout.capacities[temporary.class] * temporary.channels;
-        sizes[slot] = sizes[slot].max(bytes);
-    }
-    sizes
 }
 
 fn uses_histories(plan: &Plan) -> bool {

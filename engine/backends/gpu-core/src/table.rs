@@ -8,10 +8,40 @@ use plugin_api::shape::Shape;
 use plugin_api::{Blueprint, Data, Kind, Result, Rows};
 
 use crate::bucket::Bucket;
-use crate::device::VECTOR_WORDS;
+use crate::device::{VECTOR_WORDS, WORD_BYTES};
 use crate::fault;
 use crate::history::HistoryRings;
 use crate::plan::{Base, IntArg, List, Plan};
+
+/// Uploading this many unused words costs about as much as starting another copy.
+const LONGEST_UPLOADED_GAP: usize = 4096;
+
+/// The parts of a table that a batch uses. Most of the room for its lists stays empty.
+#[derive(Default)]
+pub(crate) struct Table {
+    pub parts: Vec<TablePart>,
+}
+
+/// Words that one copy uploads.
+pub(crate) struct TablePart {
+    pub start: usize,
+    pub words: Vec<i32>,
+}
+
+impl Table {
+    /// Gives the words of a part that ends at `start`, which is not before any earlier word.
+    fn continue_at(&mut self, start: usize) -> &mut Vec<i32> {
+        let is_near =
+            |last: &TablePart| start - last.start - last.words.len() <= LONGEST_UPLOADED_GAP;
+        if !self.parts.last().is_some_and(is_near) {
+            let words = Vec::new();
+            self.parts.push(TablePart { start, words });
+        }
+        let last = self.parts.last_mut().expect("there is a part by now");
+        last.words.resize(start - last.start, 0);
+        &mut last.words
+    }
+}
 
 /// Values that follow each other in a buffer, each with room for its bucket.
 struct Region {
@@ -37,6 +67,8 @@ pub(crate) struct Layout {
     pub sequences: usize,
     /// The most rows that each value can have.
     pub capacities: Vec<usize>,
+    /// The size of each buffer that the plan's temporaries share.
+    pub slot_bytes: Vec<usize>,
     inputs: Region,
     outputs: Region,
 }
@@ -53,6 +85,7 @@ impl Layout {
         let outputs = Region::new(sequences, output_sizes);
         Self {
             sequences,
+            slot_bytes: slot_bytes(plan, &capacities),
             capacities,
             inputs,
             outputs,
@@ -86,49 +119,47 @@ impl Layout {
     }
 
     /// Builds a batch's table, and moves the heads of the histories that the call will write.
-    pub fn build_table(
-        &self,
-        plan: &Plan,
-        batch: &[Sequence],
-        rings: &mut HistoryRings,
-    ) -> Vec<i32> {
-        let mut table = vec![0; self.inputs.end];
+    pub fn build_table(&self, plan: &Plan, batch: &[Sequence], rings: &mut HistoryRings) -> Table {
+        let mut table = Table::default();
+        let lists = table.continue_at(0);
+        lists.resize(self.list_start(plan.lists.len()), 0);
+        let mut pages = Vec::new();
         for (index, list) in plan.lists.iter().enumerate() {
             let start = self.list_start(index);
             let mut total_tiles = 0;
             for (entry, sequence) in (start..).zip(batch) {
-                let rows = &sequence.extents.rows;
-                table[entry] = match *list {
+                let extents = sequence.extents;
+                lists[entry] = match *list {
                     List::Spans { class, tile_rows } => {
                         let first_tile = total_tiles;
-                        total_tiles += rows[class].div_ceil(tile_rows) as i32;
+                        total_tiles += extents.rows(class).div_ceil(tile_rows) as i32;
                         first_tile
                     }
-                    List::Starts { node } => sequence.extents.starts[node] as i32,
+                    List::Starts { node } => extents.start(node) as i32,
                     List::Pages(cache) => {
                         let page_table = &sequence.pages[cache.0];
-                        let first_page = table.len() as i32;
-                        table.extend(page_table.pages.iter().map(|&page| page as i32));
+                        let first_page = (self.inputs.end + pages.len()) as i32;
+                        pages.extend(page_table.pages.iter().map(|&page| page as i32));
                         // Kernels count pages from position 0, including those that were dropped.
                         first_page - page_table.dropped as i32
                     }
                     List::HistoryBases(history) => rings.base(sequence.lane, history) as i32,
                     List::HistoryHeads { history, class, .. } => {
-                        rings.advance(sequence.lane, history, rows[class]) as i32
+                        rings.advance(sequence.lane, history, extents.rows(class)) as i32
                     }
                 };
             }
             // The bucket's unused sequences get empty spans.
-            table[start + batch.len()..=start + self.sequences].fill(total_tiles);
+            lists[start + batch.len()..=start + self.sequences].fill(total_tiles);
         }
         for (index, &start) in self.inputs.starts.iter().enumerate() {
-            let mut offset = start;
+            let words = table.continue_at(start);
             for sequence in batch {
-                let words = as_words(&sequence.inputs[index]);
-                table[offset..offset + words.len()].copy_from_slice(words);
-                offset += words.len();
+                words.extend_from_slice(as_words(&sequence.inputs[index]));
             }
         }
+        table.continue_at(self.inputs.end).extend(pages);
+        table.parts.retain(|part| !part.words.is_empty());
         table
     }
 
@@ -155,7 +186,7 @@ impl Layout {
             let mut outputs = Vec::with_capacity(offsets.len());
             for (value, offset) in program.outputs.iter().zip(&mut offsets) {
                 let shape = program.shapes[value.0];
-                let end = *offset + sequence.extents.rows[value.0] * shape.channels;
+                let end = *offset + sequence.extents.rows(value.0) * shape.channels;
                 outputs.push(rows_from_words(shape, readback[*offset..end].to_vec()));
                 *offset = end;
             }
@@ -165,11 +196,20 @@ impl Layout {
     }
 }
 
+fn slot_bytes(plan: &Plan, capacities: &[usize]) -> Vec<usize> {
+    let mut sizes = vec![0; plan.slots.count];
+    for (&slot, temporary) in plan.slots.of.iter().zip(&plan.temporaries) {
+        let bytes = WORD_BYTES * capacities[temporary.class] * temporary.channels;
+        sizes[slot] = sizes[slot].max(bytes);
+    }
+    sizes
+}
+
 /// The rows of a value over a whole batch.
 pub(crate) fn total_rows(batch: &[Sequence], value: usize) -> usize {
     batch
         .iter()
-        .map(|sequence| sequence.extents.rows[value])
+        .map(|sequence| sequence.extents.rows(value))
         .sum()
 }
 
@@ -187,5 +227,25 @@ pub(crate) fn rows_from_words(shape: Shape, words: Vec<i32>) -> Rows {
             Rows::floats(shape.channels, values)
         }
         Kind::Ids => Rows::ids(shape.channels, words),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_gap_is_uploaded_and_a_long_one_is_skipped() {
+        let far = 5 + LONGEST_UPLOADED_GAP + 1;
+        let mut table = Table::default();
+        table.continue_at(0).extend([1, 2]);
+        table.continue_at(4).push(3);
+        table.continue_at(far).push(4);
+        let parts: Vec<_> = table
+            .parts
+            .into_iter()
+            .map(|part| (part.start, part.words))
+            .collect();
+        assert_eq!(parts, [(0, vec![1, 2, 0, 0, 3]), (far, vec![4])]);
     }
 }

@@ -43,13 +43,13 @@ impl Interpreter<'_> {
         for (index, node) in program.nodes.iter().enumerate() {
             let inputs: Vec<_> = node.inputs.iter().map(|input| &values[input.0]).collect();
             let shape = program.shapes[index];
-            let rows = sequence.extents.rows[index];
+            let rows = sequence.extents.rows(index);
             let value = if let Op::Input(_) = node.op {
                 to_tensor(given.next().ok_or("too few inputs")?)?
             } else if rows == 0 {
                 empty(shape)?
             } else {
-                self.run_op(&node.op, &inputs, sequence.extents.starts[index])?
+                self.run_op(&node.op, &inputs, sequence.extents.start(index))?
             };
             let expected = (rows, shape.channels);
             if value.dims2()? != expected {

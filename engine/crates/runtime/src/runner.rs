@@ -311,13 +311,32 @@ pub(crate) fn check_finite(rows: &Rows) -> Result<()> {
     let Ok(values) = rows.as_floats() else {
         return Ok(());
     };
-    // Unlike `all`, a fold does not stop early, so the compiler can vectorise it.
-    let all_finite = values
-        .iter()
-        .fold(true, |all, value| all & value.is_finite());
+    // Only an exponent of all ones carries into the sign bit. Unlike `all`, this loop does not stop
+    // early, so the compiler can vectorise it.
+    let mut carries = 0;
+    for value in values {
+        carries |= (value.to_bits() & f32::INFINITY.to_bits()) + f32::MIN_POSITIVE.to_bits();
+    }
+    let all_finite = carries >> 31 == 0;
     require!(
         all_finite,
         "the model gave a value that is not finite; its weights may be damaged"
     );
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_nans_and_infinities_are_refused() {
+        let check = |value| check_finite(&Rows::floats(1, vec![0.5, value, -0.5]));
+        for value in [0.0, -0.0, f32::MAX, f32::MIN, f32::from_bits(1)] {
+            assert!(check(value).is_ok(), "{value}");
+        }
+        for value in [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            assert!(check(value).is_err(), "{value}");
+        }
+    }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use descant_audio::playback::Player;
 use descant_session::{Engine, Event, Model, Request};
+use futures_util::future::join_all;
 use plugin_api::ErrorKind;
 use plugin_api::random::Stream;
 use serde::Serialize;
@@ -105,7 +106,8 @@ fn poisson_arrivals(rate: f64, count: usize) -> Vec<Duration> {
     arrivals
 }
 
-/// Starts a client thread at each arrival. Gives the players of the requests that were admitted.
+/// Gives the players of the requests that were admitted. Requests that arrive together share a
+/// thread, as they would in the server.
 fn run_clients(
     engine: &Engine,
     model: &Model,
@@ -115,24 +117,31 @@ fn run_clients(
 ) -> Result<Vec<Player>> {
     thread::scope(|scope| {
         let mut clients = Vec::new();
-        for (index, &arrival) in arrivals.iter().enumerate() {
-            let due = start + arrival;
+        let mut seeds = 0..;
+        for together in arrivals.chunk_by(|a, b| a == b) {
+            let due = start + together[0];
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            let mut request = request.clone();
-            request.options.seed = Some(index as i64);
-            let client = move || pollster::block_on(play(engine, model, request, due));
+            let mut replies = Vec::new();
+            for seed in seeds.by_ref().take(together.len()) {
+                let mut request = request.clone();
+                request.options.seed = Some(seed);
+                replies.push(play(engine, model, request, due));
+            }
+            let client = move || pollster::block_on(join_all(replies));
             clients.push(thread::Builder::new().spawn_scoped(scope, client)?);
         }
 
         let mut players = Vec::new();
         for client in clients {
-            let Ok(result) = client.join() else {
+            let Ok(results) = client.join() else {
                 bail!("a listener panicked");
             };
-            match result {
-                Ok(player) => players.push(player),
-                Err(error) if error.kind == ErrorKind::Busy => {}
-                Err(error) => return Err(error.into()),
+            for result in results {
+                match result {
+                    Ok(player) => players.push(player),
+                    Err(error) if error.kind == ErrorKind::Busy => {}
+                    Err(error) => return Err(error.into()),
+                }
             }
         }
         Ok(players)

@@ -98,7 +98,11 @@ impl Call {
         let sequence = &mut self.sequences[index];
         let range = sequence.steps_done..sequence.steps_done + steps;
         sequence.steps_done = range.end;
-        let inputs = self.program.slice_inputs(&sequence.inputs, range);
+        let inputs = if steps == sequence.steps {
+            std::mem::take(&mut sequence.inputs)
+        } else {
+            self.program.slice_inputs(&sequence.inputs, range)
+        };
         BatchItem {
             lane: sequence.lane,
             inputs,

@@ -13,7 +13,7 @@ use std::time::Instant;
 use plugin_api::{Error, ProgramId};
 
 use super::batch::{Demand, pack};
-use super::handle::{Command, SchedulerHandle};
+use super::handle::{Command, DeferredWakes, SchedulerHandle};
 use super::stage::Stage;
 use super::task::{Status, Task};
 use super::workers::WorkQueue;
@@ -155,6 +155,7 @@ impl EventLoop {
     /// Returns whether a task ended. A request's stages are queued in order, so one pass carries a
     /// frame through them all.
     fn advance_tasks(&mut self) -> bool {
+        let _wakes = DeferredWakes::begin();
         let mut has_any_ended = false;
         let positions: Vec<_> = self.tasks.keys().copied().collect();
         for position in positions {

@@ -1,5 +1,6 @@
 //! How other threads talk to a device's scheduler.
 
+use std::cell::RefCell;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
@@ -9,6 +10,11 @@ use parking_lot::{Mutex, MutexGuard};
 use plugin_api::Error;
 
 use super::task::Task;
+
+thread_local! {
+    /// The schedulers that this thread will wake when its [`DeferredWakes`] is dropped.
+    static TO_WAKE: RefCell<Option<Vec<Arc<Shared>>>> = const { RefCell::new(None) };
+}
 
 /// What a scheduler thread is told.
 pub(super) enum Command {
@@ -96,6 +102,37 @@ impl Shared {
 
 impl Wake for Shared {
     fn wake(self: Arc<Self>) {
-        self.send(Command::Wake);
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        TO_WAKE.with_borrow_mut(|to_wake| match to_wake {
+            None => self.send(Command::Wake),
+            Some(schedulers) => {
+                if !schedulers.iter().any(|other| Arc::ptr_eq(other, self)) {
+                    schedulers.push(self.clone());
+                }
+            }
+        });
+    }
+}
+
+/// While this lives, the thread puts off waking schedulers. Each is then woken once. Otherwise a
+/// codec's scheduler would look at all its tasks again for each stream to which a talker sent a
+/// frame.
+pub(super) struct DeferredWakes;
+
+impl DeferredWakes {
+    pub(super) fn begin() -> Self {
+        TO_WAKE.set(Some(Vec::new()));
+        Self
+    }
+}
+
+impl Drop for DeferredWakes {
+    fn drop(&mut self) {
+        for scheduler in TO_WAKE.take().unwrap_or_default() {
+            scheduler.send(Command::Wake);
+        }
     }
 }
