@@ -23,6 +23,10 @@ pub(crate) enum Kernels {
     /// AVX-512 VNNI, and all of `Avx512Bw`.
     #[cfg(target_arch = "x86_64")]
     Avx512,
+    /// The instructions of `Avx512`, used in the ways that are fastest on AMD's Zen 5. The results
+    /// have the same bits.
+    #[cfg(target_arch = "x86_64")]
+    Zen5,
     /// NEON, with the dot product instruction.
     #[cfg(target_arch = "aarch64")]
     Neon,
@@ -48,7 +52,11 @@ impl Isa {
             {
                 all.push(Self(Kernels::Avx512Bw));
                 if is_x86_feature_detected!("avx512vnni") {
-                    all.push(Self(Kernels::Avx512));
+                    let mut with_vnni = [Self(Kernels::Zen5), Self(Kernels::Avx512)];
+                    if is_zen_5() {
+                        with_vnni.reverse();
+                    }
+                    all.extend(with_vnni);
                 }
             }
         }
@@ -70,6 +78,8 @@ impl Isa {
             Kernels::Avx512Bw => "AVX-512BW",
             #[cfg(target_arch = "x86_64")]
             Kernels::Avx512 => "AVX-512",
+            #[cfg(target_arch = "x86_64")]
+            Kernels::Zen5 => "AVX-512-Zen5",
             #[cfg(target_arch = "aarch64")]
             Kernels::Neon => "NEON",
         }
@@ -89,13 +99,21 @@ impl Isa {
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     pub(crate) fn has_avx512(self) -> bool {
-        matches!(self.0, Kernels::Avx512Bw | Kernels::Avx512)
+        matches!(self.0, Kernels::Avx512Bw | Kernels::Avx512 | Kernels::Zen5)
     }
 
     /// Whether 8-bit inputs are multiplied faster than 16-bit ones.
     pub(crate) fn multiplies_bytes(self) -> bool {
         #[cfg(target_arch = "x86_64")]
-        return self.0 == Kernels::Avx512;
+        return matches!(self.0, Kernels::Avx512 | Kernels::Zen5);
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_for_zen_5(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return self.0 == Kernels::Zen5;
         #[cfg(not(target_arch = "x86_64"))]
         false
     }
@@ -110,10 +128,20 @@ impl Isa {
             Kernels::Avx2 => unsafe { with_avx2(work) },
             #[cfg(target_arch = "x86_64")]
             // SAFETY: `available` has seen these features.
-            Kernels::Avx512Bw | Kernels::Avx512 => unsafe { with_avx512(work) },
+            Kernels::Avx512Bw | Kernels::Avx512 | Kernels::Zen5 => unsafe { with_avx512(work) },
             _ => work(),
         }
     }
+}
+
+/// No other maker uses Zen 5's family number.
+#[cfg(target_arch = "x86_64")]
+fn is_zen_5() -> bool {
+    const ZEN_5_FAMILY: u32 = 0x1a;
+    let signature = std::arch::x86_64::__cpuid(1).eax;
+    let base_family = (signature >> 8) & 0xf;
+    let extended_family = (signature >> 20) & 0xff;
+    base_family + extended_family == ZEN_5_FAMILY
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -25,7 +25,7 @@ mod math;
 mod matmul;
 mod ops;
 mod pool;
-mod streams;
+mod read_pattern;
 mod weights;
 mod workers;
 

@@ -10,7 +10,7 @@ use crate::arena::Arena;
 use crate::backend::Cpu;
 use crate::isa::{CACHE_LINE, prefetch};
 pub use crate::matmul::Arithmetic;
-use crate::streams::Streams;
+use crate::read_pattern::ReadPattern;
 
 const ROUNDS: usize = 25;
 /// The bytes of all the streams, which are far more than a CPU's caches hold.
@@ -26,8 +26,8 @@ type Line = [u64; CACHE_LINE / size_of::<u64>()];
 impl Cpu {
     /// The bytes that all the threads together read from main memory in a second.
     pub fn measure_bandwidth(&self) -> Result<f64> {
-        let Streams { count, lead_bytes } = Streams::of(self.workers.isa);
-        let stream_count = count * self.workers.pool.threads();
+        let ReadPattern { runs, lead_bytes } = ReadPattern::of(self.workers.isa);
+        let stream_count = runs * self.workers.pool.threads();
         let stream_bytes =
             (TOTAL_BYTES / stream_count).next_multiple_of(PAGE_BYTES) + STAGGER_BYTES;
         let memory =
@@ -40,7 +40,7 @@ impl Cpu {
         let seconds = self.fastest_round(|thread| {
             let mut sum = 0;
             for turn in 0..stream_bytes / CACHE_LINE / LINES_IN_TURN {
-                for stream in &streams[thread * count..][..count] {
+                for stream in &streams[thread * runs..][..runs] {
                     for line in &stream[turn * LINES_IN_TURN..][..LINES_IN_TURN] {
                         prefetch(line.as_ptr().wrapping_byte_add(lead_bytes));
                         // Reading one word of a cache line brings in the whole line.

@@ -129,8 +129,8 @@ fn avx512<T: Element, const ROWS: usize, const COLUMNS: usize>(
 ) {
     /// The upper half of each lane. The lower half of a widened bf16 is zero.
     const UPPER_HALVES: u32 = 0xaaaa_aaaa;
-    let vectors: usize = panels.iter().map(|panels| panels[0].len()).sum();
-    let rows: [_; ROWS] = std::array::from_fn(|row| x[starts[row]..][..vectors].as_ptr());
+    let rows: [_; ROWS] = std::array::from_fn(|row| &x[starts[row]..]);
+    let shortest_row = rows.iter().map(|row| row.len()).min().unwrap_or(0);
     let slots: [u32; WIDTH] = std::array::from_fn(|lane| (T::slot(lane) as u32) << 16);
     let mut totals = [[_mm512_setzero_ps(); COLUMNS]; ROWS];
     let mut index = 0;
@@ -140,6 +140,7 @@ fn avx512<T: Element, const ROWS: usize, const COLUMNS: usize>(
         let slots = _mm512_loadu_si512(slots.as_ptr().cast());
         for panels in panels {
             let len = panels[0].len();
+            assert!(index + len <= shortest_row);
             let panels: [_; COLUMNS] = std::array::from_fn(|column| panels[column][..len].as_ptr());
             for vector in 0..len {
                 let mut loaded = [_mm512_setzero_ps(); COLUMNS];
@@ -154,7 +155,7 @@ fn avx512<T: Element, const ROWS: usize, const COLUMNS: usize>(
                     };
                 }
                 for row in 0..ROWS {
-                    let value = _mm512_set1_ps(*rows[row].add(index));
+                    let value = _mm512_set1_ps(*rows[row].as_ptr().add(index));
                     for column in 0..COLUMNS {
                         totals[row][column] =
                             _mm512_fmadd_ps(value, loaded[column], totals[row][column]);

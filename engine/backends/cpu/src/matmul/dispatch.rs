@@ -9,13 +9,16 @@ use crate::isa::{Isa, Kernels};
 
 impl Isa {
     /// The most rows of a tile, and its panels, in a matmul of this many rows.
-    pub(super) fn tile_shape(self, rows: usize) -> (usize, usize) {
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+    pub(super) fn tile_shape(self, encoding: Encoding, rows: usize) -> (usize, usize) {
         match self.kernels() {
             Kernels::Portable => portable::tile_shape(rows),
             #[cfg(target_arch = "x86_64")]
             Kernels::Avx2 => simd::avx2::tile_shape(rows),
             #[cfg(target_arch = "x86_64")]
-            Kernels::Avx512Bw | Kernels::Avx512 => simd::avx512::tile_shape(rows),
+            Kernels::Avx512Bw | Kernels::Avx512 | Kernels::Zen5 => {
+                simd::avx512::tile_shape(encoding, rows)
+            }
             #[cfg(target_arch = "aarch64")]
             Kernels::Neon => simd::neon::tile_shape(rows),
         }
@@ -39,7 +42,9 @@ impl Isa {
             Kernels::Avx512Bw => Some(unsafe { simd::avx512::spin::<false>(arithmetic, steps) }),
             #[cfg(target_arch = "x86_64")]
             // SAFETY: an `Isa` proves that the CPU has its instructions.
-            Kernels::Avx512 => Some(unsafe { simd::avx512::spin::<true>(arithmetic, steps) }),
+            Kernels::Avx512 | Kernels::Zen5 => {
+                Some(unsafe { simd::avx512::spin::<true>(arithmetic, steps) })
+            }
             #[cfg(target_arch = "aarch64")]
             // SAFETY: an `Isa` proves that the CPU has its instructions.
             Kernels::Neon => Some(unsafe { simd::neon::spin(arithmetic, steps) }),
@@ -60,6 +65,9 @@ impl Isa {
             Kernels::Avx512Bw => simd::avx512::kernel::<false>(encoding, rows, panels),
             #[cfg(target_arch = "x86_64")]
             Kernels::Avx512 => simd::avx512::kernel::<true>(encoding, rows, panels),
+            #[cfg(target_arch = "x86_64")]
+            Kernels::Zen5 => simd::winograd::kernel(encoding, rows, panels)
+                .unwrap_or_else(|| simd::avx512::kernel::<true>(encoding, rows, panels)),
             #[cfg(target_arch = "aarch64")]
             Kernels::Neon => simd::neon::kernel(encoding, rows, panels),
         }

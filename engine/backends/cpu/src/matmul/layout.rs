@@ -6,7 +6,7 @@ use plugin_api::WeightFormat;
 use crate::isa::CACHE_LINE;
 
 /// Packed weights outlive the process, so any change to their bytes needs a new number.
-pub(crate) const LAYOUT_VERSION: u32 = 1;
+pub(crate) const LAYOUT_VERSION: u32 = 2;
 
 /// The outputs whose weights lie side by side.
 pub(crate) const PANEL: usize = 16;
@@ -17,9 +17,11 @@ pub(crate) const WIDE_BLOCK: usize = 128;
 
 /// VNNI multiplies unsigned bytes by signed ones, so this makes an 8-bit weight unsigned.
 pub(crate) const WEIGHT_OFFSET: i32 = 128;
-/// The words of a block of 8-bit inputs: its scale, what [`WEIGHT_OFFSET`] takes away from each sum
-/// with the block, and its levels in fours.
-pub(crate) const BYTE_BLOCK_WORDS: usize = 2 + BLOCK / 4;
+/// A block of quantised inputs begins with its scale, and then with a correction. The kernels that
+/// sum more than the block's own terms start each sum from the correction, which takes that away.
+pub(crate) const INPUT_HEADER_WORDS: usize = 2;
+/// The words of a block of 8-bit inputs, whose levels are in fours.
+pub(crate) const BYTE_BLOCK_WORDS: usize = INPUT_HEADER_WORDS + BLOCK / 4;
 
 /// How a packed matrix holds each weight.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -139,14 +141,13 @@ impl Layout {
         self.outputs.div_ceil(PANEL)
     }
 
-    /// The words of one block of a quantised input row. At 16 bits, they are its scale and then its
-    /// levels in pairs.
+    /// The words of one block of a quantised input row. At 16 bits, its levels are in pairs.
     #[inline(always)]
     pub(super) fn input_block_words(&self) -> usize {
         if self.encoding == Encoding::Q8ByQ8 {
             BYTE_BLOCK_WORDS
         } else {
-            1 + self.block_len / 2
+            INPUT_HEADER_WORDS + self.block_len / 2
         }
     }
 

@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use super::layout::{
     Encoding, Layout, PANEL, QUAD, WEIGHT_OFFSET, WIDE_BLOCK, block_bytes, scale_bytes,
 };
-use super::quantise::WEIGHT_NORM;
+use super::quantise::{LARGEST_NORM, LARGEST_WIDE_LEVEL};
 use crate::math::{self, inverse_or_zero};
 use crate::workers::Workers;
 
@@ -176,7 +176,7 @@ fn q8_levels(values: &[f32; BLOCK]) -> (f16, [u8; BLOCK]) {
 }
 
 /// Writes one output's levels into a block, and returns their scale. The scale keeps the levels'
-/// norm within [`WEIGHT_NORM`], and each level within an i16.
+/// norm within [`LARGEST_NORM`], and each level within [`LARGEST_WIDE_LEVEL`].
 #[inline(always)]
 fn write_q16(values: &[f32], output: usize, pairs: &mut [[u8; 4]]) -> f32 {
     let largest = math::largest_magnitude(values);
@@ -184,7 +184,7 @@ fn write_q16(values: &[f32], output: usize, pairs: &mut [[u8; 4]]) -> f32 {
     let energy = math::sum_pairs(values, values, |value, _| {
         (value * to_unit) * (value * to_unit)
     });
-    let scale = largest * (energy.sqrt() / WEIGHT_NORM).max(f32::from(i16::MAX).recip());
+    let scale = largest * (energy.sqrt() / LARGEST_NORM).max(LARGEST_WIDE_LEVEL.recip());
     let inverse = inverse_or_zero(scale);
     let mut levels = [0; WIDE_BLOCK];
     for (level, value) in levels.iter_mut().zip(values) {

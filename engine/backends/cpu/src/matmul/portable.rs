@@ -5,7 +5,9 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::kernel::{Kernel, Operands, Sums, Tile};
-use super::layout::{BYTE_BLOCK_WORDS, Encoding, PANEL, block_bytes, scale_bytes};
+use super::layout::{
+    BYTE_BLOCK_WORDS, Encoding, INPUT_HEADER_WORDS, PANEL, block_bytes, scale_bytes,
+};
 
 const MAX_TILE_ROWS: usize = 6;
 
@@ -82,7 +84,7 @@ fn integers<const BITS: usize>(operands: &Operands, tile: &Tile, sums: &mut Sums
         for (sums, start) in sums.0.iter_mut().zip(&x.starts[tile.row..][..tile.rows]) {
             let input = &quantised.rows_from(start + tap * x.dilation)[first_word..][..block_words];
             let input_scale = f32::from_bits(input[0]);
-            let levels = &input[1..];
+            let levels = &input[INPUT_HEADER_WORDS..];
             let exact = match &unpacked {
                 Some(pairs) => exact_sums(pairs, levels),
                 None if BITS == 8 => exact_sums::<i8>(bytemuck::cast_slice(weights), levels),
@@ -112,7 +114,7 @@ fn bytes_by_bytes(operands: &Operands, tile: &Tile, sums: &mut Sums) {
             .chunks_exact(BYTE_BLOCK_WORDS);
         for (block, input) in blocks.clone().zip(inputs) {
             let (scales, weights) = block.split_at(scale_bytes(8));
-            let levels: &[i8] = bytemuck::cast_slice(&input[2..]);
+            let levels: &[i8] = bytemuck::cast_slice(&input[INPUT_HEADER_WORDS..]);
             for (output, scale) in bytemuck::cast_slice::<_, f16>(scales).iter().enumerate() {
                 let mut exact = input[1] as i32;
                 for (index, &level) in levels.iter().enumerate() {

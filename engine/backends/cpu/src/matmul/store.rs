@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::hint::black_box;
+
 use plugin_api::op::Unary;
 
 use super::kernel::{Sums, Tile};
@@ -50,12 +52,18 @@ impl<'a> TileWriter<'a> {
         self.first_channel + (tile.panel + panel * tile.panel_step) * PANEL
     }
 
-    /// Prefetches a tile's outputs and residuals. Their cache lines are scattered, so the hardware
+    /// Prefetches a tile's outputs, bias and residuals. Their cache lines are scattered, so the hardware
     /// does not foresee them.
     #[inline(always)]
     pub(crate) fn prefetch(&self, tile: &Tile) {
         for panel in 0..tile.panels {
-            let first_index = tile.row * self.channels + self.channel_of(tile, panel);
+            let channel = self.channel_of(tile, panel);
+            if let Some(bias) = self.epilogue.bias {
+                // A bias is not aligned, so a panel of it may span two lines.
+                prefetch(bias.as_ptr().wrapping_add(channel));
+                prefetch(bias.as_ptr().wrapping_add(channel + PANEL - 1));
+            }
+            let first_index = tile.row * self.channels + channel;
             for row in 0..tile.rows {
                 let index = first_index + row * self.channels;
                 prefetch(self.out.as_ptr().wrapping_add(index));
@@ -123,7 +131,9 @@ impl<'a> TileWriter<'a> {
             #[inline(always)]
             || {
                 for sums in sums.iter_mut() {
-                    *sums = add(*sums, bias);
+                    // Without `black_box`, the compiler vectorises across the rows, with gathers
+                    // that take longer than the activation.
+                    *sums = add(*black_box(&*sums), bias);
                 }
                 math::unary(function, sums.as_flattened_mut());
             },

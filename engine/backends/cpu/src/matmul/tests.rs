@@ -195,6 +195,30 @@ fn no_block_overflows() {
     }
 }
 
+/// Winograd's inner product adds a weight to an input, which must not wrap around. The plain kernel
+/// computes a single row, so it shows the right sums.
+#[test]
+fn the_largest_weights_and_inputs_may_meet_in_a_tile() {
+    const ROWS: usize = 8;
+    const OUTPUTS: usize = 32;
+    const WIDTH: usize = 128;
+    let spikes = |rows: usize| {
+        let mut values = vec![0.0; rows * WIDTH];
+        for (row, values) in values.chunks_mut(WIDTH).enumerate() {
+            values[row % 4] = [1.0, -1.0][row / 4 % 2];
+        }
+        values
+    };
+    let inputs = spikes(ROWS);
+    for (isa, format) in on_every_isa(&[Q8, F16]) {
+        let workers = Workers::new(1, isa);
+        let matrix = packed(&workers, &[OUTPUTS, WIDTH], &spikes(OUTPUTS), format).unwrap();
+        let together = convolve(&workers, &matrix, &inputs, ROWS);
+        let alone = convolve_row_by_row(&workers, &matrix, &inputs, ROWS);
+        assert!(together == alone, "{isa:?}, {format:?}");
+    }
+}
+
 /// `weight_gain` takes an output and an input channel, and `input_gain` an input channel.
 #[track_caller]
 fn assert_precise_at_16_bits(
@@ -276,7 +300,7 @@ fn the_packed_bytes_change_only_with_the_layout_version() {
         }
         assert_eq!(
             (LAYOUT_VERSION, checksum.finalize()),
-            (1, 1_592_452_792),
+            (2, 3_751_734_869),
             "caches hold the old bytes: raise the version"
         );
     }

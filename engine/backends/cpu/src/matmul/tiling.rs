@@ -12,7 +12,7 @@ use super::matrix::Matrix;
 use super::output::Output;
 use super::quantise::Quantised;
 use super::store::TileWriter;
-use crate::streams::Streams;
+use crate::read_pattern::ReadPattern;
 use crate::workers::Workers;
 
 /// A band of rows stays in the L2 cache while every panel passes over it.
@@ -58,8 +58,8 @@ struct Tiling<'a> {
 impl<'a> Tiling<'a> {
     fn new(workers: &'a Workers, matrix: &'a Matrix, x: Input<'a>, output: Output<'a>) -> Self {
         let rows = x.starts.len();
-        let (tile_rows, most_panels) = workers.isa.tile_shape(rows);
-        let tile_panels = most_panels.min(Streams::of(workers.isa).count);
+        let (tile_rows, most_panels) = workers.isa.tile_shape(matrix.layout.encoding, rows);
+        let tile_panels = most_panels.min(ReadPattern::of(workers.isa).runs);
         let writer = TileWriter::new(workers.isa, output, rows, matrix.layout.outputs);
         Self {
             workers,
@@ -240,7 +240,7 @@ impl<'a> Tiling<'a> {
         let panel_step = layout.panels() / self.tile_panels;
         let least_rows = rows.len() / passes;
         let taller_tiles = rows.len() % passes;
-        let single_pass_lead = Streams::of(*isa).lead_bytes;
+        let single_pass_lead = ReadPattern::of(*isa).lead_bytes;
         let share = WHOLE_SHARE / passes;
         let share_bytes = layout.panel_bytes / passes;
         let mut sums = Sums::default();

@@ -10,7 +10,7 @@ use bytemuck::cast;
 use super::block::{BlockColumn, scale_by_energy, scale_by_largest};
 use crate::isa::Isa;
 use crate::math;
-use crate::matmul::layout::QUAD;
+use crate::matmul::layout::{INPUT_HEADER_WORDS, QUAD};
 
 /// The rows whose scales are computed together. A square root and a division are slow one by one.
 const GROUP: usize = 8;
@@ -84,48 +84,53 @@ fn quantise_by_energy<const LEN: usize>(column: &BlockColumn, gains: &[f32], wor
     };
     for (group, words) in words.chunks_mut(GROUP * column.row_words).enumerate() {
         let rows = words.len() / column.row_words;
-        let mut squares = [_mm256_setzero_ps(); GROUP];
-        for (row, squares) in squares[..rows].iter_mut().enumerate() {
+        let mut sums = [_mm256_setzero_ps(); GROUP];
+        let mut largest = [_mm256_setzero_ps(); GROUP];
+        for row in 0..rows {
             for (&quad, &gains) in quads_of(group * GROUP + row).iter().zip(gains) {
                 let weighted = _mm256_mul_ps(cast(quad), cast(gains));
-                *squares = _mm256_add_ps(*squares, _mm256_mul_ps(weighted, weighted));
+                let squares = _mm256_mul_ps(weighted, weighted);
+                sums[row] = _mm256_add_ps(sums[row], squares);
+                largest[row] = _mm256_max_ps(largest[row], squares);
             }
         }
-        let energies = sum_each(squares);
+        let energies = reduce_each(sums, |a, b| _mm256_add_ps(a, b));
+        let largest_squares = reduce_each(largest, |a, b| _mm256_max_ps(a, b));
         let mut scales = [0.0; GROUP];
         let mut inverses = [0.0; GROUP];
         for row in 0..GROUP {
-            scales[row] = scale_by_energy(energies[row]);
+            scales[row] = scale_by_energy(energies[row], largest_squares[row]);
             inverses[row] = math::inverse_or_zero(scales[row]);
         }
         for row in 0..rows {
             let quads = quads_of(group * GROUP + row);
             let weighted = |quad: usize| _mm256_mul_ps(cast(quads[quad]), cast(gains[quad]));
-            let block = &mut words[row * column.row_words + column.words.start..][..1 + len / 2];
+            let block = &mut words[row * column.row_words + column.words.start..]
+                [..INPUT_HEADER_WORDS + len / 2];
             write_block(len / QUAD, weighted, scales[row], inverses[row], block);
         }
     }
 }
 
-/// The sum of each vector's lanes, added in the same order as in the plain code.
+/// Combines each vector's lanes, in the order in which the plain code adds them.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn sum_each(rows: [__m256; GROUP]) -> [f32; GROUP] {
+fn reduce_each(rows: [__m256; GROUP], combine: impl Fn(__m256, __m256) -> __m256) -> [f32; GROUP] {
     let fours = |a, b| {
-        _mm256_add_ps(
+        combine(
             _mm256_permute2f128_ps::<0x20>(a, b),
             _mm256_permute2f128_ps::<0x31>(a, b),
         )
     };
     let twos = |a, b| {
-        _mm256_add_ps(
+        combine(
             _mm256_shuffle_ps::<0x44>(a, b),
             _mm256_shuffle_ps::<0xee>(a, b),
         )
     };
     let first = twos(fours(rows[0], rows[4]), fours(rows[1], rows[5]));
     let second = twos(fours(rows[2], rows[6]), fours(rows[3], rows[7]));
-    cast(_mm256_add_ps(
+    cast(combine(
         _mm256_shuffle_ps::<0x88>(first, second),
         _mm256_shuffle_ps::<0xdd>(first, second),
     ))
@@ -148,7 +153,7 @@ fn write_block(
     let packed = |first, second| {
         _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(first, second))
     };
-    let (pairs, odd_quad) = block[1..=count * QUAD / 2].as_chunks_mut::<QUAD>();
+    let (pairs, odd_quad) = block[INPUT_HEADER_WORDS..][..count * QUAD / 2].as_chunks_mut::<QUAD>();
     for (pair, words) in pairs.iter_mut().enumerate() {
         *words = cast(packed(levels(2 * pair), levels(2 * pair + 1)));
     }

@@ -3,21 +3,22 @@
 use std::ops::Range;
 
 use crate::math;
-use crate::matmul::layout::{QUAD, WIDE_BLOCK};
+use crate::matmul::layout::{INPUT_HEADER_WORDS, QUAD, WIDE_BLOCK};
 
 /// The most that both bytes of a level can hold when each is signed, which is how NEON multiplies
 /// them.
 const LARGEST_LEVEL: f32 = 127.0 * 257.0;
 /// A block with less energy has squares that have lost their precision, and counts as silence.
 const LEAST_ENERGY: f32 = 1e-34;
-/// The norm of a block of input levels, beside 16-bit weights.
-const INPUT_NORM: f32 = 32_700.0;
-/// The largest norm of a block of 16-bit weights.
-pub(crate) const WEIGHT_NORM: f32 = 65_000.0;
+/// The largest norm of a block of 16-bit weights, and of a block of input levels beside them.
+pub(crate) const LARGEST_NORM: f32 = 46_300.0;
+/// The largest 16-bit weight, and the largest input level beside one. Winograd's inner product adds
+/// the two, and their sum must fit in an i16.
+pub(crate) const LARGEST_WIDE_LEVEL: f32 = 16_380.0;
 
 // Rounding adds less than 6 to a norm, and the product of the two norms must still fit in an i32.
 const _: () = assert!(WIDE_BLOCK <= 4 * 6 * 6);
-const _: () = assert!((INPUT_NORM + 6.0) * (WEIGHT_NORM + 6.0) < i32::MAX as f32);
+const _: () = assert!((LARGEST_NORM + 6.0) * (LARGEST_NORM + 6.0) < i32::MAX as f32);
 
 /// The same block of each of some rows.
 pub(crate) struct BlockColumn<'a> {
@@ -48,7 +49,7 @@ impl BlockColumn<'_> {
     }
 }
 
-/// With `gains` the scale bounds the norm, and otherwise the largest level. A value that is not
+/// The scale bounds the largest level, and with `gains` the norm too. A value that is not
 /// finite gives a scale that is not finite, which spreads to every sum.
 #[inline(always)]
 fn quantise_block(values: &[f32], gains: Option<&[f32]>, block: &mut [u32]) {
@@ -62,7 +63,8 @@ fn quantise_block(values: &[f32], gains: Option<&[f32]>, block: &mut [u32]) {
         *weighted = value * gain;
     }
     let (quads, _) = weighted[..values.len().next_multiple_of(QUAD)].as_chunks();
-    let scale = scale_by_energy(energy(quads));
+    let largest = math::largest_magnitude(quads.as_flattened());
+    let scale = scale_by_energy(energy(quads), largest * largest);
     write_block(&weighted[..values.len()], scale, block);
 }
 
@@ -80,7 +82,7 @@ fn energy(quads: &[[f32; QUAD]]) -> f32 {
 #[inline(always)]
 fn write_block(values: &[f32], scale: f32, block: &mut [u32]) {
     block[0] = scale.to_bits();
-    let all_levels: &mut [i16] = bytemuck::cast_slice_mut(&mut block[1..]);
+    let all_levels: &mut [i16] = bytemuck::cast_slice_mut(&mut block[INPUT_HEADER_WORDS..]);
     let (levels, padding) = all_levels.split_at_mut(values.len());
     let inverse = math::inverse_or_zero(scale);
     for (level, value) in levels.iter_mut().zip(values) {
@@ -95,12 +97,20 @@ pub(crate) fn scale_by_largest(largest: f32) -> f32 {
     largest * LARGEST_LEVEL.recip()
 }
 
-/// The scale that gives the levels a norm of [`INPUT_NORM`].
+/// The least scale that keeps the levels within [`LARGEST_NORM`] and [`LARGEST_WIDE_LEVEL`].
 #[inline(always)]
-pub(crate) fn scale_by_energy(energy: f32) -> f32 {
+pub(crate) fn scale_by_energy(energy: f32, largest_square: f32) -> f32 {
+    const NORM_TO_LEVEL: f32 = LARGEST_NORM / LARGEST_WIDE_LEVEL;
+    let least_energy = largest_square * (NORM_TO_LEVEL * NORM_TO_LEVEL);
+    // `max` would drop an energy that is NaN.
+    let energy = if least_energy > energy {
+        least_energy
+    } else {
+        energy
+    };
     if energy < LEAST_ENERGY {
         0.0
     } else {
-        energy.sqrt() * INPUT_NORM.recip()
+        energy.sqrt() * LARGEST_NORM.recip()
     }
 }

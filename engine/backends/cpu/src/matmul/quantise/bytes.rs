@@ -10,7 +10,7 @@ use descant_backend::quantise::BLOCK;
 
 use crate::isa::Isa;
 use crate::math;
-use crate::matmul::layout::{BYTE_BLOCK_WORDS, WEIGHT_OFFSET};
+use crate::matmul::layout::{BYTE_BLOCK_WORDS, INPUT_HEADER_WORDS, WEIGHT_OFFSET};
 
 const LARGEST_LEVEL: f32 = 127.0;
 
@@ -66,5 +66,5 @@ fn quantise_with_avx512(blocks: &[Values], words: &mut [Words]) {
 fn write_block(scale: f32, sum_of_levels: i32, levels: [u32; BLOCK / 4], words: &mut Words) {
     words[0] = scale.to_bits();
     words[1] = sum_of_levels.wrapping_mul(-WEIGHT_OFFSET) as u32;
-    words[2..].copy_from_slice(&levels);
+    words[INPUT_HEADER_WORDS..].copy_from_slice(&levels);
 }

@@ -16,7 +16,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use block::BlockColumn;
-pub(super) use block::WEIGHT_NORM;
+pub(super) use block::{LARGEST_NORM, LARGEST_WIDE_LEVEL};
 
 use super::input::Input;
 use super::layout::Encoding;
@@ -32,8 +32,8 @@ thread_local! {
     static COMPUTED_ROWS: RefCell<Vec<f32>> = RefCell::default();
 }
 
-/// Some rows of a matmul's input. A row is a run of blocks. A block is its scale's bits, and then
-/// its levels, two to a word.
+/// Some rows of a matmul's input. A row is a run of blocks. A block is its header, and then its
+/// levels.
 #[derive(Default)]
 pub(crate) struct Quantised {
     words: Vec<u32>,
@@ -149,5 +149,9 @@ fn quantise_batch(isa: Isa, values: &[f32], row_len: usize, matrix: &Matrix, wor
             #[inline(always)]
             || column.quantise(words),
         );
+    }
+    #[cfg(target_arch = "x86_64")]
+    if isa.is_for_zen_5() {
+        super::simd::winograd::write_corrections(isa, words, block_words);
     }
 }

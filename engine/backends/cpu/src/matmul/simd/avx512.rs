@@ -15,7 +15,7 @@ use super::{peak, vnni};
 use crate::matmul::kernel::{Arithmetic, Kernel, Operands, Sums, Tile};
 use crate::matmul::layout::{Encoding, PANEL};
 
-struct Avx512<const VNNI: bool>;
+pub(super) struct Avx512<const VNNI: bool>;
 
 /// The kernel for a tile of this shape.
 pub(crate) fn kernel<const VNNI: bool>(encoding: Encoding, rows: usize, panels: usize) -> Kernel {
@@ -49,8 +49,14 @@ pub(crate) fn kernel<const VNNI: bool>(encoding: Encoding, rows: usize, panels: 
 }
 
 /// The most rows of a tile, and its panels, in a matmul of this many rows.
-pub(crate) fn tile_shape(rows: usize) -> (usize, usize) {
-    if rows <= 4 { (4, 4) } else { (8, 2) }
+pub(crate) fn tile_shape(encoding: Encoding, rows: usize) -> (usize, usize) {
+    if encoding == Encoding::Q8ByQ8 {
+        (vnni::MAX_ROWS, 2)
+    } else if rows <= 4 {
+        (4, 4)
+    } else {
+        (8, 2)
+    }
 }
 
 /// [`peak::spin`] with this instruction set.

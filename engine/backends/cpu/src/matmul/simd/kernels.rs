@@ -3,15 +3,17 @@
 //! In each kernel, `starts` holds the first input row of each of the tile's rows, `panels` points
 //! at the next weights of each panel, and `ahead` at the next weights to prefetch.
 
+use std::ops::Range;
+
 use descant_backend::quantise::BLOCK;
 
 use super::vectors::{Vectors, map_inline, short_block};
 use crate::isa::{CACHE_LINE, prefetch};
 use crate::matmul::kernel::{Kernel, Operands, Sums, Tile};
-use crate::matmul::layout::{Encoding, PANEL, QUAD, block_bytes, scale_bytes};
+use crate::matmul::layout::{Encoding, INPUT_HEADER_WORDS, PANEL, QUAD, block_bytes, scale_bytes};
 
 /// The bytes of one quad of a panel, at 16 bits.
-const QUAD_BYTES: usize = 2 * QUAD * PANEL;
+pub(super) const QUAD_BYTES: usize = 2 * QUAD * PANEL;
 
 /// The kernel of one instruction set and tile shape, for an encoding.
 pub(crate) fn kernel<V: Vectors, const ROWS: usize, const PANELS: usize>(
@@ -150,14 +152,12 @@ unsafe fn short_integers<V: Vectors, const BITS: usize, const ROWS: usize, const
                     .row_address(start + tap * operands.x.dilation)
             });
             for block in 0..layout.blocks {
-                let inputs = map_inline(rows, |row| row.add(block * (1 + BLOCK / 2)));
+                let inputs = map_inline(rows, |row| {
+                    row.add(block * (INPUT_HEADER_WORDS + BLOCK / 2))
+                });
                 let weights = map_inline(panels, |panel| panel.add(scale_bytes(BITS)));
-                let levels = map_inline(inputs, |input| input.add(1));
-                for line in 0..advance.div_ceil(CACHE_LINE) {
-                    for panel in 0..PANELS {
-                        prefetch(ahead[panel].wrapping_add(CACHE_LINE * line));
-                    }
-                }
+                let levels = map_inline(inputs, |input| input.add(INPUT_HEADER_WORDS));
+                prefetch_share(&mut ahead, advance, bytes);
                 let exact = if BITS == 8 {
                     V::q8_sums(weights, levels)
                 } else {
@@ -172,7 +172,6 @@ unsafe fn short_integers<V: Vectors, const BITS: usize, const ROWS: usize, const
                         V::store(sum, V::multiply_add(term, V::splat(scale), V::load(sum)));
                     }
                     panels[panel] = panels[panel].add(bytes);
-                    ahead[panel] = ahead[panel].wrapping_add(advance);
                 }
             }
         }
@@ -205,10 +204,10 @@ unsafe fn wide_integers<V: Vectors, const ROWS: usize, const PANELS: usize>(
             let weight_scales = panels;
             let scale_offset = offset;
             panels = map_inline(panels, |panel| panel.add(scale_bytes(16)));
-            offset += 1;
+            offset += INPUT_HEADER_WORDS;
             let mut exact = [[V::zeros(); PANELS]; ROWS];
             for _ in 0..layout.block_len / QUAD {
-                prefetch_quad(&mut ahead, advance);
+                prefetch_share(&mut ahead, advance, QUAD_BYTES);
                 add_wide_pair::<V, ROWS, PANELS, 0>(&mut exact, panels, rows, offset);
                 add_wide_pair::<V, ROWS, PANELS, 1>(&mut exact, panels, rows, offset);
                 add_wide_pair::<V, ROWS, PANELS, 2>(&mut exact, panels, rows, offset);
@@ -258,18 +257,29 @@ unsafe fn add_wide_pair<V: Vectors, const ROWS: usize, const PANELS: usize, cons
     }
 }
 
-/// Fetches this tile's share of the lines that follow, which is one line at most where four tiles
-/// share the work.
+/// Prefetches a tile's share of the next `bytes` of each panel, which is `advance` bytes. Most
+/// tiles have a quarter or less. Both loops have constant lengths, so that they unroll.
 #[inline(always)]
-fn prefetch_quad<const PANELS: usize>(ahead: &mut [*const u8; PANELS], advance: usize) {
-    for ahead in ahead {
-        prefetch(*ahead);
-        if advance > CACHE_LINE {
-            for line in 1..QUAD_BYTES / CACHE_LINE {
-                prefetch(ahead.wrapping_add(CACHE_LINE * line));
-            }
+pub(super) fn prefetch_share<const PANELS: usize>(
+    ahead: &mut [*const u8; PANELS],
+    advance: usize,
+    bytes: usize,
+) {
+    let all_lines = bytes.div_ceil(CACHE_LINE);
+    let usual_lines = all_lines / 4;
+    prefetch_lines(ahead, 0..usual_lines);
+    if advance > usual_lines * CACHE_LINE {
+        prefetch_lines(ahead, usual_lines..all_lines);
+    }
+    *ahead = map_inline(*ahead, |at| at.wrapping_add(advance));
+}
+
+#[inline(always)]
+fn prefetch_lines<const PANELS: usize>(starts: &[*const u8; PANELS], lines: Range<usize>) {
+    for line in lines {
+        for start in starts {
+            prefetch(start.wrapping_add(CACHE_LINE * line));
         }
-        *ahead = ahead.wrapping_add(advance);
     }
 }
 

@@ -16,3 +16,5 @@ mod peak;
 mod vectors;
 #[cfg(target_arch = "x86_64")]
 mod vnni;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod winograd;

@@ -5,12 +5,18 @@ use std::arch::x86_64::*;
 
 use descant_backend::quantise::BLOCK;
 
+use super::kernels::prefetch_share;
 use super::vectors::map_inline;
-use crate::isa::{CACHE_LINE, prefetch};
 use crate::matmul::kernel::{Operands, Sums, Tile};
-use crate::matmul::layout::{BYTE_BLOCK_WORDS, PANEL, block_bytes, scale_bytes};
+use crate::matmul::layout::{
+    BYTE_BLOCK_WORDS, INPUT_HEADER_WORDS, PANEL, block_bytes, scale_bytes,
+};
 
 const BLOCK_BYTES: usize = block_bytes(8, BLOCK);
+
+/// The most rows of a tile of two panels. A block takes so few instructions that storing its sums
+/// would cost a sixth of the time, and with more rows the totals would not fit in the registers.
+pub(super) const MAX_ROWS: usize = 7;
 
 /// Computes a tile.
 ///
@@ -32,30 +38,29 @@ pub(super) unsafe fn compute_tile<const ROWS: usize, const PANELS: usize>(
     });
     let mut ahead = map_inline(panels, |panel| panel.wrapping_add(tile.prefetch.lead));
     let advance = tile.prefetch.advance(BLOCK_BYTES);
-    let sums = &mut sums.0[..ROWS * PANELS];
-    sums.fill([0.0; PANEL]);
-    let sums = sums.as_flattened_mut().as_mut_ptr();
+    let mut totals = [[_mm512_setzero_ps(); PANELS]; ROWS];
     for block in 0..matrix.layout.blocks {
-        for ahead in &mut ahead {
-            for line in 0..advance.div_ceil(CACHE_LINE) {
-                prefetch(ahead.wrapping_add(CACHE_LINE * line));
-            }
-            *ahead = ahead.wrapping_add(advance);
-        }
-        // SAFETY: each panel and each row has this block, and `sums` has room for the tile.
+        prefetch_share(&mut ahead, advance, BLOCK_BYTES);
+        // SAFETY: each panel and each row has this block.
         unsafe {
             let inputs = map_inline(rows, |row| row.add(block * BYTE_BLOCK_WORDS));
             let exact = exact_sums(panels, inputs);
             for panel in 0..PANELS {
                 let scales = _mm512_cvtph_ps(_mm256_loadu_si256(panels[panel].cast()));
                 for row in 0..ROWS {
-                    let sum = sums.add((panel * ROWS + row) * PANEL);
                     let term = _mm512_mul_ps(_mm512_cvtepi32_ps(exact[row][panel]), scales);
                     let scale = _mm512_set1_ps(f32::from_bits(*inputs[row]));
-                    _mm512_storeu_ps(sum, _mm512_fmadd_ps(term, scale, _mm512_loadu_ps(sum)));
+                    totals[row][panel] = _mm512_fmadd_ps(term, scale, totals[row][panel]);
                 }
                 panels[panel] = panels[panel].add(BLOCK_BYTES);
             }
+        }
+    }
+    for row in 0..ROWS {
+        for panel in 0..PANELS {
+            let sums = &mut sums.0[panel * ROWS + row];
+            // SAFETY: a panel of sums is one register wide.
+            unsafe { _mm512_storeu_ps(sums.as_mut_ptr(), totals[row][panel]) };
         }
     }
 }
@@ -82,7 +87,7 @@ unsafe fn exact_sums<const ROWS: usize, const PANELS: usize>(
                 weights[panel] = _mm512_loadu_si512(at.cast());
             }
             for row in 0..ROWS {
-                let levels = _mm512_set1_epi32(*inputs[row].add(2 + four) as i32);
+                let levels = _mm512_set1_epi32(*inputs[row].add(INPUT_HEADER_WORDS + four) as i32);
                 for panel in 0..PANELS {
                     exact[row][panel] =
                         _mm512_dpbusd_epi32(exact[row][panel], weights[panel], levels);
