@@ -166,11 +166,13 @@ impl Flow {
         io.cached_state(key, &lanes, solve_clip).await?;
 
         loop {
-            self.receive(io, piece, done + chunk + ahead.max(1)).await?;
+            // A chunk that is all clip gives no audio, so it is solved together with the next.
+            let chunk_end = (done.max(voice.codes.len()) + 1).next_multiple_of(chunk);
+            self.receive(io, piece, chunk_end + ahead.max(1)).await?;
             let end = if piece.ending.is_some() {
                 piece.codes.len()
             } else {
-                done + chunk
+                chunk_end
             };
             self.reserve(io, voice, end).await;
             let mel = self
