@@ -1,9 +1,9 @@
-"""Times each large family beside another build of the engine, turn by turn, on the same checkpoints and threads.
+"""Times each large family beside its outside peers, turn by turn, on the same checkpoints and threads.
 
-python scripts/race.py target/release/engine OTHER_ENGINE FOLDER [--only NAME ...]
+python scripts/race.py target/release/engine FOLDER [--other-build ENGINE] [--no-peers] [--only NAME ...]
 
-FOLDER holds full-size checkpoints, seeded or published, in the subfolders that RACES names. The other build may be as
-old as the first release.
+FOLDER holds full-size checkpoints, seeded or published, in the subfolders that RACES names. scripts/race_peers.py says
+what each peer needs. The other build may be as old as the first release.
 """
 
 import argparse
@@ -12,10 +12,11 @@ import math
 import statistics
 import struct
 import subprocess
+import sys
 import tempfile
 import wave
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,16 +36,22 @@ FIGURES: dict[str, Callable[[Report], float]] = {
 @dataclass
 class Race:
     checkpoint: str
-    flags: list[str]
+    frames: int
+    frame_seconds: float
+    flags: list[str] = field(default_factory=list)
+    peers: list[str] = field(default_factory=list)
     clip_seconds: int = 0
 
 
 RACES = {
-    "qwen3-tts": Race("custom", ["--set", "non_streaming_mode=false", "--frames", "24", "--streams", "8"]),
-    "qwen3-tts-base": Race("base", ["--set", "non_streaming_mode=true", "--frames", "2"], clip_seconds=10),
-    "cosyvoice3": Race("cosy", ["--frames", "100"], clip_seconds=3),
-    "moss-tts-realtime": Race("moss", ["--frames", "20"]),
-    "qwen2.5-omni": Race("omni", ["--frames", "25", "--whole"]),
+    "qwen3-tts": Race(
+        "custom", 40, 0.08, ["--set", "non_streaming_mode=false", "--streams", "8"], ["vox-tts", "qwentts.cpp"]
+    ),
+    "qwen3-tts-base": Race("base", 1, 0.08, ["--set", "non_streaming_mode=true"], clip_seconds=10),
+    "cosyvoice3": Race("cosy", 100, 0.04, clip_seconds=3),
+    "cosyvoice3-whole": Race("cosy", 100, 0.04, ["--whole"], ["crispasr"], clip_seconds=3),
+    "moss-tts-realtime": Race("moss", 25, 0.08, peers=["moss-pytorch"]),
+    "qwen2.5-omni": Race("omni", 25, 0.02, ["--whole"], ["transformers"]),
 }
 
 
@@ -60,7 +67,8 @@ def write_clip(path: Path, seconds: int) -> None:
 
 def bench(engine: str, race: Race, folder: Path) -> Report:
     """The benchmark speaks once before it starts to time, so a clip's voice is cached as a stored one would be."""
-    command = [engine, "bench", "--model", str(folder / race.checkpoint), "--backend", "cpu", "--rounds", "1", "--json"]
+    command = [engine, "bench", "--model", str(folder / race.checkpoint), "--backend", "cpu", "--json"]
+    command += ["--frames", str(race.frames)]
     with tempfile.NamedTemporaryFile(suffix=".wav") as clip:
         if race.clip_seconds:
             write_clip(Path(clip.name), race.clip_seconds)
@@ -69,19 +77,30 @@ def bench(engine: str, race: Race, folder: Path) -> Report:
     return report
 
 
-def print_comparison(name: str, ours: list[Report], theirs: list[Report]) -> None:
-    print(name)
+def time_peer(peer: str, race: Race, folder: Path) -> Report:
+    script = Path(__file__).with_name("race_peers.py")
+    output = subprocess.check_output([sys.executable, script, peer, folder, str(race.frames)])
+    report: Report = json.loads(output.splitlines()[-1])
+    return report
+
+
+def print_comparison(rival: str, ours: list[Report], theirs: list[Report]) -> None:
+    print(f"  against {rival}")
     for label, figure in FIGURES.items():
-        if label == "RTF of eight streams" and not ours[0]["traffic"]:
+        if label == "RTF of eight streams" and not theirs[0].get("traffic"):
             continue
         ratios = sorted(figure(other) / figure(own) for own, other in zip(ours, theirs, strict=True))
-        own_median, other_median = (statistics.median(map(figure, reports)) for reports in (ours, theirs))
-        spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f}"
-        print(f"  {label}: {own_median:.3f} against {other_median:.3f}, {statistics.median(ratios):.2f} x ({spread})")
-    for stage in ours[0]["stage_ms_per_frame"]:
-        milliseconds = statistics.median(report["stage_ms_per_frame"][stage] for report in ours)
-        arithmetic = median_share(ours, stage, "stage_gflop_per_s", "integer_gop_per_s")
-        memory = median_share(ours, stage, "stage_step_gb_per_s", "bandwidth_gb_per_s")
+        own_median = statistics.median(map(figure, ours))
+        other_median = statistics.median(map(figure, theirs))
+        ratio = f"{statistics.median(ratios):.2f} x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        print(f"    {label}: {own_median:.3f} against {other_median:.3f}, {ratio}")
+
+
+def print_stages(reports: list[Report]) -> None:
+    for stage in reports[0]["stage_ms_per_frame"]:
+        milliseconds = statistics.median(report["stage_ms_per_frame"][stage] for report in reports)
+        arithmetic = median_share(reports, stage, "stage_gflop_per_s", "integer_gop_per_s")
+        memory = median_share(reports, stage, "stage_step_gb_per_s", "bandwidth_gb_per_s")
         print(f"  {stage}: {milliseconds:.1f} ms a frame, {arithmetic:.0%} of the 16-bit peak", end=", ")
         print(f"{memory:.0%} of the bandwidth", flush=True)
 
@@ -90,21 +109,38 @@ def median_share(reports: list[Report], stage: str, figure: str, limit: str) -> 
     return float(statistics.median((report[figure][stage] or 0) / report[limit] for report in reports))
 
 
+def run_race(race: Race, arguments: argparse.Namespace) -> None:
+    peers = [] if arguments.no_peers else race.peers
+    ours = []
+    rivals: dict[str, list[Report]] = {}
+    for _ in range(arguments.runs):
+        for peer in peers:
+            report = time_peer(peer, race, arguments.folder)
+            rivals.setdefault(peer, []).append(report)
+            # A peer may choose its own length, and everyone must spread their fixed costs over as much audio.
+            race = replace(race, frames=round(report["audio_s"] / race.frame_seconds))
+        ours.append(bench(arguments.engine, race, arguments.folder))
+        if arguments.other_build:
+            report = bench(arguments.other_build, race, arguments.folder)
+            rivals.setdefault("the other build", []).append(report)
+    print(f"  {race.frames} frames")
+    for rival, theirs in rivals.items():
+        print_comparison(rival, ours, theirs)
+    print_stages(ours)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("engine")
-    parser.add_argument("other_engine")
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--other-build")
+    parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--only", nargs="+", choices=RACES, default=list(RACES))
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
     for name in arguments.only:
-        ours = []
-        theirs = []
-        for _ in range(arguments.runs):
-            ours.append(bench(arguments.engine, RACES[name], arguments.folder))
-            theirs.append(bench(arguments.other_engine, RACES[name], arguments.folder))
-        print_comparison(name, ours, theirs)
+        print(name, flush=True)
+        run_race(RACES[name], arguments)
 
 
 if __name__ == "__main__":
