@@ -12,14 +12,14 @@ fn a_frame_is_one_upload_one_graph_and_one_readback() {
     let case = short_cases().remove(0);
     let server = deployment.serve(gpu, &[]);
     server.speak(&case.request);
-    // A frame runs 2 layers, and then 5 passes over 2 more. Around the layers are 6 heads, with
-    // their gathers, angles and samplers.
-    let layers = 12;
+    // A frame runs 2 layers of six launches, and then 5 passes over 2 layers of five. Around the
+    // layers are 6 heads, with their gathers, angles and samplers.
+    let in_layers = 2 * 6 + 10 * 5;
     let launches = *logged_numbers(&deployment.take_calls(), "capture")
         .last()
         .unwrap();
     assert!(
-        (6 * layers..=6 * layers + 45).contains(&launches),
+        (in_layers..=in_layers + 45).contains(&launches),
         "{launches} launches in a frame"
     );
 
@@ -73,8 +73,9 @@ fn a_stage_runs_the_plugins_kernels_or_the_hosts() {
             .last()
             .unwrap()
     });
-    // Without the plugin's kernel, each of the 25 snake-convolutions is two launches.
-    assert_eq!(with_plugin + 25, with_host);
+    // Without the plugin's kernels, each of the 12 residual units is four launches, and the last
+    // convolution two.
+    assert_eq!(with_plugin + 12 * 3 + 1, with_host);
 }
 
 struct SelftestRun {

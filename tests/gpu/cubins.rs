@@ -2,24 +2,24 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use descant_backend::{Backend, GpuSettings, Resources};
 use descant_cuda::Nvrtc;
-use descant_gpu_core::{BufferOffset, Device, DeviceProperties, Language, Launch, Source};
-use descant_runtime::Registry;
-use descant_runtime::selftest::{self, Trial};
-use plugin_api::{Result, WeightFormat};
+use descant_gpu_core::Source;
+use plugin_api::WeightFormat;
 use sha2::{Digest, Sha256};
 
+use super::watched::Watched;
 use super::*;
 
 /// The kernels that must not spill registers.
-const HOT: [&str; 13] = [
+const HOT: [&str; 15] = [
     "matmul",
     "tiled_matmul",
     "tiled_attention",
     "snake_conv",
+    "residual_unit",
+    "short_attention",
     "prepare_attention",
     "attention",
     "sample",
@@ -30,80 +30,6 @@ const HOT: [&str; 13] = [
     "smooth_snake",
     "inverse_spline",
 ];
-
-#[derive(PartialEq, Eq, Hash)]
-struct CollectedSource {
-    tensor_cores: bool,
-    source: Source,
-}
-
-static COLLECTED: Mutex<Vec<CollectedSource>> = Mutex::new(Vec::new());
-
-fn take_collected() -> Vec<CollectedSource> {
-    std::mem::take(&mut *COLLECTED.lock().unwrap())
-}
-
-/// A device that only collects the sources that it is given. It reads as zeros.
-struct Collector(DeviceProperties);
-
-impl Device for Collector {
-    type Buffer = ();
-    type Kernel = ();
-    type Recording = ();
-
-    fn properties(&self) -> &DeviceProperties {
-        &self.0
-    }
-    fn allocate(&self, _: usize) -> Result<()> {
-        Ok(())
-    }
-    fn write(&self, _: &(), _: usize, _: &[u8]) -> Result<()> {
-        Ok(())
-    }
-    fn zero(&self, _: &(), _: usize, _: usize) -> Result<()> {
-        Ok(())
-    }
-    fn copy(&self, _: BufferOffset<()>, _: BufferOffset<()>, _: usize) -> Result<()> {
-        Ok(())
-    }
-    fn read(&self, _: &(), _: &mut [u8]) -> Result<()> {
-        Ok(())
-    }
-    fn finish(&self) -> Result<()> {
-        Ok(())
-    }
-    fn compile(&self, source: &Source) -> Result<()> {
-        COLLECTED.lock().unwrap().push(CollectedSource {
-            tensor_cores: self.0.tensor_cores,
-            source: source.clone(),
-        });
-        Ok(())
-    }
-    fn record(&self, _: Vec<Launch<Self>>, _: bool) -> Result<()> {
-        Ok(())
-    }
-    fn replay(&self, _: &()) -> Result<()> {
-        Ok(())
-    }
-}
-
-fn collector<const TENSOR_CORES: bool>(threads: usize) -> Arc<dyn Backend> {
-    let properties = DeviceProperties {
-        description: "collector".into(),
-        language: Language::Cuda,
-        tensor_cores: TENSOR_CORES,
-        has_queues: false,
-        max_buffer: 1 << 31,
-        memory: usize::MAX,
-    };
-    Arc::new(descant_gpu_core::Gpu::new(
-        Collector(properties),
-        Resources {
-            threads,
-            memory: None,
-        },
-    ))
-}
 
 /// The 1.7B model with one layer in each stack.
 fn wide_checkpoint() -> Folder {
@@ -138,73 +64,42 @@ fn wide_checkpoint() -> Folder {
     checkpoint
 }
 
-/// Loads a model on a collector without tensor cores, and on one with them.
-fn collect_from_model(checkpoint: &str, settings: &str) {
-    for cpu in [collector::<false>, collector::<true>] {
-        load_with(checkpoint, settings, &Registry { cpu, ..registry() });
-    }
-}
-
-fn collect_from_selftest(is_published: bool) {
-    for backend in [collector::<false>(1), collector::<true>(1)] {
-        let trial = Trial {
-            backend: &*backend,
-            oracle: &*(registry().cpu)(2),
-            gpu: GpuSettings::default(),
-        };
-        let cases = selftest::cases();
-        for case in cases
-            .iter()
-            .filter(|case| case.is_published == is_published)
-        {
-            // The case fails, since nothing is computed, but by then its kernels are collected.
-            let _ = trial.run(case, descant_backend::Precision::Bf16);
-        }
-    }
-}
-
-/// Every kernel of the published widths at every precision, and one of each of the other kernels.
-fn sources() -> HashSet<CollectedSource> {
-    let checkpoint = wide_checkpoint();
+/// Every kernel of the `wide` checkpoint at every precision, and one of each of the other kernels.
+fn sources(wide: &Folder, tensor_cores: bool) -> HashSet<Source> {
+    let mut device = Watched::new();
+    device.properties.tensor_cores = tensor_cores;
     for precision in ["f32", "bf16", "q8"] {
-        collect_from_model(checkpoint.path(), &format!("precision = '{precision}'"));
+        device.load(wide.path(), &format!("precision = '{precision}'"));
     }
-    collect_from_selftest(true);
-    let mut sources: HashSet<_> = take_collected().into_iter().collect();
+    device.compile_selftest(true);
+    let mut sources: HashSet<_> = device.take_sources().into_iter().collect();
 
-    collect_from_selftest(false);
-    collect_from_model(crate::cosyvoice3::checkpoint().path(), "");
-    collect_from_model(
-        crate::piper::folder_with(&[crate::piper::SPEAKERS]).path(),
-        "",
-    );
-    collect_from_model(
-        crate::qwen_omni::checkpoint().path(),
-        crate::qwen_omni::QUICK,
-    );
-    let mut others = take_collected();
+    device.compile_selftest(false);
+    device.compile_other_families();
+    let mut others = device.take_sources();
 
-    collect_from_model(
-        crate::moss_tts::KIT.checkpoint("tiny-realtime").path(),
-        "precision = 'q4'",
-    );
+    let moss = crate::moss_tts::KIT.checkpoint("tiny-realtime");
+    device.load(moss.path(), "precision = 'q4'");
     let q4_declaration = format!("int FORMAT = {};", WeightFormat::Q4 as i32);
-    let (at_q4, not_at_q4): (Vec<_>, Vec<_>) = take_collected()
+    let (at_q4, not_at_q4): (Vec<_>, Vec<_>) = device
+        .take_sources()
         .into_iter()
-        .partition(|collected| collected.source.text.contains(&q4_declaration));
+        .partition(|source| source.text.contains(&q4_declaration));
     assert!(!at_q4.is_empty());
     sources.extend(at_q4);
     others.extend(not_at_q4);
 
-    let kind_of =
-        |collected: &CollectedSource| (collected.tensor_cores, collected.source.name.clone());
-    let mut seen: HashSet<_> = sources.iter().map(kind_of).collect();
-    for collected in others {
-        if seen.insert(kind_of(&collected)) {
-            sources.insert(collected);
+    let mut seen = names_of(&sources);
+    for source in others {
+        if seen.insert(source.name.clone()) {
+            sources.insert(source);
         }
     }
     sources
+}
+
+fn names_of(sources: &HashSet<Source>) -> BTreeSet<String> {
+    sources.iter().map(|source| source.name.clone()).collect()
 }
 
 /// The names of the host's own kernels, from their files.
@@ -258,26 +153,18 @@ fn every_kernel_compiles_for_every_architecture_and_the_hot_ones_do_not_spill() 
     ) else {
         return;
     };
-    let sources = sources();
-    let names: BTreeSet<_> = sources
-        .iter()
-        .map(|collected| collected.source.name.clone())
-        .collect();
+    let wide = wide_checkpoint();
+    let with_tensor_cores = sources(&wide, true);
+    let without_tensor_cores = sources(&wide, false);
     let mut expected_names = host_kernel_names();
     expected_names.extend(HOT.map(String::from));
-    assert_eq!(names, expected_names);
+    assert_eq!(names_of(&with_tensor_cores), expected_names);
 
     let mut jobs = Vec::new();
-    for collected in &sources {
-        let archs: &[u32] = if collected.tensor_cores {
-            &[80, 89, 90, 120]
-        } else {
-            &[75]
-        };
-        for &arch in archs {
-            jobs.push((&collected.source, arch));
-        }
+    for source in &with_tensor_cores {
+        jobs.extend([80, 89, 90, 120].map(|arch| (source, arch)));
     }
+    jobs.extend(without_tensor_cores.iter().map(|source| (source, 75)));
     let jobs = Mutex::new(jobs);
     let next_job = || jobs.lock().unwrap().pop();
     let threads = std::thread::available_parallelism().unwrap().get();

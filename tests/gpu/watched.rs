@@ -1,14 +1,15 @@
-//! A device that computes nothing, counts what it is asked for, and fails when it is told to.
+//! A device that computes nothing, notes what it is asked for, and fails when it is told to.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
-use descant_backend::{Backend, Resources};
+use descant_backend::{Backend, GpuSettings, Precision, Resources};
 use descant_gpu_core::{
     BufferOffset, Device, DeviceProperties, Gpu, Launch, NullDevice, Source, out_of_memory,
 };
 use descant_runtime::Registry;
+use descant_runtime::selftest::{self, Trial};
 use descant_session::Engine;
 use plugin_api::{Error, Result, require};
 
@@ -24,40 +25,84 @@ pub struct Watch {
     pub is_full: AtomicBool,
     pub is_lost: AtomicBool,
     pub fails_to_clear_once: AtomicBool,
+    /// The kernels that were given to be compiled.
+    pub sources: Mutex<Vec<Source>>,
 }
 
-struct Watched {
-    null: NullDevice,
-    watch: Arc<Watch>,
+/// Everything on it reads as zeros.
+#[derive(Clone)]
+pub struct Watched {
+    pub properties: DeviceProperties,
+    pub watch: Arc<Watch>,
 }
 
 thread_local! {
     /// A registry opens its backends through plain functions, which cannot carry this.
-    static NEXT_WATCH: RefCell<Arc<Watch>> = RefCell::default();
+    static NEXT_DEVICE: RefCell<Option<Watched>> = const { RefCell::new(None) };
 }
 
-/// Loads `tiny-custom` on a watched device.
+impl Watched {
+    /// A device like a large NVIDIA GPU.
+    pub fn new() -> Self {
+        Self {
+            properties: NullDevice::default().properties().clone(),
+            watch: Arc::default(),
+        }
+    }
+
+    pub fn backend(&self) -> Arc<dyn Backend> {
+        let resources = Resources {
+            threads: 2,
+            memory: None,
+        };
+        Arc::new(Gpu::new(self.clone(), resources))
+    }
+
+    /// `settings` is TOML that continues the model's table.
+    pub fn load(&self, checkpoint: &str, settings: &str) -> Engine {
+        NEXT_DEVICE.set(Some(self.clone()));
+        let parts = Registry {
+            cpu: |_| NEXT_DEVICE.with_borrow(|device| device.as_ref().unwrap().backend()),
+            gpus: Vec::new(),
+            ..registry()
+        };
+        load_with(checkpoint, settings, &parts)
+    }
+
+    /// Has the device compile the kernels of the self-test's small cases, or of its published ones.
+    pub fn compile_selftest(&self, is_published: bool) {
+        let trial = Trial {
+            backend: &*self.backend(),
+            oracle: &*(registry().cpu)(2),
+            gpu: GpuSettings::default(),
+        };
+        for case in selftest::cases() {
+            if case.is_published == is_published {
+                // The case fails, since nothing is computed, but by then its kernels are compiled.
+                let _ = trial.run(&case, Precision::Bf16);
+            }
+        }
+    }
+
+    /// Has the device compile the kernels of the plugins that `tiny-custom` does not use, apart
+    /// from MOSS-TTS's.
+    pub fn compile_other_families(&self) {
+        self.load(crate::cosyvoice3::checkpoint().path(), "");
+        let piper = crate::piper::folder_with(&[crate::piper::SPEAKERS]);
+        self.load(piper.path(), "");
+        let omni = crate::qwen_omni::checkpoint();
+        self.load(omni.path(), crate::qwen_omni::QUICK);
+    }
+
+    pub fn take_sources(&self) -> Vec<Source> {
+        std::mem::take(&mut self.watch.sources.lock().unwrap())
+    }
+}
+
+/// Loads a checkpoint on a new device.
 pub fn load(checkpoint: &Folder) -> (Engine, Arc<Watch>) {
-    let watch = Arc::<Watch>::default();
-    NEXT_WATCH.set(watch.clone());
-    let parts = Registry {
-        cpu: open,
-        gpus: Vec::new(),
-        ..registry()
-    };
-    (load_with(checkpoint.path(), "", &parts), watch)
-}
-
-fn open(threads: usize) -> Arc<dyn Backend> {
-    let device = Watched {
-        null: NullDevice::default(),
-        watch: NEXT_WATCH.take(),
-    };
-    let resources = Resources {
-        threads,
-        memory: None,
-    };
-    Arc::new(Gpu::new(device, resources))
+    let device = Watched::new();
+    (device.load(checkpoint.path(), ""), device.watch)
 }
 
 impl Device for Watched {
@@ -66,7 +111,7 @@ impl Device for Watched {
     type Recording = ();
 
     fn properties(&self) -> &DeviceProperties {
-        self.null.properties()
+        &self.properties
     }
 
     fn allocate(&self, _: usize) -> Result<()> {
@@ -93,8 +138,9 @@ impl Device for Watched {
         Ok(())
     }
 
-    fn read(&self, buffer: &(), out: &mut [u8]) -> Result<()> {
-        self.null.read(buffer, out)
+    fn read(&self, _: &(), out: &mut [u8]) -> Result<()> {
+        out.fill(0);
+        Ok(())
     }
 
     fn finish(&self) -> Result<()> {
@@ -102,7 +148,8 @@ impl Device for Watched {
         Ok(())
     }
 
-    fn compile(&self, _: &Source) -> Result<()> {
+    fn compile(&self, source: &Source) -> Result<()> {
+        self.watch.sources.lock().unwrap().push(source.clone());
         Ok(())
     }
 

@@ -26,18 +26,24 @@ impl KernelFile {
 }
 
 /// Embeds the [`KernelFile`] of a kernel, or with `header`, of code that several kernels share.
-/// A `cuda_header` has no WGSL version.
+/// A `cuda_kernel` or a `cuda_header` has no WGSL version.
 macro_rules! kernel_file {
     ($name:literal) => {
         $crate::kernel::kernel_file!($name, ".cu")
     };
+    (cuda_kernel $name:literal) => {
+        $crate::kernel::kernel_file!(cuda_only $name, ".cu")
+    };
     (cuda_header $name:literal) => {
+        $crate::kernel::kernel_file!(cuda_only $name, ".cuh")
+    };
+    (cuda_only $name:literal, $extension:literal) => {
         $crate::kernel::KernelFile {
             cuda: include_str!(concat!(
                 env!("CARGO_MANIFEST_DIR"),
                 "/kernels/cuda/",
                 $name,
-                ".cuh"
+                $extension
             )),
             wgsl: "",
         }

@@ -10,7 +10,7 @@ use plugin_api::{
 };
 
 use crate::config::DecoderConfig;
-use crate::snake::{snake, snake_conv};
+use crate::snake::{SnakeConv, residual_unit, snake};
 use crate::{CODEC_FILE, Qwen3Tts};
 
 const TAPS: usize = 7;
@@ -176,14 +176,15 @@ fn samples(g: &mut Graph, scope: &Scope, config: &DecoderConfig, mut x: Value) -
         }
     }
     let last = config.upsample_rates.len() + 1;
-    snake_conv(
-        g,
+    let width = g.channels(x);
+    let to_samples = SnakeConv::declare(
+        g.model,
         &scope.at(last),
         &scope.at(last + 1),
         CausalConv::new(1, TAPS),
-        x,
-        None,
-    )
+        width,
+    );
+    to_samples.apply(g, x, None)
 }
 
 /// Sums the codewords of the codebooks in `groups`, and projects the sum.
@@ -259,20 +260,11 @@ fn block(g: &mut Graph, scope: &Scope, x: Value, stride: usize) -> Value {
     let x = snake(g, &scope.at(0), x);
     let mut x = upsample(g, &scope.at("1.conv"), x, width, stride, 2);
     for (unit, dilation) in (2..).zip(DILATIONS) {
-        let unit = scope.at(unit);
         let wide = CausalConv {
             dilation,
             ..CausalConv::new(width, TAPS)
         };
-        let y = snake_conv(g, &unit.at("act1"), &unit.at("conv1"), wide, x, None);
-        x = snake_conv(
-            g,
-            &unit.at("act2"),
-            &unit.at("conv2"),
-            CausalConv::new(width, 1),
-            y,
-            Some(x),
-        );
+        x = residual_unit(g, &scope.at(unit), wide, x);
     }
     x
 }

@@ -88,8 +88,6 @@ impl Inliner {
         if let Op::Custom { name, .. } = &node.op
             && let Some(kernel) = node.kernel.as_deref()
         {
-            // This kernel replaces any kernels inside its body.
-            self.customs.retain(|custom| custom.body.start < first_node);
             self.customs.push(Custom {
                 name: name.clone(),
                 kernel: kernel.clone(),

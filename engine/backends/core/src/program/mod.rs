@@ -31,7 +31,7 @@ pub struct Program {
     pub inputs: Vec<(Value, Input)>,
     /// The values that a call returns, in order.
     pub outputs: Vec<Value>,
-    /// The custom ops that have GPU source, in order. Of nested ops, only the outermost is listed.
+    /// The custom ops that have GPU source, in order. An op comes after those inside its body.
     pub customs: Vec<Custom>,
     /// The outcome of checking that the graph's state can be rewound, which every call may need.
     rewind_check: Result<()>,

@@ -1,4 +1,5 @@
 //! Attention: one launch that prepares the queries and fills the KV cache, and one that attends.
+//! CUDA does both in one launch where the cache is short.
 
 use descant_backend::PAGE_POSITIONS;
 use descant_backend::fuse::Step;
@@ -28,6 +29,15 @@ const CUDA_TILE_KEYS: usize = 32;
 const WGSL_TILE_KEYS: usize = 16;
 /// The most that the CUDA kernel adds to a key or a value in shared memory.
 const STAGED_PADDING_BYTES: usize = 32;
+
+/// How the blocks of a kernel that takes one row at a time are made up.
+struct RowBlock {
+    threads: usize,
+    /// The query heads that are served together.
+    heads: usize,
+    /// The keys whose loads each team of lanes issues together.
+    keys_in_flight: usize,
+}
 
 /// The arguments that the two launches share.
 struct AttentionArgs<'a> {
@@ -65,9 +75,10 @@ impl AttentionArgs<'_> {
     fn bind_to_attend<'a, 'b>(
         &self,
         kernel: LaunchBuilder<'a, 'b>,
+        access: Access,
         adds_keys: bool,
     ) -> LaunchBuilder<'a, 'b> {
-        self.bind(kernel, Element::U32x4, Access::Read)
+        self.bind(kernel, Element::U32x4, access)
             .file(kernel_file!(header "mask"))
             .constant("SCALE", self.op.scale)
             .constant("ADDS_KEYS", adds_keys)
@@ -75,6 +86,53 @@ impl AttentionArgs<'_> {
             .constant("BACK", mask_limit(self.op.mask.back))
             .constant("AHEAD", mask_limit(self.op.mask.ahead))
     }
+}
+
+impl RowBlock {
+    /// `window` is how many rows the `relative` tables reach to either side.
+    fn bind<'a, 'b>(
+        &self,
+        kernel: LaunchBuilder<'a, 'b>,
+        op: &Attention,
+        relative: Option<&RelativeAttention>,
+        window: usize,
+    ) -> LaunchBuilder<'a, 'b> {
+        let team_lanes = op.head_size.div_ceil(PIECE_CHANNELS).next_power_of_two();
+        kernel
+            .file(kernel_file!(cuda_header "attention"))
+            .constant("WINDOW", window)
+            .vector("relative_keys", relative.map(|relative| relative.keys))
+            .vector("relative_values", relative.map(|relative| relative.values))
+            .constant("HEADS", self.heads)
+            .constant("TEAM", team_lanes)
+            .constant("DEPTH", self.keys_in_flight)
+    }
+}
+
+/// Declares the queries, keys and values, with the norms and RoPE that were fused into `step`.
+fn bind_to_prepare<'a, 'b>(
+    kernel: LaunchBuilder<'a, 'b>,
+    step: &Step,
+    inputs: &[View],
+    angles: Option<&View>,
+) -> LaunchBuilder<'a, 'b> {
+    let is_adjacent = step
+        .rope
+        .is_some_and(|rope| rope.style == RopeStyle::Adjacent);
+    let [query_norm, key_norm] = step.rope.map_or([None; 2], |rope| rope.norms);
+    kernel
+        .file(kernel_file!(cuda_header "prepare_attention"))
+        .constant("Q_NORMED", query_norm.is_some())
+        .constant("Q_EPSILON", query_norm.map_or(0.0, |norm| norm.eps))
+        .vector("q_gain", query_norm.and_then(|norm| norm.weight))
+        .constant("K_NORMED", key_norm.is_some())
+        .constant("K_EPSILON", key_norm.map_or(0.0, |norm| norm.eps))
+        .vector("k_gain", key_norm.and_then(|norm| norm.weight))
+        .input("q", &inputs[0])
+        .input("k", &inputs[1])
+        .input("v", &inputs[2])
+        .optional_input("angles", angles, Element::F32)
+        .constant("ADJACENT", is_adjacent)
 }
 
 impl Lowering<'_> {
@@ -88,8 +146,12 @@ impl Lowering<'_> {
     ) -> Result<()> {
         let key_heads = inputs[1].shape.channels / op.head_size;
         let args = self.attention_args(op, key_heads, step, out)?;
-        self.prepare_attention(&args, step, inputs);
-        self.attend(&args, relative, true);
+        if self.is_short(op) {
+            self.short_attention(&args, step, inputs);
+        } else {
+            self.prepare_attention(&args, step, inputs);
+            self.attend(&args, relative, true);
+        }
         Ok(())
     }
 
@@ -171,25 +233,35 @@ impl Lowering<'_> {
 
     fn prepare_attention(&mut self, args: &AttentionArgs, step: &Step, inputs: &[View]) {
         let angles = step.rope.map(|rope| self.view(rope.angles));
-        let is_adjacent = step
-            .rope
-            .is_some_and(|rope| rope.style == RopeStyle::Adjacent);
-        let [query_norm, key_norm] = step.rope.map_or([None; 2], |rope| rope.norms);
         let kernel = self.kernel("prepare_attention");
-        args.bind(kernel, Element::U32, Access::ReadWrite)
+        let kernel = args.bind(kernel, Element::U32, Access::ReadWrite);
+        bind_to_prepare(kernel, step, inputs, angles.as_ref())
             .file(kernel_file!("prepare_attention"))
-            .constant("Q_NORMED", query_norm.is_some())
-            .constant("Q_EPSILON", query_norm.map_or(0.0, |norm| norm.eps))
-            .vector("q_gain", query_norm.and_then(|norm| norm.weight))
-            .constant("K_NORMED", key_norm.is_some())
-            .constant("K_EPSILON", key_norm.map_or(0.0, |norm| norm.eps))
-            .vector("k_gain", key_norm.and_then(|norm| norm.weight))
-            .input("q", &inputs[0])
-            .input("k", &inputs[1])
-            .input("v", &inputs[2])
-            .optional_input("angles", angles.as_ref(), Element::F32)
-            .constant("ADJACENT", is_adjacent)
             .launch_warps(args.query_heads + 2 * args.key_heads);
+    }
+
+    /// Whether an op is like a code predictor's: a few rows, whose keys last for one call.
+    fn is_short(&self, op: &Attention) -> bool {
+        let is_call_local = op
+            .cache
+            .is_some_and(|(cache, _)| self.model.caches[cache.0].call_local);
+        is_call_local && !self.has_many_rows() && self.device.language == Language::Cuda
+    }
+
+    /// A short cache is bound by the latency of launches and loads, so it gets one small launch.
+    fn short_attention(&mut self, args: &AttentionArgs, step: &Step, inputs: &[View]) {
+        let block = RowBlock {
+            threads: 128,
+            heads: heads_per_block(args.query_heads / args.key_heads),
+            keys_in_flight: 2,
+        };
+        let angles = step.rope.map(|rope| self.view(rope.angles));
+        let kernel = args.bind_to_attend(self.kernel("short_attention"), Access::ReadWrite, true);
+        let kernel = bind_to_prepare(kernel, step, inputs, angles.as_ref());
+        block
+            .bind(kernel, args.op, None, 0)
+            .file(kernel_file!(cuda_kernel "short_attention"))
+            .launch(block.threads, Grid::per_row(args.key_heads, 1));
     }
 
     /// `adds_keys` says that the cache has a new position for each query.
@@ -203,30 +275,23 @@ impl Lowering<'_> {
             self.attend_in_tiles(args, adds_keys);
             return;
         }
-        let op = args.op;
-        let is_short = op
-            .cache
-            .is_some_and(|(cache, _)| self.model.caches[cache.0].call_local);
-        // A short cache is bound by latency. A long one is bound by reading its keys, so a block
-        // takes several query heads that share them.
-        let (threads, heads_per_block) = match self.device.language {
-            Language::Cuda if is_short => (128, 1),
+        // A long cache is bound by reading its keys, so a block takes several query heads that
+        // share them.
+        let (threads, heads) = match self.device.language {
             Language::Cuda => (256, heads_per_block(args.query_heads / args.key_heads)),
             Language::Wgsl => (WORKGROUP_THREADS, 1),
         };
-        let keys_in_flight: usize = if is_short { 2 } else { 4 };
-        let team_lanes = op.head_size.div_ceil(PIECE_CHANNELS).next_power_of_two();
+        let block = RowBlock {
+            threads,
+            heads,
+            keys_in_flight: 4,
+        };
         let window = relative.map_or(0, |relative| self.model.shape_of(relative.keys)[0] / 2);
-        let grid = Grid::per_row(args.query_heads / heads_per_block, 1);
-        args.bind_to_attend(self.kernel("attention"), adds_keys)
+        let kernel = args.bind_to_attend(self.kernel("attention"), Access::Read, adds_keys);
+        block
+            .bind(kernel, args.op, relative, window)
             .file(kernel_file!("attention"))
-            .constant("WINDOW", window)
-            .vector("relative_keys", relative.map(|relative| relative.keys))
-            .vector("relative_values", relative.map(|relative| relative.values))
-            .constant("HEADS", heads_per_block)
-            .constant("TEAM", team_lanes)
-            .constant("DEPTH", keys_in_flight)
-            .launch(threads, grid);
+            .launch(threads, Grid::per_row(args.query_heads / heads, 1));
     }
 
     /// Tensor cores round their inputs, so the precision `f32` does not use them.
@@ -272,7 +337,7 @@ impl Lowering<'_> {
             class: args.out.class,
             tile_rows: TILE_QUERIES,
         };
-        args.bind_to_attend(self.kernel("tiled_attention"), adds_keys)
+        args.bind_to_attend(self.kernel("tiled_attention"), Access::Read, adds_keys)
             .constant("TENSOR_CORES", true)
             .list("tiles", Some(tiles))
             .launch_one_of(&[config]);

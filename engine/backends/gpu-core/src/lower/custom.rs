@@ -18,7 +18,7 @@ fn shader(custom: &Custom, language: Language) -> Option<&Shader> {
     }
 }
 
-/// The indices of the custom ops that can run as their kernels.
+/// The indices of the custom ops that run as their kernels. A kernel replaces those inside its body.
 pub(super) fn ops_with_usable_kernels(program: &Program, language: Language) -> Vec<usize> {
     let mut usable = Vec::new();
     for (index, custom) in program.customs.iter().enumerate() {
@@ -28,6 +28,8 @@ pub(super) fn ops_with_usable_kernels(program: &Program, language: Language) -> 
             .iter()
             .any(|&value| value != custom.output && custom.body.contains(&value.0));
         if shader(custom, language).is_some() && !dumps_inner_value {
+            usable
+                .retain(|&earlier: &usize| program.customs[earlier].body.start < custom.body.start);
             usable.push(index);
         }
     }
