@@ -8,6 +8,7 @@ mod faults;
 mod memory;
 mod results;
 mod traffic;
+mod uniformity;
 mod watched;
 
 use std::process::Command;
