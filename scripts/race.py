@@ -109,13 +109,14 @@ def median_share(reports: list[Report], stage: str, figure: str, limit: str) -> 
     return float(statistics.median((report[figure][stage] or 0) / report[limit] for report in reports))
 
 
-def run_race(race: Race, arguments: argparse.Namespace) -> None:
-    peers = [] if arguments.no_peers else race.peers
+def run_race(asked: Race, arguments: argparse.Namespace) -> None:
+    peers = [] if arguments.no_peers else asked.peers
+    race = asked
     ours = []
     rivals: dict[str, list[Report]] = {}
     for _ in range(arguments.runs):
         for peer in peers:
-            report = time_peer(peer, race, arguments.folder)
+            report = time_peer(peer, asked, arguments.folder)
             rivals.setdefault(peer, []).append(report)
             # A peer may choose its own length, and everyone must spread their fixed costs over as much audio.
             race = replace(race, frames=round(report["audio_s"] / race.frame_seconds))

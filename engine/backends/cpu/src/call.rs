@@ -6,15 +6,20 @@ use descant_backend::fuse::Step;
 use descant_backend::{PAGE_POSITIONS, PageTable, Sequence, Setup};
 use plugin_api::blueprint::Cache;
 use plugin_api::op::{Attention, CrossAttention, Op};
-use plugin_api::{CacheId, Error, Result, Rows, Value};
+use plugin_api::{CacheId, Error, Result, Rows, Value, WeightId};
 
 use crate::attention::{KvCache, Queries, RelativeTables, Span, kv_cache};
 use crate::buffer::Buffer;
 use crate::compile::Compiled;
 use crate::histories::Histories;
+use crate::matmul::runs_of;
 use crate::ops::{self, Affine, Matmul, Scratch, SequenceRows, View};
-use crate::weights::StageWeights;
+use crate::read_ahead::Runs;
+use crate::weights::{MatrixKey, Packed, StageWeights};
 use crate::workers::Workers;
+
+/// With more rows, arithmetic bounds a matmul, and its inputs need the room in the caches.
+const MAX_MEMORY_BOUND_ROWS: usize = 8;
 
 /// All that steps change, apart from their outputs.
 pub(crate) struct State {
@@ -52,12 +57,15 @@ pub(crate) struct Call<'a> {
 impl Call<'_> {
     /// The elements of a value, over the whole batch.
     pub(crate) fn len(&self, value: Value) -> usize {
-        let rows: usize = self
-            .batch
-            .iter()
+        self.rows(value) * self.compiled.program.shapes[value.0].channels
+    }
+
+    /// The rows of a value, over the whole batch.
+    fn rows(&self, value: Value) -> usize {
+        let sequences = self.batch.iter();
+        sequences
             .map(|sequence| sequence.extents.rows(value.0))
-            .sum();
-        rows * self.compiled.program.shapes[value.0].channels
+            .sum()
     }
 
     /// Matmuls and attention take the whole batch at once. The other ops are cheap, and go sequence
@@ -92,6 +100,38 @@ impl Call<'_> {
                 self.cross_attention(attention, step, buffers, state, out);
             }
             _ => self.run_by_sequence(step, buffers, &mut state.histories, out, faults),
+        }
+    }
+
+    /// If `step` is a linear layer, has waiting threads prefetch the weights of the next one among
+    /// the `later` steps.
+    pub(crate) fn announce_next_weights(&self, step: &Step, later: &[Step]) {
+        if self.linear_weight(step).is_some() {
+            let runs = self.first_weights_of(later).unwrap_or_default();
+            self.workers.pool.announce(runs);
+        }
+    }
+
+    /// `None` unless memory bounds the first linear layer of `steps`.
+    fn first_weights_of(&self, steps: &[Step]) -> Option<Runs> {
+        let (step, weight) = steps
+            .iter()
+            .find_map(|step| Some((step, self.linear_weight(step)?)))?;
+        let rows = self.rows(step.output);
+        if !(1..=MAX_MEMORY_BOUND_ROWS).contains(&rows) {
+            return None;
+        }
+        let key = MatrixKey::new(&self.setup.model, weight, self.compiled, 1);
+        let Packed::Groups(matrices) = self.weights.matrix(key) else {
+            return None;
+        };
+        Some(runs_of(self.workers.isa, &matrices[0], rows))
+    }
+
+    fn linear_weight(&self, step: &Step) -> Option<WeightId> {
+        match self.compiled.program.nodes[step.node].op {
+            Op::Linear { weight, .. } => Some(weight),
+            _ => None,
         }
     }
 

@@ -70,7 +70,7 @@ impl Executor for CpuExecutor {
             batch,
         };
         let mut faults = vec![None; batch.len()];
-        for step in &compiled.steps {
+        for (index, step) in compiled.steps.iter().enumerate() {
             if !is_wanted() {
                 return vec![Err(Error::failed("it was cancelled")); batch.len()];
             }
@@ -84,6 +84,7 @@ impl Executor for CpuExecutor {
             if out.len() < len {
                 out = Buffer::zeros(len);
             }
+            call.announce_next_weights(step, &compiled.steps[index + 1..]);
             call.run_step(
                 step,
                 &self.buffers,

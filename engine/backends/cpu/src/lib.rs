@@ -25,6 +25,7 @@ mod math;
 mod matmul;
 mod ops;
 mod pool;
+mod read_ahead;
 mod read_pattern;
 mod weights;
 mod workers;

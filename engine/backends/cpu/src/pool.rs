@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 
 use descant_backend::SharedWork;
 
+use crate::read_ahead::{NextWeights, Runs};
+
 /// This is longer than the gap between two calls of a busy engine.
 const SPIN_BEFORE_SLEEP: Duration = Duration::from_millis(1);
 const SPINS_BEFORE_YIELD: usize = 1024;
@@ -36,6 +38,7 @@ struct Shared {
     unfinished: AtomicUsize,
     /// One queue for each thread, the caller's first.
     queues: Vec<Queue>,
+    next_weights: NextWeights,
     panicked: AtomicBool,
     closed: AtomicBool,
 }
@@ -120,6 +123,7 @@ impl Pool {
             job: UnsafeCell::new(&|_| {}),
             unfinished: AtomicUsize::new(0),
             queues: (0..threads).map(|_| Queue::default()).collect(),
+            next_weights: NextWeights::default(),
             panicked: AtomicBool::new(false),
             closed: AtomicBool::new(false),
         });
@@ -148,6 +152,11 @@ impl Pool {
     /// The jobs that the threads have shared so far.
     pub(crate) fn totals(&self) -> SharedWork {
         *self.totals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Says which weights the threads should prefetch whenever they wait.
+    pub(crate) fn announce(&self, runs: Runs) {
+        self.shared.next_weights.announce(runs);
     }
 
     /// Calls `work` once with each number below `tasks`, and returns when all calls have ended.
@@ -182,7 +191,9 @@ impl Pool {
             }
         }
         shared.run_tasks(0..threads);
-        while !spin_until(|| shared.unfinished.load(Acquire) == 0) {
+        let has_finished = || shared.unfinished.load(Acquire) == 0;
+        shared.read_ahead_until(0, has_finished);
+        while !spin_until(has_finished) {
             std::thread::yield_now();
         }
         totals.barriers += 1;
@@ -223,6 +234,12 @@ impl Shared {
         }
     }
 
+    /// Returns once the condition holds, or there is nothing left to prefetch.
+    fn read_ahead_until(&self, thread: usize, condition: impl Fn() -> bool) {
+        let mut reader = self.next_weights.reader(thread, self.queues.len());
+        while !condition() && reader.step() {}
+    }
+
     fn worker_loop(&self, thread: usize) {
         let own = &self.queues[thread];
         let threads = self.queues.len();
@@ -230,6 +247,7 @@ impl Shared {
         while !self.closed.load(Acquire) {
             if spin_until(|| own.has_tasks(Relaxed)) {
                 self.run_tasks((thread..threads).chain(0..thread).take(1 + NEIGHBOURS));
+                self.read_ahead_until(thread, || own.has_tasks(Relaxed));
                 idle_since = None;
             } else if idle_since.get_or_insert_with(Instant::now).elapsed() < SPIN_BEFORE_SLEEP {
                 std::thread::yield_now();

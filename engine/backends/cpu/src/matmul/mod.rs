@@ -30,4 +30,4 @@ pub(crate) use layout::{LAYOUT_VERSION, Layout};
 pub(crate) use matrix::Matrix;
 pub(crate) use output::{Epilogue, Output};
 pub(crate) use quantise::Quantised;
-pub(crate) use tiling::multiply;
+pub(crate) use tiling::{multiply, runs_of};

@@ -12,6 +12,8 @@ use super::matrix::Matrix;
 use super::output::Output;
 use super::quantise::Quantised;
 use super::store::TileWriter;
+use crate::isa::Isa;
+use crate::read_ahead::Runs;
 use crate::read_pattern::ReadPattern;
 use crate::workers::Workers;
 
@@ -46,6 +48,22 @@ pub(crate) fn multiply(
     }
 }
 
+/// The weights of a matmul of a few rows, as its threads will read them.
+pub(crate) fn runs_of(isa: Isa, matrix: &Matrix, rows: usize) -> Runs {
+    let (_, tile_panels) = tile_shape(isa, matrix, rows);
+    Runs {
+        address: matrix.panel(0).as_ptr().addr(),
+        count: tile_panels,
+        bytes_each: matrix.layout.panels() / tile_panels * matrix.layout.panel_bytes,
+    }
+}
+
+/// The most rows of a tile, and its panels.
+fn tile_shape(isa: Isa, matrix: &Matrix, rows: usize) -> (usize, usize) {
+    let (tile_rows, most_panels) = isa.tile_shape(matrix.layout.encoding, rows);
+    (tile_rows, most_panels.min(ReadPattern::of(isa).runs))
+}
+
 struct Tiling<'a> {
     workers: &'a Workers,
     matrix: &'a Matrix,
@@ -58,8 +76,7 @@ struct Tiling<'a> {
 impl<'a> Tiling<'a> {
     fn new(workers: &'a Workers, matrix: &'a Matrix, x: Input<'a>, output: Output<'a>) -> Self {
         let rows = x.starts.len();
-        let (tile_rows, most_panels) = workers.isa.tile_shape(matrix.layout.encoding, rows);
-        let tile_panels = most_panels.min(ReadPattern::of(workers.isa).runs);
+        let (tile_rows, tile_panels) = tile_shape(workers.isa, matrix, rows);
         let writer = TileWriter::new(workers.isa, output, rows, matrix.layout.outputs);
         Self {
             workers,
