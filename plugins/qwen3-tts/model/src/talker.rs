@@ -25,6 +25,7 @@ struct Generation<'a> {
     model: &'a Qwen3Tts,
     io: &'a Io,
     settings: &'a Settings,
+    draws: Stream,
     /// A cloned voice's embedding.
     embedding: Option<Vec<f32>>,
     /// The frames from which the speech goes on.
@@ -40,6 +41,7 @@ impl Qwen3Tts {
             model: self,
             io: &io,
             settings: &settings,
+            draws: Stream::seeded(settings.seed, "codes"),
             embedding: None,
             reference: Vec::new(),
             finish: Finish::default(),
@@ -166,7 +168,7 @@ impl Generation<'_> {
         let config = &self.model.config.talker_config;
         let groups = config.num_code_groups;
         let width = config.stack.hidden_size;
-        let draws = Stream::seeded(self.settings.seed, "codes");
+        let first_draw = self.finish.output_tokens * groups;
         FrameInputs {
             speaker: self
                 .embedding
@@ -177,7 +179,7 @@ impl Generation<'_> {
             talker_sampling: self.settings.talker,
             predictor_sampling: self.settings.predictor,
             draws: (0..groups)
-                .map(|group| draws.uniform(self.finish.output_tokens * groups + group))
+                .map(|group| self.draws.uniform(first_draw + group))
                 .collect(),
             penalised: first_codes.iter().copied().collect(),
             forbidden: forbidden(config, frame_count >= self.settings.min_frames).concat(),
@@ -203,13 +205,13 @@ fn check_fits(needed: usize, context: usize) -> Result<()> {
 }
 
 /// The ranges of ids that cannot be a frame's first code.
-fn forbidden(config: &TalkerConfig, may_end: bool) -> Vec<[i32; 2]> {
+fn forbidden(config: &TalkerConfig, may_end: bool) -> [[i32; 2]; 2] {
     let controls = (config.vocab_size - CONTROL_IDS) as i32;
     let vocabulary = config.vocab_size as i32;
     let end = config.codec_eos_token_id;
     if may_end {
-        vec![[controls, end], [controls.max(end + 1), vocabulary]]
+        [[controls, end], [controls.max(end + 1), vocabulary]]
     } else {
-        vec![[controls, vocabulary], [end, end + 1]]
+        [[controls, vocabulary], [end, end + 1]]
     }
 }

@@ -275,14 +275,15 @@ impl Task {
 
     /// Runs the plugin's loop to its next wait, or to its end.
     fn poll_plugin(&mut self, resume: &TaskResume, rows: Vec<Rows>) -> Result<State> {
-        let _entered = self.span.clone().entered();
-        let (step, rows) = self.plugin.poll(resume, rows)?;
+        let (step, rows) = self.span.in_scope(|| self.plugin.poll(resume, rows))?;
         let Step {
             wants,
             released,
             warnings,
         } = step;
-        self.request.warn(warnings);
+        if !warnings.is_empty() {
+            self.request.warn(warnings);
+        }
         for lane in released.iter().filter_map(|lane| self.lanes.remove(lane)) {
             self.stage.with_runner(|runner| runner.close_lane(lane));
         }
@@ -419,9 +420,7 @@ impl Task {
         let Some(callable) = self.stage.programs.get(&id) else {
             return Err(Error::failed("it called another stage's program"));
         };
-        let is_loaded = self
-            .stage
-            .with_runner(|runner| callable.index < runner.compiled());
+        let is_loaded = callable.index < self.stage.runner.lock().compiled();
         require!(
             is_loaded,
             "it is declared to be for references, and this request has none"
