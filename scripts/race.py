@@ -1,9 +1,9 @@
 """Times each large family beside its outside peers, turn by turn, on the same checkpoints and threads.
 
-python scripts/race.py target/release/engine FOLDER [--other-build ENGINE] [--no-peers] [--only NAME ...]
+python scripts/race.py target/release/engine FOLDER [--only NAME ...]
 
 FOLDER holds full-size checkpoints, seeded or published, in the subfolders that RACES names. scripts/race_peers.py says
-what each peer needs. The other build may be as old as the first release.
+what each peer needs. scripts/race_builds.py compares two builds of the engine.
 """
 
 import argparse
@@ -28,7 +28,6 @@ TRANSCRIPT = "When the last ferry had left the harbour, the keeper climbed the s
 FIGURES: dict[str, Callable[[Report], float]] = {
     "RTF": lambda report: report["rtf"],
     "first audio, ms": lambda report: report["first_audio_ms"],
-    "RTF of eight streams": lambda report: 1 / report["traffic"][0]["audio_s_per_s"],
     "peak GiB": lambda report: report["peak_memory_gib"],
 }
 
@@ -44,9 +43,7 @@ class Race:
 
 
 RACES = {
-    "qwen3-tts": Race(
-        "custom", 40, 0.08, ["--set", "non_streaming_mode=false", "--streams", "8"], ["vox-tts", "qwentts.cpp"]
-    ),
+    "qwen3-tts": Race("custom", 40, 0.08, ["--set", "non_streaming_mode=false"], ["vox-tts", "qwentts.cpp"]),
     "qwen3-tts-base": Race("base", 1, 0.08, ["--set", "non_streaming_mode=true"], clip_seconds=10),
     "cosyvoice3": Race("cosy", 100, 0.04, clip_seconds=3),
     "cosyvoice3-whole": Race("cosy", 100, 0.04, ["--whole"], ["crispasr"], clip_seconds=3),
@@ -87,8 +84,6 @@ def time_peer(peer: str, race: Race, folder: Path) -> Report:
 def print_comparison(rival: str, ours: list[Report], theirs: list[Report]) -> None:
     print(f"  against {rival}")
     for label, figure in FIGURES.items():
-        if label == "RTF of eight streams" and not theirs[0].get("traffic"):
-            continue
         ratios = sorted(figure(other) / figure(own) for own, other in zip(ours, theirs, strict=True))
         own_median = statistics.median(map(figure, ours))
         other_median = statistics.median(map(figure, theirs))
@@ -110,20 +105,15 @@ def median_share(reports: list[Report], stage: str, figure: str, limit: str) -> 
 
 
 def run_race(asked: Race, arguments: argparse.Namespace) -> None:
-    peers = [] if arguments.no_peers else asked.peers
     race = asked
     ours = []
-    rivals: dict[str, list[Report]] = {}
+    rivals: dict[str, list[Report]] = {peer: [] for peer in asked.peers}
     for _ in range(arguments.runs):
-        for peer in peers:
-            report = time_peer(peer, asked, arguments.folder)
-            rivals.setdefault(peer, []).append(report)
+        for peer, reports in rivals.items():
+            reports.append(time_peer(peer, asked, arguments.folder))
             # A peer may choose its own length, and everyone must spread their fixed costs over as much audio.
-            race = replace(race, frames=round(report["audio_s"] / race.frame_seconds))
+            race = replace(race, frames=round(reports[-1]["audio_s"] / race.frame_seconds))
         ours.append(bench(arguments.engine, race, arguments.folder))
-        if arguments.other_build:
-            report = bench(arguments.other_build, race, arguments.folder)
-            rivals.setdefault("the other build", []).append(report)
     print(f"  {race.frames} frames")
     for rival, theirs in rivals.items():
         print_comparison(rival, ours, theirs)
@@ -134,8 +124,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("engine")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--other-build")
-    parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--only", nargs="+", choices=RACES, default=list(RACES))
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()

@@ -9,7 +9,7 @@ qwentts.cpp   the package realtimetts-qwen-native-cpu, and its two Q8_0 files in
 crispasr      the package crispasr, and in FOLDER/peers its CosyVoice3 files at Q8_0, with a voice of 3 s named "clip"
 moss-pytorch  torch, torchaudio and transformers 5.0.0, and on PYTHONPATH the publisher's folder moss_tts_realtime and
               its package moss_audio_tokenizer
-transformers  torch, transformers and pillow
+transformers  torch, pillow, kernels and transformers 5.27 (5.0.0 cannot load the model)
 """
 
 import argparse

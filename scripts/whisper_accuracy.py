@@ -10,17 +10,13 @@ Needs ffmpeg, requests, torch, transformers and openai-whisper.
 """
 
 import argparse
-import contextlib
 import csv
 import difflib
 import io
 import re
-import socket
 import statistics
 import subprocess
-import time
 import wave
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +25,7 @@ import requests
 import torch
 import whisper
 from intelligibility import WHISPER_RATE, edit_distance
+from serving import serving
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 PRECISIONS = ["f32", "bf16", "q8", "q4"]
@@ -93,30 +90,6 @@ def read_recordings(folder: Path) -> list[Recording]:
         return [Recording(folder / row["file"], row["language"], row["transcript"]) for row in rows]
 
 
-@contextlib.contextmanager
-def serving(engine: str, model: str, precision: str) -> Iterator[str]:
-    """Runs the engine on a free port, and gives its URL."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = [engine, "serve", "--model", model, "--precision", precision, "--listen", address]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-        try:
-            while not is_ready(f"http://{address}"):
-                if server.poll() is not None:
-                    raise SystemExit(f"this command failed: {' '.join(command)}")
-                time.sleep(0.1)
-            yield f"http://{address}"
-        finally:
-            server.terminate()
-
-
-def is_ready(url: str) -> bool:
-    try:
-        return bool(requests.get(f"{url}/health", timeout=10).ok)
-    except requests.ConnectionError:
-        return False
-
-
 def transcribe(url: str, recording: Recording, fields: dict[str, Any]) -> Any:
     form = {"language": recording.language, "response_format": "verbose_json", **fields}
     reply = requests.post(f"{url}/v1/audio/transcriptions", form, files={"file": recording.wav()}, timeout=600)
@@ -130,7 +103,7 @@ def compare_tokens(engine: str, name: str, recordings: list[Recording]) -> bool:
     model = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
     token_count = 0
     differences = 0
-    with serving(engine, name, "f32") as url:
+    with serving(engine, "--model", name, "--precision", "f32") as url:
         for recording in recordings:
             inputs = processor(recording.samples().numpy(), sampling_rate=WHISPER_RATE, return_tensors="pt")
             for has_timestamps in (False, True):
@@ -157,7 +130,7 @@ def measure_errors(engine: str, name: str, recordings: list[Recording]) -> None:
     for precision in PRECISIONS:
         errors = 0
         words = 0
-        with serving(engine, name, precision) as url:
+        with serving(engine, "--model", name, "--precision", precision) as url:
             for recording in english:
                 expected = normalise(recording.transcript).split()
                 heard = normalise(transcribe(url, recording, {})["text"]).split()
@@ -216,7 +189,7 @@ def compare_starts(engine: str, name: str, recordings: list[Recording]) -> None:
     peer = load_in_openai_whisper(name)
     our_errors = []
     peer_errors = []
-    with serving(engine, name, "auto") as url:
+    with serving(engine, "--model", name, "--precision", "auto") as url:
         for recording in recordings:
             textgrid = recording.path.with_suffix(".TextGrid")
             if not textgrid.exists():
