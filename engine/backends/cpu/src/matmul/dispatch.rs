@@ -41,8 +41,8 @@ impl Isa {
             // SAFETY: an `Isa` proves that the CPU has its instructions.
             Kernels::Avx512Bw => Some(unsafe { simd::avx512::spin::<false>(arithmetic, steps) }),
             #[cfg(target_arch = "x86_64")]
-            // SAFETY: an `Isa` proves that the CPU has its instructions.
             Kernels::Avx512 | Kernels::Zen5 => {
+                // SAFETY: an `Isa` proves that the CPU has its instructions.
                 Some(unsafe { simd::avx512::spin::<true>(arithmetic, steps) })
             }
             #[cfg(target_arch = "aarch64")]
