@@ -158,7 +158,9 @@ fn every_kernel_compiles_for_every_architecture_and_the_hot_ones_do_not_spill() 
     let without_tensor_cores = sources(&wide, false);
     let mut expected_names = host_kernel_names();
     expected_names.extend(HOT.map(String::from));
-    assert_eq!(names_of(&with_tensor_cores), expected_names);
+    let mut names = names_of(&with_tensor_cores);
+    names.extend(names_of(&without_tensor_cores));
+    assert_eq!(names, expected_names);
 
     let mut jobs = Vec::new();
     for source in &with_tensor_cores {
