@@ -52,6 +52,8 @@ impl Isa {
             {
                 all.push(Self(Kernels::Avx512Bw));
                 if is_x86_feature_detected!("avx512vnni") {
+                    // Every CPU with VNNI can run both sets, so that tests cover both. The later one
+                    // is preferred.
                     let mut with_vnni = [Self(Kernels::Zen5), Self(Kernels::Avx512)];
                     if is_zen_5() {
                         with_vnni.reverse();

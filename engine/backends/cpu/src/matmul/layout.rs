@@ -17,8 +17,9 @@ pub(crate) const WIDE_BLOCK: usize = 128;
 
 /// VNNI multiplies unsigned bytes by signed ones, so this makes an 8-bit weight unsigned.
 pub(crate) const WEIGHT_OFFSET: i32 = 128;
-/// A block of quantised inputs begins with its scale, and then with a correction. The kernels that
-/// sum more than the block's own terms start each sum from the correction, which takes that away.
+/// A block of quantised inputs begins with two words: its scale, and a correction. Two kernels add
+/// unwanted terms to a sum: the 8-bit one through [`WEIGHT_OFFSET`], and Winograd's through products
+/// of inputs. The correction is the negative of those terms, and those kernels start each sum from it.
 pub(crate) const INPUT_HEADER_WORDS: usize = 2;
 /// The words of a block of 8-bit inputs, whose levels are in fours.
 pub(crate) const BYTE_BLOCK_WORDS: usize = INPUT_HEADER_WORDS + BLOCK / 4;

@@ -285,7 +285,7 @@ fn prefetch_lines<const PANELS: usize>(starts: &[*const u8; PANELS], lines: Rang
 
 /// Writes the sums that were kept in registers, by panel and then by row.
 #[inline(always)]
-unsafe fn store_totals<V: Vectors, const ROWS: usize, const PANELS: usize>(
+pub(super) unsafe fn store_totals<V: Vectors, const ROWS: usize, const PANELS: usize>(
     totals: [[V::Floats; PANELS]; ROWS],
     sums: *mut f32,
 ) {

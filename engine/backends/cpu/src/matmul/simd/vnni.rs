@@ -5,7 +5,8 @@ use std::arch::x86_64::*;
 
 use descant_backend::quantise::BLOCK;
 
-use super::kernels::prefetch_share;
+use super::avx512::Avx512;
+use super::kernels::{prefetch_share, store_totals};
 use super::vectors::map_inline;
 use crate::matmul::kernel::{Operands, Sums, Tile};
 use crate::matmul::layout::{
@@ -56,13 +57,9 @@ pub(super) unsafe fn compute_tile<const ROWS: usize, const PANELS: usize>(
             }
         }
     }
-    for row in 0..ROWS {
-        for panel in 0..PANELS {
-            let sums = &mut sums.0[panel * ROWS + row];
-            // SAFETY: a panel of sums is one register wide.
-            unsafe { _mm512_storeu_ps(sums.as_mut_ptr(), totals[row][panel]) };
-        }
-    }
+    let sums = sums.0[..ROWS * PANELS].as_flattened_mut().as_mut_ptr();
+    // SAFETY: `sums` has room for the tile.
+    unsafe { store_totals::<Avx512<true>, ROWS, PANELS>(totals, sums) };
 }
 
 /// The dot products of one block of each panel with one block of each row.

@@ -35,8 +35,8 @@ pub(crate) fn kernel(encoding: Encoding, rows: usize, panels: usize) -> Option<K
     kernels.get(rows.checked_sub(5)?).copied()
 }
 
-/// Writes into the header of each block of quantised inputs what takes away the inputs' own
-/// products.
+/// Writes each block's correction into its header. The correction is the negative of the sum of the
+/// block's `x₀x₁` products.
 pub(crate) fn write_corrections(isa: Isa, words: &mut [u32], block_words: usize) {
     assert!(isa.has_avx512());
     // SAFETY: the CPU has AVX-512.
