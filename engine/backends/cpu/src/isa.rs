@@ -158,26 +158,46 @@ fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
-/// Prefetches a line into the L2 cache. On Zen 4, prefetching into L1 costs a quarter of the
-/// bandwidth. The address need not be valid.
+/// The level of the CPU's caches into which a line is prefetched.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum CacheLevel {
+    L1,
+    L2,
+}
+
+/// Prefetches a line into the L2 cache. The address need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<T>(at: *const T) {
+    prefetch_into(CacheLevel::L2, at);
+}
+
+/// Prefetches a line. The address need not be valid.
 #[inline(always)]
 #[cfg_attr(
     not(any(target_arch = "x86_64", target_arch = "aarch64")),
     allow(unused_variables)
 )]
-pub(crate) fn prefetch<T>(at: *const T) {
+pub(crate) fn prefetch_into<T>(level: CacheLevel, at: *const T) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has the instruction, and it never faults.
+    // SAFETY: every x86-64 has the instructions, and they never fault.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(at.cast());
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match level {
+            CacheLevel::L1 => _mm_prefetch::<_MM_HINT_T0>(at.cast()),
+            CacheLevel::L2 => _mm_prefetch::<_MM_HINT_T1>(at.cast()),
+        }
     }
     #[cfg(target_arch = "aarch64")]
-    // SAFETY: every AArch64 has the instruction, and it never faults.
+    // SAFETY: every AArch64 has the instructions, and they never fault.
     unsafe {
-        std::arch::asm!(
-            "prfm pldl2keep, [{}]",
-            in(reg) at,
-            options(readonly, nostack, preserves_flags),
-        );
+        use std::arch::asm;
+        match level {
+            CacheLevel::L1 => {
+                asm!("prfm pldl1keep, [{}]", in(reg) at, options(readonly, nostack, preserves_flags));
+            }
+            CacheLevel::L2 => {
+                asm!("prfm pldl2keep, [{}]", in(reg) at, options(readonly, nostack, preserves_flags));
+            }
+        }
     }
 }

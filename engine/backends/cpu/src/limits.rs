@@ -8,7 +8,7 @@ use plugin_api::Result;
 
 use crate::arena::Arena;
 use crate::backend::Cpu;
-use crate::isa::{CACHE_LINE, prefetch};
+use crate::isa::{CACHE_LINE, prefetch_into};
 pub use crate::matmul::Arithmetic;
 use crate::read_pattern::ReadPattern;
 
@@ -26,7 +26,11 @@ type Line = [u64; CACHE_LINE / size_of::<u64>()];
 impl Cpu {
     /// The bytes that all the threads together read from main memory in a second.
     pub fn measure_bandwidth(&self) -> Result<f64> {
-        let ReadPattern { runs, lead_bytes } = ReadPattern::of(self.workers.isa);
+        let ReadPattern {
+            runs,
+            lead_bytes,
+            level,
+        } = ReadPattern::of(self.workers.isa);
         let stream_count = runs * self.workers.pool.threads();
         let stream_bytes =
             (TOTAL_BYTES / stream_count).next_multiple_of(PAGE_BYTES) + STAGGER_BYTES;
@@ -42,7 +46,7 @@ impl Cpu {
             for turn in 0..stream_bytes / CACHE_LINE / LINES_IN_TURN {
                 for stream in &streams[thread * runs..][..runs] {
                     for line in &stream[turn * LINES_IN_TURN..][..LINES_IN_TURN] {
-                        prefetch(line.as_ptr().wrapping_byte_add(lead_bytes));
+                        prefetch_into(level, line.as_ptr().wrapping_byte_add(lead_bytes));
                         // Reading one word of a cache line brings in the whole line.
                         sum ^= line[0];
                     }

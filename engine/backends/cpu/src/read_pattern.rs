@@ -1,26 +1,31 @@
 //! How a core gets the most bandwidth from main memory, which bounds every talker.
 
-use crate::isa::Isa;
+use crate::isa::{CacheLevel, Isa};
 
 /// How a thread reads weights from main memory.
 #[derive(Clone, Copy)]
 pub(crate) struct ReadPattern {
-    /// The runs of memory that the thread reads side by side.
+    /// The runs of memory that the thread reads side by side, if it has little arithmetic to do.
     pub runs: usize,
     /// How far ahead each run is prefetched. Any further upsets the hardware's own prefetcher.
     pub lead_bytes: usize,
+    pub level: CacheLevel,
 }
 
 impl ReadPattern {
-    /// The best on Zen 3, and the choice for every CPU that has not been measured.
+    /// The best on Zen 3, and the choice for every CPU that has not been measured. On Zen 4,
+    /// prefetching into L1 would cost a quarter of the bandwidth.
     const USUAL: Self = Self {
         runs: 4,
         lead_bytes: 1024,
+        level: CacheLevel::L2,
     };
-    /// With this, a talker reads its weights about a fifth faster on Zen 5.
+    /// With this, a talker reads its weights about a third faster on Zen 5. A non-temporal prefetch
+    /// gains no more than 2%, and would keep a code predictor out of an L3 cache that could hold it.
     const ZEN_5: Self = Self {
-        runs: 2,
-        lead_bytes: 2048,
+        runs: 1,
+        lead_bytes: 6144,
+        level: CacheLevel::L1,
     };
 
     /// The choice changes no result, since tiles of every shape sum in the same order.

@@ -1,7 +1,7 @@
 //! Picks the kernels of an instruction set.
 
 use super::kernel::{Arithmetic, Kernel};
-use super::layout::Encoding;
+use super::layout::{Encoding, Layout};
 use super::portable;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use super::simd;
@@ -10,15 +10,15 @@ use crate::isa::{Isa, Kernels};
 impl Isa {
     /// The most rows of a tile, and its panels, in a matmul of this many rows.
     #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-    pub(super) fn tile_shape(self, encoding: Encoding, rows: usize) -> (usize, usize) {
+    pub(super) fn tile_shape(self, layout: &Layout, rows: usize) -> (usize, usize) {
         match self.kernels() {
             Kernels::Portable => portable::tile_shape(rows),
             #[cfg(target_arch = "x86_64")]
             Kernels::Avx2 => simd::avx2::tile_shape(rows),
             #[cfg(target_arch = "x86_64")]
-            Kernels::Avx512Bw | Kernels::Avx512 | Kernels::Zen5 => {
-                simd::avx512::tile_shape(encoding, rows)
-            }
+            Kernels::Avx512Bw | Kernels::Avx512 => simd::avx512::tile_shape(layout.encoding, rows),
+            #[cfg(target_arch = "x86_64")]
+            Kernels::Zen5 => simd::avx512::tile_shape_on_zen_5(layout, rows),
             #[cfg(target_arch = "aarch64")]
             Kernels::Neon => simd::neon::tile_shape(rows),
         }

@@ -4,6 +4,7 @@ use super::input::Input;
 use super::layout::PANEL;
 use super::matrix::Matrix;
 use super::quantise::Quantised;
+use crate::isa::CacheLevel;
 
 /// The most rows × panels of any tile.
 const MAX_TILE_SUMS: usize = 16;
@@ -46,6 +47,7 @@ pub(crate) struct Prefetch {
     pub lead: usize,
     /// The part of a panel to fetch, out of [`WHOLE_SHARE`].
     pub share: usize,
+    pub level: CacheLevel,
 }
 
 impl Prefetch {

@@ -12,7 +12,7 @@ use super::matrix::Matrix;
 use super::output::Output;
 use super::quantise::Quantised;
 use super::store::TileWriter;
-use crate::isa::Isa;
+use crate::isa::{CacheLevel, Isa};
 use crate::read_ahead::Runs;
 use crate::read_pattern::ReadPattern;
 use crate::workers::Workers;
@@ -50,18 +50,12 @@ pub(crate) fn multiply(
 
 /// The weights of a matmul of a few rows, as its threads will read them.
 pub(crate) fn runs_of(isa: Isa, matrix: &Matrix, rows: usize) -> Runs {
-    let (_, tile_panels) = tile_shape(isa, matrix, rows);
+    let (_, tile_panels) = isa.tile_shape(&matrix.layout, rows);
     Runs {
         address: matrix.panel(0).as_ptr().addr(),
         count: tile_panels,
         bytes_each: matrix.layout.panels() / tile_panels * matrix.layout.panel_bytes,
     }
-}
-
-/// The most rows of a tile, and its panels.
-fn tile_shape(isa: Isa, matrix: &Matrix, rows: usize) -> (usize, usize) {
-    let (tile_rows, most_panels) = isa.tile_shape(matrix.layout.encoding, rows);
-    (tile_rows, most_panels.min(ReadPattern::of(isa).runs))
 }
 
 struct Tiling<'a> {
@@ -76,7 +70,7 @@ struct Tiling<'a> {
 impl<'a> Tiling<'a> {
     fn new(workers: &'a Workers, matrix: &'a Matrix, x: Input<'a>, output: Output<'a>) -> Self {
         let rows = x.starts.len();
-        let (tile_rows, tile_panels) = tile_shape(workers.isa, matrix, rows);
+        let (tile_rows, tile_panels) = workers.isa.tile_shape(&matrix.layout, rows);
         let writer = TileWriter::new(workers.isa, output, rows, matrix.layout.outputs);
         Self {
             workers,
@@ -257,7 +251,7 @@ impl<'a> Tiling<'a> {
         let panel_step = layout.panels() / self.tile_panels;
         let least_rows = rows.len() / passes;
         let taller_tiles = rows.len() % passes;
-        let single_pass_lead = ReadPattern::of(*isa).lead_bytes;
+        let pattern = ReadPattern::of(*isa);
         let share = WHOLE_SHARE / passes;
         let share_bytes = layout.panel_bytes / passes;
         let mut sums = Sums::default();
@@ -275,10 +269,10 @@ impl<'a> Tiling<'a> {
                 if pass == taller_tiles && pass > 0 {
                     kernel = isa.kernel(layout.encoding, rows, panels);
                 }
-                let lead = if passes == 1 {
-                    single_pass_lead
+                let (lead, level) = if passes == 1 {
+                    (pattern.lead_bytes, pattern.level)
                 } else {
-                    layout.panel_bytes + pass * share_bytes
+                    (layout.panel_bytes + pass * share_bytes, CacheLevel::L2)
                 };
                 let tile = Tile {
                     row,
@@ -286,7 +280,7 @@ impl<'a> Tiling<'a> {
                     panel,
                     panels,
                     panel_step,
-                    prefetch: Prefetch { lead, share },
+                    prefetch: Prefetch { lead, share, level },
                 };
                 if passes > 1 && self.writer.channels > NARROW_ROW {
                     self.writer.prefetch(&tile);

@@ -13,7 +13,7 @@ use super::kernels::{self, select_kernel};
 use super::vectors::Vectors;
 use super::{peak, vnni};
 use crate::matmul::kernel::{Arithmetic, Kernel, Operands, Sums, Tile};
-use crate::matmul::layout::{Encoding, PANEL};
+use crate::matmul::layout::{Encoding, Layout, PANEL};
 
 pub(super) struct Avx512<const VNNI: bool>;
 
@@ -57,6 +57,14 @@ pub(crate) fn tile_shape(encoding: Encoding, rows: usize) -> (usize, usize) {
     } else {
         (8, 2)
     }
+}
+
+/// As [`tile_shape`], with fewer panels, since Zen 5 reads one run of memory faster than several.
+/// Floats keep two panels, or each multiplication would wait for the one before it.
+pub(crate) fn tile_shape_on_zen_5(layout: &Layout, rows: usize) -> (usize, usize) {
+    let (tile_rows, _) = tile_shape(layout.encoding, rows);
+    let has_little_arithmetic = layout.is_integer() && rows <= 2;
+    (tile_rows, if has_little_arithmetic { 1 } else { 2 })
 }
 
 /// [`peak::spin`] with this instruction set.

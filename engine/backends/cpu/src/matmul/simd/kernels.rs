@@ -3,12 +3,10 @@
 //! In each kernel, `starts` holds the first input row of each of the tile's rows, `panels` points
 //! at the next weights of each panel, and `ahead` at the next weights to prefetch.
 
-use std::ops::Range;
-
 use descant_backend::quantise::BLOCK;
 
 use super::vectors::{Vectors, map_inline, short_block};
-use crate::isa::{CACHE_LINE, prefetch};
+use crate::isa::{CACHE_LINE, CacheLevel, prefetch_into};
 use crate::matmul::kernel::{Kernel, Operands, Sums, Tile};
 use crate::matmul::layout::{Encoding, INPUT_HEADER_WORDS, PANEL, QUAD, block_bytes, scale_bytes};
 
@@ -107,7 +105,7 @@ unsafe fn floats<V: Vectors, const BYTES: usize, const ROWS: usize, const PANELS
             });
             for input in 0..layout.width {
                 for panel in 0..PANELS {
-                    prefetch(ahead[panel]);
+                    prefetch_into(tile.prefetch.level, ahead[panel]);
                     ahead[panel] = ahead[panel].wrapping_add(advance);
                     let weights = if BYTES == 2 {
                         V::load_bf16(panels[panel])
@@ -157,7 +155,7 @@ unsafe fn short_integers<V: Vectors, const BITS: usize, const ROWS: usize, const
                 });
                 let weights = map_inline(panels, |panel| panel.add(scale_bytes(BITS)));
                 let levels = map_inline(inputs, |input| input.add(INPUT_HEADER_WORDS));
-                prefetch_share(&mut ahead, advance, bytes);
+                prefetch_share(&mut ahead, advance, bytes, tile.prefetch.level);
                 let exact = if BITS == 8 {
                     V::q8_sums(weights, levels)
                 } else {
@@ -207,7 +205,7 @@ unsafe fn wide_integers<V: Vectors, const ROWS: usize, const PANELS: usize>(
             offset += INPUT_HEADER_WORDS;
             let mut exact = [[V::zeros(); PANELS]; ROWS];
             for _ in 0..layout.block_len / QUAD {
-                prefetch_share(&mut ahead, advance, QUAD_BYTES);
+                prefetch_share(&mut ahead, advance, QUAD_BYTES, tile.prefetch.level);
                 add_wide_pair::<V, ROWS, PANELS, 0>(&mut exact, panels, rows, offset);
                 add_wide_pair::<V, ROWS, PANELS, 1>(&mut exact, panels, rows, offset);
                 add_wide_pair::<V, ROWS, PANELS, 2>(&mut exact, panels, rows, offset);
@@ -258,27 +256,35 @@ unsafe fn add_wide_pair<V: Vectors, const ROWS: usize, const PANELS: usize, cons
 }
 
 /// Prefetches a tile's share of the next `bytes` of each panel, which is `advance` bytes. Most
-/// tiles have a quarter or less. Both loops have constant lengths, so that they unroll.
+/// tiles have a quarter or less. Each loop has a constant length and level, so that it unrolls.
 #[inline(always)]
 pub(super) fn prefetch_share<const PANELS: usize>(
     ahead: &mut [*const u8; PANELS],
     advance: usize,
     bytes: usize,
+    level: CacheLevel,
 ) {
     let all_lines = bytes.div_ceil(CACHE_LINE);
     let usual_lines = all_lines / 4;
-    prefetch_lines(ahead, 0..usual_lines);
-    if advance > usual_lines * CACHE_LINE {
-        prefetch_lines(ahead, usual_lines..all_lines);
+    if advance <= usual_lines * CACHE_LINE {
+        prefetch_lines(CacheLevel::L2, ahead, usual_lines);
+    } else if level == CacheLevel::L2 {
+        prefetch_lines(CacheLevel::L2, ahead, all_lines);
+    } else {
+        prefetch_lines(CacheLevel::L1, ahead, all_lines);
     }
     *ahead = map_inline(*ahead, |at| at.wrapping_add(advance));
 }
 
 #[inline(always)]
-fn prefetch_lines<const PANELS: usize>(starts: &[*const u8; PANELS], lines: Range<usize>) {
-    for line in lines {
+fn prefetch_lines<const PANELS: usize>(
+    level: CacheLevel,
+    starts: &[*const u8; PANELS],
+    lines: usize,
+) {
+    for line in 0..lines {
         for start in starts {
-            prefetch(start.wrapping_add(CACHE_LINE * line));
+            prefetch_into(level, start.wrapping_add(CACHE_LINE * line));
         }
     }
 }

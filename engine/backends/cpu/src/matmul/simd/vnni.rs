@@ -41,7 +41,7 @@ pub(super) unsafe fn compute_tile<const ROWS: usize, const PANELS: usize>(
     let advance = tile.prefetch.advance(BLOCK_BYTES);
     let mut totals = [[_mm512_setzero_ps(); PANELS]; ROWS];
     for block in 0..matrix.layout.blocks {
-        prefetch_share(&mut ahead, advance, BLOCK_BYTES);
+        prefetch_share(&mut ahead, advance, BLOCK_BYTES, tile.prefetch.level);
         // SAFETY: each panel and each row has this block.
         unsafe {
             let inputs = map_inline(rows, |row| row.add(block * BYTE_BLOCK_WORDS));

@@ -73,7 +73,7 @@ unsafe fn q8_tile<const ROWS: usize>(operands: &Operands, tile: &Tile, sums: &mu
     let sums = &mut sums.0[..ROWS * PANELS];
     sums.fill([0.0; PANEL]);
     for block in 0..operands.matrix.layout.blocks {
-        prefetch_share(&mut ahead, advance, BLOCK_BYTES);
+        prefetch_share(&mut ahead, advance, BLOCK_BYTES, tile.prefetch.level);
         let header = block * (INPUT_HEADER_WORDS + BLOCK / 2);
         // SAFETY: each panel and each row has this block, since 8-bit weights have one tap.
         unsafe {
@@ -115,7 +115,7 @@ unsafe fn q16_tile<const ROWS: usize>(operands: &Operands, tile: &Tile, sums: &m
                 panels = map_inline(panels, |at| at.add(scale_bytes(16)));
                 offset += INPUT_HEADER_WORDS;
                 for _ in 0..layout.block_len / QUAD {
-                    prefetch_share(&mut ahead, advance, QUAD_BYTES);
+                    prefetch_share(&mut ahead, advance, QUAD_BYTES, tile.prefetch.level);
                     exact.add_quad::<16>(panels, offset);
                     panels = map_inline(panels, |at| at.add(QUAD_BYTES));
                     offset += QUAD / 2;
