@@ -23,10 +23,9 @@ TIMEOUT = 60
 # With no noise Piper repeats itself, so what a client hears can be compared with a plain request's samples.
 PIPER = (REPOSITORY / "configs/piper.toml").read_text() + "noise_scale = 0\nnoise_w = 0\n"
 WHISPER = (REPOSITORY / "configs/whisper.toml").read_text()
+SHIPPED_AGENT = (REPOSITORY / "configs/voice-agent.toml").read_text()
 # Whisper mishears a word in some draws of Piper's noise, so the agent speaks with none either.
-VOICE_AGENT = (REPOSITORY / "configs/voice-agent.toml").read_text().replace(
-    "options = { voice =", "options = { noise_scale = 0, noise_w = 0, voice ="
-)
+VOICE_AGENT = SHIPPED_AGENT.replace("options = { voice =", "options = { noise_scale = 0, noise_w = 0, voice =")
 # MP3 and ADTS add an encoder's delay and fill their last frame: at most 3 frames of 1,152 samples.
 CODEC_PADDING = 3 * 1152 / PIPER_RATE
 

@@ -41,7 +41,6 @@ BYTES_A_SECOND = 2 * OPENAI_RATE
 # How much of the story is received before it is interrupted.
 HEARD_BYTES = 2 * BYTES_A_SECOND
 WORDS_BEFORE_INTERRUPTION = 5
-NO_NOISE = {"noise_scale": 0, "noise_w": 0}
 
 
 @dataclass
@@ -53,7 +52,7 @@ class Reply:
 
 def spoken(server, text):
     """A user's turn, and a second of silence, in pieces of 20 ms."""
-    audio = decode(server.wav(text, **NO_NOISE), OPENAI_RATE).tobytes() + bytes(BYTES_A_SECOND)
+    audio = decode(server.wav(text), OPENAI_RATE).tobytes() + bytes(BYTES_A_SECOND)
     size = BYTES_A_SECOND // 50
     return [audio[start : start + size].ljust(size, b"\0") for start in range(0, len(audio), size)]
 
@@ -104,6 +103,11 @@ def follow(connection, events, reply, is_enough=lambda reply: reply.status):
         elif event.type == "response.done":
             reply.status = event.response.status
     return reply
+
+
+def test_the_agents_speech_does_not_depend_on_the_seed(agent):
+    """Otherwise the other tests would fail now and then."""
+    assert agent.wav(QUESTION, seed=1) == agent.wav(QUESTION, seed=2)
 
 
 def test_the_openai_package(agent):

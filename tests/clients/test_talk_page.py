@@ -10,7 +10,7 @@ from browser import chromium
 from page_support import HEARD, LISTENER
 from playwright.sync_api import expect
 from support import KEY, OPENAI_RATE, TIMEOUT, decode, words
-from test_conversation import NO_NOISE, QUESTION, Reply, assert_understood
+from test_conversation import QUESTION, Reply, assert_understood
 
 # Keeps the page's socket, and notes its events. The loudspeaker stalls, so a reply is still playing when it is
 # interrupted, on a machine of any speed.
@@ -33,7 +33,7 @@ SPY = """
 
 def record(path, server):
     """The question, after time for the page to connect."""
-    speech = decode(server.wav(QUESTION, **NO_NOISE), OPENAI_RATE).tobytes()
+    speech = decode(server.wav(QUESTION), OPENAI_RATE).tobytes()
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, OPENAI_RATE, 0, "NONE", ""))
         file.writeframes(bytes(2 * 3 * OPENAI_RATE) + speech + bytes(2 * OPENAI_RATE))
