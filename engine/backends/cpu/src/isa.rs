@@ -104,6 +104,12 @@ impl Isa {
         matches!(self.0, Kernels::Avx512Bw | Kernels::Avx512 | Kernels::Zen5)
     }
 
+    /// Whether a multiplication and an addition can be one instruction.
+    #[inline(always)]
+    pub(crate) fn has_fma(self) -> bool {
+        self != Self::PORTABLE
+    }
+
     /// Whether 8-bit inputs are multiplied faster than 16-bit ones.
     pub(crate) fn multiplies_bytes(self) -> bool {
         #[cfg(target_arch = "x86_64")]
@@ -199,5 +205,13 @@ pub(crate) fn prefetch_into<T>(level: CacheLevel, at: *const T) {
                 asm!("prfm pldl2keep, [{}]", in(reg) at, options(readonly, nostack, preserves_flags));
             }
         }
+    }
+}
+
+/// Prefetches as many bytes as `items` has, from `distance` bytes after its start.
+#[inline(always)]
+pub(crate) fn prefetch_after<T>(items: &[T], distance: usize) {
+    for offset in (0..size_of_val(items)).step_by(CACHE_LINE) {
+        prefetch(items.as_ptr().wrapping_byte_add(distance + offset));
     }
 }

@@ -5,6 +5,8 @@ use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_PI_2, LOG2_E};
 
 use plugin_api::op::Unary;
 
+use crate::isa::Isa;
+
 /// The independent sums that a reduction keeps, which fill one AVX2 vector.
 const LANES: usize = 8;
 
@@ -14,9 +16,14 @@ pub(crate) const ROUNDER: f32 = 12_582_912.0;
 
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, highest_first: [f32; N]) -> f32 {
+    polynomial_with::<false, N>(x, highest_first)
+}
+
+#[inline(always)]
+fn polynomial_with<const FUSED: bool, const N: usize>(x: f32, highest_first: [f32; N]) -> f32 {
     let mut sum = highest_first[0];
-    for coefficient in &highest_first[1..] {
-        sum = sum * x + coefficient;
+    for &coefficient in &highest_first[1..] {
+        sum = multiply_add::<FUSED>(sum, x, coefficient);
     }
     sum
 }
@@ -46,16 +53,23 @@ pub(crate) fn exp(x: f32) -> f32 {
     polynomial(rest, taylor) * power_of_two
 }
 
+/// `a × b + c`. Without the instruction, rounding only once would take a slow library call.
+#[inline(always)]
+fn multiply_add<const FUSED: bool>(a: f32, b: f32, c: f32) -> f32 {
+    if FUSED { a.mul_add(b, c) } else { a * b + c }
+}
+
 /// `sin²(x)`, within 5e-7 for arguments up to about 1e4.
 #[inline(always)]
-pub(crate) fn sin_squared(x: f32) -> f32 {
+fn sin_squared<const FUSED: bool>(x: f32) -> f32 {
     // π in two parts, so that multiples of the first part are exact.
     const PI_HIGH: f32 = 201.0 / 64.0;
     const PI_LOW: f32 = 9.676_536e-4;
-    let half_turns = (x * FRAC_1_PI + ROUNDER) - ROUNDER;
-    // `x * 0.0` keeps an infinite argument from being clamped into range.
-    let rest =
-        (x - half_turns * PI_HIGH - half_turns * PI_LOW).clamp(-FRAC_PI_2, FRAC_PI_2) + x * 0.0;
+    let half_turns = multiply_add::<FUSED>(x, FRAC_1_PI, ROUNDER) - ROUNDER;
+    let rest = multiply_add::<FUSED>(half_turns, -PI_HIGH, x);
+    let rest = multiply_add::<FUSED>(half_turns, -PI_LOW, rest);
+    // An infinite argument has left a NaN, which `clamp` keeps.
+    let rest = rest.clamp(-FRAC_PI_2, FRAC_PI_2);
     let taylor = [
         -1.0 / 39_916_800.0,
         1.0 / 362_880.0,
@@ -64,7 +78,7 @@ pub(crate) fn sin_squared(x: f32) -> f32 {
         -1.0 / 6.0,
         1.0,
     ];
-    let sine = rest * polynomial(rest * rest, taylor);
+    let sine = rest * polynomial_with::<FUSED, _>(rest * rest, taylor);
     sine * sine
 }
 
@@ -190,9 +204,18 @@ pub(crate) fn mul_assign(values: &mut [f32], factors: &[f32]) {
 
 /// `x + gain × sin²(frequency × x)`, for one row.
 #[inline(always)]
-pub(crate) fn snake(frequency: &[f32], gain: &[f32], row: &[f32], out: &mut [f32]) {
-    for (((out, x), frequency), gain) in out.iter_mut().zip(row).zip(frequency).zip(gain) {
-        *out = x + gain * sin_squared(x * frequency);
+pub(crate) fn snake(isa: Isa, frequency: &[f32], gain: &[f32], row: &[f32], out: &mut [f32]) {
+    if isa.has_fma() {
+        snake_with::<true>(frequency, gain, row, out);
+    } else {
+        snake_with::<false>(frequency, gain, row, out);
+    }
+}
+
+#[inline(always)]
+fn snake_with<const FUSED: bool>(frequency: &[f32], gain: &[f32], row: &[f32], out: &mut [f32]) {
+    for (((out, &x), frequency), &gain) in out.iter_mut().zip(row).zip(frequency).zip(gain) {
+        *out = multiply_add::<FUSED>(gain, sin_squared::<FUSED>(x * frequency), x);
     }
 }
 
@@ -255,8 +278,10 @@ mod tests {
 
     #[test]
     fn sin_squared_holds_its_bound() {
-        let error = |x| f64::from(sin_squared(x)) - f64::from(x).sin().powi(2);
-        assert!(worst_error(1e3, error) < 5e-7);
+        for sin_squared in [sin_squared::<false>, sin_squared::<true>] {
+            let error = |x| f64::from(sin_squared(x)) - f64::from(x).sin().powi(2);
+            assert!(worst_error(1e3, error) < 5e-7);
+        }
     }
 
     #[test]
@@ -297,8 +322,10 @@ mod tests {
             unary(function, &mut values);
             assert!(values.iter().all(|value| value.is_nan()), "{function:?}");
         }
-        assert!(sin_squared(f32::NAN).is_nan());
-        assert!(sin_squared(f32::INFINITY).is_nan());
+        for damaged in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+            assert!(sin_squared::<false>(damaged).is_nan());
+            assert!(sin_squared::<true>(damaged).is_nan());
+        }
         assert!(largest_magnitude(&[1.0, f32::NAN, -3.0]).is_nan());
     }
 }

@@ -88,7 +88,7 @@ pub(crate) fn snake(
         width,
         2 * width,
         #[inline(always)]
-        |row, out| math::snake(frequency, gain, &x[row * width..], out),
+        |row, out| math::snake(workers.isa, frequency, gain, &x[row * width..], out),
     );
 }
 

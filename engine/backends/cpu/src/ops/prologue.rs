@@ -6,7 +6,7 @@
 
 use plugin_api::op::Unary;
 
-use crate::isa::Isa;
+use crate::isa::{Isa, prefetch_after};
 use crate::math;
 
 /// What is applied to each row of the input.
@@ -91,7 +91,10 @@ impl<'a> Prologue<'a> {
                 Some(Activation::Snake { frequency, gain }) => {
                     let rows = values.chunks_exact(self.width);
                     for (row, out) in rows.zip(out.chunks_exact_mut(self.width)) {
-                        math::snake(frequency, gain, row, out);
+                        // The rows are asked for in small batches, and the hardware stops
+                        // prefetching between them.
+                        prefetch_after(row, size_of_val(values));
+                        math::snake(self.isa, frequency, gain, row, out);
                     }
                 }
             },
