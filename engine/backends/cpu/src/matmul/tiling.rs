@@ -24,7 +24,9 @@ const MAX_BAND_TILES: usize = 32;
 /// A matmul with fewer multiplications than this stays on one thread.
 const MIN_SHARED_WORK: usize = 1 << 16;
 /// Enough tasks for the threads to end together.
-const TASKS_PER_THREAD: usize = 16;
+const TASKS_PER_THREAD: usize = 32;
+/// Tall tasks are fewer, since each quantises again the rows that its neighbours' taps reach.
+const TALL_TASKS_PER_THREAD: usize = 16;
 /// With fewer runs of whole rows than this for each thread, the threads share out the columns too.
 const MIN_TALL_TASKS: usize = 4;
 /// The hardware prefetches the outputs by itself if a row has at most this many channels.
@@ -112,7 +114,7 @@ impl<'a> Tiling<'a> {
             return None;
         }
         let to_fit_the_cache = (rows * self.row_bytes()).div_ceil(threads * BAND_BYTES);
-        let wanted_per_thread = to_fit_the_cache.max(TASKS_PER_THREAD);
+        let wanted_per_thread = to_fit_the_cache.max(TALL_TASKS_PER_THREAD);
         Some(threads * most_per_thread.min(wanted_per_thread))
     }
 
