@@ -295,3 +295,6 @@ fn whole_groups(rows: usize, size: usize) -> Result<usize> {
     );
     Ok(rows / size)
 }
+
+#[cfg(test)]
+mod tests;
