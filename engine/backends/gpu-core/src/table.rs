@@ -13,7 +13,8 @@ use crate::fault;
 use crate::history::HistoryRings;
 use crate::plan::{Base, IntArg, List, Plan};
 
-/// Uploading this many unused words costs about as much as starting another copy.
+/// Up to this many unused words are uploaded, to save starting another copy. The number is a guess,
+/// which no GPU has checked.
 const LONGEST_UPLOADED_GAP: usize = 4096;
 
 /// The parts of a table that a batch uses. Most of the room for its lists stays empty.
