@@ -13,7 +13,6 @@ import json
 import os
 import re
 import statistics
-import subprocess
 import tempfile
 import threading
 import time
@@ -24,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from serving import Server, serving
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
@@ -53,9 +53,9 @@ QUESTIONS = {
 class Engine:
     """A running server."""
 
-    def __init__(self, address: str, pid: int) -> None:
-        self.address = address
-        self.pid = pid
+    def __init__(self, server: Server) -> None:
+        self.address = server.url.removeprefix("http://")
+        self.pid = server.pid
 
     def speak(self, text: str, rate: int = RATE) -> bytes:
         """A user's turn as 16-bit samples, which end with its last sound."""
@@ -68,19 +68,6 @@ class Engine:
 
     def resident_mib(self) -> float:
         return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
-
-
-@contextlib.contextmanager
-def serving(binary: str) -> Iterator[Engine]:
-    command = [binary, "serve", "--config", str(CONFIG), "--backend", "cpu", "--listen", "127.0.0.1:0"]
-    with tempfile.NamedTemporaryFile() as file, subprocess.Popen(command, stderr=file) as process:
-        try:
-            while ": ready" not in (log := Path(file.name).read_text()):
-                assert process.poll() is None, log
-                time.sleep(0.1)
-            yield Engine(log.split("listening on http://")[1].split()[0], process.pid)
-        finally:
-            process.kill()
 
 
 class Caller:
@@ -274,7 +261,8 @@ def main() -> None:
     parser.add_argument("measure", choices=["delay", "endurance"])
     parser.add_argument("engine", help="the engine's binary")
     arguments = parser.parse_args()
-    with serving(arguments.engine) as engine:
+    with serving(arguments.engine, "--config", str(CONFIG), "--backend", "cpu") as server:
+        engine = Engine(server)
         if arguments.measure == "endurance":
             endure(engine)
         else:

@@ -24,6 +24,7 @@ from serving import serving
 
 RUNS = 3
 SECONDS_PER_RUN = 15
+MIN_TURNS_PER_RUN = 5
 # An idle server's threads spin for a moment before they sleep.
 PAUSE_SECONDS = 0.05
 
@@ -102,9 +103,9 @@ def compare(load: Load, ours: str, theirs: str) -> None:
     speeds = []
     first_audios = []
     for _ in range(RUNS):
-        turns = []
+        turns: list[tuple[Times, Times]] = []
         end = time.perf_counter() + SECONDS_PER_RUN
-        while time.perf_counter() < end:
+        while time.perf_counter() < end or len(turns) < MIN_TURNS_PER_RUN:
             turns.append((take_turn(ours, body, load.streams), take_turn(theirs, body, load.streams)))
         speeds.append(statistics.median(other.whole / own.whole for own, other in turns))
         first_audios.append(statistics.median(other.first_audio / own.first_audio for own, other in turns))
@@ -124,7 +125,7 @@ def main() -> None:
         load = LOADS[name]
         flags = ["--model", str(arguments.folder / load.checkpoint), "--backend", "cpu"]
         with serving(arguments.engine, *flags) as ours, serving(arguments.other_engine, *flags) as theirs:
-            compare(load, ours, theirs)
+            compare(load, ours.url, theirs.url)
 
 
 if __name__ == "__main__":

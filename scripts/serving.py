@@ -6,11 +6,18 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass
+class Server:
+    url: str
+    pid: int
 
 
 @contextmanager
-def serving(engine: str, *flags: str) -> Iterator[str]:
-    """Runs the engine on a free port, and gives its URL once it is ready."""
+def serving(engine: str, *flags: str) -> Iterator[Server]:
+    """Runs the engine on a free port, and gives it once it is ready."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     command = [engine, "serve", *flags, "--listen", address]
@@ -20,7 +27,7 @@ def serving(engine: str, *flags: str) -> Iterator[str]:
                 if server.poll() is not None:
                     raise SystemExit(f"this command failed: {' '.join(command)}")
                 time.sleep(0.1)
-            yield f"http://{address}"
+            yield Server(f"http://{address}", server.pid)
         finally:
             server.terminate()
 

@@ -103,12 +103,12 @@ def compare_tokens(engine: str, name: str, recordings: list[Recording]) -> bool:
     model = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
     token_count = 0
     differences = 0
-    with serving(engine, "--model", name, "--precision", "f32") as url:
+    with serving(engine, "--model", name, "--precision", "f32") as server:
         for recording in recordings:
             inputs = processor(recording.samples().numpy(), sampling_rate=WHISPER_RATE, return_tensors="pt")
             for has_timestamps in (False, True):
                 expected = greedy_tokens(model, inputs.input_features, recording.language, has_timestamps)
-                reply = transcribe(url, recording, GREEDY_FIELDS | {"without_timestamps": not has_timestamps})
+                reply = transcribe(server.url, recording, GREEDY_FIELDS | {"without_timestamps": not has_timestamps})
                 found = [token for segment in reply["segments"] for token in segment["tokens"]]
                 token_count += len(expected)
                 if found != expected:
@@ -130,10 +130,10 @@ def measure_errors(engine: str, name: str, recordings: list[Recording]) -> None:
     for precision in PRECISIONS:
         errors = 0
         words = 0
-        with serving(engine, "--model", name, "--precision", precision) as url:
+        with serving(engine, "--model", name, "--precision", precision) as server:
             for recording in english:
                 expected = normalise(recording.transcript).split()
-                heard = normalise(transcribe(url, recording, {})["text"]).split()
+                heard = normalise(transcribe(server.url, recording, {})["text"]).split()
                 errors += edit_distance(expected, heard)
                 words += len(expected)
         print(f"{name} at {precision}: {errors / words:.1%} ({errors} of {words} words)", flush=True)
@@ -189,13 +189,13 @@ def compare_starts(engine: str, name: str, recordings: list[Recording]) -> None:
     peer = load_in_openai_whisper(name)
     our_errors = []
     peer_errors = []
-    with serving(engine, "--model", name, "--precision", "auto") as url:
+    with serving(engine, "--model", name, "--precision", "auto") as server:
         for recording in recordings:
             textgrid = recording.path.with_suffix(".TextGrid")
             if not textgrid.exists():
                 continue
             truth = read_textgrid(textgrid)
-            reply = transcribe(url, recording, {"timestamp_granularities[]": "word"})
+            reply = transcribe(server.url, recording, {"timestamp_granularities[]": "word"})
             our_errors += start_errors(truth, reply["words"])
             result = peer.transcribe(recording.samples(), language=recording.language, word_timestamps=True, fp16=False)
             peer_errors += start_errors(truth, [word for segment in result["segments"] for word in segment["words"]])
