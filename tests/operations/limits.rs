@@ -221,16 +221,9 @@ fn whole_replies_stay_within_buffer_memory() {
     assert_eq!(batch(vec![minutes(30); 2])["succeeded"], 2);
     server.assert_drains();
     let too_much = batch(vec![minutes(40); 2]);
-    assert!(
-        too_much["succeeded"] == 1,
-        "{}",
-        too_much["results"][1]["error"]
-    );
-    assert!(
-        too_much["results"].to_string().contains("send less"),
-        "{}",
-        too_much["results"][1]["error"]
-    );
+    let errors = [0, 1].map(|item| &too_much["results"][item]["error"]);
+    assert!(too_much["succeeded"] == 1, "{errors:?}");
+    assert!(format!("{errors:?}").contains("send less"), "{errors:?}");
     let growth = server.peak_memory() - before;
     assert!(growth < BUFFERS * 5 / 4, "{} MiB", growth >> 20);
 }

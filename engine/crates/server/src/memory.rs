@@ -6,7 +6,7 @@ use axum::body::{Body, Bytes};
 use axum::http::StatusCode;
 
 use crate::app::App;
-use crate::counter::{Counter, CounterGuard};
+use crate::counter::{Counter, NestedGuard, Overflow};
 use crate::error::ApiError;
 
 /// Bytes that count against the server's `buffer_memory`.
@@ -27,8 +27,8 @@ pub struct Account {
 /// Bytes that count against a request and against the server until the charge is dropped.
 pub struct Charge {
     account: Account,
-    in_server: CounterGuard,
-    in_request: CounterGuard,
+    /// The outer total is the server's, and the inner is the request's.
+    bytes: NestedGuard,
 }
 
 impl Account {
@@ -44,8 +44,7 @@ impl Account {
     pub fn charge(&self) -> Charge {
         Charge {
             account: self.clone(),
-            in_server: self.app.buffered.add(0),
-            in_request: self.total.add(0),
+            bytes: NestedGuard::new(&self.app.buffered, &self.total),
         }
     }
 
@@ -66,34 +65,32 @@ impl Charge {
 
     /// Adds `bytes`, within the limits of [`Self::resize`].
     pub fn grow(&mut self, bytes: usize) -> Result<(), ApiError> {
-        self.resize(self.in_server.amount().saturating_add(bytes))
+        self.resize(self.bytes.amount().saturating_add(bytes))
     }
 
     /// Sets the size. Fails with 413 if the request alone would exceed the budget, and with 503 if
     /// other requests leave no room. A refused charge keeps its old size, so that it costs other
     /// requests nothing.
     pub fn resize(&mut self, bytes: usize) -> Result<(), ApiError> {
-        let Account { app, total } = &self.account;
-        let budget = app.buffer_budget();
-        let growth = bytes.saturating_sub(self.in_server.amount());
-        if growth > 0 && total.total().saturating_add(growth) > budget {
-            let message = format!(
-                "it needs more than the server's {budget} bytes of buffers; send less, \
-                 or ask for a stream"
-            );
-            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+        let budget = self.account.app.buffer_budget();
+        match self.bytes.resize_within(bytes, budget) {
+            Ok(()) => Ok(()),
+            Err(Overflow::Inner) => {
+                let message = format!(
+                    "it needs more than the server's {budget} bytes of buffers; send less, \
+                     or ask for a stream"
+                );
+                Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message))
+            }
+            Err(Overflow::Outer) => Err(ApiError::unavailable("the server's buffers are full")),
         }
-        if !self.in_server.resize_within(bytes, budget) {
-            return Err(ApiError::unavailable("the server's buffers are full"));
-        }
-        self.in_request.resize_within(bytes, usize::MAX);
-        Ok(())
     }
 
     /// Counts memory that is already in use, even beyond the budget. New requests are then refused.
     pub fn resize_unchecked(&mut self, bytes: usize) {
-        self.in_server.resize_within(bytes, usize::MAX);
-        self.in_request.resize_within(bytes, usize::MAX);
+        self.bytes
+            .resize_within(bytes, usize::MAX)
+            .expect("no total is above `usize::MAX`");
     }
 }
 
