@@ -208,9 +208,9 @@ pub(crate) fn prefetch_into<T>(level: CacheLevel, at: *const T) {
     }
 }
 
-/// Prefetches as many bytes as `items` has, from `distance` bytes after its start.
+/// Prefetches every line of `items`, or of an equally long run that starts `distance` bytes later.
 #[inline(always)]
-pub(crate) fn prefetch_after<T>(items: &[T], distance: usize) {
+pub(crate) fn prefetch_slice<T>(items: &[T], distance: usize) {
     for offset in (0..size_of_val(items)).step_by(CACHE_LINE) {
         prefetch(items.as_ptr().wrapping_byte_add(distance + offset));
     }

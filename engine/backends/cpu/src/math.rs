@@ -53,7 +53,8 @@ pub(crate) fn exp(x: f32) -> f32 {
     polynomial(rest, taylor) * power_of_two
 }
 
-/// `a × b + c`. Without the instruction, rounding only once would take a slow library call.
+/// `a × b + c`, in one instruction if `FUSED`. A CPU that lacks that instruction must not set
+/// `FUSED`, since `mul_add` is then a slow library call.
 #[inline(always)]
 fn multiply_add<const FUSED: bool>(a: f32, b: f32, c: f32) -> f32 {
     if FUSED { a.mul_add(b, c) } else { a * b + c }

@@ -5,7 +5,8 @@ use crate::isa::{CacheLevel, Isa};
 /// How a thread reads weights from main memory.
 #[derive(Clone, Copy)]
 pub(crate) struct ReadPattern {
-    /// The runs of memory that the thread reads side by side, if it has little arithmetic to do.
+    /// The runs of memory that the bandwidth probe reads side by side. A matmul of one row reads as
+    /// many, through the panels that [`Isa::tile_shape`] gives it.
     pub runs: usize,
     /// How far ahead each run is prefetched. Any further upsets the hardware's own prefetcher.
     pub lead_bytes: usize,

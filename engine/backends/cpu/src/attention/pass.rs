@@ -9,7 +9,7 @@ use super::pages::{Pages, Span};
 use super::relative::RelativeTables;
 use super::tile::{self, Element, TILE_ROWS, Vector, WIDTH};
 use crate::disjoint::Disjoint;
-use crate::isa::Isa;
+use crate::isa::{Isa, prefetch_slice};
 use crate::math;
 
 /// The queries that share one pass over the keys. Their scores stay in the L2 cache.
@@ -143,7 +143,7 @@ impl<T: Element> Pass<'_, T> {
                 .skip((index + 1) * COLUMNS)
                 .take(COLUMNS)
             {
-                tile::prefetch(next);
+                prefetch_slice(next, 0);
             }
             // The last page fills the columns that have none.
             let keys = std::array::from_fn(|column| {

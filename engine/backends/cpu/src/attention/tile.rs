@@ -8,7 +8,7 @@ use std::arch::x86_64::*;
 
 use half::bf16;
 
-use crate::isa::{CACHE_LINE, Isa};
+use crate::isa::Isa;
 
 /// The lanes of a [`Vector`].
 pub(crate) const WIDTH: usize = 16;
@@ -217,13 +217,5 @@ fn avx2<T: Element, const ROWS: usize, const COLUMNS: usize>(
             _mm256_storeu_ps(sums[0].as_mut_ptr(), totals[0]);
             _mm256_storeu_ps(sums[0][8..].as_mut_ptr(), totals[1]);
         }
-    }
-}
-
-/// Prefetches every cache line of some vectors.
-#[inline(always)]
-pub(crate) fn prefetch<T>(vectors: &[Vector<T>]) {
-    for line in (0..size_of_val(vectors)).step_by(CACHE_LINE) {
-        crate::isa::prefetch(vectors.as_ptr().wrapping_byte_add(line));
     }
 }

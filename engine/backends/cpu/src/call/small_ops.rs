@@ -88,7 +88,21 @@ impl Call<'_> {
                     .and_then(|()| ops::copy_rows(&result, out));
                 copied.map_err(|error| error.within(format!("the custom op `{name}`")))?;
             }
-            _ => self.run_row_op(step, inputs, out),
+            Op::Norm(_)
+            | Op::Glu(_)
+            | Op::Snake(_)
+            | Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Rope { .. }
+            | Op::Slice { .. } => self.run_row_op(step, inputs, out),
+            Op::Linear { .. }
+            | Op::Conv1d(_)
+            | Op::Attention(_)
+            | Op::RelativeAttention(_)
+            | Op::WriteCache { .. }
+            | Op::CrossAttention(_) => {
+                unreachable!("these take the whole batch")
+            }
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 
 use plugin_api::op::Unary;
 
-use crate::isa::{Isa, prefetch_after};
+use crate::isa::{Isa, prefetch_slice};
 use crate::math;
 
 /// What is applied to each row of the input.
@@ -92,8 +92,8 @@ impl<'a> Prologue<'a> {
                     let rows = values.chunks_exact(self.width);
                     for (row, out) in rows.zip(out.chunks_exact_mut(self.width)) {
                         // The rows are asked for in small batches, and the hardware stops
-                        // prefetching between them.
-                        prefetch_after(row, size_of_val(values));
+                        // prefetching between them. So each row prefetches its place in the next batch.
+                        prefetch_slice(row, size_of_val(values));
                         math::snake(self.isa, frequency, gain, row, out);
                     }
                 }
